@@ -27,9 +27,7 @@ def test_a_short_seed_of_faults_on_three_brokers_loses_repeats_and_reorders_noth
     with Rig(tmp_path, cluster, postgres_programs, SEED) as rig:
         outcome = run(rig, draw(SEED, FAULTS))
         replicas = cluster.replicas(rig.pipeline.name)
-    assert outcome.breaches == []
-    # The hang in closing a consumer, which docs/delivery.md describes, comes by chance. `make chaos` fails on it.
-    assert [crash for crash in outcome.crashes if "killed as hung: it has not answered" not in crash] == []
+    assert (outcome.breaches, outcome.crashes) == ([], [])
     assert outcome.hits.total() >= FAULTS
     assert replicas == {(3, 2)}
 

@@ -24,6 +24,21 @@ class Refused(Consumer):
         return super().get_watermark_offsets(TopicPartition(partition.topic, 999), timeout)
 
 
+class Watched(Consumer):
+    """Notes whether it was closing at each assignment."""
+
+    closing = False
+    assignments = ()
+
+    def assign(self, partitions):
+        self.assignments += (self.closing,)
+        super().assign(partitions)
+
+    def close(self):
+        self.closing = True
+        super().close()
+
+
 def reader_with(kind, rig, monkeypatch, warn):
     settings = rig.cluster.config({"group.id": rig.spec.group, "enable.auto.commit": False})
     monkeypatch.setattr(groups, "member", lambda *_: kind(settings))
@@ -45,6 +60,20 @@ def test_a_fenced_reader_still_stands_after_what_it_handed_out(sample_rig):
     finally:
         reader.close(leave=False)
         rival.close(leave=True)
+
+
+def test_an_assignment_that_is_waiting_is_answered_before_the_consumer_closes(sample_rig, monkeypatch):
+    """Answered during the close, it hangs librdkafka about one time in three."""
+    rig = sample_rig("output.journal")
+    reader, admin = reader_with(Watched, rig, monkeypatch, print), rig.cluster.admin()
+
+    def has_share():
+        group = admin.describe_consumer_groups([rig.spec.group])[rig.spec.group]
+        return not group.exception() and any(each.assignment.topic_partitions for each in group.result().members)
+
+    rig.wait(has_share, "the broker to give the reader its share")
+    reader.close(leave=False)
+    assert True not in reader.consumer.assignments
 
 
 def test_an_error_of_kafka_in_a_rebalance_is_one_that_the_loop_retries(sample_rig, monkeypatch):

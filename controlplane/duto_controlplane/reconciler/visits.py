@@ -13,6 +13,7 @@ from confluent_kafka.admin import ConfigResource, ResourceType
 
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, is_error
 from duto_controlplane.store.pipelines import Pipeline
+from duto_runtime.kafka.groups import leave
 
 _AT_ONCE = 8
 _PATIENCE = 30.0
@@ -30,6 +31,11 @@ class _Visit:
     def on_assign(self, consumer: Consumer, _partitions: object) -> None:
         consumer.assign([])
         self.joined = True
+
+    def close(self) -> None:
+        if not self.joined:
+            leave(self.consumer)
+        self.consumer.close()
 
 
 class Visits:
@@ -65,7 +71,7 @@ class Visits:
 
     def close(self) -> None:
         while self._visits:
-            self._visits.popitem()[1].consumer.close()
+            self._visits.popitem()[1].close()
 
     def _begin_visit(self, group: str, topics: list[str]) -> None:
         """It agrees to a node's assignor, so that one that starts meanwhile can join."""
@@ -80,7 +86,7 @@ class Visits:
             if visit.joined:
                 self._alive[group] = visit.began
             if visit.joined or time.monotonic() > visit.began + _PATIENCE:
-                self._visits.pop(group).consumer.close()
+                self._visits.pop(group).close()
 
     def _offsets_retention(self) -> float:
         admin = self._kafka.admin

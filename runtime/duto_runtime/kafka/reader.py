@@ -71,6 +71,7 @@ class Reader:
         self.done: Offsets = {}
         """Where each assigned partition stands after all that has been committed."""
         self.assigned = False
+        self._has_share = False
         self.consumer = groups.member(cluster, spec, slot)
         redrive = self._sources.get(spec.redrive_topic or "") if redrives_first else None
         self._barrier = Barrier(cluster, self.consumer, redrive, spec.generation) if redrive else None
@@ -152,9 +153,10 @@ class Reader:
 
     def close(self, *, leave: bool) -> None:
         self._hooks = None
-        with suppress(KafkaException):
-            if leave:
+        if leave or not self._has_share:
+            with suppress(KafkaException):
                 groups.leave(self.consumer)
+        with suppress(KafkaException):
             self.consumer.close()
 
     def _partition(self, topic: str | None, number: int | None) -> Partition:
@@ -163,6 +165,7 @@ class Reader:
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         # Whatever happens below, the client must be told of an assignment, and may not read from offsets of its own.
         consumer.assign([])
+        self._has_share = True
         if (hooks := self._hooks) is None:
             return
         stored = hooks.stored()
@@ -205,6 +208,7 @@ class Reader:
         return min(max(low, resume), high)
 
     def _on_revoke(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
+        self._has_share = False
         if self._hooks:
             self._hooks.finish()
             if self._barrier:
@@ -212,5 +216,6 @@ class Reader:
         self._reached, self._committed, self.done, self._held = {}, {}, {}, []
 
     def _on_lost(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
+        self._has_share = False
         if self._hooks:
             raise Unavailable("waiting for Kafka: the copy lost its place in the group")
