@@ -1,5 +1,6 @@
 """The loop of a Transform: results, dead letters and offsets go into one Kafka transaction."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ from duto_runtime.node_copy import Copy
 from duto_runtime.spec import Target
 from duto_runtime.tracing import carry_trace
 
+_SETTLE_SECONDS = 0.015
+"""Kafka refuses a transaction until the last one's markers are written, and librdkafka then waits 20 ms."""
+
 
 class TransformLoop(ReadingLoop):
     def __init__(self, copy: Copy, kind: type[Transform[Any]]) -> None:
@@ -22,7 +26,7 @@ class TransformLoop(ReadingLoop):
         writer = self.copy.writer()
         with self.copy.opened(self._kind) as node:
             relay = Relay(self.copy, node, reader, writer)
-            self.consume(reader, relay.process, relay.commit)
+            self.consume(reader, relay.process, relay.commit, tick=relay.settle)
 
 
 def transformed(node: Transform[Any], batch: Batch, targets: Mapping[str, Target]) -> Sequence[Result]:
@@ -44,9 +48,16 @@ class Relay:
         self._writer = writer
         self._batch = Batch([])
         self._results: Sequence[Result] = ()
+        self._took = self._next_batch_at = 0.0
+
+    def settle(self) -> None:
+        """After a quick batch, wait before taking the next, which then also holds what came meanwhile."""
+        time.sleep(max(0, self._next_batch_at - time.monotonic()))
 
     def process(self, batch: Batch) -> None:
+        began = time.monotonic()
         self._batch, self._results = batch, transformed(self._node, batch, self._copy.spec.targets)
+        self._took = time.monotonic() - began
 
     def commit(self, offsets: Offsets) -> None:
         batch, results, writer = self._batch, self._results, self._writer
@@ -57,6 +68,7 @@ class Relay:
             writer.store(self._copy.spec.dead_letter_topic, letters)
             self.store()
             writer.add_offsets(self._reader.partitions(offsets), self._reader.consumer.consumer_group_metadata())
+        self._next_batch_at = time.monotonic() + _SETTLE_SECONDS - self._took
         self._copy.status.meter.count(batch.handled, len(results), len(letters))
 
     def store(self) -> None:
