@@ -36,7 +36,7 @@ class TopicChange(BaseModel):
 
 class Plan(BaseModel):
     plan_id: str
-    """Changes with the document, the published version, and what is at risk; not with counts."""
+    """Changes with the document, the published version, a replay's scope and what is at risk; not with counts."""
     version: int
     nodes: list[NodeChange]
     topics: list[TopicChange]
@@ -53,6 +53,7 @@ def plan(document: dict[str, Any], outline: Outline, compiled: Compiled, facts: 
     losses += replay_losses(replayed, outline, compiled, facts)
     losses += state_losses(replayed, compiled, facts)
     identity = [document, facts.next_version, [(loss.code, loss.node, loss.path) for loss in losses]]
+    identity += _scopes(replayed, compiled)
     return Plan(
         plan_id=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16],
         version=facts.next_version,
@@ -62,6 +63,13 @@ def plan(document: dict[str, Any], outline: Outline, compiled: Compiled, facts: 
         warnings=list(warnings(outline, compiled, facts)),
         data_loss=losses,
     )
+
+
+def _scopes(replayed: list[Replay], compiled: Compiled) -> Iterator[list[object]]:
+    """Of a start in time, only that there is one: "2h" is another instant at every request."""
+    for replay in replayed:
+        if (rerun := compiled.nodes[replay.node].rerun) and (scope := rerun.scope):
+            yield [replay.node, scope.table, scope.from_version, scope.from_time is not None]
 
 
 def leaving(compiled: Compiled, published: Compiled) -> list[Topic]:
