@@ -1,5 +1,8 @@
 """The process of one copy of a node."""
 
+import duto_runtime.startup  # noqa: F401
+
+# isort: split
 import argparse
 import gc
 import os
@@ -24,12 +27,11 @@ from duto_runtime.node_copy import Copy
 from duto_runtime.nodetype import node_type
 from duto_runtime.resolve import resolve_cluster, resolve_config
 from duto_runtime.secrets import Redactor
-from duto_runtime.spec import SPEC_FORMAT, Address, Spec
+from duto_runtime.spec import EXIT_FENCED, SPEC_FORMAT, Address, Spec
 from duto_runtime.stateful import StatefulTransform
 from duto_runtime.status import Status
 
 DRAIN_SECONDS = 20
-EXIT_FENCED = 3
 
 _LOOPS = {
     Input: "input:InputLoop",
@@ -128,9 +130,7 @@ def main() -> int:
                 listening=_endpoint(arguments, spec.listen) if spec.listen else None,
             )
             loop = _loop(copy)
-            # A batch is tens of thousands of objects without cycles, which the collector need not keep visiting.
             gc.freeze()
-            gc.set_threshold(200_000)
             loop.run()
     except Fenced as fenced:
         log.error(str(fenced))

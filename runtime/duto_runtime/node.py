@@ -4,16 +4,17 @@ import socket
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Generic, TypeVar
-
-import structlog
-from structlog.typing import FilteringBoundLogger
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from duto_runtime.errors import Failure, Rejected
 from duto_runtime.message import Batch, Message, Offsets, Result
 from duto_runtime.settings import NodeConfig
 from duto_runtime.spec import Target
+
+if TYPE_CHECKING:  # `startup` must be the first to load structlog
+    from structlog.typing import FilteringBoundLogger
 
 ConfigT = TypeVar("ConfigT", bound=NodeConfig)
 Rejections = Sequence[tuple[Message, str]]
@@ -68,7 +69,7 @@ class Context:
     """
     checkpoints: Mapping[str, Any] = field(default_factory=dict)
     """What an Input last committed in this generation."""
-    log: FilteringBoundLogger = field(default_factory=structlog.get_logger)
+    log: "FilteringBoundLogger" = field(default_factory=lambda: import_module("structlog").get_logger())
     """Goes to `duto logs`, with the node's secrets blanked."""
 
     def position(self, message: Message) -> str:

@@ -9,6 +9,9 @@ from typing import Any, Literal
 
 import msgspec
 
+EXIT_FENCED = 3
+"""The status of a copy that has lost its slot."""
+
 SPEC_FORMAT = 1
 KAFKA_FILE = ".kafka.json"
 """librdkafka's settings for reaching the cluster, credentials included, as a JSON object."""

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -84,3 +86,8 @@ def test_a_copy_that_waits_for_a_better_spec_is_not_taken_for_hung(rig):
         return blocked[-1] < blocked[-2]
 
     assert rig.wait(has_come_round, "a sign of life")
+
+
+def test_a_copy_does_not_load_rich_and_a_node_still_can():
+    script = "import sys, duto_runtime.__main__; print('rich' in sys.modules); import rich.console"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
