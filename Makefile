@@ -1,15 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 CONSOLE := $(BIN)/python controlplane/console/bundle.py
 
-.PHONY: console demo test chaos fuzz lint bench reference lock
+.PHONY: console demo test soak chaos fuzz lint bench reference lock
 
 demo: .venv/.base console ## Run Duto with a real Kafka and PostgreSQL, and watch orders arrive
 	@exec $(BIN)/duto demo
 
-test: .venv/.dev console ## Run every test, against real servers
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+test: .venv/.dev console ## Run the tests, against real servers
+	$(PYTEST) -m 'not soak'
+
+soak: .venv/.dev console ## Run the long scenarios of traffic, kills and restarts
+	$(PYTEST) -m soak
 
 chaos: .venv/.dev ## Run 200 faults over five seeds on three brokers; ARGS="7 --faults 10" for others
 	$(BIN)/python -m tests.chaos $(ARGS)

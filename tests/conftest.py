@@ -1,5 +1,6 @@
 """Fixtures shared by every test. Each worker has its own servers, and a test may restart them."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from tests.support.duto import Duto
 from tests.support.servers import NO_EXPIRY, SecureBroker, new_database, obtaining
 
 pytest.register_assert_rewrite("duto_runtime.testing")
+
+gc.set_threshold(50_000)  # A worker holds every library, so each full collection is slow.
 
 # Cloud SDKs would otherwise probe metadata addresses.
 os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = "true"

@@ -22,6 +22,7 @@ def listening_hosts(pid):
     return {each.laddr.ip for each in psutil.Process(pid).net_connections() if each.status == psutil.CONN_LISTEN}
 
 
+@pytest.mark.soak
 def test_a_broker_survives_kills_and_a_taken_port(tmp_path, kafka_programs, owner, killed_parent, gone):
     folder = tmp_path / "João's data, 1"
     script = """

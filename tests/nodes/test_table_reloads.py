@@ -84,7 +84,9 @@ def test_a_reload_of_empty_topics_empties_the_table_at_once(db):
 
 
 @pytest.mark.parametrize(
-    ("db", "moment"), [("postgres", "before"), ("postgres", "after"), ("snowflake", "before")], indirect=["db"]
+    ("db", "moment"),
+    [("postgres", "before"), ("postgres", "after"), pytest.param("snowflake", "before", marks=pytest.mark.soak)],
+    indirect=["db"],
 )
 def test_a_swap_that_is_cut_at_any_commit_shows_old_rows_or_new_and_loads_each_once(db, monkeypatch, moment):
     ledger = type(db.open()._ledger)

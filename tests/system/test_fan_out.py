@@ -3,6 +3,8 @@
 import json
 from contextlib import ExitStack
 
+import pytest
+
 from duto_runtime.nodetype import installed_types
 from tests.support.duto import http_input
 from tests.support.elasticsearch import ElasticsearchIndex, elasticsearch  # noqa: F401
@@ -17,6 +19,7 @@ from tests.support.snowflake_server import Warehouse, running_snowflake
 COUNT = 1000
 
 
+@pytest.mark.soak
 def test_one_topic_fans_out_to_all_eight_outputs_with_every_count_matching(duto, pipeline, database, request):
     fixture = request.getfixturevalue
     with ExitStack() as stack:

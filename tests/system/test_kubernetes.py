@@ -59,6 +59,7 @@ def point_at(duto, pod):
     duto.api.base_url = f"{duto.env['DUTO_URL']}/api/v1"
 
 
+@pytest.mark.soak
 def test_the_chart_runs_a_pipeline_through_changes_and_the_loss_of_its_control_plane(
     cluster, broker, database, tmp_path
 ):

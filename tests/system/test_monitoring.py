@@ -6,6 +6,7 @@ import re
 import signal
 from pathlib import Path
 
+import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -34,6 +35,7 @@ def metrics(duto, pipeline, node):
     return {each.name: each.value for family in families for each in family.samples if each.labels == own}
 
 
+@pytest.mark.soak
 def test_a_burst_takes_a_slow_transform_to_several_copies_and_back_with_each_message_once_and_in_order(
     duto, pipeline, database, warehouse, tmp_path
 ):

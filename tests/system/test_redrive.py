@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 
 import httpx
+import pytest
 
 from tests.support.duto import Duto, http_input, postgres, query, row_count
 from tests.support.http_receiver import receiver  # noqa: F401
@@ -212,6 +213,7 @@ def test_what_cannot_be_known_goes_only_with_consent_and_bad_requests_change_not
     wait_for(lambda: pipeline.topics(internal=True)[topic]["messages"] == 0, 60, "the redriven letter to be trimmed")
 
 
+@pytest.mark.soak
 def test_a_server_killed_in_mid_redrive_neither_loses_nor_doubles_a_letter(broker, tmp_path, database):
     count = 30_000
     with Duto(tmp_path / "home", "--kafka", broker.bootstrap_servers) as duto:

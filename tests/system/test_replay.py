@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 import psycopg
+import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
@@ -111,6 +112,7 @@ def test_a_replay_from_a_time_skips_nothing_unread_and_empties_no_table(duto, pi
     assert [(each["messages"], each["holds_beginning"]) for each in planned] == [(20, True), (25, False)] * 2
 
 
+@pytest.mark.soak
 def test_one_table_is_reloaded_under_traffic_and_the_other_gets_each_message_once(duto, pipeline, database, warehouse):
     with running_snowflake() as account, Warehouse(account) as snowflake:
         key = {"secret": duto.secret(account["private_key"])}

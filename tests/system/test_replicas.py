@@ -19,6 +19,7 @@ def role(duto):
     return httpx.get(f"{duto.url}/livez", trust_env=False, timeout=60).json()["role"]
 
 
+@pytest.mark.soak
 def test_one_replica_reconciles_and_the_other_takes_over_when_it_freezes(tmp_path, broker, postgres_server, database):
     env = {"DUTO_DATABASE": database, "DUTO_MASTER_KEY": "k" * 40, "DUTO_KAFKA": broker.bootstrap_servers}
     first = Duto(tmp_path / "first", env=env | {"DUTO_LEASE_SECONDS": "6"})

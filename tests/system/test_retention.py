@@ -28,6 +28,7 @@ def offsets(admin, group):
     return [at for at in found.topic_partitions if at.offset >= 0]
 
 
+@pytest.mark.soak
 def test_a_paused_node_outlasts_the_retention_of_its_topic_and_of_its_offsets_and_loses_nothing(forgetful, database):
     duto, admin = forgetful
     pipeline = duto.pipeline()

@@ -55,6 +55,7 @@ def create(source, number):
         source.insert(f"dbo.t{number}", fields | {"n": n, "total": "10.0001", "pago": True, "vendido": SOLD})
 
 
+@pytest.mark.soak
 def test_thirty_tables_reach_two_warehouses_and_then_one_is_added_and_one_warehouse_reloaded(
     duto, pipeline, source, database, warehouse
 ):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 from confluent_kafka.admin import AclBinding, AdminClient
 
 from tests.support.duto import COMMAND, Duto, go, http_input, postgres, query, row_count
@@ -34,6 +35,7 @@ def deny_topics(broker, prefix):
     admin.create_acls([rule])[rule].result()
 
 
+@pytest.mark.soak
 def test_up_resumes_after_a_kill_and_after_a_stop_with_no_orphan_and_no_second_copy(tmp_path, kafka_programs, database):
     query(database, TABLE)
     with Duto(tmp_path / "home") as duto:
@@ -74,6 +76,7 @@ def test_up_resumes_after_a_kill_and_after_a_stop_with_no_orphan_and_no_second_c
     ] == []
 
 
+@pytest.mark.soak
 def test_a_team_s_setup_with_its_own_secured_kafka_and_a_postgresql_store(tmp_path, secure_broker, broker, database):
     flags = ["--kafka", secure_broker.address, "--kafka-username", secure_broker.username]
     flags += ["--kafka-ca-file", str(secure_broker.ca_file), "--replication-factor", "1"]
