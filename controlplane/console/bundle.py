@@ -60,14 +60,14 @@ def _holds(stamp: Path, digest: str) -> bool:
 
 
 def main(arguments: list[str]) -> None:
-    with FileLock(HERE / ".bundle.lock"):
-        (_install if arguments else _build)()
-    if arguments:
-        _npm(*arguments)
+    try:
+        with FileLock(HERE / ".bundle.lock"):
+            (_install if arguments else _build)()
+        if arguments:
+            _npm(*arguments)
+    except DeployError as error:
+        sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except DeployError as error:
-        sys.exit(f"error: {error}")
+    main(sys.argv[1:])
