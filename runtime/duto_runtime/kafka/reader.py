@@ -203,7 +203,8 @@ class Reader:
         elif resume > high:
             self._warn(
                 f"{place} ends at offset {high}, but was read up to {resume}: the broker has lost its newest data. "
-                "Messages that arrived since may have been skipped; replay this node to be sure of them"
+                "Messages that arrived since may have been skipped; replay this node to be sure of them. A replay "
+                "that empties a table also drops the rows of what the broker lost"
             )
         return min(max(low, resume), high)
 
