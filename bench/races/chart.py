@@ -7,7 +7,7 @@ from math import log2
 from bench.races.figures import Figure
 
 _LEFT, _TOP, _ROW, _DOUBLING = 430, 44, 24, 70
-_TICKS = (0.5, 1, 2, 4, 8, 16)
+_TICKS = (0.25, 0.5, 1, 2, 4, 8, 16)
 _MET, _MISSED, _INK = "#0f766e", "#c2410c", "#1f2937"
 
 

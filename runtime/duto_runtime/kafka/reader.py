@@ -1,6 +1,6 @@
 """Reading a node's topics as a member of its group."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -36,12 +36,6 @@ class Hooks:
     """Runs once `done` says where each new partition starts, before any is read."""
     fetches: bool = True
     """False to hold the partitions without reading them."""
-
-
-def _last_of_each(records: list[Record]) -> dict[tuple[str | None, int | None], Record]:
-    """By topic and partition."""
-    places = zip(map(Record.topic, records), map(Record.partition, records), strict=True)
-    return dict(zip(places, records, strict=True))
 
 
 def _call_back(callback: Callable[..., None], *arguments: object) -> None:
@@ -103,8 +97,7 @@ class Reader:
         records, self._held = self._held, []
         if error := next(filter(None, map(Record.error, records)), None):
             raise KafkaException(error)
-        for place, record in _last_of_each(records).items():
-            self._reached[self._partition(*place)] = (record.offset() or 0) + 1
+        self._reached.update((at, offset + 1) for at, offset in self._last_offsets(records).items())
         return records
 
     def put_back(self, records: list[Record]) -> None:
@@ -120,9 +113,7 @@ class Reader:
         for at in self.consumer.position(self.partitions(offsets)):
             partition = self._partition(at.topic, at.partition)
             offsets[partition] = max(at.offset, offsets[partition])
-        for place, record in _last_of_each(self._held[::-1]).items():
-            offsets[self._partition(*place)] = record.offset() or 0
-        return offsets
+        return offsets | self._last_offsets(self._held[::-1])
 
     def moved(self, offsets: Offsets) -> bool:
         return offsets != self._committed
@@ -161,6 +152,14 @@ class Reader:
 
     def _partition(self, topic: str | None, number: int | None) -> Partition:
         return Partition(self._sources[topic or ""].id, number or 0)
+
+    def _last_offsets(self, records: list[Record]) -> Offsets:
+        """Of the last record from each partition."""
+        places: Iterable[object] = map(Record.partition, records)
+        if len(self._sources) > 1:
+            places = zip(map(Record.topic, records), places, strict=True)
+        last = dict(zip(places, records, strict=True)).values()
+        return {self._partition(record.topic(), record.partition()): record.offset() or 0 for record in last}
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         # Whatever happens below, the client must be told of an assignment, and may not read from offsets of its own.
