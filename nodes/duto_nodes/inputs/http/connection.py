@@ -1,10 +1,10 @@
 """Uvicorn's HTTP/1.1 connection, with the limits that it lacks and a stop that loses no request."""
 
 import asyncio
-from typing import cast
+from functools import partial
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from duto_nodes.inputs.http.refusal import Refusal, try_later
 
@@ -17,21 +17,18 @@ KEEP_ALIVE_SECONDS = 75.0
 """Longer than load balancers keep an idle connection, so that they are the ones to close it."""
 LAST_CALL_SECONDS = 1.0
 """After a stop, how long a connection between requests stays open for one that is already on its way."""
+_ACCEPTED = b"HTTP/1.1 202 Accepted\r\n%s: %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s"
+"""The open field is the date."""
 
 
-class _Answers:
-    """What a request's cycle uses of the transport. A 202's head leaves with its body, which saves a packet."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._write, self.close, self.is_closing = transport.write, transport.close, transport.is_closing
-        self._head = b""
-
-    def write(self, data: bytes) -> None:
-        if data.startswith(b"HTTP/1.1 202 "):
-            self._head = data
-        else:
-            self._write(self._head + data)
-            self._head = b""
+def _accept(cycle: RequestResponseCycle, body: bytes) -> bool:
+    """Answer 202 in one write, where the connection goes on as usual. ASGI's two `send`s cost a tenth of a request."""
+    if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
+        return False
+    cycle.response_started = cycle.response_complete = True
+    cycle.transport.write(_ACCEPTED % (*cycle.default_headers[0], len(body), body))
+    cycle.on_response()
+    return True
 
 
 class Connection(HttpToolsProtocol):
@@ -39,7 +36,6 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._answers = cast("asyncio.Transport", _Answers(transport))
         self._patience = STALL_SECONDS
         self._head_bytes = 0
         self._idle = False
@@ -75,7 +71,7 @@ class Connection(HttpToolsProtocol):
         if len(self.pipeline) >= MAX_PIPELINED:
             raise httptools.HttpParserError("too many pipelined requests")
         super().on_headers_complete()
-        self.cycle.transport = self._answers
+        self.scope["state"]["accept"] = partial(_accept, self.cycle)
         self.headers = []  # Trailers would otherwise join the request's headers.
         if self._last_call is not None:
             self.cycle.keep_alive = False

@@ -82,6 +82,7 @@ class Endpoint:
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
         request = _Request(scope["headers"], receive)
+        accept = scope["state"].pop("accept")  # From `Connection`. Left in the scope, it would make a cycle.
         try:
             self._check_head(scope, request)
             count = await self._take(request)
@@ -93,6 +94,8 @@ class Endpoint:
             del refusal  # Its traceback holds the request's body.
         else:
             status, body = 202, b'{"accepted":%d}' % count
+            if accept(body):
+                return
             fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         if request.unread:
             fields.append((b"connection", b"close"))

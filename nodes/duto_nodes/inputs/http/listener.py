@@ -36,13 +36,14 @@ class HttpInput(Listener[HttpInputConfig]):
         )
         config.load()
         state = ServerState()
+        _set_date(state)
         server = await asyncio.get_running_loop().create_server(
             lambda: Connection(config, state, {}), sock=listening.dup(), backlog=socket.SOMAXCONN
         )
         stop = asyncio.ensure_future(stopping())
         try:
             while not stop.done():
-                state.default_headers = [(b"date", formatdate(usegmt=True).encode())]
+                _set_date(state)
                 await asyncio.wait([stop], timeout=TICK_SECONDS)
                 for connection in _connections(state):
                     connection.tick(TICK_SECONDS, stopping=False)
@@ -53,6 +54,10 @@ class HttpInput(Listener[HttpInputConfig]):
             stop.cancel()
             server.close()
             await _abandon(state)
+
+
+def _set_date(state: ServerState) -> None:
+    state.default_headers = [(b"date", formatdate(usegmt=True).encode())]
 
 
 def _connections(state: ServerState) -> list[Connection]:
