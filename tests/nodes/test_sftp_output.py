@@ -1,11 +1,14 @@
+import os
+import random
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 from cryptography.hazmat.primitives.serialization import PrivateFormat
-from paramiko.sftp import CMD_EXTENDED, CMD_RENAME, CMD_WRITE
+from paramiko.sftp import CMD_EXTENDED, CMD_READ, CMD_RENAME, CMD_WRITE
 from pydantic import ValidationError
 
 from bench.file_daemons import private_text, public_line
@@ -94,6 +97,20 @@ class TestSftpFolder(SharedFolderCases):
         changes = [kind for kind in requests if kind in (CMD_WRITE, CMD_EXTENDED, CMD_RENAME)]
         assert changes[-3:] == [CMD_WRITE, CMD_EXTENDED, CMD_RENAME]
 
+    def test_each_part_is_read_once_when_replies_outrun_the_requests(self, connect, base, local, monkeypatch):
+        (base / NAME).write_bytes(content := random.Random(1).randbytes(40 * 32768))
+        folder, requests = connect(), []
+        ask = folder._client._async_request
+
+        def ask_slowly(asker, kind, *arguments):
+            time.sleep(0.005)
+            requests.append(kind)
+            return ask(asker, kind, *arguments)
+
+        monkeypatch.setattr(folder._client, "_async_request", ask_slowly)
+        folder.get(NAME, local)
+        assert (requests.count(CMD_READ), local.read_bytes() == content) == (40, True)
+
     def test_each_mistake_in_the_credentials_is_named(self, connect):
         locked = private_text(STRANGER, "segredo", PrivateFormat.PKCS8)
         for changes, message in [
@@ -166,6 +183,30 @@ class TestAgainstParamikosServer:
         with pytest.raises(Misconfigured, match=message):
             put()
         assert names(stand_in.folder) == []
+
+    @pytest.fixture
+    def get(self, stand_in, tmp_path):
+        def run(content):
+            (stand_in.folder / NAME).write_bytes(content)
+            with closing(SftpFolder(SftpSettings(**stand_in.settings()))) as folder:
+                folder.open()
+                folder.get(NAME, copy := tmp_path / "copy")
+            return copy.read_bytes()
+
+        return run
+
+    def test_a_server_that_gives_less_than_it_was_asked_for_is_asked_for_the_rest(self, stand_in, get):
+        stand_in.longest_read = 10_000
+        assert get(content := random.Random(1).randbytes(100_000)) == content
+
+    def test_a_failed_read_never_passes(self, stand_in, get):
+        stand_in.failing_offset = 32768
+        with pytest.raises(Misconfigured, match="Failure"):
+            get(b"x" * 100_000)
+
+    def test_a_file_that_is_cut_short_while_it_is_read_gives_a_short_copy(self, stand_in, get):
+        stand_in.on_open = lambda: os.truncate(stand_in.folder / NAME, 40_000)
+        assert get(b"x" * 100_000) == b"x" * 40_000
 
     def test_a_rename_that_would_overwrite_is_not_tried(self, stand_in, put):
         stand_in.on_close = lambda: (stand_in.folder / NAME).write_text("theirs")

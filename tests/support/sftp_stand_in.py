@@ -22,7 +22,8 @@ class StandIn(paramiko.ServerInterface):
         self.failing_offset = None
         self.dropped_offset = None
         self.fails_on_close = False
-        self.on_close = lambda: None
+        self.longest_read = 2**20
+        self.on_open = self.on_close = lambda: None
         self._key = paramiko.ECDSAKey.generate()
         self._listening = socket.create_server((LOOPBACK, 0))
         threading.Thread(target=self._accept, daemon=True).start()
@@ -73,7 +74,8 @@ class _Files(paramiko.SFTPServerInterface):
         )
 
     def open(self, path, flags, attr):
-        return _Handle(self._server, os.fdopen(os.open(path, flags), "wb"))
+        self._server.on_open()
+        return _Handle(self._server, os.fdopen(os.open(path, flags), "wb" if flags & os.O_WRONLY else "rb"))
 
     def rename(self, old, new):
         Path(old).replace(new)
@@ -88,7 +90,12 @@ class _Handle(paramiko.SFTPHandle):
     def __init__(self, server, file):
         super().__init__()
         self._server = server
-        self.writefile = file
+        self.readfile = self.writefile = file
+
+    def read(self, offset, length):
+        if offset == self._server.failing_offset:
+            return paramiko.SFTP_FAILURE
+        return super().read(offset, min(length, self._server.longest_read))
 
     def write(self, offset, data):
         if offset == self._server.failing_offset:

@@ -12,12 +12,11 @@ from paramiko.ssh_exception import IncompatiblePeer
 
 from duto_nodes.connections.fileserver import FileServer
 from duto_nodes.connections.filesystem import Entry
+from duto_nodes.connections.sftp.download import Download
 from duto_nodes.connections.sftp.session import Session
 from duto_nodes.connections.sftp.settings import SftpSettings
 from duto_nodes.connections.sftp.upload import Client, Upload
 from duto_runtime import Failure, Misconfigured, Unavailable, seconds
-
-_READ_AHEAD_BYTES = 2**20
 
 
 class SftpFolder(FileServer):
@@ -98,10 +97,7 @@ class SftpFolder(FileServer):
         Upload(self._client, self._watchdog.feed).send(source, self._remote(path))
 
     def _download(self, path: PurePosixPath, target: BinaryIO, size: int) -> None:
-        with self._client.open(self._remote(path), "rb") as source:
-            for offset in range(0, size, _READ_AHEAD_BYTES):
-                target.writelines(source.readv([(offset, min(_READ_AHEAD_BYTES, size - offset))]))
-                self._watchdog.feed()
+        Download(self._client, self._watchdog.feed, target).fetch(self._remote(path), size)
 
     def _rename(self, old: PurePosixPath, new: PurePosixPath) -> None:
         self._client.rename(self._remote(old), self._remote(new))

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 import paramiko
 from paramiko import sftp
 
-_REQUEST_BYTES = 32 * 1024
+REQUEST_BYTES = 32 * 1024
 """The most that every server must take."""
-_IN_FLIGHT = 64
+IN_FLIGHT = 64
 _NEW_FILE = sftp.SFTP_FLAG_WRITE | sftp.SFTP_FLAG_CREATE | sftp.SFTP_FLAG_TRUNC
 _FSYNC = b"fsync@openssh.com"
 
@@ -20,6 +20,13 @@ class Client(paramiko.SFTPClient):
     """Notes whether the server's greeting offers a way to flush a file, which paramiko would not tell."""
 
     can_flush = False
+
+    def open_handle(self, path: str, flags: int) -> bytes:
+        attributes = paramiko.SFTPAttributes()
+        kind, reply = self._request(sftp.CMD_OPEN, path.encode(), flags, attributes)  # type: ignore[attr-defined]
+        if kind != sftp.CMD_HANDLE:
+            raise paramiko.SFTPError("the server did not open the file")
+        return bytes(reply.get_binary())
 
     def _read_packet(self) -> tuple[int, bytes]:
         kind, data = super()._read_packet()  # type: ignore[misc]
@@ -36,14 +43,11 @@ class Upload:
         self._error: Exception | None = None
 
     def send(self, source: BinaryIO, path: str) -> None:
-        kind, reply = self._client._request(sftp.CMD_OPEN, path.encode(), _NEW_FILE, paramiko.SFTPAttributes())
-        if kind != sftp.CMD_HANDLE:
-            raise paramiko.SFTPError("the server did not open the file")
-        handle, offset = reply.get_binary(), 0
-        while not self._error and (data := source.read(_REQUEST_BYTES)):
+        handle, offset = self._client.open_handle(path, _NEW_FILE), 0
+        while not self._error and (data := source.read(REQUEST_BYTES)):
             self._ask(sftp.CMD_WRITE, handle, sftp.int64(offset), data)
             offset += len(data)
-            self._await_replies(leaving=_IN_FLIGHT - 1)
+            self._await_replies(leaving=IN_FLIGHT - 1)
         self._await_replies(leaving=0)
         if self._client.can_flush and not self._error:
             self._ask(sftp.CMD_EXTENDED, _FSYNC, handle)
