@@ -69,7 +69,4 @@ def test_a_replay_s_plan_publishes_nothing_and_is_the_one_that_the_replay_takes(
     assert paused.call("GET", "/nodes/3/replay/plan", expect=409, from_version=1)["code"] == "nothing_to_replay"
     other = paused.call("GET", "/nodes/3/replay/plan", group_suffix="again")
     assert paused.call("POST", "/nodes/3/replay", {"plan_id": other["plan_id"]}, 409)["code"] == "stale_plan"
-    recent = paused.call("GET", "/nodes/3/replay/plan", from_time="2h")
-    assert paused.call("POST", "/nodes/3/replay", {"plan_id": recent["plan_id"]}, 409)["code"] == "stale_plan"
-    assert paused.call("GET", "/nodes/3/replay/plan", from_time="2h")["plan_id"] == recent["plan_id"]
     assert paused.call("POST", "/nodes/3/replay", {"plan_id": plan["plan_id"]}, 201)["plan"] == plan

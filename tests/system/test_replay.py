@@ -93,6 +93,9 @@ def test_a_replay_from_a_time_skips_nothing_unread_and_empties_no_table(duto, pi
     assert "is not a time" in refusal(pipeline, 2, 400, from_time="yesterday")["detail"]
     [loss] = refusal(pipeline, 2, from_time=since)["data_loss"]
     assert (loss["code"], "would append the same rows again" in loss["message"]) == ("repeats", True)
+    scopes = {"from_time": "2h"}, {"from_time": "2h"}, {"from_version": 1}
+    first, again, other = (pipeline.call("GET", "/nodes/2/replay/plan", **scope)["plan_id"] for scope in scopes)
+    assert first == again != other
 
     waited = duto.cli("replay", pipeline.name, 2, "--from-time", since, "--allow-data-loss", "--wait")
     assert "it has read 3 of them before" in waited.stdout
