@@ -46,6 +46,11 @@ class Context:
     """Asks Kafka where the committed messages of each source partition end now. Empty ones are left out."""
     allow: Callable[[float], None] = lambda seconds: None
     """Says that the current call may block for this many seconds, so that the process is not replaced as hung."""
+    meanwhile: Callable[[], None] = lambda: None
+    """For a Transform's `process` that has handed its work elsewhere, before it waits for the results.
+
+    Under a backlog, the batch before is committed in this call. Let what it raises pass.
+    """
     await_swap: Callable[[bool], None] = lambda pending: None
     """Says whether reloaded rows have yet to be swapped in. Until they are, the replay does not show as finished."""
     scratch: Path

@@ -35,6 +35,8 @@ class ReadingLoop(Loop):
         """Messages were handed over, and are not yet committed."""
         self._unproven = False
         """The last failure came while holding messages, so only a commit proves that its cause is gone."""
+        self.commit_deferred: Callable[[], None] = lambda: None
+        """While a batch is being handled: commit the one before it, if that was put off."""
 
     def proven(self) -> None:
         self._holding = self._unproven = False
@@ -42,6 +44,10 @@ class ReadingLoop(Loop):
     def feeds_upsert(self) -> bool:
         """Whether a redriven message could overwrite a later one, here or further on."""
         return True
+
+    def defers(self, messages: int) -> bool:
+        """Whether the commit of the batch just handled is put off, for the next one's handler to make."""
+        return False
 
     @abstractmethod
     def read(self, reader: Reader) -> None:
@@ -87,8 +93,10 @@ class ReadingLoop(Loop):
         pending: Offsets = {}
         meter = self.copy.status.meter
         first_times: list[int] = []
+        deferred = False
 
         def finish(wait: bool = True) -> None:
+            nonlocal deferred
             if pending and reader.moved(pending):
                 commit(dict(pending))
                 reader.committed(pending)
@@ -97,23 +105,30 @@ class ReadingLoop(Loop):
                 if first_times:
                     meter.committed(first_times[0])
             pending.clear()
-            first_times.clear()
-            meter.staged = 0
+            del first_times[:1]
+            deferred, meter.staged = False, 0
             land(wait)
 
+        def commit_deferred() -> None:
+            if deferred:
+                finish()
+                self._holding = True
+
+        self.commit_deferred = commit_deferred
         reader.begin(replace(hooks, finish=finish))
         self._unproven, self._holding = self._unproven or self._holding, False
         quiet_after = time.monotonic() + _QUIET
         while not self.copy.stopping.is_set():
             meter.beat()
             tick()
-            records = reader.fetch(POLL)
-            if records and not first_times:
+            records = reader.fetch(0 if deferred else POLL)
+            if records and (deferred or not first_times):
                 first_times.append(records[0].timestamp()[1])
             self._holding |= bool(records)
             stuck = self._handle(reader, records, handle)
             pending.update(reader.positions())
-            if stuck or (reader.moved(pending) and due()):
+            deferred = self.defers(len(records))
+            if stuck or (reader.moved(pending) and due() and not deferred):
                 finish(wait=bool(stuck))
             if stuck:
                 raise stuck

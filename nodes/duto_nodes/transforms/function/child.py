@@ -54,6 +54,7 @@ class Child:
         self._program = program
         self._timeout = config.timeout
         self._ledger = ledger
+        self._meanwhile = context.meanwhile
         self._received = bytearray()
         self._closed = False
         self._channel, theirs = socket.socketpair()
@@ -95,6 +96,7 @@ class Child:
         unsent = memoryview(frame)
         while unsent:
             unsent = unsent[self._send(unsent) :]
+        self._meanwhile()
         while (notice := self._notice()).kind == FAILED:
             rejections.append(notice)
 
