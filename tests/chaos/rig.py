@@ -32,6 +32,7 @@ class Copy(NamedTuple):
     process: psutil.Process
     spec: Path
     secrets: Path
+    status_fd: int
 
 
 class Rig:
@@ -71,7 +72,8 @@ class Rig:
                     option = dict(pairwise(words))
                     spec = Path(option["--spec"])
                     if spec.parent.name.startswith(f"n{node}-"):
-                        found.append(Copy(int(option["--slot"]), child, spec, Path(option["--secrets"])))
+                        secrets, status_fd = Path(option["--secrets"]), int(option["--status-fd"])
+                        found.append(Copy(int(option["--slot"]), child, spec, secrets, status_fd))
         return sorted(found, key=lambda copy: copy.slot)
 
     def wait_flowing(self):

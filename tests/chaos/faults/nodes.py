@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 
 from duto_deploy.ports import LOOPBACK, free_port
 from duto_deploy.processes import child_environment
@@ -39,6 +40,7 @@ def wake_replaced_node(rig, chance, node):
     lost sight of a machine. When the woken copy exits the runner starts a third, to which the second must give way.
     """
     copy = _pick(rig, chance, node)
+    _wait_holding(copy, node)
     with _replacement(rig, node, copy) as start:
         with signals.frozen(copy.process):
             replacement = start()
@@ -52,6 +54,16 @@ def _pick(rig, chance, node):
     if not (copies := rig.copies(node)):
         raise Missed("the node had no process")
     return copies[int(chance.random() * len(copies))]
+
+
+def _wait_holding(copy, node):
+    """A copy that is frozen before it has claimed its slot claims it on waking, and is then rightly the newer one."""
+    try:
+        [port] = [each.laddr.port for each in copy.process.net_connections("tcp") if each.fd == copy.status_fd]
+    except (psutil.NoSuchProcess, ValueError):
+        raise Missed("the process had already ended") from None
+    with httpx.Client(base_url=f"http://{LOOPBACK}:{port}", trust_env=False) as http:
+        wait_for(lambda: signals.is_gone(copy.process) or _works(http), PATIENCE, f"a copy of n{node} to work")
 
 
 @contextmanager
