@@ -142,11 +142,8 @@ class Intake:
             asyncio.get_running_loop().call_later(0.001, self._poll)
 
     def _new_producer(self) -> Producer:
-        """No message times out by itself: the client would then renumber the others, and Kafka take some twice.
-
-        Each partition's batch is a request of its own, so with a shorter linger keyed messages go nearly one by one.
-        """
-        return self._copy.cluster.producer({"linger.ms": 3, "message.timeout.ms": 0, "error_cb": self._on_error})
+        """No message times out by itself: the client would then renumber the others, and Kafka take some twice."""
+        return self._copy.cluster.producer({"linger.ms": 1, "message.timeout.ms": 0, "error_cb": self._on_error})
 
     def _give_up(self) -> None:
         """Fail every unconfirmed request, and send none of their messages again."""
