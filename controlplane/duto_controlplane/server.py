@@ -191,7 +191,8 @@ def _connect(cluster: Cluster, settings: ServerSettings) -> tuple[Kafka, str, in
     kafka = None
     try:
         kafka = Kafka(cluster)
-        cluster_id, brokers = kafka.identity()
+        cluster_id, _ = kafka.identity()
+        brokers = kafka.broker_count()
     except KafkaException as error:
         cause = (kafka and kafka.last_error) or error.args[0].str()
         raise CannotStart(

@@ -2,11 +2,12 @@
 
 import base64
 import os
+import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
 
 from duto_deploy.broker import Broker
 from duto_deploy.ports import LOOPBACK, free_port
@@ -100,6 +101,25 @@ class Cluster:
                 return len(seen.brokers) == SIZE and all(len(each.isrs) == SIZE for each in partitions)
 
         wait_for(in_sync, 180, "every partition to have three replicas in sync")
+
+    @contextmanager
+    def lacking_a_broker(self):
+        """The cluster has a topic, and no longer lists its last broker as live."""
+        admin = self._admin()
+        [made] = admin.create_topics([NewTopic(uuid.uuid4().hex, 1, SIZE)]).values()
+        made.result()
+        self.members[-1].kill()
+
+        def unlisted():
+            with suppress(KafkaException):
+                return len(admin.list_topics(timeout=3).brokers) < SIZE
+
+        try:
+            wait_for(unlisted, 60, "the broker's session to end")
+            yield
+        finally:
+            self.members[-1].start()
+        self.wait_in_sync()
 
     def replicas(self, pipeline):
         """Each pair of replication factor and `min.insync.replicas` among a pipeline's topics."""

@@ -7,9 +7,11 @@ import pytest
 
 from tests.chaos.checker import Breach
 from tests.chaos.cluster import Cluster
+from tests.chaos.receiver import Receiver
 from tests.chaos.rig import Rig
 from tests.chaos.run import Outcome, judge, run
 from tests.chaos.schedule import draw
+from tests.support.duto import Duto, http_input
 from tests.support.waiting import wait_for
 
 SEED, FAULTS = 0, 5
@@ -52,3 +54,11 @@ def test_the_checker_reports_exactly_the_messages_that_an_early_commit_loses(clu
             skipped = spring("early")
         outcome = judge(rig, Outcome())
     assert outcome.breaches == [Breach("lost", "append", sorted(value["n"] for value in skipped))]
+
+
+def test_a_start_while_a_broker_is_down_still_makes_topics_with_three_replicas(cluster, tmp_path):
+    duto = Duto(tmp_path / "home", "--kafka", cluster.bootstrap_servers)
+    with cluster.lacking_a_broker(), Receiver() as receiver, duto:
+        pipeline, config = duto.pipeline(), {"url": f"http://127.0.0.1:{receiver.server_port}"}
+        pipeline.publish(http_input(), {"id": 2, "type": "output.http", "from": ["n1"], "config": config})
+        assert cluster.replicas(pipeline.name) == {(3, 2)}

@@ -94,7 +94,7 @@ class Kafka:
         """The last `identity` went unanswered."""
 
     def identity(self) -> tuple[str, int]:
-        """The cluster's id, and how many brokers it has."""
+        """The cluster's id, and how many brokers are live."""
         try:
             cluster = self.admin.describe_cluster(request_timeout=TIMEOUT).result()
         except KafkaException:
@@ -106,6 +106,12 @@ class Kafka:
             self.groups.close()
             self.away = False
         return cluster.cluster_id, len(cluster.nodes)
+
+    def broker_count(self) -> int:
+        """Kafka lists only live brokers, so one that is down is found by the replicas that it holds."""
+        seen = self.admin.list_topics(timeout=TIMEOUT)
+        partitions = (partition for topic in seen.topics.values() for partition in topic.partitions.values())
+        return len(set(seen.brokers).union(*(partition.replicas for partition in partitions)))
 
     def describe(self, names: Collection[str]) -> dict[str, Described]:
         """Those of the topics that exist and that Duto's user may see. Creating one of the others says why not."""
