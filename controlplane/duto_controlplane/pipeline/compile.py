@@ -81,6 +81,7 @@ def _node(step: Step, reads: list[str], compiled: Compiled, facts: Facts) -> Nod
         max_copies=min(node.scale.max or max(DEFAULT_MAX_COPIES, node.scale.min), most),
         stalled_after=seconds(node.health.stalled_after),
         hung_after=seconds(node.health.hung_after),
+        memory=int(node.memory) if node.memory else None,
         build=facts.builds.get(node.id),
         state_partitions=compiled.topics[reads[0]].partitions if step.traits.stateful else 0,
         endpoint=Endpoint(listen.host, listen.port or facts.ports[node.id], str(listen.path)) if listen else None,

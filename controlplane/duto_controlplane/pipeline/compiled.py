@@ -93,6 +93,8 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     endpoint: Endpoint | None
     stalled_after: float = 60.0
     hung_after: float = 600.0
+    memory: int | None = None
+    """Bytes."""
     reload_only: list[str] = []
     """For a replay of one table, the sources that are read again. The others go on where they were."""
     rerun: Rerun | None = None

@@ -78,6 +78,9 @@ class NodeDocument(_Part):
     )
     scale: Scale = Field(Scale(), description="The fewest and the most copies, as `min` and `max`")
     health: Health = Health()
+    memory: Annotated[ByteSize, Field(ge=128 * 1024 * 1024, le=2**50)] | None = Field(
+        None, description="The most that one copy may use, with its function: at least 128MiB, like 512MiB or 2GiB"
+    )
     topic: TopicSettings = TopicSettings()
 
 
