@@ -10,7 +10,7 @@ from duto_controlplane.locks import PipelineLocks
 from duto_controlplane.medallions.dispatch import Dispatcher
 from duto_controlplane.medallions.metrics import RunMetrics
 from duto_controlplane.monitor.watch import Monitor
-from duto_controlplane.reconciler.cluster import ClusterKeeper
+from duto_controlplane.reconciler.cluster import MATCH_TOPICS, ClusterKeeper
 from duto_controlplane.reconciler.passes import wait_until
 from duto_controlplane.reconciler.processes import Processes
 from duto_controlplane.reconciler.wanted import is_same_topic, wanted_topics
@@ -98,5 +98,5 @@ class Platform:
             )
             return len(owned) == len(wanted) and all(done)
 
-        wait_until(lambda: topics_match() or self._keeper.passes.error is not None, _SETTLE_SECONDS)
+        wait_until(lambda: topics_match() or self._keeper.passes.failing(MATCH_TOPICS), _SETTLE_SECONDS)
         self.processes.passes.catch_up(_SETTLE_SECONDS)

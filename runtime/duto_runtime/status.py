@@ -4,6 +4,7 @@ import socket
 import sys
 import threading
 import traceback
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
@@ -34,6 +35,7 @@ class Status:
         self._stopping = stopping or threading.Event()
         self._has_worked = self._hang_logged = False
         self._redact = redact
+        self._earlier_warnings: deque[str] = deque(maxlen=20)
         self.meter = Meter()
         self._labels = [spec.pipeline, str(spec.node)]
         self._registry = CollectorRegistry()
@@ -68,7 +70,9 @@ class Status:
         self.report = report
 
     def warn(self, warning: str) -> None:
-        log.error(warning)
+        log.error(warning := self._redact(warning))
+        if self.report.warning and self.report.warning != warning:
+            self._earlier_warnings.append(self.report.warning)
         self.report = msgspec.structs.replace(self.report, warning=warning)
 
     def serve(self, listening: socket.socket) -> None:
@@ -85,7 +89,8 @@ class Status:
     def page(self, path: str) -> tuple[int, str, bytes]:
         if path == "/status":
             report = Report("failing", hang, self.report.warning) if (hang := self._hang()) else self.report
-            report = msgspec.structs.replace(report, activity=self.meter.activity())
+            earlier = list(self._earlier_warnings)
+            report = msgspec.structs.replace(report, activity=self.meter.activity(), earlier_warnings=earlier)
             return 200, "application/json", msgspec.json.encode(report)
         if path == "/metrics":
             return 200, CONTENT_TYPE_LATEST, generate_latest(self._registry)

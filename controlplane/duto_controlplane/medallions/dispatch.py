@@ -21,7 +21,7 @@ from duto_controlplane.medallions.records import runs_of, unbegun
 from duto_controlplane.reconciler.passes import Passes
 from duto_controlplane.settings import ServerSettings
 from duto_controlplane.store.database import Store
-from duto_controlplane.store.medallions import Job, Medallions
+from duto_controlplane.store.medallions import Job, Medallion, Medallions
 from duto_controlplane.store.secrets import Secrets
 from duto_medallion.context import Host
 from duto_medallion.errors import MedallionError
@@ -117,16 +117,27 @@ class Dispatcher:
             self._store.require_lead()
             for job in self._projects.jobs():
                 if job.stage == "started" and job.id not in self._children:
-                    self._conclude(job)
+                    self.passes.attempt(f"conclude a run of {job.project}", self._conclude, job)
             jobs = self._projects.jobs()
             for project in self._projects.all():
-                if due := schedule.due_tick(project, jobs, time.time()):
-                    self._projects.tick(project, *due)
-            jobs = self._projects.jobs()
-            for job in schedule.startable(jobs, self._settings.medallion_runs, time.time()):
-                self._start(job)
+                self.passes.attempt(f"schedule {project.name}", self._tick, project, jobs)
+            self._start_due()
             self._alert(jobs)
             return not self._children
+
+    def _tick(self, project: Medallion, jobs: list[Job]) -> None:
+        if due := schedule.due_tick(project, jobs, time.time()):
+            self._projects.tick(project, *due)
+
+    def _start_due(self) -> None:
+        """A run that cannot be started leaves its place to the next."""
+        tried: set[str] = set()
+        while True:
+            jobs = [job for job in self._projects.jobs() if job.stage != "queued" or job.id not in tried]
+            if (job := next(schedule.startable(jobs, self._settings.medallion_runs, time.time()), None)) is None:
+                return
+            tried.add(job.id)
+            self.passes.attempt(f"start a run of {job.project}", self._start, job)
 
     def _start(self, job: Job) -> None:
         """The version that is published now, whose secrets are sure to exist."""
@@ -164,7 +175,7 @@ class Dispatcher:
                 child.kill(f"the run was stopped after {limit:g} s. Raise DUTO_MEDALLION_TIMEOUT_SECONDS, or load less")
             if ending := child.ending():
                 del self._children[job.id]
-                self._ended(job, ending)
+                self.passes.attempt(f"close a run of {job.project}", self._ended, job, ending)
 
     def _ended(self, job: Job, reason: str) -> Run:
         """Its record, which is closed for `reason` if its process has gone without doing so."""

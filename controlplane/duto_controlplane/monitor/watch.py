@@ -2,9 +2,10 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import structlog
@@ -24,7 +25,7 @@ from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events, Kind
 from duto_controlplane.store.owned import Owned, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
-from duto_deploy.runner import NodeRef, Runner
+from duto_deploy.runner import NodeRef, Replica, Runner
 
 log = structlog.get_logger()
 
@@ -49,10 +50,21 @@ class Watched:
     """The `scale.min` that `scaling` began from."""
     config: Mapping[str, Any] | None = None
     """That with which `scaling` measured."""
+    warnings: dict[int, list[tuple[str, float]]] = field(default_factory=dict)
+    """By slot, those of its copy's last answer, each with the time at which that copy started."""
 
     @property
     def last(self) -> Sample | None:
         return next(reversed(self.history), None)
+
+    def new_warnings(self, replicas: Sequence[Replica]) -> list[tuple[str, float]]:
+        found = []
+        for slot, report in ((each.slot, each.report) for each in replicas):
+            if report.activity:
+                now = [(text, report.activity.started) for text in (*report.earlier_warnings, report.warning) if text]
+                found += [each for each in now if each not in self.warnings.get(slot, ())]
+                self.warnings[slot] = now
+        return found
 
     def scaling_for(self, node: Node, paused: bool, copies: int) -> Scaling:
         """What still holds of `scaling`. `copies` count only where nothing is remembered."""
@@ -74,6 +86,7 @@ class _Turn:
 class Monitor:
     def __init__(self, store: Store, kafka: Kafka, runner: Runner, processes: Processes) -> None:
         self._store = store
+        self._events = Events(store)
         self._kafka = kafka
         self._runner = runner
         self._processes = processes
@@ -82,7 +95,7 @@ class Monitor:
         self._owned: Mapping[str, OwnedTopic] = {}
         self._turns: dict[str, _Turn] = {}
         self._nodes: dict[tuple[str, int], Watched] = {}
-        self._unrecorded: deque[tuple[str, int, Kind, str, dict[str, Any]]] = deque(maxlen=10_000)
+        self._unrecorded: deque[Callable[[], None]] = deque(maxlen=10_000)
         self.passes = Passes("monitor", self._pass)
 
     def watched(self, pipeline: Pipeline, node: int) -> Watched:
@@ -100,8 +113,7 @@ class Monitor:
             for spec, slot, cause in self._runner.hangs():
                 self._note(spec.pipeline_id, spec.node, "hung", cause, slot=slot)
         while self._unrecorded:
-            pipeline_id, node, kind, reason, detail = self._unrecorded[0]
-            Events(self._store).record(pipeline_id, node, kind, reason, **detail)
+            self.passes.attempt("record an event", self._unrecorded[0])
             self._unrecorded.popleft()
         return True
 
@@ -117,12 +129,16 @@ class Monitor:
         self._pipelines = pipelines
 
     def _look(self, pipelines: Sequence[Pipeline]) -> None:
-        samples = {each.id: {id: self._sample(each, id) for id in each.published.nodes} for each in pipelines}
+        samples: dict[str, dict[int, Sample]] = {each.id: {} for each in pipelines}
+        for each in pipelines:
+            for id in each.published.nodes:
+                self.passes.attempt(f"sample {each.name} n{id}", self._sample, each, id, samples[each.id])
         now = time.monotonic()
         busy = {each.id for each in pipelines if not self._is_quiet(each, samples[each.id])}
         running = {each.id for each in pipelines if not all(map(each.is_paused, each.published.nodes))}
         asked = {id for id in running if id in busy or now >= self._turns[id].survey_at}
-        lags = self._lags([self._pipelines[id] for id in asked])
+        lags: Lags = {}
+        measured = self.passes.attempt("measure lag", self._measure, [self._pipelines[id] for id in asked], lags)
         for pipeline in pipelines:
             turn = self._turns[pipeline.id]
             pause = _LOOK_SECONDS if pipeline.id in busy else _QUIET_LOOK_SECONDS
@@ -131,18 +147,20 @@ class Monitor:
                 turn.survey_at = now + _QUIET_SURVEY_SECONDS
             for id, sample in samples[pipeline.id].items():
                 node = pipeline.published.nodes[id]
-                if node.sources and not pipeline.is_paused(id) and (lags is not None or pipeline.id not in asked):
-                    behind = (lags or {}).get((pipeline.id, id), [])
+                if node.sources and not pipeline.is_paused(id) and (measured or pipeline.id not in asked):
+                    behind = lags.get((pipeline.id, id), [])
                     sample = replace(sample, lag=sum(behind), partitions_behind=sum(map(bool, behind)))
-                self._judge(pipeline, node, sample)
+                self.passes.attempt(f"judge {pipeline.name} n{id}", self._judge, pipeline, node, sample)
 
-    def _sample(self, pipeline: Pipeline, node: int) -> Sample:
-        ref = NodeRef(pipeline.name, node)
+    def _sample(self, pipeline: Pipeline, node: int, into: dict[int, Sample]) -> None:
+        ref, watched = NodeRef(pipeline.name, node), self._nodes[pipeline.id, node]
         replicas = [] if pipeline.is_paused(node) else self._runner.replicas(ref)
         copies = self._processes.copies(ref)
         if copies and self._runner.scales:
             copies = max(copies, len(replicas))
-        return self._nodes[pipeline.id, node].totals.sample(time.monotonic(), copies, replicas)
+        for warning, started in watched.new_warnings(replicas):
+            self._unrecorded.append(partial(self._events.warn, pipeline.id, node, warning, since=started))
+        into[node] = watched.totals.sample(time.monotonic(), copies, replicas)
 
     def _is_quiet(self, pipeline: Pipeline, samples: Mapping[int, Sample]) -> bool:
         """No node that runs has lag, and none has done anything since the look before the last."""
@@ -155,18 +173,17 @@ class Monitor:
                 return False
         return True
 
-    def _lags(self, pipelines: Sequence[Pipeline]) -> Lags | None:
-        """In offsets, which costs no reading. None while Kafka is away."""
+    def _measure(self, pipelines: Sequence[Pipeline], lags: Lags) -> bool:
+        """Fills in `lags`, in offsets, which costs no reading. False while Kafka is away."""
         names = {name for each in pipelines for node in each.published.nodes.values() for name in each.sources(node)}
-        lags: Lags = {}
         with suppress(Away), asking_kafka():
             for name, topic in (survey(self._kafka, pipelines, self._owned, names) if names else {}).items():
                 for node, starts in topic.readers.items():
                     lags.setdefault((self._owned[name].pipeline_id, node), []).extend(
                         max(0, span.stop - max(span.start, starts[n])) for n, span in topic.extent.spans.items()
                     )
-            return lags
-        return None
+            return True
+        return False
 
     def _judge(self, pipeline: Pipeline, node: Node, sample: Sample) -> None:
         watched, paused = self._nodes[pipeline.id, node.id], pipeline.is_paused(node.id)
@@ -196,4 +213,4 @@ class Monitor:
     def _note(self, pipeline_id: str, node: int, kind: Kind, reason: str, **detail: Any) -> None:
         if pipeline := self._pipelines.get(pipeline_id):
             log.info(f"{kind}: {reason}", pipeline=pipeline.name, node=node)
-            self._unrecorded.append((pipeline_id, node, kind, reason, detail))
+            self._unrecorded.append(partial(self._events.record, pipeline_id, node, kind, reason, **detail))

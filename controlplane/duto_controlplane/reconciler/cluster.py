@@ -27,12 +27,14 @@ from duto_deploy.errors import DeployError
 from duto_deploy.runner import NodeRef
 from duto_runtime import BuildFailed
 from duto_runtime.kafka.builds import upload_build
+from duto_runtime.spec import Spec
 
 _RECHECK = 10.0
 """The least seconds between looks at every topic, for what was changed outside Duto."""
 _RECHECK_SHARE = 0.005
 """Of a core, the most that those looks take."""
 _REWEIGH = 5.0
+MATCH_TOPICS = "match topics"
 
 
 class ClusterKeeper:
@@ -81,28 +83,34 @@ class ClusterKeeper:
                 self._settled_revision = revision if settled else None
             if thorough:
                 self._recheck_at = now + max(_RECHECK, (time.thread_time() - began) / _RECHECK_SHARE)
-            self._retire()
-            settled &= self._delete_groups()
-            self._weigh(now)
-            self._trim(now)
-            self._visits.step(self._pipelines)
+            while self._processes.ended:
+                self.passes.attempt("retire a copy", self._retire, *self._processes.ended.popleft())
+            for group in self._owned.groups() - {group for each in self._pipelines for group in _groups(each)}:
+                settled &= self.passes.attempt(f"delete group {group}", self._delete_group, group)
+            self.passes.attempt("weigh backlogs", self._weigh, now)
+            for pipeline in self._due_for_trimming(now):
+                self.passes.attempt(f"trim {pipeline.name}", self._trim, pipeline, now)
+            self.passes.attempt("keep offsets", self._visits.step, self._pipelines)
         return settled
 
     def _match_store(self, thorough: bool) -> bool:
         self._pipelines = Pipelines(self._store).all()
         try:
-            wanted, in_use = wanted_topics(self._pipelines), self._processes.topics_in_use()
-            settled = self._topics.reconcile(wanted, in_use, thorough=thorough)
+            settled = self.passes.attempt(MATCH_TOPICS, self._match_topics, thorough)
             owned = self._owned.topics()
             self._dead_letters.keep_only(owned)
             for pipeline in self._pipelines:
                 for node in pipeline.published.nodes.values():
                     topic = owned.get(names.build_topic(pipeline.name, node.id))
                     if topic and topic.topic_id and topic.pipeline_id == pipeline.id:
-                        self._ship(node, topic)
+                        settled &= self.passes.attempt(f"ship {topic.name}", self._ship, node, topic)
         finally:
             self._processes.passes.wake()
         return settled
+
+    def _match_topics(self, thorough: bool) -> bool:
+        wanted, in_use = wanted_topics(self._pipelines), self._processes.topics_in_use()
+        return self._topics.reconcile(wanted, in_use, thorough=thorough)
 
     def _ship(self, node: Node, topic: OwnedTopic) -> None:
         """Put the node's build in its topic, in place of the one before."""
@@ -122,30 +130,21 @@ class ClusterKeeper:
             future.result()
         self._owned.save(replace(topic, build=node.build, error=None))
 
-    def _retire(self) -> None:
+    def _retire(self, spec: Spec, slot: int) -> None:
         """Only hastens things: without it, Kafka's timeouts end a dead copy's transaction and membership."""
-        while self._processes.ended:
-            spec, slot = self._processes.ended.popleft()
-            successor = self._processes.wanted(NodeRef(spec.pipeline, spec.node), slot)
-            if successor is None:
-                fence_slot(self._kafka, spec, slot)
-            if successor is None or (successor.group, successor.instance_id(slot)) != (
-                spec.group,
-                spec.instance_id(slot),
-            ):
-                remove_member(self._kafka, spec, slot)
+        successor = self._processes.wanted(NodeRef(spec.pipeline, spec.node), slot)
+        if successor is None:
+            fence_slot(self._kafka, spec, slot)
+        if successor is None or (successor.group, successor.instance_id(slot)) != (spec.group, spec.instance_id(slot)):
+            remove_member(self._kafka, spec, slot)
 
-    def _delete_groups(self) -> bool:
-        unwanted = self._owned.groups() - {group for pipeline in self._pipelines for group in _groups(pipeline)}
-        left = len(unwanted)
-        for group in unwanted:
-            name = names.pipeline_of(group)
-            with self._locks.if_free(name) as free:
-                pipeline = Pipelines(self._store).find(name) if free else None
-                if free and not (pipeline and group in _groups(pipeline)) and self._is_gone(group):
-                    self._owned.forget_group(group)
-                    left -= 1
-        return not left
+    def _delete_group(self, group: str) -> bool:
+        name = names.pipeline_of(group)
+        with self._locks.if_free(name) as free:
+            pipeline = Pipelines(self._store).find(name) if free else None
+            if gone := free and not (pipeline and group in _groups(pipeline)) and self._is_gone(group):
+                self._owned.forget_group(group)
+        return gone
 
     def _is_gone(self, group: str) -> bool:
         return group not in self._processes.groups_in_use() and self._kafka.groups.delete(group)
@@ -155,15 +154,16 @@ class ClusterKeeper:
             finished = self._sizes.look(self._kafka, self._pipelines, self._owned.topics())
             self._weigh_at = now + _REWEIGH if finished else now
 
-    def _trim(self, now: float) -> None:
-        """Under the pipeline's lock, so that a plan's word on what a topic holds stays true until it is published."""
+    def _due_for_trimming(self, now: float) -> list[Pipeline]:
         self._trimmed = {pipeline.id: self._trimmed.get(pipeline.id, now) for pipeline in self._pipelines}
-        due = [each for each in self._pipelines if now >= self._trimmed[each.id] + trim_interval(each)]
-        for stale in due:
-            with self._locks.if_free(stale.name) as free:
-                if free and (pipeline := Pipelines(self._store).find(stale.name)):
-                    self._trimmed[stale.id] = now
-                    self._trimmer.trim(pipeline, self._owned.topics(pipeline.name))
+        return [each for each in self._pipelines if now >= self._trimmed[each.id] + trim_interval(each)]
+
+    def _trim(self, stale: Pipeline, now: float) -> None:
+        """Under the pipeline's lock, so that a plan's word on what a topic holds stays true until it is published."""
+        with self._locks.if_free(stale.name) as free:
+            if free and (pipeline := Pipelines(self._store).find(stale.name)):
+                self._trimmed[stale.id] = now
+                self._trimmer.trim(pipeline, self._owned.topics(pipeline.name))
 
 
 def _groups(pipeline: Pipeline) -> set[str | None]:

@@ -3,13 +3,21 @@
 import threading
 import time
 from collections.abc import Callable
+from typing import ParamSpec
 
 import structlog
+from sqlalchemy.exc import OperationalError
+
+from duto_controlplane.errors import Away
+from duto_controlplane.store.database import NotLeader
 
 log = structlog.get_logger()
 
 _BUSY = 0.05
 _AT_REST = 1.0
+_WHOLE = "pass"
+
+P = ParamSpec("P")
 
 
 class Passes:
@@ -20,8 +28,8 @@ class Passes:
         self._changed = threading.Condition()
         self._asked = self._finished = 0
         self._stopping = False
-        self.error: str | None = None
-        """Why the last pass failed."""
+        self._failures: dict[str, str] = {}
+        """By step, why it failed when it was last tried."""
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
     def start(self) -> None:
@@ -44,6 +52,25 @@ class Passes:
         with self._changed:
             self._changed.wait_for(lambda: self._finished >= asked, timeout)
 
+    def attempt(self, step: str, action: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> bool:
+        """Take one step of a pass, which goes on if the step raises. False if it did, or if it returned False.
+
+        Losing the store or the lead ends the pass, since no further step could be trusted.
+        """
+        try:
+            done = action(*args, **kwargs)
+        except (NotLeader, OperationalError):
+            raise
+        except Exception as error:
+            self._failed(step, error)
+            return False
+        self._failures.pop(step, None)
+        return done is not False
+
+    def failing(self, step: str = _WHOLE) -> bool:
+        """The last pass ended early, or this step of it raised."""
+        return _WHOLE in self._failures or step in self._failures
+
     def _run(self) -> None:
         pause = _BUSY
         while not self._stopping:
@@ -54,19 +81,24 @@ class Passes:
                 self._finished = asked
                 self._changed.notify_all()
                 if self._asked == asked:
-                    self._changed.wait(_AT_REST if settled or self.error else pause)
+                    self._changed.wait(_AT_REST if settled or self.failing() else pause)
 
     def _pass(self) -> bool:
         try:
             settled = self._make_pass()
         except Exception as error:
-            cause = str(error).splitlines()[0] if str(error) else type(error).__name__
-            if cause != self.error:
-                log.error("the reconciler will try again", part=self._thread.name, error=cause)
-            self.error = cause
+            self._failed(_WHOLE, error)
             return False
-        self.error = None
+        self._failures.pop(_WHOLE, None)
         return settled
+
+    def _failed(self, step: str, error: Exception) -> None:
+        """A failure that repeats is logged once. An outage is no fault of Duto's, and needs no traceback."""
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        if cause != self._failures.get(step):
+            fault = None if isinstance(error, Away | OperationalError) else error
+            log.error("the reconciler will try again", part=self._thread.name, step=step, error=cause, exc_info=fault)
+        self._failures[step] = cause
 
 
 def wait_until(condition: Callable[[], bool], timeout: float) -> bool:

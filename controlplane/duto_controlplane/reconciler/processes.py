@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from duto_controlplane.pipeline.compiled import Node
 from duto_controlplane.reconciler.passes import Passes, wait_until
 from duto_controlplane.reconciler.workloads import obstacle, spec_of
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.owned import Owned
-from duto_controlplane.store.pipelines import Pipelines
+from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_deploy.runner import NodeRef, Runner, Workload
 from duto_runtime.kafka.clients import Cluster
@@ -89,33 +90,37 @@ class Processes:
         try:
             held = frozenset(self._held)
             if (basis := (self._store.revision(), held)) != self._basis:
-                self._refresh(held)
-                self._basis = basis
+                self._basis = basis if self._refresh(held) else "to be read again"
         finally:
             # While the store is away, crashed copies are still restarted from what was last read. Before the first
             # read, an empty list would remove the nodes that have outlived the last control plane.
             if self._basis is not None:
                 self._store.require_lead()
-                self._runner.apply(list(map(self._sized, self._workloads.values())))
+                self.passes.attempt("run copies", self._runner.apply, list(map(self._sized, self._workloads.values())))
         self._note_ended()
         return self._runner.settled()
 
-    def _refresh(self, held: frozenset[NodeRef]) -> None:
+    def _refresh(self, held: frozenset[NodeRef]) -> bool:
+        """False if some node could not be worked out. That one goes on as it was."""
         pipelines, owned = Pipelines(self._store).all(), Owned(self._store).topics()
         nodes = {
             NodeRef(each.name, id): (each, node) for each in pipelines for id, node in each.published.nodes.items()
         }
         values = self._secrets.values({name for _, node in nodes.values() for name in node.secrets})
-        workloads = {}
-        for ref, (pipeline, node) in nodes.items():
-            if not pipeline.is_paused(node.id):
-                waits = ref in held or obstacle(pipeline, node, owned) is not None
-                secrets = {name: values[name] for name in node.secrets} | self._kafka_file
-                copies = 0 if waits else node.min_copies
-                workloads[ref] = Workload(spec_of(pipeline, node, owned), secrets, copies, node.max_copies)
+        running = {ref: each for ref, each in nodes.items() if not each[0].is_paused(ref.node)}
+        workloads = {ref: self._workloads[ref] for ref in running if ref in self._workloads}
+
+        def work_out(ref: NodeRef, pipeline: Pipeline, node: Node) -> None:
+            waits = ref in held or obstacle(pipeline, node, owned) is not None
+            secrets = {name: values[name] for name in node.secrets} | self._kafka_file
+            copies = 0 if waits else node.min_copies
+            workloads[ref] = Workload(spec_of(pipeline, node, owned), secrets, copies, node.max_copies)
+
+        done = [self.passes.attempt(f"{ref.pipeline} n{ref.node}", work_out, ref, *running[ref]) for ref in running]
         self._workloads = workloads
         self._scaled = {ref: copies for ref, copies in self._scaled.items() if ref in workloads}
         self._runner.forget(nodes.keys())
+        return all(done)
 
     def _note_ended(self) -> None:
         live = {(ref, slot): spec for ref, slots in self._runner.live().items() for slot, spec in slots.items()}

@@ -13,7 +13,7 @@ from duto_controlplane.store.schema import events
 KEPT = 5000
 """Events of one pipeline. What was `dropped` is never forgotten."""
 
-Kind = Literal["scaled", "held", "stalled", "recovered", "hung", "dropped"]
+Kind = Literal["scaled", "held", "stalled", "recovered", "hung", "dropped", "warning"]
 
 
 class NodeEvent(BaseModel):
@@ -30,12 +30,21 @@ class Events:
         self._store = store
 
     def record(self, pipeline_id: str, node: int, kind: Kind, reason: str, **detail: Any) -> None:
+        reason = reason.replace("\0", "\\0")  # PostgreSQL refuses it in a text.
         values = {"pipeline_id": pipeline_id, "node": node, "kind": kind, "reason": reason, "detail": detail}
         own = (events.c.pipeline_id == pipeline_id) & (events.c.kind != "dropped")
         too_old = select(events.c.id).where(own).order_by(events.c.id.desc()).offset(KEPT).limit(1)
         with self._store.write(quiet=True) as connection:
             connection.execute(events.insert().values(time=time.time(), **values))
             connection.execute(events.delete().where(own, events.c.id <= too_old.scalar_subquery()))
+
+    def warn(self, pipeline_id: str, node: int, warning: str, since: float) -> None:
+        """Record a copy's warning, unless the node has had that event `since` the copy started."""
+        same = {"pipeline_id": pipeline_id, "node": node, "kind": "warning", "reason": warning.replace("\0", "\\0")}
+        with self._store.read() as connection:
+            known = connection.scalar(select(events.c.id).filter_by(**same).where(events.c.time >= since).limit(1))
+        if known is None:
+            self.record(pipeline_id, node, "warning", warning)
 
     def newest(self, pipeline_id: str, node: int | None, before: int | None, limit: int) -> list[NodeEvent]:
         query = events.select().where(events.c.pipeline_id == pipeline_id).order_by(events.c.id.desc()).limit(limit)

@@ -18,6 +18,7 @@ const useWords = defineWords({
   recovered: ["Recovered", "Recuperou-se"],
   hung: ["Hung", "Travou"],
   dropped: ["Dropped messages", "Perdeu mensagens"],
+  warning: ["Warning", "Aviso"],
   none: ["No events", "Nenhum evento"],
   hint: [
     "When Duto adds or removes a copy, or sees the node stall, it says why here.",
@@ -26,7 +27,15 @@ const useWords = defineWords({
   older: ["Show older ones", "Mostrar os mais antigos"],
 });
 
-const COLOURS = { scaled: "blue", held: "gray", stalled: "orange", recovered: "teal", hung: "red", dropped: "red" };
+const COLOURS = {
+  scaled: "blue",
+  held: "gray",
+  stalled: "orange",
+  recovered: "teal",
+  hung: "red",
+  dropped: "red",
+  warning: "yellow",
+};
 
 export function Events({ name, node }: OfNode) {
   const t = useWords();
