@@ -11,6 +11,8 @@ import msgspec
 
 EXIT_FENCED = 3
 """The status of a copy that has lost its slot."""
+EXIT_OUT_OF_MEMORY = 4
+"""The status of a copy that has stopped for passing its memory limit."""
 
 SPEC_FORMAT = 1
 KAFKA_FILE = ".kafka.json"
@@ -72,6 +74,8 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     """For a reload of some tables alone, the sources that are read again from their beginning."""
     hung_after: float = 600.0
     """Seconds that one step of the copy's loop may take before the copy counts as hung."""
+    memory: int | None = None
+    """The bytes that the copy may use, its function included. None leaves it to the default."""
 
     def transactional_id(self, slot: int) -> str:
         return f"{self.pipeline}-n{self.node}-{self.pipeline_id[:8]}-{slot}"
@@ -104,6 +108,10 @@ class Activity(msgspec.Struct, frozen=True, kw_only=True):
     blocked_seconds: float = 0.0
     """How long the loop's current step has taken."""
     cpu_seconds: float = 0.0
+    memory_bytes: int = 0
+    """With the processes that it has started."""
+    memory_restarts: int = 0
+    """How often its function was restarted for passing the memory limit."""
     latencies: list[int] = []
     """For each of `LATENCY_BOUNDS`, the commits whose first message was no older, and older than the bound before."""
     latency_seconds: float = 0.0
