@@ -14,6 +14,7 @@ from pathlib import Path
 from confluent_kafka import Consumer, TopicPartition
 
 from bench.bare.faust_app import AGENTS
+from bench.bare.sign_in import client
 from bench.stage import real_stage
 from duto_runtime import Message
 from duto_runtime.kafka.clients import TIMEOUT
@@ -91,7 +92,7 @@ class Trial:
 
 
 def measure(servers: str, contender: str) -> str:
-    with tempfile.TemporaryDirectory() as folder, closing(Rig(Path(folder), servers, "transform.faust")) as rig:
+    with tempfile.TemporaryDirectory() as folder, closing(Rig(Path(folder), client(servers), "transform.faust")) as rig:
         rig.change(config={"source": f"import duto\n{AGENTS}"})
         rig.keep_state()
         with rig.cluster.scanner(committed=False) as scanner:

@@ -1,5 +1,6 @@
 """The servers that jobs run on."""
 
+import json
 import os
 import secrets
 import signal
@@ -16,6 +17,7 @@ from typing import Any
 import httpx
 import psycopg
 
+from bench.bare import sign_in
 from bench.clock import wait_until
 from duto_controlplane.client import Client, route
 from duto_deploy.errors import DeployError
@@ -37,12 +39,15 @@ class Stage:
     """Of `duto up`."""
 
     @cached_property
-    def bootstrap_servers(self) -> str:
-        return str(self.api.call("GET", "/platform")["kafka"]["bootstrap_servers"])
+    def kafka(self) -> Cluster:
+        """From now on, the bare loops and the peers inherit its credentials."""
+        settings = self.api.call("GET", "/platform/kafka-client")["config"]
+        os.environ[sign_in.VARIABLE] = json.dumps(settings)
+        return Cluster(settings)
 
     @property
-    def kafka(self) -> Cluster:
-        return Cluster({"bootstrap.servers": self.bootstrap_servers})
+    def bootstrap_servers(self) -> str:
+        return self.kafka.settings["bootstrap.servers"]
 
     def nodes(self, pipeline: str) -> dict[int, Any]:
         """Each node's status, by id."""

@@ -6,6 +6,8 @@ It runs `AGENTS`, as the node does. It imports nothing of Duto's, and runs until
 import sys
 from types import SimpleNamespace
 
+from bench.bare.sign_in import client
+
 AGENTS = """
 totals = duto.app.Table("totals", default=lambda: [0, 0])
 out = duto.output()
@@ -24,10 +26,12 @@ def work(servers: str, group: str, source: str, target: str, partitions: str, gu
 
     import faust
 
+    user, password = map(client(servers).get, ("sasl.username", "sasl.password"))
     with tempfile.TemporaryDirectory() as folder:
         app = faust.App(
             group,
             broker=f"kafka://{servers}",
+            broker_credentials=faust.SASLCredentials(username=user, password=password) if user else None,
             datadir=folder,
             web_enabled=False,
             topic_disable_leader=True,

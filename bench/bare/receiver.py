@@ -11,10 +11,12 @@ from typing import Any
 import uvicorn
 from confluent_kafka import Producer
 
+from bench.bare.sign_in import client
+
 
 def serve(servers: str, topic: str, port: str) -> None:
     settings = {"enable.idempotence": True, "linger.ms": 1, "socket.nagle.disable": True, "log_level": 3}
-    producer = Producer({"bootstrap.servers": servers, **settings})
+    producer = Producer({**client(servers), **settings})
     polling = False
 
     def poll() -> None:

@@ -10,12 +10,14 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, Producer
 
+from bench.bare.sign_in import client
+
 _BATCH = 50_000
 
 
 def relay(servers: str, group: str, source: str, target: str, edit: Callable[[Any], bytes] | None = None) -> None:
     gc.disable()
-    shared = {"bootstrap.servers": servers, "socket.nagle.disable": True, "log_level": 3}
+    shared = {**client(servers), "socket.nagle.disable": True, "log_level": 3}
     reading = {
         "group.id": group,
         "isolation.level": "read_committed",

@@ -14,6 +14,8 @@ import msgspec
 import mssql_python
 from confluent_kafka import Producer
 
+from bench.bare.sign_in import client
+
 _NAMES = ("pedido_id", "cliente", "produto", "quantidade", "preco", "pago", "uf", "cidade", "canal", "criado_em")
 _PAGE = f"""SELECT TOP (10000) {", ".join(_NAMES[:-1])}, CONVERT(nvarchar(40), criado_em, 126), [__$command_id]
 FROM cdc.dbo_pedidos_CT WHERE [__$start_lsn] = ? AND [__$command_id] > ?
@@ -25,7 +27,7 @@ def poll(servers: str, topic: str, settings: str) -> None:
     gc.disable()
     cursor = mssql_python.connect(autocommit=True, **json.loads(Path(settings).read_text())).cursor()
     writing = {"transactional.id": topic, "partitioner": "murmur2_random", "linger.ms": 20, "retry.backoff.ms": 10}
-    producer = Producer({"bootstrap.servers": servers, "socket.nagle.disable": True, "log_level": 3, **writing})
+    producer = Producer({**client(servers), "socket.nagle.disable": True, "log_level": 3, **writing})
     producer.init_transactions()
     producer.list_topics(topic)
     produce: Any = producer.produce

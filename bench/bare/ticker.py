@@ -12,13 +12,15 @@ from itertools import islice, takewhile
 from confluent_kafka import Producer
 from cronsim import CronSim
 
+from bench.bare.sign_in import client
+
 _BATCH = 20_000
 
 
 def catch_up(servers: str, topic: str, schedule: str, after: str) -> None:
     gc.disable()
     writing = {"transactional.id": topic, "linger.ms": 20, "batch.num.messages": 100_000, "retry.backoff.ms": 10}
-    producer = Producer({"bootstrap.servers": servers, "socket.nagle.disable": True, "log_level": 3} | writing)
+    producer = Producer({**client(servers), "socket.nagle.disable": True, "log_level": 3} | writing)
     producer.init_transactions()
     for name in (topic, f"{topic}-state"):
         producer.list_topics(name)  # or the first transaction may wait a second for the topic's metadata

@@ -7,7 +7,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from bench.lane import Lane
 from bench.orders import KEY
-from bench.peers.process import Peer, jvm, properties_file
+from bench.peers.process import Peer, java_client, jvm, properties_file
 from bench.table import Table
 from duto_deploy.ports import LOOPBACK, free_port
 
@@ -18,6 +18,7 @@ QUICK_RESTART = {"tasks.max": "1", "consumer.override.group.instance.id": "sink"
 
 _JVM = ("-Xms256M", "-Xmx2G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35")
 """As Kafka's own `connect-standalone.sh` has them."""
+_CLIENTS = ("consumer", "producer", "admin")
 _TYPES = {KEY: "int64", "quantidade": "int32", "preco": "double", "pago": "boolean"}
 _TEXTS = ("cliente", "produto", "uf", "cidade", "canal")
 _SCHEMA = {
@@ -33,7 +34,8 @@ _SCHEMA = {
 def start(lane: Lane, topic: str, table: Table, settings: Mapping[str, str] = {}) -> Peer:
     address = conninfo_to_dict(table.dsn)
     worker = {
-        "bootstrap.servers": lane.stage.bootstrap_servers,
+        **java_client(lane),
+        **{f"{part}.{name}": value for part in _CLIENTS for name, value in java_client(lane).items()},
         "listeners": f"http://{LOOPBACK}:{free_port()}",
         "plugin.discovery": "service_load",
         "offset.storage.file.filename": str(lane.stage.scratch / f"{lane.pipeline}.offsets"),

@@ -43,7 +43,17 @@ def jvm(lane: Lane, *options: str, classes: Path | None = None) -> list[str | Pa
     return [fetching.java(programs), "-Djava.net.preferIPv4Stack=true", *options, "-cp", class_path]
 
 
+def java_client(lane: Lane) -> dict[str, str]:
+    """The Java client's settings for reaching the broker."""
+    settings = dict(lane.stage.kafka.settings)
+    if "sasl.password" not in settings:
+        return settings
+    user = f'username="{settings.pop("sasl.username")}" password="{settings.pop("sasl.password")}"'
+    return settings | {"sasl.jaas.config": f"org.apache.kafka.common.security.plain.PlainLoginModule required {user};"}
+
+
 def properties_file(lane: Lane, name: str, properties: Mapping[str, str]) -> Path:
     path = lane.stage.scratch / f"{lane.pipeline}-{name}.properties"
+    path.touch(mode=0o600)
     path.write_text(properties_text(properties))
     return path

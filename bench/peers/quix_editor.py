@@ -1,9 +1,12 @@
 """`python quix_editor.py SERVERS GROUP SOURCE TARGET` adds each order's total with Quix Streams, exactly once."""
 
+import json
+import os
 import sys
 from typing import Any
 
 from quixstreams import Application
+from quixstreams.kafka.configuration import ConnectionConfig
 
 
 def edit(order: dict[str, Any]) -> None:
@@ -11,8 +14,9 @@ def edit(order: dict[str, Any]) -> None:
 
 
 def main(servers: str, group: str, source: str, target: str) -> None:
+    connection = json.loads(os.environ["BENCH_KAFKA"]) | {"bootstrap.servers": servers}
     app = Application(
-        servers,
+        ConnectionConfig.from_librdkafka_dict(connection),
         consumer_group=group,
         processing_guarantee="exactly-once",
         auto_offset_reset="earliest",

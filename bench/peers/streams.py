@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from bench.lane import Lane
 from bench.peers import fetching
-from bench.peers.process import Peer, jvm, properties_file
+from bench.peers.process import Peer, java_client, jvm, properties_file
 from bench.topic import Topic
 
 NAME = "Kafka Streams"
@@ -26,7 +26,7 @@ def start(lane: Lane, source: str, target: Topic, settings: Mapping[str, str], *
         subprocess.run([javac, "-proc:none", "-cp", jars, "-d", classes, fetching.HERE / "Relay.java"], check=True)
     properties = {
         "application.id": target.group,
-        "bootstrap.servers": lane.stage.bootstrap_servers,
+        **java_client(lane),
         "processing.guarantee": "exactly_once_v2",
         "state.dir": str(lane.stage.scratch / "streams"),
         **settings,

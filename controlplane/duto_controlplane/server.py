@@ -111,8 +111,9 @@ def serving(settings: ServerSettings) -> Iterator[Server]:
         broker = None
         if settings.kafka is None:
             log.info("starting Kafka")
-            broker = stack.enter_context(Broker(home.kafka, programs, fsync=settings.fsync, owner=home.owner))
-        connection = {"bootstrap.servers": broker.bootstrap_servers} if broker else settings.own_cluster()
+            broker = Broker(home.kafka, programs, fsync=settings.fsync, private=True, owner=home.owner)
+            stack.enter_context(broker)
+        connection = broker.client_settings if broker else settings.own_cluster()
         kafka, cluster_id, replication_factor = _connect(Cluster(connection), settings)
 
         # A replica answers before it has a platform, and yet the platform must outlast the last request.
@@ -190,7 +191,7 @@ def _connect(cluster: Cluster, settings: ServerSettings) -> tuple[Kafka, str, in
     """With the cluster's id, and the replication factor for new topics."""
     kafka = None
     try:
-        kafka = Kafka(cluster)
+        kafka = Kafka(cluster, bundled=settings.kafka is None)
         cluster_id, _ = kafka.identity()
         brokers = kafka.broker_count()
     except KafkaException as error:

@@ -36,7 +36,7 @@ class ServerSettings(ClientSettings):
     master_key: SecretStr | None = Field(None, min_length=32)
     node_env: str = ""
     """Names of further variables that nodes inherit, with commas between."""
-    fsync: bool = False
+    fsync: bool = True
     new_cluster: bool = False
 
     medallion_ingest: bool = True

@@ -2,7 +2,9 @@
 
 import base64
 import fcntl
+import json
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -19,6 +21,7 @@ from duto_deploy.broker_config import (
     JVM_OPTIONS,
     LOG,
     LOGGING,
+    client_settings,
     controller_properties,
     properties_text,
     server_properties,
@@ -35,6 +38,7 @@ START_SECONDS = 600
 """Generous, because after a crash Kafka reads back what it had not yet checkpointed."""
 STOP_SECONDS = 60
 
+_CLIENT = "client.json"
 _CONSOLE = "console.log"
 _SHORT_RUN = "-XX:TieredStopAtLevel=1"
 
@@ -48,6 +52,7 @@ class Broker:
     """Keeps its data, ports and log in `folder`, and stops by itself if this process dies.
 
     It flushes to disk about once a second, or on every append with `fsync`. `settings` override Kafka's properties.
+    A `private` one refuses, on both its ports, whoever lacks the password that it keeps in `folder`.
     A `short_lived` one saves the CPU time of optimising code, and is slower under lasting load.
     """
 
@@ -57,6 +62,7 @@ class Broker:
         programs: Programs,
         *,
         fsync: bool = False,
+        private: bool = False,
         owner: str | None = None,
         settings: Mapping[str, str] = {},
         short_lived: bool = False,
@@ -69,6 +75,8 @@ class Broker:
         # Java takes the encoding of file names from the locale.
         self._environment = child_environment(owner=owner) | {"LC_ALL": "C.UTF-8"}
         self._ports = self._remembered_ports() or _new_ports()
+        saved = saved_client_settings(self.folder).get("sasl.password")
+        self._password = (saved or _new_password()) if private else None
         self._has_served = False
         self._process: subprocess.Popen[bytes] | None = None
         self._lifeline: Lifeline | None = None
@@ -86,11 +94,17 @@ class Broker:
         return f"{LOOPBACK}:{self._ports.client}"
 
     @property
+    def client_settings(self) -> dict[str, str]:
+        """librdkafka's settings for reaching it, with the password of a private one."""
+        return client_settings(self._ports.client, self._password)
+
+    @property
     def pid(self) -> int | None:
         return self._process.pid if self._process and self.alive() else None
 
     def properties(self) -> dict[str, str]:
-        return server_properties(self._ports.client, self._ports.controller, self._fsync) | self._settings
+        ports = self._ports
+        return server_properties(ports.client, ports.controller, self._password, self._fsync) | self._settings
 
     def alive(self) -> bool:
         process, lifeline = self._process, self._lifeline
@@ -113,7 +127,7 @@ class Broker:
             else:
                 self._format(java)
             process = self._launch([*java, "kafka.Kafka", "server.properties"])
-            self._await(process, lambda: serves(self.bootstrap_servers))
+            self._await(process, lambda: serves(client_settings(self._ports.client, self._password)))
         except BaseException as error:
             self.kill()
             if isinstance(error, OSError):
@@ -142,18 +156,26 @@ class Broker:
 
     def _prepare_folder(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder.chmod(0o700)
         self._await_unlocked()
         self._claim_ports()
         shutil.rmtree(self.folder / "tmp", ignore_errors=True)
         (self.folder / "tmp").mkdir()
-        (self.folder / "log4j2.properties").write_text(properties_text(LOGGING))
-        (self.folder / "controller.properties").write_text(
-            properties_text(controller_properties(self._ports.controller))
-        )
-        (self.folder / "server.properties").touch(mode=0o600)
-        (self.folder / "server.properties").write_text(properties_text(self.properties()))
+        self._write("log4j2.properties", properties_text(LOGGING))
+        controller = controller_properties(self._ports.controller, self._password)
+        self._write("controller.properties", properties_text(controller))
+        self._write("server.properties", properties_text(self.properties()))
+        self._write(_CLIENT, json.dumps(client_settings(self._ports.client, self._password)))
         with suppress(FileNotFoundError):
             (self.folder / LOG).replace(self.folder / f"{LOG}.previous")
+
+    def _write(self, name: str, text: str) -> None:
+        """For this user alone. A file that is right already is left, so that a full disk cannot empty it."""
+        path = self.folder / name
+        path.touch(mode=0o600)
+        path.chmod(0o600)
+        if path.read_bytes() != text.encode():
+            path.write_text(text)
 
     def _await_unlocked(self) -> None:
         """A broker whose parent was killed may still be shutting down."""
@@ -172,9 +194,10 @@ class Broker:
                     "Stop that program, or restart Duto to pick a new port."
                 )
             ports.client = free_port([ports.controller])
+            self._password = self._password and _new_password()  # clients may have sent the last to that program
         if not is_free(ports.controller):
             ports.controller = free_port([ports.client])
-        (self.folder / "ports.json").write_bytes(msgspec.json.encode(ports))
+        self._write("ports.json", msgspec.json.encode(ports).decode())
 
     def _format(self, java: list[str]) -> None:
         cluster = base64.urlsafe_b64encode(b"\x00" + os.urandom(15)).decode().rstrip("=")  # never begins with "-"
@@ -190,7 +213,7 @@ class Broker:
         without writing their markers. That stops `read_committed` consumers for good, so no broker may see it happen.
         """
         process = self._launch([*java, _SHORT_RUN, "kafka.Kafka", "controller.properties"])
-        self._await(process, lambda: unregisters(self._ports.controller))
+        self._await(process, lambda: unregisters(self._ports.controller, self._password))
         self.stop()
 
     def _launch(self, command: list[str]) -> subprocess.Popen[bytes]:
@@ -223,6 +246,18 @@ class Broker:
         noise = (" ", "\t", "WARNING: ")  # stack frames, and the JVM's deprecation notices
         cause = list(dict.fromkeys(line[:400] for line in lines if line and not line.startswith(noise)))[-8:]
         return DeployError("\n  ".join([f"Kafka {what} while starting. From its logs in {self.folder}:", *cause]))
+
+
+def saved_client_settings(folder: Path) -> dict[str, str]:
+    """The `client_settings` of the broker that last started in `folder`, or none."""
+    try:
+        return msgspec.json.decode((folder / _CLIENT).read_bytes(), type=dict[str, str])
+    except (OSError, msgspec.DecodeError):
+        return {}
+
+
+def _new_password() -> str:
+    return secrets.token_hex(24)
 
 
 def _new_ports() -> _Ports:

@@ -8,6 +8,7 @@ from duto_deploy.ports import LOOPBACK
 NODE_ID = 1
 DATA = "data"
 LOG = "kafka.log"
+USER = "duto"
 
 JVM_OPTIONS = (
     "-Xms128m",
@@ -39,7 +40,34 @@ LOGGING = {
 }
 
 
-def controller_properties(port: int) -> dict[str, str]:
+def client_settings(port: int, password: str | None) -> dict[str, str]:
+    """librdkafka's."""
+    address = {"bootstrap.servers": f"{LOOPBACK}:{port}"}
+    if password is None:
+        return address
+    sasl = {"sasl.mechanism": "PLAIN", "sasl.username": USER, "sasl.password": password}
+    return address | {"security.protocol": _protocol(password)} | sasl
+
+
+def _protocol(password: str | None) -> str:
+    return "PLAINTEXT" if password is None else "SASL_PLAINTEXT"
+
+
+def _login(listener: str, password: str | None) -> dict[str, str]:
+    """The one user that a listener lets in, and as whom Kafka connects to itself there."""
+    if password is None:
+        return {}
+    module = "org.apache.kafka.common.security.plain.PlainLoginModule"
+    options = f'username="{USER}" password="{password}" user_{USER}="{password}"'
+    return {
+        "sasl.enabled.mechanisms": "PLAIN",
+        "sasl.mechanism.controller.protocol": "PLAIN",
+        "sasl.mechanism.inter.broker.protocol": "PLAIN",
+        f"listener.name.{listener.lower()}.plain.sasl.jaas.config": f"{module} required {options};",
+    }
+
+
+def controller_properties(port: int, password: str | None) -> dict[str, str]:
     """Paths are relative to the broker's folder."""
     return {
         "process.roles": "controller",
@@ -47,19 +75,25 @@ def controller_properties(port: int) -> dict[str, str]:
         "controller.quorum.voters": f"{NODE_ID}@{LOOPBACK}:{port}",
         "controller.listener.names": "CONTROLLER",
         "listeners": f"CONTROLLER://{LOOPBACK}:{port}",
+        "listener.security.protocol.map": f"CONTROLLER:{_protocol(password)}",
         "log.dirs": DATA,
+        **_login("CONTROLLER", password),
     }
 
 
-def server_properties(client_port: int, controller_port: int, fsync: bool) -> dict[str, str]:
+def server_properties(client_port: int, controller_port: int, password: str | None, fsync: bool) -> dict[str, str]:
+    # A broker's default holds for every topic that does not set its own, so for offsets and transactions too.
     flush = {"log.flush.interval.messages": "1"} if fsync else {}
+    protocol = _protocol(password)
     return {
-        **controller_properties(controller_port),
+        **controller_properties(controller_port, password),
+        **_login(protocol, password),
         **flush,
         "process.roles": "broker,controller",
-        "listeners": f"PLAINTEXT://{LOOPBACK}:{client_port},CONTROLLER://{LOOPBACK}:{controller_port}",
-        "advertised.listeners": f"PLAINTEXT://{LOOPBACK}:{client_port}",
-        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+        "listeners": f"{protocol}://{LOOPBACK}:{client_port},CONTROLLER://{LOOPBACK}:{controller_port}",
+        "advertised.listeners": f"{protocol}://{LOOPBACK}:{client_port}",
+        "listener.security.protocol.map": f"{protocol}:{protocol},CONTROLLER:{protocol}",
+        "inter.broker.listener.name": protocol,
         "auto.create.topics.enable": "false",
         # With one partition each, a coordinator that answers for one id answers for all.
         "offsets.topic.num.partitions": "1",
@@ -72,7 +106,7 @@ def server_properties(client_port: int, controller_port: int, fsync: bool) -> di
         "offsets.retention.minutes": str(100 * 365 * 24 * 60),
         "group.initial.rebalance.delay.ms": "0",
         "group.min.session.timeout.ms": "3000",
-        # No replica holds what the page cache loses in a power cut.
+        # Without `fsync`, this bounds what a power cut takes from the page cache.
         "log.flush.interval.ms": "1000",
         "log.flush.scheduler.interval.ms": "500",
         "log.initial.task.delay.ms": "1000",

@@ -3,39 +3,51 @@
 import socket
 import struct
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
-from duto_deploy.broker_config import NODE_ID
+from duto_deploy.broker_config import NODE_ID, USER
 from duto_deploy.ports import LOOPBACK
 
 _PROBE = "_duto-ready"
 
-# librdkafka cannot talk to a controller, so this one request is laid out by hand: UnregisterBroker (64), version 0.
-_UNREGISTER = struct.pack(">hhihBiB", 64, 0, 1, 0, 0, NODE_ID, 0)  # key, version, id, no client, tags, broker, tags
-_ERROR_CODE = struct.Struct(">13xh")  # after the size, id, tags and throttle time
+# librdkafka cannot talk to a controller, so these requests are laid out by hand.
+_HEADER = struct.Struct(">hhih")  # key, version, id, and no client
+_HANDSHAKE = _HEADER.pack(17, 1, 1, 0) + b"\x00\x05PLAIN"
+_AUTHENTICATE = _HEADER.pack(36, 1, 1, 0)
+_UNREGISTER = _HEADER.pack(64, 0, 1, 0) + struct.pack(">BiB", 0, NODE_ID, 0)  # tags, broker, tags
+_ERROR_CODE = struct.Struct(">9xh")  # after the id, tags and throttle time
 _DONE = (0, 102)  # no error; BROKER_ID_NOT_REGISTERED
 
 
-def unregisters(controller_port: int) -> bool:
+def unregisters(controller_port: int, password: str | None) -> bool:
     """True once the controller has committed that the broker is gone."""
-    try:
-        with socket.create_connection((LOOPBACK, controller_port), timeout=3) as controller:
-            controller.sendall(struct.pack(">i", len(_UNREGISTER)) + _UNREGISTER)
-            with controller.makefile("rb") as reply:
-                if _ERROR_CODE.unpack(reply.read(_ERROR_CODE.size))[0] in _DONE:
-                    return True
-    except (OSError, struct.error):
-        pass
+    sign_in = [] if password is None else [_HANDSHAKE, _AUTHENTICATE + _sized(f"\0{USER}\0{password}".encode())]
+    with (
+        suppress(OSError, struct.error),
+        socket.create_connection((LOOPBACK, controller_port), timeout=3) as controller,
+        controller.makefile("rb") as replies,
+    ):
+        for request in [*sign_in, _UNREGISTER]:
+            controller.sendall(_sized(request))
+            reply = replies.read(*struct.unpack(">i", replies.read(4)))
+        if _ERROR_CODE.unpack_from(reply)[0] in _DONE:
+            return True
     time.sleep(0.05)
     return False
 
 
-def serves(bootstrap_servers: str) -> bool:
+def _sized(data: bytes) -> bytes:
+    return struct.pack(">i", len(data)) + data
+
+
+def serves(settings: Mapping[str, str]) -> bool:
     """Ask both coordinators, which also makes Kafka create their topics."""
     client: dict[str, Any] = {
-        "bootstrap.servers": bootstrap_servers,
+        **settings,
         "log_level": 0,
         "reconnect.backoff.max.ms": 100,
         "retry.backoff.max.ms": 100,

@@ -154,6 +154,7 @@ class ThrowawayPostgres:
     def _launch(self, folder: Path, command: list[str | Path]) -> subprocess.Popen[bytes]:
         assert self._lifeline
         try:
+            (folder / "postgres.log").touch(mode=0o600)  # it quotes the values that a statement failed on
             with (folder / "postgres.log").open("wb") as log:
                 process: subprocess.Popen[bytes] = subprocess.Popen(
                     command,

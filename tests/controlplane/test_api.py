@@ -39,7 +39,7 @@ def routes(duto):
 
 
 def needed_role(method, path):
-    if path.startswith(("/tokens", "/audit")):
+    if path.startswith(("/tokens", "/audit", "/platform/kafka-client")):
         return "admin"
     return "viewer" if method == "GET" or path.endswith(("/validate", "/query", "/convert")) else "editor"
 

@@ -12,6 +12,7 @@ from duto_controlplane.api import (
     dead_letters,
     editing,
     events,
+    kafka_client,
     me,
     medallions,
     metrics,
@@ -49,6 +50,7 @@ def create_app(platform: Platform) -> FastAPI:
     app.include_router(metrics.router)
     for module in (pipelines, versions, nodes, dead_letters, events, trials, topics, secrets, access, me, catalog):
         app.include_router(module.router, prefix="/api/v1")
+    app.include_router(kafka_client.router, prefix="/api/v1")
     app.include_router(editing.router, prefix="/api/v1")
     app.include_router(medallions.router, prefix="/api/v1")
     app.include_router(sign_in.router, prefix="/api/v1")

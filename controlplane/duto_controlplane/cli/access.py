@@ -1,4 +1,4 @@
-"""The commands for secrets, tokens and the audit log."""
+"""The commands for secrets, tokens, Kafka's credentials and the audit log."""
 
 import sys
 from enum import StrEnum
@@ -93,6 +93,20 @@ def revoke_token(name: Annotated[str, Argument(help="The token's name, as `duto 
     """Make a token stop working."""
     Client.configured().call("DELETE", route("tokens", name))
     say(f"Revoked the token {name}.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def kafka_client(as_json: AsJson = False) -> None:
+    """Print librdkafka's settings for Duto's Kafka, as `kcat -F` reads them, with the bundled broker's password."""
+    answer = Client.configured().call("GET", "/platform/kafka-client")
+    if as_json:
+        return show_json(answer)
+    for name, value in answer["config"].items():
+        if "\n" in value:
+            say(f"{name} does not fit on a line, and is left out. --json gives it.", error=True)
+        else:
+            print(f"{name}={value}")
+    return None
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -31,7 +31,14 @@ def up(
     database: Annotated[
         str | None, Option(help="A PostgreSQL URL for the store; with a password, use DUTO_DATABASE.", metavar="URL")
     ] = None,
-    fsync: Annotated[bool, Option("--fsync", help="Have the bundled broker flush every write to disk.")] = False,
+    fsync: Annotated[
+        bool | None,
+        Option(
+            "--fsync/--no-fsync",
+            help="Have the bundled broker flush every write to disk. Without it, a power cut can cost the last second.",
+            show_default="--fsync",
+        ),
+    ] = None,
     kafka: Annotated[str | None, Option(help="Bootstrap servers.", metavar="SERVERS", rich_help_panel=_OWN)] = None,
     replication_factor: Annotated[
         int | None, Option(help="For new topics.", show_default="3, or the number of brokers", rich_help_panel=_OWN)
@@ -71,7 +78,7 @@ def up(
         api_port=port,
         host=host,
         database=database,
-        fsync=fsync or None,
+        fsync=fsync,
         kafka=kafka,
         kafka_replication_factor=replication_factor,
         kafka_username=kafka_username,

@@ -84,8 +84,9 @@ def _offsets_at(scanner: Consumer, places: list[Place], end: int) -> dict[Place,
 
 
 class Kafka:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, *, bundled: bool = False) -> None:
         self.cluster = cluster
+        self.bundled = bundled
         self.last_error = ""
         """What the client last said about a connection; it tells more than a timeout does."""
         self.admin = cluster.admin({"error_cb": self._note})

@@ -19,6 +19,7 @@ from duto_controlplane.medallions.results import Results
 from duto_controlplane.medallions.review import review
 from duto_controlplane.medallions.witness import witnessed
 from duto_controlplane.settings import ServerSettings
+from duto_deploy.broker import saved_client_settings
 from duto_medallion.context import Host
 from duto_medallion.errors import MedallionError
 from duto_medallion.running import run_project
@@ -90,5 +91,7 @@ class Local:
         with suppress(Refusal):
             if self.home.is_served():
                 servers = Client.configured().call("GET", "/platform")["kafka"]["bootstrap_servers"]
+                if (bundled := saved_client_settings(self.home.kafka)).get("bootstrap.servers") == servers:
+                    return bundled
                 return self._settings.own_cluster() | {"bootstrap.servers": servers}
         return None

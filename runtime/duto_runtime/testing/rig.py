@@ -65,8 +65,9 @@ class Process:
 class Rig:
     """An Output or a Transform reads the topic `in`; a Transform or an Input writes `out`, and one topic per route."""
 
-    def __init__(self, folder: Path, bootstrap_servers: str, type: str, routes: Iterable[str] = ()) -> None:
-        self.cluster = Cluster({"bootstrap.servers": bootstrap_servers})
+    def __init__(self, folder: Path, kafka: str | dict[str, str], type: str, routes: Iterable[str] = ()) -> None:
+        """`kafka` is the bootstrap servers, or librdkafka's settings."""
+        self.cluster = Cluster({"bootstrap.servers": kafka} if isinstance(kafka, str) else kafka)
         self.processes: list[Process] = []
         self._folder = folder
         self._log = folder / "node.log"

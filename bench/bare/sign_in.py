@@ -1,0 +1,11 @@
+"""The broker's credentials, which the stage puts in the environment to keep them off command lines."""
+
+import json
+import os
+
+VARIABLE = "BENCH_KAFKA"
+
+
+def client(servers: str) -> dict[str, str]:
+    """librdkafka's settings for reaching `servers`."""
+    return {**json.loads(os.environ.get(VARIABLE, "{}")), "bootstrap.servers": servers}
