@@ -28,7 +28,6 @@ from duto_runtime.nodetype import node_type
 from duto_runtime.resolve import resolve_cluster, resolve_config
 from duto_runtime.secrets import Redactor
 from duto_runtime.spec import EXIT_FENCED, SPEC_FORMAT, Address, Spec
-from duto_runtime.stateful import StatefulTransform
 from duto_runtime.status import Status
 
 DRAIN_SECONDS = 20
@@ -36,9 +35,8 @@ DRAIN_SECONDS = 20
 _LOOPS = {
     Input: "input:InputLoop",
     Listener: "listener:ListenerLoop",
-    StatefulTransform: "stateful:StatefulLoop",
-    Transform: "transform:TransformLoop",
-    Output: "output:OutputLoop",
+    Transform: "reading:ReadingLoop",
+    Output: "reading:ReadingLoop",
 }
 log = structlog.get_logger()
 

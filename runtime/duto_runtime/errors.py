@@ -18,6 +18,10 @@ class Misconfigured(Failure):
     """A person must fix something. The runtime retries with backoff, and shows the node as `failing`."""
 
 
+class Stuck(Misconfigured):
+    """`on_error: halt` has stopped the node. It is not tried again until its process restarts."""
+
+
 class Rejected(Failure):
     """One message can never be handled. Catch it and pass its text to `Batch.reject`."""
 

@@ -77,7 +77,7 @@ class Copy:
         self.state.hold()
 
     def writer(self) -> Writer:
-        """It is kept until the next: librdkafka 2.16 frees memory twice if a producer ends just as it is fenced."""
+        """It is kept until the next, for the reason that `librdkafka.keep_alive` gives."""
         self._writer = None
         self._writer = Writer(fence(self.cluster, self.spec.transactional_id(self.slot)), self.spec.targets)
         return self._writer

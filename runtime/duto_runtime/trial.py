@@ -12,8 +12,8 @@ import msgspec
 import structlog
 from structlog.typing import EventDict
 
+from duto_runtime.delivery.transactional import transformed
 from duto_runtime.errors import Misconfigured
-from duto_runtime.loops.transform import transformed
 from duto_runtime.message import Batch, Message, Result, record_size
 from duto_runtime.node import Context, Transform
 from duto_runtime.node_copy import attempting, failure_of

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from duto_runtime.loops.transform import BACKLOG
+from duto_runtime.delivery.transactional import BACKLOG
 from duto_runtime.testing.transforms import Specimen, TransformTrial
 
 

@@ -1,7 +1,7 @@
 """Reading for a node that is slow, or that fails late."""
 
 from duto_runtime import Message
-from duto_runtime.kafka.reader import Hooks, Reader
+from duto_runtime.kafka.reader import Reader, RebalanceListener
 
 
 def test_a_node_whose_commits_fail_stays_failing_while_it_stages(sample_rig):
@@ -17,7 +17,7 @@ def test_messages_that_are_put_back_do_not_pull_the_backlog_into_memory(sample_r
     for _ in range(6):
         rig.send([Message(None, b"x" * 900_000)] * 20)
     reader, sizes = Reader(rig.cluster, rig.spec, 0, print), []
-    reader.begin(Hooks())
+    reader.begin(RebalanceListener())
 
     def take_one():
         if records := reader.fetch(1):

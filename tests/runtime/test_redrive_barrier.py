@@ -4,7 +4,7 @@ from contextlib import closing
 
 from duto_runtime import Message
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.kafka.reader import Hooks, Reader
+from duto_runtime.kafka.reader import Reader, RebalanceListener
 from duto_runtime.testing.rig import Rig
 
 
@@ -31,7 +31,7 @@ def test_no_copy_reads_its_sources_until_the_redriven_letters_are_handled(tmp_pa
 
         try:
             for reader in readers:
-                reader.begin(Hooks())
+                reader.begin(RebalanceListener())
             rig.wait(lambda: sum(len(peek(each)) for each in readers) == 3 and all(r.done for r in readers), "both")
             other, owner = sorted(readers, key=lambda reader: len(peek(reader)))
             for _ in range(10):

@@ -5,7 +5,7 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from duto_runtime import Message
 from duto_runtime.kafka import groups
-from duto_runtime.kafka.reader import Hooks, Reader
+from duto_runtime.kafka.reader import Reader, RebalanceListener
 from duto_runtime.message import Partition
 
 
@@ -50,7 +50,7 @@ def test_a_fenced_reader_still_stands_after_what_it_handed_out(sample_rig):
     rig, records = sample_rig("output.journal"), []
     rig.send(Message(b"key", b"%d" % n) for n in range(10))
     reader = Reader(rig.cluster, rig.spec, 0, print)
-    reader.begin(Hooks())
+    reader.begin(RebalanceListener())
     rig.wait(lambda: records.extend(reader.fetch(0.1)) or len(records) == 10, "the messages")
     rival = Reader(rig.cluster, rig.spec, 0, print)
     try:
@@ -79,7 +79,7 @@ def test_an_assignment_that_is_waiting_is_answered_before_the_consumer_closes(sa
 def test_an_error_of_kafka_in_a_rebalance_is_one_that_the_loop_retries(sample_rig, monkeypatch):
     rig = sample_rig("output.journal")
     reader = reader_with(Refused, rig, monkeypatch, print)
-    reader.begin(Hooks())
+    reader.begin(RebalanceListener())
     try:
         with pytest.raises(KafkaException, match="watermark"):
             rig.wait(lambda: reader.fetch(0.1), "the error")
@@ -94,7 +94,9 @@ def test_a_reader_goes_back_only_for_data_that_is_really_gone(sample_rig, monkey
     (source,) = rig.spec.sources
     partition = Partition(source.id, rig.read(source.name)[0].partition)
     reader = reader_with(Misled, rig, monkeypatch, warnings.append)
-    reader.begin(Hooks(stored=lambda: {partition: delivered}))
+    listener = RebalanceListener()
+    listener.stored_offsets = lambda: {partition: delivered}
+    reader.begin(listener)
     try:
         rig.wait(lambda: reader.fetch(0.1) or reader.assigned, "the partitions")
         assert reader.done[partition] == start

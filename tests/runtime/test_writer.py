@@ -5,12 +5,12 @@ import pytest
 from confluent_kafka import KafkaException
 
 from duto_runtime import MAX_MESSAGE_BYTES, Message, Unavailable
-from duto_runtime.kafka import writer
+from duto_runtime.kafka import librdkafka, writer
 from duto_runtime.kafka.clients import Cluster
 
 
 def test_offsets_that_the_client_never_returns_from_fail_the_attempt(monkeypatch):
-    monkeypatch.setattr(writer, "TIMEOUT", 0.01)
+    monkeypatch.setattr(librdkafka, "TIMEOUT", 0.01)
     released = threading.Event()
     stuck = SimpleNamespace(send_offsets_to_transaction=lambda *_: released.wait())
     with pytest.raises(Unavailable, match="did not answer"):

@@ -4,7 +4,8 @@ import time
 from contextlib import closing
 
 from duto_controlplane.kafka.admin import Kafka
-from duto_runtime.kafka.groups import leave, member
+from duto_runtime.kafka.groups import member
+from duto_runtime.kafka.librdkafka import leave
 from duto_runtime.kafka.state import State
 from duto_runtime.kafka.writer import fence
 from duto_runtime.spec import Spec

@@ -13,7 +13,7 @@ from confluent_kafka.admin import ConfigResource, ResourceType
 
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, is_error
 from duto_controlplane.store.pipelines import Pipeline
-from duto_runtime.kafka.groups import leave
+from duto_runtime.kafka.librdkafka import leave
 
 _AT_ONCE = 8
 _PATIENCE = 30.0

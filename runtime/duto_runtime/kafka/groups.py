@@ -62,14 +62,3 @@ def member(cluster: Cluster, spec: Spec, slot: int) -> Consumer:
             "fetch.wait.max.ms": 250,
         }
     )
-
-
-def leave(consumer: Consumer) -> None:
-    """Closing keeps a static member in its group; unsubscribing first takes it out.
-
-    Also call it before closing any member that awaits its share: librdkafka 2.16 can hang for good on an assignment
-    that it hands over while it closes.
-    """
-    consumer.unsubscribe()
-    for _ in range(3):
-        consumer.consume(1000, 0.02)  # Serves the rebalance callbacks, even behind a queue of errors.

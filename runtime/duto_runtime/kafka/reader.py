@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
 
 from duto_runtime.errors import Unavailable
-from duto_runtime.kafka import groups, seals
+from duto_runtime.kafka import groups, librdkafka, seals
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
 from duto_runtime.kafka.ends import confirmed_end
 from duto_runtime.kafka.redrives import Barrier
@@ -22,28 +21,26 @@ BATCH_MESSAGES = 20_000
 _HELD_BYTES = 8 * 1024 * 1024
 
 
-@dataclass(frozen=True)
-class Hooks:
+class RebalanceListener:
     """What a reader calls on as partitions come and go."""
 
-    stored: Callable[[], Offsets] = dict
-    """Offsets that outrank the group's."""
-    finish: Callable[[], None] = lambda: None
-    """Commits what is pending, before a rebalance."""
-    resend: Callable[[Seal, Spans], None] | None = None
-    """Delivers a seal that may not have been delivered."""
-    assigned: Callable[[], None] = lambda: None
-    """Runs once `done` says where each new partition starts, before any is read."""
-    fetches: bool = True
+    fetches = True
     """False to hold the partitions without reading them."""
+    seals = False
+    """Its commits may hold seals, which `resend` delivers."""
 
+    def stored_offsets(self) -> Offsets:
+        """Offsets that outrank the group's."""
+        return {}
 
-def _call_back(callback: Callable[..., None], *arguments: object) -> None:
-    """Unless it was caught on the way, the client's own error comes out of `poll` as no `Exception` at all."""
-    try:
-        callback(*arguments)
-    except KafkaException as error:
-        raise KafkaException(*error.args) from None
+    def resend(self, seal: Seal, spans: Spans) -> None:
+        """Deliver a seal that may not have been delivered."""
+
+    def on_assign(self) -> None:
+        """Runs once `done` says where each new partition starts, before any is read."""
+
+    def on_revoke(self) -> None:
+        """Commit what is pending, while the partitions are still this copy's."""
 
 
 class Reader:
@@ -61,7 +58,7 @@ class Reader:
         """Where each assigned partition stands after the records fetched from it."""
         self._committed: dict[Partition, int | None] = {}
         self._held: list[Record] = []
-        self._hooks: Hooks | None = None
+        self._listener: RebalanceListener | None = None
         self.done: Offsets = {}
         """Where each assigned partition stands after all that has been committed."""
         self.assigned = False
@@ -71,13 +68,13 @@ class Reader:
         self._barrier = Barrier(cluster, self.consumer, redrive, spec.generation) if redrive else None
         self.consumer.subscribe(
             list(self._sources),
-            on_assign=partial(_call_back, self._on_assign),
-            on_revoke=partial(_call_back, self._on_revoke),
+            on_assign=partial(librdkafka.call_back, self._on_assign),
+            on_revoke=partial(librdkafka.call_back, self._on_revoke),
             on_lost=self._on_lost,
         )
 
-    def begin(self, hooks: Hooks) -> None:
-        self._hooks = hooks
+    def begin(self, listener: RebalanceListener) -> None:
+        self._listener = listener
 
     def fetch(self, timeout: float) -> list[Record]:
         """What has arrived, waiting only if that is nothing. The fetch queue's bounds are the batch's."""
@@ -122,6 +119,10 @@ class Reader:
         stamp = groups.stamp(self._spec.generation)
         return [TopicPartition(self._names[at.topic_id], at.number, offset, stamp) for at, offset in offsets.items()]
 
+    def group_metadata(self) -> object:
+        """For committing offsets in a transaction, which Kafka then refuses to a copy that has lost its partitions."""
+        return self.consumer.consumer_group_metadata()
+
     def commit(self, offsets: Offsets) -> None:
         self._commit(self.partitions(offsets))
         self.committed(offsets)
@@ -138,15 +139,15 @@ class Reader:
 
     def idle(self, timeout: float) -> None:
         """Stay in the group without reading. The reader is spent."""
-        self._hooks = None
+        self._listener = None
         self.consumer.pause(self.consumer.assignment())
         self.consumer.poll(timeout)
 
     def close(self, *, leave: bool) -> None:
-        self._hooks = None
+        self._listener = None
         if leave or not self._has_share:
             with suppress(KafkaException):
-                groups.leave(self.consumer)
+                librdkafka.leave(self.consumer)
         with suppress(KafkaException):
             self.consumer.close()
 
@@ -165,11 +166,11 @@ class Reader:
         # Whatever happens below, the client must be told of an assignment, and may not read from offsets of its own.
         consumer.assign([])
         self._has_share = True
-        if (hooks := self._hooks) is None:
+        if (listener := self._listener) is None:
             return
-        stored = hooks.stored()
+        stored = listener.stored_offsets()
         found = seals.committed(consumer, partitions)
-        resumed = seals.recover(consumer, self._spec, found, hooks.resend, self.commit) if hooks.resend else {}
+        resumed = seals.recover(consumer, self._spec, found, listener.resend, self.commit) if listener.seals else {}
         starts: Offsets = {}
         self._committed = {}
         for at in found:
@@ -177,8 +178,8 @@ class Reader:
             self._committed[partition] = resumed.get(partition, groups.committed_offset(at, self._spec.generation))
             starts[partition] = self._start(at, stored.get(partition, self._committed[partition]))
         self._reached, self.done = starts, dict(starts)
-        hooks.assigned()
-        if hooks.fetches:
+        listener.on_assign()
+        if listener.fetches:
             consumer.assign(self.partitions(starts))
             if self._barrier:
                 self._barrier.lower(partitions, starts)
@@ -209,13 +210,13 @@ class Reader:
 
     def _on_revoke(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
         self._has_share = False
-        if self._hooks:
-            self._hooks.finish()
+        if self._listener:
+            self._listener.on_revoke()
             if self._barrier:
                 self._barrier.lift()
         self._reached, self._committed, self.done, self._held = {}, {}, {}, []
 
     def _on_lost(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
         self._has_share = False
-        if self._hooks:
+        if self._listener:
             raise Unavailable("waiting for Kafka: the copy lost its place in the group")

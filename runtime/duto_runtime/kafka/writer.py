@@ -1,18 +1,15 @@
 """Writing a node's topics, in transactions."""
 
-import threading
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
-from queue import Empty, SimpleQueue
 from typing import Any
 
 import msgspec
 from confluent_kafka import Producer, TopicPartition
 
-from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
+from duto_runtime.kafka.librdkafka import send_offsets
 from duto_runtime.message import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, Message, Result, record_size
 from duto_runtime.spec import Target
 
@@ -87,23 +84,7 @@ class Writer:
         self.producer.commit_transaction(2 * TIMEOUT)
 
     def add_offsets(self, offsets: list[TopicPartition], group: object) -> None:
-        """In a thread that can be abandoned: once the group's broker has gone, librdkafka 2.16 may never return."""
-        outcome: SimpleQueue[Exception | None] = SimpleQueue()
-
-        def add() -> None:
-            try:
-                self.producer.send_offsets_to_transaction(offsets, group, TIMEOUT)
-                outcome.put(None)
-            except Exception as error:
-                outcome.put(error)
-                time.sleep(1)  # This may be the last reference to a producer that was just fenced: see `Copy.writer`.
-
-        threading.Thread(target=add, name="offsets", daemon=True).start()
-        try:
-            if error := outcome.get(timeout=TIMEOUT):
-                raise error
-        except Empty:
-            raise Unavailable("waiting for Kafka: the broker of the node's group did not answer") from None
+        send_offsets(self.producer, offsets, group)
 
     def send(self, messages: Iterable[Outgoing]) -> None:
         produce: Any = self.producer.produce

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from duto_runtime.errors import Stuck
 from duto_runtime.kafka.writer import Writer, unfit
-from duto_runtime.loops.retry import Loop, Stuck
+from duto_runtime.loops.retry import Loop
 from duto_runtime.node import Input, Read
 from duto_runtime.node_copy import Copy
 

@@ -7,15 +7,11 @@ from abc import ABC, abstractmethod
 
 from confluent_kafka import KafkaException
 
-from duto_runtime.errors import Failure, Fenced, Misconfigured, Unavailable
+from duto_runtime.errors import Failure, Fenced, Stuck, Unavailable
 from duto_runtime.node_copy import Copy, failure_of
 
 FIRST_BACKOFF = 0.1
 LONGEST_BACKOFF = 10.0
-
-
-class Stuck(Misconfigured):
-    """`on_error: halt` has stopped the node. It is not tried again until its process restarts."""
 
 
 class Loop(ABC):

@@ -15,10 +15,10 @@ from typing import Any
 from unittest.mock import patch
 
 from duto_runtime.__main__ import main
+from duto_runtime.delivery.output import OutputHandler
 from duto_runtime.kafka.reader import Reader
 from duto_runtime.kafka.writer import Outgoing, Writer
 from duto_runtime.loops.listener import Intake
-from duto_runtime.loops.output import Delivery
 from duto_runtime.message import Batch, Message
 
 
@@ -27,15 +27,15 @@ def _die(*_: object) -> None:
 
 
 def _in_output(moment: str) -> None:
-    write = Delivery.write
+    write = OutputHandler.handle
 
-    def write_then_die(self: Delivery, batch: Batch) -> None:
+    def write_then_die(self: OutputHandler, batch: Batch) -> None:
         write(self, batch)
         if moment == "written":
             _die()
         patch.object(Reader, "commit", _die).start()
 
-    patch.object(Delivery, "write", write_then_die).start()
+    patch.object(OutputHandler, "handle", write_then_die).start()
 
 
 def _in_writer(moment: str) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from duto_runtime import NodeConfig, NodeType, Result, Transform, Unavailable
+from duto_runtime.delivery.transactional import BACKLOG
 from duto_runtime.kafka.writer import Writer
-from duto_runtime.loops.transform import BACKLOG
 
 
 class WaiterConfig(NodeConfig):

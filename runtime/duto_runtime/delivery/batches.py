@@ -1,0 +1,53 @@
+"""Handing records to a node as batches, up to the message at which `on_error: halt` stops it."""
+
+from collections.abc import Callable
+
+from confluent_kafka import Message as Record
+
+from duto_runtime.errors import Halted, Stuck
+from duto_runtime.kafka.redrives import redriven
+from duto_runtime.message import Batch, Message, Place
+from duto_runtime.meter import Meter
+from duto_runtime.spec import Spec
+
+
+class Batcher:
+    """Outlives attempts: a rejection ends one, and the next delivers what precedes that message and stops there."""
+
+    def __init__(self, spec: Spec, meter: Meter) -> None:
+        self._spec = spec
+        self._meter = meter
+        self._halt: Place | None = None
+        self._reason = ""
+
+    def before_halt(self, records: list[Record]) -> int:
+        """How many of these may be handled."""
+        places = [(record.topic(), record.partition(), record.offset()) for record in records] if self._halt else []
+        return places.index(self._halt) if self._halt and self._halt in places else len(records)
+
+    def offer(self, records: list[Record], handle: Callable[[Batch], None]) -> int:
+        """Hand the records over as a batch, and return how many of them were handled."""
+        if not records:
+            return 0
+        spec = self._spec
+        self._meter.beat()
+        only = spec.sources[0].name if len(spec.sources) == 1 else None
+        letters = redriven(records, spec.redrive_topic) if spec.redrive_topic else {}
+        batch = Batch(records, halt=spec.on_error == "halt", topic=only, redriven=letters)
+        try:
+            handle(batch)
+        except Halted as halted:
+            if halted.index is not None:
+                self.halt_at(batch[halted.index], halted.reason)
+            raise
+        return batch.handled
+
+    def halt_at(self, message: Message, reason: str) -> None:
+        self._halt, self._reason = message.place, reason
+
+    def stuck(self) -> Stuck:
+        topic, partition, offset = self._halt or (None, None, None)
+        return Stuck(
+            f"halted at {topic} partition {partition} offset {offset}: {self._reason}. Fix the cause and then pause "
+            "and resume the node, or publish it with on_error: dead_letter"
+        )

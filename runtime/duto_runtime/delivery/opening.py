@@ -1,0 +1,49 @@
+"""Opening a node with the handler of its kind."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from duto_runtime.delivery.handler import Attempt, DeliveryHandler
+from duto_runtime.delivery.output import DeadLetterSink, OutputHandler
+from duto_runtime.delivery.sealed import SealedHandler, WindowedHandler, now_ms
+from duto_runtime.delivery.stateful import open_stateful
+from duto_runtime.delivery.transactional import open_transactional
+from duto_runtime.kafka.windows import Windows
+from duto_runtime.node import Output, SealedOutput, Transform
+from duto_runtime.stateful import StatefulTransform
+
+ReadingNode = Transform[Any] | Output[Any]
+
+_RELOADED = "reloaded"
+
+
+def open_handler(attempt: Attempt, kind: type[ReadingNode]) -> AbstractContextManager[DeliveryHandler]:
+    """The node is closed on leaving, and sorts the errors that are raised meanwhile."""
+    if issubclass(kind, StatefulTransform):
+        return open_stateful(attempt, kind)
+    if issubclass(kind, Transform):
+        return open_transactional(attempt, kind)
+    return _open_output(attempt, kind)
+
+
+@contextmanager
+def _open_output(attempt: Attempt, kind: type[Output[Any]]) -> Iterator[DeliveryHandler]:
+    copy = attempt.copy
+    # The destination remembers its reload too; this keeps a later change of destination from repeating it.
+    reload = copy.spec.reload and _RELOADED not in copy.state.checkpoints()
+    dead_letters = DeadLetterSink(attempt)
+    with copy.opened(kind, reload=reload, reject=dead_letters.store) as node, ExitStack() as stack:
+        if reload:
+            copy.state.save({_RELOADED: True})
+        if not isinstance(node, SealedOutput):
+            yield OutputHandler(attempt, node, dead_letters)
+            return
+        background = stack.enter_context(ThreadPoolExecutor(1, "send"))
+        if node.window_end(now_ms()) is None:
+            yield SealedHandler(attempt, node, dead_letters, background)
+            return
+        handler = WindowedHandler(attempt, node, dead_letters, background)
+        handler.windows = Windows(copy.cluster, copy.spec, stack.enter_context(copy.cluster.scanner()))
+        yield handler

@@ -1,0 +1,58 @@
+"""Ways around faults of librdkafka 2.16 and its Python client, each with its reason."""
+
+import threading
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+
+from duto_runtime.errors import Unavailable
+from duto_runtime.kafka.clients import TIMEOUT
+
+_FENCING_SECONDS = 1.0
+
+
+def call_back(callback: Callable[..., None], *arguments: object) -> None:
+    """Wraps a rebalance callback. Uncaught, the client's own error comes out of `poll` as no `Exception` at all."""
+    try:
+        callback(*arguments)
+    except KafkaException as error:
+        raise KafkaException(*error.args) from None
+
+
+def leave(consumer: Consumer) -> None:
+    """Closing keeps a static member in its group; unsubscribing first takes it out.
+
+    Also call it before closing any member that awaits its share: librdkafka can hang for good on an assignment that
+    it hands over while it closes.
+    """
+    consumer.unsubscribe()
+    for _ in range(3):
+        consumer.consume(1000, 0.02)  # Serves the rebalance callbacks, even behind a queue of errors.
+
+
+def keep_alive(producer: Producer) -> None:
+    """Hold on to a producer for a moment: librdkafka frees memory twice if one ends just as it is fenced."""
+    timer = threading.Timer(_FENCING_SECONDS, id, [producer])
+    timer.daemon = True
+    timer.start()
+
+
+def send_offsets(producer: Producer, offsets: list[TopicPartition], group: object) -> None:
+    """In a thread that can be abandoned: once the group's broker has gone, the call may never return."""
+    outcome: SimpleQueue[Exception | None] = SimpleQueue()
+
+    def send() -> None:
+        try:
+            producer.send_offsets_to_transaction(offsets, group, TIMEOUT)
+            outcome.put(None)
+        except Exception as error:
+            keep_alive(producer)
+            outcome.put(error)
+
+    threading.Thread(target=send, name="offsets", daemon=True).start()
+    try:
+        if error := outcome.get(timeout=TIMEOUT):
+            raise error
+    except Empty:
+        raise Unavailable("waiting for Kafka: the broker of the node's group did not answer") from None
