@@ -3,7 +3,7 @@
 from duto_runtime.duration import Duration, seconds
 from duto_runtime.errors import Failure, Fenced, Misconfigured, Rejected, Unavailable
 from duto_runtime.message import MAX_MESSAGE_BYTES, Batch, Headers, Message, Offsets, Partition, Result
-from duto_runtime.node import Context, Emit, Input, Listener, Output, Read, Seal, SealedOutput, Transform
+from duto_runtime.node import Context, Emit, Holding, Input, Listener, Output, Read, Seal, SealedOutput, Transform
 from duto_runtime.nodetype import Build, BuildFailed, Flaw, NodeType, Workshop
 from duto_runtime.settings import Listen, NodeConfig, Settings, Suffix, Traits, checked_by, setting
 from duto_runtime.stateful import StatefulTransform
@@ -21,6 +21,7 @@ __all__ = [
     "Fenced",
     "Flaw",
     "Headers",
+    "Holding",
     "Input",
     "Listen",
     "Listener",

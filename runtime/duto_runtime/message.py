@@ -84,6 +84,14 @@ Offsets = dict[Partition, int]
 """For each partition, the next offset to read."""
 
 
+def time_suffix(timestamp: int, since: int) -> str:
+    """Ends a message's identity, because a log that is cut or restored gives its offsets to other messages.
+
+    Messages from before `since` keep the identity that they had in format 1.
+    """
+    return f":{timestamp}" if timestamp >= since else ""
+
+
 def record_size(key: bytes | None, value: bytes | None, headers: Headers | None) -> int:
     """What counts towards `MAX_RECORD_BYTES`, with room for the framing of each header."""
     size = len(key or b"") + len(value or b"")

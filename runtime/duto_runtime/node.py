@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from duto_runtime.errors import Failure, Rejected
-from duto_runtime.message import Batch, Message, Offsets, Result
+from duto_runtime.message import Batch, Message, Offsets, Result, time_suffix
 from duto_runtime.settings import NodeConfig
 from duto_runtime.spec import Target
 
@@ -74,13 +74,17 @@ class Context:
     """
     checkpoints: Mapping[str, Any] = field(default_factory=dict)
     """What an Input last committed in this generation."""
+    agree: Callable[[str, Any], Any] = lambda name, proposal: proposal
+    """Stores a JSON value under a name, unless a copy of the node ever has, and returns the first that was stored."""
+    timed_since: int = 0
+    """The broker's time, in milliseconds, from which a message's `position` includes its timestamp."""
     log: "FilteringBoundLogger" = field(default_factory=lambda: import_module("structlog").get_logger())
     """Goes to `duto logs`, with the node's secrets blanked."""
 
     def position(self, message: Message) -> str:
         """Tells a message from every other, for good, and is the same each time that it is read or redriven."""
         topic = message.redrive.origin_id if message.redrive else self.source_ids.get(message.topic, message.topic)
-        return f"{topic}:{message.partition}:{message.offset}"
+        return f"{topic}:{message.partition}:{message.offset}{time_suffix(message.timestamp, self.timed_since)}"
 
     def delivery(self, message: Message) -> str:
         """As `position`, but new with each redrive: for a receiver that would remember having refused the message."""
@@ -165,6 +169,18 @@ class Transform(Node[ConfigT]):
         """
 
 
+@dataclass(frozen=True)
+class Holding:
+    """What one of a destination's tables holds now."""
+
+    table: str
+    rows: int
+    foreign: bool = False
+    """It is known to hold rows that the node's topics never had, or have lost."""
+    earlier: bool = False
+    """An earlier pipeline of the same name has loaded this destination."""
+
+
 class Output(Node[ConfigT]):
     """Delivers messages. The runtime calls `write`, stores the dead letters, and calls `commit` when it is `due`."""
 
@@ -185,6 +201,10 @@ class Output(Node[ConfigT]):
     def stored_offsets(self) -> Offsets:
         """The offsets that the destination holds for this generation, asked after `open`. They outrank Kafka's."""
         return {}
+
+    def holdings(self) -> list[Holding] | None:
+        """For the data-loss guards, in place of `open` and as harmless as `check`. None if it cannot be asked."""
+        return None
 
 
 @dataclass(frozen=True)

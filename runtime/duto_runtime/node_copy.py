@@ -102,6 +102,8 @@ class Copy:
             ends=partial(source_ends, self.cluster, spec.sources),
             allow=self.status.meter.beat,
             await_swap=self.status.meter.await_swap,
+            agree=self.state.agree,
+            timed_since=spec.timed_since,
             **given,
         )
         with attempting(kind(self.config, context)) as node:
@@ -111,8 +113,9 @@ class Copy:
     def dead_letters(self, rejected: Iterable[tuple[Message, str]]) -> list[tuple[bytes, bytes | None]]:
         """The records that store these messages as dead letters."""
         ids = {source.name: source.id for source in self.spec.sources}
+        generation, since = self.spec.generation, self.spec.timed_since
         letters = [
-            DeadLetter.of(message, ids.get(message.topic, ""), self.spec.generation, self.redact(reason))
+            DeadLetter.of(message, ids.get(message.topic, ""), generation, self.redact(reason), since)
             for message, reason in rejected
         ]
         if letters:

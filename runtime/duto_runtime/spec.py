@@ -72,6 +72,8 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     listen: Address | None = None
     reload_only: list[str] = []
     """For a reload of some tables alone, the sources that are read again from their beginning."""
+    timed_since: int = 0
+    """The time, in milliseconds, from which a message's identity includes its timestamp."""
     hung_after: float = 600.0
     """Seconds that one step of the copy's loop may take before the copy counts as hung."""
     memory: int | None = None

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from msgspec import structs
+
 from duto_controlplane.pipeline.compiled import Node
 from duto_controlplane.reconciler.passes import Passes, wait_until
 from duto_controlplane.reconciler.workloads import obstacle, spec_of
@@ -107,6 +109,7 @@ class Processes:
             NodeRef(each.name, id): (each, node) for each in pipelines for id, node in each.published.nodes.items()
         }
         values = self._secrets.values({name for _, node in nodes.values() for name in node.secrets})
+        timed_since = self._store.timed_since()
         running = {ref: each for ref, each in nodes.items() if not each[0].is_paused(ref.node)}
         workloads = {ref: self._workloads[ref] for ref in running if ref in self._workloads}
 
@@ -114,7 +117,8 @@ class Processes:
             waits = ref in held or obstacle(pipeline, node, owned) is not None
             secrets = {name: values[name] for name in node.secrets} | self._kafka_file
             copies = 0 if waits else node.min_copies
-            workloads[ref] = Workload(spec_of(pipeline, node, owned), secrets, copies, node.max_copies)
+            spec = structs.replace(spec_of(pipeline, node, owned), timed_since=timed_since)
+            workloads[ref] = Workload(spec, secrets, copies, node.max_copies)
 
         done = [self.passes.attempt(f"{ref.pipeline} n{ref.node}", work_out, ref, *running[ref]) for ref in running]
         self._workloads = workloads

@@ -118,6 +118,11 @@ class Store:
         with self.read() as connection:
             return str(connection.execute(select(schema.installation.c.identity)).scalar_one())
 
+    def timed_since(self) -> int:
+        """When a store of format 1 was migrated, in milliseconds: see `duto_runtime.message.time_suffix`."""
+        with self.read() as connection:
+            return int(connection.execute(select(schema.installation.c.timed_since)).scalar_one())
+
     def bind_cluster(self, cluster_id: str, *, replace: bool) -> None:
         """Refuse another Kafka than the store's topics are in, unless told to make them all anew."""
         with self.write() as connection:

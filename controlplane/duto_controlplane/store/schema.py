@@ -14,6 +14,7 @@ installation = Table(
     Column("term", BigInteger, nullable=False),
     Column("leader_url", Text),
     Column("identity", Text, nullable=False),
+    Column("timed_since", BigInteger, nullable=False, server_default="0"),
 )
 
 pipelines = Table(

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from duto_runtime.message import Headers, Message
+from duto_runtime.message import Headers, Message, time_suffix
 
 _LONGEST_REASON = 4000
 
@@ -35,9 +35,11 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
     """How often it has been redriven, and rejected again."""
     corrected: bool = False
     skip: Skip | None = None
+    suffix: str = ""
+    """Ends its key, to tell it from another message that had the same offset before the log was cut."""
 
     @classmethod
-    def of(cls, message: Message, topic_id: str, generation: int, reason: str) -> "DeadLetter":
+    def of(cls, message: Message, topic_id: str, generation: int, reason: str, timed_since: int = 0) -> "DeadLetter":
         redrive = message.redrive
         return cls(
             key=message.key,
@@ -53,6 +55,7 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
             rejected_at=time.time(),
             redrives=redrive.count if redrive else 0,
             corrected=bool(redrive and redrive.corrected),
+            suffix=time_suffix(message.timestamp, timed_since),
         )
 
     @classmethod
@@ -65,5 +68,5 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
 
     def record(self) -> tuple[bytes, bytes]:
         """Its key and value. A message rejected twice has the same key, so repeats collapse."""
-        origin = f"{self.topic}:{self.topic_id}:{self.partition}:{self.offset}"
+        origin = f"{self.topic}:{self.topic_id}:{self.partition}:{self.offset}{self.suffix}"
         return origin.encode(), msgspec.msgpack.encode(self)

@@ -1,9 +1,11 @@
 """A node's state topic: who holds each slot, and the checkpoints of each generation.
 
-Keys are `claim/SLOT` and `checkpoint/GENERATION/NAME`; values are JSON. The topic is compacted.
+Keys are `claim/SLOT`, `checkpoint/GENERATION/NAME` and `agreed/NAME/RANDOM`; values are JSON. The topic is compacted.
 """
 
+import sys
 import time
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +25,7 @@ class State:
         self._claim_key = f"claim/{slot}".encode()
         self._prefix = f"checkpoint/{spec.generation}/".encode()
         self._claim: int | None = None
+        self._agreed: dict[str, Any] = {}
 
     @property
     def epoch(self) -> int:
@@ -69,6 +72,22 @@ class State:
     def save(self, checkpoints: Mapping[str, Any]) -> None:
         """Store checkpoints outside any transaction."""
         self._append(self.records(checkpoints))
+
+    def agree(self, name: str, proposal: Any) -> Any:
+        """The first proposal under this name. Each has a key of its own, so compaction keeps the first."""
+        if name not in self._agreed:
+            self._read_agreed()
+        if name not in self._agreed:
+            self._append([(f"agreed/{name}/{uuid.uuid4().hex}".encode(), msgspec.json.encode(proposal))])
+            self._read_agreed()
+        return self._agreed[name]
+
+    def _read_agreed(self) -> None:
+        with self._cluster.scanner(committed=False) as scanner:
+            for record in scan(scanner, self._spec.state_topic, {0: range(sys.maxsize)}):
+                kind, _, name = (record.key() or b"").decode().partition("/")
+                if kind == "agreed":
+                    self._agreed.setdefault(name.rpartition("/")[0], msgspec.json.decode(record.value() or b"null"))
 
     def _append(self, records: list[tuple[bytes, bytes | None]]) -> int:
         """Repeating one does no harm, and an idempotent producer would first idle for half a second."""
