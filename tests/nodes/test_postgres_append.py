@@ -198,6 +198,7 @@ def test_the_column_limit_costs_only_messages_past_it(db):
     def wide(start, stop):
         return {f"c{n}": True for n in range(start, stop)}
 
+    db.sql(f"CREATE TABLE t ({', '.join(f'{name} boolean' for name in wide(0, 1598))})")
     dead = db.load(wide(0, 1601), wide(0, 1599), wide(1598, 1601), wide(1599, 1600))
     assert list(dead) == [0, 2]
     assert all("1600" in reason for reason in dead.values())

@@ -105,6 +105,7 @@ def test_two_spellings_of_a_table_keep_their_order(db):
 
 def test_a_row_as_wide_as_a_table_can_be(db):
     wide = {f"c{n}": True for n in range(1599)}
+    db.sql(f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(f'{name} boolean' for name in wide)})")
     assert db.load({"id": 1} | wide, {"id": 2}, {"id": 1, "c5": False}, **BY_ID) == {}
     assert db.sql("SELECT id, c4, c5 FROM t ORDER BY id") == [(1, True, False), (2, None, None)]
 

@@ -1,16 +1,24 @@
 """What PostgreSQL says about a table."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from psycopg import sql
 
 from duto_nodes.connections.postgres import Connection
 from duto_nodes.outputs.tables.columns import shortened
 from duto_nodes.outputs.tables.names import TableName
+from duto_nodes.outputs.tables.types import Origin
 from duto_runtime.errors import Misconfigured, Rejected
 
 MAX_NAME_BYTES = 63
+
+# Stored formats: the comments of format 1, which left the other types that it guessed without any.
+_FIRST_MARKS = {
+    ("bigint", "Added by Duto. Becomes numeric when a value needs it."): Origin.GUESSED,
+    ("text", "Added by Duto. Takes its type from its first value."): Origin.NULLS,
+}
+_UNMARKED_GUESSES = ("text", "boolean", "numeric", "jsonb")
 
 _RELATIONS = """
 SELECT n.nspname, c.relname, c.oid, c.relkind, c.relkind <> 'v' AND NOT row_security_active(c.oid)
@@ -23,7 +31,9 @@ SELECT attname, atttypid, atttypmod, format_type(atttypid, atttypmod), attnotnul
     CASE WHEN attidentity <> '' THEN format('nextval(%L)', pg_get_serial_sequence(attrelid::regclass::text, attname))
         ELSE coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)) END,
     attgenerated <> '', attidentity = 'a', col_description(attrelid, attnum),
-    (SELECT oid::regcollation::text FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic)
+    (SELECT oid::regcollation::text FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),
+    attnum IN (SELECT refobjsubid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = $1::oid
+        AND classid IN ('pg_rewrite'::regclass, 'pg_trigger'::regclass, 'pg_policy'::regclass, 'pg_proc'::regclass))
 FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
 WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
@@ -53,6 +63,8 @@ class Type:
 class Column:
     name: str
     type: Type
+    origin: Origin | None
+    """None if the user chose the type."""
     declared: str
     """The type as SQL, as the table has it."""
     required: bool
@@ -63,6 +75,8 @@ class Column:
     comment: str | None
     collation: str | None
     """As SQL, if it makes different texts equal."""
+    pinned: bool
+    """Whether a view, a trigger, a policy or a function keeps its type from changing."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +95,31 @@ class Table:
 def short_name(name: str) -> str:
     """PostgreSQL would silently cut a long name, and two could become one."""
     return shortened(name, MAX_NAME_BYTES)
+
+
+def mark(declared: str, origin: Origin) -> str:
+    """A stored format: the comment on a column that Duto typed. Another type or comment makes it the user's."""
+    return f"Added by Duto as {declared}. {origin}"
+
+
+def _origin(declared: str, comment: str | None) -> Origin | None:
+    return next((origin for origin in Origin if comment == mark(declared, origin)), None) if comment else None
+
+
+def _with_first_marks(columns: dict[str, Column]) -> dict[str, Column]:
+    """A bare column counts as a guess if it follows one that format 1 marked, or if all before that one are bare."""
+    listed = list(columns.values())
+    marks = [_FIRST_MARKS.get((each.declared, each.comment or "")) for each in listed]
+    if not any(marks):
+        return columns
+    bare = [each.declared in _UNMARKED_GUESSES and not (each.comment or each.default) for each in listed]
+    first = next(at for at, origin in enumerate(marks) if origin)
+    start = 0 if all(bare[:first]) else first
+    return columns | {
+        listed[at].name: replace(listed[at], origin=marks[at] or Origin.GUESSED)
+        for at in range(start, len(listed))
+        if marks[at] or bare[at]
+    }
 
 
 class Catalog:
@@ -112,11 +151,11 @@ class Catalog:
                 sql.SQL("LOCK ONLY {} IN ROW EXCLUSIVE MODE").format(sql.Identifier(schema, table))
             )
         columns = {
-            row[0]: Column(row[0], self._type(row[1], row[2]), *row[3:])
+            row[0]: Column(row[0], self._type(row[1], row[2]), _origin(row[3], row[8]), *row[3:])
             for row in self._connection.execute(_COLUMNS, [oid])
         }
         keys = [set(row[0]) for row in self._connection.execute(_UNIQUE_KEYS, [oid])]
-        return Table(TableName(schema, table), columns, keys, takes_copy)
+        return Table(TableName(schema, table), _with_first_marks(columns), keys, takes_copy)
 
     def _schemas(self, name: TableName) -> list[str]:
         if not name.schema:

@@ -15,7 +15,13 @@ class PostgresConfig(TableConfig):
     **Missing schemas, tables and columns are created**, typed by the first value: `text`, `boolean`, `bigint`,
     `numeric`, or `jsonb` for objects and arrays. Strings are never guessed to be dates or numbers. A created `bigint`
     becomes `numeric` when a value needs it, and a column that has had only nulls takes the type of its first value.
-    Either change rewrites the table; remove the column's comment to prevent it.
+    One message may add half of the columns that are left of 1,600. Past 400, a null adds none.
+
+    **A type that Duto chose never changes a value.** Its column takes a value of another JSON type only if it reads
+    back with the same characters: `"7"` as a number, `"true"` as a boolean, and anything as text. `"007"` for a number
+    and `"n"` or `1` for a boolean are dead letters, as is `7.0` for a text key. The column's comment says that Duto
+    chose the type. Change the type or the comment, and the column is yours: Duto never alters it, and PostgreSQL reads
+    its values.
 
     **Values** are read as PostgreSQL reads text (`bytea` as `\\x00ff`), and a JSON array fills an array column. A time
     with no offset is UTC, and a `timestamp` column holds UTC. A message is a dead letter if it is no JSON object, if a
@@ -26,8 +32,13 @@ class PostgresConfig(TableConfig):
     constraints and triggers see only their result.
 
     **Change events** are upserted and deleted by their key, and their tables and columns are created with the source's
-    types and primary key, so `table: "{schema}.{table}"` mirrors a database. PostgreSQL keeps microseconds: a seventh
-    digit of a second is dropped, or in a key makes a dead letter, unless you create that column as `text`.
+    types and primary key, so `table: "{schema}.{table}"` mirrors a database. When a source's type changes, its column
+    widens to hold the old values and the new: to a larger number, from `date` to `timestamp` to `timestamptz`, or else
+    to `text`. PostgreSQL keeps microseconds: a seventh digit of a second is dropped, or in a key makes a dead letter,
+    unless you create that column as `text`.
+
+    **A change of type** rewrites the table. PostgreSQL refuses it while a view, a policy or a foreign key needs the old
+    type. A value that does not fit is then a dead letter, to redrive once you have altered the column.
 
     **Duto's own tables**, `_duto_nodes`, `_duto_offsets` and `_duto_tables`, are created in the schema that the node
     first loads, and stay there. If the role may not create them, the node's error gives the SQL for an administrator.

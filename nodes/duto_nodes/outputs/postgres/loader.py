@@ -1,6 +1,6 @@
 """Loading a span of messages, all or nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
 import psycopg
@@ -8,7 +8,7 @@ from psycopg import errors, sql
 
 from duto_nodes.connections.postgres import Connection, explain
 from duto_nodes.outputs.postgres.catalog import Catalog, Table
-from duto_nodes.outputs.postgres.schema import Schema, column_name, require_unique
+from duto_nodes.outputs.postgres.schema import Schema, column_name, require_unique, without_spare_nulls
 from duto_nodes.outputs.postgres.statements import Statements
 from duto_nodes.outputs.postgres.values import INTEGERS, fit, may_have_offsets
 from duto_nodes.outputs.postgres.wire import COPY_OPTIONS, csv_lines
@@ -31,11 +31,13 @@ _DOUBTFUL_STATES = ("426", "427", "42P01", "XX000")
 
 
 class Loader:
-    def __init__(self, connection: Connection, catalog: Catalog, config: TableConfig) -> None:
+    def __init__(
+        self, connection: Connection, catalog: Catalog, config: TableConfig, allow: Callable[[float], None]
+    ) -> None:
         self._connection = connection
         self._catalog = catalog
         self._config = config
-        self._schema = Schema(connection, catalog)
+        self._schema = Schema(connection, catalog, allow)
         self._stream = _CopyStream(connection)
         self._readers: dict[TableName, RowReader] = {}
         self._fresh_rows = 0
@@ -100,7 +102,7 @@ class Loader:
             rows = rows.from_first_put()
             if not rows.count:
                 return
-        rows = by_column(rows, table.columns if table else (), column_name)
+        rows = without_spare_nulls(by_column(rows, table.columns if table else (), column_name), table)
         if table and rows.key:
             self._check_key(table, rows.key)
         if table is None or not self._schema.holds(table, rows):

@@ -29,7 +29,7 @@ class PostgresOutput(Output[PostgresConfig]):
         connection = self._connection = postgres.connect(self.config.dsn)
         self._catalog = Catalog(connection, follow_search_path=self._template.fixed is not None)
         self._ledger = Ledger(connection, self.context)
-        self._loader = Loader(connection, self._catalog, self.config)
+        self._loader = Loader(connection, self._catalog, self.config, self.context.allow)
         self._reload = PostgresReload(connection, self._catalog, self._ledger, self.config, self.context)
         try:
             self._take_over()

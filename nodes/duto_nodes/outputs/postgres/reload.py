@@ -24,7 +24,7 @@ CREATE TABLE {shadow} (LIKE {live} INCLUDING ALL EXCLUDING IDENTITY EXCLUDING ST
 ALTER TABLE {shadow} ENABLE ROW LEVEL SECURITY; COMMENT ON TABLE {shadow} IS {comment}
 """
 # The statements that give shadow $2 what LIKE leaves out of table $1: its own sequences, foreign keys, partitions'
-# bounds and triggers, and that a column which something depends on cannot change its type.
+# bounds and triggers.
 _LIKENESS = f"""
 SELECT format('ALTER TABLE %s ALTER %I SET DEFAULT nextval(%L)', $2::regclass, attname,
     pg_get_serial_sequence(attrelid::regclass::text, attname))
@@ -37,10 +37,6 @@ FROM pg_partition_tree($1::regclass) WHERE isleaf HAVING count(*) > 0
 UNION ALL SELECT replace(pg_get_triggerdef(t.oid), format(' ON %s.%I FOR EACH ', relnamespace::regnamespace, relname),
     format(' ON %s FOR EACH ', $2::regclass))
 FROM pg_trigger t JOIN pg_class c ON c.oid = tgrelid WHERE {SHAPING}
-UNION ALL SELECT DISTINCT format('COMMENT ON COLUMN %s.%I IS NULL', $2::regclass, attname)
-FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
-WHERE refclassid = 'pg_class'::regclass AND refobjid = $1::regclass
-    AND classid IN ('pg_rewrite'::regclass, 'pg_trigger'::regclass, 'pg_policy'::regclass, 'pg_proc'::regclass)
 """
 _HAVE_RUN = f"""
 SELECT format('ALTER TABLE %s DISABLE TRIGGER %I', $1::regclass, tgname),
@@ -57,6 +53,7 @@ class PostgresReload(Reload):
         super().__init__(ledger, config, context)
         self._connection = connection
         self._catalog = catalog
+        self._schema = Schema(connection, catalog, context.allow)
 
     def require_alterable(self, live: Table, grown: Table) -> None:
         """A role that may not add columns learns so when a message brings one, and not at the swap."""
@@ -71,7 +68,7 @@ class PostgresReload(Reload):
         try:
             with self._impatient():
                 self._connection.execute("SET LOCAL statement_timeout = 0")
-                Schema(self._connection, self._catalog).adopt(live, grown)
+                self._schema.adopt(live, grown)
         except errors.LockNotAvailable:
             raise Unavailable(
                 f"the swap waits to add or change columns of {live.name}, which another transaction is using"
@@ -97,6 +94,7 @@ class PostgresReload(Reload):
         self._connection.execute(sql.SQL(_CREATE).format(live=live, shadow=name, comment=comment))
         for (statement,) in self._connection.execute(_LIKENESS, [live.as_string(), name.as_string()]):
             self._connection.execute(statement)
+        self._schema.pin(shadow.name, self._tables_of(shadow)[0])
 
     def _replace_rows(self, shadow: Shadow) -> None:
         live, grown = self._tables_of(shadow)

@@ -1,46 +1,62 @@
 """Matching fields to columns, and growing a table to hold them."""
 
-from collections.abc import Sequence
-from typing import Any
+import re
+from collections.abc import Callable, Mapping, Sequence
+from types import NoneType
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg import errors, sql
 
 from duto_nodes.connections.postgres import Connection, classify
 from duto_nodes.formats.changes import Kind, SourceType
-from duto_nodes.outputs.postgres.catalog import Catalog, Column, Table, short_name
+from duto_nodes.outputs.postgres.catalog import Catalog, Column, Table, mark, short_name
 from duto_nodes.outputs.postgres.values import whole_number
-from duto_nodes.outputs.tables.columns import match_name
+from duto_nodes.outputs.tables.columns import match_name, require_room
 from duto_nodes.outputs.tables.names import TableName
-from duto_nodes.outputs.tables.rows import MAX_FIELDS, Cells, Number, Rows
+from duto_nodes.outputs.tables.rows import MAX_FIELDS, Absent, Cells, Number, Rows
+from duto_nodes.outputs.tables.types import Origin, wider
 from duto_runtime.errors import Misconfigured, Rejected, Unavailable
 
-# A stored format: these comments mark the columns whose type Duto may still change.
-WIDENS = "Added by Duto. Becomes numeric when a value needs it."
-UNTYPED = "Added by Duto. Takes its type from its first value."
-
 _TYPES = {str: "text", bool: "boolean", Number: "numeric", dict: "jsonb", list: "jsonb"}
-# `int8` is `bigint` by another name, so a column of the source's type is not marked as one that widens.
+# Spelled as PostgreSQL gives them back.
 _SOURCE_TYPES = {
     Kind.BOOL: "boolean",
-    Kind.INT16: "int2",
-    Kind.INT32: "int4",
-    Kind.INT64: "int8",
-    Kind.FLOAT32: "float4",
-    Kind.FLOAT64: "float8",
+    Kind.INT16: "smallint",
+    Kind.INT32: "integer",
+    Kind.INT64: "bigint",
+    Kind.FLOAT32: "real",
+    Kind.FLOAT64: "double precision",
     Kind.DECIMAL: "numeric",
     Kind.TEXT: "text",
     Kind.BYTES: "bytea",
     Kind.DATE: "date",
-    Kind.TIME: "time",
-    Kind.TIMESTAMP: "timestamp",
-    Kind.TIMESTAMPTZ: "timestamptz",
+    Kind.TIME: "time without time zone",
+    Kind.TIMESTAMP: "timestamp without time zone",
+    Kind.TIMESTAMPTZ: "timestamp with time zone",
     Kind.UUID: "uuid",
     Kind.JSON: "jsonb",
 }
+_KINDS = {declared: kind for kind, declared in reversed(_SOURCE_TYPES.items())}
+_BOUNDS = re.compile(r"numeric\(([0-9]+),([0-9]+)\)")
 _MAX_PRECISION = 1000
+_MAX_COLUMNS_FOR_NULLS = MAX_FIELDS // 4
+_LONGEST_REWRITE = 6 * 3600.0
+# An index, a default, a constraint or a partition key that does not work with the new type.
+_NEEDS_OLD_TYPE = (
+    errors.FeatureNotSupported,
+    errors.DatatypeMismatch,
+    errors.UndefinedFunction,
+    errors.UndefinedObject,
+    errors.InvalidTableDefinition,
+)
 _UNUSABLE_NAMES = {"", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 _BIGINT = range(-(2**63), 2**63)
+
+
+class _Choice(NamedTuple):
+    declared: str
+    origin: Origin
 
 
 def column_name(field: str) -> str:
@@ -63,10 +79,26 @@ def require_unique(table: Table, key: Sequence[str]) -> None:
         )
 
 
+def without_spare_nulls(rows: Rows, table: Table | None) -> Rows:
+    """In a wide table, a field waits for a value before it gets a column. No null is lost, as a new column has them."""
+    columns = table.columns if table else {}
+    added = rows.fields.keys() - columns.keys()
+    if not added or len(columns) + len(added) <= _MAX_COLUMNS_FOR_NULLS:
+        return rows
+    fields = {
+        name: cells
+        for name, cells in rows.fields.items()
+        if name in columns or cells.source or cells.kinds - {NoneType, Absent}
+    }
+    return Rows(rows.count, fields, rows.key, rows.deletes)
+
+
 class Schema:
     """Changes tables inside the caller's savepoint, so a refused message leaves no column behind."""
 
-    def __init__(self, connection: Connection, catalog: Catalog) -> None:
+    def __init__(self, connection: Connection, catalog: Catalog, allow: Callable[[float], None]) -> None:
+        """`allow` is told how many seconds a rewrite may take."""
+        self._allow = allow
         self._connection = connection
         self._catalog = catalog
 
@@ -98,22 +130,26 @@ class Schema:
 
     def adopt(self, table: Table, model: Table) -> None:
         """Add the columns that only `model` has, and follow it where Duto may still change a type."""
+        changes = {}
         for name, column in model.columns.items():
             own = table.columns.get(name)
             if own is None:
                 addition = sql.SQL("ALTER TABLE {} ADD COLUMN {} {}")
                 self._connection.execute(addition.format(table.sql, sql.Identifier(name), sql.SQL(column.declared)))
-            elif own.comment not in (WIDENS, UNTYPED) or (own.declared, own.comment) == (
-                column.declared,
-                column.comment,
-            ):
-                continue
-            elif own.declared != column.declared:
-                self._retype(table, own, column.declared)
-            comment = sql.SQL("COMMENT ON COLUMN {} IS {}").format(sql.Identifier(*table.name, name), column.comment)
-            self._connection.execute(comment)
+                self._connection.execute(_comment(table.name, name, column.comment))
+            elif _may_change(own) and (column.origin is Origin.GUESSED or column.origin is Origin.MIRRORED):
+                declared = column.declared if own.origin is Origin.NULLS else _wider(own, _held(column.declared))
+                if declared != own.declared or own.origin is Origin.NULLS:
+                    changes[name] = _Choice(declared, column.origin)
+        self._change(table, changes)
+
+    def pin(self, copy: TableName, model: Table) -> None:
+        """In a copy of `model`, keep the types that cannot change in the original."""
+        pinned = (each for each in model.columns.values() if each.origin and each.pinned)
+        self._mark(copy, _outdated_marks(model) | {each.name: _Choice(each.declared, Origin.FIXED) for each in pinned})
 
     def _create(self, name: TableName, rows: Rows) -> None:
+        require_room(name, 0, rows.fields)
         self._catalog.create_schema(name.schema)
         types = {column: _first_type(cells) for column, cells in rows.fields.items()}
         parts = _definitions("{} {}", types)
@@ -125,48 +161,69 @@ class Schema:
         self._mark(name, types)
 
     def _alter(self, table: Table, rows: Rows) -> None:
-        types = {name: _first_type(cells) for name, cells in rows.fields.items() if name not in table.columns}
-        if len(table.columns) + len(types) > MAX_FIELDS:
-            raise Rejected(f'table {table.name} has no room for "{list(types)[-1]}": the limit is {MAX_FIELDS} columns')
-        if types:
+        added = {name: cells for name, cells in rows.fields.items() if name not in table.columns}
+        require_room(table.name, len(table.columns), added)
+        if types := {name: _first_type(cells) for name, cells in added.items()}:
             additions = sql.SQL(", ").join(_definitions("ADD COLUMN {} {}", types))
             self._connection.execute(sql.SQL("ALTER TABLE {} {}").format(table.sql, additions))
             self._mark(table.name, types)
-        for name, cells in rows.fields.items():
-            if name in table.columns and (type_ := _next_type(table.columns[name], cells)):
-                self._retype(table, table.columns[name], type_)
+        known = ((table.columns[name], cells) for name, cells in rows.fields.items() if name not in added)
+        self._change(table, {column.name: choice for column, cells in known if (choice := _next_type(column, cells))})
 
-    def _retype(self, table: Table, column: Column, type_: str) -> None:
-        """Where a view or an index needs the old type, or someone else has filled the column, it stays for good."""
-        parts = {"table": table.sql, "column": sql.Identifier(column.name), "type": sql.SQL(type_)}
-        self._connection.execute(sql.SQL("COMMENT ON COLUMN {table}.{column} IS NULL").format(**parts))
-        if column.comment == UNTYPED:
-            filled = sql.SQL("SELECT FROM {table} WHERE {column} IS NOT NULL LIMIT 1").format(**parts)
-            if type_ == "text" or self._connection.execute(filled).rowcount:
-                return
-        change = sql.SQL("ALTER TABLE {table} ALTER {column} TYPE {type} USING {column}::{type}").format(**parts)
+    def _change(self, table: Table, choices: Mapping[str, _Choice]) -> None:
+        """Where an index or a constraint needs the old type, or someone has filled the column, it stays for good."""
+        marks = _outdated_marks(table) if choices else {}
+        for name, choice in choices.items():
+            column = table.columns[name]
+            changed = choice.declared == column.declared or self._rewrite(table, column, choice.declared)
+            marks[name] = choice if changed else _Choice(column.declared, Origin.FIXED)
+        self._mark(table.name, marks)
+
+    def _rewrite(self, table: Table, column: Column, declared: str) -> bool:
+        parts = {"table": table.sql, "column": sql.Identifier(column.name), "type": sql.SQL(declared)}
+        self._allow(_LONGEST_REWRITE)
+        self._connection.execute("SET LOCAL statement_timeout = 0")
+        filled = sql.SQL("SELECT FROM {table} WHERE {column} IS NOT NULL LIMIT 1").format(**parts)
+        if column.origin is Origin.NULLS and self._connection.execute(filled).rowcount:
+            return False
+        # By way of the text that a message has for the value: ISO 8601, base64, or a real's shortest digits.
+        bytea = column.declared == "bytea"
+        text = "replace(encode({column}, 'base64'), chr(10), '')" if bytea else "to_jsonb({column}) #>> '{{}}'"
+        change = sql.SQL(f"ALTER TABLE {{table}} ALTER {{column}} TYPE {{type}} USING ({text})::{{type}}")
         try:
             with self._connection.transaction():
-                self._connection.execute(change)
-        except (errors.FeatureNotSupported, errors.DatatypeMismatch, errors.UndefinedFunction):
-            return
-        self._mark(table.name, {column.name: type_})
+                self._connection.execute(change.format(**parts))
+        except _NEEDS_OLD_TYPE:
+            return False
+        return True
 
-    def _mark(self, table: TableName, types: dict[str, str | None]) -> None:
-        for name, type_ in types.items():
-            if comment := {None: UNTYPED, "bigint": WIDENS}.get(type_):
-                statement = sql.SQL("COMMENT ON COLUMN {} IS {}").format(sql.Identifier(*table, name), comment)
-                self._connection.execute(statement)
+    def _mark(self, table: TableName, types: Mapping[str, _Choice]) -> None:
+        if comments := [_comment(table, name, mark(*choice)) for name, choice in types.items()]:
+            self._connection.execute(sql.SQL("; ").join(comments))
 
 
-def _first_type(cells: Cells) -> str | None:
+def _comment(table: TableName, column: str, text: str | None) -> sql.Composed:
+    return sql.SQL("COMMENT ON COLUMN {} IS {}").format(sql.Identifier(*table, column), text)
+
+
+def _outdated_marks(table: Table) -> dict[str, _Choice]:
+    """Format 1's guesses are known by their neighbours' comments, so all get their own before any of those changes."""
+    return {
+        name: _Choice(column.declared, column.origin)
+        for name, column in table.columns.items()
+        if column.origin and column.comment != mark(column.declared, column.origin)
+    }
+
+
+def _first_type(cells: Cells) -> _Choice:
     """The first value decides, so a table comes out the same however its messages were batched."""
     if cells.source:
-        return _source_type(cells.source)
-    first = cells.first()
+        return _Choice(_source_type(cells.source), Origin.MIRRORED)
+    if (first := cells.first()) is None:
+        return _Choice("text", Origin.NULLS)
     if type(first) is int:
-        return "bigint" if _within_bigint(cells) else "numeric"
-    return _TYPES.get(type(first))
+        return _Choice("bigint" if _within_bigint(cells) else "numeric", Origin.GUESSED)
+    return _Choice(_TYPES[type(first)], Origin.GUESSED)
 
 
 def _source_type(source: SourceType) -> str:
@@ -174,11 +231,33 @@ def _source_type(source: SourceType) -> str:
     return f"numeric({source.precision},{source.scale})" if bounded else _SOURCE_TYPES[source.kind]
 
 
-def _next_type(column: Column, cells: Cells) -> str | None:
-    if column.comment == UNTYPED and column.declared == "text":
-        return _first_type(cells)
-    if column.comment == WIDENS and column.declared == "bigint" and not _within_bigint(cells):
-        return "numeric"
+def _held(declared: str) -> SourceType:
+    """The source type that a column of Duto's making stands for."""
+    if bounds := _BOUNDS.fullmatch(declared):
+        return SourceType(Kind.DECIMAL, int(bounds[1]), int(bounds[2]))
+    return SourceType(_KINDS.get(declared, Kind.TEXT))
+
+
+def _wider(column: Column, source: SourceType) -> str:
+    if _source_type(source) == column.declared or (column.origin, column.declared) == (Origin.GUESSED, "jsonb"):
+        return column.declared
+    return _source_type(wider(_held(column.declared), source))
+
+
+def _may_change(column: Column) -> bool:
+    return column.origin not in (None, Origin.FIXED) and not column.pinned
+
+
+def _next_type(column: Column, cells: Cells) -> _Choice | None:
+    if not _may_change(column):
+        return None
+    if column.origin is Origin.NULLS:
+        first = _first_type(cells)
+        return None if first.origin is Origin.NULLS else first
+    if cells.source and (declared := _wider(column, cells.source)) != column.declared:
+        return _Choice(declared, Origin.MIRRORED)
+    if column.origin is Origin.GUESSED and column.declared == "bigint" and not _within_bigint(cells):
+        return _Choice("numeric", Origin.GUESSED)
     return None
 
 
@@ -195,8 +274,8 @@ def _outgrows_bigint(value: Any) -> bool:
     return isinstance(value, int) and value not in _BIGINT
 
 
-def _definitions(pattern: str, types: dict[str, str | None]) -> list[sql.Composed]:
-    return [sql.SQL(pattern).format(sql.Identifier(name), sql.SQL(type_ or "text")) for name, type_ in types.items()]
+def _definitions(pattern: str, types: Mapping[str, _Choice]) -> list[sql.Composed]:
+    return [sql.SQL(pattern).format(sql.Identifier(name), sql.SQL(each.declared)) for name, each in types.items()]
 
 
 def _names(names: Sequence[str]) -> sql.Composed:

@@ -14,11 +14,14 @@ from duto_nodes.formats.changes import Kind
 from duto_nodes.outputs.postgres.catalog import Column, Type
 from duto_nodes.outputs.tables.rows import ABSENT, Absent, Cells, Number
 from duto_nodes.outputs.tables.scalars import as_decimal, as_json, as_text, decimals, encode, fits_double, from_base64
+from duto_nodes.outputs.tables.types import Family, require_as_sent
 from duto_runtime.errors import Rejected
 
 INTEGERS = ("int2", "int4", "int8")
 _JSON = ("json", "jsonb")
 _SAFE_DIGITS = {"float4": 6, "float8": 15}
+_FAMILIES: dict[str, Family] = {"bool": "boolean", "text": "text"}
+_FAMILIES |= dict.fromkeys((*INTEGERS, *_SAFE_DIGITS, "numeric"), "number")
 _HEADER = 4  # What PostgreSQL adds to a length or a precision to make a type's modifier.
 _ZEROED = bytes.maketrans(b"123456789E", b"000000000e")
 _UTC_TIMES = re.compile(rb'\[(?:(?:null|"0000-00-00(?:[T ]00:00[0:.]*Z?)?")[],])*')
@@ -31,11 +34,13 @@ _FLOATS = {(Kind.FLOAT32, "float4"), (Kind.FLOAT32, "float8"), (Kind.FLOAT64, "f
 def fit(cells: Cells, column: Column, *, key: bool) -> Cells:
     if column.required and NoneType in cells.kinds:
         raise Rejected(f'column "{column.name}" is NOT NULL, and its field is null')
-    convert = _source_converter(cells, column.type, key)
-    if convert is None and _fits_already(cells, column.type):
-        return cells
-    convert = convert or _converter(column.type)
     try:
+        if column.origin and (family := _FAMILIES.get(column.type.name)):
+            require_as_sent(cells, family, key=key, keeps_zeros=column.declared == "numeric")
+        convert = _source_converter(cells, column.type, key)
+        if convert is None and _fits_already(cells, column.type):
+            return cells
+        convert = convert or _converter(column.type)
         return Cells([value if value is None or value is ABSENT else convert(value) for value in cells.values])
     except Rejected as error:
         raise Rejected(f'column "{column.name}" is {column.declared}: {error}') from None

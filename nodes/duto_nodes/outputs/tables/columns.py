@@ -1,11 +1,11 @@
 """Matching fields to columns."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import NoneType
 
 from duto_nodes.outputs.tables.names import TableName
-from duto_nodes.outputs.tables.rows import ABSENT, Absent, Cells, Rows
+from duto_nodes.outputs.tables.rows import ABSENT, MAX_FIELDS, Absent, Cells, Rows
 from duto_runtime.errors import Rejected
 
 
@@ -49,6 +49,18 @@ def _overlay(first: Cells, second: Cells, field: str, column: str) -> Cells:
     if any(one is not ABSENT and other is not ABSENT for one, other in pairs):
         raise Rejected(f'the fields "{field}" and "{column}" would share one column')
     return Cells([other if one is ABSENT else one for one, other in pairs], first.source)
+
+
+def require_room(table: TableName, columns: int, added: Mapping[str, Cells]) -> None:
+    """A message may take half of the columns that are left, so no stray one uses them up. A source may take all."""
+    room = max(MAX_FIELDS - columns, 0)
+    if len(added) > room:
+        raise Rejected(f'table {table} has no room for "{list(added)[-1]}": the limit is {MAX_FIELDS} columns')
+    if (guessed := sum(not cells.source for cells in added.values())) > (most := (room + 1) // 2):
+        raise Rejected(
+            f"the message has {guessed} new fields, and one message may add {most} columns to table {table}: half of "
+            f"what is left of {MAX_FIELDS}. Put the fields inside one object, or add their columns yourself"
+        )
 
 
 def reject_stray_key(
