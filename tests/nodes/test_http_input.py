@@ -157,10 +157,12 @@ def test_only_a_post_to_the_path_is_taken(serve):
 
 def test_headers_that_travel(serve):
     node = serve()
-    kept = ["Content-Type", "User-Agent", "X-GitHub-Event", "Webhook-Id", "Idempotency-Key", "Traceparent", "Duto-Op"]
-    kept += ["X-Author", "X-Partition-Key"]
+    kept = ["Content-Type", "User-Agent", "X-GitHub-Event", "Webhook-Id", "Idempotency-Key", "Traceparent"]
+    kept += ["X-Author", "X-Partition-Key", "X-Routing-Key", "X-Event-Key", "X-Keyword", "X-Request-Id", "X-Design"]
     dropped = ["Authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "X_API_KEY", "Apikey", "X-Auth-Token"]
     dropped += ["X-Gitlab-Token", "X-Hub-Signature-256", "Webhook-Signature", "X-Shopify-Hmac-Sha256", "X-Hook-Secret"]
+    dropped += ["X-RapidAPI-Key", "X-Session-Id", "X-Acme-Key", "X-AcmeKey", "Api-Key-V2", "JSESSIONID", "X-BasicAuth"]
+    dropped += ["X-Db-Pass", "X-Secretkey", "Duto-Op", "Duto-Types", "Duto-Table", "Duto-Timestamp", "Duto-Anything"]
     dropped += ["Accept", "Accept-Language", "TE", "Keep-Alive", "Forwarded", "X-Forwarded-For", "X-Real-IP", "X-Hop"]
     node.post(b"1", dict.fromkeys(kept + dropped, "Olá") | {"Connection": "keep-alive, X-Hop"})
     assert node.messages[0].headers == [(name.lower(), b"Ol\xe1") for name in kept]

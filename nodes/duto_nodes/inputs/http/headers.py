@@ -16,9 +16,16 @@ _TRANSPORT = re.compile(
 )
 # Senders name credentials as they please, so these go by the words in a name.
 _CREDENTIAL = re.compile(
-    r"""authorization | authentication | cookie | signature | hmac | password | credential | apikey
-    | (token|secret)s?\b | \b(o?auth|jwt|sig|passwd|bearer|assertion|oidc|csrf|xsrf|dpop)\b
-    | \b(api|app|application|access|client|consumer|functions|license|master|private|subscription|webhook)-?key\b""",
+    r"""authori[sz]ation | authentication | cookie | signature | hmac | pass(word|wd|phrase|code) | credential | session
+    | secret | api-?key | (tokens?|auth|jwt|sessid)\d*\b
+    | \b(auth[nz]|jw[es]|sig|sign|sid|pass|pwd|pin|t?otp|bearer|assertion|saml|oidc|csrf|xsrf|dpop|cert)\b""",
+    re.VERBOSE,
+)
+# A key is a credential, unless its name says that it identifies or routes a message.
+_KEY = re.compile(r"keys?(-?(id|v?\d+))?$")
+_MESSAGE_KEY = re.compile(
+    r"""(idempoten\w+ | dedup\w* | partition(ing)? | routing | ordering | shard(ing)? | sort | correlation | cache
+    | message | event | record | row | object | entity | business | foreign | kafka)-?key$""",
     re.VERBOSE,
 )
 
@@ -26,13 +33,13 @@ _CREDENTIAL = re.compile(
 @lru_cache(maxsize=256)
 def _kept_name(field: bytes) -> str | None:
     name = field.decode("latin-1")
-    words = name.replace("_", "-")
-    dropped = not name.startswith("duto-") and (_TRANSPORT.fullmatch(words) or _CREDENTIAL.search(words))
-    return None if dropped else name
+    words = re.sub(r"[_.]", "-", name)
+    credential = _CREDENTIAL.search(words) or (_KEY.search(words) and not _MESSAGE_KEY.search(words))
+    return None if credential or words.startswith("duto-") or _TRANSPORT.fullmatch(words) else name
 
 
 def message_headers(fields: Fields, by_name: Mapping[bytes, bytes]) -> Headers:
-    """All but credentials, cookies, signatures and transport headers, in the order that they came."""
+    """All but credentials, transport headers and Duto's own, which steer Outputs, in the order that they came."""
     if by_name.get(b"connection", b"keep-alive") != b"keep-alive":
         hop_by_hop = {name.strip() for name in by_name[b"connection"].lower().split(b",")}
         fields = [field for field in fields if field[0] not in hop_by_hop]
