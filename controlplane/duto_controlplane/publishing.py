@@ -1,6 +1,7 @@
 """The life of a pipeline: draft, validate, plan, publish, roll back, replay, pause and delete."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -14,16 +15,21 @@ from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compile import compile_pipeline
 from duto_controlplane.pipeline.compiled import Compiled, Scope, Topic
 from duto_controlplane.pipeline.document import with_suffixes
+from duto_controlplane.pipeline.ordering import repartitioned
 from duto_controlplane.pipeline.outline import outline
 from duto_controlplane.pipeline.plan import Plan, handed_over, plan, removal_losses
 from duto_controlplane.pipeline.progress import in_words
 from duto_controlplane.pipeline.validate import oversized, validate
 from duto_controlplane.platform import Platform
+from duto_controlplane.reconciler.passes import wait_until
 from duto_controlplane.rewinding import Rewind, with_rewind
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_controlplane.store.versioned import Document
 from duto_deploy.runner import NodeRef
 from duto_runtime.nodetype import installed_types
+from duto_runtime.spec import DRAIN_SECONDS
+
+_DRAIN_MARGIN = 0.5
 
 
 class Noted(BaseModel):
@@ -107,12 +113,28 @@ class Publishing:
                 return self._commit(pipeline, document, consent, actor, "pipeline.replay", note, suffixes, rewind)
 
     def set_paused(self, name: str, node: int | None, paused: bool, actor: str) -> None:
-        """A pause returns once the nodes have drained."""
+        """A pause returns once the nodes have drained, and raises if one took so long that its drain was cut short."""
+        deadline = time.monotonic() + DRAIN_SECONDS
         self._pipelines.set_paused(name, node, paused, actor)
-        pipeline = self._pipelines.get(name)
-        self._platform.processes.wait_stopped(
-            [NodeRef(name, id) for id in pipeline.published.nodes if pipeline.is_paused(id)]
-        )
+        self._platform.processes.passes.catch_up(DRAIN_SECONDS)
+        if not paused:
+            return
+        refs = [NodeRef(name, id) for id in self._pipelines.get(name).published.nodes if node in (None, id)]
+
+        def running() -> list[NodeRef]:
+            live = self._platform.runner.live()
+            return [ref for ref in refs if live.get(ref)]
+
+        # A copy gives up only after the deadline, so whichever does is still seen here.
+        wait_until(lambda: not running(), deadline - time.monotonic() - _DRAIN_MARGIN)
+        if late := running():
+            fate = "was stopped by force" if self._platform.processes.wait_stopped(late) else "has not stopped yet"
+            raise Conflict(
+                f"the pause is in effect, but the drain of {', '.join(f'n{ref.node}' for ref in late)} timed out after "
+                f"{DRAIN_SECONDS} s, and it {fate}. What it had not committed is read again when it is resumed. "
+                f"See why with: duto logs {name} {late[0].node}",
+                code="drain_timeout",
+            )
 
     def delete(self, name: str, allow_data_loss: bool, actor: str) -> None:
         nothing = Compiled(name=name)
@@ -167,8 +189,9 @@ class Publishing:
         proposal = self._propose(pipeline, document, rewind)
         _require_agreement(proposal.plan, consent)
         with drained(self._platform, pipeline, proposal.compiled, proposal.plan.data_loss) as new_losses:
-            # After a handover, `start: latest` must be where the old readers ended.
-            if new_losses or handed_over(proposal.compiled, pipeline.published):
+            # `start: latest` must be where the old readers ended, and a topic that was empty may have been written to.
+            versions = proposal.compiled, pipeline.published
+            if new_losses or handed_over(*versions) or repartitioned(*versions):
                 proposal = self._propose(pipeline, document, rewind)
                 _require_agreement(proposal.plan, consent)
             self._pipelines.publish(

@@ -27,10 +27,8 @@ from duto_runtime.node_copy import Copy
 from duto_runtime.nodetype import node_type
 from duto_runtime.resolve import resolve_cluster, resolve_config
 from duto_runtime.secrets import Redactor
-from duto_runtime.spec import EXIT_FENCED, SPEC_FORMAT, Address, Spec
+from duto_runtime.spec import DRAIN_SECONDS, EXIT_FENCED, SPEC_FORMAT, Address, Spec
 from duto_runtime.status import Status
-
-DRAIN_SECONDS = 20
 
 _LOOPS = {
     Input: "input:InputLoop",

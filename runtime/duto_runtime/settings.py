@@ -95,8 +95,12 @@ class Traits:
     """Its topics are always compacted."""
     keyless: bool = False
     """An Input whose messages have no key."""
+    key_fields: tuple[str, ...] = ()
+    """What an Input makes each key from: fields of the value, or `header.NAME`. Equal values give equal keys."""
     changes: bool = False
     """An Input whose messages are change events."""
+    only_new: bool = False
+    """An Input that pulls, and at its first start takes nothing that its source already holds."""
     stateful: bool = False
     """A `StatefulTransform`. It gets a changelog topic, and its sources must have equal numbers of partitions."""
     listen: Listen | None = None
@@ -120,6 +124,8 @@ class Traits:
     """An Output that `truncates` only when the reload has caught up."""
     destination: str | None = None
     """Equal for two Outputs of one type that write to the same place. By default all their settings must be equal."""
+    destination_settings: tuple[str, ...] = ()
+    """Without a `destination`, the settings that say where an Output writes. A plan warns when one changes."""
 
 
 class NodeConfig(Settings):

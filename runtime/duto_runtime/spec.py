@@ -14,9 +14,15 @@ EXIT_FENCED = 3
 EXIT_OUT_OF_MEMORY = 4
 """The status of a copy that has stopped for passing its memory limit."""
 
+DRAIN_SECONDS = 20
+"""How long a copy that is asked to stop may take to commit what it holds, before it exits all the same."""
+
 SPEC_FORMAT = 1
 KAFKA_FILE = ".kafka.json"
 """librdkafka's settings for reaching the cluster, credentials included, as a JSON object."""
+
+Ordering = Literal["none", "key", "total"]
+"""How a topic is partitioned: by the key's bytes, by the key's value however it is spelled, or all in partition 0."""
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -26,6 +32,8 @@ class Source(msgspec.Struct, frozen=True):
     id: str
     start: dict[int, int] = {}
     """By partition, the offsets before which nothing is read."""
+    total_order: bool = False
+    """Its messages now go to partition 0, so those in other partitions are older."""
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -34,6 +42,8 @@ class Target(msgspec.Struct, frozen=True):
     name: str
     id: str
     compact: bool = False
+    ordering: Ordering = "none"
+    partitions: int = 1
 
 
 class Address(msgspec.Struct, frozen=True):

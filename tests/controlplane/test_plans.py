@@ -28,6 +28,9 @@ def test_a_first_plan_starts_and_creates_everything():
         (go(2, "1-out", group_suffix="v1", start="latest", scale={"min": 2}), {}, []),
         (go(2, 1, topic={"retention": "1h"}), {}, ["alter"]),
         (go(2, 1, config={"timeout": 5}), {2: ["config"]}, []),
+        (go(2, 1, topic={"max_unread": "1GB"}), {}, ["alter"]),
+        (go(2, 1, health={"stalled_after": "5m"}), {}, []),
+        (go(2, 1, health={"hung_after": "1h"}), {2: ["health"]}, []),
         (go(2, 1, on_error="halt"), {2: ["on_error"]}, []),
         (go(2, 1, **V2), {2: ["group_suffix"]}, []),
         (go(2, 1, topic={"partitions": 12}), {2: ["topic"], 3: ["from"]}, ["recreate"]),
@@ -167,7 +170,7 @@ def test_a_topic_that_never_held_anything_is_not_missed():
 @pytest.mark.parametrize(
     ("nodes", "expected"),
     [
-        ([http(1, {}), go(2, 1), upsert(3, 2)], [("keyless_upsert", 3)]),
+        ([http(1, {}), go(2, 1), upsert(3, 2)], []),
         ([http(1, {}), append(3, 1)], []),
         ([http(), go(2, 1), upsert(3, 1, 2)], [("several_paths", 3)]),
         ([http(), http(5), go(2, 1, 5), upsert(3, 2)], [("several_paths", 3)]),

@@ -165,6 +165,15 @@ def test_resuming_one_node_leaves_the_others_paused(pipelines):
         assert list(filter(pipelines.get("p").is_paused, (1, 3))) == expected
 
 
+@pytest.mark.parametrize("first", [(3, None), (None, 3)])
+def test_a_node_paused_by_itself_stays_paused_when_its_pipeline_resumes(pipelines, first):
+    publish(pipelines)
+    for node in first:
+        pipelines.set_paused("p", node, True, "ana")
+    pipelines.set_paused("p", None, False, "ana")
+    assert list(filter(pipelines.get("p").is_paused, (1, 3))) == [3]
+
+
 def test_the_audit_log_has_deeds_and_no_refusals(store, pipelines):
     publish(pipelines)
     with pytest.raises(Overwrite):

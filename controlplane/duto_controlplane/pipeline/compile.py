@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Compiled, Departed, Endpoint, Node, Rerun, Start, Stretch
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
+from duto_controlplane.pipeline.ordering import ordered_topics
 from duto_controlplane.pipeline.outline import Outline, Step
 from duto_controlplane.pipeline.wiring import in_order, sources
 from duto_runtime.duration import seconds
@@ -20,9 +21,10 @@ def compile_pipeline(outline: Outline, facts: Facts) -> Compiled:
     topics = {topic.name: topic for topic in outline.topics()}
     earlier = facts.published.kept | facts.published.topics
     kept = {name: topic for name, topic in earlier.items() if name not in topics and name in facts.draft_topics}
-    compiled = Compiled(name=outline.name, topics=topics, kept=kept)
+    compiled = Compiled(name=outline.name, topics=topics, kept=kept, ordered=True)
     for step in in_order(outline):
         compiled.nodes[step.node.id] = _node(step, sources(outline, step), compiled, facts)
+    compiled.topics.update(ordered_topics(outline, compiled, facts))
     remaining = {name for name, topic in earlier.items() if name in kept or compiled.survives(topic)}
     for id, step in outline.steps.items():
         if step.kind == "output":

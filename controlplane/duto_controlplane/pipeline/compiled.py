@@ -8,6 +8,7 @@ import msgspec
 
 from duto_controlplane.pipeline import names
 from duto_runtime.secrets import secret_references
+from duto_runtime.spec import Ordering
 
 
 class Topic(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,6 +21,9 @@ class Topic(msgspec.Struct, frozen=True, kw_only=True):
     compact: bool
     max_unread: int | None = None
     """Bytes."""
+    ordering: Ordering = "none"
+    key_fields: tuple[str, ...] = ()
+    """What its Input makes keys from, where order rests on them."""
 
 
 class Start(msgspec.Struct, frozen=True):
@@ -140,6 +144,8 @@ class Compiled(msgspec.Struct, frozen=True, kw_only=True):
     """Remembered while a topic that fed them remains, so that bringing one back is known to repeat messages."""
     positions: dict[int, dict[str, Start]] = {}
     """By node and source, the offsets before which this version has handled nothing."""
+    ordered: bool = False
+    """Its topics were given their `ordering`. A version that was stored without gets them when it is read."""
 
     def group(self, node: Node) -> str | None:
         return names.qualified(self.name, node.id, node.group_suffix) if node.sources else None

@@ -35,6 +35,10 @@ class TopicSettings(_Part):
         None, description="A size of at least 1MiB, like 500MB or 20GiB"
     )
     """Once its unread messages weigh more, those past `retention` go, oldest first."""
+    ordering: Literal["key", "total"] | None = Field(
+        None, description="`key` spreads messages by key, and `total` keeps them to one partition"
+    )
+    """By default, whichever the upserts below need."""
 
 
 class Health(_Part):

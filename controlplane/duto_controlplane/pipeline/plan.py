@@ -3,17 +3,33 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
+from duto_controlplane.pipeline.compiled import Compiled, Topic
 from duto_controlplane.pipeline.facts import Facts
+from duto_controlplane.pipeline.ordering import order_losses, order_notes, split_state
 from duto_controlplane.pipeline.outline import Outline
 from duto_controlplane.pipeline.replays import Replay, replay_losses, replays
 from duto_controlplane.pipeline.state import state_losses
 from duto_controlplane.pipeline.warnings import warnings
+from duto_controlplane.reconciler.wanted import wanted_topics
+from duto_controlplane.reconciler.workloads import spec_of
+from duto_controlplane.store.pipelines import Pipeline
+from duto_runtime.spec import Spec
+
+_SETTINGS = {
+    **dict.fromkeys(["group", "generation", "reload", "reload_only", "changelog"], "group_suffix"),
+    "listen": "config",
+    "build_topic": "build",
+    "sources": "from",
+    "targets": "topic",
+    "hung_after": "health",
+}
+"""The fields of a copy's spec that a user knows under another name."""
 
 
 class NodeChange(BaseModel):
@@ -52,12 +68,14 @@ def plan(document: dict[str, Any], outline: Outline, compiled: Compiled, facts: 
     losses = [*handover_losses(compiled, facts), *removal_losses(compiled, facts)]
     losses += replay_losses(replayed, outline, compiled, facts)
     losses += state_losses(replayed, compiled, facts)
+    losses += [*order_losses(compiled, facts), *split_state(compiled, facts)]
+    order = order_notes(outline, compiled)
     identity = [document, facts.next_version, [(loss.code, loss.node, loss.path) for loss in losses]]
     identity += _scopes(replayed, compiled)
     return Plan(
         plan_id=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16],
         version=facts.next_version,
-        nodes=[_noted(change, outline, facts) for change in _node_changes(compiled, facts.published)],
+        nodes=[_noted(change, outline, facts, order) for change in _node_changes(compiled, facts.published)],
         topics=topics,
         replays=replayed,
         warnings=list(warnings(outline, compiled, facts)),
@@ -133,6 +151,10 @@ def _unread(topic: Topic, facts: Facts) -> int:
     return max(known.lags.values(), default=known.messages)
 
 
+def _settings(topic: Topic) -> tuple[object, ...]:
+    return topic.retention, topic.compact, topic.max_unread, topic.ordering
+
+
 def _topic_changes(compiled: Compiled, facts: Facts) -> Iterator[TopicChange]:
     earlier = facts.published.kept | facts.published.topics
     for name, topic in compiled.topics.items():
@@ -140,7 +162,7 @@ def _topic_changes(compiled: Compiled, facts: Facts) -> Iterator[TopicChange]:
             yield TopicChange(name=name, action="create")
         elif not compiled.survives(earlier[name]):
             yield TopicChange(name=name, action="recreate", unread=_unread(earlier[name], facts))
-        elif (topic.retention, topic.compact) != (earlier[name].retention, earlier[name].compact):
+        elif _settings(topic) != _settings(earlier[name]):
             yield TopicChange(name=name, action="alter")
     for name, topic in earlier.items():
         if name not in compiled.topics and name not in compiled.kept:
@@ -150,31 +172,32 @@ def _topic_changes(compiled: Compiled, facts: Facts) -> Iterator[TopicChange]:
 
 
 def _node_changes(compiled: Compiled, published: Compiled) -> Iterator[NodeChange]:
+    old, new = _specs(published), _specs(compiled)
     for id in sorted(compiled.nodes | published.nodes):
-        node, before = compiled.nodes.get(id), published.nodes.get(id)
+        node = compiled.nodes.get(id)
         if node is None:
             yield NodeChange(id=id, type=published.nodes[id].type, action="stop", copies=0)
-        elif before is None:
+        elif id not in published.nodes:
             yield NodeChange(id=id, type=node.type, action="start", copies=node.min_copies)
         else:
-            old, new = _process(before, published), _process(node, compiled)
-            reasons = [aspect for aspect in new if new[aspect] != old[aspect]]
+            reasons = _reasons(old[id], new[id])
             action: Literal["restart", "stay"] = "restart" if reasons else "stay"
             yield NodeChange(id=id, type=node.type, action=action, reasons=reasons, copies=node.min_copies)
 
 
-def _noted(change: NodeChange, outline: Outline, facts: Facts) -> NodeChange:
+def _noted(change: NodeChange, outline: Outline, facts: Facts, order: dict[int, list[str]]) -> NodeChange:
     step = outline.steps.get(change.id)
-    return change.model_copy(update={"notes": step.config.notes(facts.now)}) if step and step.config else change
+    own = step.config.notes(facts.now) if step and step.config else []
+    return change.model_copy(update={"notes": own + order.get(change.id, [])})
 
 
-def _process(node: Node, compiled: Compiled) -> dict[str, object]:
-    """All that goes into a copy's spec, by the name that a user knows it under."""
-    return {
-        "config": (node.config, node.endpoint),
-        "build": node.build,
-        "on_error": node.on_error,
-        "group_suffix": node.generation,
-        "from": {source: compiled.topics[source].partitions for source in node.sources},
-        "topic": {topic.name: (topic.partitions, topic.compact) for topic in compiled.targets(node.id)},
-    }
+def _specs(compiled: Compiled) -> dict[int, Spec]:
+    """What each node's copies start from. A topic's id stands for its partitions, since another count makes it anew."""
+    pipeline = replace(Pipeline.blank(compiled.name), id="", published=compiled)
+    owned = {name: replace(topic, topic_id=str(topic.partitions)) for name, topic in wanted_topics([pipeline]).items()}
+    return {id: spec_of(pipeline, node, owned) for id, node in compiled.nodes.items()}
+
+
+def _reasons(old: Spec, new: Spec) -> list[str]:
+    changed = (name for name in Spec.__struct_fields__ if getattr(old, name) != getattr(new, name))
+    return list(dict.fromkeys(_SETTINGS.get(name, name) for name in changed))

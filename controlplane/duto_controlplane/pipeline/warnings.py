@@ -6,6 +6,7 @@ from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.compiled import Compiled, Node
 from duto_controlplane.pipeline.explain import dotted, written_out
 from duto_controlplane.pipeline.facts import Facts
+from duto_controlplane.pipeline.ordering import order_warnings
 from duto_controlplane.pipeline.outline import Outline, Step
 from duto_runtime.secrets import flagged, secret_references
 
@@ -16,12 +17,13 @@ def warnings(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Pro
         paths[id] = _paths(node, compiled, paths)
         step = outline.steps[id]
         if step.traits.upsert:
-            yield from _order(node, paths[id], outline, compiled)
+            yield from _order(node, paths[id])
         yield from _settings(step, node)
         if facts.services and step.traits.trusts_loopback:
             message = "on Kubernetes `host` does not apply: whatever reaches the node's Service can send it messages"
             hint = "Set `auth` to {type: bearer, token: {secret: NAME}}, or to none if that is meant"
             yield Problem(code="open_endpoint", node=id, path="config.auth", message=message, hint=hint)
+    yield from order_warnings(outline, compiled, facts)
     yield from _left_behind(compiled, facts)
 
 
@@ -32,11 +34,7 @@ def _paths(node: Node, compiled: Compiled, paths: dict[int, int]) -> int:
     return len(inputs) + sum(paths[id] for id in writers if id not in inputs)
 
 
-def _order(node: Node, paths: int, outline: Outline, compiled: Compiled) -> Iterator[Problem]:
-    above = {compiled.topics[topic].node for topic in compiled.seen_by(node)}
-    for id in sorted(id for id in above if outline.steps[id].traits.keyless):
-        message = f"n{id} gives its messages no key, so two updates of one row can arrive in either order"
-        yield Problem(code="keyless_upsert", node=node.id, path="from", message=message, hint=f"Set `key` on n{id}")
+def _order(node: Node, paths: int) -> Iterator[Problem]:
     if paths > 1:
         message = "messages reach this upsert by several paths, and keep their order only within each"
         hint = "See that all updates of one row take the same path"

@@ -44,6 +44,7 @@ def spec_of(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> 
     if redrives and redrives.topic_id and redrives.pipeline_id == pipeline.id:
         ids[redrives.name] = redrives.topic_id
     reads = [name for name in pipeline.sources(node) if name in ids]
+    total = {name for name in node.sources if pipeline.published.topics[name].ordering == "total"}
     return Spec(
         pipeline=pipeline.name,
         pipeline_id=pipeline.id,
@@ -56,9 +57,9 @@ def spec_of(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> 
         reload=node.reload,
         reload_only=node.reload_only,
         hung_after=node.hung_after,
-        sources=[Source(name, ids[name], node.start(name, ids[name])) for name in reads],
+        sources=[Source(name, ids[name], node.start(name, ids[name]), name in total) for name in reads],
         targets={
-            topic.route: Target(topic.name, ids[topic.name], topic.compact)
+            topic.route: Target(topic.name, ids[topic.name], topic.compact, topic.ordering, topic.partitions)
             for topic in pipeline.published.targets(node.id)
             if topic.name in ids
         },

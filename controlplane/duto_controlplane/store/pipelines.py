@@ -12,6 +12,7 @@ from duto_controlplane.errors import Conflict, NotFound
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
 from duto_controlplane.pipeline.document import with_suffixes
+from duto_controlplane.pipeline.ordering import with_orderings
 from duto_controlplane.store.database import record
 from duto_controlplane.store.schema import events, groups, pipelines, versions
 from duto_controlplane.store.versioned import Document, Subject, Versioned
@@ -107,17 +108,21 @@ class Pipelines(Versioned[Pipeline]):
         return number
 
     def set_paused(self, name: str, node: int | None, paused: bool, actor: str) -> None:
-        """Resuming a pipeline resumes all of it; resuming one node of a paused pipeline leaves the others paused."""
+        """A node that was paused by itself stays so when its paused pipeline is resumed.
+
+        Resuming a pipeline that is not paused resumes its nodes. Resuming one node leaves the others paused.
+        """
         with self._store.write() as connection:
             found = self._get(connection, name)
             if found.version is None:
                 raise Conflict(f"{name} is not published, so nothing runs. Publish it with: duto publish {name}")
             if node is None:
-                self._update(connection, found, paused=paused, paused_nodes=[])
+                alone = sorted(found.paused_nodes) if paused or found.paused else []
+                self._update(connection, found, paused=paused, paused_nodes=alone)
             else:
                 require_node(found, node)
                 others = {id for id in found.published.nodes if found.is_paused(id) and id != node}
-                nodes = sorted(others | {node} if paused else others)
+                nodes = sorted(found.paused_nodes | {node} if paused else others)
                 self._update(connection, found, paused=found.paused and paused, paused_nodes=nodes)
             detail = {} if node is None else {"node": node}
             record(connection, actor, "pipeline.pause" if paused else "pipeline.resume", name, **detail)
@@ -149,7 +154,7 @@ class Pipelines(Versioned[Pipeline]):
             draft=row.draft,
             draft_topics=msgspec.convert(row.draft_topics, list[Topic]),
             version=row.version,
-            published=_compiled(row.compiled) if row.compiled else Compiled(name=row.name),
+            published=with_orderings(_compiled(row.compiled)) if row.compiled else Compiled(name=row.name),
             paused=row.paused,
             paused_nodes=frozenset(row.paused_nodes),
             redriven=dict(row.redriven or ()),

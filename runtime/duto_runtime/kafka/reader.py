@@ -9,9 +9,9 @@ from confluent_kafka import Message as Record
 
 from duto_runtime.errors import Unavailable
 from duto_runtime.kafka import groups, librdkafka, seals
+from duto_runtime.kafka.barrier import Barrier
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
 from duto_runtime.kafka.ends import confirmed_end
-from duto_runtime.kafka.redrives import Barrier
 from duto_runtime.kafka.seals import Spans
 from duto_runtime.message import Offsets, Partition
 from duto_runtime.node import Seal
@@ -64,8 +64,7 @@ class Reader:
         self.assigned = False
         self._has_share = False
         self.consumer = groups.member(cluster, spec, slot)
-        redrive = self._sources.get(spec.redrive_topic or "") if redrives_first else None
-        self._barrier = Barrier(cluster, self.consumer, redrive, spec.generation) if redrive else None
+        self._barrier = Barrier(cluster, self.consumer, spec, redrives_first=redrives_first)
         self.consumer.subscribe(
             list(self._sources),
             on_assign=partial(librdkafka.call_back, self._on_assign),
@@ -78,7 +77,7 @@ class Reader:
 
     def fetch(self, timeout: float) -> list[Record]:
         """What has arrived, waiting only if that is nothing. The fetch queue's bounds are the batch's."""
-        if self._barrier and self._barrier.held:
+        if self._barrier.held:
             self._barrier.check(self.positions())
         # Rebalance callbacks run inside these calls, and one that takes partitions away empties `_held`.
         if not self._held and (first := self.consumer.poll(timeout)) is not None:
@@ -181,8 +180,7 @@ class Reader:
         listener.on_assign()
         if listener.fetches:
             consumer.assign(self.partitions(starts))
-            if self._barrier:
-                self._barrier.lower(partitions, starts)
+            self._barrier.lower(partitions, starts)
         self.assigned = True
 
     def _commit(self, partitions: list[TopicPartition]) -> None:
@@ -212,8 +210,7 @@ class Reader:
         self._has_share = False
         if self._listener:
             self._listener.on_revoke()
-            if self._barrier:
-                self._barrier.lift()
+            self._barrier.lift()
         self._reached, self._committed, self.done, self._held = {}, {}, {}, []
 
     def _on_lost(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:

@@ -10,6 +10,7 @@ from confluent_kafka import Producer, TopicPartition
 
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
 from duto_runtime.kafka.librdkafka import send_offsets
+from duto_runtime.kafka.partitioner import ANY, partitioner
 from duto_runtime.message import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, Message, Result, record_size
 from duto_runtime.spec import Target
 
@@ -72,7 +73,7 @@ class Writer:
 
     def __init__(self, producer: Producer, targets: Mapping[str, Target]) -> None:
         self.producer = producer
-        self._topics = {route: target.name for route, target in targets.items()}
+        self._topics = {route: (target.name, partitioner(target)) for route, target in targets.items()}
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -90,9 +91,11 @@ class Writer:
         produce: Any = self.producer.produce
         topics = self._topics
         for message in messages:
+            topic, place = topics[message.route]
+            key = message.key
             try:
                 # Headers come after the partition, two callbacks and a time. Naming them costs a fifth more.
-                produce(topics[message.route], message.value, message.key, -1, None, None, 0, message.headers)
+                produce(topic, message.value, key, place(key) if place else ANY, None, None, 0, message.headers)
             except BufferError:
                 self.producer.flush()
                 self.send([message])

@@ -12,6 +12,7 @@ from confluent_kafka import Message as Record
 
 from duto_runtime.errors import Misconfigured, Rejected, Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, kafka_failure
+from duto_runtime.kafka.partitioner import ANY, partitioner
 from duto_runtime.kafka.writer import unfit
 from duto_runtime.loops.retry import Loop
 from duto_runtime.message import Message
@@ -69,7 +70,7 @@ class Intake:
     def __init__(self, copy: Copy, working: Callable[[], None]) -> None:
         self._copy = copy
         self._working = working
-        self._topics = {route: target.name for route, target in copy.spec.targets.items()}
+        self._topics = {route: (target.name, partitioner(target)) for route, target in copy.spec.targets.items()}
         self._producer = self._new_producer()
         self._receipts: deque[_Receipt] = deque()
         """Oldest first."""
@@ -118,9 +119,11 @@ class Intake:
         produce: Any = self._producer.produce
         topics = self._topics
         for message in messages:
+            topic, place = topics[message.route]
+            partition = place(message.key) if place else ANY
             while True:
                 try:
-                    produce(topics[message.route], message.value, message.key, -1, receipt, None, 0, message.headers)
+                    produce(topic, message.value, message.key, partition, receipt, None, 0, message.headers)
                     break
                 except BufferError:
                     if not self._polling:
@@ -155,7 +158,7 @@ class Intake:
         spent.poll(0)
 
     def _reachable(self) -> bool:
-        topic = next(iter(self._topics.values()))
+        topic, _ = next(iter(self._topics.values()))
         try:
             partitions = self._producer.list_topics(topic, timeout=3).topics[topic].partitions.values()
         except KafkaException:

@@ -128,7 +128,9 @@ class HttpInputConfig(NodeConfig):
     application/x-ndjson` each line is one message and must be JSON; blank lines are skipped. `Content-Encoding: gzip`
     is undone, after any signature is checked. JSON that is parsed must be UTF-8, and escape no half of a surrogate pair.
 
-    Request headers become lower-case message headers, except credentials, cookies, signatures and transport headers.
+    Request headers become lower-case message headers, except transport headers, Duto's own `duto-*`, and credentials.
+    A header counts as a credential if its name has a word such as `auth`, `token`, `secret`, `signature`, `cookie` or
+    `session`, or ends in `key`. Keys that name a message, such as `Idempotency-Key` or `X-Routing-Key`, are kept.
     A line of NDJSON has the content type `application/json`.
 
     | Answer | When |
@@ -149,7 +151,7 @@ class HttpInputConfig(NodeConfig):
         None,
         description="The JSON field that gives each message's key, like `pedido_id` or `cliente.id`, or a header, as "
         "`{header: X-Order-Id}` or `header.x-order-id`. The key is the text without quotes, or a number as written. "
-        "Messages keep their order only within a key.",
+        "Messages keep their order within a key, and an upsert gets each row's updates in order with any key or none.",
         example="pedido_id",
     )
     host: Annotated[str, _matching(r"[A-Za-z0-9._:%-]+", "give an address alone, like 127.0.0.1, 0.0.0.0 or ::")] = (
@@ -177,4 +179,5 @@ class HttpInputConfig(NodeConfig):
 
     def traits(self) -> Traits:
         listen = Listen(self.host, self.port, self.path)
-        return Traits(keyless=self.key is None, listen=listen, trusts_loopback=self.auth is None)
+        fields = (self.key.field or f"header.{self.key.header}".lower(),) if self.key else ()
+        return Traits(keyless=self.key is None, key_fields=fields, listen=listen, trusts_loopback=self.auth is None)

@@ -1,0 +1,63 @@
+"""Choosing a message's partition, for topics whose order matters to an upsert."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import partial
+from uuid import UUID
+
+from confluent_kafka import murmur2
+
+from duto_runtime.spec import Target
+
+Partitioner = Callable[[bytes | None], int]
+"""From a key to its partition."""
+
+ANY = -1
+"""Leaves the choice to the client, which hashes the key's bytes as Java clients do."""
+
+_LONGEST = 200
+_SPELLED = re.compile(
+    rb"""\s*(?: (?P<uuid> \{? [0-9a-f]{8} (?:-?[0-9a-f]{4}){3} -?[0-9a-f]{12} \}? (?<!\d{32}) )
+    | (?P<number> [+-]? (?:\d+\.?\d*|\.\d+) (?:e[+-]?\d+)? )
+    | (?P<time> \d{4}-\d\d-\d\d (?:[T\ ][\d:.+Z\ -]+)? ) )\s*""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def partitioner(target: Target) -> Partitioner | None:
+    """None where every message goes to `ANY`."""
+    if target.ordering == "total":
+        return lambda key: 0
+    return partial(_by_value, target.partitions) if target.ordering == "key" else None
+
+
+def _by_value(partitions: int, key: bytes | None) -> int:
+    if key is None:
+        return 0
+    if key.isdigit() and key[0] != 0x30:
+        return ANY
+    return ANY if (plain := canonical(key)) is key else murmur2(plain, partitions)
+
+
+def canonical(key: bytes) -> bytes:
+    """One spelling of a number, a UUID or a time, since a column takes 7, 7.0 and 007 as one value.
+
+    It only picks the partition, so it does no harm where a column of text keeps such keys apart.
+    """
+    if len(key) > _LONGEST or (match := _SPELLED.fullmatch(key)) is None:
+        return key
+    text = key.strip().decode()
+    with suppress(ValueError, ArithmeticError):
+        if match.lastgroup == "uuid":
+            return str(UUID(text)).encode()
+        if match.lastgroup == "number":
+            number = Decimal(text)
+            whole = not number or (number.adjusted() < _LONGEST and number == number.to_integral_value())
+            return repr(int(number) if whole else float(number)).encode()
+        time = datetime.fromisoformat(text.upper())
+        time = time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+        return time.isoformat().removesuffix("T00:00:00").encode()
+    return key
