@@ -178,7 +178,7 @@ def test_debezium_values_follow_their_schema(field, value, text, type):
 def test_an_event_says_where_it_came_from_and_its_wrapped_key_is_decoded():
     day = {"type": "int32", "name": "io.debezium.time.Date", "field": "day"}
     key = json.dumps({"schema": {"type": "struct", "fields": [day]}, "payload": {"day": 1}}).encode()
-    (event,) = unwrap(wrapped({"day": 1, "blob": "__debezium_unavailable_value"}, day), key)
+    (event,) = unwrap(wrapped({"day": 1}, day), key)
     assert event.key == event.value == b'{"day":"1970-01-02"}'
     assert dict(event.headers) == {
         "duto-op": b"insert",
@@ -223,7 +223,7 @@ def test_debezium_in_avro(registry):
         ({"op": "c"}, None, "no `after`"),
         ({"op": "d", "before": {"id": 1}}, None, "no key to say which row"),
         ({"op": "c", "after": {}}, b"Struct{id=1}", "key is no JSON object"),
-        (wrapped({"v": 2**40}, {"field": "v", "name": "io.debezium.time.Date"}), None, '"v" holds no date'),
+        (wrapped({"v": 2**40}, {"field": "v", "name": "io.debezium.time.Date"}), None, '"v" cannot be read: day'),
         (
             wrapped(
                 {"v": b64encode(b"1" * 9000).decode()}, {"field": "v", "name": DECIMAL, "parameters": {"scale": "0"}}

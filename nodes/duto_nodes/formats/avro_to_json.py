@@ -78,7 +78,8 @@ class AvroDecoder:
             raise ValueError("it has an array of items that take no bytes, so a message could hold any number")
         if _READER not in schema:
             reader = _FLOATS.get(schema["type"]) or (_logical(schema) if self._logical_types else None)
-            schema.pop("logicalType", None)
+            if "logicalType" in schema:
+                schema[logical.UNREAD] = schema.pop("logicalType")
             schema.update({"logicalType": _READER, _READER: reader} if reader else {})
         return schema
 

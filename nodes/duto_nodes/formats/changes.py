@@ -13,6 +13,11 @@ Every event, a delete too, carries the headers named here. `duto-types` is a JSO
 | `timestamp`, `timestamptz` | `2031-05-06T07:08:09.1234567`, and the same followed by `Z` or `+02:00` |
 | `uuid` | A string in the usual form, with hyphens |
 | `json` | The document itself, not a string that holds it |
+
+A `date`, `timestamp` or `timestamptz` may also be `infinity` or `-infinity`.
+
+An update may leave out columns whose values the source did not send because they had not changed. It then names them
+in `duto-unchanged`, a JSON array, and they must keep their values at the destination.
 """
 
 import re
@@ -31,6 +36,7 @@ SCHEMA_HEADER = "duto-schema"
 TABLE_HEADER = "duto-table"
 POSITION_HEADER = "duto-position"
 TYPES_HEADER = "duto-types"
+UNCHANGED_HEADER = "duto-unchanged"
 
 _DECIMAL = re.compile(r"decimal\(([0-9]{1,4}),([0-9]{1,4})\)")
 
@@ -85,6 +91,14 @@ def read_types(header: bytes) -> Mapping[str, SourceType]:
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Rejected(f"the header {TYPES_HEADER} is no JSON object of column names and types: {error}") from None
     return MappingProxyType({name: _type(name, text) for name, text in named.items()})
+
+
+def read_unchanged(header: bytes) -> list[str]:
+    """Raises `Rejected`."""
+    try:
+        return msgspec.json.decode(header, type=list[str])
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Rejected(f"the header {UNCHANGED_HEADER} is no JSON array of column names: {error}") from None
 
 
 def _type(column: str, text: str) -> SourceType:

@@ -1,21 +1,33 @@
 """Kafka Connect's schemas, in which Debezium describes a row: each column's type, and how to write its values."""
 
 import re
-from base64 import b64decode
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
+from duto_nodes.formats import debezium_values as decode
 from duto_nodes.formats import logical
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.formats.json_text import scan
 
-STATED = r"decimal\(([1-9][0-9]{0,2}),([0-9]{1,3})\)|date|(time|timestamp)-(millis|micros|nanos)|timestamptz|bytes|json"
+STATED = (
+    r"decimal\(([1-9][0-9]{0,2}),([0-9]{1,3})\)|(time|timestamp|interval)-(millis|micros|nanos)"
+    r"|date|timestamptz|bytes|json|raw"
+)
 """The types that a user may state for a column."""
 
 _NUMBER = (int, msgspec.Raw, str)
+_CONNECT = "org.apache.kafka.connect.data."
+_LOGICAL = (_CONNECT, "io.debezium.data.", "io.debezium.time.", "avro.")
+
+FAULTS = (ValueError, LookupError, TypeError, ArithmeticError)
+"""What converting a value raises when it is not what its type says."""
+
+
+class UnknownType(Exception):
+    """A logical type, by name, whose values would pass on encoded."""
 
 
 class Schema(msgspec.Struct):
@@ -33,31 +45,31 @@ class Column(NamedTuple):
     takes: tuple[Any, ...]
     """The classes of the values that are of this type. A number with a fraction is `Raw`."""
     convert: Callable[[Any], Any] | None = None
-    """May raise `ValueError`."""
-
-
-def _decimal(scale: int, value: Any) -> Any:
-    return logical.decimal_number(b64decode(value, validate=True), scale) if type(value) is str else value
-
-
-def _variable_decimal(value: dict[str, Any]) -> Any:
-    if type(value.get("scale")) is not int or type(value.get("value")) is not str:
-        raise ValueError("a decimal of variable scale needs `scale` and `value`")
-    return _decimal(value["scale"], value["value"])
+    """May raise any of `FAULTS`."""
 
 
 def _bounded(precision: int, scale: int) -> Column:
     bounds = (precision, scale) if 0 <= scale <= precision <= 1000 and precision else ()
-    return Column(SourceType(Kind.DECIMAL, *bounds), _NUMBER, partial(_decimal, scale))
+    return Column(SourceType(Kind.DECIMAL, *bounds), _NUMBER, partial(decode.decimal, scale))
 
 
 def _clock(kind: Kind, unit: str) -> Column:
-    write = logical.time_text if kind is Kind.TIME else logical.timestamp_text
-    return Column(SourceType(kind), (int,), partial(write, digits=logical.DIGITS[unit]))
+    digits = logical.DIGITS[unit]
+    if kind is Kind.TIME:
+        return Column(SourceType(kind), (int,), partial(logical.time_text, digits=digits))
+    return Column(SourceType(kind), (int,), partial(decode.timestamp, digits, "Z" if kind is Kind.TIMESTAMPTZ else ""))
 
 
-def _local(kind: Kind) -> Column:
-    return Column(SourceType(kind), (str,), lambda text: text.removesuffix("Z"))
+def _duration(unit: str) -> Column:
+    return Column(SourceType(Kind.TEXT), (int, msgspec.Raw), partial(decode.duration, logical.DIGITS[unit]))
+
+
+def _iso(kind: Kind) -> Column:
+    return Column(SourceType(kind), (str,), partial(decode.iso, "" if kind is Kind.TIMESTAMPTZ else "Z"))
+
+
+def _struct(kind: Kind, convert: Callable[[Any], Any]) -> Column:
+    return Column(SourceType(kind), (dict,), convert)
 
 
 _PLAIN = {
@@ -74,49 +86,88 @@ _PLAIN = {
     )
     for name in names.split()
 }
-_DATE = Column(SourceType(Kind.DATE), (int,), logical.date_text)
-_ZONED = Column(SourceType(Kind.TIMESTAMPTZ), (str,))
+_TEXT = _PLAIN["string"]
+_DATE = Column(SourceType(Kind.DATE), (int,), decode.day)
+_ZONED = _iso(Kind.TIMESTAMPTZ)
 _JSON = Column(SourceType(Kind.JSON), (str,), scan)
+_UUID = Column(SourceType(Kind.UUID), (str,))
+_VECTOR = Column(SourceType(Kind.JSON), (list,))
+_DEBEZIUM = {
+    "time.Date": _DATE,
+    "time.Time": _clock(Kind.TIME, "millis"),
+    "time.MicroTime": _clock(Kind.TIME, "micros"),
+    "time.NanoTime": _clock(Kind.TIME, "nanos"),
+    "time.Timestamp": _clock(Kind.TIMESTAMP, "millis"),
+    "time.MicroTimestamp": _clock(Kind.TIMESTAMP, "micros"),
+    "time.NanoTimestamp": _clock(Kind.TIMESTAMP, "nanos"),
+    "time.ZonedTimestamp": _ZONED,
+    "time.ZonedTime": _TEXT,
+    "time.IsoDate": _iso(Kind.DATE),
+    "time.IsoTime": _iso(Kind.TIME),
+    "time.IsoTimestamp": _iso(Kind.TIMESTAMP),
+    "time.Year": _PLAIN["int32"],
+    "time.Interval": _TEXT,
+    "time.MicroDuration": _duration("micros"),
+    "time.NanoDuration": _duration("nanos"),
+    "time.StructuredDate": _struct(Kind.DATE, decode.structured_date),
+    "time.StructuredTime": _struct(Kind.TIME, decode.structured_time),
+    "time.StructuredZonedTime": _struct(Kind.TEXT, decode.structured_time),
+    "time.StructuredTimestamp": _struct(Kind.TIMESTAMP, decode.structured_timestamp),
+    "time.StructuredZonedTimestamp": _struct(Kind.TIMESTAMPTZ, decode.structured_timestamp),
+    "time.StructuredDuration": _struct(Kind.TEXT, decode.structured_duration),
+    "data.VariableScaleDecimal": _struct(Kind.DECIMAL, decode.variable_decimal),
+    "data.Uuid": _UUID,
+    "data.Json": _JSON,
+    **dict.fromkeys(("data.Enum", "data.EnumSet", "data.Ltree", "data.Tsvector", "data.Xml"), _TEXT),
+    **dict.fromkeys(("data.DoubleVector", "data.FloatVector"), _VECTOR),
+    **dict.fromkeys(("data.SparseDoubleVector", "data.SparseVector"), _struct(Kind.TEXT, decode.sparse_vector)),
+    **dict.fromkeys(("data.geometry.Geometry", "data.geometry.Geography"), _struct(Kind.TEXT, decode.shape)),
+    "data.geometry.Point": _struct(Kind.TEXT, decode.point),
+    "data.geometry.Circle": _struct(Kind.TEXT, decode.circle),
+    "data.geometry.Line": _struct(Kind.TEXT, decode.line),
+}
+_AVRO = {
+    "date": _DATE,
+    "uuid": _UUID,
+    **{f"time-{unit}": _clock(Kind.TIME, unit) for unit in logical.DIGITS},
+    **{f"timestamp-{unit}": _clock(Kind.TIMESTAMPTZ, unit) for unit in logical.DIGITS},
+    **{f"local-timestamp-{unit}": _clock(Kind.TIMESTAMP, unit) for unit in logical.DIGITS},
+}
 _NAMED = {
-    "org.apache.kafka.connect.data.Date": _DATE,
-    "org.apache.kafka.connect.data.Time": _clock(Kind.TIME, "millis"),
-    "org.apache.kafka.connect.data.Timestamp": _clock(Kind.TIMESTAMP, "millis"),
-    "io.debezium.time.Date": _DATE,
-    "io.debezium.time.Time": _clock(Kind.TIME, "millis"),
-    "io.debezium.time.MicroTime": _clock(Kind.TIME, "micros"),
-    "io.debezium.time.NanoTime": _clock(Kind.TIME, "nanos"),
-    "io.debezium.time.Timestamp": _clock(Kind.TIMESTAMP, "millis"),
-    "io.debezium.time.MicroTimestamp": _clock(Kind.TIMESTAMP, "micros"),
-    "io.debezium.time.NanoTimestamp": _clock(Kind.TIMESTAMP, "nanos"),
-    "io.debezium.time.ZonedTimestamp": _ZONED,
-    "io.debezium.time.IsoDate": _local(Kind.DATE),
-    "io.debezium.time.IsoTime": _local(Kind.TIME),
-    "io.debezium.time.IsoTimestamp": _local(Kind.TIMESTAMP),
-    "io.debezium.data.VariableScaleDecimal": Column(SourceType(Kind.DECIMAL), (dict,), _variable_decimal),
-    "io.debezium.data.Uuid": Column(SourceType(Kind.UUID), (str,)),
-    "io.debezium.data.Json": _JSON,
+    f"{_CONNECT}Date": _DATE,
+    f"{_CONNECT}Time": _clock(Kind.TIME, "millis"),
+    f"{_CONNECT}Timestamp": _clock(Kind.TIMESTAMP, "millis"),
+    **{f"io.debezium.{name}": each for name, each in _DEBEZIUM.items()},
+    **{f"avro.{name}": each for name, each in _AVRO.items()},
 }
 
 
-def stated_column(text: str) -> Column:
-    """`text` matches `STATED`."""
+def stated_column(text: str) -> Column | None:
+    """`text` matches `STATED`. None leaves the values as they are written."""
     parts = re.fullmatch(STATED, text)
     if parts and parts[1]:
         return _bounded(int(parts[1]), int(parts[2]))
     if parts and parts[3]:
-        return _clock(Kind(parts[3]), parts[4])
-    return {"date": _DATE, "timestamptz": _ZONED, "json": _JSON, "bytes": _PLAIN["bytes"]}[text]
+        return _duration(parts[4]) if parts[3] == "interval" else _clock(Kind(parts[3]), parts[4])
+    return {"date": _DATE, "timestamptz": _ZONED, "json": _JSON, "bytes": _PLAIN["bytes"], "raw": None}[text]
 
 
 def column(schema: Schema) -> Column:
-    """Raises `ValueError` for a decimal with no scale."""
-    if schema.name == "org.apache.kafka.connect.data.Decimal":
-        parameters = schema.parameters or {}
+    """Raises `UnknownType`, or `ValueError` for a decimal with no scale."""
+    name, parameters = schema.name or "", schema.parameters or {}
+    if name == f"{_CONNECT}Decimal":
         if "scale" not in parameters:
             raise ValueError(f"the decimal {schema.field} has no scale")
         return _bounded(int(parameters.get("connect.decimal.precision", 0)), int(parameters["scale"]))
-    known = _NAMED.get(schema.name or "") or _PLAIN.get(schema.type)
-    return known or Column(SourceType(Kind.JSON), (dict, list), _nested(schema))
+    if name == "io.debezium.data.Bits":
+        return Column(SourceType(Kind.TEXT), (str,), partial(decode.bits, int(parameters.get("length", 0))))
+    if name in _NAMED:
+        return _NAMED[name]
+    # Any struct may have a name, and so may the enums of Confluent's converters. Another name marks an encoding.
+    is_enum = any(parameter.endswith(".Enum") for parameter in parameters)
+    if name.startswith(_LOGICAL) or (name and schema.type in _PLAIN and not is_enum):
+        raise UnknownType(name)
+    return _PLAIN.get(schema.type) or Column(SourceType(Kind.JSON), (dict, list), _nested(schema))
 
 
 def _nested(schema: Schema) -> Callable[[Any], Any]:
@@ -144,11 +195,19 @@ def from_avro(avro: Any, named: Mapping[str, Any], field: str = "") -> Schema:
         return from_avro(branches[0], named, field) if len(branches) == 1 else Schema(field=field)
     avro = named.get(avro, {"type": avro}) if isinstance(avro, str) else avro
     kind = {"int": "int32", "long": "int64", "record": "struct", "enum": "string", "fixed": "bytes"}.get(avro["type"])
+    name, parameters = avro.get("connect.name"), avro.get("connect.parameters")
+    if (logical_type := avro.get(logical.UNREAD)) == "decimal" and name is None:
+        name = f"{_CONNECT}Decimal"
+        parameters = {"scale": str(avro.get("scale", 0)), "connect.decimal.precision": str(avro.get("precision", 0))}
+    elif logical_type and name is None:
+        name = f"avro.{logical_type}" if kind != "bytes" else f"avro.{logical_type} in a fixed"
+    elif avro["type"] in ("enum", "fixed") and not str(name).startswith(_LOGICAL):
+        name = None
     return Schema(
         type=avro.get("connect.type") or kind or avro["type"],
-        name=avro.get("connect.name"),
+        name=name,
         field=field,
-        parameters=avro.get("connect.parameters"),
+        parameters=parameters,
         fields=[from_avro(each["type"], named, each["name"]) for each in avro.get("fields", ())],
         items=from_avro(avro["items"], named) if "items" in avro else None,
         values=from_avro(avro["values"], named) if "values" in avro else None,

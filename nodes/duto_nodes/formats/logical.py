@@ -10,6 +10,9 @@ import msgspec
 DIGITS = {"millis": 3, "micros": 6, "nanos": 9}
 """The decimal places of each unit of time."""
 
+UNREAD = "duto-logicalType"
+"""Where a parsed Avro schema keeps the name of a logical type that its decoder leaves as it is stored."""
+
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 _DAY = 86_400
 _PLAIN_SCALE = 100

@@ -28,7 +28,8 @@ def _pattern(text: str) -> str:
 def _stated(text: str) -> str:
     if not re.fullmatch(STATED, text):
         raise ValueError(
-            "use decimal(p,s), date, timestamptz, bytes, json, or time- or timestamp- with millis, micros or nanos"
+            "use decimal(p,s), date, timestamptz, bytes, json, raw, "
+            "or time-, timestamp- or interval- with millis, micros or nanos"
         )
     return text
 
@@ -70,11 +71,34 @@ class KafkaInputConfig(KafkaConfig):
     the change, and a delete or a tombstone has a null value. They may be JSON, with or without the schema wrapper, or
     Avro with a `schema_registry`. The schema gives true decimals, dates and times, and the column types of the tables
     that an Output creates. Events with no schema keep their values as written, except for the columns in `columns`.
-    A value that is not of its schema's type also stays as written. A column that Debezium marks as unavailable is left
-    out, so that it keeps its value. A truncation is a dead letter, as is a date or a time of day out of range.
+    A value that is not of its schema's type also stays as written. A truncation is a dead letter, as is a date or a
+    time of day out of range, and a value of a logical type that Duto does not know.
+
+    | Debezium's type | Becomes |
+    |---|---|
+    | Dates and times, in every `time.precision.mode` | ISO 8601, `infinity` or `-infinity` |
+    | Intervals | Text in ISO 8601: `PT1M30S` |
+    | `json`, `hstore`, arrays, `vector`, `halfvec` | JSON |
+    | Bit strings, `sparsevec`, PostgreSQL's geometric types | Text as PostgreSQL writes it: `0101`, `(1.5,2)` |
+    | `geometry`, `geography` | Extended well-known text: `SRID=4326;POINT(1 2)` |
+
+    **Flat rows** with a Connect schema, as the JDBC source and `ExtractNewRecordState` write them, are updates of
+    their rows, typed in the same way. One with `__deleted` or an `__op` of `d` is a delete.
+
+    **Large values that an update left alone** come as Debezium's default "unavailable" marker. Such a column is left
+    out of the row and named in the header `duto-unchanged`, so it keeps its value. If the update changed the row's
+    key there is no value to keep, and the event is a dead letter.
+
+    **Set these at the source**, because Debezium otherwise drops something before Duto sees the event:
+
+    | Setting | Without it |
+    |---|---|
+    | `REPLICA IDENTITY FULL` | An untouched large geometry, vector, `varbit`, or array of floats or times is null |
+    | `interval.handling.mode=string` | An interval is one length of time, with 30.4375 days for each month |
+    | The converter's `replace.null.with.default=false` | A null is sent as the column's default |
 
     The registry's client is tested against a stand-in for its REST API, not against a real Schema Registry, and
-    Debezium against recorded and constructed events, not against a running connector.
+    Debezium against values recorded from version 3.7 and constructed events, not against a running connector.
     """
 
     model_config = ConfigDict(
@@ -117,8 +141,9 @@ class KafkaInputConfig(KafkaConfig):
     )
     columns: dict[str, Annotated[str, AfterValidator(_stated)]] = setting(
         {},
-        description="For Debezium's events with no schema: the types of encoded columns. Each is `decimal(p,s)`, "
-        "`date`, `timestamptz`, `bytes`, `json`, or `time-` or `timestamp-` with `millis`, `micros` or `nanos`.",
+        description="For Debezium: the types of encoded columns, in events with no schema or where Duto does not know "
+        "the schema's type. Each is `decimal(p,s)`, `date`, `timestamptz`, `bytes`, `json`, `raw` (as written), or "
+        "`time-`, `timestamp-` or `interval-` with `millis`, `micros` or `nanos`.",
         example={"total": "decimal(12,2)", "criado_em": "timestamp-micros"},
     )
 
