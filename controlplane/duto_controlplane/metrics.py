@@ -25,7 +25,8 @@ _COUNTERS: dict[str, tuple[str, Callable[[Sample], float]]] = {
     "cpu_seconds": ("CPU time of the node's own processes, without its function's.", lambda total: total.cpu_seconds),
 }
 _GAUGES: dict[str, tuple[str, Callable[[NodeStatus], float | None]]] = {
-    "lag_messages": ("Messages that the node has yet to commit.", lambda node: node.lag),
+    "lag_messages": ("Messages that the node has yet to commit; see duto_lag_exact.", lambda node: node.lag),
+    "lag_exact": ("0 while the lag is an upper bound.", lambda node: None if node.lag is None else node.lag_exact),
     "catch_up_seconds": ("When a lasting backlog will be gone, if it shrinks.", lambda node: node.catch_up_seconds),
     "dead_letters_stored": ("Dead letters that are kept.", lambda node: node.dead_letters),
     "copies": ("Copies that are running.", lambda node: sum(each.state == "running" for each in node.replicas)),
@@ -49,12 +50,14 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         platform = self._platform
         pipelines = [each for each in platform.pipelines.all() if each.version]
+        statuses = pipeline_statuses(platform, pipelines, "")
         nodes = [
             _Node([pipeline.name, str(node.id)], node, platform.monitor.watched(pipeline, node.id).last)
-            for pipeline, status in zip(pipelines, pipeline_statuses(platform, pipelines, ""), strict=True)
+            for pipeline, status in zip(pipelines, statuses, strict=True)
             for node in status.nodes
         ]
-        yield GaugeMetricFamily("duto_kafka_up", "1 while Kafka answers.", not platform.kafka.away)
+        away = platform.kafka.away or any(status.error for status in statuses)
+        yield GaugeMetricFamily("duto_kafka_up", "1 while Kafka answers.", not away)
         yield from _counters(nodes)
         yield from _gauges(nodes)
         yield _latency(nodes)

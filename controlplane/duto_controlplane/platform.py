@@ -6,6 +6,7 @@ from duto_controlplane.builds import Builds
 from duto_controlplane.kafka.admin import Kafka
 from duto_controlplane.kafka.census import Census
 from duto_controlplane.kafka.dead_letters import DeadLetters
+from duto_controlplane.kafka.heartbeat import Heartbeat
 from duto_controlplane.locks import PipelineLocks
 from duto_controlplane.medallions.dispatch import Dispatcher
 from duto_controlplane.medallions.metrics import RunMetrics
@@ -52,6 +53,7 @@ class Platform:
         self.sign_ins = SignIns()
         self.owned = Owned(store)
         self.kafka = kafka
+        self.heartbeat = Heartbeat(kafka)
         self.census = Census(kafka.cluster)
         self.dead_letters = DeadLetters(kafka.cluster)
         self.runner = runner
@@ -69,6 +71,7 @@ class Platform:
         )
 
     def __enter__(self) -> "Platform":
+        self.heartbeat.passes.start()
         self._keeper.passes.start()
         self.processes.passes.start()
         self.monitor.passes.start()
@@ -81,6 +84,7 @@ class Platform:
         self.processes.passes.stop()
         self.runner.close()
         self._keeper.stop()
+        self.heartbeat.stop()
         self.kafka.groups.close()
 
     def settle(self, name: str) -> None:

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 import structlog
-import uvicorn
 from confluent_kafka import KafkaException
 
 from duto_controlplane.api.app import create_app
+from duto_controlplane.api.connections import http_server
 from duto_controlplane.api.front import Front
 from duto_controlplane.election import require_fit_to_lead, stand_by
 from duto_controlplane.errors import CannotStart, Refusal
@@ -210,10 +210,7 @@ def _connect(cluster: Cluster, settings: ServerSettings) -> tuple[Kafka, str, in
 
 @contextmanager
 def _api(front: Front, listening: socket.socket, home: Home) -> Iterator[str]:
-    config = uvicorn.Config(
-        front, http="h11", ws="none", lifespan="off", log_config=None, access_log=False, timeout_graceful_shutdown=3
-    )
-    server = uvicorn.Server(config)
+    server = http_server(front)
     host, port = listening.getsockname()[:2]
     thread = threading.Thread(target=server.run, args=([listening],), name="api", daemon=True)
     host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)

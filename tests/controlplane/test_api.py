@@ -38,20 +38,33 @@ def routes(duto):
     ]
 
 
+FOR_MONITORS = (
+    "/me",
+    "/pipelines",
+    "/pipelines/{name}",
+    "/pipelines/{name}/nodes/{id}/history",
+    "/topics",
+    "/topics/{name}",
+)
+
+
 def needed_role(method, path):
+    if method == "GET" and path in FOR_MONITORS:
+        return "monitor"
     if path.startswith(("/tokens", "/audit", "/platform/kafka-client")):
         return "admin"
     return "viewer" if method == "GET" or path.endswith(("/validate", "/query", "/convert")) else "editor"
 
 
 def test_every_route_needs_a_token_of_its_role(duto):
-    roles = ["viewer", "editor", "admin"]
+    roles = ["monitor", "viewer", "editor", "admin"]
     headers = {role: token(duto, role)[1] for role in roles}
     gone, revoked = token(duto, "admin")
     duto.call("DELETE", f"/tokens/{gone}")
     assert len(routes(duto)) > 25
     with httpx.Client(base_url=duto.api.base_url, trust_env=False) as api:
         assert api.get(f"{duto.url}/healthz").status_code == 200
+        assert api.get(f"{duto.url}/metrics", headers=headers["monitor"]).status_code == 200
         for method, path in routes(duto):
             url = re.sub(r"\{\w+\}", "1", path.replace("{name}", "absent"))
             for stranger in ({}, revoked, {"Authorization": f"Basic {duto.token}"}):
@@ -62,6 +75,29 @@ def test_every_route_needs_a_token_of_its_role(duto):
                 status = api.request(method, url, headers=headers[role]).status_code
                 allowed = roles.index(role) >= roles.index(needed_role(method, path))
                 assert status in ((200, 400, 404, 422) if allowed else (403,)), (role, method, path)
+
+
+def test_a_monitor_has_no_workspaces_and_the_command_line_makes_one(duto, cli):
+    refused = duto.call("POST", "/tokens", {"name": "m", "role": "monitor", "workspaces": ["acme"]}, 422)
+    assert "Choose viewer" in refused["problems"][0]["message"]
+    made = cli("token", "create", f"prometheus-{uuid.uuid4().hex[:8]}", "--role", "monitor", "--json")
+    assert duto.api.get("/me", headers={"Authorization": f"Bearer {made.token}"}).json()["role"] == "monitor"
+
+
+def test_every_route_refuses_an_unknown_query_parameter_by_name_and_does_nothing(duto, paused):
+    for path, operations in duto.call("GET", "/openapi.json")["paths"].items():
+        url = duto.url + re.sub(r"\{\w+\}", "3", path.replace("{name}", paused.name))
+        for method in operations:
+            refused = problem(duto.api.request(method, url, params={"colour": 1}), 422)
+            assert [each["path"] for each in refused["problems"]] == ["query.colour"], (method, path)
+    assert paused.call("GET")["paused"]
+    [found] = paused.call("GET", "/nodes/3/dead-letters", expect=422, key=1, limit=5)["problems"]
+    assert (found["path"], found["message"]) == ("query.key", 'this route has no parameter "key"')
+    assert "state" in found["hint"]
+    assert (
+        paused.call("DELETE", expect=422, allow_dataloss=True)["problems"][0]["hint"] == "Did you mean allow_data_loss?"
+    )
+    assert paused.call("GET", "/events", expect=422, node=[1, 3])["problems"][0]["hint"] == "Give it once"
 
 
 def test_no_odd_request_is_a_fault_or_is_echoed(duto, paused):

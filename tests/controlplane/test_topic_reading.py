@@ -81,7 +81,7 @@ def test_a_topic_is_read_from_any_place_in_either_direction_and_no_group_moves(d
         for n, count in ((n, sum(item["partition"] == n for item in everything)) for n in range(3))
     ]
     assert detail == pipeline.topics()["n1-out"]
-    assert detail["groups"] == [{"name": group, "node": 2, "lag": 120}]
+    assert detail["groups"] == [{"name": group, "node": 2, "lag": 120, "lag_exact": True}]
 
 
 def test_pages_miss_nothing_among_aborted_records_big_messages_and_clocks_that_jump(duto, pipeline, monkeypatch):

@@ -1,4 +1,4 @@
-"""Opening the console. A script error, or a request to another host, fails the test."""
+"""Opening the console. A script error, an unknown query parameter or a request to another host fails the test."""
 
 import os
 import shutil
@@ -53,7 +53,12 @@ class Browser:
         page.on("pageerror", lambda error: self.faults.append(str(error)))
         page.on("console", lambda line: "Content Security Policy" in line.text and self.faults.append(line.text))
         page.on("request", lambda sent: sent.url.startswith((url, "blob:", "data:")) or self.faults.append(sent.url))
+        page.on("response", self._note_unknown_parameter)
         return page
+
+    def _note_unknown_parameter(self, answer):
+        if answer.status == 422 and "?" in answer.url and "has no parameter" in answer.text():
+            self.faults.append(answer.url)
 
 
 def screenshot(page, name):

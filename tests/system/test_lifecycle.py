@@ -120,7 +120,7 @@ def test_republishing_touches_only_what_changed_and_counts_pass_over_markers(dut
     wait_for(lambda: pipeline.topics()["n2-out"]["messages"] == 60, 60, "the count without markers")
     topic = pipeline.topics()["n2-out"]
     assert [topic[name] for name in ("pipeline", "node", "partitions", "exact")] == [pipeline.name, 2, 6, True]
-    assert topic["groups"] == [{"name": f"{pipeline.name}-n3-v1", "node": 3, "lag": 0}]
+    assert topic["groups"] == [{"name": f"{pipeline.name}-n3-v1", "node": 3, "lag": 0, "lag_exact": True}]
     assert (len(pipeline.topics()), len(pipeline.topics(internal=True))) == (2, 7)
 
     pipeline.call("POST", "/nodes/3/pause")

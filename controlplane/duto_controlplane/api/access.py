@@ -23,9 +23,11 @@ class TokenRequest(BaseModel):
 
     @field_validator("workspaces")
     @classmethod
-    def _no_limited_admin(cls, workspaces: list[str] | None, others: ValidationInfo) -> list[str] | None:
+    def _only_viewers_and_editors(cls, workspaces: list[str] | None, others: ValidationInfo) -> list[str] | None:
         if workspaces and others.data.get("role") == "admin":
             raise ValueError("an admin makes tokens, and so cannot be limited to workspaces. Choose editor")
+        if workspaces and others.data.get("role") == "monitor":
+            raise ValueError("a monitor reads the whole platform's status, and no workspace's data. Choose viewer")
         return workspaces
 
 

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from duto_controlplane.api import (
@@ -21,11 +21,13 @@ from duto_controlplane.api import (
     problems,
     secrets,
     sign_in,
+    status,
     topics,
     trials,
     versions,
 )
 from duto_controlplane.api.depends import Running
+from duto_controlplane.api.query import require_known_query
 from duto_controlplane.documents import MAX_BYTES
 from duto_controlplane.errors import TooLarge
 from duto_controlplane.kafka.admin import asking_kafka
@@ -41,6 +43,7 @@ def create_app(platform: Platform) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         responses=problems.RESPONSES,
+        dependencies=[Depends(require_known_query)],
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.platform = platform
@@ -48,6 +51,7 @@ def create_app(platform: Platform) -> FastAPI:
     problems.install(app)
     app.get("/healthz", tags=["platform"])(health)
     app.include_router(metrics.router)
+    app.include_router(status.router, prefix="/api/v1")
     for module in (pipelines, versions, nodes, dead_letters, events, trials, topics, secrets, access, me, catalog):
         app.include_router(module.router, prefix="/api/v1")
     app.include_router(kafka_client.router, prefix="/api/v1")

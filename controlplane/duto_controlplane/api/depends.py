@@ -61,7 +61,13 @@ def _caller(role: Role) -> Callable[..., Awaitable[str]]:
 
 
 VIEWERS: list[Any] = [Depends(_caller("viewer"))]
-"""Every router but that of shared dashboards has this or `MEMBERS`, so that no route is open by omission."""
+"""The usual for a router. Only shared dashboards and signing in have none, so that no route is open by omission."""
+
+MONITORS: list[Any] = [Depends(_caller("monitor"))]
+"""Only for answers that hold no message, log, document or secret."""
+
+Caller = Annotated[Token, Depends(_token)]
+"""Any valid token, whatever its role and its workspaces."""
 
 EDITORS: list[Any] = [Depends(_caller("editor"))]
 ADMINS: list[Any] = [Depends(_caller("admin"))]

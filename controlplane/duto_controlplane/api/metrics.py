@@ -3,10 +3,10 @@
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from duto_controlplane.api.depends import VIEWERS, Running
+from duto_controlplane.api.depends import MONITORS, Running
 from duto_controlplane.metrics import Metrics
 
-router = APIRouter(tags=["platform"], dependencies=VIEWERS)
+router = APIRouter(tags=["platform"], dependencies=MONITORS)
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

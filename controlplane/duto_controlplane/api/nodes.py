@@ -1,6 +1,5 @@
 """One node of a published pipeline."""
 
-import time
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -11,7 +10,6 @@ from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Publish
 from duto_controlplane.api.paging import Page
 from duto_controlplane.api.versions import Published
 from duto_controlplane.errors import Refusal
-from duto_controlplane.monitor.trail import Moment
 from duto_controlplane.pipeline.compiled import Scope
 from duto_controlplane.pipeline.plan import Plan
 from duto_controlplane.pipeline.times import read_time
@@ -70,14 +68,6 @@ def replay_node(
     """Publish a new group suffix for this node, and no other edit, so that it reads its messages again."""
     request = request or ReplayRequest()
     return Published.of(publisher.replay(name, id, request.group_suffix, request.scope(), request, actor))
-
-
-@router.get("/history")
-def list_node_history(name: Name, id: Number, platform: Running) -> Page[Moment]:
-    """Its rates, lag, copies and latency over the last 15 minutes, oldest first. It starts again with the server."""
-    pipeline = platform.pipelines.get(name)
-    require_node(pipeline, id)
-    return Page(items=platform.monitor.watched(pipeline, id).trail.moments(time.monotonic(), time.time()))
 
 
 @router.get("/logs")

@@ -1,16 +1,13 @@
-"""Pipelines: their drafts, plans and status."""
+"""Pipelines: their drafts and plans, and pausing and deleting them."""
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter
 from pydantic import BaseModel
 
 from duto_controlplane.api.depends import EDITORS, VIEWERS, Editor, Name, Publisher, Running, publishing
 from duto_controlplane.api.drafts import MAY_TAKE_DOCUMENT, TAKES_DOCUMENT, Body, OptionalBody, add_history_routes
-from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.checks import Checks, check_pipeline
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.plan import Plan
-from duto_controlplane.status.models import PipelineStatus
-from duto_controlplane.status.pipelines import pipeline_statuses
 
 router = APIRouter(prefix="/pipelines", tags=["pipelines"], dependencies=VIEWERS)
 add_history_routes(router, publishing)
@@ -18,17 +15,6 @@ add_history_routes(router, publishing)
 
 class Validation(BaseModel):
     problems: list[Problem]
-
-
-@router.get("")
-def list_pipelines(platform: Running, window: Paged, request: Request) -> Page[PipelineStatus]:
-    pipelines, cursor = window.by_name(platform.pipelines.all(), lambda pipeline: pipeline.name)
-    return Page(items=pipeline_statuses(platform, pipelines, request.url.hostname or "localhost"), next=cursor)
-
-
-@router.get("/{name}")
-def get_pipeline(name: Name, platform: Running, request: Request) -> PipelineStatus:
-    return pipeline_statuses(platform, [platform.pipelines.get(name)], request.url.hostname or "localhost")[0]
 
 
 @router.delete("/{name}", status_code=204)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
-from duto_controlplane.api.depends import MEMBERS, Running
+from duto_controlplane.api.depends import Caller, Running
 from duto_controlplane.errors import Forbidden
 from duto_controlplane.sign_ins import LIFETIME_SECONDS
 from duto_controlplane.store.database import record
@@ -29,9 +29,9 @@ class SignedIn(BaseModel):
     token: str
 
 
-@router.post("/codes", status_code=201, dependencies=MEMBERS)
+@router.post("/codes", status_code=201)
 def create_sign_in_code(
-    platform: Running, sent: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]
+    _token: Caller, platform: Running, sent: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]
 ) -> NewSignInCode:
     """A code that stands for the caller's token, once. The console takes it as `/sign-in#code=CODE`."""
     return NewSignInCode(code=platform.sign_ins.issue(sent.credentials), expires_in=LIFETIME_SECONDS)

@@ -1,4 +1,4 @@
-"""Topics, and the messages in them."""
+"""The messages in a topic."""
 
 import re
 from dataclasses import dataclass, replace
@@ -15,37 +15,10 @@ from duto_controlplane.errors import NotFound, Refusal
 from duto_controlplane.kafka.admin import Extent, Kafka, asking_kafka
 from duto_controlplane.kafka.messages import ShownMessage, read_key, read_last, read_on, shown
 from duto_controlplane.pipeline.names import INTERNAL
-from duto_controlplane.status.models import TopicDetail, TopicStatus
-from duto_controlplane.status.topics import topic_detail, topic_statuses
 
 router = APIRouter(prefix="/topics", tags=["topics"], dependencies=VIEWERS)
 
 _SEARCH_SECONDS = 2.0
-
-
-@router.get("")
-def list_topics(
-    platform: Running,
-    window: Paged,
-    pipeline: str | None = None,
-    internal: Annotated[bool, Query(description="Also the platform's own topics.")] = False,
-) -> Page[TopicStatus]:
-    chosen = (
-        topic
-        for topic in platform.owned.topics().values()
-        if pipeline in (None, topic.pipeline) and (internal or not topic.name.startswith(INTERNAL))
-    )
-    topics, cursor = window.by_name(chosen, lambda topic: topic.name)
-    return Page(items=topic_statuses(platform, topics), next=cursor)
-
-
-@router.get("/{name}")
-def get_topic(name: Name, platform: Running) -> TopicDetail:
-    topic = platform.owned.topics().get(name)
-    detail = topic_detail(platform, topic) if topic else None
-    if detail is None:
-        raise _no_topic(name)
-    return detail
 
 
 class MessagePage(Page[ShownMessage]):
@@ -106,7 +79,7 @@ def list_messages(name: Name, platform: Running, window: Paged, seek: Annotated[
     with asking_kafka():
         extent = platform.kafka.extents({name: topic.topic_id}).get(name) if topic else None
         if extent is None:
-            raise _no_topic(name)
+            raise no_topic(name)
         spans = {number: extent.spans[number] for number in seek.partitions(extent)}
         asked = seek.offsets(platform.kafka, extent, backwards) if cursor is None else _offsets(cursor)
         at = {n: min(max(span.start, asked.get(n, 0)), span.stop) for n, span in extent.spans.items()}
@@ -127,7 +100,7 @@ def list_messages(name: Name, platform: Running, window: Paged, seek: Annotated[
     )
 
 
-def _no_topic(name: str) -> NotFound:
+def no_topic(name: str) -> NotFound:
     return NotFound(f'there is no topic "{name}". See them with: duto topics')
 
 

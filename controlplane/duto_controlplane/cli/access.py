@@ -24,6 +24,7 @@ SecretName = Annotated[str, Argument(help="What pipelines call it, in {secret: N
 
 
 class Role(StrEnum):
+    monitor = "monitor"
     viewer = "viewer"
     editor = "editor"
     admin = "admin"
@@ -66,7 +67,10 @@ def delete_secret(name: SecretName) -> None:
 @tokens.command("create")
 def create_token(
     name: Annotated[str, Argument(help="Who or what holds it.")],
-    role: Annotated[Role, Option(help="Viewers read, editors also publish, admins also manage tokens.")] = Role.viewer,
+    role: Annotated[
+        Role,
+        Option(help="Monitors read status and metrics, viewers also data, editors also publish, admins manage tokens."),
+    ] = Role.viewer,
     workspace: Annotated[
         list[str] | None, Option(help="Limit it to this workspace's medallion projects and data. May be repeated.")
     ] = None,

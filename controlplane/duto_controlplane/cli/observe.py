@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from duto_controlplane.cli.arguments import Follow, Limit, Name, OptionalNode
-from duto_controlplane.cli.output import AsJson, console, moment, say, show_json, show_list, table
+from duto_controlplane.cli.output import AsJson, console, count_cell, moment, say, show_json, show_list, table
 from duto_controlplane.cli.replays import progress_line
 from duto_controlplane.client import Client, route
 
@@ -32,6 +32,8 @@ def status(
         show_list(
             items, as_json, columns, map(_pipeline_row, items), "No pipelines yet. Add one with: duto publish FILE"
         )
+        if not as_json and (error := next((each["error"] for each in items if each["error"]), None)):
+            say(f"{error}.", "red")
         return
     pipeline = client.call("GET", route("pipelines", name))
     if as_json:
@@ -40,8 +42,10 @@ def status(
     say(f"{name}: version {pipeline['version']}" if pipeline["version"] else f"{name}: a draft, not published", "bold")
     columns = ["node", "type", "state", "copies", "pids or pods", "per s", "lag", "dead letters", "group or endpoint"]
     console().print(table(columns, map(_node_row, pipeline["nodes"])))
+    if pipeline["error"]:
+        say(f"{pipeline['error']}.", "red")
     for node in pipeline["nodes"]:
-        for text in filter(None, [node["error"], node["warning"]]):
+        for text in filter(None, [node["error"] != pipeline["error"] and node["error"], node["warning"]]):
             say(f"n{node['id']}: {text}", "red" if node["state"] == "failing" else "yellow")
         if node["replay"] and not node["replay"]["finished"]:
             say(progress_line(node))
@@ -104,10 +108,10 @@ def logs(
 
 def topic_rows(items: list[Any]) -> Iterator[list[object]]:
     for topic in items:
-        count = topic["messages"] if topic["exact"] else f"≤{topic['messages']:,}"
+        count = count_cell(topic["messages"], topic["exact"])
         first: list[object] = [topic["name"], topic["pipeline"], f"n{topic['node']}", topic["partitions"], count]
-        for group in topic["groups"] or [{"name": None, "lag": None}]:
-            yield [*first, group["name"], group["lag"]]
+        for group in topic["groups"] or [{"name": None, "lag": None, "lag_exact": True}]:
+            yield [*first, group["name"], count_cell(group["lag"], group["lag_exact"])]
             first = [""] * len(first)
 
 
@@ -116,7 +120,9 @@ def _pipeline_row(pipeline: dict[str, Any]) -> list[object]:
     states = list(map(_state, nodes))
     summary = ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
     counts = [[node[field] for node in nodes if node[field] is not None] for field in ("lag", "dead_letters")]
-    return [pipeline["name"], pipeline["state"], pipeline["version"], summary, *(sum(c) if c else None for c in counts)]
+    lag, letters = (sum(each) if each else None for each in counts)
+    exact = all(node["lag_exact"] for node in nodes)
+    return [pipeline["name"], pipeline["state"], pipeline["version"], summary, count_cell(lag, exact), letters]
 
 
 def _node_row(node: dict[str, Any]) -> list[object]:
@@ -124,7 +130,8 @@ def _node_row(node: dict[str, Any]) -> list[object]:
     place = node["endpoint"] or node["group"]
     copies = node["scale"] and f"{len(node['replicas'])}/{node['scale']['max']}"
     rate = node["rates"] and round(node["rates"]["read" if node["group"] else "written"])
-    return [f"n{node['id']}", node["type"], _state(node), copies, pids, rate, node["lag"], node["dead_letters"], place]
+    lag = count_cell(node["lag"], node["lag_exact"])
+    return [f"n{node['id']}", node["type"], _state(node), copies, pids, rate, lag, node["dead_letters"], place]
 
 
 def _state(node: dict[str, Any]) -> str:

@@ -41,7 +41,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     rows = list(rows)
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for index, column in enumerate(columns):
-        numeric = any(isinstance(row[index], int) for row in rows)
+        numeric = any(isinstance(row[index], int) or str(row[index]).startswith("≤") for row in rows)
         grid.add_column(column.upper(), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         grid.add_row(
@@ -59,6 +59,10 @@ def show_list(
         console().print(table(columns, rows))
     else:
         say(empty)
+
+
+def count_cell(count: int | None, exact: bool) -> int | str | None:
+    return count if exact or count is None else f"≤{count:,}"
 
 
 def moment(time: str | float) -> str:

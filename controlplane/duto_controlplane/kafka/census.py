@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
+from duto_controlplane.counts import bounded
 from duto_controlplane.kafka.admin import TIMEOUT, Extent, Place
 from duto_runtime.kafka.clients import Cluster, scan_all
 
@@ -18,12 +19,13 @@ MOST_TO_READ = 10_000
 
 _MOST_GAPS = 50_000
 _STRETCHES = 4
+_COMPACTED_SECONDS = 60.0
 _AT_ONCE = 600
 _PARTITIONS = 50_000
 
 
 class Count(NamedTuple):
-    """Never too low. When not `exact`, some of the offsets that it counts may hold no message."""
+    """Never too low. When not `exact`, `messages` is an `UpperBound`."""
 
     messages: int
     exact: bool
@@ -36,6 +38,7 @@ class _Stretch:
     start: int
     stop: int
     gaps: list[int] = field(default_factory=list)
+    began: float = field(default_factory=time.monotonic)
 
     def saw(self, offset: int) -> None:
         self.reach(offset)
@@ -92,7 +95,14 @@ class Counting:
         self._read(self._unread(topic, spans))
         stretches = {number: self._stretch(topic.id, number, span) for number, span in spans.items()}
         gaps = sum(stretches[number].gaps_within(span) for number, span in spans.items())
-        return Count(offsets - gaps, all(stretches[number].stop >= span.stop for number, span in spans.items()))
+        exact = all(stretches[number].stop >= span.stop for number, span in spans.items())
+        return Count(bounded(offsets - gaps, exact), exact)
+
+    def expire(self, topic: Extent) -> None:
+        """For a compacted topic, where offsets that were read may since have lost their messages."""
+        oldest = time.monotonic() - _COMPACTED_SECONDS
+        for known in filter(None, (self._stretches.get((topic.id, number)) for number in topic.spans)):
+            known[:] = [each for each in known if each.began > oldest]
 
     def _unread(self, topic: Extent, spans: Mapping[int, range]) -> dict[Place, tuple[_Stretch, int]]:
         """Each stretch that a short read would complete, with where it should end."""

@@ -1,6 +1,6 @@
 """How full the pipelines' topics are, and how far each published reader has come."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -19,6 +19,7 @@ class Progress:
     readers: dict[int, dict[int, int]]
     gapless: bool
     """Written outside transactions and never compacted, so each offset is a message."""
+    compact: bool = False
 
     def read_by_all(self) -> dict[int, int]:
         """By partition, the first retained offset that some reader has yet to read, or else the end."""
@@ -41,8 +42,10 @@ class Progress:
         }
 
 
-def read_ahead(counting: Counting, topics: Iterable[Progress]) -> None:
+def read_ahead(counting: Counting, topics: Collection[Progress]) -> None:
     """For their lags."""
+    for compacted in (each for each in topics if each.compact):
+        counting.expire(compacted.extent)
     counting.read_ahead(
         (each.extent, starts) for each in topics if not each.gapless for starts in each.readers.values()
     )
@@ -77,5 +80,5 @@ def survey(
             readers[node.id] = {n: max(start.get(n, 0), offsets.get((name, n), 0)) for n in extent.spans}
         topic = home.topics.get(name)
         gapless = topic is not None and not topic.compact and home.nodes[topic.node].endpoint is not None
-        found[name] = Progress(extent, readers, gapless)
+        found[name] = Progress(extent, readers, gapless, owned[name].config.get("cleanup.policy") == "compact")
     return found

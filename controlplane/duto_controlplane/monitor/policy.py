@@ -107,7 +107,7 @@ def _by_lag(state: Scaling, window: Sequence[Sample], bounds: Bounds) -> tuple[S
     needed = arriving + unread(now) / CATCH_UP_SECONDS
     if needed <= rate or (state.before and _span(lasting) < MEASURE_SECONDS):
         return state, None
-    facts = f"a backlog of {unread(now):,} with {arriving:,.0f} messages/s arriving and {rate:,.0f} taken"
+    facts = f"a backlog of up to {unread(now):,} with {arriving:,.0f} messages/s arriving and {rate:,.0f} taken"
     if (before := state.before) and rate <= before.rate * (1 + LEAST_GAIN * (state.copies / before.copies - 1)):
         gain = f"going from {before.copies} to {state.copies} copies did not help"
         return _hold(state, "no_gain", f"{facts}, but {gain}: {before.rate:,.0f} were taken before")

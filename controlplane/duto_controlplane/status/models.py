@@ -30,6 +30,7 @@ class SourceStatus(BaseModel):
     """The one that writes it."""
     lag: int | None = None
     """Null while Kafka is away."""
+    lag_exact: bool = True
 
 
 class NodeStatus(BaseModel):
@@ -44,6 +45,8 @@ class NodeStatus(BaseModel):
     """The topics that it reads. Its own `lag` also counts the dead letters that were redriven to it."""
     lag: int | None = None
     """Null for an Input, and while Kafka is away."""
+    lag_exact: bool = True
+    """When false, `lag` is an upper bound, which also counts some transaction markers."""
     dead_letters: int | None = None
     endpoint: str | None = None
     error: str | None = None
@@ -76,12 +79,16 @@ class PipelineStatus(BaseModel):
     paused: bool
     nodes: list[NodeStatus]
     bottleneck: Bottleneck | None = None
+    error: str | None = None
+    """Set while Kafka does not answer."""
 
 
 class GroupLag(BaseModel):
     name: str
     node: int
     lag: int
+    lag_exact: bool = True
+    """When false, `lag` is an upper bound, which also counts some transaction markers."""
 
 
 class TopicStatus(BaseModel):
@@ -103,6 +110,7 @@ class PartitionLag(BaseModel):
     offset: int
     """Where the group would go on reading."""
     lag: int
+    lag_exact: bool = True
 
 
 class PartitionStatus(BaseModel):

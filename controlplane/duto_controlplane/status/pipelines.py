@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from ipaddress import ip_address
 
+from duto_controlplane.counts import is_exact
 from duto_controlplane.errors import Away
 from duto_controlplane.kafka.admin import asking_kafka
 from duto_controlplane.kafka.survey import Progress, read_ahead, survey
@@ -29,6 +30,8 @@ from duto_deploy.runner import NodeRef
 from duto_runtime.nodetype import installed_types
 from duto_runtime.spec import Report
 
+KAFKA_AWAY = "Kafka does not answer. Messages wait until it is back, and lag and dead letters cannot be counted"
+
 Counts = dict[tuple[str, int], int]
 """By pipeline or topic, and node."""
 
@@ -38,8 +41,12 @@ def pipeline_statuses(platform: Platform, pipelines: Sequence[Pipeline], own_hos
     owned = platform.owned.topics(pipelines[0].name if len(pipelines) == 1 else None)
     counts: tuple[Counts, Counts, Counts] | None = None
     found: Mapping[str, Progress] | None = None
-    with suppress(Away), asking_kafka():
-        counts, found = _counts(platform, pipelines, owned)
+    trouble = None
+    try:
+        with asking_kafka():
+            counts, found = platform.heartbeat.unless_away(_counts, platform, pipelines, owned)
+    except Away as error:
+        trouble = KAFKA_AWAY if platform.kafka.away else str(error)
     statuses = []
     for pipeline in pipelines:
         nodes = [_node(platform, pipeline, node, owned, found, own_host) for node in pipeline.published.nodes.values()]
@@ -48,10 +55,14 @@ def pipeline_statuses(platform: Platform, pipelines: Sequence[Pipeline], own_hos
             for node in nodes:
                 lag, node.dead_letters = (each.get((pipeline.name, node.id), 0) for each in (lags, letters))
                 for source in node.sources:
-                    source.lag = unread.get((source.topic, node.id), 0)
-                node.lag = lag if node.group else None
+                    behind = unread.get((source.topic, node.id), 0)
+                    source.lag, source.lag_exact = int(behind), is_exact(behind)
+                node.lag, node.lag_exact = int(lag) if node.group else None, is_exact(lag)
                 if not lag:  # newer than the monitor's last look
                     node.stalled, node.stalled_seconds, node.catch_up_seconds = False, None, None
+        elif trouble == KAFKA_AWAY:
+            for node in (each for each in nodes if each.state != "paused"):
+                node.error = node.error or trouble
         statuses.append(
             PipelineStatus(
                 name=pipeline.name,
@@ -60,6 +71,7 @@ def pipeline_statuses(platform: Platform, pipelines: Sequence[Pipeline], own_hos
                 paused=pipeline.paused,
                 nodes=sorted(nodes or _draft_nodes(pipeline), key=lambda node: node.id),
                 bottleneck=_bottleneck(platform, pipeline, nodes),
+                error=trouble if pipeline.version else None,
             )
         )
     return statuses

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from duto_controlplane.counts import is_exact
 from duto_controlplane.kafka.admin import asking_kafka
 from duto_controlplane.kafka.survey import Progress, read_ahead, survey
 from duto_controlplane.platform import Platform
@@ -26,7 +27,12 @@ def topic_detail(platform: Platform, topic: OwnedTopic) -> TopicDetail | None:
             part = replace(whole, extent=replace(whole.extent, spans={number: span}))
             lags, (messages, exact) = part.lags(counting), part.messages(counting)
             groups = [
-                PartitionLag(group=group.name, offset=part.position(group.node)[number], lag=lags[group.node])
+                PartitionLag(
+                    group=group.name,
+                    offset=part.position(group.node)[number],
+                    lag=lags[group.node],
+                    lag_exact=is_exact(lags[group.node]),
+                )
                 for group in status.groups
             ]
             partitions.append(
@@ -63,7 +69,7 @@ def _surveyed_topics(platform: Platform, topics: Sequence[OwnedTopic]) -> tuple[
                 retention_seconds=declared.retention if declared else None,
                 compact=topic.config["cleanup.policy"] == "compact",
                 groups=[
-                    GroupLag(name=published.group(published.nodes[id]) or "", node=id, lag=lag)
+                    GroupLag(name=published.group(published.nodes[id]) or "", node=id, lag=lag, lag_exact=is_exact(lag))
                     for id, lag in sorted(lags[topic.name].items())
                 ],
             )

@@ -14,7 +14,8 @@ from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.schema import tokens
 from duto_medallion.project import prefix_of
 
-Role = Literal["viewer", "editor", "admin"]
+Role = Literal["monitor", "viewer", "editor", "admin"]
+"""Each may do all that those before it may."""
 FIRST_ADMIN = "admin"
 _VALID = tokens.c.revoked_at.is_(None)
 

@@ -147,7 +147,8 @@ class Versioned(ABC, Generic[S]):
         if (now.id, now.version) != (planned.id, planned.version) or absent:
             raise Conflict(f"the {self.noun} or its secrets changed meanwhile. Plan again", code="stale_plan")
         number = (now.version or 0) + 1
-        content = {"document": document, "compiled": msgspec.to_builtins(compiled, str_keys=True)}
+        # The hook is for counts that are upper bounds.
+        content = {"document": document, "compiled": msgspec.to_builtins(compiled, str_keys=True, enc_hook=int)}
         row = {"subject_id": now.id, "number": number, "created_at": time.time()}
         connection.execute(versions.insert().values(row | content | about))
         self._update(connection, now, version=number)

@@ -8,6 +8,8 @@ export function useMe() {
 export function useRights() {
   const me = useMe().data;
   return {
+    /** False for a monitor, which has status and counts alone. */
+    read: me !== undefined && me.role !== "monitor",
     edit: me?.role === "editor" || me?.role === "admin",
     admin: me?.role === "admin" && !me.workspaces,
     /** False for a token that is limited to medallion workspaces. */

@@ -36,7 +36,7 @@ export function PipelinePage(props: Pick<PageProps, "actions" | "fill" | "childr
   const t = useWords();
   const name = usePipelineName();
   const pipeline = usePipeline().data;
-  const { edit } = useRights();
+  const { edit, read } = useRights();
   const home = `/pipelines/${encodeURIComponent(name)}`;
   const tabs = [
     { to: home, label: t.live },
@@ -51,5 +51,13 @@ export function PipelinePage(props: Pick<PageProps, "actions" | "fill" | "childr
       {pipeline.paused && <Badge color="yellow">{t.paused}</Badge>}
     </>
   );
-  return <Page title={name} parent={{ to: "/pipelines", label: t.pipelines }} badges={badges} tabs={tabs} {...props} />;
+  return (
+    <Page
+      title={name}
+      parent={{ to: "/pipelines", label: t.pipelines }}
+      badges={badges}
+      tabs={read ? tabs : tabs.slice(0, 1)}
+      {...props}
+    />
+  );
 }

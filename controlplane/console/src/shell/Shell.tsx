@@ -19,6 +19,7 @@ const useWords = defineWords({
   audit: ["Audit log", "Auditoria"],
   signOut: ["Sign out", "Sair"],
   skip: ["Skip to the content", "Ir para o conteúdo"],
+  monitor: ["Monitor", "Monitor"],
   viewer: ["Viewer", "Leitor"],
   editor: ["Editor", "Editor"],
   admin: ["Admin", "Administrador"],
@@ -53,12 +54,12 @@ function SignedIn() {
         </Group>
         <Stack gap={2} flex={1}>
           {rights.pipelines && <Item to="/pipelines" label={t.pipelines} icon={Workflow} />}
-          <Item to="/medallions" label={t.medallion} icon={Layers} />
+          {rights.read && <Item to="/medallions" label={t.medallion} icon={Layers} />}
           <Text size="xs" fw={600} c="dimmed" px="sm" mt="md" mb={4}>
             {t.platform}
           </Text>
           {rights.pipelines && <Item to="/platform/topics" label={t.topics} icon={Rows3} />}
-          <Item to="/platform/secrets" label={t.secrets} icon={LockKeyhole} />
+          {rights.read && <Item to="/platform/secrets" label={t.secrets} icon={LockKeyhole} />}
           {rights.admin && <Item to="/platform/tokens" label={t.tokens} icon={KeyRound} />}
           {rights.admin && <Item to="/platform/audit" label={t.audit} icon={ScrollText} />}
         </Stack>

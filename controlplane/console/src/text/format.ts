@@ -28,6 +28,9 @@ function formats(language: Language) {
   const relative = new Intl.RelativeTimeFormat(language, { numeric: "auto" });
   return {
     number: optional<number>((value) => whole.format(value)),
+    /** A count that may be only an upper bound. */
+    count: (value: number | null | undefined, exact = true) =>
+      value == null ? "–" : `${exact ? "" : "≤ "}${whole.format(value)}`,
     compact: optional<number>((value) => short.format(value)),
     rate: optional<number>((value) => `${short.format(value)}/s`),
     /** Of an ISO text, or of milliseconds since 1970. */

@@ -12,7 +12,7 @@ const useWords = defineWords({
   read: ["Read", "Lidas"],
   written: ["Written", "Gravadas"],
   dead_letters: ["Rejected", "Rejeitadas"],
-  lag: ["Lag", "Atraso"],
+  lag: ["Lag, at most", "Atraso, no máximo"],
   copies: ["Copies", "Cópias"],
   latency_seconds: ["Latency", "Latência"],
   none: ["No recent figures", "Sem dados recentes"],

@@ -7,7 +7,7 @@ import { lookOf, useKindNames } from "../../graph/nodeTypes";
 import { useFormat } from "../../text/format";
 import { defineWords } from "../../text/words";
 import { type Flow, flowsOf } from "./flows";
-import { HealthMark, healthOf, type Node, type Pipeline, rateOf, useHealthNames } from "./health";
+import { type Health, HealthMark, healthOf, type Node, type Pipeline, rateOf, useHealthNames } from "./health";
 import { Endpoint, ReplayBar, replaying } from "./NodeFacts";
 
 const useWords = defineWords({
@@ -27,7 +27,7 @@ const HEIGHT = { card: 160, extra: 34 };
 
 type Props = { pipeline: Pipeline; selected?: string; onSelect: (id: string | null) => void };
 
-export function LiveGraph({ pipeline: { nodes, bottleneck }, selected, onSelect }: Props) {
+export function LiveGraph({ pipeline: { nodes, bottleneck, error }, selected, onSelect }: Props) {
   const t = useWords();
   const format = useFormat();
   const kinds = useKindNames();
@@ -35,10 +35,13 @@ export function LiveGraph({ pipeline: { nodes, bottleneck }, selected, onSelect 
 
   function card(node: Node): Card {
     const { kind, name, icon, colour } = lookOf(node.type);
-    const health = healthOf(node);
+    const health = healthOf(node, error);
     const slowest = node.id === bottleneck?.node;
     const title = node.label || name;
-    const tones = { failing: "danger", stalled: "warning", paused: "muted" } as Record<string, Card["tone"]>;
+    const tones = { failing: "danger", waiting: "warning", stalled: "warning", paused: "muted" } as Record<
+      string,
+      Card["tone"]
+    >;
     return {
       id: String(node.id),
       title,
@@ -48,26 +51,26 @@ export function LiveGraph({ pipeline: { nodes, bottleneck }, selected, onSelect 
       colour,
       tone: tones[health] ?? (slowest ? "warning" : undefined),
       badge: slowest && <Badge color="orange">{t.bottleneck}</Badge>,
-      body: <Figures node={node} />,
+      body: <Figures node={node} health={health} />,
       height: HEIGHT.card + (node.endpoint || replaying(node) ? HEIGHT.extra : 0),
     };
   }
 
-  function link({ from, to, topics, lag, rate, estimated }: Flow): Link {
+  function link({ from, to, topics, lag, exact, rate, estimated }: Flow): Link {
     const speed = `${estimated ? "≈ " : ""}${format.rate(rate)}`;
     const held = Boolean(lag) && (to.id === bottleneck?.node || to.stalled || to.state === "failing");
     return {
       source: String(from),
       target: String(to.id),
       label: topics.length > 2 ? t.topics(topics.length) : topics.join("\n"),
-      name: `n${from} → n${to.id}: ${speed}, ${t.lag} ${format.number(lag)}`,
+      name: `n${from} → n${to.id}: ${speed}, ${t.lag} ${format.count(lag, exact)}`,
       detail: (
         <Box miw={64} style={{ whiteSpace: "nowrap", fontVariantNumeric: "tabular-nums" }}>
           <Text size="sm" fw={600}>
             {speed}
           </Text>
           <Text size="xs" fw={held ? 600 : undefined} c={held ? "var(--tone)" : "dimmed"}>
-            {t.lag} {format.number(lag)}
+            {t.lag} {format.count(lag, exact)}
           </Text>
         </Box>
       ),
@@ -104,12 +107,12 @@ export function LiveGraph({ pipeline: { nodes, bottleneck }, selected, onSelect 
   );
 }
 
-function Figures({ node }: { node: Node }) {
+function Figures({ node, health }: { node: Node; health: Health }) {
   const t = useWords();
   const format = useFormat();
   return (
     <Stack gap={5}>
-      <HealthMark health={healthOf(node)} size="xs" />
+      <HealthMark health={health} size="xs" />
       <Figure label={t.copies}>
         {node.replicas?.length} {t.of} {node.scale?.max}
       </Figure>

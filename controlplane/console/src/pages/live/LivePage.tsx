@@ -1,5 +1,5 @@
-import { Box, Button, Flex } from "@mantine/core";
-import { PencilRuler } from "lucide-react";
+import { Alert, Box, Button, Flex } from "@mantine/core";
+import { CircleAlert, PencilRuler } from "lucide-react";
 import { Link, useSearchParams } from "react-router";
 import { useRights } from "../../api/session";
 import { PipelinePage, usePipeline } from "../../parts/PipelinePage";
@@ -16,6 +16,7 @@ const useWords = defineWords({
     "This pipeline is a draft. Once it is published, its nodes show here with their rate and lag.",
     "Esta pipeline é um rascunho. Depois de publicada, os nós aparecem aqui com a taxa e o atraso.",
   ],
+  away: ["Kafka does not answer", "O Kafka não responde"],
   edit: ["Open the editor", "Abrir o editor"],
   view: ["See the draft", "Ver o rascunho"],
 });
@@ -49,6 +50,7 @@ export function LivePage() {
 
 /** The address holds the open node and its tab, as `?node=2&tab=logs`. */
 function Published({ pipeline }: { pipeline: Pipeline }) {
+  const t = useWords();
   const [params, setParams] = useSearchParams();
   const node = pipeline.nodes.find(({ id }) => String(id) === params.get("node"));
   const tab = params.get("tab");
@@ -56,6 +58,11 @@ function Published({ pipeline }: { pipeline: Pipeline }) {
     setParams(node === null ? {} : { node, ...(tab && { tab }) }, { replace: true });
   return (
     <>
+      {pipeline.error && (
+        <Alert color="red" icon={<CircleAlert aria-hidden />} title={t.away} mx="xl" my="xs" flex="none">
+          {pipeline.error}
+        </Alert>
+      )}
       <Box flex={1} mih={0}>
         <LiveGraph pipeline={pipeline} selected={node && String(node.id)} onSelect={(id) => open(id, tab)} />
       </Box>

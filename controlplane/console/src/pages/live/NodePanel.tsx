@@ -3,7 +3,7 @@ import { CircleAlert, RotateCcw } from "lucide-react";
 import { lazy, Suspense, useState } from "react";
 import { useRights } from "../../api/session";
 import { lookOf } from "../../graph/nodeTypes";
-import { usePipelineName } from "../../parts/PipelinePage";
+import { usePipeline, usePipelineName } from "../../parts/PipelinePage";
 import { Loading } from "../../parts/states";
 import { PublishDialog } from "../../publishing/PublishDialog";
 import { useFormat } from "../../text/format";
@@ -38,14 +38,16 @@ type Props = { node: Node; tab: string | null; onTab: (tab: string | null) => vo
 export function NodePanel({ node, tab, onTab, onClose }: Props) {
   const t = useWords();
   const format = useFormat();
-  const { edit } = useRights();
+  const { edit, read } = useRights();
+  const away = usePipeline().data?.error;
+  const tabs = read ? TAB_NAMES : TAB_NAMES.slice(0, 1);
   const name = usePipelineName();
   const [reloading, setReloading] = useState(false);
   const look = lookOf(node.type);
-  const current = TAB_NAMES.find((each) => each === tab) ?? "charts";
+  const current = tabs.find((each) => each === tab) ?? "charts";
   const Content = TABS[current];
   const stall = node.stalled && t.stalled(format.duration(node.stalled_seconds));
-  const troubles = [stall, node.error, node.warning].filter(Boolean).join("\n");
+  const troubles = [stall, node.error !== away && node.error, node.warning].filter(Boolean).join("\n");
   return (
     <section className={classes.panel} aria-label={t.node(node.id)}>
       <Group px="xl" pt="sm" pb={4} justify="space-between" wrap="nowrap">
@@ -56,7 +58,7 @@ export function NodePanel({ node, tab, onTab, onClose }: Props) {
           <Title order={2} lineClamp={1}>
             n{node.id} · {node.label || look.name}
           </Title>
-          <HealthMark health={healthOf(node)} />
+          <HealthMark health={healthOf(node, away)} />
           {node.endpoint && <Endpoint url={node.endpoint} />}
           {node.group && (
             <Text size="xs" c="dimmed" truncate>
@@ -99,7 +101,7 @@ export function NodePanel({ node, tab, onTab, onClose }: Props) {
       <Tabs value={current} onChange={onTab} flex={1} mih={0} display="flex" style={{ flexDirection: "column" }}>
         <Box pos="relative">
           <Tabs.List px="xl">
-            {TAB_NAMES.map((each) => (
+            {tabs.map((each) => (
               <Tabs.Tab
                 key={each}
                 value={each}

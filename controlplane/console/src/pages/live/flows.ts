@@ -6,6 +6,7 @@ export type Flow = {
   to: Node;
   topics: string[];
   lag?: number;
+  exact: boolean;
   rate?: number;
   /** A node's rate is measured over all that it reads, so the part of each of several writers is an estimate. */
   estimated: boolean;
@@ -22,7 +23,8 @@ export function flowsOf(nodes: Node[]): Flow[] {
       ([from, sources]) => {
         const lag = to.lag == null ? undefined : sources.reduce((sum, source) => sum + (source.lag ?? 0), 0);
         const offered = (written.get(from) ?? 0) + (lag ?? 0) / RATE_SECONDS;
-        return { from, to, topics: sources.map((source) => source.topic), lag, offered };
+        const exact = sources.every((source) => source.lag_exact);
+        return { from, to, topics: sources.map((source) => source.topic), lag, exact, offered };
       },
     );
     const all = parts.reduce((sum, part) => sum + part.offered, 0);

@@ -12,6 +12,7 @@ export type OfNode = { name: string; node: Node };
 
 export const useHealthNames = defineWords({
   failing: ["Failing", "Com falha"],
+  waiting: ["Waiting for Kafka", "Aguardando o Kafka"],
   stalled: ["Stalled", "Sem progresso"],
   behind: ["Behind", "Em atraso"],
   starting: ["Starting", "Iniciando"],
@@ -23,6 +24,7 @@ export const useHealthNames = defineWords({
 /** The worst first. */
 const LOOKS = {
   failing: { colour: "red", icon: CircleAlert },
+  waiting: { colour: "red", icon: Hourglass },
   stalled: { colour: "orange", icon: Hourglass },
   behind: { colour: "orange", icon: Snail },
   starting: { colour: "blue", icon: CircleDashed },
@@ -32,15 +34,17 @@ const LOOKS = {
 };
 export type Health = keyof typeof LOOKS;
 
-export function healthOf(node: Node): Health {
+/** `away` is the pipeline's error, which a node shares while Kafka does not answer. */
+export function healthOf(node: Node, away?: string | null): Health {
+  if (away && node.error && node.state !== "failing") return "waiting";
   return node.stalled && node.state !== "failing" ? "stalled" : node.state;
 }
 
 /** With the nodes that are in that state. */
-export function worstOf({ nodes, bottleneck }: Pipeline): [Health, Node[]] {
+export function worstOf({ nodes, bottleneck, error }: Pipeline): [Health, Node[]] {
   for (const health of Object.keys(LOOKS) as Health[]) {
     const found = nodes.filter((node) =>
-      health === "behind" ? node.id === bottleneck?.node : healthOf(node) === health,
+      health === "behind" ? node.id === bottleneck?.node : healthOf(node, error) === health,
     );
     if (found.length) return [health, found];
   }

@@ -67,6 +67,8 @@ export const PipelineRow = memo(function PipelineRow({ pipeline, onDelete }: Pro
   const { name, nodes, version } = pipeline;
   const [health, concerned] = worstOf(pipeline);
   const inputs = nodes.filter((node) => kindOf(node.type) === "input");
+  const lag = total(nodes, (node) => node.lag);
+  const exact = nodes.every((node) => node.lag_exact);
   return (
     <Table.Tr>
       <Table.Td>
@@ -96,7 +98,7 @@ export const PipelineRow = memo(function PipelineRow({ pipeline, onDelete }: Pro
         )}
       </Table.Td>
       <Table.Td ta="right">{format.rate(total(inputs, rateOf))}</Table.Td>
-      <Table.Td ta="right">{format.number(total(nodes, (node) => node.lag))}</Table.Td>
+      <Table.Td ta="right">{format.count(lag, exact)}</Table.Td>
       <Table.Td ta="right">{format.number(total(nodes, (node) => node.dead_letters))}</Table.Td>
       {onDelete && (
         <Table.Td>

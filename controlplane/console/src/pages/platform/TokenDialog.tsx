@@ -9,6 +9,7 @@ export const useTokenWords = defineWords({
   name: ["Name", "Nome"],
   role: ["Role", "Papel"],
   workspaces: ["Workspaces", "Workspaces"],
+  monitor: ["Monitor", "Monitor"],
   viewer: ["Viewer", "Leitor"],
   editor: ["Editor", "Editor"],
   admin: ["Admin", "Administrador"],
@@ -23,7 +24,11 @@ const useWords = defineWords({
     "Up to 100 letters, digits and . @ - _, with no spaces, the first a letter or digit.",
     "Até 100 letras, dígitos e . @ - _, sem espaços, começando por letra ou dígito.",
   ],
-  viewerHint: ["Reads pipelines, messages and results.", "Lê pipelines, mensagens e resultados."],
+  monitorHint: [
+    "Reads status, counts and metrics, and no data. Give this to Prometheus.",
+    "Lê estado, contagens e métricas, e nenhum dado. Use no Prometheus.",
+  ],
+  viewerHint: ["Also reads pipelines, messages and results.", "Também lê pipelines, mensagens e resultados."],
   editorHint: ["Also edits, publishes and sets secrets.", "Também edita, publica e define segredos."],
   adminHint: ["Also manages tokens and reads the audit log.", "Também gerencia tokens e lê a auditoria."],
   workspacesHint: [
@@ -42,7 +47,7 @@ const useWords = defineWords({
   done: ["Done", "Concluir"],
 });
 
-const ROLES = ["viewer", "editor", "admin"] as const;
+const ROLES = ["monitor", "viewer", "editor", "admin"] as const;
 const NAME = /^[\p{L}\p{N}_][\p{L}\p{N}_.@-]{0,99}$/u;
 const WORKSPACE = /^[a-z][a-z0-9_-]{0,39}$/;
 type Role = Schemas["TokenRequest"]["role"];
@@ -56,8 +61,9 @@ export function TokenDialog({ onCreated, onClose }: { onCreated: () => void; onC
   const create = api.useMutation("post", "/api/v1/tokens", { gcTime: 0, onSuccess: onCreated });
   if (create.data) return <ShownOnce made={create.data} onClose={onClose} />;
 
+  const limitable = role === "viewer" || role === "editor";
   // A workspace that is typed and not yet entered counts: leaving it out would make a token without limits.
-  const workspaces = role === "admin" ? [] : [...new Set([...chosen, typing.trim()])].filter(Boolean);
+  const workspaces = limitable ? [...new Set([...chosen, typing.trim()])].filter(Boolean) : [];
   const badName = name !== "" && !NAME.test(name);
   const badWorkspace = !workspaces.every((workspace) => WORKSPACE.test(workspace));
   const body = { name, role, workspaces: workspaces.length ? workspaces : null };
@@ -85,7 +91,7 @@ export function TokenDialog({ onCreated, onClose }: { onCreated: () => void; onC
           ))}
         </Stack>
       </Radio.Group>
-      {role !== "admin" && (
+      {limitable && (
         <TagsInput
           label={t.workspaces}
           description={t.workspacesHint}

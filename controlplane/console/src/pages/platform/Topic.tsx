@@ -3,6 +3,7 @@ import { Users } from "lucide-react";
 import type { ReactNode } from "react";
 import { useParams } from "react-router";
 import { client, type Schemas } from "../../api/client";
+import { useRights } from "../../api/session";
 import { Page } from "../../parts/Page";
 import { Empty, Loaded } from "../../parts/states";
 import { useFormat } from "../../text/format";
@@ -33,14 +34,15 @@ export function Topic() {
     const { data } = await client.GET("/api/v1/topics/{name}", { params: { path: { name } }, signal });
     return data as Detail;
   });
+  const { read } = useRights();
   const home = `/platform/topics/${encodeURIComponent(name)}`;
   const tabs = [
-    { to: home, label: t.messages },
-    { to: `${home}/partitions`, label: t.partitions },
+    ...(read ? [{ to: home, label: t.messages }] : []),
+    { to: read ? `${home}/partitions` : home, label: t.partitions },
     { to: `${home}/groups`, label: t.groups },
   ];
   const badges = query.data?.published === false && <Badge color="gray">{t.draft}</Badge>;
-  const Tab = tab === "partitions" ? Partitions : tab === "groups" ? Groups : Messages;
+  const Tab = tab === "groups" ? Groups : tab === "partitions" || !read ? Partitions : Messages;
   return (
     <Page title={name} parent={{ to: "/platform/topics", label: t.topics }} badges={badges} tabs={tabs}>
       <Loaded query={query}>
@@ -71,7 +73,7 @@ function Summary({ topic }: { topic: Detail }) {
           <Retention topic={topic} />
         </Fact>
         <Fact label={t.worstLag}>
-          {topic.groups.length ? <Lag lag={Math.max(...topic.groups.map((group) => group.lag))} /> : "–"}
+          {topic.groups.length ? <Lag of={topic.groups.reduce((a, b) => (b.lag > a.lag ? b : a))} /> : "–"}
         </Fact>
       </Group>
     </Paper>
@@ -127,7 +129,7 @@ function Groups({ topic }: { topic: Detail }) {
           <GraphLink pipeline={topic.pipeline} node={group.node}>{`${t.node} n${group.node}`}</GraphLink>
         </Text>
         <Text inherit ml="auto">
-          {t.lag}: <Lag lag={group.lag} />
+          {t.lag}: <Lag of={group} />
         </Text>
       </Group>
       <Numbers
@@ -140,7 +142,7 @@ function Groups({ topic }: { topic: Detail }) {
               part.partition,
               format.number(read.offset),
               format.number(part.end),
-              <Lag key="lag" lag={read.lag} />,
+              <Lag key="lag" of={read} />,
             ]),
         )}
       />

@@ -165,7 +165,7 @@ const Row = memo(({ topic, index, measure }: RowProps) => {
             <GraphLink pipeline={topic.pipeline} node={group.node}>
               {group.name}
             </GraphLink>
-            <Lag lag={group.lag} />
+            <Lag of={group} />
           </Group>
         ))}
         {topic.groups.length === 0 && (

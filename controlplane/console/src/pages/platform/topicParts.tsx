@@ -43,10 +43,10 @@ export function Retention({ topic }: { topic: Schemas["TopicStatus"] }) {
   return topic.compact ? t.compacted : format.duration(topic.retention_seconds);
 }
 
-export function Lag({ lag }: { lag: number }) {
+export function Lag({ of: { lag, lag_exact } }: { of: { lag: number; lag_exact?: boolean } }) {
   return (
     <Text span inherit fw={lag ? 700 : undefined} c={lag ? "var(--mantine-color-orange-light-color)" : "dimmed"}>
-      {useFormat().number(lag)}
+      <Count of={{ messages: lag, exact: lag_exact !== false }} />
     </Text>
   );
 }

@@ -1,0 +1,103 @@
+"""The API's HTTP server. Uvicorn waits for ever for the rest of a request, so each connection gets a time limit."""
+
+import asyncio
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from duto_controlplane.api import problems
+from duto_controlplane.errors import TooSlow
+
+STALL_SECONDS = 15.0
+MIN_BYTES_PER_SECOND = 8 * 1024
+_TICKS = 15
+
+
+def http_server(app: ASGIApp) -> uvicorn.Server:
+    config = uvicorn.Config(
+        _Answering(app),
+        http=_Connection,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=3,
+    )
+    return uvicorn.Server(config)
+
+
+class _Connection(H11Protocol):
+    """A client has `_patience` seconds left. They run while it is waited for, and each byte wins some back.
+
+    Only the methods of `asyncio.Protocol` are extended. The application tells it, through the request's `state`, when
+    it is the one being waited for.
+    """
+
+    def __init__(self, *, app_state: dict[str, Any], **others: Any) -> None:
+        super().__init__(app_state=app_state | {"connection": self}, **others)
+        self.answering = 0
+        self._patience = STALL_SECONDS
+        self._begun = False
+        self._unsent = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._socket = transport
+        self._tick(0)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._begun = True
+        self._moved(len(data))
+        super().data_received(data)
+
+    def answered(self) -> None:
+        self._patience, self._begun = STALL_SECONDS, False
+
+    def _moved(self, size: int) -> None:
+        self._patience = min(STALL_SECONDS, self._patience + size / MIN_BYTES_PER_SECOND)
+
+    def _tick(self, seconds: float) -> None:
+        """Ticks are counted, and not the clock, so that a pause of this process is not held against the client."""
+        unsent, self._unsent = self._unsent, self._socket.get_write_buffer_size()
+        if not self.answering:
+            self._patience -= seconds
+        self._moved(max(0, unsent - self._unsent))
+        if self._patience > 0:
+            self._timer = asyncio.get_running_loop().call_later(pause := STALL_SECONDS / _TICKS, self._tick, pause)
+            return
+        if self._begun and not self._unsent and not self._socket.is_closing():
+            answer = problems.response(TooSlow("the request stalled or came too slowly. Send it again"))
+            fields = b"".join(b"%s: %s\r\n" % field for field in [*answer.raw_headers, (b"connection", b"close")])
+            self._socket.write(b"HTTP/1.1 408 Request Timeout\r\n%s\r\n%s" % (fields, bytes(answer.body)))
+        self._socket.abort()
+
+
+class _Answering:
+    """Stops a connection's time from when its request is whole until the answer is."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection: _Connection = scope["state"]["connection"]
+        whole = False
+
+        async def noting() -> Message:
+            nonlocal whole
+            message = await receive()
+            if not whole and not message.get("more_body"):
+                whole = True
+                connection.answering += 1
+            return message
+
+        try:
+            await self._app(scope, noting, send)
+        finally:
+            connection.answering -= whole
+            connection.answered()
