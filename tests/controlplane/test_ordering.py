@@ -1,0 +1,134 @@
+"""Which topics keep to one partition, and what a plan says of order."""
+
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from duto_controlplane.pipeline.compiled import Compiled
+from duto_controlplane.pipeline.ordering import with_orderings
+from tests.support.planning import Life, append, go, http, node, sender, tables, upsert
+
+KEYLESS, BY_CUSTOMER = http(1, {}), http(1, {"key": "customer"})
+BY_KEY = {"ordering": "key"}
+KAFKA = node(1, "input.kafka", (), {"topics": ["orders"]})
+CRON = node(1, "input.cron", (), {"schedule": "* * * * *", "key": "{tick}"})
+
+
+def faust(id, *reads):
+    return node(id, "transform.faust", reads, {"source": "import duto"})
+
+
+def index(id, /, *reads, **config):
+    return node(id, "output.elasticsearch", reads, {"url": "http://localhost:9200", "index": "orders"} | config)
+
+
+def orderings(compiled):
+    return [compiled.topics[name].ordering for name in sorted(compiled.topics)]
+
+
+def spread(life, topic="n1-out", read=0):
+    """Ten messages in each of two partitions."""
+    name = f"p-{topic}"
+    life.fill(topic, 20, {reader.id: 20 - 2 * read for reader in life.facts.published.readers(name)})
+    known = life.facts.topics[name]
+    readers = {id: {0: read, 1: read} for id in known.readers}
+    life.facts.topics[name] = replace(known, ends={0: 10, 1: 10}, oldest={0: 0, 1: 0}, readers=readers)
+    return life
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ([KEYLESS, go(2, 1), append(3, 2), sender(4, 1)], ["none", "none"]),
+        ([KEYLESS, upsert(3, 1)], ["total"]),
+        ([http(), upsert(3, 1)], ["key"]),
+        ([http(), append(3, 1, config={"mode": "upsert", "key": ["shop", "id"]})], ["key"]),
+        ([BY_CUSTOMER, upsert(3, 1)], ["total"]),
+        ([http(1, {"key": {"header": "Id"}}), upsert(3, 1)], ["total"]),
+        ([http(), upsert(3, 1), append(4, 1, config={"mode": "upsert", "key": ["customer"]})], ["total"]),
+        ([KAFKA, upsert(3, 1)], ["total"]),
+        ([CRON, upsert(3, 1)], ["total"]),
+        ([http(), go(2, 1), upsert(3, 2)], ["key", "total"]),
+        ([BY_CUSTOMER, go(2, 1), upsert(3, 2), go(4, 1), append(5, 4)], ["total", "total", "none"]),
+        ([http(), go(2, 1), faust(4, 2), upsert(3, 4)], ["key", "none", "total"]),
+        ([KEYLESS, faust(2, 1), upsert(3, 2)], ["total", "total"]),
+        ([tables("a"), append(3, 1, config={"mode": "upsert"})], ["none"]),
+        ([tables("a"), upsert(3, 1)], ["total"]),
+        ([http(), index(3, 1)], ["none"]),
+        ([http(), go(2, 1), index(3, 2)], ["total", "none"]),
+        ([KEYLESS, index(3, 1, id={"field": "id"})], ["total"]),
+        ([KEYLESS, index(3, 1, id="position")], ["none"]),
+        ([BY_CUSTOMER | {"topic": BY_KEY}, go(2, 1, topic=BY_KEY), upsert(3, 2)], ["key", "key"]),
+        ([http(topic={"ordering": "total"}), append(3, 1)], ["total"]),
+    ],
+)
+def test_a_topic_above_an_upsert_is_spread_only_by_a_key_that_names_the_row(nodes, expected):
+    assert orderings(Life().publish(*nodes)) == expected
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "empty", "filled"),
+    [
+        ([BY_CUSTOMER, upsert(3, 1)], [http(), upsert(3, 1)], "key", "total"),
+        ([http(), upsert(3, 1)], [BY_CUSTOMER, upsert(3, 1)], "total", "total"),
+        ([http(), upsert(3, 1)], [http(1, {"key": {"field": "id"}}), upsert(3, 1)], "key", "key"),
+        ([http(), append(3, 1)], [http(), append(3, 1), upsert(4, 1)], "key", "total"),
+        ([BY_CUSTOMER, upsert(3, 1), sender(4, 1)], [BY_CUSTOMER, sender(4, 1)], "none", "total"),
+        ([KEYLESS, upsert(3, 1), sender(4, 1)], [KEYLESS, sender(4, 1)], "none", "none"),
+        ([KEYLESS, upsert(3, 1)], [http(topic={"suffix": "new"}), upsert(3, 1)], "key", "key"),
+    ],
+)
+def test_keys_in_a_topic_that_holds_messages_move_only_to_its_first_partition(before, after, empty, filled):
+    assert orderings(Life(*before).publish(*after)) == [empty]
+    assert orderings(Life(*before).fill("n1-out").publish(*after)) == [filled]
+
+
+def test_spreading_a_topic_again_by_choice_needs_it_drained():
+    life, spreading = Life(BY_CUSTOMER, upsert(3, 1)), [http(topic=BY_KEY), upsert(3, 1)]
+    assert life.fill("n1-out", lags={3: 5}).losses(*spreading) == [("reorders", 1)]
+    assert (life.fill("n1-out").losses(*spreading), life.warnings(*spreading)) == ([], [("replay_order", 1)])
+
+
+def test_another_key_above_a_stateful_node_needs_it_drained():
+    rest = [faust(2, 1), upsert(3, 2)]
+    life = Life(http(), *rest).fill("n1-out", lags={2: 5})
+    assert (life.losses(BY_CUSTOMER, *rest), life.losses(http(), *rest)) == ([("reorders", 1)], [])
+
+
+def test_a_stateful_node_is_not_given_a_key_in_two_partitions_unasked():
+    first = [BY_CUSTOMER, http(5), upsert(3, 1)]
+    life = Life(*first).fill("n1-out")
+    assert life.losses(*first, faust(2, 1), append(4, 2)) == []
+    assert life.losses(*first, faust(2, 1, 5), append(4, 2)) == [("split_state", 2)]
+    assert spread(life).losses(*first, faust(2, 1), append(4, 2)) == [("split_state", 2)]
+
+
+def test_a_plan_says_where_order_cannot_be_kept():
+    assert Life().warnings(BY_CUSTOMER, upsert(3, 1), faust(2, 1), append(4, 2)) == [("key_order", 3)]
+    life = spread(Life(KEYLESS, append(3, 1)), read=10)
+    assert life.warnings(KEYLESS, append(3, 1), upsert(4, 1)) == [("unordered_backlog", 1)]
+    assert life.warnings(KEYLESS, append(3, 1), upsert(4, 1, start="latest")) == []
+    notes = [change.notes for change in Life().plan(http(), go(2, 1), upsert(3, 2)).nodes]
+    assert "`topic.ordering: total`" in notes[0][0]
+    assert notes[1:] == [["its messages keep to one partition, in order"], []]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ([KEYLESS, go(2, 1), upsert(3, 2)], ["total", "total"]),
+        ([http(), upsert(3, 1)], ["total"]),
+        ([http(), faust(2, 1), upsert(3, 2)], ["none", "total"]),
+        ([KEYLESS, append(3, 1)], ["none"]),
+    ],
+)
+def test_a_version_stored_without_orderings_gets_them_and_keeps_them(nodes, expected):
+    life = Life(*nodes).fill("n1-out")
+    stored = msgspec.to_builtins(life.facts.published)
+    del stored["ordered"]
+    for topic in stored["topics"].values():
+        del topic["ordering"], topic["key_fields"]
+    life.facts = replace(life.facts, published=with_orderings(msgspec.convert(stored, Compiled)))
+    assert orderings(life.facts.published) == expected
+    assert {change.action for change in life.plan(*nodes).nodes} == {"stay"}
