@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from confluent_kafka.admin import OffsetSpec
 
+from duto_controlplane.counts import is_exact
 from duto_controlplane.errors import Conflict
 from duto_controlplane.kafka.admin import Extent, asking_kafka
 from duto_controlplane.pipeline.compiled import Node, Rerun, Scope, Stretch
@@ -100,6 +101,8 @@ def _measured(platform: Platform, node: Node, wanted: Starts, facts: Facts) -> t
                 ).messages
                 for ends in (known.ends, read)
             )
-            stretches[name] = Stretch(topic_id=known.id, starts=starts, ends=known.ends, messages=messages)
+            stretches[name] = Stretch(
+                topic_id=known.id, starts=starts, ends=known.ends, messages=messages, exact=is_exact(messages)
+            )
             repeated += again
     return stretches, repeated

@@ -80,7 +80,7 @@ def test_copies_come_soon_after_a_lasting_backlog_and_leave_when_it_is_gone():
     assert node.holds() == ["limit"]
     drained = next(sample.time for sample in Node(burst(40_000)).run(last - 20).history if not sample.lag)
     assert 25 <= last - drained <= 45
-    assert "a backlog of 39," in node.decisions[0][2].reason
+    assert "a backlog of up to 39," in node.decisions[0][2].reason
 
 
 def test_a_burst_that_one_copy_soon_clears_changes_nothing():

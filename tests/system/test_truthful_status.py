@@ -49,6 +49,9 @@ def test_a_lag_is_exact_or_marked_and_a_frozen_broker_shows(duto, pipeline, brok
     assert re.search(rf"n3 .* ≤{node['lag']:,} ", duto.cli("status", pipeline.name).stdout)
     assert re.search(rf"-n3-v1 +≤{node['lag']:,}", duto.cli("topics", pipeline.name).stdout)
     assert f"up to {node['lag']:,} unread" in str(pipeline.call("DELETE", expect=409)["data_loss"])
+    [replay] = pipeline.call("POST", "/nodes/3/replay", {"allow_data_loss": True})["plan"]["replays"]
+    progress = pipeline.nodes()[3]["replay"]
+    assert (replay["messages"], replay["exact"]) == (progress["total"], progress["exact"]) == (node["lag"], False)
 
     os.kill(broker.pid, signal.SIGSTOP)
     try:

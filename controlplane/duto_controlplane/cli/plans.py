@@ -4,6 +4,7 @@ from typing import Any
 
 from duto_controlplane.cli.output import say, show_json, show_problems
 from duto_controlplane.client import Client, route
+from duto_controlplane.counts import bounded
 from duto_controlplane.wording import counted
 
 _STYLES = {"start": "green", "create": "green", "stay": "dim", "stop": "red", "delete": "red", "recreate": "red"}
@@ -18,7 +19,9 @@ def show_plan(plan: dict[str, Any]) -> None:
         for note in node["notes"]:
             say(f"{'':<11}{note}", "dim")
     for topic in plan["topics"]:
-        unread = f", with {counted(topic['unread'], 'unread message')}" if topic["unread"] else ""
+        unread = (
+            f", with {counted(bounded(topic['unread'], topic['exact']), 'unread message')}" if topic["unread"] else ""
+        )
         _line(topic["action"], f"topic {topic['name']}{unread}")
     for replay in plan["replays"]:
         _line("replay", _replay_text(replay))
@@ -38,10 +41,13 @@ def show_published(client: Client, name: str, published: dict[str, Any], as_json
 
 
 def _replay_text(replay: dict[str, Any]) -> str:
-    what = "its source" if replay["messages"] is None else counted(replay["messages"], "message")
+    what = (
+        "its source" if replay["messages"] is None else counted(bounded(replay["messages"], replay["exact"]), "message")
+    )
     clauses = [
         f"n{replay['node']} reads {what} {replay['start']}",
-        replay["repeated"] not in (None, replay["messages"]) and f"it has read {replay['repeated']:,} of them before",
+        replay["repeated"] not in (None, replay["messages"])
+        and f"it has read {bounded(replay['repeated'], replay['exact']):,} of them before",
         not replay["holds_beginning"] and "older ones are gone, so it starts at the oldest kept",
         _RELOADS.get(replay["on_reload"]),
     ]

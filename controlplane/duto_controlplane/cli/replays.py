@@ -11,6 +11,7 @@ from duto_controlplane.cli.arguments import AllowLoss, Name, Node, Note
 from duto_controlplane.cli.output import AsJson, say, show_json
 from duto_controlplane.cli.plans import show_plan
 from duto_controlplane.client import Client, route
+from duto_controlplane.counts import bounded
 from duto_controlplane.errors import Refusal
 from duto_controlplane.wording import counted
 
@@ -52,11 +53,12 @@ def replay(
 
 def progress_line(node: dict[str, Any]) -> str:
     progress = node["replay"]
+    total = counted(bounded(progress["total"], progress["exact"]), "message")
     if progress["finished"]:
-        state = f"has finished, {counted(progress['total'], 'message')}"
+        state = f"has finished, {total}"
     else:
         share = 100 * progress["done"] // progress["total"] if progress["total"] else 100
-        state = f"has read {progress['done']:,} of {counted(progress['total'], 'message')} ({share}%)"
+        state = f"has read {progress['done']:,} of {total} ({share}%)"
         state += "; the old rows stay until the swap" * progress["swap_pending"]
     return f"n{node['id']}: the replay {progress['start']} {state}"
 

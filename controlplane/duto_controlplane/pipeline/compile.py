@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from duto_controlplane.counts import is_exact
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Compiled, Departed, Endpoint, Node, Rerun, Start, Stretch
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
@@ -100,7 +101,13 @@ def _whole(reads: list[str], compiled: Compiled, facts: Facts) -> Rerun:
     topics = {name: known for name in reads if (known := held(name, compiled, facts))}
     return Rerun(
         stretches={
-            name: Stretch(topic_id=known.id, starts=known.oldest, ends=known.ends, messages=known.messages)
+            name: Stretch(
+                topic_id=known.id,
+                starts=known.oldest,
+                ends=known.ends,
+                messages=known.messages,
+                exact=is_exact(known.messages),
+            )
             for name, known in topics.items()
         },
         holds_start=all(known.holds_beginning for known in topics.values()),

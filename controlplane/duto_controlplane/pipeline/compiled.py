@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from duto_controlplane.counts import bounded
 from duto_controlplane.pipeline import names
 from duto_runtime.secrets import secret_references
 from duto_runtime.spec import Ordering
@@ -52,6 +53,7 @@ class Stretch(msgspec.Struct, frozen=True, kw_only=True):
     starts: dict[int, int]
     ends: dict[int, int]
     messages: int
+    exact: bool = True
 
 
 class Rerun(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,7 +68,7 @@ class Rerun(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def messages(self) -> int:
-        return sum(stretch.messages for stretch in self.stretches.values())
+        return sum(bounded(stretch.messages, stretch.exact) for stretch in self.stretches.values())
 
 
 class Endpoint(msgspec.Struct, frozen=True):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from duto_controlplane.counts import Counted
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.compiled import Compiled, Topic
 from duto_controlplane.pipeline.facts import Facts
@@ -42,7 +43,7 @@ class NodeChange(BaseModel):
     """What the node's type has to say of these settings, such as a schedule's next ticks."""
 
 
-class TopicChange(BaseModel):
+class TopicChange(Counted):
     name: str
     action: Literal["create", "recreate", "alter", "delete", "retire"]
     """A retired topic leaves the published pipeline, and is kept while the draft has it."""

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from pydantic import BaseModel
-
+from duto_controlplane.counts import Counted
 from duto_controlplane.pipeline.compiled import Node, Scope, Stretch
 from duto_controlplane.pipeline.times import with_zone
 
 
-class ReplayProgress(BaseModel):
+class ReplayProgress(Counted):
     version: int
     """The one that began it."""
     from_time: datetime | None = None

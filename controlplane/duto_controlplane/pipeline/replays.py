@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from pydantic import BaseModel
-
+from duto_controlplane.counts import Counted, bounded
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.compile import held, lost_a_source, relayed_anew
 from duto_controlplane.pipeline.compiled import Compiled, Node, Scope
@@ -13,7 +12,7 @@ from duto_controlplane.pipeline.outline import Outline
 from duto_controlplane.pipeline.progress import in_words
 
 
-class Replay(BaseModel):
+class Replay(Counted):
     node: int
     reason: Literal["group_suffix", "new_source"]
     topics: list[str]
@@ -119,7 +118,7 @@ def _repeats(replay: Replay, outputs: Iterable[Node], outline: Outline) -> Itera
     for output in outputs:
         effect = outline.steps[output.id].traits.on_repeat
         what = "append the same rows again" if effect == "appends" else "send the same messages again"
-        count = "its source" if replay.messages is None else f"{replay.messages:,} messages"
+        count = "its source" if replay.messages is None else f"{bounded(replay.messages, replay.exact):,} messages"
         remedy = "Use `mode: upsert`, or `on_reload: truncate` and replay the Output alone from the beginning"
         if replay.reason == "new_source":
             remedy = f"Set `start: latest` on n{replay.node} to read only what comes from now on"

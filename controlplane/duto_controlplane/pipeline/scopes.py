@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from duto_controlplane.counts import bounded
 from duto_controlplane.errors import Conflict, Refusal
 from duto_controlplane.pipeline.compiled import Compiled, Node, Scope
 from duto_controlplane.pipeline.explain import choices
@@ -63,7 +64,8 @@ def _require_settled(scope: Scope, node: Node, facts: Facts) -> None:
     progress = replay_progress(node, {topic.id: topic.position(node.id) for topic in facts.topics.values()})
     if progress and not progress.finished and (scope.table or node.id in facts.reloads_to_come):
         raise Conflict(
-            f"n{node.id} has read {progress.done:,} of {progress.total:,} messages of its replay {progress.start}. "
+            f"n{node.id} has read {progress.done:,} of {bounded(progress.total, progress.exact):,} messages "
+            f"of its replay {progress.start}. "
             "Let that finish, or replay it from the beginning again",
             code="replay_unfinished",
         )

@@ -61,7 +61,7 @@ const COLOURS = {
 export function PlanView({ plan }: { plan: Schemas["Plan"] }) {
   const t = useWords();
   const reasons: Record<string, string> = useReasons();
-  const { number } = useFormat();
+  const { count } = useFormat();
   return (
     <>
       <Section title={t.processes}>
@@ -80,8 +80,8 @@ export function PlanView({ plan }: { plan: Schemas["Plan"] }) {
         ))}
       </Section>
       <Section title={t.data}>
-        {plan.topics.map(({ name, action, unread }) => (
-          <Row key={name} action={action} name={name} details={[!!unread && t.unread(number(unread))]} />
+        {plan.topics.map(({ name, action, unread, exact }) => (
+          <Row key={name} action={action} name={name} details={[!!unread && t.unread(count(unread, exact))]} />
         ))}
         {plan.replays.map((replay) => (
           <Row
@@ -89,7 +89,7 @@ export function PlanView({ plan }: { plan: Schemas["Plan"] }) {
             action={replay.reason === "group_suffix" ? "replay" : "catchUp"}
             name={[`n${replay.node}`, replay.topics.join(", ")].filter(Boolean).join(" ← ")}
             details={[
-              replay.messages === null ? t.source : t.messages(number(replay.messages)),
+              replay.messages === null ? t.source : t.messages(count(replay.messages, replay.exact)),
               replay.messages !== null && (replay.holds_beginning ? t.whole : t.trimmed),
               replay.on_reload ? t[replay.on_reload] : false,
             ]}

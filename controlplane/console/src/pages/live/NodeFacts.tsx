@@ -63,7 +63,8 @@ export function ReplayBar({ node: { replay }, short }: { node: Node; short?: boo
           {!short && replay.swap_pending && `. ${t.swap}`}
         </Text>
         <Text size="xs" fw={600} style={{ whiteSpace: "nowrap" }}>
-          {write(replay.done)} {t.of} {write(replay.total)}
+          {write(replay.done)} {t.of} {replay.exact === false && "≤ "}
+          {write(replay.total)}
         </Text>
       </Group>
       {!replay.finished && (
