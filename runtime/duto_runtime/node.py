@@ -75,7 +75,10 @@ class Context:
     checkpoints: Mapping[str, Any] = field(default_factory=dict)
     """What an Input last committed in this generation."""
     agree: Callable[[str, Any], Any] = lambda name, proposal: proposal
-    """Stores a JSON value under a name, unless a copy of the node ever has, and returns the first that was stored."""
+    """Stores a JSON value under a name, unless a copy of the node ever has, and returns the first that was stored.
+
+    A proposal of None stores nothing, and gives None while the name is free.
+    """
     timed_since: int = 0
     """The broker's time, in milliseconds, from which a message's `position` includes its timestamp."""
     log: "FilteringBoundLogger" = field(default_factory=lambda: import_module("structlog").get_logger())

@@ -77,10 +77,10 @@ class State:
         """The first proposal under this name. Each has a key of its own, so compaction keeps the first."""
         if name not in self._agreed:
             self._read_agreed()
-        if name not in self._agreed:
+        if name not in self._agreed and proposal is not None:
             self._append([(f"agreed/{name}/{uuid.uuid4().hex}".encode(), msgspec.json.encode(proposal))])
             self._read_agreed()
-        return self._agreed[name]
+        return self._agreed.get(name)
 
     def _read_agreed(self) -> None:
         with self._cluster.scanner(committed=False) as scanner:
