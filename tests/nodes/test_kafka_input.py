@@ -72,6 +72,17 @@ def topic(secure_broker):
     return SourceTopic(secure_broker)
 
 
+def test_only_a_whole_change_event_brings_the_headers_that_steer_an_output(reading, topic):
+    steering = [("duto-op", b"update"), ("duto-types", b'{"id":"int32"}'), ("duto-unchanged", b'["a"]')]
+    rest = [("duto-table", b"t"), ("duto-timestamp", b"7")]
+    event = [*steering, *rest, ("duto-schema", b"s"), ("duto-position", b"1")]
+    topic.send(b"stray", headers=[*steering, *rest])
+    topic.send(b"end", headers=event)
+    reading.start(topics=[topic.name])
+    reading.until(b"end")
+    assert [message.headers for message in reading.messages] == [rest, event]
+
+
 def test_keys_headers_timestamps_and_tombstones_are_kept(reading, topic):
     headers = [("a", b"1"), ("a", None), ("b", b"")]
     topic.send(b"\xff", None, key=b"\x00", headers=headers, timestamp=1234)

@@ -158,7 +158,7 @@ class CronConfig(NodeConfig):
         return self
 
     def traits(self) -> Traits:
-        return Traits(single_copy=True, keyless=self.key is None)
+        return Traits(single_copy=True, keyless=self.key is None, only_new=True)
 
     def notes(self, now: datetime) -> list[str]:
         cron = Cron(self.schedule, self.timezone)

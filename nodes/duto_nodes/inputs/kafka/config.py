@@ -42,7 +42,9 @@ class KafkaInputConfig(KafkaConfig):
     it. Messages of one source partition that share a key keep their order.
 
     **Key, headers and tombstones** pass on unchanged. The source's timestamp is added as the header `duto-timestamp`
-    (milliseconds since 1970), unless the message has one.
+    (milliseconds since 1970), unless the message has one. A change event that Duto wrote, with `duto-op`,
+    `duto-schema`, `duto-table` and `duto-position`, stays one. Any other message loses the headers that would make an
+    Output take it for one: `duto-op`, `duto-types` and `duto-unchanged`.
 
     **Where it starts.** `latest` is fixed when the node first runs, so a restart skips nothing. Topics and partitions
     that come later are found within 5 seconds and read from their beginning.
@@ -162,4 +164,4 @@ class KafkaInputConfig(KafkaConfig):
         return self
 
     def traits(self) -> Traits:
-        return Traits(single_copy=True, changes=self.format == "debezium")
+        return Traits(single_copy=True, changes=self.format == "debezium", only_new=self.start == "latest")

@@ -9,6 +9,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka import Message as Record
 
 from duto_nodes.connections.kafka import TIMESTAMP_HEADER, Link, failure
+from duto_nodes.formats import changes
 from duto_nodes.inputs.kafka.bookmarks import Bookmarks
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_nodes.inputs.kafka.feed import Feed
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
 _LARGEST_LETTER = DEAD_LETTER_MAX_BYTES - MAX_MESSAGE_BYTES
 _EXCERPT_BYTES = 64 * 1024
 _SHOWN = 10
+_CHANGE_EVENT = {changes.OP_HEADER, changes.SCHEMA_HEADER, changes.TABLE_HEADER, changes.POSITION_HEADER}
+_STEERING = {changes.OP_HEADER, changes.TYPES_HEADER, changes.UNCHANGED_HEADER}
+"""They make an Output upsert and retype, so only a whole change event may bring them."""
+_NO_HEADERS: dict[str, Any] = {}
 
 Refusals = list[tuple[Message, str]]
 
@@ -125,12 +130,11 @@ def _messages(records: Iterable[Any]) -> tuple[list[Message], Refusals]:
         except (SystemError, UnicodeError):  # The client raises either, and must not be asked again.
             refused.append((message, "the name of a header is not UTF-8 text, so no header could be kept"))
             continue
-        for name, _ in headers:
-            if name == TIMESTAMP_HEADER:
-                break
-        else:
-            if time >= 0:
-                headers.append((TIMESTAMP_HEADER, b"%d" % time))
+        named = dict(headers) if headers else _NO_HEADERS
+        if named and not _STEERING.isdisjoint(named) and not named.keys() >= _CHANGE_EVENT:
+            headers = [header for header in headers if header[0] not in _STEERING]
+        if TIMESTAMP_HEADER not in named and time >= 0:
+            headers.append((TIMESTAMP_HEADER, b"%d" % time))
         message.headers = headers
         messages.append(message)
     return messages, refused

@@ -79,4 +79,5 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
             upsert=self.id != "position" and not self.data_stream,
             row_key=(self.id.field,) if isinstance(self.id, IdField) else (),
             row_scope=() if isinstance(self.index, Unresolved) else tuple(Template(self.index).fields),
+            destination_settings=("url", "index"),
         )

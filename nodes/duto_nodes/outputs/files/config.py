@@ -116,7 +116,8 @@ class FileConfig(NodeConfig):
 
     def traits(self) -> Traits:
         requires = (("pyarrow", "duto[parquet]"),) if self.format == "parquet" else ()
-        return Traits(single_copy=self.schedule is not None, requires=requires)
+        place = ("url", "host", "port", "bucket", "share", "folder", "path")
+        return Traits(single_copy=self.schedule is not None, requires=requires, destination_settings=place)
 
     def _changed(self, name: str) -> bool:
         return bool(getattr(self, name) != FileConfig.model_fields[name].default)

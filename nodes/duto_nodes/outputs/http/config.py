@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidatorFunctionWrapHandl
 from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Line
 from duto_nodes.outputs.http.address import Address
 from duto_runtime.duration import Duration
-from duto_runtime.settings import NodeConfig, Settings, Unresolved, setting
+from duto_runtime.settings import NodeConfig, Settings, Traits, Unresolved, setting
 from duto_runtime.template import Template
 
 WRITING_METHODS = ("POST", "PUT", "PATCH", "DELETE")
@@ -148,3 +148,6 @@ class HttpOutputConfig(ClientSettings, _Destination):
         if self.batch and self.method.upper() == "GET":
             raise ValueError("a GET has no body to hold a batch; use POST, or remove batch")
         return self
+
+    def traits(self) -> Traits:
+        return Traits(destination_settings=("url",))

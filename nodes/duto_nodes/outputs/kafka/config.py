@@ -6,7 +6,7 @@ from pydantic import AfterValidator, ConfigDict, model_validator
 
 from duto_nodes.connections.kafka import KafkaConfig, name_problem
 from duto_nodes.connections.schema_registry.settings import AvroSchema, RegistrySettings
-from duto_runtime.settings import setting
+from duto_runtime.settings import Traits, setting
 from duto_runtime.template import Template, TemplateText
 
 
@@ -98,3 +98,6 @@ class KafkaOutputConfig(KafkaConfig):
         if self.subject and not self.schema_registry:
             raise ValueError("`subject` needs a `schema_registry`")
         return self
+
+    def traits(self) -> Traits:
+        return Traits(destination_settings=("bootstrap_servers", "topic"))
