@@ -95,14 +95,40 @@ def test_every_digit_is_kept_as_a_column_widens(db):
     assert list(map(Decimal, found)) == [9007199254740993, Decimal("0.1000000000000000055511")]
 
 
-@pytest.mark.parametrize("step", ["ADD COLUMN", "IS NOT NULL", "DROP COLUMN"])
+@pytest.mark.parametrize("step", ['RENAME COLUMN "W"', "ADD COLUMN", "IS NOT NULL", "DROP COLUMN"])
 def test_a_widening_that_is_cut_short_loses_nothing(db, monkeypatch, step):
-    db.deliver(node := db.open(), {"id": 1, "v": 7})
+    db.deliver(node := db.open(), {"id": 1, "v": 7, "w": "x"})
     cut_at(monkeypatch, step, crash)
     with pytest.raises(Unavailable):
         db.deliver(node, {"id": 2, "v": 0.5})
     assert db.load({"id": 2, "v": 0.5}, epoch=2) == {}
-    assert db.sql("SELECT * FROM t ORDER BY id") == [(1, 7), (2, Decimal("0.5"))]
+    assert db.sql("SELECT * FROM t ORDER BY id") == [(1, 7, "x"), (2, Decimal("0.5"), None)]
+
+
+def test_one_decimal_value_breaks_no_view(db):
+    db.deliver(node := db.open(**UPSERT), {"total": 7, "id": 1, "doc": {"a": 1}, "s": "x"})
+    db.sql("ALTER TABLE t ADD COLUMN own VARCHAR(5) COLLATE 'en-ci' COMMENT 'The shop''s'")
+    db.sql("CREATE VIEW seen AS SELECT * FROM t")
+    before = db.sql("DESCRIBE TABLE t")
+    assert db.deliver(node, {"id": 2, "total": 0.5}) == {}
+    assert db.sql("SELECT id, total, s FROM seen ORDER BY id") == [(1, 7, "x"), (2, Decimal("0.5"), None)]
+    assert db.sql("DESCRIBE TABLE t")[2:] == before[2:]
+    assert json.loads(db.column("SELECT doc FROM t WHERE id = 1")[0]) == {"a": 1}
+
+
+@stand_in_only
+def test_a_default_collation_makes_no_two_keys_one(db):
+    db.sql("ALTER DATABASE duto SET DEFAULT_DDL_COLLATION = 'en-ci'")
+    db.stack.callback(db.sql, "ALTER DATABASE duto SET DEFAULT_DDL_COLLATION = ''")
+    db.deliver(node := db.open(**UPSERT), {"id": "a", "n": 1}, {"id": "A", "n": 2})
+    db.deliver(node, {"id": "b", "n": 3})
+    db.deliver(node, {"id": "B", "n": 4})
+    assert db.column("SELECT id FROM t ORDER BY n") == ["a", "A", "b", "B"]
+
+
+def test_a_session_does_not_take_the_accounts_calendar_or_order_of_nulls(db):
+    names = ("WEEK_START", "WEEK_OF_YEAR_POLICY", "DEFAULT_NULL_ORDERING")
+    assert [db.sql(f"SHOW PARAMETERS LIKE '{name}'")[0][1] for name in names] == ["0", "0", "LAST"]
 
 
 @pytest.mark.parametrize("other", [b"0.123456789012", b"1" + b"0" * 35], ids=["widened", "outgrown"])
@@ -121,6 +147,7 @@ def test_a_column_that_another_node_changed_is_not_widened_by_an_old_plan(db, ot
     [
         (" NOT NULL", None, "NOT NULL"),
         (", PRIMARY KEY (v)", None, "primary key"),
+        (", later NUMBER DEFAULT 1", None, '"LATER", which must be copied with it'),
         ("", "CLUSTER BY (v)", "clustering key"),
         ("", "MODIFY COLUMN V SET MASKING POLICY P", "masking policy"),
         ("", "ADD ROW ACCESS POLICY P ON (w)", "row access policy P"),
@@ -129,7 +156,7 @@ def test_a_column_that_another_node_changed_is_not_widened_by_an_old_plan(db, ot
 )
 def test_a_column_that_cannot_be_copied_is_not_widened(db, rest, change, reason):
     db.sql(f"CREATE TABLE t (w NUMBER, v NUMBER COMMENT '{WIDENS}'{rest})")
-    db.sql("INSERT INTO t VALUES (1, 7)")
+    db.sql("INSERT INTO t (w, v) VALUES (1, 7)")
     if change:
         db.sql(f"ALTER TABLE t {change}")
     dead = db.load({"v": 0.5}, {"v": 8})

@@ -11,6 +11,7 @@ import re
 import sys
 from collections import defaultdict
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 
 import duckdb
@@ -42,6 +43,15 @@ _PROPERTY = re.compile(
     r"(CLUSTER BY|ERROR_LOGGING|MASKING POLICY|ROW ACCESS POLICY) (\S+).*"
 )
 
+_COLLATION = re.compile(r"ALTER DATABASE \w+ SET DEFAULT_DDL_COLLATION = '(.*)'")
+_SET_TYPE = re.compile(r"""ALTER TABLE (\S+) ALTER COLUMN "(.*)" SET DATA TYPE (\S+)(?: COLLATE '')?""")
+_STAR_VIEW = re.compile(r"CREATE VIEW (\w+) AS SELECT \* FROM (\w+)")
+_ACCOUNT_PARAMETERS = {"WEEK_START": 7, "WEEK_OF_YEAR_POLICY": 1, "DEFAULT_NULL_ORDERING": "FIRST"}
+"""What a session gets unless it sets them. They are reported, and not applied."""
+
+_database = {"collation": ""}
+_star_views = {}
+"""For each view of `SELECT *`, its table and the columns that this had then."""
 _statements = defaultdict(list)
 _properties = defaultdict(dict)
 """For each table, what `_PROPERTY` has set, by property and column. They are reported, and not applied."""
@@ -66,9 +76,11 @@ def _properties_of(cursor, table):
 
 
 def _policy_references(cursor, table):
-    """The role has no right on a policy named UNLISTED, so it is left out."""
+    """The role has no right on a policy named UNLISTED, so it is left out. With a right on none, the call fails."""
     policy = _properties_of(cursor, exp.to_table(table, dialect="snowflake")).get(("ROW ACCESS POLICY", None))
-    rows = [] if policy in (None, "UNLISTED") else [("ROW_ACCESS_POLICY", policy, None, None)]
+    if policy is None:
+        raise ProgrammingError("Insufficient privileges to operate on policies", errno=3001, sqlstate="42501")
+    rows = [] if policy == "UNLISTED" else [("ROW_ACCESS_POLICY", policy, None, None)]
     _answer(cursor, ("POLICY_KIND", "POLICY_NAME", "REF_COLUMN_NAME", "REF_ARG_COLUMN_NAMES"), rows)
 
 
@@ -105,14 +117,98 @@ def _define(cursor, statement, options):
         kind, bracket, size = column.kind.sql("snowflake").replace(" ", "").partition("(")
         declared = _SPELLINGS.get(kind, kind) + bracket + size
         comment = column.find(exp.CommentColumnConstraint)
-        note = _DEFAULT_SIZES.get(declared, declared), column.name.upper() in key, comment and comment.name
+        declared = _DEFAULT_SIZES.get(declared, declared)
+        if kind == "VARCHAR" and (collation := _collate(column)):
+            declared += f" COLLATE '{collation}'"
+        note = declared, column.name.upper() in key, comment and comment.name
         notes[column.this.sql("duckdb")] = json.dumps(note)
         if comment:
             comment.parent.pop()
-    _execute(cursor, statement.sql("snowflake"), **options)
+    _execute_apart(cursor, statement, options)
     table = statement.find(exp.Table).sql("duckdb")
     for name, note in notes.items():
         cursor._duck_conn.execute(f"COMMENT ON COLUMN {table}.{name} IS {exp.Literal.string(note).sql('duckdb')}")
+
+
+def _collate(column):
+    """Gives a text column its own collation or else the database's. Any of them ignores letter case."""
+    own = column.find(exp.CollateColumnConstraint)
+    collation = own.parent.pop().kind.name if own else _database["collation"]
+    if collation:
+        column.append("constraints", exp.ColumnConstraint(kind=exp.CollateColumnConstraint(this=exp.var("NOCASE"))))
+    return collation
+
+
+def _execute_apart(cursor, statement, options):
+    """DuckDB adds one column in a statement."""
+    for action in statement.args.get("actions") or [None]:
+        part = exp.Alter(this=statement.this.copy(), kind="TABLE", actions=[action.copy()]) if action else statement
+        _execute(cursor, part.sql("snowflake"), **options)
+
+
+def _drop_columns(cursor, table, columns, options):
+    for column in sqlglot.parse_one(f"SELECT {columns}", dialect="snowflake").expressions:
+        _execute(cursor, f"ALTER TABLE {table} DROP COLUMN {column.sql('snowflake')}", **options)
+
+
+def _columns_of(cursor, table):
+    """Each column's note, by name."""
+    place, duck = _place(cursor, table), cursor._duck_conn
+    temporary = [] if table.db else duck.execute(_COLUMNS, ["temp", "main", place[2]]).fetchall()
+    return {
+        name: json.loads(note or '[""]') for name, note, *_ in temporary or duck.execute(_COLUMNS, place).fetchall()
+    }
+
+
+def _set_type(cursor, table, column, declared):
+    """Snowflake alters only a length or a precision."""
+    table, declared = exp.to_table(table, dialect="snowflake"), _DEFAULT_SIZES.get(declared, declared)
+    before, *rest = _columns_of(cursor, table)[column]
+    if re.sub(r"\(\d+", "", before) != re.sub(r"\(\d+", "", declared):
+        raise ProgrammingError(f"cannot change column {column} from type {before} to {declared}", errno=2108)
+    name, kind = table.sql("duckdb"), exp.DataType.build(declared, dialect="snowflake").sql("duckdb")
+    cursor._duck_conn.execute(f'ALTER TABLE {name} ALTER "{column}" TYPE {kind}')
+    note = exp.Literal.string(json.dumps([declared, *rest])).sql("duckdb")
+    cursor._duck_conn.execute(f'COMMENT ON COLUMN {name}."{column}" IS {note}')
+    _answer(cursor, ["status"], [("Done",)])
+
+
+def _refuse_as_snowflake(cursor, command):
+    """What DuckDB would run, and Snowflake's documentation rules out."""
+    if not any(word in command.upper() for word in ("REGEXP_LIKE", " OVER ", "LIMIT", *(at[2] for at in _star_views))):
+        return
+    statement = parse_one(command)
+    for reason in chain(_table_faults(cursor, statement), _faults(statement)):
+        raise ProgrammingError(f"SQL compilation error: {reason}", errno=1003, sqlstate="42000")
+
+
+def _table_faults(cursor, statement):
+    for table in statement.find_all(exp.Table):
+        if not isinstance(table.this, exp.Identifier):
+            continue
+        base, names = _star_views.get(tuple(_place(cursor, table)), (None, None))
+        if base and list(_columns_of(cursor, base)) != names:
+            yield f"the columns of view {table.name} no longer match its definition"
+        if statement.find(exp.RegexpLike) and any("COLLATE" in note[0] for note in _columns_of(cursor, table).values()):
+            yield "REGEXP_LIKE does not support collation"
+
+
+def _faults(statement):
+    for cast in statement.find_all(exp.Cast):
+        if type(cast) is exp.Cast and isinstance(cast.this, exp.RegexpReplace) and not cast.to.is_type("varchar"):
+            yield "a cast of any text may fail, since it may be computed outside the CASE that guards it"
+    for window in statement.find_all(exp.Window):
+        frame, order = window.args.get("spec"), window.args.get("order")
+        if isinstance(window.this, exp.LogicalOr | exp.LogicalAnd) and (order or frame):
+            yield "cumulative window frame unsupported for function BOOLOR_AGG or BOOLAND_AGG"
+        if frame and not order:
+            yield "window frame requires an ORDER BY clause"
+        if frame and frame.text("kind").upper() == "GROUPS":
+            yield "syntax error: unexpected 'GROUPS'"
+    for limit in statement.find_all(exp.Limit):
+        own = {each.alias_or_name for each in limit.parent.find_all(exp.Table, exp.Subquery)}
+        if any(column.table and column.table not in own for column in limit.parent.find_all(exp.Column)):
+            yield "unsupported subquery type cannot be evaluated"
 
 
 def _create_like(cursor, statement):
@@ -175,6 +271,11 @@ def _govern(cursor, command, options):
     if command == "ALTER SESSION SET OPT_OUT_ERROR_LOGGING = TRUE":
         cursor._conn.opted_out = True
         _answer(cursor, ["status"], [("Done",)])
+    elif found := _COLLATION.fullmatch(command):
+        _database["collation"] = found[1]
+        _answer(cursor, ["status"], [("Done",)])
+    elif found := re.fullmatch(r"SHOW PARAMETERS LIKE '(\w+)'", command):
+        _answer(cursor, ("key", "value"), [(found[1], str(cursor._conn.parameters[found[1]]))])
     elif found := _PROPERTY.fullmatch(command):
         _properties_of(cursor, exp.to_table(found[1]))[found[3], found[2]] = found[4]
         _answer(cursor, ["status"], [("Done",)])
@@ -187,6 +288,25 @@ def _govern(cursor, command, options):
     return True
 
 
+def _reshape(cursor, command, options):
+    """Runs the DDL that needs mending. Returns whether it did."""
+    if found := _STAR_VIEW.fullmatch(command):
+        view, table = map(exp.to_table, found.groups())
+        _star_views[tuple(_place(cursor, view))] = table, list(_columns_of(cursor, table))
+        _execute(cursor, command, **options)
+    elif found := re.fullmatch(r"ALTER TABLE (\S+) DROP COLUMN (.*)", command):
+        _drop_columns(cursor, *found.groups(), options)
+    elif found := _SET_TYPE.fullmatch(command):
+        _set_type(cursor, *found.groups())
+    elif (statement := parse_one(command)).find(exp.LikeProperty):
+        _create_like(cursor, statement)
+    elif statement.find(exp.ColumnDef):
+        _define(cursor, statement, options)
+    else:
+        return False
+    return True
+
+
 def _mended_execute(cursor, command, params=None, **options):
     _statements[cursor._conn.schema].append(command)
     if _govern(cursor, command, options):
@@ -194,14 +314,14 @@ def _mended_execute(cursor, command, params=None, **options):
     verb = command.split()[0].upper()
     if verb in ("COMMIT", "ROLLBACK", "CREATE", "ALTER", "DROP"):
         _open_transactions.pop(cursor._conn, None)
+    if verb in ("SELECT", "WITH", "INSERT"):
+        _refuse_as_snowflake(cursor, command)
+    if verb in ("CREATE", "ALTER") and _reshape(cursor, command, options):
+        return cursor
     if verb in ("INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE"):
         _change(cursor, command, options)
     elif command.startswith("DESCRIBE TABLE"):
         _describe(cursor, parse_one(command).find(exp.Table))
-    elif verb == "CREATE" and (statement := parse_one(command)).find(exp.LikeProperty):
-        _create_like(cursor, statement)
-    elif verb in ("CREATE", "ALTER") and (statement := parse_one(command)).find(exp.ColumnDef):
-        _define(cursor, statement, options)
     elif command == "SHOW LOCKS":
         _answer(cursor, ("resource", "transaction"), _locks())
     elif aborted := re.fullmatch(r"SELECT SYSTEM\$ABORT_TRANSACTION\((\d+)\)", command):
@@ -248,7 +368,9 @@ async def _sign_in(request):
     if data.get("AUTHENTICATOR") != "SNOWFLAKE_JWT" or not _is_signed(data.get("TOKEN", "")):
         return JSONResponse({"data": {}, "code": "390144", "message": "JWT token is invalid.", "success": False})
     response = await server.login_request(request)
-    server.sessions[json.loads(response.body)["data"]["token"]].warehouse = request.query_params.get("warehouse")
+    session = server.sessions[json.loads(response.body)["data"]["token"]]
+    session.warehouse = request.query_params.get("warehouse")
+    session.parameters = _ACCOUNT_PARAMETERS | data.get("SESSION_PARAMETERS", {})
     return response
 
 

@@ -17,6 +17,8 @@ from duto_runtime.errors import Failure, Misconfigured, Unavailable
 
 MISSING = 2003
 """The error number of an object that does not exist, or that the role may not see."""
+NO_COLLATION = "COLLATE ''"
+"""For a text column, which DEFAULT_DDL_COLLATION could otherwise make blind to letter case or accents."""
 
 _SIGN_IN_SECONDS = 20
 _STATEMENT_SECONDS = 3600
@@ -28,6 +30,9 @@ _PARAMETERS = {
     "DATE_INPUT_FORMAT": "AUTO",
     "TIME_INPUT_FORMAT": "AUTO",
     "TIMESTAMP_INPUT_FORMAT": "AUTO",
+    "WEEK_START": 0,
+    "WEEK_OF_YEAR_POLICY": 0,
+    "DEFAULT_NULL_ORDERING": "LAST",
     "QUOTED_IDENTIFIERS_IGNORE_CASE": False,
     "TRANSACTION_ABORT_ON_ERROR": False,
     "ERROR_ON_NONDETERMINISTIC_MERGE": True,
@@ -58,6 +63,11 @@ def folded(name: str) -> str:
 
 def quoted(*names: str) -> str:
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+def literal(text: str) -> str:
+    """For where a statement takes no parameter."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
 class _Connection(SnowflakeConnection):

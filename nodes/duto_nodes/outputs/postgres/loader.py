@@ -8,7 +8,13 @@ from psycopg import errors, sql
 
 from duto_nodes.connections.postgres import Connection, explain
 from duto_nodes.outputs.postgres.catalog import Catalog, Table
-from duto_nodes.outputs.postgres.schema import Schema, column_name, require_unique, without_spare_nulls
+from duto_nodes.outputs.postgres.schema import (
+    Schema,
+    column_name,
+    require_followed,
+    require_unique,
+    without_spare_nulls,
+)
 from duto_nodes.outputs.postgres.statements import Statements
 from duto_nodes.outputs.postgres.values import INTEGERS, fit, may_have_offsets
 from duto_nodes.outputs.postgres.wire import COPY_OPTIONS, csv_lines
@@ -108,6 +114,7 @@ class Loader:
         if table is None or not self._schema.holds(table, rows):
             self._stream.finish()
             table = self.tables[name] = self._schema.grow(name, table, rows)
+        require_followed(table, rows)
         rows = _fitted(rows, table)
         if probing:
             self._probe(table, rows)

@@ -15,7 +15,7 @@ from duto_nodes.outputs.postgres.values import whole_number
 from duto_nodes.outputs.tables.columns import match_name, require_room
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.rows import MAX_FIELDS, Absent, Cells, Number, Rows
-from duto_nodes.outputs.tables.types import Origin, wider
+from duto_nodes.outputs.tables.types import Origin, require_held, wider
 from duto_runtime.errors import Misconfigured, Rejected, Unavailable
 
 _TYPES = {str: "text", bool: "boolean", Number: "numeric", dict: "jsonb", list: "jsonb"}
@@ -91,6 +91,12 @@ def without_spare_nulls(rows: Rows, table: Table | None) -> Rows:
         if name in columns or cells.source or cells.kinds - {NoneType, Absent}
     }
     return Rows(rows.count, fields, rows.key, rows.deletes)
+
+
+def require_followed(table: Table, rows: Rows) -> None:
+    for name, cells in rows.fields.items():
+        if cells.source and (column := table.columns[name]).origin and not _may_change(column):
+            require_held(cells, name, _held(column.declared))
 
 
 class Schema:

@@ -1,20 +1,24 @@
 """What Snowflake says about a table."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
 from duto_nodes.connections.snowflake.session import Session, folded, quoted
 from duto_nodes.outputs.tables.columns import shortened
 from duto_nodes.outputs.tables.names import TableName
+from duto_nodes.outputs.tables.types import Origin
 from duto_runtime.errors import Rejected
 
 MAX_DIGITS = 38
-# Stored formats: the comment on a column that Duto may still widen, and the name of one that it is replacing.
+# Stored formats: the comments on the columns that Duto typed, the only one that format 1 wrote, and the name of a
+# column that is being replaced.
+MARKS = {origin: f"Added by Duto. {origin}" for origin in (Origin.GUESSED, Origin.MIRRORED)}
 WIDENS = "Added by Duto. Gains decimal places when a value needs them."
 REPLACED = "_DUTO_OLD_"
 
+_ORIGINS = {comment: origin for origin, comment in MARKS.items()} | {WIDENS: Origin.GUESSED}
 _MAX_NAME_BYTES = 255 - len(REPLACED)
 _TYPE = re.compile(r"(\w+)(?:\((\d+)(?:, ?(\d+))?\))?")
 _UNUSABLE_NAMES = {"", "CONSTRAINT", "LOCALTIME", "LOCALTIMESTAMP"} | {
@@ -32,9 +36,17 @@ class Column:
     """As SQL."""
     generated: bool = False
     masked: bool = False
-    widens: bool = False
+    unique: bool = False
+    comment: str | None = None
+    origin: Origin | None = None
+    """None if the user chose the type."""
     whole_digits: int = 10
     """If it widens: how many digits before the point it must keep room for."""
+
+    @property
+    def widens(self) -> bool:
+        """Whether it gains decimal places when a value needs them."""
+        return self.origin is not None and self.type == "NUMBER" and self.size == MAX_DIGITS
 
     @property
     def type(self) -> str:
@@ -85,7 +97,7 @@ def describe(session: Session, name: TableName) -> Table:
     sql = quoted(session.database, *name)
     rows = session.find(f"DESCRIBE TABLE {sql}") or []
     key = tuple(row["name"] for row in rows if row["primary key"] == "Y")
-    return Table(name, sql, {row["name"]: _column(row) for row in rows}, key)
+    return Table(name, sql, {each.name: each for each in _with_first_guesses(list(map(_column, rows)), key)}, key)
 
 
 def _column(row: dict[str, Any]) -> Column:
@@ -96,8 +108,26 @@ def _column(row: dict[str, Any]) -> Column:
         default=row["default"],
         generated=row["kind"] != "COLUMN",
         masked=bool(row.get("policy name")),
-        widens=row["comment"] == WIDENS and row["type"].startswith("NUMBER"),
+        unique=row.get("unique key") == "Y",
+        comment=row["comment"],
+        origin=_ORIGINS.get(row["comment"]),
     )
+
+
+def _with_first_guesses(columns: list[Column], key: tuple[str, ...]) -> list[Column]:
+    """A bare column counts as a guess if it follows one that format 1 marked, or if all before that one are bare."""
+    first = next((at for at, column in enumerate(columns) if column.comment == WIDENS), None)
+    if first is None:
+        return columns
+    bare = [
+        not (each.comment or each.default)
+        and (each.type in ("VARCHAR", "BOOLEAN", "VARIANT") or (each.size == MAX_DIGITS and each.name in key))
+        for each in columns
+    ]
+    start = 0 if all(bare[:first]) else first
+    return [
+        replace(each, origin=Origin.GUESSED) if bare[at] and at >= start else each for at, each in enumerate(columns)
+    ]
 
 
 def _name(text: str) -> str:

@@ -17,12 +17,15 @@ class SnowflakeConfig(TableConfig, SnowflakeSettings):
     field takes the column's default, and in an update keeps the column's value; null clears it. Give an `IDENTITY`
     column its field in every message or in none.
 
-    **Missing schemas, tables and columns are created**, typed by the first value that is not null: `VARCHAR`,
-    `BOOLEAN`, `NUMBER`, or `VARIANT` for objects and arrays. A created `NUMBER` outside the key gains decimal places
-    when a value needs them. Snowflake cannot alter a scale, so the column is rewritten: it moves to the end of the
-    table, and reads as null until it is filled. Remove the column's comment to prevent that. The value is a dead
-    letter instead if the column is `NOT NULL`, in the primary or clustering key, or under a masking or row access
-    policy.
+    **Missing schemas, tables and columns are created**, typed by the first value that is not null: `VARCHAR` with no
+    collation, `BOOLEAN`, `NUMBER`, or `VARIANT` for objects and arrays. A created `NUMBER` gains decimal places when a
+    value needs them. One message may add half of the columns that are left of 1,600. Snowflake needs a view of
+    `SELECT *` to be created again when its table gains a column.
+
+    **A type that Duto chose never changes a value.** Its column takes a value of another JSON type only if it reads
+    back with the same characters: `"7"` as a number, `"true"` as a boolean, and anything as text. `"007"` for a number
+    and `"n"` or `1` for a boolean are dead letters, as is `7.0` for a text key. The column's comment says that Duto
+    chose the type. Change the comment, and the type is yours.
 
     **Values.** Dates and times are ISO 8601. A time with no offset is UTC, and a `TIMESTAMP_NTZ` column holds UTC.
     `BINARY` takes hexadecimal. A message is a dead letter if it is no JSON object, if a number or a time would be
@@ -34,7 +37,13 @@ class SnowflakeConfig(TableConfig, SnowflakeSettings):
     to one key within a load are merged, so constraints see only their result.
 
     **Change events** are upserted and deleted by their key, and their tables and columns are created with the source's
-    types and primary key, so `table: "{schema}.{table}"` mirrors a database.
+    types and primary key, so `table: "{schema}.{table}"` mirrors a database. When a source's type changes, its column
+    widens to hold the old values and the new: to a larger number, from `DATE` to a timestamp, or else to `VARCHAR`. A
+    `FLOAT` stays.
+
+    **A change of scale or type** copies the column and those after it, so their order stays and views keep working.
+    They read as null until they are filled, and lose their tags. If one of them is in a key, is `NOT NULL`, has a
+    default, or is under a masking or row access policy, the type stays, and a value that does not fit is a dead letter.
 
     **Rights.** The role needs `USAGE` on the warehouse, the database and the schema, and `CREATE TABLE` in `schema`,
     where each node keeps its offsets in a table named `_DUTO_…`. The node runs as one copy.

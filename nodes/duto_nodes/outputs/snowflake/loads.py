@@ -58,7 +58,8 @@ class Load:
             lacking = column.name not in rows.fields or rows.fields[column.name].partial
             if lacking and column.required and not column.default and not rows.key:
                 raise Rejected(f'column "{column.name}" is NOT NULL, and its field is missing')
-        texts = {each.name: fit(rows.fields[each.name], each) for each in columns if each.name in rows.fields}
+        given = (each for each in columns if each.name in rows.fields)
+        texts = {each.name: fit(rows.fields[each.name], each, key=each.name in rows.key) for each in given}
         self.planned = planned
         return self._accept(rows, texts, numbers[-rows.count :])
 

@@ -1,36 +1,48 @@
 """What keeps a column, or all of a table's rows, from being replaced by a copy of what the role can read."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from snowflake.connector import errors
 
 from duto_nodes.connections.snowflake.session import Session, classify, explain, quoted
-from duto_nodes.outputs.snowflake.catalog import Table
+from duto_nodes.outputs.snowflake.catalog import Column, Table
 from duto_nodes.outputs.tables.swap import impossible
 from duto_runtime.errors import Unavailable
 
-_UNSUPPORTED_FEATURE = "0A000"
 _HIDDEN = "a row access policy hides rows from the role"
 
 
-def obstacle(session: Session, table: Table, name: str) -> str | None:
-    """Why the column must not be copied and dropped, if there is a reason."""
-    if (column := table.columns.get(name)) is None:
+def obstacle(session: Session, table: Table, names: Sequence[str]) -> str | None:
+    """Why these columns must not be copied and dropped, if there is a reason. The first is the one that changes."""
+    if not names:
         return None
-    if name in table.key:
-        return "it is in the primary key"
-    if column.required:
-        return "it is NOT NULL"
-    if column.masked:
-        return "it has a masking policy"
+    subjects = {name: f'"{name}", which must be copied with it to keep their order,' for name in names}
+    subjects[names[0]] = "it"
+    for name, subject in subjects.items():
+        if trait := _trait(table, table.columns[name]):
+            return f"{subject} {trait}"
     for policy in _policies(session, table):
-        if policy["REF_COLUMN_NAME"] in (None, name) or _mentions(policy["REF_ARG_COLUMN_NAMES"], name):
-            return f"{_policy(policy)} covers it"
+        for name, subject in subjects.items():
+            if policy["REF_COLUMN_NAME"] in (None, name) or _mentions(policy["REF_ARG_COLUMN_NAMES"], name):
+                return f"{subject} is under {_policy(policy)}"
     facts = _facts(session, table)
-    if _mentions(facts["CLUSTERING_KEY"], name):
-        return "it is in the clustering key"
+    for name, subject in subjects.items():
+        if _mentions(facts["CLUSTERING_KEY"], name):
+            return f"{subject} is in the clustering key"
     return _HIDDEN if _hides_rows(session, table, facts) else None
+
+
+def _trait(table: Table, column: Column) -> str | None:
+    traits = {
+        "is in the primary key": column.name in table.key,
+        "is in a unique key": column.unique,
+        "is NOT NULL": column.required,
+        "has a default or is computed": column.default or column.generated,
+        "has a masking policy": column.masked,
+    }
+    return next((trait for trait, present in traits.items() if present), None)
 
 
 def require_swappable(session: Session, table: Table) -> None:
@@ -68,6 +80,7 @@ def _policy(policy: dict[str, Any]) -> str:
 
 
 def _policies(session: Session, table: Table) -> list[dict[str, Any]]:
+    """Those that the role can see: none in an edition without policies, or where it has no privilege on any."""
     function = f"{quoted(session.database)}.INFORMATION_SCHEMA.POLICY_REFERENCES"
     try:
         return session.run(
@@ -76,7 +89,7 @@ def _policies(session: Session, table: Table) -> list[dict[str, Any]]:
             table.sql,
         )
     except errors.ProgrammingError as error:
-        if error.sqlstate != _UNSUPPORTED_FEATURE:  # An edition that has no policies.
+        if isinstance(classify(error), Unavailable):
             raise
         return []
 

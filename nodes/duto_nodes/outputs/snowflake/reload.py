@@ -9,7 +9,7 @@ from duto_nodes.connections.snowflake.session import Session, classify, explain,
 from duto_nodes.outputs.snowflake.catalog import Column, Table, describe, find_table
 from duto_nodes.outputs.snowflake.ledger import Ledger
 from duto_nodes.outputs.snowflake.obstacles import require_swappable
-from duto_nodes.outputs.snowflake.schema import Schema
+from duto_nodes.outputs.snowflake.schema import Schema, adopted
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.reload import Reload
@@ -31,10 +31,9 @@ class SnowflakeReload(Reload):
         columns = dict(live.columns)
         for name, column in grown.columns.items():
             own = columns.setdefault(name, replace(column, required=False))
-            if own.widens and column.widens:
-                columns[name] = replace(own, declared=column.declared) if column.scale > own.scale else own
-            elif own.declared != column.declared:
+            if (followed := adopted(own, column)) is None:
                 raise shadow.mismatch(name, own.declared, column.declared)
+            columns[name] = followed
         self._schema.grow(live, replace(live, columns=columns))
 
     def _find(self, name: TableName) -> TableName | None:

@@ -1,18 +1,20 @@
 """Growing a table to hold rows. Changes are planned as rows come and made before the load, since DDL commits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from snowflake.connector import errors
 
-from duto_nodes.connections.snowflake.session import Session, classify, quoted
+from duto_nodes.connections.snowflake.session import NO_COLLATION, Session, classify, literal, quoted
 from duto_nodes.formats.changes import Kind, SourceType
-from duto_nodes.outputs.snowflake.catalog import MAX_DIGITS, REPLACED, WIDENS, Column, Table, describe
+from duto_nodes.outputs.snowflake.catalog import MARKS, MAX_DIGITS, REPLACED, Column, Table, describe
 from duto_nodes.outputs.snowflake.ledger import Ledger
 from duto_nodes.outputs.snowflake.obstacles import obstacle
 from duto_nodes.outputs.snowflake.values import digits, within
-from duto_nodes.outputs.tables.rows import ABSENT, MAX_FIELDS, Cells, Number, Rows
+from duto_nodes.outputs.tables.columns import require_room
+from duto_nodes.outputs.tables.rows import ABSENT, Cells, Number, Rows
 from duto_nodes.outputs.tables.scalars import as_decimal, as_text
+from duto_nodes.outputs.tables.types import Origin, require_held, wider
 from duto_runtime.errors import Misconfigured, Rejected, Unavailable
 
 _INTEGER = "NUMBER(38,0)"
@@ -33,8 +35,22 @@ _SOURCE_TYPES = {
     Kind.UUID: "VARCHAR(36)",
     Kind.JSON: "VARIANT",
 }
+_KINDS = {declared.partition("(")[0]: kind for kind, declared in reversed(_SOURCE_TYPES.items())}
+_UUID_LENGTH = 36
+# A stored value as the text that a message has for it. A cast would follow the account's output formats.
+_AS_TEXT = {
+    "BINARY": "BASE64_ENCODE({})",
+    "VARIANT": "TO_JSON({})",
+    "DATE": "TO_CHAR({}, 'YYYY-MM-DD')",
+    "TIME": "TO_CHAR({}, 'HH24:MI:SS.FF9')",
+    "TIMESTAMP_NTZ": """TO_CHAR({}, 'YYYY-MM-DD"T"HH24:MI:SS.FF9')""",
+    "TIMESTAMP_TZ": """TO_CHAR({}, 'YYYY-MM-DD"T"HH24:MI:SS.FF9TZH:TZM')""",
+}
 _SCALE_STEP = 9
 """Each widening rewrites the column, so it leaves room for more."""
+
+_Pairs = Sequence[tuple[Column, Column]]
+"""Columns as they are stored, and as they will be."""
 
 
 def plan(table: Table, rows: Rows, stored_digits: Callable[[str], int], obstacle: Callable[[str], str | None]) -> Table:
@@ -44,31 +60,71 @@ def plan(table: Table, rows: Rows, stored_digits: Callable[[str], int], obstacle
     it cannot be rewritten.
     """
     columns = dict(table.columns)
+    added = {
+        name: first for name, cells in rows.fields.items() if name not in columns and (first := _first(name, cells))
+    }
+    require_room(table.name, len(columns), {name: rows.fields[name] for name in added})
+    columns |= added
     for name, cells in rows.fields.items():
-        if name not in columns and (added := _first_column(name, cells)):
-            columns[name] = added
-        if name in columns and columns[name].widens:
-            columns[name] = _widened(columns[name], cells, stored_digits, obstacle)
-    if len(columns) > max(MAX_FIELDS, len(table.columns)):
-        raise Rejected(f'table {table.name} has no room for "{list(columns)[-1]}": the limit is {MAX_FIELDS} columns')
+        if name in columns and columns[name].origin:
+            column = _followed(columns[name], cells, obstacle)
+            columns[name] = _widened(column, cells, stored_digits, obstacle) if column.widens else column
     if table.columns:
         return replace(table, columns=columns)
     if not columns:
         raise Rejected(f"table {table.name} does not exist, and the message has no value to give it a column")
-    columns |= {name: replace(columns[name], required=True, widens=False) for name in rows.key}
-    return replace(table, columns=columns, key=rows.key)
+    # The key comes first, so that no rewrite of another column has to move it.
+    key = {name: replace(columns.pop(name), required=True) for name in rows.key}
+    return replace(table, columns=key | columns, key=rows.key)
 
 
-def _first_column(name: str, cells: Cells) -> Column | None:
+def adopted(own: Column, other: Column) -> Column | None:
+    """`own` with the type that a copy of it has grown to. None if their types have parted."""
+    if own.declared == other.declared:
+        return own
+    if not (own.origin and other.origin):
+        return None
+    if own.type == other.type == "NUMBER":
+        grown = (other.scale, other.size or 0) > (own.scale, own.size or 0)
+        return replace(own, declared=other.declared) if grown else own
+    return replace(own, declared=other.declared) if wider(_held(own), _held(other)) == _held(other) else None
+
+
+def _first(name: str, cells: Cells) -> Column | None:
     """None while there are only nulls, which a column added later will hold anyway."""
     declared = _source_type(cells.source) if cells.source else _TYPES.get(type(cells.first()))
-    return (
-        Column(
-            name, declared, widens=declared == _INTEGER and not (cells.source and cells.source.precision == MAX_DIGITS)
-        )
-        if declared
-        else None
-    )
+    origin = Origin.MIRRORED if cells.source else Origin.GUESSED
+    return Column(name, declared, comment=MARKS[origin], origin=origin) if declared else None
+
+
+def _held(column: Column) -> SourceType:
+    """The source type that a column of Duto's making stands for."""
+    if column.type == "NUMBER":
+        return SourceType(Kind.DECIMAL, column.size or MAX_DIGITS, column.scale)
+    if column.type == "VARCHAR":
+        return SourceType(Kind.UUID if column.size == _UUID_LENGTH else Kind.TEXT)
+    return SourceType(_KINDS.get(column.type, Kind.TEXT))
+
+
+def _followed(column: Column, cells: Cells, obstacle: Callable[[str], str | None]) -> Column:
+    """A FLOAT stays, since Snowflake rounds one on its way to any other type."""
+    if not cells.source or column.type == "FLOAT" or (column.origin, column.type) == (Origin.GUESSED, "VARIANT"):
+        return column
+    own = _held(column)
+    if (both := wider(own, cells.source)) == own:
+        return column
+    if both.kind is Kind.DECIMAL and not 0 < both.precision <= MAX_DIGITS:
+        whole = column.whole_digits if column.widens else own.precision - own.scale
+        return replace(column, declared=f"NUMBER({MAX_DIGITS},{column.scale})", whole_digits=whole)
+    followed = replace(column, declared=_source_type(both), whole_digits=max(own.precision - own.scale, 1))
+    if _alters_in_place(column, followed) or not obstacle(column.name):
+        return followed
+    require_held(cells, column.name, own)
+    return column
+
+
+def _alters_in_place(stored: Column, planned: Column) -> bool:
+    return (stored.type, stored.scale) == (planned.type, planned.scale)
 
 
 def _source_type(source: SourceType) -> str:
@@ -116,7 +172,7 @@ class Schema:
         return digits(largest)[0] if largest else 0
 
     def obstacle(self, table: Table, column: str) -> str | None:
-        return obstacle(self._session, table, column)
+        return obstacle(self._session, table, _from(table, column))
 
     def grow(self, stored: Table, planned: Table) -> None:
         try:
@@ -134,17 +190,20 @@ class Schema:
     def recover(self, table: Table) -> Table:
         """Finish or undo a widening that was cut short."""
         replaced = [name.removeprefix(REPLACED) for name in table.columns if name.startswith(REPLACED)]
+        if not replaced:
+            return table
         for name in replaced:
-            if name in table.columns:
-                if reason := self.obstacle(table, REPLACED + name):
-                    raise Misconfigured(
-                        f'cannot finish widening "{name}" of table {table.name} from "{REPLACED + name}", since '
-                        f"{reason}. With a role that reads every value, copy that column into the other and drop it"
-                    )
-                self._refill(table, name)
-            else:
+            if name not in table.columns:
                 self._session.run(f"ALTER TABLE {table.sql} RENAME COLUMN {quoted(REPLACED + name)} TO {quoted(name)}")
-        return describe(self._session, table.name) if replaced else table
+        if copied := [name for name in replaced if name in table.columns]:
+            if reason := obstacle(self._session, table, [REPLACED + name for name in copied]):
+                raise Misconfigured(
+                    f'cannot finish widening "{copied[0]}" of table {table.name} from "{REPLACED + copied[0]}", since '
+                    f"{reason}. With a role that reads every value, copy each {REPLACED} column into the other and "
+                    "drop it"
+                )
+            self._refill(table, [(table.columns[REPLACED + name], table.columns[name]) for name in copied])
+        return describe(self._session, table.name)
 
     def _create(self, table: Table) -> None:
         parts = list(map(_definition, table.columns.values()))
@@ -157,40 +216,82 @@ class Schema:
             self._session.run(statement)
 
     def _alter(self, stored: Table, planned: Table) -> None:
-        for name, column in planned.columns.items():
-            widened = name in stored.columns and stored.columns[name].declared != column.declared
-            if widened:
-                self._ledger.require_owner()
-                self._require_unchanged(stored, column)
-                self._session.run(f"ALTER TABLE {stored.sql} RENAME COLUMN {quoted(name)} TO {quoted(REPLACED + name)}")
-            if widened or name not in stored.columns:
-                self._session.run(f"ALTER TABLE {stored.sql} ADD COLUMN {_definition(column)}")
-            if widened:
-                self._refill(stored, name)
+        pairs = [(column, planned.columns[name]) for name, column in stored.columns.items()]
+        if changed := [(old, new) for old, new in pairs if old.declared != new.declared]:
+            self._ledger.require_owner()
+            first = next((old.name for old, new in changed if not _alters_in_place(old, new)), None)
+            moved = _from(stored, first) if first else []
+            self._require_unchanged(stored, changed, moved)
+            for old, new in changed:
+                if old.name not in moved:
+                    self._session.run(
+                        f"ALTER TABLE {stored.sql} ALTER COLUMN {quoted(new.name)} SET DATA TYPE {_type(new)}"
+                    )
+            if moved:
+                self._rewrite(stored, pairs[-len(moved) :])
+        if added := [column for name, column in planned.columns.items() if name not in stored.columns]:
+            self._add(stored, added)
 
-    def _require_unchanged(self, stored: Table, planned: Column) -> None:
-        """The plan may be a whole `flush` old, and copying a column that another node has widened would round it."""
-        name = planned.name
-        outgrown = self.stored_digits(stored, name) + planned.scale > MAX_DIGITS
-        blocked = self.obstacle(stored, name)
-        now = describe(self._session, stored.name)
-        if outgrown or blocked or (now.columns.get(name), now.key) != (stored.columns[name], stored.key):
-            raise Unavailable(
-                f'column "{name}" of table {stored.name} was changed by another session; reading it again'
+    def _add(self, table: Table, columns: Sequence[Column]) -> None:
+        self._session.run(f"ALTER TABLE {table.sql} ADD COLUMN {', '.join(map(_definition, columns))}")
+
+    def _rewrite(self, table: Table, pairs: _Pairs) -> None:
+        """A new column comes last, and another order breaks views of `SELECT *`. So all after it are copied too."""
+        for old, _ in pairs:
+            self._session.run(
+                f"ALTER TABLE {table.sql} RENAME COLUMN {quoted(old.name)} TO {quoted(REPLACED + old.name)}"
             )
+        self._add(table, [new for _, new in pairs])
+        self._refill(table, pairs)
 
-    def _refill(self, table: Table, name: str) -> None:
-        """Only the replaced column is ever dropped, after its values are copied, so any step may be cut short."""
-        old, new = quoted(REPLACED + name), quoted(name)
+    def _require_unchanged(self, stored: Table, changed: _Pairs, moved: Sequence[str]) -> None:
+        """The plan may be a whole `flush` old, and copying a column that another node has widened would round it."""
+        rescaled = (new for old, new in changed if old.type == new.type and old.scale != new.scale)
+        outgrown = any(self.stored_digits(stored, new.name) + new.scale > MAX_DIGITS for new in rescaled)
+        if outgrown or obstacle(self._session, stored, moved) or _differs(describe(self._session, stored.name), stored):
+            raise Unavailable(f"table {stored.name} was changed by another session; reading it again")
+
+    def _refill(self, table: Table, pairs: _Pairs) -> None:
+        """Only replaced columns are ever dropped, after their values are copied, so any step may be cut short."""
+        olds = [quoted(REPLACED + new.name) for _, new in pairs]
+        changes = (
+            f"{quoted(new.name)} = COALESCE({quoted(new.name)}, {_converted(value, old, new)})"
+            for value, (old, new) in zip(olds, pairs, strict=True)
+        )
+        filled = " OR ".join(f"{value} IS NOT NULL" for value in olds)
         self._ledger.begin()
-        self._session.run(f"UPDATE {table.sql} SET {new} = {old} WHERE {new} IS NULL AND {old} IS NOT NULL")
+        self._session.run(f"UPDATE {table.sql} SET {', '.join(changes)} WHERE {filled}")
         self._ledger.commit({})
-        self._session.run(f"ALTER TABLE {table.sql} DROP COLUMN {old}")
+        self._session.run(f"ALTER TABLE {table.sql} DROP COLUMN {', '.join(olds)}")
+
+
+def _differs(one: Table, other: Table) -> bool:
+    return (list(one.columns.values()), one.key) != (list(other.columns.values()), other.key)
+
+
+def _from(table: Table, column: str) -> list[str]:
+    """That column and those after it. None if it is not stored yet."""
+    names = list(table.columns)
+    return names[names.index(column) :] if column in names else []
+
+
+def _converted(value: str, old: Column, new: Column) -> str:
+    if old.type == new.type and old.type != "NUMBER":
+        return value
+    if new.type != "VARCHAR":
+        return f"CAST({value} AS {new.declared})"
+    text = _AS_TEXT.get(old.type, "CAST({} AS VARCHAR)").format(value)
+    return f"RTRIM(RTRIM({text}, '0'), '.')" if old.widens and old.scale else text
+
+
+def _type(column: Column) -> str:
+    return (
+        f"{column.declared} {NO_COLLATION}"
+        if column.type == "VARCHAR" and "COLLATE" not in column.declared
+        else column.declared
+    )
 
 
 def _definition(column: Column) -> str:
-    return (
-        f"{quoted(column.name)} {column.declared}"
-        + " NOT NULL" * column.required
-        + f" COMMENT '{WIDENS}'" * column.widens
-    )
+    comment = f" COMMENT {literal(column.comment)}" if column.comment else ""
+    return f"{quoted(column.name)} {_type(column)}{' NOT NULL' * column.required}{comment}"

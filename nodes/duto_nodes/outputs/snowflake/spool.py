@@ -11,7 +11,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from duto_nodes.connections.snowflake.session import Session
+from duto_nodes.connections.snowflake.session import NO_COLLATION, Session, literal
 from duto_runtime.errors import Unavailable
 from duto_runtime.message import Batch, Headers, Message, Redrive
 from duto_runtime.node import Rejections
@@ -19,7 +19,7 @@ from duto_runtime.node import Rejections
 STAGING = "_DUTO_STAGING"
 
 _GROUP_BYTES = 8 * 1024 * 1024
-_SQL_TYPES = {pa.int64(): "NUMBER(18,0)", pa.bool_(): "BOOLEAN", pa.string(): "VARCHAR"}
+_SQL_TYPES = {pa.int64(): "NUMBER(18,0)", pa.bool_(): "BOOLEAN", pa.string(): f"VARCHAR {NO_COLLATION}"}
 _Columns = tuple[
     list[bytes | None], list[bytes | None], list[Headers | None], list[str], list[int], list[int], list[int]
 ]
@@ -77,8 +77,7 @@ class Spool:
         try:
             sent = self._write(path, pa.schema(fields))
             session.run(f"CREATE OR REPLACE TEMPORARY TABLE {STAGING} ({columns})")
-            literal = str(path).replace("\\", "\\\\").replace("'", "\\'")
-            session.run(f"PUT 'file://{literal}' @%{STAGING} AUTO_COMPRESS = FALSE")
+            session.run(f"PUT {literal(f'file://{path}')} @%{STAGING} AUTO_COMPRESS = FALSE")
         finally:
             path.unlink(missing_ok=True)
         copied = session.run(

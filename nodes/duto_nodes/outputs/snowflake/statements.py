@@ -119,7 +119,7 @@ def _cast(text: str, column: Column) -> str:
     if column.type == "VARCHAR":
         return text + column.declared.partition(")")[2]  # Its collation, which decides which keys are equal.
     if column.type == "BINARY":
-        return f"HEX_DECODE_BINARY({text})"
+        return f"BASE64_DECODE_BINARY({text})"
     if column.type == "VARIANT":
         return f"PARSE_JSON({text})"
     return f"CAST({f'PARSE_JSON({text})' if column.type in SEMI_STRUCTURED else text} AS {column.declared})"

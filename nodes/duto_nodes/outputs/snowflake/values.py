@@ -4,6 +4,7 @@ Refusing a value here costs no query. Each type first tries one pattern on the w
 """
 
 import re
+from base64 import b64encode
 from collections.abc import Callable
 from decimal import Decimal
 from types import NoneType
@@ -17,10 +18,12 @@ from duto_nodes.outputs.snowflake import times
 from duto_nodes.outputs.snowflake.catalog import MAX_DIGITS, Column
 from duto_nodes.outputs.tables.rows import ABSENT, Absent, Cells, Number
 from duto_nodes.outputs.tables.scalars import as_decimal, as_json, as_text, decimals, encode, fits_double, from_base64
+from duto_nodes.outputs.tables.types import Family, require_as_sent
 from duto_runtime.errors import Rejected
 
 SEMI_STRUCTURED: dict[str, type] = {"VARIANT": object, "OBJECT": dict, "ARRAY": list}
 
+_FAMILIES: dict[str, Family] = {"NUMBER": "number", "FLOAT": "number", "BOOLEAN": "boolean", "VARCHAR": "text"}
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), "true") | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0"), "false"
 )
@@ -28,10 +31,12 @@ _NOT_FINITE = {"nan": "NaN", "inf": "inf", "infinity": "inf", "-inf": "-inf", "-
 _MAYBE_A_DOUBLE = re.compile(r"[0-9][eE]|[0-9.]{38}")
 
 
-def fit(cells: Cells, column: Column) -> pa.Array:
+def fit(cells: Cells, column: Column, *, key: bool = False) -> pa.Array:
     if column.required and NoneType in cells.kinds:
         raise Rejected(f'column "{column.name}" is NOT NULL, and its field is null')
     try:
+        if column.origin and (family := _FAMILIES.get(column.type)):
+            require_as_sent(cells, family, key=key)
         if column.type in SEMI_STRUCTURED:
             return _each(cells, lambda value: _document(value, SEMI_STRUCTURED[column.type]))
         return _FITTERS.get(column.type, _fit_other)(cells, column)
@@ -132,7 +137,7 @@ def _fit_binary(cells: Cells, column: Column) -> pa.Array:
             raise Rejected(f"{as_text(value)[:100]} is not hexadecimal") from None
         if column.size and len(content) > column.size:
             raise Rejected(f"a value of {len(content)} bytes is too long")
-        return content.hex()
+        return b64encode(content).decode()
 
     return _each(cells, convert)
 

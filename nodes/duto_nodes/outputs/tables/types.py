@@ -52,6 +52,16 @@ def wider(own: SourceType, other: SourceType) -> SourceType:
     return SourceType(Kind.DECIMAL, max(digits - places for digits, places in exact) + scale, scale)
 
 
+def require_held(cells: Cells, column: str, own: SourceType) -> None:
+    """For a column that cannot follow its source. A date would cut a timestamp, and has no check of each value."""
+    checked = own.kind in (*_NUMBERS, Kind.BOOL, Kind.JSON)
+    if cells.source and not checked and wider(own, cells.source) != own and cells.first() is not None:
+        raise Rejected(
+            f'column "{column}" holds {own}, and cannot follow its source to {cells.source} while something depends '
+            "on it. Change its type yourself"
+        )
+
+
 def require_as_sent(cells: Cells, family: Family, *, key: bool, keeps_zeros: bool = False) -> None:
     """Refuse a value that a column of this family would spell otherwise, as it would "007" or "n".
 
