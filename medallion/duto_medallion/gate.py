@@ -10,6 +10,7 @@ from duto_medallion.errors import Flaw, MedallionError
 from duto_medallion.project import Bronze, Gold, Project, Silver
 from duto_medallion.steps.reads import references
 from duto_medallion.tables import LAYERS, Table, sanitised
+from duto_medallion.warehouses.settings import SnowflakeWarehouse
 
 
 class Resolution(NamedTuple):
@@ -78,7 +79,8 @@ class Gate:
     def _wire(self, task: Silver | Gold, path: str) -> None:
         declared = list(dict.fromkeys(self._declared(task, path)))
         try:
-            read = [self.table(reference) for reference in references(task, self.project.prefix)]
+            snowflake = isinstance(self.project.warehouse, SnowflakeWarehouse)
+            read = [self.table(each) for each in references(task, self.project.prefix, snowflake=snowflake)]
             if task.sql is None and (table := self._input(task, read, path)):
                 self.inputs[task.table] = table
                 read.insert(0, table)

@@ -4,7 +4,8 @@ import pytest
 
 from duto_medallion.dialects import render
 from duto_medallion.errors import MedallionError
-from duto_medallion.project import Gold
+from duto_medallion.gate import Gate
+from duto_medallion.project import Gold, Project
 from duto_medallion.steps.guard import guarded
 from duto_medallion.steps.reads import references
 
@@ -64,3 +65,25 @@ def test_a_bad_expression_is_found_before_any_run():
         MedallionError, match=r"step 2 \(derive\): the function summ is not available. Did you mean sum"
     ):
         references(task, "acme")
+
+
+@pytest.mark.parametrize(
+    ("task", "reason"),
+    [
+        ({"steps": [{"derive": {"a": "sum(b) over (rows 2 preceding)"}}]}, "needs an ORDER BY"),
+        ({"sql": "select sum(b) over (order by c groups 1 preceding) from silver.t"}, "no GROUPS"),
+        ({"sql": "select count(distinct b) over (order by c) from silver.t"}, "no DISTINCT"),
+        ({"sql": "select (select b from silver.u where u.id = t.id limit 1) from silver.t"}, "no LIMIT"),
+        (
+            {"sql": "select exists (select 1 from silver.u where u.id = t.id limit 1 offset 1) from silver.t"},
+            "no LIMIT",
+        ),
+    ],
+)
+def test_what_snowflake_lacks_is_found_before_any_run(task, reason):
+    tasks = [{"gold": "a", "from": None if "sql" in task else "silver:t"} | task]
+    account = {"type": "snowflake", "account": "a", "username": "u", "private_key": "k", "database": "d"}
+    project = {"name": "p", "workspace": "acme", "tasks": tasks}
+    assert not any(reason in each.message for each in Gate(Project.model_validate(project)).problems)
+    [problem] = Gate(Project.model_validate(project | {"warehouse": account})).problems
+    assert reason in problem.message

@@ -139,6 +139,35 @@ def test_a_figure_that_cannot_be_right_is_refused_with_its_join(medallion):
     )
 
 
+def test_what_snowflake_lacks_is_rewritten_or_refused(everywhere):
+    def over(call, window):
+        return f"select {call} over ({window}) from silver.itens"
+
+    def unless_snowflake(rows, reason):
+        return reason if (everywhere.warehouse or {}).get("type") == "snowflake" else rows
+
+    in_order, cheaper = "order by pedido_id, preco", "select preco from silver.itens where preco < {}"
+    first = f"select ({cheaper.format('frete')} order by preco limit 1) from silver.pedidos"
+    check(
+        everywhere,
+        {
+            "so_far": (over("bool_or(preco > 1.5)", in_order), [(False,), (True,), (True,)]),
+            "all_so_far": (over("min(preco < 2)", f"{in_order} rows 1 preceding"), [(False,), (False,), (True,)]),
+            "in_a_step": (
+                steps("itens", {"derive": {"a": f"not bool_and(preco < 2) over ({in_order})"}}, {"select": ["a"]}),
+                [(False,), (True,), (True,)],
+            ),
+            "whole": (over("count(*)", "rows between unbounded preceding and unbounded following"), [(3,)] * 3),
+            "peers": (over("count(*)", "order by pedido_id groups unbounded preceding"), [(2,), (2,), (3,)]),
+            "any": (
+                f"select 1 a from silver.pedidos p where exists ({cheaper.format('p.frete')} limit 1)",
+                [(1,), (1,)],
+            ),
+            "first": (first, unless_snowflake([(D("1.50"),)] * 2, "Snowflake has no LIMIT")),
+        },
+    )
+
+
 def test_plain_sql_gives_the_same_rows(everywhere):
     check(
         everywhere,

@@ -127,3 +127,20 @@ def test_a_table_that_duto_did_not_build_is_left_alone(connect):
         with pytest.raises(MedallionError, match="Duto did not build it"):
             commit(warehouse, {B: Change(staged(warehouse, "SELECT 1 AS n"))})
         assert warehouse.fetch(select_all(B.qualified(warehouse.prefix), ["n"])).rows == [(7,)]
+
+
+@pytest.mark.parametrize("warehouse_setting", ["snowflake"], indirect=True)
+def test_a_default_collation_changes_no_result(everywhere):
+    everywhere.write("in.csv", "uf,n\nsp,1\nSP,2\nRJ,x\n")
+    tasks = """
+    - {bronze: b, source: {file: in.csv}}
+    - {silver: s, from: "bronze:b", columns: {uf: text, n: integer}, key: [uf]}
+    """
+    everywhere.succeed([{"bronze": "first", "source": {"file": "in.csv"}}])
+    with everywhere.open() as warehouse:
+        warehouse.execute("ALTER DATABASE duto SET DEFAULT_DDL_COLLATION = 'en-ci'")
+        try:
+            everywhere.succeed(tasks)
+        finally:
+            warehouse.execute("ALTER DATABASE duto SET DEFAULT_DDL_COLLATION = ''")
+    assert everywhere.rows("SELECT uf, n FROM silver.s ORDER BY n") == [("sp", 1), ("SP", 2)]

@@ -69,6 +69,8 @@ def substituted(text: exp.Expr, pattern: str, replacement: str, dialect: Dialect
 
 
 def converted(text: exp.Expr, to: exp.DataType | str, dialect: Dialect) -> exp.Expr:
-    """DuckDB may compute a shared expression outside the CASE that guards it, so there it must not fail."""
-    kind = exp.TryCast if dialect == "duckdb" else exp.Cast
-    return kind(this=text.copy(), to=exp.DataType.build(to))
+    """DuckDB and Snowflake may compute an expression outside the CASE that guards it, so there it must not fail."""
+    if dialect == "postgres":
+        return exp.Cast(this=text.copy(), to=exp.DataType.build(to))
+    # Unless it is told that the value is text, SQLGlot writes Snowflake's TRY_CAST as CAST.
+    return exp.TryCast(this=text.copy(), to=exp.DataType.build(to), requires_string=dialect == "snowflake" or None)

@@ -18,6 +18,7 @@ from duto_medallion.steps.functions import call, shifted, written
 from duto_medallion.steps.guard import FUNCTIONS, TYPES, parse
 from duto_medallion.steps.names import find
 from duto_medallion.steps.operators import choose, operand
+from duto_medallion.steps.snowflake import cumulative_boolean, fit_to_snowflake
 from duto_medallion.steps.values import Value, derived, literal
 from duto_medallion.tables import Column, ColumnType
 
@@ -32,7 +33,8 @@ class Compiler:
         self.columns, self.dialect, self._windows = columns, dialect, windows
 
     def compile(self, text: str) -> Value:
-        return self.value(parse(text))
+        tree = parse(text)
+        return self.value(fit_to_snowflake(tree) if self.dialect == "snowflake" else tree)
 
     def value(self, node: exp.Expr) -> Value:
         value = self._value(node)
@@ -189,7 +191,7 @@ class Compiler:
                 order=exp.Order(expressions=[each.copy() for each, _ in order]) if order else None,
                 spec=frame.copy() if frame else None,
             )
-            return replace(value, tree=window)
+            return replace(value, tree=cumulative_boolean(window) if self.dialect == "snowflake" else window)
 
         name, arguments = _call(node.this.this if isinstance(node.this, exp.Filter) else node.this)
         if name in AGGREGATES and name not in ("median", "string_agg"):

@@ -19,6 +19,7 @@ from duto_medallion.steps.guard import COMPILED, guarded, table_of, tables_of
 from duto_medallion.steps.names import Marks, check_distinct, find, new_name
 from duto_medallion.steps.operators import boolean
 from duto_medallion.steps.scopes import Scope, Source, repeated_sources
+from duto_medallion.steps.snowflake import fit_to_snowflake
 from duto_medallion.steps.values import Value, unify
 from duto_medallion.tables import Relation, Repeat, Shape, Table, sanitised
 from duto_medallion.warehouses.base import Warehouse
@@ -53,6 +54,8 @@ def compile_sql(
             find(unknown[1], [value.column(name) for each in sources.values() for name, value in each.values.items()])
             raise MedallionError(f"{unknown[1]} is a column of another table than the one named for it") from None
         raise MedallionError(str(error)[:300]) from None
+    if warehouse.dialect == "snowflake":
+        fit_to_snowflake(query)
     statement = _Statement(warehouse, sources, warn)
     result = statement.query(query, {}, None)
     names = [new_name(re.sub(r"^_col_(\d+)$", lambda each: f"col_{int(each[1]) + 1}", name)) for name in result.outputs]

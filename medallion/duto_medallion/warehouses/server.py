@@ -27,6 +27,8 @@ Columns = dict[str, Any]
 
 class ServerWarehouse(Warehouse):
     placeholder: ClassVar[str]
+    text: ClassVar[str] = "TEXT"
+    """The type of a text column."""
 
     def __init__(self, prefix: str) -> None:
         super().__init__(prefix)
@@ -109,7 +111,7 @@ class ServerWarehouse(Warehouse):
             raise MedallionError(f"{name} exists, and Duto did not build it. Rename the task, or drop that table")
         if change.keep is not None:
             added = (exp.to_identifier(column) for column in new.shape.names if column not in present)
-            return [f"ALTER TABLE {name} ADD COLUMN {self.sql(column)} TEXT DEFAULT ''" for column in added]
+            return [f"ALTER TABLE {name} ADD COLUMN {self.sql(column)} {self.text} DEFAULT ''" for column in added]
         if list(present.items()) == list((self.columns(new.table) or {}).items()):
             return []
         return self.replacing(name, self.sql(new.table), self._definition(new.shape))
@@ -130,8 +132,8 @@ class ServerWarehouse(Warehouse):
         return table
 
     def _definition(self, shape: Shape) -> str:
-        columns = (exp.ColumnDef(this=exp.to_identifier(each.name), kind=each.sql_type()) for each in shape.columns)
-        return ", ".join(map(self.sql, columns))
+        types = {each.name: self.text if each.type == "text" else self.sql(each.sql_type()) for each in shape.columns}
+        return ", ".join(f"{self.sql(exp.to_identifier(name))} {type_}" for name, type_ in types.items())
 
     def _create_datasets(self) -> None:
         if self._exists:

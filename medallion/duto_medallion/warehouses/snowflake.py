@@ -11,7 +11,7 @@ from duto_medallion.errors import MedallionError
 from duto_medallion.tables import Shape, Table
 from duto_medallion.warehouses.base import Rows
 from duto_medallion.warehouses.server import Columns, ServerWarehouse
-from duto_nodes.connections.snowflake.session import Session, classify
+from duto_nodes.connections.snowflake.session import NO_COLLATION, Session, classify
 from duto_nodes.connections.snowflake.settings import SnowflakeSettings
 from duto_runtime import Failure
 
@@ -29,6 +29,7 @@ def _explained() -> Iterator[None]:
 class Snowflake(ServerWarehouse):
     dialect = "snowflake"
     placeholder = "?"
+    text = f"VARCHAR {NO_COLLATION}"
 
     def __init__(self, prefix: str, settings: SnowflakeSettings) -> None:
         with _explained():
