@@ -8,14 +8,16 @@ from duto_controlplane.pipeline.compiled import Compiled, Node
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.outline import Outline, Step, outline, unresolved
 from duto_controlplane.pipeline.validate import misplaced_secrets, validate
+from duto_controlplane.sandboxing import grants_of
+from duto_controlplane.settings import NodeSettings
 from duto_deploy.programs import Programs, default_cache
 from duto_runtime import BuildFailed, Flaw, Workshop
 from duto_runtime.nodetype import installed_types
 
 
 class Builds:
-    def __init__(self, programs: Programs) -> None:
-        self._workshop = Workshop(programs.cache, programs.find)
+    def __init__(self, programs: Programs, settings: NodeSettings) -> None:
+        self._workshop = Workshop(programs.cache, programs.find, grants_of(settings).withheld)
 
     def of(self, outline: Outline) -> tuple[dict[int, str], dict[int, tuple[Flaw, ...]]]:
         """By node: the keys of the builds that succeed, and the flaws that linting or building finds."""
@@ -47,5 +49,5 @@ class Builds:
 def validate_alone(document: dict[str, Any]) -> list[Problem]:
     """The problems that can be found without a server, those of the compiler included."""
     understood = outline(document, installed_types())
-    _, flaws = Builds(Programs(default_cache())).of(understood)
+    _, flaws = Builds(Programs(default_cache()), NodeSettings()).of(understood)
     return validate(understood, Facts(published=Compiled(name=understood.name), flaws=flaws))

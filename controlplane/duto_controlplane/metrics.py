@@ -22,6 +22,7 @@ _COUNTERS: dict[str, tuple[str, Callable[[Sample], float]]] = {
     "dead_letters": ("Messages rejected.", lambda total: total.dead_letters),
     "failures": ("Attempts that ended in a failure.", lambda total: total.failures),
     "restarts": ("Copies that crashed or hung, and were started again.", lambda total: total.restarts),
+    "memory_restarts": ("Copies and functions restarted at the memory limit.", lambda total: total.memory_restarts),
     "cpu_seconds": ("CPU time of the node's own processes, without its function's.", lambda total: total.cpu_seconds),
 }
 _GAUGES: dict[str, tuple[str, Callable[[NodeStatus], float | None]]] = {
@@ -84,6 +85,10 @@ def _gauges(nodes: list[_Node]) -> Iterator[Metric]:
     for node in nodes:
         info.add_metric([*node.labels, node.status.type], 1)
     yield info
+    memory = GaugeMetricFamily("duto_memory_bytes", "Of the node's largest copy, with its function.", labels=_LABELS)
+    for node in nodes:
+        memory.add_metric(node.labels, node.total.memory_bytes if node.total else 0)
+    yield memory
     for name, (meaning, read) in _GAUGES.items():
         family = GaugeMetricFamily(f"duto_{name}", meaning, labels=_LABELS)
         for node in nodes:

@@ -58,7 +58,7 @@ class Platform:
         self.dead_letters = DeadLetters(kafka.cluster)
         self.runner = runner
         self.node_environment = node_environment
-        self.builds = Builds(programs)
+        self.builds = Builds(programs, settings)
         self.locks = PipelineLocks()
         self.processes = Processes(store, secrets, kafka.cluster, runner)
         self.monitor = Monitor(store, kafka, runner, self.processes)

@@ -5,15 +5,12 @@ from contextlib import closing, contextmanager
 
 from duto_controlplane.errors import CannotStart
 from duto_controlplane.home import Home
+from duto_controlplane.sandboxing import grants_of, inherited_variables
 from duto_controlplane.settings import ServerSettings
 from duto_deploy.local import LocalRunner
 from duto_deploy.processes import child_environment
 from duto_deploy.runner import Runner
 from duto_runtime.nodetype import is_installed
-
-
-def inherited_variables(settings: ServerSettings) -> list[str]:
-    return [name.strip() for name in settings.node_env.split(",")]
 
 
 @contextmanager
@@ -24,7 +21,7 @@ def runner_maker(settings: ServerSettings, home: Home, master_key: str) -> Itera
     """
     names = inherited_variables(settings)
     if settings.runner == "local":
-        yield lambda _: LocalRunner(home.nodes, home.owner, names)
+        yield lambda _: LocalRunner(home.nodes, home.owner, names, grants=grants_of(settings))
         return
     if not is_installed("lightkube"):
         raise CannotStart("the Kubernetes runner needs an extra. In Duto's folder, run: pip install '.[kubernetes]'")
@@ -44,6 +41,8 @@ def runner_maker(settings: ServerSettings, home: Home, master_key: str) -> Itera
                 scaling=scaling,
                 lag_per_copy=settings.kubernetes_lag_per_copy,
                 environment={name: value for name, value in child_environment(names).items() if name in names},
+                sandbox_read=list(map(str, settings.sandbox_read)),
+                sandbox_write=list(map(str, settings.sandbox_write)),
                 pod=settings.kubernetes_pod,
                 container=settings.kubernetes_container,
                 service=settings.kubernetes_service,

@@ -1,6 +1,7 @@
 """What `duto` takes from the environment. Each field is the variable `DUTO_` + its name; flags outrank them."""
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +17,14 @@ DEFAULT_PORT = 8420
 _Patch = Annotated[dict[str, Any], NoDecode, BeforeValidator(lambda v: json.loads(v) if isinstance(v, str) else v)]
 
 
+def _paths(given: str | list[str]) -> list[Path]:
+    names = [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+    return [Path(name).expanduser().absolute() for name in names if name]
+
+
+_Paths = Annotated[list[Path], NoDecode, BeforeValidator(_paths)]
+
+
 class ClientSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="DUTO_", env_ignore_empty=True, hide_input_in_errors=True)
 
@@ -24,7 +33,17 @@ class ClientSettings(BaseSettings):
     token: SecretStr | None = None
 
 
-class ServerSettings(ClientSettings):
+class NodeSettings(ClientSettings):
+    """What the operator gives to nodes. `duto test` reads these too."""
+
+    node_env: str = ""
+    """Names of further variables that nodes inherit, with commas between."""
+    sandbox_read: _Paths = []
+    sandbox_write: _Paths = []
+    """Further paths that functions may read, and also change, with commas between."""
+
+
+class ServerSettings(NodeSettings):
     host: str = "127.0.0.1"
     api_port: int = Field(DEFAULT_PORT, ge=0, le=65535)
     """Not `DUTO_PORT`, which Kubernetes sets for a Service named duto."""
@@ -34,8 +53,6 @@ class ServerSettings(ClientSettings):
     """How long a silent server keeps a PostgreSQL store from the next."""
     database: SecretStr | None = None
     master_key: SecretStr | None = Field(None, min_length=32)
-    node_env: str = ""
-    """Names of further variables that nodes inherit, with commas between."""
     fsync: bool = True
     new_cluster: bool = False
 
@@ -80,6 +97,9 @@ class ServerSettings(ClientSettings):
         return settings
 
     def _missing(self) -> Iterator[str]:
+        for path in (*self.sandbox_read, *self.sandbox_write) if self.runner == "local" else ():
+            if not os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises where a folder above is closed)
+                yield f"{path} cannot be opened to functions: create it, or take it out of the sandbox's paths"
         if self.runner == "kubernetes" and not self.kafka:
             yield "pods cannot reach the bundled broker: give --kafka"
         if self.runner == "kubernetes" and not self.kubernetes_image:

@@ -37,6 +37,8 @@ class Replica:
     restarts: int
     report: Report
     pod: str | None = None
+    out_of_memory: bool = False
+    """Its last restart was for passing its memory limit."""
 
 
 class Runner(Protocol):

@@ -9,7 +9,6 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from pkgutil import resolve_name
 import msgspec
 import structlog
 
+from duto_runtime import sandbox
 from duto_runtime.errors import Fenced, Misconfigured
 from duto_runtime.logs import configure_logs
 from duto_runtime.loops.retry import Loop
@@ -29,6 +29,7 @@ from duto_runtime.resolve import resolve_cluster, resolve_config
 from duto_runtime.secrets import Redactor
 from duto_runtime.spec import DRAIN_SECONDS, EXIT_FENCED, SPEC_FORMAT, Address, Spec
 from duto_runtime.status import Status
+from duto_runtime.upkeep import Upkeep
 
 _LOOPS = {
     Input: "input:InputLoop",
@@ -39,10 +40,14 @@ _LOOPS = {
 log = structlog.get_logger()
 
 
+def _absolute(path: str) -> Path:
+    return Path(path).absolute()
+
+
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m duto_runtime", description=__doc__)
     parser.add_argument("--spec", type=Path, required=True, help="the spec file")
-    parser.add_argument("--secrets", type=Path, required=True, help="the folder of the node's secrets")
+    parser.add_argument("--secrets", type=_absolute, required=True, help="the folder of the node's secrets")
     parser.add_argument("--slot", type=int, default=0, help="this copy's stable number")
     parser.add_argument("--status-fd", type=int, help="an inherited socket on which to serve /status and /metrics")
     parser.add_argument("--status-host", default="127.0.0.1", help="where to serve them without --status-fd")
@@ -50,7 +55,9 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--listen-fd", type=int, help="an inherited socket for the node's endpoint")
     parser.add_argument("--listen-host", help="where to listen without --listen-fd, in place of the spec's host")
     parser.add_argument("--listen-port", type=int, help="and in place of its port")
-    parser.add_argument("--fenced-file", type=Path, help="made on losing the slot; while it exists, a start only waits")
+    parser.add_argument(
+        "--fenced-file", type=_absolute, help="made on losing the slot; while it exists, a start only waits"
+    )
     parser.add_argument("--lifeline", action="store_true", help="stop when standard input closes")
     return parser.parse_args()
 
@@ -98,14 +105,39 @@ def _loop(copy: Copy) -> Loop:
     return loop
 
 
+def _confine(spec: Spec, arguments: argparse.Namespace, scratch: Path) -> Exception | None:
+    """This must come before the first thread, so a failure is returned, to be shown once the status is served."""
+    try:
+        if node_type(spec.type).sandbox == "process":
+            fenced = [arguments.fenced_file.parent] if arguments.fenced_file else []
+            sandbox.confine_process(scratch, read=[arguments.secrets], write=fenced)
+    except Exception as error:
+        return error
+    return None
+
+
+def _start_upkeep(spec: Spec, upkeep: Upkeep, status: Status) -> None:
+    sandboxed = node_type(spec.type).sandbox is not None
+    upkeep.start(sandboxed=sandboxed)
+    if sandboxed and (shortfall := sandbox.shortfall()):
+        status.warn(shortfall)
+
+
 def main() -> int:
     arguments = _arguments()
-    stopping = _stop_signal(arguments.lifeline)
     spec = msgspec.json.decode(arguments.spec.read_bytes(), type=Spec)
+    with sandbox.scratch_folder("duto-node-") as scratch:
+        return _run(spec, arguments, scratch)
+
+
+def _run(spec: Spec, arguments: argparse.Namespace, scratch: Path) -> int:
+    unconfined = _confine(spec, arguments, scratch)
+    stopping = _stop_signal(arguments.lifeline)
     redact = Redactor()
     configure_logs(redact, pipeline=spec.pipeline, node=spec.node, slot=arguments.slot)
     status = Status(spec, redact, stopping)
     status.serve(_socket(arguments.status_fd, arguments.status_host, arguments.status_port))
+    upkeep = Upkeep(spec.memory, status.meter, stopping, lambda: os.kill(os.getpid(), signal.SIGTERM))
     log.info("starting", type=spec.type, generation=spec.generation, pid=os.getpid())
     try:
         if spec.format > SPEC_FORMAT:
@@ -113,21 +145,23 @@ def main() -> int:
         if arguments.fenced_file and arguments.fenced_file.exists():
             # A kubelet that is cut off from its cluster restarts a copy that has long been replaced.
             raise Misconfigured("a newer copy took this slot, so this one waits to be removed")
-        with tempfile.TemporaryDirectory(prefix="duto-node-") as scratch:
-            copy = Copy(
-                spec=spec,
-                slot=arguments.slot,
-                config=resolve_config(spec.type, spec.config, _secret(arguments.secrets), redact),
-                cluster=resolve_cluster(_secret(arguments.secrets), redact),
-                status=status,
-                redact=redact,
-                scratch=Path(scratch),
-                stopping=stopping,
-                listening=_endpoint(arguments, spec.listen) if spec.listen else None,
-            )
-            loop = _loop(copy)
-            gc.freeze()
-            loop.run()
+        if unconfined:
+            raise unconfined
+        _start_upkeep(spec, upkeep, status)
+        copy = Copy(
+            spec=spec,
+            slot=arguments.slot,
+            config=resolve_config(spec.type, spec.config, _secret(arguments.secrets), redact),
+            cluster=resolve_cluster(_secret(arguments.secrets), redact),
+            status=status,
+            redact=redact,
+            scratch=scratch,
+            stopping=stopping,
+            listening=_endpoint(arguments, spec.listen) if spec.listen else None,
+        )
+        loop = _loop(copy)
+        gc.freeze()
+        loop.run()
     except Fenced as fenced:
         log.error(str(fenced))
         if arguments.fenced_file:
@@ -141,7 +175,7 @@ def main() -> int:
         log.exception(f"{type(error).__name__}: {error}")
         return 1
     log.info("stopped")
-    return 0
+    return upkeep.exit_status
 
 
 if __name__ == "__main__":

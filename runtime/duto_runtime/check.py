@@ -2,8 +2,6 @@
 
 import os
 import sys
-import tempfile
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -13,6 +11,7 @@ from duto_runtime.node import Context
 from duto_runtime.node_copy import attempting, failure_of
 from duto_runtime.nodetype import node_type
 from duto_runtime.resolve import resolve_cluster, resolve_config
+from duto_runtime.sandbox import confine_process, scratch_folder
 from duto_runtime.secrets import Redactor
 
 
@@ -34,12 +33,14 @@ class Verdict(msgspec.Struct):
 def check(request: Request, redact: Redactor) -> Verdict:
     try:
         config = resolve_config(request.type, request.config, request.secrets.__getitem__, redact)
-        with tempfile.TemporaryDirectory(prefix="duto-check-") as scratch:
+        with scratch_folder("duto-check-") as scratch:
+            if node_type(request.type).sandbox == "process":
+                confine_process(scratch)
             context = Context(
                 pipeline=request.pipeline,
                 pipeline_id=request.pipeline_id,
                 node=request.node,
-                scratch=Path(scratch),
+                scratch=scratch,
                 cluster=resolve_cluster(request.secrets.__getitem__, redact).settings,
             )
             with attempting(node_type(request.type).load()(config, context)) as node:

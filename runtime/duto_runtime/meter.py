@@ -3,11 +3,14 @@
 import time
 from bisect import bisect_left
 
+from duto_runtime.memory import MemoryLimit
 from duto_runtime.spec import LATENCY_BOUNDS, Activity
 
 
 class Meter:
     def __init__(self) -> None:
+        self.memory = MemoryLimit()
+        self.memory_bytes = 0
         self.read = self.written = self.dead_letters = self.failures = self.staged = 0
         self.waiting = self.swap_pending = False
         self._started = time.time()
@@ -48,6 +51,8 @@ class Meter:
             swap_pending=self.swap_pending,
             blocked_seconds=self.blocked_seconds(),
             cpu_seconds=time.process_time(),
+            memory_bytes=self.memory_bytes,
+            memory_restarts=self.memory.restarts,
             latencies=list(self._latencies),
             latency_seconds=self._latency_seconds,
         )

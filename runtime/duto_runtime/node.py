@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from duto_runtime.errors import Failure, Rejected
+from duto_runtime.memory import MemoryLimit
 from duto_runtime.message import Batch, Message, Offsets, Result, time_suffix
 from duto_runtime.settings import NodeConfig
 from duto_runtime.spec import Target
@@ -55,6 +56,8 @@ class Context:
     """Says whether reloaded rows have yet to be swapped in. Until they are, the replay does not show as finished."""
     scratch: Path
     """A private folder that does not outlive the process."""
+    memory: MemoryLimit = field(default_factory=MemoryLimit)
+    """The runtime restarts a copy that stays above it. A node that runs users' code acts sooner."""
     build: Path | None = None
     """The executable that `NodeType.build` made."""
     topic_ids: Mapping[str, str] = field(default_factory=dict)

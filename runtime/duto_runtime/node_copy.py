@@ -94,6 +94,7 @@ class Copy:
             generation=spec.generation,
             epoch=self.state.epoch,
             scratch=self.scratch,
+            memory=self.status.meter.memory,
             build=self._build(),
             topic_ids={route: target.id for route, target in spec.targets.items()},
             source_ids={each.name: each.id for each in spec.sources if each.name != spec.redrive_topic},

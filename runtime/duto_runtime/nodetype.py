@@ -1,13 +1,13 @@
 """Declaring a node type, and finding the installed ones."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Literal
 
 from duto_runtime.errors import Misconfigured
 from duto_runtime.node import Input, Listener, Node, Output, Transform
@@ -25,6 +25,8 @@ class Workshop:
     """Kept between builds, and shared by processes that may build at the same time."""
     program: Callable[[str], Path]
     """Finds a program such as `go`, installing it if need be."""
+    withheld: Sequence[str] = ()
+    """The paths that users' code must not reach, such as Duto's home."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class NodeType:
     """Compiles a config at publish, or raises `BuildFailed`. Must be quick when nothing changed."""
     lint: Callable[[Any], Iterable[Flaw]] | None = None
     """Finds the flaws in a config's code at validation. It runs in the control plane, so it must not run that code."""
+    sandbox: Literal["child", "process"] | None = None
+    """Where it runs users' code: in a child that it starts by `sandbox.spawn`, or in the node's own process."""
 
     def missing(self) -> list[str]:
         return [module for module in self.requires if not is_installed(module)]

@@ -14,11 +14,13 @@ from structlog.typing import EventDict
 
 from duto_runtime.delivery.transactional import transformed
 from duto_runtime.errors import Misconfigured
+from duto_runtime.memory import MemoryLimit
 from duto_runtime.message import Batch, Message, Result, record_size
 from duto_runtime.node import Context, Transform
 from duto_runtime.node_copy import attempting, failure_of
 from duto_runtime.nodetype import node_type
 from duto_runtime.resolve import resolve_config
+from duto_runtime.sandbox import confine_process
 from duto_runtime.secrets import Redactor
 from duto_runtime.spec import Target
 from duto_runtime.stateful import StatefulTransform
@@ -39,6 +41,7 @@ class Request(msgspec.Struct, kw_only=True):
     """The number of partitions of each topic that the node reads."""
     targets: dict[str, Target]
     messages: list[Message]
+    memory: int | None = None
 
 
 class Reply(msgspec.Struct):
@@ -62,6 +65,8 @@ def run(request: Request) -> Reply:
 
     structlog.configure(processors=[keep])
     try:
+        if node_type(request.type).sandbox == "process":
+            confine_process(Path.cwd())
         config = resolve_config(request.type, request.config, request.secrets.__getitem__, Redactor())
         node = cast("Transform[Any]", node_type(request.type).load()(config, _context(request)))
         with attempting(node):
@@ -80,6 +85,7 @@ def _context(request: Request) -> Context:
         pipeline_id="trial",
         node=request.node,
         scratch=Path.cwd(),
+        memory=MemoryLimit(request.memory),
         build=Path(request.build) if request.build else None,
         topic_ids={route: target.id for route, target in request.targets.items()},
         source_ids={source: source for source in request.sources},

@@ -11,6 +11,7 @@ import pytest
 from pydantic import ValidationError
 
 from duto_nodes.transforms.go import NODE, toolchain
+from duto_runtime import sandbox
 from duto_runtime.message import Batch, Message
 from duto_runtime.node import Context
 from duto_runtime.nodetype import BuildFailed, Flaw, Workshop
@@ -48,7 +49,7 @@ def workshop(programs, tmp_path):
 def proxy(tmp_path, monkeypatch):
     """A module proxy in a folder. Returns a function that publishes a module there."""
 
-    def publish(path, version, code, requires=""):
+    def publish(path, version, code, requires="", files=()):
         folder = tmp_path / "proxy" / path / "@v"
         folder.mkdir(parents=True, exist_ok=True)
         manifest = f"module {path}\n\ngo 1.21\n{requires}\n"
@@ -58,6 +59,8 @@ def proxy(tmp_path, monkeypatch):
         with zipfile.ZipFile(folder / f"{version}.zip", "w") as archive:
             archive.writestr(f"{path}@{version}/go.mod", manifest)
             archive.writestr(f"{path}@{version}/code.go", code)
+            for name, content in files:
+                archive.writestr(f"{path}@{version}/{name}", content)
 
     monkeypatch.setenv("GOENV", "off")
     monkeypatch.setenv("GOPROXY", (tmp_path / "proxy").as_uri())
@@ -77,7 +80,7 @@ def flaws(workshop, source, **settings):
 
 
 def answer(built, value):
-    context = Context(pipeline="p", pipeline_id="p", node=1, scratch=built.path.parent, build=built.path)
+    context = Context(pipeline="p", pipeline_id="p", node=1, scratch=built.path.parents[2], build=built.path)
     node = NODE.load()(NODE.config(source="built"), context)
     try:
         node.open()
@@ -189,6 +192,30 @@ def test_modules_come_at_the_listed_version_with_their_own_requirements(workshop
     for version in ("v1.0.0", "v1.1.0"):
         built = build(workshop, SHOUTING, modules=[f"modules.test/shout@{version}"])
         assert answer(built, b"oi") == b"oi!" + version.encode()
+
+
+@pytest.mark.skipif(not sandbox.abi(), reason="The sandbox needs Linux with Landlock")
+def test_a_build_reads_no_file_of_the_machine(workshop, proxy, tmp_path):
+    (key := tmp_path / "master.key").write_text("hush\n")
+    code = "package shout\nfunc Loud(b []byte) []byte { return b }"
+    proxy("modules.test/shout", "v1.0.0", code, files=[("key.s", f'#include "{key}"\n')])
+    (flaw,) = flaws(workshop, SHOUTING, modules=["modules.test/shout@v1.0.0"])
+    assert "permission denied" in flaw.message or "no such file" in flaw.message
+    assert "hush" not in flaw.message
+
+    # Go follows the `replace` of the main module alone, which is Duto's.
+    (tmp_path / "mark").mkdir()
+    (tmp_path / "mark" / "go.mod").write_text("module modules.test/mark")
+    (tmp_path / "mark" / "mark.go").write_text('package mark\nconst M = "hush"')
+    proxy("modules.test/mark", "v0.1.0", 'package mark\nconst M = "!"')
+    code = 'package shout\nimport "modules.test/mark"\nfunc Loud(b []byte) []byte { return []byte(mark.M) }'
+    replaced = f"require modules.test/mark v0.1.0\nreplace modules.test/mark => {tmp_path / 'mark'}"
+    proxy("modules.test/shout", "v1.1.0", code, replaced)
+    assert answer(build(workshop, SHOUTING, modules=["modules.test/shout@v1.1.0"]), b"") == b"!"
+
+    for pattern in (key, "../../../../master.key"):
+        source = f'{HEAD}import _ "embed"\n//go:embed {pattern}\nvar key string\n{PROCESS}'
+        assert "invalid pattern" in flaws(workshop, source)[0].message
 
 
 def test_a_nested_module_is_not_fetched_at_its_latest_version(workshop, proxy):

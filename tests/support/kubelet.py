@@ -24,6 +24,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+from lightkube.utils.quantity import parse_quantity
 
 from duto_deploy.ports import LOOPBACK
 from duto_deploy.processes import child_environment
@@ -249,6 +250,8 @@ class Pod(threading.Thread):
         source = variable.get("valueFrom", {})
         if key := source.get("secretKeyRef"):
             return self._namespace.secret(key["name"])[key["key"]].decode()
+        if source.get("resourceFieldRef", {}).get("resource") == "limits.memory":
+            return str(int(parse_quantity(self.container["resources"]["limits"]["memory"])))
         if field := source.get("fieldRef"):
             labels = {f"metadata.labels['{key}']": value for key, value in self.manifest["metadata"]["labels"].items()}
             return (labels | {"status.podIP": self.address})[field["fieldPath"]]

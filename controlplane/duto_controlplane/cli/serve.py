@@ -39,6 +39,12 @@ def up(
             show_default="--fsync",
         ),
     ] = None,
+    sandbox_read: Annotated[
+        list[Path] | None, Option(help="Let functions read this file or folder too. May be repeated.")
+    ] = None,
+    sandbox_write: Annotated[
+        list[Path] | None, Option(help="Let functions read and change this one, or use this socket. May be repeated.")
+    ] = None,
     kafka: Annotated[str | None, Option(help="Bootstrap servers.", metavar="SERVERS", rich_help_panel=_OWN)] = None,
     replication_factor: Annotated[
         int | None, Option(help="For new topics.", show_default="3, or the number of brokers", rich_help_panel=_OWN)
@@ -79,6 +85,8 @@ def up(
         host=host,
         database=database,
         fsync=fsync,
+        sandbox_read=sandbox_read or None,
+        sandbox_write=sandbox_write or None,
         kafka=kafka,
         kafka_replication_factor=replication_factor,
         kafka_username=kafka_username,

@@ -26,6 +26,10 @@ class Sample:
     dead_letters: int = 0
     failures: int = 0
     restarts: int = 0
+    memory_restarts: int = 0
+    """Of copies and of their functions."""
+    memory_bytes: int = 0
+    """Of its largest copy."""
     cpu_seconds: float = 0.0
     latencies: tuple[int, ...] = ()
     latency_seconds: float = 0.0

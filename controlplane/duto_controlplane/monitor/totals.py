@@ -26,7 +26,8 @@ class Totals:
             before = self._activities.get(slot, _NOTHING)
             self._add(now, before if before.started == now.started else _NOTHING)
         self._activities |= activities
-        restarts = sum(max(0, each.restarts - self._restarts.get(each.slot, 0)) for each in replicas)
+        restarts = {each.slot: max(0, each.restarts - self._restarts.get(each.slot, 0)) for each in replicas}
+        for_memory = sum(restarts[each.slot] for each in replicas if each.out_of_memory)
         self._restarts = {each.slot: each.restarts for each in replicas}
         self._sum = replace(
             self._sum,
@@ -37,7 +38,9 @@ class Totals:
             waiting=any(each.waiting for each in activities.values()),
             blocked_seconds=max((each.blocked_seconds for each in activities.values()), default=0.0),
             error=next((each.report.error for each in replicas if each.report.error), None),
-            restarts=self._sum.restarts + restarts,
+            restarts=self._sum.restarts + sum(restarts.values()),
+            memory_restarts=self._sum.memory_restarts + for_memory,
+            memory_bytes=max((each.memory_bytes for each in activities.values()), default=0),
         )
         return self._sum
 
@@ -50,6 +53,7 @@ class Totals:
             written=total.written + now.written - before.written,
             dead_letters=total.dead_letters + now.dead_letters - before.dead_letters,
             failures=total.failures + now.failures - before.failures,
+            memory_restarts=total.memory_restarts + now.memory_restarts - before.memory_restarts,
             cpu_seconds=total.cpu_seconds + now.cpu_seconds - before.cpu_seconds,
             latencies=tuple(kept + new - old for kept, new, old in buckets),
             latency_seconds=total.latency_seconds + now.latency_seconds - before.latency_seconds,

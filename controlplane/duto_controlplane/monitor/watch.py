@@ -26,6 +26,7 @@ from duto_controlplane.store.events import Events, Kind
 from duto_controlplane.store.owned import Owned, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_deploy.runner import NodeRef, Replica, Runner
+from duto_runtime.memory import in_words
 
 log = structlog.get_logger()
 
@@ -188,6 +189,10 @@ class Monitor:
     def _judge(self, pipeline: Pipeline, node: Node, sample: Sample) -> None:
         watched, paused = self._nodes[pipeline.id, node.id], pipeline.is_paused(node.id)
         watched.trail.add(sample)
+        if restarts := sample.memory_restarts - (watched.last.memory_restarts if watched.last else 0):
+            limit = f"its `memory` of {in_words(node.memory)}" if node.memory else "the default memory limit"
+            reason = f"restarted for reaching {limit}. Look for a leak, or raise `memory`"
+            self._note(pipeline.id, node.id, "out_of_memory", reason, restarts=restarts)
         ran = sample.copies and watched.last and watched.last.copies
         watched.history = health.trimmed([*watched.history, sample]) if ran else [sample]
         before, watched.vitals = watched.vitals, health.vitals(watched.history, node.stalled_after)

@@ -57,6 +57,7 @@ def spec_of(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> 
         reload=node.reload,
         reload_only=node.reload_only,
         hung_after=node.hung_after,
+        memory=node.memory,
         sources=[Source(name, ids[name], node.start(name, ids[name]), name in total) for name in reads],
         targets={
             topic.route: Target(topic.name, ids[topic.name], topic.compact, topic.ordering, topic.partitions)

@@ -130,6 +130,7 @@ class Flow:
             sources={topic.name: topic.partitions for topic in read},
             targets={route: Target(topic.name, topic.name, topic.compact) for route, topic in written.items()},
             messages=messages,
+            memory=int(node.memory) if node.memory else None,
         )
 
     def _reply(self, step: Step, request: Request, deadline: float) -> Reply:

@@ -1,6 +1,5 @@
 """`duto test`: running cases on this machine, with no server and no broker."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,8 @@ from pydantic import BaseModel
 from duto_controlplane.builds import Builds
 from duto_controlplane.errors import Refusal
 from duto_controlplane.pipeline.outline import outline
+from duto_controlplane.sandboxing import node_environment
+from duto_controlplane.settings import NodeSettings
 from duto_controlplane.trials.cases import Case, Cases, Expected, read_cases
 from duto_controlplane.trials.differences import ABSENT, Differ, Fields, fields, pairing, without_lines
 from duto_controlplane.trials.flow import Flow, Outcome, Run, Sample
@@ -42,7 +43,7 @@ class Bench:
 
     def __init__(self, document: dict[str, Any]) -> None:
         understood = outline(document, installed_types())
-        self._builds = Builds(Programs(default_cache()))
+        self._builds = Builds(Programs(default_cache()), NodeSettings())
         self._wiring = Wiring(understood, None, self._builds.of(understood)[1])
 
     def run(self, cases: Cases, path: Path) -> tuple[Run, Redactor]:
@@ -51,8 +52,7 @@ class Bench:
             example = ", ".join(f"{name}: VALUE" for name in missing)
             message = f"{path} must give a stand-in for each secret of a Transform. Add `secrets: {{{example}}}`"
             raise Refusal(message, code="missing_secret")
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("DUTO_")}
-        flow = Flow(self._builds, cases.secrets, environment)
+        flow = Flow(self._builds, cases.secrets, node_environment(NodeSettings()))
         samples = [self._sample(case, f"{path}: case {number}") for number, case in enumerate(cases.cases, 1)]
         return flow.run(self._wiring, samples), flow.redact
 

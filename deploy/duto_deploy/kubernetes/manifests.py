@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from lightkube.utils.quantity import parse_quantity
+
 from duto_deploy.kubernetes import secrets
 from duto_deploy.kubernetes.api import DEPLOYMENT, SECRET, SERVICE, STATEFUL_SET, Kind, Object
 from duto_deploy.kubernetes.names import CONTAINER, labels_of, name_of, selector_of
 from duto_deploy.kubernetes.options import Options
 from duto_deploy.kubernetes.scalers import scaler
 from duto_deploy.runner import Workload
+from duto_runtime.memory import LIMIT_VARIABLE
+from duto_runtime.sandbox import Grants
 
 STATUS_PORT = 8421
 LISTEN_PORT = 8422
@@ -90,12 +94,30 @@ def _template(workload: Workload, secret: str, options: Options) -> Object:
                 "fsGroup": USER,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "containers": [merged(_container(workload, secret, options), options.container)],
+            "containers": [_limited(merged(_container(workload, secret, options), options.container), workload)],
             "volumes": [secrets.volume(secret, workload), {"name": "tmp", "emptyDir": {}}],
         },
     }
     result: Object = merged(template, options.pod)
     return result
+
+
+def _limited(container: Object, workload: Workload) -> Object:
+    """A node's own `memory` outranks the limit that is set for all. Kubernetes refuses a request above a limit."""
+    if (memory := workload.spec.memory) is None:
+        return container
+    resources = {"limits": {"memory": str(memory)}}
+    if (parse_quantity(str(container.get("resources", {}).get("requests", {}).get("memory", 0))) or 0) > memory:
+        resources["requests"] = {"memory": str(memory)}
+    result: Object = merged(container, {"resources": resources})
+    return result
+
+
+def _limit_variables(options: Options) -> list[Object]:
+    """No other process has the pod's /dev/shm, so there a function may use it."""
+    grants = Grants(list(options.sandbox_read), ["/dev/shm", *options.sandbox_write], [_MOUNT])
+    sandbox = [{"name": name, "value": value.replace("$", "$$")} for name, value in grants.variables().items()]
+    return [*sandbox, {"name": LIMIT_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}]
 
 
 def _container(workload: Workload, secret: str, options: Options) -> Object:
@@ -108,7 +130,11 @@ def _container(workload: Workload, secret: str, options: Options) -> Object:
             *("--status-host", "$(DUTO_BIND)", "--status-port", str(STATUS_PORT)),
         ],
         "workingDir": "/tmp",
-        "env": [{"name": "DUTO_BIND", "value": "0.0.0.0"}, {"name": "HOME", "value": "/tmp"}],
+        "env": [
+            {"name": "DUTO_BIND", "value": "0.0.0.0"},
+            {"name": "HOME", "value": "/tmp"},
+            *_limit_variables(options),
+        ],
         "ports": [{"name": "status", "containerPort": STATUS_PORT}],
         "volumeMounts": [
             {"name": secrets.VOLUME, "mountPath": _MOUNT, "readOnly": True},

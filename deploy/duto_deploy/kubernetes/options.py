@@ -1,6 +1,6 @@
 """What is the same for every node of one Duto."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,6 +15,9 @@ class Options:
     scaling: Literal["duto", "keda", "hpa"] = "duto"
     lag_per_copy: int = 1000
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
+    sandbox_read: Sequence[str] = ()
+    sandbox_write: Sequence[str] = ()
+    """Paths within a pod."""
     pod: Mapping[str, Any] = field(default_factory=dict)
     """Merged into each pod template, as the next two are into each container and Service."""
     container: Mapping[str, Any] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from duto_deploy.kubernetes.logs import parse
 from duto_deploy.kubernetes.manifests import POD_INDEX
 from duto_deploy.kubernetes.names import CONTAINER
 from duto_deploy.kubernetes.secrets import mounted_secret
-from duto_runtime.spec import EXIT_FENCED, Report
+from duto_runtime.spec import EXIT_FENCED, EXIT_OUT_OF_MEMORY, Report
 
 _ON_THE_WAY = ("ContainerCreating", "PodInitializing")
 _PROBE_TO_EXIT_SECONDS = 45
@@ -69,6 +69,10 @@ class Pod:
         """Its copy has lost its slot, and no process of this pod will claim that again."""
         return self._exit.get("exitCode") == EXIT_FENCED
 
+    @property
+    def out_of_memory(self) -> bool:
+        return _is_out_of_memory(self._exit)
+
     def hung(self, warnings: Iterable[Object]) -> bool:
         """Whether its last process ended for failing the liveness probe."""
         if not (ended := self._exit.get("finishedAt")):
@@ -116,10 +120,14 @@ def _seconds(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
 
 
+def _is_out_of_memory(exit: Object) -> bool:
+    return exit.get("reason") == "OOMKilled" or exit.get("exitCode") == EXIT_OUT_OF_MEMORY
+
+
 def _describe(exit: Object) -> str:
     """The kubelet keeps the end of a failed process's log as its message."""
-    if exit.get("reason") == "OOMKilled":
-        return "ran out of memory. Raise the nodes' memory limit"
+    if _is_out_of_memory(exit):
+        return "ran out of memory. Raise the node's `memory`"
     records = [parse(line.encode(), 0.0) for line in exit.get("message", "").splitlines() if line.strip()]
     errors = [record["event"] for record in records if record["level"] in ("error", "critical")]
     return f"exited with status {exit['exitCode']}" + (f": {str(errors[-1])[:500]}" if errors else "")

@@ -202,7 +202,9 @@ class KubernetesRunner:
                 report = replace(report, state="failing", error=str(setback.error))
             elif report.state == "starting":
                 report = replace(report, error=str(setback.error))
-        return Replica(slot, None, pod.restarts if pod else 0, report, pod.name if pod else None)
+        if pod is None:
+            return Replica(slot, None, 0, report)
+        return Replica(slot, None, pod.restarts, report, pod.name, pod.out_of_memory)
 
     def _why_no_pod(self, found: Found) -> str | None:
         """Such as a quota. A Deployment says it in a condition, and a StatefulSet only in an event."""

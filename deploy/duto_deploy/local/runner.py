@@ -19,6 +19,7 @@ from duto_deploy.local.slot import Slot
 from duto_deploy.local.status import ask
 from duto_deploy.processes import child_environment
 from duto_deploy.runner import NodeRef, Replica, Workload
+from duto_runtime.sandbox import Grants
 from duto_runtime.spec import Spec
 
 RUNTIME_COMMAND = (sys.executable, "-P", "-m", "duto_runtime")
@@ -47,13 +48,14 @@ class LocalRunner:
         *,
         command: Sequence[str] = RUNTIME_COMMAND,
         drain_seconds: float = 25.0,
+        grants: Grants | None = None,
     ) -> None:
         folder = folder.absolute()
         scratch = folder / "copies"
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-        secrets = SecretFolders(folder / "secrets-path")
-        environment = child_environment(pass_env, owner)
+        secrets = SecretFolders(folder / "secrets-path", grants.write if grants else ())
+        environment = child_environment(pass_env, owner) | (grants.variables() if grants else {})
         self._host = Host(command, environment, scratch, secrets, Logs(folder / "logs"), drain_seconds)
         self._nodes: dict[NodeRef, _Node] = {}
         self._lock = threading.Lock()
@@ -83,14 +85,20 @@ class LocalRunner:
         with self._lock:
             slots = self._nodes[ref].slots if ref in self._nodes else {}
             facts = [
-                (number, slot.serving(), slot.pid(), slot.restarts, slot.excuse())
+                (number, slot.serving(), slot.pid(), slot.restarts, slot.excuse(), slot.out_of_memory)
                 for number, slot in sorted(slots.items())
                 if slot.wanted
             ]
         answers = ask(copy.status_port for _, copy, *_ in facts if copy)
         return [
-            Replica(number, pid, restarts, copy.report(answers.get(copy.status_port)) if copy and pid else excuse)
-            for number, copy, pid, restarts, excuse in facts
+            Replica(
+                number,
+                pid,
+                restarts,
+                copy.report(answers.get(copy.status_port)) if copy and pid else excuse,
+                out_of_memory=out_of_memory,
+            )
+            for number, copy, pid, restarts, excuse, out_of_memory in facts
         ]
 
     def host(self, ref: NodeRef) -> str | None:

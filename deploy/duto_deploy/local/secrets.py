@@ -3,17 +3,25 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 _PREFIX = "duto-secrets-"
 
 
+def secrets_pattern(shared: Collection[str] = ()) -> Path:
+    """Where secrets' folders are made, with `*` for the rest of a name. Functions may write in the `shared` folders."""
+    memory = (os.environ.get("XDG_RUNTIME_DIR", ""), "/dev/shm")
+    fit = (path for path in memory if os.access(path, os.W_OK) and os.path.realpath(path) not in shared)
+    return Path(next(fit, None) or tempfile.gettempdir(), f"{_PREFIX}*")
+
+
 class SecretFolders:
     """All under one private folder, whose path is noted in `note` so that the next run can remove what a kill left."""
 
-    def __init__(self, note: Path) -> None:
+    def __init__(self, note: Path, shared: Collection[str] = ()) -> None:
+        self._shared = shared
         self._note = note
         self._root: Path | None = None
         self.clear()
@@ -43,9 +51,7 @@ class SecretFolders:
 
     def _private_root(self) -> Path:
         if self._root is None or not _is_ours(self._root):  # logging out empties a user's memory file systems
-            memory = (os.environ.get("XDG_RUNTIME_DIR", ""), "/dev/shm")
-            parent = next((path for path in memory if os.access(path, os.W_OK)), None)
-            root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+            root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=secrets_pattern(self._shared).parent))
             self._note.write_bytes(bytes(root))
             self._root = root
         return self._root

@@ -6,10 +6,12 @@ from duto_deploy.local.copy import Copy, Host
 from duto_deploy.local.endpoint import Endpoint
 from duto_deploy.processes import describe_exit
 from duto_deploy.runner import NodeRef, Workload
-from duto_runtime.spec import Report
+from duto_runtime.spec import EXIT_OUT_OF_MEMORY, Report
 
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 30.0
+MEMORY_BACKOFF_SECONDS = 2.0
+"""The most for a copy that stopped for memory: it had committed its work, and the next gets further."""
 STABLE_SECONDS = 60.0
 """A copy that stayed up this long is restarted at once, however often it crashed before."""
 
@@ -18,6 +20,7 @@ class Slot:
     def __init__(self, host: Host, ref: NodeRef, number: int) -> None:
         self.copy: Copy | None = None
         self.restarts = 0
+        self.out_of_memory = False
         self._host = host
         self._ref = ref
         self._number = number
@@ -43,7 +46,7 @@ class Slot:
         if self.copy and self.copy.hang:
             return Report("failing", error=self.copy.hang)
         if self.copy and not self.copy.draining and (status := self.copy.process.poll()) is not None:
-            return Report("failing", error=f"The process {describe_exit(status)}")
+            return Report("failing", error=_ending(status))
         return Report("failing", error=self._error) if self._error else Report("starting")
 
     def step(self, wanted: Workload | None, endpoint: Endpoint) -> None:
@@ -84,13 +87,16 @@ class Slot:
     def _bury(self, copy: Copy, status: int) -> None:
         copy.clean_up()
         self.copy = None
-        ending = copy.hang or f"The process {describe_exit(status)}"
+        ending = copy.hang or _ending(status)
         if copy.draining:
             self._log("warning" if status else "info", ending, pid=copy.process.pid)
             return
         uptime = time.monotonic() - copy.started
+        self.out_of_memory = status == EXIT_OUT_OF_MEMORY
         if uptime >= STABLE_SECONDS:
             self._backoff = 0.0
+        elif self.out_of_memory:
+            self._backoff = min(self._backoff, MEMORY_BACKOFF_SECONDS)
         self.restarts += 1
         cause = self._last_error(time.time() - uptime) if status > 0 else None
         self._fail(f"{ending}: {cause}" if cause else ending, pid=copy.process.pid)
@@ -112,6 +118,10 @@ class Slot:
 
     def _log(self, level: str, event: str, **fields: object) -> None:
         self._host.logs.write(self._ref, self._number, level, event, **fields)
+
+
+def _ending(status: int) -> str:
+    return f"The process {'passed its memory limit' if status == EXIT_OUT_OF_MEMORY else describe_exit(status)}"
 
 
 def _same(one: Workload | None, other: Workload | None) -> bool:

@@ -5,5 +5,10 @@ from duto_nodes.transforms.faust.lint import lint
 from duto_runtime.nodetype import NodeType
 
 NODE = NodeType(
-    FaustConfig, "duto_nodes.transforms.faust.node:FaustAgents", requires=("faust",), install="duto[faust]", lint=lint
+    FaustConfig,
+    "duto_nodes.transforms.faust.node:FaustAgents",
+    requires=("faust",),
+    install="duto[faust]",
+    lint=lint,
+    sandbox="process",
 )

@@ -21,6 +21,7 @@ from duto_nodes.transforms.faust.worker import Watchdog, Worker, explain
 from duto_nodes.transforms.function.node import BATCH_SECONDS
 from duto_nodes.transforms.function.protocol import BATCH_WEIGHT
 from duto_runtime import Batch, Context, Message, Misconfigured, Rejected, Result, StatefulTransform
+from duto_runtime.memory import LOOK_SECONDS, used_by
 from duto_runtime.spec import Target
 from duto_runtime.stateful import Changes
 
@@ -50,6 +51,9 @@ class FaustAgents(StatefulTransform[FaustConfig]):
         self._printout = _Printout(context)
         self._workers: list[Worker] = []
         self._readers = cache(self._find_readers)
+        self._need = 0
+        """The bytes that the process had once its tables were read."""
+        self._measure_at = 0.0
 
     def open(self) -> None:
         self._run(self._start())
@@ -67,12 +71,16 @@ class FaustAgents(StatefulTransform[FaustConfig]):
         self._journal.restore(state)
         for table in self._app.tables.values():
             table.window_ends.clear()
+        self._need = used_by(os.getpid())
 
     def changes(self) -> Changes:
         return self._journal.take_changes()
 
     def process(self, batch: Batch) -> Sequence[Result]:
-        self._run(self._process(batch))
+        try:
+            self._run(self._process(batch))
+        finally:
+            self._watchdog.room, self._measure_at = None, 0.0
         return self._journal.take_results()
 
     def tick(self) -> Sequence[Result]:
@@ -116,7 +124,9 @@ class FaustAgents(StatefulTransform[FaustConfig]):
         journal, deadline = self._journal, time.monotonic() + BATCH_SECONDS
         windowed = [table for table in self._app.tables.values() if table.window and table.window.expires]
         for index, message in enumerate(batch):
-            if index and (journal.weight > BATCH_WEIGHT or time.monotonic() > deadline):
+            now = time.monotonic()
+            is_full = now >= self._measure_at and self._restart_if_full()
+            if index and (is_full or journal.weight > BATCH_WEIGHT or now > deadline):
                 batch.stop_at(index)
                 return
             if not (workers := self._readers(message.topic)):  # Redriven from a topic that is no longer read.
@@ -136,6 +146,17 @@ class FaustAgents(StatefulTransform[FaustConfig]):
                 for entry in table.expire():
                     await self._require(table.on_window_close(*entry), f"closing a window of table {table.name} failed")
             journal.keep()
+
+    def _restart_if_full(self) -> bool:
+        """The code shares the node's process, so only a new copy frees what it has leaked."""
+        memory, used = self.context.memory, used_by(os.getpid())
+        self._watchdog.room = used, memory.room(self._need)
+        # Tables that alone fill the allowance would fill it again.
+        if used > max(memory.allowance(0, self._need), self._need * 1.05):
+            memory.restart_copy()
+            return True
+        self._measure_at = time.monotonic() + LOOK_SECONDS
+        return False
 
     async def _fire_timers(self) -> None:
         for timer in self._app.timers:

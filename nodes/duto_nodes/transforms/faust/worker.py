@@ -1,6 +1,7 @@
 """Running the user's coroutines one message at a time, so that each failure has exactly one message to blame."""
 
 import asyncio
+import os
 import signal
 import time
 import traceback
@@ -12,8 +13,9 @@ from typing import Any, cast
 from duto_nodes.transforms.faust.app import Stream
 from duto_nodes.transforms.faust.config import FILENAME
 from duto_runtime.errors import Failure, Misconfigured, Rejected
+from duto_runtime.memory import in_words, used_by
 
-_WATCH_SECONDS = 0.1
+_WATCH_SECONDS = 0.05
 
 
 class Overdue(BaseException):
@@ -28,9 +30,11 @@ def explain(error: BaseException) -> str:
 
 
 class Watchdog:
-    """Interrupts the user's code when it overruns, whether it computes, blocks or awaits."""
+    """Interrupts the user's code when it overruns its time or its memory, whether it computes, blocks or awaits."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
+        self.room: tuple[int, int] | None = None
+        """During a message, the bytes that the process had before it, and how many more it may take."""
         self._loop = loop
         self._seconds = seconds
         self._deadline = 0.0
@@ -69,9 +73,14 @@ class Watchdog:
         return Overdue(f"it took more than {self._seconds:g} s. Mend it, or raise `timeout`")
 
     def _look(self, _signal: int, frame: FrameType | None) -> None:
-        if self._task is None or not self._is_late():
+        if self._task is None:
             return
-        if any(each.f_code.co_filename == FILENAME for each, _ in traceback.walk_stack(frame)):
+        in_source = any(each.f_code.co_filename == FILENAME for each, _ in traceback.walk_stack(frame))
+        if in_source and self.room and used_by(os.getpid()) > sum(self.room):
+            raise Overdue(f"it took more than the {in_words(self.room[1])} that the node's `memory` leaves it")
+        if not self._is_late():
+            return
+        if in_source:
             raise self._overdue()
         self._loop.call_soon_threadsafe(self._cancel_if_late)
 

@@ -8,14 +8,18 @@ import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, TypeVar, cast
 
 import msgspec
 
 from duto_nodes.transforms.function.config import FunctionConfig
+from duto_nodes.transforms.function.gauge import MemoryGauge
 from duto_nodes.transforms.function.printout import Printout
 from duto_nodes.transforms.function.protocol import CHANNEL_VARIABLE, FAILED, GREETING, Ledger, Notice, Request
+from duto_runtime import sandbox
 from duto_runtime.errors import Misconfigured
+from duto_runtime.memory import in_words
 from duto_runtime.node import Context
 
 Given = TypeVar("Given")
@@ -37,6 +41,8 @@ class Program:
     """Finds where a crash report starts in what the child prints."""
     explain: Callable[[int, list[str]], str | None]
     """Given an exit status and the lines of the last such report, says why the child died, if they tell."""
+    files: Sequence[str | Path] = ()
+    """What it must read, beside its executable and the system's files."""
 
 
 class Died(Exception):
@@ -47,8 +53,12 @@ class TimedOut(Died):
     """The child was killed for spending too long on the message that its ledger has next."""
 
 
+class OutOfMemory(Died):
+    """The child was killed for its size, which earlier messages may have caused."""
+
+
 class Child:
-    """Runs in a process group of its own, so that whatever the function starts ends with it."""
+    """Runs in the sandbox, and in a process group of its own, so that whatever the function starts ends with it."""
 
     def __init__(self, program: Program, config: FunctionConfig, context: Context, ledger: Ledger) -> None:
         self._program = program
@@ -60,13 +70,19 @@ class Child:
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(_TICK_SECONDS)
         descriptors = (theirs.fileno(), ledger.file.fileno())
+        # The node writes in `scratch` from outside the sandbox, so the function must not be able to put links there.
+        folder = context.scratch.absolute() / "work"
+        variables = {**os.environ, **sandbox.folder_variables(folder), **config.env}
         with theirs:
             try:
-                self._process = subprocess.Popen(
+                folder.mkdir(exist_ok=True)
+                self._process = sandbox.spawn(
                     program.command,
-                    env={**os.environ, **config.env, CHANNEL_VARIABLE: " ".join(map(str, descriptors))},
-                    cwd=context.scratch,
-                    stdin=subprocess.DEVNULL,
+                    variables | {CHANNEL_VARIABLE: " ".join(map(str, descriptors))},
+                    sandbox.Grants.inherited(),
+                    read=program.files,
+                    write=[folder],
+                    cwd=folder,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                     pass_fds=descriptors,
@@ -75,6 +91,7 @@ class Child:
             except OSError as error:
                 self._channel.close()
                 raise Misconfigured(f"the function cannot be started: {error}") from error
+        self.gauge = MemoryGauge(self._process.pid, context.memory, self._kill)
         self._printout = Printout(cast("IO[bytes]", self._process.stdout), context.log, program.crash_start)
 
     def await_ready(self) -> None:
@@ -83,10 +100,13 @@ class Child:
             if self._take(len(GREETING), _LAUNCH_SECONDS) != GREETING:
                 raise Misconfigured("the function was built by another version of Duto: publish the pipeline again")
             notice = self._notice()
+            if not self.gauge.check():
+                raise self._death()
         except Died as death:
             raise Misconfigured(f"the function did not start: {death}") from None
         if notice.kind == FAILED:
             raise Misconfigured(f"the function did not start: {notice.reason}")
+        self.gauge.busy.clear()
 
     def run(self, request: Request, rejections: list[Notice]) -> None:
         """Have messages handled, or raise `Died`. Either way the ledger and `rejections` hold what was done."""
@@ -94,21 +114,27 @@ class Child:
         msgspec.msgpack.Encoder().encode_into(request, frame, 4)
         frame[:4] = (len(frame) - 4).to_bytes(4)
         unsent = memoryview(frame)
+        self.gauge.busy.set()
         while unsent:
             unsent = unsent[self._send(unsent) :]
         self._meanwhile()
         while (notice := self._notice()).kind == FAILED:
             rejections.append(notice)
+        self.gauge.busy.clear()
 
     def close(self) -> None:
         if self._closed:
             return
         self._closed = True
-        with suppress(ProcessLookupError, PermissionError):  # macOS refuses to signal a group of zombies.
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._kill()
+        self.gauge.close()
         self._process.wait()
         self._channel.close()
         self._printout.flush()
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # macOS refuses to signal a group of zombies.
+            os.killpg(self._process.pid, signal.SIGKILL)
 
     def _send(self, data: memoryview) -> int:
         try:
@@ -160,6 +186,8 @@ class Child:
 
     def _death(self) -> Died:
         self.close()
+        if allowance := self.gauge.exceeded:
+            return OutOfMemory(f"it took more than the {in_words(allowance)} that the node's `memory` leaves it")
         status = self._process.returncode
         if explained := self._program.explain(status, self._printout.crash):
             return Died(explained)

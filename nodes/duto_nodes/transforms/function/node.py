@@ -5,7 +5,7 @@ import time
 from abc import abstractmethod
 from typing import NamedTuple, TypeVar
 
-from duto_nodes.transforms.function.child import Child, Died, Program, TimedOut
+from duto_nodes.transforms.function.child import Child, Died, OutOfMemory, Program, TimedOut
 from duto_nodes.transforms.function.config import FunctionConfig
 from duto_nodes.transforms.function.protocol import (
     BATCH_WEIGHT,
@@ -39,6 +39,10 @@ class Function(Transform[ConfigT]):
         self._child: Child | None = None
         self._ledger = Ledger(context.scratch)
         self._window = sys.maxsize
+        self._need = 0
+        """The most memory that a fresh child has taken."""
+        self._alone = False
+        """The next message gets a fresh child and all the room there is, to tell a leak from a need."""
 
     @abstractmethod
     def program(self) -> Program:
@@ -60,6 +64,8 @@ class Function(Transform[ConfigT]):
             if index and index != suspect and (room <= 0 or time.monotonic() >= deadline):
                 batch.stop_at(index)
                 break
+            self._retire_full_child()
+            alone = self._alone
             handled, death = self._attempt(batch, self._request(batch, index, deadline, room))
             results += self._ledger.results()
             room -= self._ledger.tally.weight
@@ -67,7 +73,9 @@ class Function(Transform[ConfigT]):
             if death is None:
                 continue
             # A signal, or work left running by an earlier message, may be the cause: only a second death is proof.
-            if isinstance(death, TimedOut) or index == suspect:
+            proven = alone if isinstance(death, OutOfMemory) else index == suspect
+            self._alone = isinstance(death, OutOfMemory) and not proven
+            if proven or isinstance(death, TimedOut):
                 batch.reject(index, f"the function stopped on this message: {death}")
                 index += 1
             elif room > 0:
@@ -76,7 +84,7 @@ class Function(Transform[ConfigT]):
         return results
 
     def _request(self, batch: Batch, first: int, deadline: float, room: int) -> Request:
-        part = slice(first, first + min(self._window, len(batch)))
+        part = slice(first, first + min(1 if self._alone else self._window, len(batch)))
         milliseconds = max(0, int((deadline - time.monotonic()) * 1000))
         columns = (batch.topics[part], batch.keys[part], batch.values[part], batch.headers[part])
         return Request(first, milliseconds, room, MESSAGE_WEIGHT, *columns)
@@ -91,12 +99,17 @@ class Function(Transform[ConfigT]):
         try:
             child.run(request, rejections)
             self._window = min(self._window * 2, sys.maxsize)
+            if self._alone:
+                child.gauge.check()
+                self._learn_need(child)
         except Died as error:
             death = error
+            self.context.memory.restarts += isinstance(death, OutOfMemory)
             self.context.log.warning("the function's process ended", cause=str(death))
             self._end_child()
             # Sending the whole rest again after every death would take quadratic time.
             self._window = 16
+        self._alone = False
         handled = self._ledger.handled
         for rejection in rejections:
             if rejection.source < request.first + handled:
@@ -107,7 +120,19 @@ class Function(Transform[ConfigT]):
         if self._child is None:
             self._child = Child(self.program(), self.config, self.context, self._ledger)
             self._child.await_ready()
+            if not self._alone:
+                self._learn_need(self._child)
         return self._child
+
+    def _retire_full_child(self) -> None:
+        if self._child is not None and self._child.gauge.is_nearly_full():
+            self.context.log.warning("the function is restarted, because it has nearly used up its memory")
+            self.context.memory.restarts += 1
+            self._end_child()
+            self._alone = True
+
+    def _learn_need(self, child: Child) -> None:
+        self._need = child.gauge.need = max(self._need, child.gauge.peak)
 
     def _end_child(self) -> None:
         if self._child is not None:

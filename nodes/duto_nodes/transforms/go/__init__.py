@@ -5,4 +5,4 @@ from duto_nodes.transforms.go.config import GoConfig
 from duto_nodes.transforms.go.node import GoFunction
 from duto_runtime.nodetype import NodeType
 
-NODE = NodeType(GoConfig, GoFunction, build=build)
+NODE = NodeType(GoConfig, GoFunction, build=build, sandbox="child")

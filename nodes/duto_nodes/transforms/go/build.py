@@ -40,10 +40,9 @@ def build(config: GoConfig, workshop: Workshop) -> Build:
     _prepare(root)
     with tempfile.TemporaryDirectory(dir=root / "work") as name:
         folder = Path(name)
+        toolchain = Toolchain(go, folder, root / "gocache", _gopath(root), workshop.withheld)
         try:
-            compile_function(Toolchain(go, folder, root / "gocache", _gopath(root)), source, modules).replace(
-                executable
-            )
+            compile_function(toolchain, source, modules).replace(executable)
         except SourceRefused as refused:
             (folder / "flaws").write_bytes(msgspec.json.encode(refused.flaws))
             (folder / "flaws").replace(refusal)
@@ -65,6 +64,7 @@ def _gopath(root: Path) -> Path:
 
 
 def _prepare(root: Path) -> None:
+    (root / "gocache").mkdir(parents=True, exist_ok=True)
     for name, age in {"built": 30 * _DAY, "refused": _HOUR, "work": _DAY, "gopath": 31 * _DAY}.items():
         (root / name).mkdir(parents=True, exist_ok=True)
         _prune(root / name, age)

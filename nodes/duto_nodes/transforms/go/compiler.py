@@ -47,14 +47,12 @@ def compile_function(go: Toolchain, source: str, modules: list[str]) -> Path:
     _refuse_imports(source, [name for name in imports if not any(f"{name}/".startswith(f"{p}/") for p in paths)])
     if modules:
         _require(go.run("mod", "edit", *(f"-require={module}" for module in modules)), source, "modules")
+        _fetch(go, source, imports)
 
     # Only the compiler can tell whether Init is declared or merely mentioned.
     outcome = _link(go, with_init="Init" in source)
     if re.search(r"main\.go:8:\d+: undefined: Init", outcome.errors):
         outcome = _link(go, with_init=False)
-    # Go looks for the latest version of a package that no required module has, which would not be repeatable.
-    sought = re.findall(r"^go: finding module for package (\S+)", outcome.errors, re.MULTILINE)
-    _refuse_imports(source, [name for name in imports if name in sought])
     _require(outcome, source, "modules" if modules else "source")
     return go.folder / "function"
 
@@ -70,6 +68,15 @@ def _read_imports(go: Toolchain, source: str) -> list[str]:
         line = _line(source, r"^[ \t]*package\b") or 1
         raise SourceRefused(Flaw("source", "the file must start with: package main", line))
     return [name for name in imports if "." in name.partition("/")[0].strip(".")]
+
+
+def _fetch(go: Toolchain, source: str, imports: list[str]) -> None:
+    """Download every package that the source needs. What is wrong in the source itself is left for the compiler."""
+    outcome = go.run("list", "-mod=mod", "-deps", "-f", "{{.Name}}", "duto", *imports)
+    # Go looks for the latest version of a package that no required module has, which would not be repeatable.
+    sought = re.findall(r"^go: finding module for package (\S+)", outcome.errors, re.MULTILINE)
+    _refuse_imports(source, [name for name in imports if name in sought])
+    _require(outcome, source, "modules")
 
 
 def _refuse_imports(source: str, unprovided: list[str]) -> None:
@@ -88,7 +95,7 @@ def _refuse_imports(source: str, unprovided: list[str]) -> None:
 def _link(go: Toolchain, *, with_init: bool) -> Outcome:
     (go.folder / "main.go").write_text(MAIN if with_init else MAIN.replace("Init,", ""), encoding="utf-8")
     # Naming the files makes Go disregard a build constraint, such as the usual `//go:build ignore`.
-    return go.run("build", "-mod=mod", *BUILD_FLAGS, "-o", "function", "main.go", "process.go")
+    return go.build(*BUILD_FLAGS, "-o", "function", "main.go", "process.go")
 
 
 def _require(outcome: Outcome, source: str, setting: str = "source") -> None:

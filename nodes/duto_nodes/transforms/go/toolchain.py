@@ -6,9 +6,11 @@ import re
 import signal
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from duto_runtime import sandbox
 from duto_runtime.nodetype import BuildFailed, Flaw
 
 BUILD_SECONDS = 300
@@ -25,6 +27,13 @@ _INHERITED = re.compile(
     r"|GO(PROXY|NOPROXY|PRIVATE|SUMDB|NOSUMDB|INSECURE|AUTH|VCS|ENV)"
     r"|(?i:(HTTPS?|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)|GIT_SSL_CA(INFO|PATH)"
 )
+_PIPED: dict[str, Any] = {
+    "stdout": subprocess.PIPE,
+    "stderr": subprocess.PIPE,
+    "encoding": "utf-8",
+    "errors": "replace",
+    "start_new_session": True,
+}
 
 
 class Outcome(NamedTuple):
@@ -36,14 +45,14 @@ class Outcome(NamedTuple):
 class Toolchain:
     """Go, at work in one folder. All its runs share one time limit."""
 
-    def __init__(self, go: Path, folder: Path, gocache: Path, gopath: Path) -> None:
+    def __init__(self, go: Path, folder: Path, gocache: Path, gopath: Path, withheld: Sequence[str]) -> None:
         self.folder = folder
+        self._withheld = list(withheld)
         self._go = go
         self._gopath = gopath
         self._deadline = time.monotonic() + BUILD_SECONDS
         # An empty variable would let the user's `go env -w` file decide, so each of these has a value.
         self._env = {
-            **{name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)},
             **TARGET,
             "GO111MODULE": "on",
             "GOTOOLCHAIN": "local",
@@ -56,17 +65,32 @@ class Toolchain:
         }
 
     def run(self, *arguments: str) -> Outcome:
-        with subprocess.Popen(
-            [self._go, *arguments],
+        """With the user's ways to fetch modules, so only for commands that compile nothing."""
+        env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | self._env
+        command = [self._go, *arguments]
+        return self._finish(subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, cwd=self.folder, **_PIPED))
+
+    def build(self, *arguments: str) -> Outcome:
+        """In the sandbox, from modules that are already fetched: a module's assembly can `#include` any file."""
+        if not (found := self.run("env", "GOROOT")).ok:
+            return found
+        root = Path(found.output.strip())
+        # What is on PATH may be a version manager's script, which needs files of its own.
+        go = root / "bin" / "go" if (root / "bin" / "go").exists() else self._go
+        env = self._env | {"GOROOT": str(root), "GOENV": "off", "GOPROXY": "off"}
+        process = sandbox.spawn(
+            [str(go), "build", "-mod=readonly", *arguments],
+            env,
+            sandbox.Grants(withheld=self._withheld),
+            read=[root, *root.iterdir(), self._gopath],
+            write=[self.folder, self._env["GOCACHE"]],
             cwd=self.folder,
-            env=self._env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-            start_new_session=True,
-        ) as process:
+            **_PIPED,
+        )
+        return self._finish(process)
+
+    def _finish(self, process: "subprocess.Popen[str]") -> Outcome:
+        with process:
             try:
                 output, errors = process.communicate(timeout=self._deadline - time.monotonic())
             except subprocess.TimeoutExpired:

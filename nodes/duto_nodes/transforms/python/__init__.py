@@ -5,4 +5,4 @@ from duto_nodes.transforms.python.lint import lint
 from duto_nodes.transforms.python.node import PythonFunction
 from duto_runtime.nodetype import NodeType
 
-NODE = NodeType(PythonConfig, PythonFunction, lint=lint)
+NODE = NodeType(PythonConfig, PythonFunction, lint=lint, sandbox="child")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from duto_nodes.transforms.function import Function, Program
 from duto_nodes.transforms.python.config import PythonConfig
+from duto_runtime.sandbox import python_paths
 
 _SDK = Path(__file__).with_name("sdk")
 _LAUNCH = "import sys; sys.path.insert(0, sys.argv.pop(1)); import duto.host; duto.host.main(*sys.argv[1:])"
@@ -19,7 +20,7 @@ class PythonFunction(Function[PythonConfig]):
         source.write_text(self.config.source, encoding="utf-8")
         python = [sys.executable, "-P", "-u", "-X", "utf8", "-X", "faulthandler"]
         command = [*python, "-c", _LAUNCH, str(_SDK), str(source), str(self.config.timeout)]
-        return Program(command, _CRASH_START, _explain)
+        return Program(command, _CRASH_START, _explain, [*python_paths(), _SDK, source])
 
 
 def _explain(status: int, crash: list[str]) -> str | None:

@@ -17,6 +17,7 @@ const useWords = defineWords({
   stalled: ["Stalled", "Sem progresso"],
   recovered: ["Recovered", "Recuperou-se"],
   hung: ["Hung", "Travou"],
+  out_of_memory: ["Out of memory", "Sem memória"],
   dropped: ["Dropped messages", "Perdeu mensagens"],
   warning: ["Warning", "Aviso"],
   none: ["No events", "Nenhum evento"],
@@ -33,6 +34,7 @@ const COLOURS = {
   stalled: "orange",
   recovered: "teal",
   hung: "red",
+  out_of_memory: "orange",
   dropped: "red",
   warning: "yellow",
 };
