@@ -142,9 +142,11 @@ def store(folder):
         name="vendas-n1-out", node=1, route="", partitions=6, retention=60.0, compact=True, max_unread=9
     )
     old = msgspec.structs.replace(topic, name="vendas-n1-old", retention=None)
+    plain = {"config": {"key": "id"}, "sources": [], "starts": {}, "reload_only": [], "rerun": None, "seen": []}
+    first = msgspec.structs.replace(node, id=1, type="input.http", build=None, destination=None, **plain)
     compiled = model.Compiled(
         name="vendas",
-        nodes={3: node},
+        nodes={1: first, 3: node},
         topics={topic.name: topic},
         kept={old.name: old},
         departed=[model.Departed(id=2, type="output.http", destination="e" * 16, seen=[topic.name])],

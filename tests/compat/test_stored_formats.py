@@ -377,8 +377,9 @@ def test_names_keys_and_locks_are_made_as_in_format_1(tmp_path):
     spans = {Partition(TOPIC_ID, 0): range(5, 9), Partition(TOPIC_ID, 1): range(2)}
     assert seals.seal(spec(), spans, 0)[0].id == "3170a86be6e259a08706763faf9c034e"
 
-    context = Context(pipeline="vendas", pipeline_id=PIPELINE_ID, node=3, scratch=tmp_path, source_ids={"t": TOPIC_ID})
-    message = Message(topic="t", partition=2, offset=41)
+    copy = {"pipeline": "vendas", "pipeline_id": PIPELINE_ID, "node": 3, "source_ids": {"t": TOPIC_ID}}
+    context = Context(**copy, scratch=tmp_path, timed_since=1772355600001)
+    message = Message(topic="t", partition=2, offset=41, timestamp=1772355600000)
     assert context.position(message) == context.delivery(message) == f"{TOPIC_ID}:2:41"
     message.redrive = Redrive(("redrive", 0, 3), TOPIC_ID, 1, False)
     assert (context.position(message), context.delivery(message)) == (

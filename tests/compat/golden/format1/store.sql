@@ -8,15 +8,15 @@ CREATE TABLE duto_audit (
 	detail JSON NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "duto_audit" VALUES(1,1.79862196469099831579e+09,'ana','secret.set','warehouse','{}');
-INSERT INTO "duto_audit" VALUES(2,1.7986219646951940059e+09,'ana','draft.save','vendas','{}');
-INSERT INTO "duto_audit" VALUES(3,1.79862196471191620821e+09,'ana','publish','vendas','{"version": 1, "data_loss": ["a loss"]}');
-INSERT INTO "duto_audit" VALUES(4,1.79862196471767544743e+09,'ana','pipeline.pause','vendas','{"node": 3}');
-INSERT INTO "duto_audit" VALUES(5,1.79862196475682425498e+09,'ana','medallion.draft.save','marts','{}');
-INSERT INTO "duto_audit" VALUES(6,1.79862196476318407056e+09,'ana','publish','marts','{"version": 1}');
-INSERT INTO "duto_audit" VALUES(7,1.79862196477426934237e+09,'ana','medallion.run','marts','{"run": "r1", "version": 1, "retry_of": "r0", "source": "tb_vendas", "backfill": "2026"}');
-INSERT INTO "duto_audit" VALUES(8,1.79862196478901195523e+09,'ana','token.create','bi','{"role": "viewer", "workspaces": ["loja"]}');
-INSERT INTO "duto_audit" VALUES(9,1.79862196480360817907e+09,'ana','medallion.share','marts','{}');
+INSERT INTO "duto_audit" VALUES(1,1.79862261640735292432e+09,'ana','secret.set','warehouse','{}');
+INSERT INTO "duto_audit" VALUES(2,1798622616.41242,'ana','draft.save','vendas','{}');
+INSERT INTO "duto_audit" VALUES(3,1.79862261642280530935e+09,'ana','publish','vendas','{"version": 1, "data_loss": ["a loss"]}');
+INSERT INTO "duto_audit" VALUES(4,1.79862261642553377151e+09,'ana','pipeline.pause','vendas','{"node": 3}');
+INSERT INTO "duto_audit" VALUES(5,1.79862261643727660174e+09,'ana','medallion.draft.save','marts','{}');
+INSERT INTO "duto_audit" VALUES(6,1.79862261644118428226e+09,'ana','publish','marts','{"version": 1}');
+INSERT INTO "duto_audit" VALUES(7,1798622616.44302,'ana','medallion.run','marts','{"run": "r1", "version": 1, "retry_of": "r0", "source": "tb_vendas", "backfill": "2026"}');
+INSERT INTO "duto_audit" VALUES(8,1.79862261644578599927e+09,'ana','token.create','bi','{"role": "viewer", "workspaces": ["loja"]}');
+INSERT INTO "duto_audit" VALUES(9,1.79862261644917702674e+09,'ana','medallion.share','marts','{}');
 CREATE TABLE duto_events (
 	id INTEGER NOT NULL, 
 	time DOUBLE NOT NULL, 
@@ -27,7 +27,7 @@ CREATE TABLE duto_events (
 	detail JSON NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "duto_events" VALUES(1,1.7986219647353906631e+09,'238eee0ded3a49968859d4f690f539e4',3,'dropped','over max_unread','{"messages": 12}');
+INSERT INTO "duto_events" VALUES(1,1.79862261643128108976e+09,'fbd7d57c76a54b9b8754a011499c6d17',3,'dropped','over max_unread','{"messages": 12}');
 CREATE TABLE duto_groups (
 	name TEXT NOT NULL, 
 	PRIMARY KEY (name)
@@ -43,7 +43,7 @@ CREATE TABLE duto_installation (
 	identity TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "duto_installation" VALUES(1,11,'cluster-id',X'017A8F65E8A3521B40CB19A9FCC7FE631A1135BFBDA8EEC79F8D30C34A',0,NULL,'f8c25a6af2a04ab1bf8a37c7e5826530');
+INSERT INTO "duto_installation" VALUES(1,11,'cluster-id',X'01009D3321FD5ED31CCCC30ABD643DEE53853EB29DFF1E623CBBF13167',0,NULL,'4b2509e92b084a988b5fc0d7e0ede0d3');
 CREATE TABLE duto_medallion_jobs (
 	id TEXT NOT NULL, 
 	project TEXT NOT NULL, 
@@ -59,7 +59,7 @@ CREATE TABLE duto_medallion_shares (
 	PRIMARY KEY (project_id), 
 	UNIQUE (hash)
 );
-INSERT INTO "duto_medallion_shares" VALUES('7304af5c833342df8a6f135635a7b81b','1bf0c669a78f46b9e4bf3d942445f33104e722940f15b40ea6c37c7b0b4db5e9','ana',1.79862196480283570293e+09);
+INSERT INTO "duto_medallion_shares" VALUES('90913aa301504ffcb07486e2f9a6b458','4d477965c0955719c7a1c3dcbc10a971fa6069ecaf97dc542fb7aa60dcdeecab','ana',1.7986226164486937523e+09);
 CREATE TABLE duto_medallions (
 	id TEXT NOT NULL, 
 	name TEXT NOT NULL, 
@@ -69,7 +69,7 @@ CREATE TABLE duto_medallions (
 	PRIMARY KEY (id), 
 	UNIQUE (name)
 );
-INSERT INTO "duto_medallions" VALUES('7304af5c833342df8a6f135635a7b81b','marts','{"name": "marts", "workspace": "loja", "tasks": [{"bronze": "tb_vendas", "source": {"file": "vendas.csv"}, "pii": ["cpf"]}, {"silver": "vendas", "depends_on": ["bronze:tb_vendas"], "columns": {"id": "integer", "uf": "text", "valor": "decimal(18,2)", "cpf": "text"}, "key": ["id"]}, {"gold": "por_uf", "depends_on": ["silver:vendas"], "steps": [{"group_by": {"by": ["uf"], "measures": {"receita": "sum(valor)"}}}]}], "dashboard": [{"title": "Receita", "mart": "por_uf", "kind": "bar", "x": "uf", "y": "receita"}]}',1,1798621964);
+INSERT INTO "duto_medallions" VALUES('90913aa301504ffcb07486e2f9a6b458','marts','{"name": "marts", "workspace": "loja", "tasks": [{"bronze": "tb_vendas", "source": {"file": "vendas.csv"}, "pii": ["cpf"]}, {"silver": "vendas", "depends_on": ["bronze:tb_vendas"], "columns": {"id": "integer", "uf": "text", "valor": "decimal(18,2)", "cpf": "text"}, "key": ["id"]}, {"gold": "por_uf", "depends_on": ["silver:vendas"], "steps": [{"group_by": {"by": ["uf"], "measures": {"receita": "sum(valor)"}}}]}], "dashboard": [{"title": "Receita", "mart": "por_uf", "kind": "bar", "x": "uf", "y": "receita"}]}',1,1798622616);
 CREATE TABLE duto_pipelines (
 	id TEXT NOT NULL, 
 	name TEXT NOT NULL, 
@@ -82,7 +82,7 @@ CREATE TABLE duto_pipelines (
 	PRIMARY KEY (id), 
 	UNIQUE (name)
 );
-INSERT INTO "duto_pipelines" VALUES('238eee0ded3a49968859d4f690f539e4','vendas','{"name": "vendas", "nodes": [{"id": 3, "type": "output.postgres", "from": ["n1"], "config": {"dsn": {"secret": "warehouse"}, "table": "pedidos"}}]}','[{"name": "vendas-n1-out", "node": 1, "route": "", "partitions": 6, "retention": 60.0, "compact": true, "max_unread": 9}]',1,0,'[3]','[[3, 2]]');
+INSERT INTO "duto_pipelines" VALUES('fbd7d57c76a54b9b8754a011499c6d17','vendas','{"name": "vendas", "nodes": [{"id": 3, "type": "output.postgres", "from": ["n1"], "config": {"dsn": {"secret": "warehouse"}, "table": "pedidos"}}]}','[{"name": "vendas-n1-out", "node": 1, "route": "", "partitions": 6, "retention": 60.0, "compact": true, "max_unread": 9}]',1,0,'[3]','[[3, 2]]');
 CREATE TABLE duto_schema_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT duto_schema_version_pkc PRIMARY KEY (version_num)
@@ -95,7 +95,7 @@ CREATE TABLE duto_secrets (
 	updated_at DOUBLE NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "duto_secrets" VALUES('warehouse',X'01016470AAF0C6C16466394ECDEFE90E0A6213230F52B84C0F547BF37AC7645C3CFA2C9201CCA68791B1860BFBBC24026C4B7B828190C52EC9EF502AEC2E6CF4B010','ana',1.79862196468831586834e+09);
+INSERT INTO "duto_secrets" VALUES('warehouse',X'01D1C25F91680586B840A171ECE2608D2563D8BBF3D7BCD2BE6B87F4846DA6B3C0EF5272053A4784AB99AE4DEC689527A74789409E201D9E48690429F7B2A6A1748B','ana',1.79862261640559458735e+09);
 CREATE TABLE duto_tokens (
 	hash TEXT NOT NULL, 
 	name TEXT NOT NULL, 
@@ -105,7 +105,7 @@ CREATE TABLE duto_tokens (
 	revoked_at DOUBLE, 
 	PRIMARY KEY (hash)
 );
-INSERT INTO "duto_tokens" VALUES('cb5381e6c801571050224002a5b33cd162d2d268ee6db486164fb091821e9285','bi','viewer','["loja"]',1.79862196478785920142e+09,NULL);
+INSERT INTO "duto_tokens" VALUES('f0098817714706afb80ebef73da962b86a85d5647c7a15892c62ea81a5f0bc1b','bi','viewer','["loja"]',1.79862261644521903994e+09,NULL);
 CREATE TABLE duto_topics (
 	name TEXT NOT NULL, 
 	pipeline_id TEXT NOT NULL, 
@@ -121,7 +121,7 @@ CREATE TABLE duto_topics (
 	error TEXT, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "duto_topics" VALUES('vendas-n1-out','238eee0ded3a49968859d4f690f539e4','vendas',1,6,'{"cleanup.policy": "compact"}','q1Sh+9/ISia/zwGINzRvyQ',7,1.5,0,'b','e');
+INSERT INTO "duto_topics" VALUES('vendas-n1-out','fbd7d57c76a54b9b8754a011499c6d17','vendas',1,6,'{"cleanup.policy": "compact"}','q1Sh+9/ISia/zwGINzRvyQ',7,1.5,0,'b','e');
 CREATE TABLE duto_versions (
 	subject_id TEXT NOT NULL, 
 	number INTEGER NOT NULL, 
@@ -132,7 +132,7 @@ CREATE TABLE duto_versions (
 	created_at DOUBLE NOT NULL, 
 	PRIMARY KEY (subject_id, number)
 );
-INSERT INTO "duto_versions" VALUES('238eee0ded3a49968859d4f690f539e4',1,'{"name": "vendas", "nodes": [{"id": 3, "type": "output.postgres", "from": ["n1"], "config": {"dsn": {"secret": "warehouse"}, "table": "pedidos"}}]}','{"name": "vendas", "nodes": {"3": {"id": 3, "type": "output.postgres", "label": "Armaz\u00e9m", "config": {"dsn": {"secret": "warehouse"}, "table": "pedidos"}, "on_error": "halt", "group_suffix": "v2", "generation": 2, "reload": true, "sources": ["vendas-n1-out"], "starts": {"vendas-n1-out": {"topic_id": "q1Sh+9/ISia/zwGINzRvyQ", "offsets": {"0": 5}}}, "partial": true, "min_copies": 1, "max_copies": 4, "build": "bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb", "endpoint": {"host": "127.0.0.1", "port": 9001, "path": "/in"}, "stalled_after": 30.0, "hung_after": 90.0, "reload_only": ["vendas-n1-out"], "rerun": {"stretches": {"vendas-n1-out": {"topic_id": "q1Sh+9/ISia/zwGINzRvyQ", "starts": {"0": 5}, "ends": {"0": 9}, "messages": 4}}, "scope": {"from_time": "2026-03-01T00:00:00Z", "from_version": 1, "table": "pedidos"}, "repeated": 3, "holds_start": false}, "state_partitions": 6, "destination": "dddddddddddddddd", "seen": ["vendas-n1-out"]}}, "topics": {"vendas-n1-out": {"name": "vendas-n1-out", "node": 1, "route": "", "partitions": 6, "retention": 60.0, "compact": true, "max_unread": 9}}, "kept": {"vendas-n1-old": {"name": "vendas-n1-old", "node": 1, "route": "", "partitions": 6, "retention": null, "compact": true, "max_unread": 9}}, "departed": [{"id": 2, "type": "output.http", "destination": "eeeeeeeeeeeeeeee", "seen": ["vendas-n1-out"]}], "positions": {"3": {"vendas-n1-out": {"topic_id": "q1Sh+9/ISia/zwGINzRvyQ", "offsets": {"0": 5}}}}}','ana','first',1.79862196470220255849e+09);
-INSERT INTO "duto_versions" VALUES('7304af5c833342df8a6f135635a7b81b',1,'{"name": "marts", "workspace": "loja", "tasks": [{"bronze": "tb_vendas", "source": {"file": "vendas.csv"}, "pii": ["cpf"]}, {"silver": "vendas", "depends_on": ["bronze:tb_vendas"], "columns": {"id": "integer", "uf": "text", "valor": "decimal(18,2)", "cpf": "text"}, "key": ["id"]}, {"gold": "por_uf", "depends_on": ["silver:vendas"], "steps": [{"group_by": {"by": ["uf"], "measures": {"receita": "sum(valor)"}}}]}], "dashboard": [{"title": "Receita", "mart": "por_uf", "kind": "bar", "x": "uf", "y": "receita"}]}','{"workspace": "loja", "tables": ["silver:vendas"], "secrets": ["warehouse"], "topics": ["vendas-n1-out"], "warehouse": {"type": "postgres", "dsn": {"secret": "warehouse"}}, "schedule": "0 6 * * *", "timezone": "America/Sao_Paulo", "retries": 2}','ana','first',1.79862196476164460179e+09);
+INSERT INTO "duto_versions" VALUES('fbd7d57c76a54b9b8754a011499c6d17',1,'{"name": "vendas", "nodes": [{"id": 3, "type": "output.postgres", "from": ["n1"], "config": {"dsn": {"secret": "warehouse"}, "table": "pedidos"}}]}','{"name": "vendas", "nodes": {"1": {"id": 1, "type": "input.http", "label": "Armaz\u00e9m", "config": {"key": "id"}, "on_error": "halt", "group_suffix": "v2", "generation": 2, "reload": true, "sources": [], "starts": {}, "partial": true, "min_copies": 1, "max_copies": 4, "build": null, "endpoint": {"host": "127.0.0.1", "port": 9001, "path": "/in"}, "stalled_after": 30.0, "hung_after": 90.0, "reload_only": [], "rerun": null, "state_partitions": 6, "destination": null, "seen": []}, "3": {"id": 3, "type": "output.postgres", "label": "Armaz\u00e9m", "config": {"dsn": {"secret": "warehouse"}, "table": "pedidos"}, "on_error": "halt", "group_suffix": "v2", "generation": 2, "reload": true, "sources": ["vendas-n1-out"], "starts": {"vendas-n1-out": {"topic_id": "q1Sh+9/ISia/zwGINzRvyQ", "offsets": {"0": 5}}}, "partial": true, "min_copies": 1, "max_copies": 4, "build": "bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb", "endpoint": {"host": "127.0.0.1", "port": 9001, "path": "/in"}, "stalled_after": 30.0, "hung_after": 90.0, "reload_only": ["vendas-n1-out"], "rerun": {"stretches": {"vendas-n1-out": {"topic_id": "q1Sh+9/ISia/zwGINzRvyQ", "starts": {"0": 5}, "ends": {"0": 9}, "messages": 4}}, "scope": {"from_time": "2026-03-01T00:00:00Z", "from_version": 1, "table": "pedidos"}, "repeated": 3, "holds_start": false}, "state_partitions": 6, "destination": "dddddddddddddddd", "seen": ["vendas-n1-out"]}}, "topics": {"vendas-n1-out": {"name": "vendas-n1-out", "node": 1, "route": "", "partitions": 6, "retention": 60.0, "compact": true, "max_unread": 9}}, "kept": {"vendas-n1-old": {"name": "vendas-n1-old", "node": 1, "route": "", "partitions": 6, "retention": null, "compact": true, "max_unread": 9}}, "departed": [{"id": 2, "type": "output.http", "destination": "eeeeeeeeeeeeeeee", "seen": ["vendas-n1-out"]}], "positions": {"3": {"vendas-n1-out": {"topic_id": "q1Sh+9/ISia/zwGINzRvyQ", "offsets": {"0": 5}}}}}','ana','first',1.79862261641708421709e+09);
+INSERT INTO "duto_versions" VALUES('90913aa301504ffcb07486e2f9a6b458',1,'{"name": "marts", "workspace": "loja", "tasks": [{"bronze": "tb_vendas", "source": {"file": "vendas.csv"}, "pii": ["cpf"]}, {"silver": "vendas", "depends_on": ["bronze:tb_vendas"], "columns": {"id": "integer", "uf": "text", "valor": "decimal(18,2)", "cpf": "text"}, "key": ["id"]}, {"gold": "por_uf", "depends_on": ["silver:vendas"], "steps": [{"group_by": {"by": ["uf"], "measures": {"receita": "sum(valor)"}}}]}], "dashboard": [{"title": "Receita", "mart": "por_uf", "kind": "bar", "x": "uf", "y": "receita"}]}','{"workspace": "loja", "tables": ["silver:vendas"], "secrets": ["warehouse"], "topics": ["vendas-n1-out"], "warehouse": {"type": "postgres", "dsn": {"secret": "warehouse"}}, "schedule": "0 6 * * *", "timezone": "America/Sao_Paulo", "retries": 2}','ana','first',1.79862261643958902361e+09);
 CREATE INDEX ix_duto_events_pipeline_id ON duto_events (pipeline_id);
 COMMIT;
