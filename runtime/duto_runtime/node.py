@@ -223,6 +223,11 @@ class Seal:
     """Milliseconds since 1970: when it was sealed or, for a window, when the broker took its first message."""
     late: bool = False
     """Its window has already been sent, under another seal."""
+    following: Callable[[], Sequence[Message]] = field(default=tuple, compare=False, repr=False)
+    """When it is sent again, reads some of the messages that come next in this copy's partitions, in order.
+
+    For an Output that must try others to tell a bad message from an outage. Each is still written in its turn.
+    """
 
 
 class SealedOutput(Output[ConfigT]):

@@ -3,15 +3,18 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import chain
 
-from duto_nodes.outputs.http.bundles import Item, body, cut, json_line
+from duto_nodes.outputs.http.bundles import Bundle, Item, body, cut, json_line
 from duto_nodes.outputs.http.config import Batching
 from duto_nodes.outputs.http.courier import Courier
+from duto_nodes.outputs.http.poison import FAULTS, Refusal, ServerError, Suspect
 from duto_nodes.outputs.http.schedule import Schedule
 from duto_nodes.outputs.http.targets import Target
 from duto_runtime.duration import seconds
-from duto_runtime.errors import Rejected
-from duto_runtime.message import Batch
+from duto_runtime.errors import Rejected, Unavailable
+from duto_runtime.message import Batch, Message, Place
 from duto_runtime.node import Rejections, Seal
 
 SEAL_SECONDS = 2.0
@@ -30,6 +33,7 @@ class Batches:
         self._most = max(1.0, rate * SEAL_SECONDS) if rate else float(_SEAL_MESSAGES)
         self._budget = min(self._most, courier.concurrency)
         """How many requests a seal may need. It follows the receiver's speed."""
+        self._overdue: dict[Suspect, Sequence[Item]] = {}
         self._clear()
 
     def _clear(self) -> None:
@@ -66,18 +70,31 @@ class Batches:
         return self._full or filled or time.monotonic() - self._since >= self._flush
 
     def send(self, seal: Seal) -> None:
-        courier, progress = self._courier, self._courier.progress
+        progress = self._courier.progress
         if progress.seal != seal.id:
             progress.seal, progress.requests = seal.id, {}
+            progress.suspects.open.clear()
         resumed, began = bool(progress.requests), time.monotonic()
         bundles = cut(self.items, self._batching)
-        schedule = Schedule([item.message.key for item in bundle.items] for bundle in bundles)
-        courier.client.run(schedule.run(lambda job: self._deliver(bundles[job].items, schedule), courier.concurrency))
-        if failure := schedule.failure():
-            raise failure
+        while overdue := self._send(bundles):
+            resumed = True
+            self._resolve(overdue, bundles, seal)
         if not resumed:
             self._adapt(time.monotonic() - began)
+        if progress.probes:
+            progress.probes.difference_update(_identity(item.message) for item in self.items)
         self._clear()
+
+    def _send(self, bundles: list[Bundle]) -> dict[Suspect, Sequence[Item]]:
+        """Returns the requests that have failed for long enough to be tried against others, or raises."""
+        courier = self._courier
+        self._overdue = {}
+        schedule = Schedule([item.message.key for item in bundle.items] for bundle in bundles)
+        courier.client.run(schedule.run(lambda job: self._deliver(bundles[job].items, schedule), courier.concurrency))
+        failure = schedule.failure()
+        if failure and not (self._overdue and all(isinstance(each, FAULTS) for each in schedule.failures)):
+            raise failure
+        return self._overdue
 
     def _lacks_room(self, opens: bool) -> bool:
         if opens and (self._requests + 1 > self._budget or len(self.items) >= _SEAL_MESSAGES):
@@ -90,19 +107,103 @@ class Batches:
             # Requests that ran side by side would be no quicker for being fewer.
             self._budget = min(self._most, max(fits, self._courier.concurrency))
 
-    async def _deliver(self, items: Sequence[Item], schedule: Schedule) -> bool:
-        """Halves a refused request until the refused messages stand alone. False if the schedule stopped first."""
-        courier, answers = self._courier, self._courier.progress.requests
-        messages = [item.message for item in items]
-        key = courier.key(messages)
-        if key not in answers:
-            if not await courier.progress.pace.wait(schedule.stopped):
+    async def _deliver(self, items: Sequence[Item], schedule: Schedule, whole: Suspect | None = None) -> bool:
+        """Halves a refused request until the refused messages stand alone. False if the schedule stopped first.
+
+        `whole` is what is known against the request that this is a half of.
+        """
+        progress = self._courier.progress
+        key = self._courier.key(item.message for item in items)
+        if key not in progress.requests:
+            if not await progress.pace.wait(schedule.stopped):
                 return False
-            answers[key] = await courier.deliver(items[0].target, key, body(items, self._batching), messages)
-        if (refusal := answers[key]) is None:
+            try:
+                progress.requests[key] = await self._request(items, key)
+            except FAULTS as fault:
+                progress.requests[key] = self._blame(items, key, fault, whole)
+        if (refusal := progress.requests[key]) is None:
             return True
         if len(items) == 1:
             self._reject([(items[0].message, refusal)])
             return True
-        half = len(items) // 2
-        return await self._deliver(items[:half], schedule) and await self._deliver(items[half:], schedule)
+        whole, (first, second) = progress.suspects.open.get(key, whole), _halves(items)
+        if not await self._deliver(first, schedule, whole):
+            return False
+        if whole and progress.requests[self._courier.key(item.message for item in first)] is None:
+            # The half that is left may have no other messages to be tried against.
+            whole = replace(whole, strikes=whole.strikes + 1)
+        return await self._deliver(second, schedule, whole)
+
+    async def _request(self, items: Sequence[Item], key: str) -> Refusal:
+        """Leaves out the messages that went ahead as probes."""
+        courier = self._courier
+        if probes := courier.progress.probes:
+            if not (items := [item for item in items if _identity(item.message) not in probes]):
+                return None
+            key = courier.key(item.message for item in items)
+        messages = [item.message for item in items]
+        return await courier.deliver(items[0].target, key, body(items, self._batching), messages)
+
+    def _blame(self, items: Sequence[Item], key: str, fault: Unavailable, whole: Suspect | None) -> str:
+        """Returns a reason to halve the request, or raises the fault.
+
+        A server that keeps answering with an error has not taken the request. With no answer of its own it may have,
+        and would not know the halves, so those wait for proof that the request is at fault.
+        """
+        suspects = self._courier.progress.suspects
+        messages = [item.message for item in items]
+        if whole and key not in suspects.open:
+            suspects.open[key] = Suspect(key, messages, fault, whole.since, whole.strikes)
+        suspect = suspects.note(key, messages, fault)
+        if suspects.patience_left(suspect):
+            raise fault
+        may_be_taken = not isinstance(fault, ServerError) or fault.from_gateway
+        if len(items) == 1 or (may_be_taken and not whole):
+            self._overdue[suspect] = items
+            raise fault
+        return suspect.reason
+
+    def _resolve(self, overdue: dict[Suspect, Sequence[Item]], bundles: list[Bundle], seal: Seal) -> None:
+        """Probes with single messages, which come from after the seal too, since it may hold no others."""
+        courier, progress = self._courier, self._courier.progress
+
+        async def retry(suspect: Suspect) -> Refusal:
+            await progress.pace.wait(lambda: False)
+            return await self._request(overdue[suspect], suspect.key)
+
+        def settle(suspect: Suspect, refusal: Refusal) -> None:
+            progress.requests[suspect.key] = refusal
+            suspect.strikes = 0  # They do not say which of its halves is at fault.
+
+        async def probe(message: Message) -> bool:
+            try:
+                item = Item(message, courier.targets.of(message), json_line(message.value))
+            except Rejected as rejected:
+                self._reject([(message, str(rejected))])
+                return False
+            await progress.pace.wait(lambda: False)
+            if (refusal := await self._request([item], courier.key((message,)))) is not None:
+                self._reject([(message, refusal)])
+            progress.probes.add(_identity(message))
+            return refusal is None
+
+        sealed = [item.message for bundle in bundles for item in self._unsent(bundle.items)]
+        known = progress.probes | {_identity(message) for suspect in overdue for message in suspect.messages}
+        others = (message for message in chain(sealed, seal.following()) if _identity(message) not in known)
+        courier.client.run(progress.suspects.resolve(list(overdue), others, retry, settle, probe))
+
+    def _unsent(self, items: Sequence[Item]) -> Sequence[Item]:
+        answers, key = self._courier.progress.requests, self._courier.key(item.message for item in items)
+        if key not in answers:
+            return items
+        if answers[key] is None or len(items) == 1:
+            return []
+        return [item for half in _halves(items) for item in self._unsent(half)]
+
+
+def _halves(items: Sequence[Item]) -> tuple[Sequence[Item], Sequence[Item]]:
+    return items[: len(items) // 2], items[len(items) // 2 :]
+
+
+def _identity(message: Message) -> tuple[Place, int]:
+    return message.place, message.timestamp

@@ -2,27 +2,37 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ValidatorFunctionWrapHandler, WrapValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Line
 from duto_nodes.outputs.http.address import Address
 from duto_runtime.duration import Duration
+from duto_runtime.placeholders import DRAFT, fields_in
 from duto_runtime.settings import NodeConfig, Settings, Traits, Unresolved, setting
 from duto_runtime.template import Template
 
 WRITING_METHODS = ("POST", "PUT", "PATCH", "DELETE")
 
 
-def _require_template(text: str) -> None:
+def _require_template(text: str, info: ValidationInfo) -> None:
     try:
         Template(text)
     except ValueError:
-        # The template's own error quotes it, and a URL or a header may hold a credential.
+        # The template's own error quotes any text in braces, and a URL or a header may hold a credential.
+        for field in fields_in(text.replace("{{", "").replace("}}", "")) if info.context == DRAFT else ():
+            Template(field)
         raise ValueError("has braces that are no template field like {key}; double a brace to keep it") from None
 
 
-def _url(text: str) -> str:
-    _require_template(text)
+def _url(text: str, info: ValidationInfo) -> str:
+    _require_template(text, info)
     Address(text)
     return text
 
@@ -33,11 +43,11 @@ def _method(text: str) -> str:
     return text
 
 
-def _header(value: object, line: ValidatorFunctionWrapHandler) -> str:
+def _header(value: object, line: ValidatorFunctionWrapHandler, info: ValidationInfo) -> str:
     if isinstance(value, Unresolved):
         return value
     text: str = line(value)
-    _require_template(text)
+    _require_template(text, info)
     return text
 
 
@@ -103,12 +113,19 @@ class HttpOutputConfig(ClientSettings, _Destination):
     dead letter. A repeated batch has the same key and body. A refused one is halved, each half under a key of its own,
     until the refused messages stand alone, so the receiver must take nothing from a batch that it refuses.
 
+    **A message that always fails** is told from an outage by sending others, one at a time, between its attempts. Once
+    it has failed for 10 s, and after at least five of their successes (more, where they fail too), it is a dead
+    letter, and its key goes on. For the next minute the 10 s are waived. While no message of another key is waiting
+    or being taken, it is only retried, so an outage makes no dead letter. A batch that keeps failing is halved as if
+    refused; after 502, 504 or no answer, only on that same proof, since the receiver may have taken it.
+
     | Answer | Outcome |
     |---|---|
     | 2xx | Delivered |
     | 307, 308 | Followed within the origin, up to 5 times; a `GET` also follows 301, 302 and 303 |
     | Any other redirect | The node is `failing`. Nothing goes to another origin, and no POST becomes a GET |
-    | 408, 425, 429, 5xx, none | Retried, no sooner than `Retry-After` says, up to 5 minutes |
+    | 408, 425, 429, 503, a 5xx with `Retry-After` | Retried, no sooner than `Retry-After` says, up to 5 minutes |
+    | Other 5xx, none | Retried; a dead letter if this message alone always fails |
     | 401, 403, 405, 407 | The node is `failing`, and messages wait |
     | 404, 410 | The same, but a dead letter when the URL has fields |
     | 409 | Retried if it has `Retry-After`, or within `timeout` of a copy's start or of an unanswered request, when a first attempt may still be running. Otherwise a dead letter |

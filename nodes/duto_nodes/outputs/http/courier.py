@@ -7,7 +7,8 @@ from hashlib import sha256
 from duto_nodes.connections.http.client import Client, Unanswered
 from duto_nodes.connections.http.replies import Reply
 from duto_nodes.outputs.http.config import HttpOutputConfig
-from duto_nodes.outputs.http.progress import Refusal, progress_of
+from duto_nodes.outputs.http.poison import Refusal, ServerError
+from duto_nodes.outputs.http.progress import progress_of
 from duto_nodes.outputs.http.targets import Target, Targets
 from duto_runtime.duration import seconds
 from duto_runtime.errors import Misconfigured
@@ -56,6 +57,8 @@ class Courier:
         return None if reply.ok else self._refusal(reply)
 
     def _refusal(self, reply: Reply) -> str:
+        if reply.status >= 500 and reply.status != 503 and reply.retry_after() is None:
+            raise ServerError(reply.summary, reply.status, self._excerpt(reply))
         if failure := reply.failure():
             raise failure
         if reply.status in (404, 410) and not self.targets.address.has_fields:
@@ -63,7 +66,10 @@ class Courier:
         may_be_running = time.monotonic() - self.progress.uncertain_at < self._timeout
         if reply.status == 409 and (may_be_running or reply.retry_after() is not None):
             raise reply.unavailable()
+        excerpt = self._excerpt(reply)
+        return f"{reply.summary}: {excerpt}" if excerpt else reply.summary
+
+    def _excerpt(self, reply: Reply) -> str:
         redact = Redactor()
         redact.add([*self.client.credentials.secrets, *self.targets.possible_secrets()])
-        excerpt = " ".join(redact(reply.body.decode(errors="replace")).replace("\0", " ").split())[:_EXCERPT]
-        return f"{reply.summary}: {excerpt}" if excerpt else reply.summary
+        return " ".join(redact(reply.body.decode(errors="replace")).replace("\0", " ").split())[:_EXCERPT]

@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
+from duto_nodes.outputs.http.poison import Refusal, Suspects
 from duto_nodes.outputs.http.schedule import Pace
-from duto_runtime.message import Message
-
-Refusal = str | None
-"""A final answer: the reason for a dead letter, or None for a delivery."""
+from duto_runtime.message import Message, Place
 
 AWAY_SECONDS = 3.0
 """A partition that was out of sight for this long may have been with another copy."""
@@ -21,6 +19,8 @@ AWAY_SECONDS = 3.0
 class _Partition:
     answers: dict[int, tuple[bytes | None, Refusal]] = field(default_factory=dict)
     """The key and the answer, by offset."""
+    doubted: set[int] = field(default_factory=set)
+    """The offsets that were delivered, and must go again."""
     committed: int = -1
     seen: float = 0.0
 
@@ -33,6 +33,7 @@ class _Partition:
         for offsets in delivered.values():
             if len(offsets) > 1:
                 del self.answers[max(offsets)]
+                self.doubted.add(max(offsets))
 
 
 class Answers:
@@ -58,6 +59,10 @@ class Answers:
                 known[index] = answer[1]
         return known
 
+    def is_repeat(self, message: Message) -> bool:
+        topic, number, offset = message.place
+        return offset in self._partitions[topic, number].doubted
+
     def keep(self, messages: Sequence[Message], answers: dict[int, Refusal]) -> None:
         now = time.monotonic()
         for index, message in enumerate(messages):
@@ -72,6 +77,7 @@ class Answers:
             partition = self._partitions[place]
             partition.committed = offset
             partition.answers = {later: answer for later, answer in partition.answers.items() if later > offset}
+            partition.doubted = {later for later in partition.doubted if later > offset}
 
 
 @dataclass
@@ -81,6 +87,9 @@ class Progress:
     seal: str = ""
     requests: dict[str, Refusal] = field(default_factory=dict)
     """The final answers within `seal`, by idempotency key."""
+    suspects: Suspects = field(default_factory=Suspects)
+    probes: set[tuple[Place, int]] = field(default_factory=set)
+    """The place and timestamp of each message that got its final answer alone, ahead of its batch."""
     uncertain_at: float = field(default_factory=time.monotonic)
     """When a request may last have been left running: at the start, or when one got no answer."""
 

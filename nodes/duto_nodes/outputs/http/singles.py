@@ -3,7 +3,7 @@
 from itertools import count, islice
 
 from duto_nodes.outputs.http.courier import Courier
-from duto_nodes.outputs.http.progress import Refusal
+from duto_nodes.outputs.http.poison import FAULTS, Refusal, Suspect
 from duto_nodes.outputs.http.schedule import Schedule
 from duto_runtime.errors import Halted, Rejected
 from duto_runtime.message import Batch, Message
@@ -17,6 +17,7 @@ class Singles:
     def __init__(self, courier: Courier) -> None:
         self._courier = courier
         self._answers = courier.progress.messages
+        self._suspects = courier.progress.suspects
         self._handled: list[Message] = []
         self._failure: Exception | None = None
 
@@ -31,7 +32,12 @@ class Singles:
             raise self._failure
         messages = list(islice(batch, WINDOW))
         answers = self._answers.recall(messages)
-        failure = self._send(batch, messages, answers)
+        if suspects := self._suspects_among(messages, answers):
+            messages = list(batch)  # The window may hold no other key that is still to be sent.
+            answers = self._answers.recall(messages)
+            failure = self._resolve(suspects, batch, messages, answers)
+        else:
+            failure = self._send(batch, messages, answers)
         self._answers.keep(messages, answers)
         end = next(index for index in count() if index not in answers)
         if isinstance(failure, Halted) or (failure and not end):
@@ -58,7 +64,12 @@ class Singles:
             else:
                 if not await courier.progress.pace.wait(schedule.stopped):
                     return False
-                refusal = await courier.deliver(target, courier.key((message,)), message.value, (message,))
+                key = courier.key((message,))
+                try:
+                    refusal = await courier.deliver(target, key, message.value, (message,))
+                except FAULTS as fault:
+                    self._suspects.note(key, (message,), fault)
+                    raise
             if refusal is not None:
                 batch.reject(index, refusal)  # At once, so that a halt comes before the key's next message.
             answers[index] = refusal
@@ -66,3 +77,57 @@ class Singles:
 
         courier.client.run(schedule.run(deliver, courier.concurrency))
         return schedule.failure()
+
+    def _suspects_among(self, messages: list[Message], answers: dict[int, Refusal]) -> list[Suspect]:
+        """Those whose turn it is: no earlier message of their key is still to be sent."""
+        if not self._suspects.open:
+            return []
+        known = {suspect.messages[0].place: suspect for suspect in self._suspects.open.values()}
+        found, waiting = [], set()
+        for index, message in enumerate(messages):
+            suspect = known.get(message.place)
+            if index in answers:
+                continue
+            if suspect and suspect.key == self._courier.key((message,)) and message.key not in waiting:
+                found.append(suspect)
+            if message.key is not None:
+                waiting.add(message.key)
+        return found[: self._courier.concurrency]
+
+    def _resolve(
+        self, suspects: list[Suspect], batch: Batch, messages: list[Message], answers: dict[int, Refusal]
+    ) -> Exception | Halted | None:
+        courier = self._courier
+        unsent = {message.place: index for index, message in enumerate(messages) if index not in answers}
+        own = {suspect.messages[0].place for suspect in suspects}
+
+        async def send(message: Message) -> Refusal:
+            try:
+                target = courier.targets.of(message)
+            except Rejected as rejected:
+                return str(rejected)
+            await courier.progress.pace.wait(lambda: False)
+            return await courier.deliver(target, courier.key((message,)), message.value, (message,))
+
+        def answer(message: Message, refusal: Refusal) -> None:
+            self._suspects.open.pop(courier.key((message,)), None)
+            if refusal is not None:
+                batch.reject(unsent[message.place], refusal)
+            answers[unsent[message.place]] = refusal
+
+        def settle(suspect: Suspect, refusal: Refusal) -> None:
+            answer(suspect.messages[0], refusal)
+
+        async def probe(message: Message) -> bool:
+            answer(message, refusal := await send(message))
+            # A receiver may answer a repeat from its memory, also in an outage.
+            return refusal is None and not self._answers.is_repeat(message)
+
+        others = (messages[index] for place, index in unsent.items() if place not in own)
+        try:
+            courier.client.run(
+                self._suspects.resolve(suspects, others, lambda suspect: send(suspect.messages[0]), settle, probe)
+            )
+        except (Exception, Halted) as failure:
+            return failure
+        return None
