@@ -102,7 +102,7 @@ class ProjectLife:
         with self._lock(name):
             project, summary = self.published(name)
             runs = runs_of(self._dispatcher.root, summary.workspace, name)
-            request = asked.request(review(self.document(project)).sound(), runs)
+            request = asked.request(review(self.document(project), published=True).sound(), runs)
             job = Job(
                 id=request.id,
                 project=name,

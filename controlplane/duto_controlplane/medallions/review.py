@@ -15,6 +15,7 @@ from duto_medallion.dashboard.check import check_tiles
 from duto_medallion.errors import Flaw
 from duto_medallion.gate import Gate
 from duto_medallion.project import MAX_TASKS, TASK_MODELS, Project, layer_of
+from duto_runtime.placeholders import DRAFT
 from duto_runtime.secrets import SettingPath, flagged, secret_references
 
 _TAGS = re.compile(r"^warehouse\.(postgres|snowflake)\b")
@@ -43,13 +44,14 @@ class Review:
         return self.project
 
 
-def review(document: dict[str, Any], secrets: Collection[str] | None = None) -> Review:
+def review(document: dict[str, Any], secrets: Collection[str] | None = None, *, published: bool = False) -> Review:
     """Without `secrets`, the names of those that exist, none is looked up."""
     found, given = Review(), unresolved(document)
+    context = None if published else DRAFT
     try:
-        found.project = Project.model_validate(given)
+        found.project = Project.model_validate(given, context=context)
     except ValidationError as error:
-        found.problems += map(with_form, _setting_problems(error, given))
+        found.problems += map(with_form, _setting_problems(error, given, context))
     plain = {path for path, _ in _flagged(found.project, "plain")}
     references = secret_references(document)
     for at, name in references.items():
@@ -67,7 +69,7 @@ def review(document: dict[str, Any], secrets: Collection[str] | None = None) -> 
     return found
 
 
-def _setting_problems(error: ValidationError, given: dict[str, Any]) -> Iterator[Problem]:
+def _setting_problems(error: ValidationError, given: dict[str, Any], context: object) -> Iterator[Problem]:
     """Each task is explained by its own model, so that its hints are of its layer."""
     for each, problem in zip(error.errors(), explain(error, Project, None), strict=True):
         if each["loc"][:1] != ("tasks",) or len(each["loc"]) < 3:
@@ -76,7 +78,7 @@ def _setting_problems(error: ValidationError, given: dict[str, Any]) -> Iterator
     for index, task in enumerate(tasks[:MAX_TASKS] if isinstance(tasks, list) else ()):
         if layer := layer_of(task):
             try:
-                TASK_MODELS[layer].model_validate(task)
+                TASK_MODELS[layer].model_validate(task, context=context)
             except ValidationError as own:
                 yield from explain(own, TASK_MODELS[layer], None, "tasks", index)
 

@@ -13,6 +13,7 @@ from duto_controlplane.pipeline.document import FOREVER, MAX_NODES, NodeDocument
 from duto_controlplane.pipeline.explain import choices, explain
 from duto_runtime import NodeConfig, NodeType, Traits
 from duto_runtime.duration import seconds
+from duto_runtime.placeholders import DRAFT
 from duto_runtime.secrets import replace_secrets
 from duto_runtime.settings import Unresolved
 
@@ -119,7 +120,7 @@ def _step(node: NodeDocument, types: Mapping[str, NodeType], problems: list[Prob
     required = {each.alias or name for name, each in declared.config.model_fields.items() if each.is_required()}
     given = {key: value for key, value in node.config.items() if key not in required or not _blank(value)}
     try:
-        return Step(node, declared, declared.config.model_validate(unresolved(given)))
+        return Step(node, declared, declared.config.model_validate(unresolved(given), context=DRAFT))
     except ValidationError as error:
         problems.extend(explain(error, declared.config, node.id, "config"))
         return Step(node, declared, None)

@@ -11,6 +11,7 @@ from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Lin
 from duto_nodes.connections.sftp.settings import SftpSettings
 from duto_nodes.connections.smb.settings import SmbSettings
 from duto_runtime import Settings, setting
+from duto_runtime.placeholders import IN_TEXT, only_fields
 
 KINDS = ("file", "topic", "api", "sftp", "smb", "gcs")
 
@@ -96,8 +97,12 @@ class Api(ClientSettings):
         pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$",
         plain=True,
     )
-    headers: dict[HeaderName, Line] = setting({}, description="Headers to add.", repr=False)
-    params: dict[str, str | bool] = setting({}, description="Query parameters to add.", repr=False)
+    headers: Annotated[dict[HeaderName, Line], only_fields(fix=IN_TEXT)] = setting(
+        {}, description="Headers to add.", repr=False
+    )
+    params: Annotated[dict[str, str | bool], only_fields(fix=IN_TEXT)] = setting(
+        {}, description="Query parameters to add.", repr=False
+    )
     paging: Annotated[Paging, _short_for("type")] = setting(Paging(), description="A type, or an object with one.")
     since_param: str | None = setting(
         None, description="The query parameter that takes the last `cursor`.", example="updated_since"

@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
+from duto_runtime.placeholders import NO_FIELDS
+
 _FORM = "write the address like https://host:port, with no query and no credentials, which have their own settings"
 
 
@@ -20,4 +22,4 @@ def _checked(text: str) -> str:
     return parts.geturl()
 
 
-ServerUrl = Annotated[str, AfterValidator(_checked)]
+ServerUrl = Annotated[str, AfterValidator(_checked), NO_FIELDS]

@@ -4,6 +4,7 @@ from pydantic import AfterValidator
 
 from duto_nodes.connections.server_url import ServerUrl
 from duto_runtime import Settings, setting
+from duto_runtime.placeholders import NO_FIELDS_IN_FOLDER
 
 LONGEST_FOLDER = 200
 
@@ -23,7 +24,7 @@ class GcsSettings(Settings):
         example="acme-dados",
         pattern=r"^[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]$",
     )
-    folder: Annotated[str, AfterValidator(_folder)] = setting(
+    folder: Annotated[str, AfterValidator(_folder), NO_FIELDS_IN_FOLDER] = setting(
         "", description="The base folder in the bucket; by default its top.", example="exports/vendas"
     )
     credentials: str | None = setting(

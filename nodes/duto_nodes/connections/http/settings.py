@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from pydantic_core import PydanticCustomError
 
 from duto_runtime.duration import Duration
+from duto_runtime.placeholders import IN_URL, only_fields
 from duto_runtime.settings import Settings, setting
 
 CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -69,7 +70,7 @@ def _certificates(text: str) -> str:
     return text
 
 
-Url = Annotated[str, AfterValidator(checked_url)]
+Url = Annotated[str, AfterValidator(checked_url), only_fields(fix=IN_URL)]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 Line = Annotated[str, AfterValidator(_one_line)]
 

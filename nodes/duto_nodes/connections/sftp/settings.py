@@ -5,6 +5,7 @@ from pydantic import model_validator
 from duto_nodes.connections.host import Host
 from duto_nodes.connections.sftp.host_keys import trusted_keys
 from duto_runtime import Duration, Settings, setting
+from duto_runtime.placeholders import NO_FIELDS_IN_FOLDER
 from duto_runtime.settings import checked_by
 
 
@@ -26,7 +27,7 @@ class SftpSettings(Settings):
         None, description="The text of an Ed25519, ECDSA or RSA key, in OpenSSH or PEM format.", secret=True
     )
     passphrase: str | None = setting(None, description="Unlocks an encrypted `private_key`.", secret=True)
-    folder: str = setting(
+    folder: Annotated[str, NO_FIELDS_IN_FOLDER] = setting(
         ".",
         description="The base folder, which must exist: absolute, or relative to where the user lands.",
         example="/upload",

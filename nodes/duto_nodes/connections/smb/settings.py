@@ -5,6 +5,7 @@ from pydantic import AfterValidator, model_validator
 
 from duto_nodes.connections.host import Host
 from duto_runtime import Duration, Settings, setting
+from duto_runtime.placeholders import NO_FIELDS_IN_FOLDER
 
 
 def _one_name(text: str) -> str:
@@ -25,7 +26,7 @@ class SmbSettings(Settings):
     host: Host = setting(description="The server's name or address.", example="files.example.com")
     port: int = setting(445, description="The server's port.", ge=1, le=65535)
     share: Annotated[str, AfterValidator(_one_name)] = setting(description="The share's name.", example="dados")
-    folder: Annotated[str, AfterValidator(_inside_share)] = setting(
+    folder: Annotated[str, AfterValidator(_inside_share), NO_FIELDS_IN_FOLDER] = setting(
         "",
         description="The base folder inside the share, which must exist. By default, the top of the share.",
         example="erp/pedidos",

@@ -3,6 +3,7 @@ from typing import Annotated
 from pydantic import StringConstraints
 
 from duto_nodes.connections.server_url import ServerUrl
+from duto_runtime.placeholders import NO_FIELDS
 from duto_runtime.settings import Settings, setting
 
 
@@ -17,8 +18,8 @@ class SnowflakeSettings(Settings):
     passphrase: str | None = setting(None, description="For an encrypted `private_key`.", secret=True)
     role: str | None = setting(None, description="By default, the user's default role.", example="LOADER")
     warehouse: str | None = setting(None, description="By default, the user's default warehouse.", example="LOADING")
-    database: str = setting(description="The database, which must exist.", example="ANALYTICS")
-    default_schema: str = setting(
+    database: Annotated[str, NO_FIELDS] = setting(description="The database, which must exist.", example="ANALYTICS")
+    default_schema: Annotated[str, NO_FIELDS] = setting(
         "PUBLIC",
         alias="schema",
         description="Holds the node's offsets, and tables that are named without a schema. It must exist.",

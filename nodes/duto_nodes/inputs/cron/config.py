@@ -6,14 +6,16 @@ from itertools import islice
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, StringConstraints, model_validator
 
-from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Line, Url
+from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Line, checked_url
 from duto_runtime.cron import Cron, zone
 from duto_runtime.message import MAX_MESSAGE_BYTES
+from duto_runtime.placeholders import IN_TEXT, IN_URL, only_fields
 from duto_runtime.settings import NodeConfig, Settings, Traits, setting
 
 TICK = "{tick}"
+_ONLY_TICK = only_fields(TICK, fix=IN_TEXT)
 _TIME = "2026-01-01T00:00:00+00:00"
 
 
@@ -56,16 +58,16 @@ def _body(body: dict[str, Any] | str | None) -> str | None:
 
 
 class _Call(Settings):
-    url: Annotated[Url, AfterValidator(_url)] = setting(
+    url: Annotated[str, AfterValidator(checked_url), AfterValidator(_url), only_fields(TICK, fix=IN_URL)] = setting(
         description="What to ask for. `{tick}` may stand in the path and the query.",
         example="https://api.example.com/rates?at={tick}",
         repr=False,
     )
     method: Literal["GET", "POST", "PUT"] = setting("GET", description="The request's method.", example="POST")
-    headers: dict[HeaderName, Line] = setting(
+    headers: Annotated[dict[HeaderName, Line], only_fields(fix=IN_TEXT)] = setting(
         {}, description="Headers to add.", example={"Accept": "application/json"}, repr=False
     )
-    body: Annotated[dict[str, Any] | str | None, AfterValidator(_body)] = setting(
+    body: Annotated[dict[str, Any] | str | None, AfterValidator(_body), _ONLY_TICK] = setting(
         None,
         description="For `POST` or `PUT`: an object, or a text that is JSON unless `headers` sets `Content-Type`. "
         "It may hold `{tick}`.",
@@ -108,6 +110,9 @@ class CronConfig(NodeConfig):
     keeps failing. After a change of `schedule` or `timezone`, the new schedule counts from the node's next start; of
     the ticks missed before then, only those that both schedules have are caught up. A new group suffix starts afresh.
 
+    **`{tick}` is the only field.** Any other name in braces, like `{last_tick}`, is refused. For braces that are meant,
+    as in GraphQL, write `{ id }`, or `%7Bid%7D` in a URL.
+
     **A request** is repeated until it is answered and its message is committed, always with the same
     `Idempotency-Key`. Later ticks wait for it.
 
@@ -131,7 +136,7 @@ class CronConfig(NodeConfig):
         description="Which missed ticks are sent: `all`, in order; only the `latest`; or `none`.",
         example="latest",
     )
-    payload: Annotated[dict[str, Any] | str | None, AfterValidator(_payload)] = setting(
+    payload: Annotated[dict[str, Any] | str | None, AfterValidator(_payload), _ONLY_TICK] = setting(
         None,
         description="The value. An object is sent as JSON with the field `tick` added, and a text as it is. In either, "
         "`{tick}` stands for the tick's time. By default, an object with `tick` alone.",
@@ -143,12 +148,11 @@ class CronConfig(NodeConfig):
         description="Send the reply to this request, in place of `payload`.",
         example={"url": "https://api.example.com/rates?at={tick}"},
     )
-    key: str | None = setting(
+    key: Annotated[str, StringConstraints(max_length=1000), _ONLY_TICK] | None = setting(
         None,
         description="The messages' key, which may hold `{tick}`. A constant one keeps them in order. None by default.",
         example="rates",
         plain=True,
-        max_length=1000,
     )
 
     @model_validator(mode="after")

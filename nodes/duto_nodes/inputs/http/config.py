@@ -10,6 +10,7 @@ from pydantic_core import PydanticCustomError
 
 from duto_nodes.inputs.http.sample import sample_key
 from duto_runtime.message import Message
+from duto_runtime.placeholders import NO_FIELDS
 from duto_runtime.settings import Listen, NodeConfig, Settings, Traits, setting
 
 _CREDENTIALS = {"none": None, "bearer": "token", "github": "secret", "standard_webhooks": "secret"}
@@ -26,7 +27,7 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
 
 FieldName = Annotated[str, _matching(r'[^"\\\x00-\x1f]+', "name a field, with no quote or backslash, like pedido_id")]
 HeaderName = Annotated[str, _matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "name an HTTP header, like X-Order-Id")]
-UrlPath = Annotated[str, _matching(r"/[^\s?#]*", "start with / and leave out spaces, ? and #, like /orders")]
+UrlPath = Annotated[str, _matching(r"/[^\s?#]*", "start with / and leave out spaces, ? and #, like /orders"), NO_FIELDS]
 
 
 class Key(Settings):

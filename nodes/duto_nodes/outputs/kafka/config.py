@@ -6,6 +6,7 @@ from pydantic import AfterValidator, ConfigDict, model_validator
 
 from duto_nodes.connections.kafka import KafkaConfig, name_problem
 from duto_nodes.connections.schema_registry.settings import AvroSchema, RegistrySettings
+from duto_runtime.placeholders import NO_FIELDS
 from duto_runtime.settings import Traits, setting
 from duto_runtime.template import Template, TemplateText
 
@@ -79,7 +80,7 @@ class KafkaOutputConfig(KafkaConfig):
         example='{"type": "record", "name": "Pedido", "fields": [{"name": "id", "type": "long"}]}',
     )
     schema_registry: RegistrySettings | None = setting(None, description="The Schema Registry, for `format: avro`.")
-    subject: str | None = setting(
+    subject: Annotated[str, NO_FIELDS] | None = setting(
         None,
         description="The registry's subject. By default, the name of the topic written and `-value`.",
         example="pedidos-value",
