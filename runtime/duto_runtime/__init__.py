@@ -2,7 +2,7 @@
 
 from duto_runtime.duration import Duration, seconds
 from duto_runtime.errors import Failure, Fenced, Misconfigured, Rejected, Unavailable
-from duto_runtime.message import MAX_MESSAGE_BYTES, Batch, Headers, Message, Offsets, Partition, Result
+from duto_runtime.message import MAX_MESSAGE_BYTES, Anchor, Anchors, Batch, Headers, Message, Offsets, Partition, Result
 from duto_runtime.node import Context, Emit, Holding, Input, Listener, Output, Read, Seal, SealedOutput, Transform
 from duto_runtime.nodetype import Build, BuildFailed, Flaw, NodeType, Workshop
 from duto_runtime.settings import Listen, NodeConfig, Settings, Suffix, Traits, checked_by, setting
@@ -11,6 +11,8 @@ from duto_runtime.template import Template, TemplateText
 
 __all__ = [
     "MAX_MESSAGE_BYTES",
+    "Anchor",
+    "Anchors",
     "Batch",
     "Build",
     "BuildFailed",

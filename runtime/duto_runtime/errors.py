@@ -19,7 +19,15 @@ class Misconfigured(Failure):
 
 
 class Stuck(Misconfigured):
-    """`on_error: halt` has stopped the node. It is not tried again until its process restarts."""
+    """The node is not tried again until its process restarts, as when `on_error: halt` has stopped it."""
+
+
+class Undecided(Misconfigured):
+    """Going on might lose or repeat data. The node retries until the cause is gone, or an operator accepts `id`."""
+
+    def __init__(self, message: str, id: str) -> None:
+        super().__init__(message)
+        self.id = id
 
 
 class Rejected(Failure):

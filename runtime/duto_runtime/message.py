@@ -84,6 +84,28 @@ Offsets = dict[Partition, int]
 """For each partition, the next offset to read."""
 
 
+class Anchor(NamedTuple):
+    """The last message before an offset. By it, a log that was cut, restored or rewritten since is recognised."""
+
+    offset: int
+    timestamp: int
+    cut_from: int = 0
+    """If the position went back here over a cut, the timestamp of the last message that was lost."""
+
+
+Anchors = dict[Partition, Anchor]
+
+
+class Position(NamedTuple):
+    """The next offset to read, with its anchor if the log had any message before it."""
+
+    offset: int
+    anchor: Anchor | None = None
+
+
+Positions = dict[Partition, Position]
+
+
 def time_suffix(timestamp: int, since: int) -> str:
     """Ends a message's identity, because a log that is cut or restored gives its offsets to other messages.
 

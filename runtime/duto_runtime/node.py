@@ -8,9 +8,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from duto_runtime.errors import Failure, Rejected
+from duto_runtime.errors import Failure, Misconfigured, Rejected
 from duto_runtime.memory import MemoryLimit
-from duto_runtime.message import Batch, Message, Offsets, Result, time_suffix
+from duto_runtime.message import Anchors, Batch, Message, Offsets, Result, time_suffix
 from duto_runtime.settings import NodeConfig
 from duto_runtime.spec import Target
 
@@ -26,6 +26,10 @@ def _nowhere(rejections: Rejections) -> None:
     raise Rejected(rejections[0][1])
 
 
+def _refuse(_subject: str, problem: str) -> None:
+    raise Misconfigured(problem)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Context:
     """Who this copy is, and what the runtime has prepared for it."""
@@ -38,7 +42,7 @@ class Context:
     generation: int = 1
     """Rises with each change of group suffix, and is never reused."""
     epoch: int = 1
-    """Higher at each start of a process, and constant within it. Fits in a signed 64-bit integer."""
+    """Higher at each start of a process, unless Duto was restored, and constant within it. Fits in an int64."""
     reload: bool = False
     """A new suffix began this generation. For an Output, only until an `open` has succeeded: do `on_reload`, once."""
     reload_only: frozenset[str] = frozenset()
@@ -77,6 +81,17 @@ class Context:
     """
     checkpoints: Mapping[str, Any] = field(default_factory=dict)
     """What an Input last committed in this generation."""
+    anchors: Callable[[Offsets], Anchors] = lambda offsets: {}
+    """For `Output.commit`: the anchors of the offsets that it was given, to store with them."""
+    has_delivered: Callable[[], bool] = lambda: False
+    """Asks Kafka whether this generation of an Output has committed any message to this destination."""
+    holds_slot: Callable[[], bool] = lambda: False
+    """Asks Kafka whether this is still the newest copy. If so, a higher epoch is from before Duto was restored."""
+    confirm_loss: Callable[[str, str], None] = _refuse
+    """For an Output that finds gone what it has delivered. Takes a name for that thing, and a sentence that says so.
+
+    It raises, with the choices and their commands, until an operator has agreed to go on.
+    """
     agree: Callable[[str, Any], Any] = lambda name, proposal: proposal
     """Stores a JSON value under a name, unless a copy of the node ever has, and returns the first that was stored.
 
@@ -207,6 +222,16 @@ class Output(Node[ConfigT]):
     def stored_offsets(self) -> Offsets:
         """The offsets that the destination holds for this generation, asked after `open`. They outrank Kafka's."""
         return {}
+
+    def stored_anchors(self) -> Anchors:
+        """Those that `commit` stored with the offsets. Without them, a restored Duto may go unnoticed."""
+        return {}
+
+    def verify(self) -> None:
+        """Called every 15 s while nothing is written. Raise if the destination is no longer as it was left."""
+
+    def source_cut(self) -> None:
+        """The topics have lost messages that the destination holds, so a replay would not bring all of it back."""
 
     def holdings(self) -> list[Holding] | None:
         """For the data-loss guards, in place of `open` and as harmless as `check`. None if it cannot be asked."""

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,8 +12,9 @@ from typing import Any, TypeVar
 
 import structlog
 from confluent_kafka import KafkaException
+from msgspec.structs import replace
 
-from duto_runtime.errors import Failure, Misconfigured
+from duto_runtime.errors import Failure, Fenced, Misconfigured
 from duto_runtime.kafka.builds import download_build
 from duto_runtime.kafka.clients import Cluster, kafka_failure
 from duto_runtime.kafka.dead_letters import DeadLetter
@@ -104,6 +106,7 @@ class Copy:
             allow=self.status.meter.beat,
             await_swap=self.status.meter.await_swap,
             agree=self.state.agree,
+            holds_slot=self._holds_slot,
             timed_since=spec.timed_since,
             **given,
         )
@@ -111,17 +114,28 @@ class Copy:
             node.open()
             yield node
 
-    def dead_letters(self, rejected: Iterable[tuple[Message, str]]) -> list[tuple[bytes, bytes | None]]:
-        """The records that store these messages as dead letters."""
+    def dead_letters(
+        self, rejected: Iterable[tuple[Message, str]], *, has_origin: bool = True
+    ) -> list[tuple[bytes, bytes | None]]:
+        """The records that store these messages as dead letters. One with no origin gets a key that no other has."""
         ids = {source.name: source.id for source in self.spec.sources}
         generation, since = self.spec.generation, self.spec.timed_since
         letters = [
             DeadLetter.of(message, ids.get(message.topic, ""), generation, self.redact(reason), since)
             for message, reason in rejected
         ]
+        if not has_origin:
+            letters = [replace(letter, suffix=f":{uuid.uuid4().hex}") for letter in letters]
         if letters:
             log.warning("dead letters", count=len(letters), first=letters[0].error)
         return [letter.record() for letter in letters]
+
+    def _holds_slot(self) -> bool:
+        try:
+            self.state.hold()
+        except Fenced:
+            return False
+        return True
 
     def _build(self) -> Path | None:
         if self.spec.build is None or self.spec.build_topic is None:

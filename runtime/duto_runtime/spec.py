@@ -140,5 +140,7 @@ class Report(msgspec.Struct, frozen=True):
     """Something that it went past and that a person should know, such as a gap in a topic."""
     activity: Activity | None = None
     """None when the report is a runner's, about a copy that did not answer."""
+    decision: str | None = None
+    """The id of the loss or repeat that `error` describes, for an operator to accept."""
     earlier_warnings: list[str] = []
     """The last few before `warning`, oldest first, so that none is lost between two looks."""

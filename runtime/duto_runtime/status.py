@@ -15,7 +15,7 @@ import structlog
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily
 
-from duto_runtime.errors import Failure, Unavailable
+from duto_runtime.errors import Failure, Unavailable, Undecided
 from duto_runtime.meter import Meter
 from duto_runtime.secrets import Redactor
 from duto_runtime.spec import Report, Spec
@@ -65,6 +65,8 @@ class Status:
         self.meter.staged, self.meter.waiting = 0, False
         waiting = isinstance(failure, Unavailable)
         report = Report("running" if waiting else "failing", self._redact(str(failure)), self.report.warning)
+        if isinstance(failure, Undecided):
+            report = msgspec.structs.replace(report, decision=failure.id)
         if report != self.report:
             (log.warning if waiting else log.error)(str(failure), exc_info=unexpected)
         self.report = report

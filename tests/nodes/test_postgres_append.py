@@ -205,15 +205,12 @@ def test_the_column_limit_costs_only_messages_past_it(db):
     assert len(db.types()) == 1600
 
 
-def test_follows_a_table_that_is_altered_or_dropped(db):
+def test_follows_a_table_that_is_altered(db):
     node = db.open()
     deliver(node, {"a": 1.255, "b": "x"})
     db.sql("ALTER TABLE t DROP b, ALTER a TYPE numeric(6,2)")
     assert list(deliver(node, {"a": 1.255}, {"a": 2, "b": True})) == [0]
     assert db.types() == {"a": "numeric(6,2)", "b": "boolean"}
-    db.sql("DROP TABLE t")
-    deliver(node, {"c": 1})
-    assert db.sql("SELECT * FROM t") == [(1,)]
 
 
 def test_loads_through_a_view(db):

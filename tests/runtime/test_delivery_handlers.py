@@ -32,7 +32,7 @@ class ScriptedReader:
     def __init__(self, rig, script):
         self.rig, self.script = rig, list(script)
         self.done, self.held, self.next = {AT: 0}, [], 0
-        self.assigned = True
+        self.assigned, self.exactly_once = True, True
 
     def begin(self, listener):
         self.listener = listener
@@ -64,6 +64,9 @@ class ScriptedReader:
 
     def partitions(self, offsets):
         return offsets
+
+    def oldest_unread(self):
+        return None
 
     def group_metadata(self):
         return None
@@ -197,6 +200,7 @@ class Rig:
         self.node = FakeNode(self)
         self.uploads = []
         monkeypatch.setattr(stateful, "read_changelog", lambda *_: {})
+        monkeypatch.setattr(transactional, "record_start", lambda *_: None)
         monkeypatch.setattr(transactional, "BACKLOG", 2)
         monkeypatch.setattr(
             "duto_runtime.delivery.output.deliver",
@@ -333,11 +337,25 @@ def test_a_seal_is_fixed_before_it_is_sent_and_committed_only_after(make):
 
     def upload_and_fetch():
         assert (rig.delivered, rig.commits()) == ([], [])
+        assert (rig.meter.staged, rig.meter.read, sum(rig.meter.activity().latencies)) == (1, 0, 0)
         rig.uploads.pop()()
 
     rig.run([b"a"], upload_and_fetch)
     assert rig.log == [("handle", 0), ("seal", 1), ("commit", 1)]
     assert rig.delivered == [b"a"]
+    assert (rig.meter.staged, rig.meter.read, sum(rig.meter.activity().latencies)) == (0, 1, 1)
+
+
+def test_results_for_messages_that_a_transform_leaves_for_later_are_sent_once(make):
+    rig = make("transactional")
+
+    def process(batch):
+        batch.stop_at(1)
+        return [Result(index, None, value) for index, value in enumerate(batch.values)]
+
+    rig.node.process = process
+    rig.run([b"a", b"b", b"c"], [], [])
+    assert rig.delivered == [b"a", b"b", b"c"]
 
 
 def test_a_send_that_fails_in_the_background_is_never_committed(make):

@@ -6,7 +6,7 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from duto_runtime import Message
 from duto_runtime.kafka import groups
 from duto_runtime.kafka.reader import Reader, RebalanceListener
-from duto_runtime.message import Partition
+from duto_runtime.message import Partition, Position
 
 
 class Misled(Consumer):
@@ -95,7 +95,7 @@ def test_a_reader_goes_back_only_for_data_that_is_really_gone(sample_rig, monkey
     partition = Partition(source.id, rig.read(source.name)[0].partition)
     reader = reader_with(Misled, rig, monkeypatch, warnings.append)
     listener = RebalanceListener()
-    listener.stored_offsets = lambda: {partition: delivered}
+    listener.stored_positions = lambda: {partition: Position(delivered)}
     reader.begin(listener)
     try:
         rig.wait(lambda: reader.fetch(0.1) or reader.assigned, "the partitions")

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Publisher, Running
 from duto_controlplane.api.paging import Page
 from duto_controlplane.api.versions import Published
+from duto_controlplane.decisions import accept_loss
 from duto_controlplane.errors import Refusal
 from duto_controlplane.pipeline.compiled import Scope
 from duto_controlplane.pipeline.plan import Plan
@@ -51,8 +52,14 @@ def pause_node(name: Name, id: Number, actor: Editor, publisher: Publisher) -> N
 
 
 @router.post("/resume", status_code=204)
-def resume_node(name: Name, id: Number, actor: Editor, publisher: Publisher) -> None:
-    publisher.set_paused(name, id, False, actor)
+def resume_node(
+    name: Name, id: Number, actor: Editor, publisher: Publisher, platform: Running, allow_data_loss: bool = False
+) -> None:
+    """With `allow_data_loss`, a node that has stopped to ask goes on, at the cost that its error states."""
+    if allow_data_loss:
+        accept_loss(platform, name, id, actor)
+    else:
+        publisher.set_paused(name, id, False, actor)
 
 
 @router.get("/replay/plan")

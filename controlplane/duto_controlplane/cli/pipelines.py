@@ -10,6 +10,7 @@ from duto_controlplane.cli.drafts import Kind, add_history_commands, show_valida
 from duto_controlplane.cli.output import AsJson, say, show_json
 from duto_controlplane.cli.plans import show_plan, show_published
 from duto_controlplane.client import Client, route
+from duto_controlplane.errors import Refusal
 from duto_controlplane.files import read_pipeline
 from duto_controlplane.pipeline.names import NAME_RULE, is_pipeline_name
 
@@ -106,9 +107,11 @@ def pause(name: Name, node: OptionalNode = None) -> None:
 
 
 @app.command(rich_help_panel=_PANEL)
-def resume(name: Name, node: OptionalNode = None) -> None:
-    """Start a paused pipeline, or one node, where it stopped."""
-    say(f"Resumed {_switch(name, node, 'resume')}.")
+def resume(name: Name, node: OptionalNode = None, allow_data_loss: AllowLoss = False) -> None:
+    """Start a paused pipeline, or one node, where it stopped; or let a node that has stopped to ask go on."""
+    if allow_data_loss and node is None:
+        raise Refusal(f"--allow-data-loss answers one node. Give its id, as in: duto resume {name} 3 --allow-data-loss")
+    say(f"Resumed {_switch(name, node, 'resume', **({'allow_data_loss': True} if allow_data_loss else {}))}.")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -118,6 +121,8 @@ def delete(name: Name, allow_data_loss: AllowLoss = False) -> None:
     say(f"Deleted {name}.")
 
 
-def _switch(name: str, node: int | None, action: str) -> str:
-    Client.configured().call("POST", route("pipelines", name, *(() if node is None else ("nodes", node)), action))
+def _switch(name: str, node: int | None, action: str, **query: bool) -> str:
+    Client.configured().call(
+        "POST", route("pipelines", name, *(() if node is None else ("nodes", node)), action), **query
+    )
     return name if node is None else f"n{node} of {name}"

@@ -12,14 +12,16 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from duto_deploy.processes import child_environment
 from duto_runtime.kafka.clients import Cluster
-from duto_runtime.kafka.groups import committed_offset
+from duto_runtime.kafka.groups import Commit, commit_of
 
 _TIMEOUT = 5.0
+_Commits = list[tuple[str, int, Commit]]
 
 
 class GroupAdmin:
@@ -28,11 +30,11 @@ class GroupAdmin:
         self._lock = threading.Lock()
         self._child: subprocess.Popen[str] | None = None
 
-    def committed(self, generations: Iterable[tuple[str, int]]) -> dict[str, dict[tuple[str, int], int]]:
-        """For each group, the offsets that the given generation has committed, by topic and partition."""
+    def committed(self, generations: Iterable[tuple[str, int]]) -> dict[str, dict[tuple[str, int], Commit]]:
+        """For each group, what the given generation has committed, by topic and partition."""
         wanted = dict(generations)
-        found = self._ask(_committed, wanted) if wanted else {}
-        return {group: {(topic, number): offset for topic, number, offset in rows} for group, rows in found.items()}
+        found = msgspec.convert(self._ask(_committed, wanted) if wanted else {}, dict[str, _Commits])
+        return {group: {(topic, number): commit for topic, number, commit in rows} for group, rows in found.items()}
 
     def members(self, group: str) -> list[str | None]:
         """Their instance ids."""
@@ -84,14 +86,14 @@ class GroupAdmin:
                 child.kill()
 
 
-def _committed(admin: AdminClient, generations: Mapping[str, int]) -> dict[str, list[tuple[str, int, int]]]:
+def _committed(admin: AdminClient, generations: Mapping[str, int]) -> dict[str, _Commits]:
     ask = admin.list_consumer_group_offsets
     futures = {name: ask([ConsumerGroupTopicPartitions(name)], request_timeout=_TIMEOUT)[name] for name in generations}
     return {
         group: [
-            (at.topic, at.partition, offset)
+            (at.topic, at.partition, commit)
             for at in future.result().topic_partitions
-            if (offset := committed_offset(at, generations[group])) is not None
+            if (commit := commit_of(at, generations[group]))
         ]
         for group, future in futures.items()
     }
@@ -129,7 +131,7 @@ def _serve() -> None:
             answer = {"result": requests[name](admin, argument)}
         except KafkaException as error:
             answer = {"code": error.args[0].code(), "text": error.args[0].str()}
-        print(json.dumps(answer), flush=True)
+        print(msgspec.json.encode(answer).decode(), flush=True)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from confluent_kafka.admin import OffsetSpec
+
 from duto_controlplane.errors import Away
 from duto_controlplane.kafka.admin import Extent, Kafka
 from duto_controlplane.kafka.census import Counting
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
+from duto_runtime.kafka.groups import Commit
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,18 @@ def read_ahead(counting: Counting, topics: Collection[Progress]) -> None:
 
 
 def survey(
-    kafka: Kafka, pipelines: Sequence[Pipeline], owned: Mapping[str, OwnedTopic], names: Collection[str]
+    kafka: Kafka,
+    pipelines: Sequence[Pipeline],
+    owned: Mapping[str, OwnedTopic],
+    names: Collection[str],
+    *,
+    prove: bool = False,
 ) -> dict[str, Progress]:
-    """Of those named topics that exist and belong to these pipelines."""
+    """Of those named topics that exist and belong to these pipelines.
+
+    A reader that runs moves its own offsets back over a cut in the log. For one that is paused, and with `prove` for
+    all, that is worked out here.
+    """
     if kafka.away:
         raise Away("Kafka does not answer. Try again when it is back")
     by_id = {pipeline.id: pipeline for pipeline in pipelines}
@@ -75,10 +87,27 @@ def survey(
     for name, extent in kafka.measure(existing).items():
         home, readers = homes[name].published, {}
         for node in homes[name].readers(name):
-            offsets = committed[home.group(node) or ""]
+            group = committed[home.group(node) or ""]
+            commits = {n: group[name, n] for n in extent.spans if (name, n) in group}
             start = node.start(name, extent.id)
-            readers[node.id] = {n: max(start.get(n, 0), offsets.get((name, n), 0)) for n in extent.spans}
+            readers[node.id] = {n: _next_offset(commits.get(n), start.get(n, 0)) for n in extent.spans}
+            if prove or homes[name].is_paused(node.id):
+                readers[node.id] |= _cuts(kafka, extent, commits)
         topic = home.topics.get(name)
         gapless = topic is not None and not topic.compact and home.nodes[topic.node].endpoint is not None
         found[name] = Progress(extent, readers, gapless, owned[name].config.get("cleanup.policy") == "compact")
     return found
+
+
+def _next_offset(commit: Commit | None, start: int) -> int:
+    if commit is None:
+        return start
+    return commit.offset if commit.stamp.start == start else max(start, commit.offset)
+
+
+def _cuts(kafka: Kafka, extent: Extent, commits: Mapping[int, Commit]) -> dict[int, int]:
+    """By partition, the first message that is newer than the reader's last, if it lies under the reader's offset."""
+    anchors = {number: commit.stamp.anchor for number, commit in commits.items() if commit.stamp.anchor}
+    later = {(extent.name, n): OffsetSpec.for_timestamp(anchor.timestamp + 1) for n, anchor in anchors.items()}
+    # Where no message is that young, Kafka answers -1.
+    return {n: offset for (_, n), offset in kafka.offsets(later).items() if 0 <= offset <= anchors[n].offset}

@@ -40,7 +40,7 @@ class Trimmer:
         self._events = events
 
     def trim(self, pipeline: Pipeline, owned: Mapping[str, OwnedTopic]) -> None:
-        topics = survey(self._kafka, [pipeline], owned, retentions(pipeline))
+        topics = survey(self._kafka, [pipeline], owned, retentions(pipeline), prove=True)
         if not (cuts := self._cuts(pipeline, topics)):
             return
         self._report_losses(pipeline, topics, cuts)

@@ -34,7 +34,9 @@ def _open_output(attempt: Attempt, kind: type[Output[Any]]) -> Iterator[Delivery
     # The destination remembers its reload too; this keeps a later change of destination from repeating it.
     reload = copy.spec.reload and _RELOADED not in copy.state.checkpoints()
     dead_letters = DeadLetterSink(attempt)
-    with copy.opened(kind, reload=reload, reject=dead_letters.store) as node, ExitStack() as stack:
+    reader = attempt.reader
+    asking = {"anchors": reader.anchors, "has_delivered": reader.has_delivered, "confirm_loss": reader.confirm_loss}
+    with copy.opened(kind, reload=reload, reject=dead_letters.store, **asking) as node, ExitStack() as stack:
         if reload:
             copy.state.save({_RELOADED: True})
         if not isinstance(node, SealedOutput):

@@ -1,15 +1,19 @@
 """Delivery by an Output: write, store the dead letters, commit at the destination, commit in Kafka."""
 
+import time
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from confluent_kafka import Producer
 
-from duto_runtime.delivery.handler import Attempt, DeliveryHandler, Pending
+from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler, Pending
 from duto_runtime.errors import Halted
 from duto_runtime.kafka.clients import deliver
-from duto_runtime.message import Batch, Offsets
+from duto_runtime.kafka.starts import Start
+from duto_runtime.message import Batch, Position, Positions
 from duto_runtime.node import Output, Rejections
+
+VERIFY_SECONDS = 15.0
 
 
 class Counts(NamedTuple):
@@ -46,9 +50,25 @@ class OutputHandler(DeliveryHandler):
         self._node = node
         self._dead_letters = dead_letters
         self._written = 0
+        self._verify_at = time.monotonic() + VERIFY_SECONDS
+        self._has_committed = False
 
-    def stored_offsets(self) -> Offsets:
-        return self._node.stored_offsets()
+    def stored_positions(self) -> Positions:
+        anchors = self._node.stored_anchors()
+        return {at: Position(offset, anchors.get(at)) for at, offset in self._node.stored_offsets().items()}
+
+    def takes_repeats(self, start: Start) -> bool:
+        traits = self._copy.config.traits()
+        return traits.on_repeat == "harmless" or (traits.mirrors and start.changes)
+
+    def on_cut(self) -> None:
+        self._node.source_cut()
+
+    def before_fetch(self) -> float:
+        if time.monotonic() >= self._verify_at and not self._has_moved(self.pending):
+            self._node.verify()
+            self._verify_at = time.monotonic() + VERIFY_SECONDS
+        return POLL
 
     def handle(self, batch: Batch) -> None:
         self._node.write(batch)
@@ -61,6 +81,10 @@ class OutputHandler(DeliveryHandler):
 
     def _commit(self, pending: Pending) -> None:
         self._node.commit(dict(pending.offsets))
+        self._verify_at = time.monotonic() + VERIFY_SECONDS
+        if not (self._has_committed or self._reader.exactly_once):
+            self._reader.exactly_once = bool(self.stored_positions())
+        self._has_committed = True
         self._meter.count(*self._take_counts())
         self._reader.commit(pending.offsets)
         self._committed(pending)

@@ -12,7 +12,7 @@ from duto_runtime.delivery.output import Counts, DeadLetterSink, OutputHandler
 from duto_runtime.errors import Halted
 from duto_runtime.kafka.seals import Spans, read_spans
 from duto_runtime.kafka.windows import Windows
-from duto_runtime.message import Offsets
+from duto_runtime.message import Offsets, Positions
 from duto_runtime.node import Seal, SealedOutput
 
 _WINDOW = "window"
@@ -47,7 +47,7 @@ class SealedHandler(OutputHandler):
         self._last_time = 0
         self._idle = False
 
-    def stored_offsets(self) -> Offsets:
+    def stored_positions(self) -> Positions:
         return {}
 
     def stage(self, handled: list[Record], offsets: Offsets) -> None:
@@ -80,12 +80,15 @@ class SealedHandler(OutputHandler):
 
     def _commit(self, pending: Pending) -> None:
         self._complete_send()
+        if not self._has_moved(pending):
+            return
+        if pending.messages:
+            self._health.took_messages()
         if self._written and self._node.staged():
             self._last_time = max(now_ms(), self._last_time + 1)
             seal, _ = self._reader.seal(pending.offsets, self._last_time)
             if sending := self._node.detach(seal):
                 self._in_flight = _InFlight(self._background.submit(sending), pending, self._take_counts())
-                self._committed(pending)
                 return
             self._node.send(seal)
         super()._commit(pending)
@@ -100,6 +103,9 @@ class SealedHandler(OutputHandler):
         self._node.commit(dict(pending.offsets))
         self._meter.count(*counts)
         self._reader.commit(pending.offsets)
+        self._committed(pending)
+        if self.pending.messages:
+            self._health.took_messages()
 
     def _is_late(self, seal: Seal) -> bool:
         """A window belongs to its first seal. That is stored before it is sent, so a retry gets the same answer."""

@@ -25,6 +25,7 @@ class StatefulHandler(TransactionalHandler):
         numbers = {partition.number for partition in self._reader.done}
         if len(self._reader.done) != len(numbers) * len(self._copy.spec.sources):
             raise Unavailable("waiting for every copy to read the same topics")
+        super().on_assign()
         self.node.restore(read_changelog(self._copy.cluster, self._changelog, numbers))
 
     def before_fetch(self) -> float:

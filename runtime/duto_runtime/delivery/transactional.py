@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler, Pending
+from duto_runtime.kafka.starts import Start, record_start
 from duto_runtime.kafka.writer import Writer, unfit
 from duto_runtime.message import Batch, Offsets, Result
 from duto_runtime.node import Transform
@@ -20,8 +21,13 @@ BACKLOG = 5000
 
 
 def transformed(node: Transform[Any], batch: Batch, targets: Mapping[str, Target]) -> Sequence[Result]:
-    """The results to send. A message with one that its topic cannot take is rejected."""
+    """The results to send. A message with one that its topic cannot take is rejected.
+
+    What the node made of messages that it left for the next call is dropped, since it makes that again.
+    """
     results = node.process(batch)
+    if batch.handled < len(batch):
+        results = [result for result in results if result.source < batch.handled]
     carry_trace(results, batch)
     for index, reason in unfit(results, targets):
         batch.reject(results[index].source, f"the function's result cannot be sent: {reason}")
@@ -54,6 +60,11 @@ class TransactionalHandler(DeliveryHandler):
         self._deferred = False
         """The pending batch is left for the next one's `meanwhile`."""
         self._next_batch_at = 0.0
+
+    def on_assign(self) -> None:
+        copy = self._copy
+        oldest = self._reader.oldest_unread()
+        record_start(copy.state, copy.slot, Start([source.name for source in copy.spec.sources], oldest))
 
     def before_fetch(self) -> float:
         """After a quick batch, wait before taking the next, which then also holds what came meanwhile."""

@@ -1,9 +1,12 @@
 """What a node's consumer group looks like, to its members and to the control plane."""
 
+from typing import NamedTuple
+
 import msgspec
 from confluent_kafka import Consumer, TopicPartition
 
 from duto_runtime.kafka.clients import Cluster
+from duto_runtime.message import Anchor, Position
 from duto_runtime.spec import Spec
 
 
@@ -17,34 +20,56 @@ class Sealed(msgspec.Struct, frozen=True):
     topics: str
     """The start of the id of each topic that it spans."""
     end: int
+    anchor: Anchor | None = None
+    """Of `end`."""
 
 
-class _Stamp(msgspec.Struct, omit_defaults=True):
+class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The metadata of a commit."""
+
     generation: int
+    """A group's name can come back, so this says whose offset it is."""
     sealed: Sealed | None = None
+    anchor: Anchor | None = None
+    start: int = 0
+    """The offset that the version had the partition start at, which this commit has taken account of."""
+    tracked: bool = False
+    """The node's state topic knows that the partition has an offset."""
+    destination: str | None = None
+    """For an Output, a hash of where it was published to write."""
+    exactly_once: bool = False
+    """That destination was seen to hold the node's offsets."""
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
 
 
-def stamp(generation: int, sealed: Sealed | None = None) -> str:
-    """The metadata of a commit. A group's name can come back, so the generation says whose offset it is."""
-    return msgspec.json.encode(_Stamp(generation, sealed)).decode()
+class Commit(NamedTuple):
+    offset: int
+    stamp: Stamp
+
+    @property
+    def position(self) -> Position:
+        return Position(self.offset, self.stamp.anchor)
+
+
+def commit_of(committed: TopicPartition, generation: int) -> Commit | None:
+    """None also if another generation made it. An offset set with Kafka's own tools has no stamp, and counts."""
+    try:
+        stamp = msgspec.json.decode(committed.metadata or "", type=Stamp)
+    except msgspec.DecodeError:
+        stamp = Stamp(generation)
+    return Commit(committed.offset, stamp) if committed.offset >= 0 and stamp.generation == generation else None
 
 
 def committed_offset(committed: TopicPartition, generation: int) -> int | None:
-    """The offset, unless another generation committed it. One set with Kafka's own tools has no stamp, and counts."""
-    found = _stamp_of(committed)
-    return committed.offset if committed.offset >= 0 and (found is None or found.generation == generation) else None
+    commit = commit_of(committed, generation)
+    return commit.offset if commit else None
 
 
 def sealed_part(committed: TopicPartition, generation: int) -> Sealed | None:
-    found = _stamp_of(committed)
-    return found.sealed if found and found.generation == generation else None
-
-
-def _stamp_of(committed: TopicPartition) -> _Stamp | None:
-    try:
-        return msgspec.json.decode(committed.metadata or "", type=_Stamp)
-    except msgspec.DecodeError:
-        return None
+    commit = commit_of(committed, generation)
+    return commit.stamp.sealed if commit else None
 
 
 def member(cluster: Cluster, spec: Spec, slot: int) -> Consumer:

@@ -12,8 +12,9 @@ from confluent_kafka import Message as Record
 
 from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, scan
-from duto_runtime.kafka.groups import Sealed, sealed_part, stamp
-from duto_runtime.message import Offsets, Partition
+from duto_runtime.kafka.groups import Sealed, sealed_part
+from duto_runtime.kafka.log import Log
+from duto_runtime.message import Anchors, Offsets, Partition, Position, time_suffix
 from duto_runtime.node import Seal
 from duto_runtime.spec import Spec
 
@@ -25,18 +26,16 @@ _BATCH_MESSAGES = 20_000
 _BATCH_BYTES = 16 * 1024 * 1024
 
 
-def seal(spec: Spec, spans: Spans, time: int) -> tuple[Seal, list[TopicPartition]]:
-    """The seal of these spans, and the commit that fixes it."""
-    identity = (spec.pipeline_id, spec.node, spec.generation, sorted((*at, s.start, s.stop) for at, s in spans.items()))
-    id = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-    names = {source.id: source.name for source in spec.sources}
+def seal(spec: Spec, spans: Spans, anchors: Anchors, time: int) -> tuple[Seal, dict[Partition, Sealed]]:
+    """The seal of these spans, whose ends have these anchors, and each partition's share of it."""
+    offsets = sorted((*at, span.start, span.stop) for at, span in spans.items())
+    times = "".join(time_suffix(anchors[at].timestamp, spec.timed_since) for at in sorted(spans) if at in anchors)
+    identity = repr((spec.pipeline_id, spec.node, spec.generation, offsets)) + times
+    id = hashlib.sha256(identity.encode()).hexdigest()[:32]
     topics = "".join(sorted({at.topic_id[:_ID_START] for at in spans}))
-
-    def commit(at: Partition, span: range) -> TopicPartition:
-        sealed = Sealed(id, time, len(spans), topics, span.stop)
-        return TopicPartition(names[at.topic_id], at.number, span.start, stamp(spec.generation, sealed))
-
-    return Seal(id, time), [commit(at, span) for at, span in spans.items()]
+    return Seal(id, time), {
+        at: Sealed(id, time, len(spans), topics, s.stop, anchors.get(at)) for at, s in spans.items()
+    }
 
 
 def committed(consumer: Consumer, partitions: list[TopicPartition]) -> list[TopicPartition]:
@@ -48,42 +47,45 @@ def committed(consumer: Consumer, partitions: list[TopicPartition]) -> list[Topi
 
 def recover(
     consumer: Consumer,
+    log: Log,
     spec: Spec,
     own: list[TopicPartition],
     resend: Callable[[Seal, Spans], None],
     commit: Callable[[Offsets], None],
-) -> Offsets:
-    """See each seal that has a part in these partitions delivered, commit those parts, and return where they end.
+) -> bool:
+    """See each seal that has a part in these partitions delivered, and commit those parts. False if there is none.
 
     The copy with a seal's first partition sends all of it, and the others wait, so none sends it after later messages.
     If one of its parts has been cleared, it has been delivered. One that has lost a topic is void, and is read again.
+    One whose log was cut is sent with the messages that are left, so no later message goes under its name.
     """
     ids = {source.name: source.id for source in spec.sources}
     mine = {Partition(ids[at.topic], at.partition): part for at in own if (part := sealed_part(at, spec.generation))}
     if not mine:
-        return {}
+        return False
     every = [
         TopicPartition(name, n) for name in ids for n in consumer.list_topics(name, TIMEOUT).topics[name].partitions
     ]
     parts = [(at, part) for at in committed(consumer, every) if (part := sealed_part(at, spec.generation))]
-    ends: Offsets = {}
     waits = False
     for sealed in sorted({part.id: part for part in mine.values()}.values(), key=lambda part: part.time):
         if _has_lost_a_topic(sealed, spec):
             continue
-        spans = {
-            Partition(ids[at.topic], at.partition): range(at.offset, p.end) for at, p in parts if p.id == sealed.id
-        }
+        shares = {Partition(ids[at.topic], at.partition): (at.offset, p) for at, p in parts if p.id == sealed.id}
+        ends = log.prove({at: Position(part.end, part.anchor) for at, (_, part) in shares.items()})
+        if any(end.state == "rewritten" for end in ends.values()):
+            continue
+        spans = {at: range(start, ends[at].offset) for at, (start, _) in shares.items()}
         if len(spans) == sealed.parts:
             if min(spans) not in mine:
                 waits = True
                 continue
-            resend(Seal(sealed.id, sealed.time), spans)
-        commit(done := {partition: part.end for partition, part in mine.items() if part.id == sealed.id})
-        ends |= done
+            if any(spans.values()):
+                resend(Seal(sealed.id, sealed.time), spans)
+        commit({at: span.stop for at, span in spans.items() if at in mine})
     if waits:
         raise Unavailable("waiting for another copy to deliver the messages that come first")
-    return ends
+    return True
 
 
 def _has_lost_a_topic(sealed: Sealed, spec: Spec) -> bool:

@@ -1,6 +1,12 @@
-"""A node's state topic: who holds each slot, and the checkpoints of each generation.
+"""A node's state topic, which is compacted. Its values are JSON.
 
-Keys are `claim/SLOT`, `checkpoint/GENERATION/NAME` and `agreed/NAME/RANDOM`; values are JSON. The topic is compacted.
+| Key | Holds |
+|---|---|
+| `claim/SLOT` | Who has the slot |
+| `checkpoint/GENERATION/NAME` | A checkpoint |
+| `agreed/NAME/RANDOM` | A proposal for `Context.agree` |
+| `accepted/ID` | An operator's consent to a loss or a repeat |
+| `tracked/…`, `start/…` | See `resuming.py` and `starts.py` |
 """
 
 import sys
@@ -16,6 +22,14 @@ from confluent_kafka import TopicPartition
 from duto_runtime.errors import Fenced, Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, deliver, scan
 from duto_runtime.spec import Spec
+
+
+def latest(cluster: Cluster, topic: str, prefix: str) -> dict[str, tuple[int, Any]]:
+    """The timestamp and value of each key that starts so, oldest first. For keys written outside transactions."""
+    with cluster.scanner(committed=False) as scanner:
+        records = ((record.key() or b"", record) for record in scan(scanner, topic, {0: range(sys.maxsize)}))
+        found = {key.decode(): record for key, record in records if key.startswith(prefix.encode())}
+    return {key: (record.timestamp()[1], msgspec.json.decode(record.value() or b"")) for key, record in found.items()}
 
 
 class State:
@@ -78,16 +92,26 @@ class State:
         if name not in self._agreed:
             self._read_agreed()
         if name not in self._agreed and proposal is not None:
-            self._append([(f"agreed/{name}/{uuid.uuid4().hex}".encode(), msgspec.json.encode(proposal))])
+            self.put({f"agreed/{name}/{uuid.uuid4().hex}": proposal})
             self._read_agreed()
         return self._agreed.get(name)
 
+    def accept(self, decision: str) -> None:
+        self.put({f"accepted/{decision}": True})
+
+    def is_accepted(self, decision: str) -> bool:
+        return bool(self.get(f"accepted/{decision}"))
+
+    def get(self, prefix: str) -> dict[str, Any]:
+        """What `put` has stored under the keys that start so. Neither claims the slot."""
+        return {key: value for key, (_, value) in latest(self._cluster, self._spec.state_topic, prefix).items()}
+
+    def put(self, values: Mapping[str, Any]) -> None:
+        self._append([(key.encode(), msgspec.json.encode(value)) for key, value in values.items()])
+
     def _read_agreed(self) -> None:
-        with self._cluster.scanner(committed=False) as scanner:
-            for record in scan(scanner, self._spec.state_topic, {0: range(sys.maxsize)}):
-                kind, _, name = (record.key() or b"").decode().partition("/")
-                if kind == "agreed":
-                    self._agreed.setdefault(name.rpartition("/")[0], msgspec.json.decode(record.value() or b"null"))
+        for key, value in self.get("agreed/").items():
+            self._agreed.setdefault(key.removeprefix("agreed/").rpartition("/")[0], value)
 
     def _append(self, records: list[tuple[bytes, bytes | None]]) -> int:
         """Repeating one does no harm, and an idempotent producer would first idle for half a second."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from duto_runtime.errors import Stuck
+from duto_runtime.kafka.starts import Start, record_start
 from duto_runtime.kafka.writer import Writer, unfit
 from duto_runtime.loops.retry import Loop
 from duto_runtime.node import Input, Read
@@ -18,6 +19,7 @@ class InputLoop(Loop):
         copy = self.copy
         copy.take_slot()
         writer = copy.writer()
+        record_start(copy.state, copy.slot, Start(oldest_unread=0, changes=copy.config.traits().changes))
         with copy.opened(self._kind, checkpoints=copy.state.checkpoints(), reload=copy.spec.reload) as node:
             while not copy.stopping.is_set():
                 read = node.read()
@@ -33,11 +35,13 @@ class InputLoop(Loop):
         copy = self.copy
         refused = dict(unfit(read.messages, copy.spec.targets))
         messages = [message for index, message in enumerate(read.messages) if index not in refused]
-        rejected = [*read.rejected, *((read.messages[index], reason) for index, reason in refused.items())]
+        unsendable = [(read.messages[index], reason) for index, reason in refused.items()]
+        rejected = [*read.rejected, *unsendable]
         if rejected and copy.spec.on_error == "halt":
             raise Stuck(f"halted: {rejected[0][1]}. Fix the cause and then pause and resume the node")
         with writer.transaction():
             writer.send(messages)
-            writer.store(copy.spec.dead_letter_topic, copy.dead_letters(rejected))
+            writer.store(copy.spec.dead_letter_topic, copy.dead_letters(read.rejected))
+            writer.store(copy.spec.dead_letter_topic, copy.dead_letters(unsendable, has_origin=False))
             writer.store(copy.spec.state_topic, copy.state.records(read.checkpoints))
         copy.status.meter.count(0, len(messages), len(rejected))

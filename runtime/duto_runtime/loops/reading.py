@@ -1,5 +1,7 @@
 """The loop of a Transform or an Output: fetch, hand the batch to the node's handler, and let that commit."""
 
+import hashlib
+
 from confluent_kafka import KafkaException
 
 from duto_runtime.delivery.batches import Batcher
@@ -11,6 +13,8 @@ from duto_runtime.kafka.reader import Reader
 from duto_runtime.loops.retry import Loop
 from duto_runtime.node import Transform
 from duto_runtime.node_copy import Copy
+from duto_runtime.secrets import replace_secrets
+from duto_runtime.settings import Unresolved
 
 
 class ReadingLoop(Loop):
@@ -26,7 +30,12 @@ class ReadingLoop(Loop):
         copy.take_slot()
         self._close(leave=False)
         reader = self._reader = Reader(
-            copy.cluster, copy.spec, copy.slot, copy.status.warn, redrives_first=self._feeds_upsert()
+            copy.cluster,
+            copy.spec,
+            copy.slot,
+            copy.status.warn,
+            redrives_first=self._feeds_upsert(),
+            destination=self._destination(),
         )
         try:
             with open_handler(Attempt(copy, reader, self.batcher, self.health), self._kind) as handler:
@@ -70,6 +79,14 @@ class ReadingLoop(Loop):
         """Whether a redriven message could overwrite a later one, here or further on."""
         traits = self.copy.config.traits()
         return issubclass(self._kind, Transform) or traits.upsert or traits.mirrors
+
+    def _destination(self) -> str | None:
+        """As published: a secret's new value is no new destination, and must still hold what was delivered."""
+        if issubclass(self._kind, Transform):
+            return None
+        published = replace_secrets(self.copy.spec.config, lambda name, _: Unresolved(f"{{secret:{name}}}"))
+        place = type(self.copy.config).model_validate(published).traits().destination
+        return hashlib.sha256(f"{self.copy.spec.type} {place}".encode()).hexdigest()[:8]
 
     def _close(self, *, leave: bool) -> None:
         if self._reader is not None:

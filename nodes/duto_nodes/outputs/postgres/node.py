@@ -15,8 +15,8 @@ from duto_nodes.outputs.tables.messages import Messages, route
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.scope import Feed
 from duto_runtime.errors import Failure, Misconfigured, Rejected
-from duto_runtime.message import Batch, Offsets
-from duto_runtime.node import Context, Output
+from duto_runtime.message import Anchors, Batch, Offsets
+from duto_runtime.node import Context, Holding, Output
 
 
 class PostgresOutput(Output[PostgresConfig]):
@@ -28,7 +28,7 @@ class PostgresOutput(Output[PostgresConfig]):
     def open(self) -> None:
         connection = self._connection = postgres.connect(self.config.dsn)
         self._catalog = Catalog(connection, follow_search_path=self._template.fixed is not None)
-        self._ledger = Ledger(connection, self.context)
+        self._ledger = Ledger(connection, self.context, self.config.table)
         self._loader = Loader(connection, self._catalog, self.config, self.context.allow)
         self._reload = PostgresReload(connection, self._catalog, self._ledger, self.config, self.context)
         try:
@@ -47,10 +47,27 @@ class PostgresOutput(Output[PostgresConfig]):
 
     def check(self) -> str:
         with postgres.connect(self.config.dsn) as connection:
-            return check_rights(connection, self.config, Ledger(connection, self.context))
+            return check_rights(connection, self.config, Ledger(connection, self.context, self.config.table))
 
     def stored_offsets(self) -> Offsets:
         return dict(self._ledger.offsets)
+
+    def stored_anchors(self) -> Anchors:
+        return dict(self._ledger.tables.anchors)
+
+    def verify(self) -> None:
+        self._ledger.verify()
+        if not self._reload.shadows:
+            self._ledger.tables.verify()
+
+    def source_cut(self) -> None:
+        self._ledger.tables.mark_foreign()
+
+    def holdings(self) -> list[Holding]:
+        with postgres.connect(self.config.dsn) as connection:
+            connection.execute("BEGIN; SET LOCAL lock_timeout = '10s'")
+            catalog = Catalog(connection, follow_search_path=self._template.fixed is not None)
+            return Ledger(connection, self.context, self.config.table).holdings(catalog)
 
     def write(self, batch: Batch) -> None:
         self._ledger.begin()
@@ -59,6 +76,8 @@ class PostgresOutput(Output[PostgresConfig]):
             self._write_to_one(batch, self._look_up(fixed))
         else:
             self._write_to_many(batch)
+        loaded = (name for name, table in self._loader.tables.items() if table)
+        self._ledger.tables.after_loading(map(self._reload.live_name, loaded))
         for shadow in self._reload.shadows.values():
             live, grown = self._loader.tables.get(shadow.live), self._loader.tables.get(shadow.name)
             if live and grown:
@@ -68,6 +87,7 @@ class PostgresOutput(Output[PostgresConfig]):
         """The table, or its shadow until the swap."""
         name = self._loader.look_up(name)
         if (shadow := self._reload.shadows.get(name)) is None:
+            self._ledger.tables.before_loading(name, exists=self._loader.tables[name] is not None)
             return name
         if self._loader.tables[self._loader.look_up(shadow.name)] is None:
             raise shadow.lost()

@@ -68,7 +68,7 @@ class Flush:
 
     def commit(self, offsets: Offsets) -> None:
         loads = [load for load in self._loads.values() if load.appends or load.puts or load.deletes]
-        if not loads and offsets.items() <= self._ledger.offsets.items():
+        if not loads and self._ledger.has_stored(offsets):
             return
         if loads:
             partial_slots = {slot for load in loads for name, slot in load.slots.items() if load.is_partial(name)}
@@ -78,6 +78,7 @@ class Flush:
             shadow = self._reload.shadows.get(self._reload.live_name(load.planned.name))
             if shadow and load.planned.columns.keys() != load.stored.columns.keys():
                 self._reload.align(shadow)  # A role that may not add columns learns so now, and not at the swap.
+        self._ledger.tables.after_loading(self._reload.live_name(load.planned.name) for load in loads)
         self._ledger.begin()
         refused: dict[int, str] = {}
         for load in loads:
@@ -102,6 +103,8 @@ class Flush:
                 table = describe(self._session, shadow.name)
                 if not table.columns:
                     raise shadow.lost()
+            else:
+                self._ledger.tables.before_loading(table.name, exists=bool(table.columns))
             self._names[name] = table.name
             if table.name not in self._loads:
                 self._loads[table.name] = Load(

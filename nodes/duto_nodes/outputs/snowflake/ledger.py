@@ -9,14 +9,17 @@ import re
 from typing import Any
 
 import msgspec
+from snowflake.connector import errors
 
-from duto_nodes.connections.snowflake.session import Session, quoted
-from duto_nodes.outputs.tables.names import TableName
+from duto_nodes.connections.snowflake.session import Session, classify, quoted
+from duto_nodes.outputs.snowflake.catalog import describe, find_table
+from duto_nodes.outputs.tables.ledger import Evidence, LoadedTables, begins_generation, require_newest
+from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.scope import Feed, carried_offsets
 from duto_nodes.outputs.tables.swap import Swap
-from duto_runtime.errors import Fenced, Unavailable
+from duto_runtime.errors import Unavailable
 from duto_runtime.message import Offsets, Partition
-from duto_runtime.node import Context
+from duto_runtime.node import Context, Holding
 
 _CREATE = """CREATE TABLE IF NOT EXISTS {table} AS SELECT CAST(0 AS NUMBER(19,0)) AS GENERATION,
 CAST(0 AS NUMBER(19,0)) AS EPOCH, CAST(0 AS NUMBER(19,0)) AS STEP, CAST('{{}}' AS VARCHAR(16777216)) AS STATE"""
@@ -28,21 +31,26 @@ class _State(msgspec.Struct):
     feeds: dict[str, set[Feed]] = {}
     """By template, in any generation."""
     swap: Swap = Swap()
+    evidence: Evidence | None = None
 
 
 class Ledger:
-    def __init__(self, session: Session, context: Context) -> None:
+    def __init__(self, session: Session, context: Context, template: str) -> None:
         self._session = session
         self._context = context
         self._copy = (context.generation, context.epoch)
         pipeline = re.sub(r"[^A-Z0-9]", "_", context.pipeline.upper())
         unique = hashlib.sha256(context.pipeline_id.encode()).hexdigest()[:16].upper()
         self._name = f"_DUTO_{pipeline}_N{context.node}_{unique}"
+        self._earlier = re.compile(rf"_DUTO_{pipeline}_N\d+_(?!{unique})[0-9A-F]{{16}}")
+        """The ledgers of other pipelines that had this name."""
+        self._template = template
         self._table = quoted(session.database, session.schema, self._name)
         self._step = 0
         self._state = _State()
         self.offsets: Offsets = {}
         self.swap = Swap()
+        self.tables = LoadedTables(context, template, self._identify, self._has_rows)
 
     def exists(self) -> bool:
         return self._session.find(f"DESCRIBE TABLE {self._table}") is not None
@@ -50,32 +58,52 @@ class Ledger:
     def read(self) -> bool:
         """Prepare to take over, which the next transaction does. Returns whether the generation is new here."""
         if not self.exists():
+            begins_generation(None, self._context, "Snowflake")
             self._session.run(_CREATE.format(table=self._table))
-        row = self.require_owner()
+        row = self.require_owner(running=False)
         if self._evict():
-            row = self.require_owner()
+            row = self.require_owner(running=False)
         self._step, self._state = int(row["STEP"]), msgspec.json.decode(row["STATE"], type=_State)
-        is_new: bool = row["GENERATION"] < self._copy[0]
+        generation = int(row["GENERATION"]) or None
+        is_new = begins_generation(generation, self._context, "Snowflake")
         stored = {Partition(topic, number): at for topic, number, at in self._state.offsets}
         self.offsets = carried_offsets(stored, self._context) if is_new else stored
         self.swap = self._state.swap
+        self.tables.restore(self._state.evidence or Evidence(self._template))
+        if generation and self._state.evidence is None:
+            self.tables.adopt([*self._fixed(), *self.peek(self._template)], foreign=bool(self._earlier_ledgers()))
         return is_new
 
     def peek(self, template: str) -> set[TableName]:
         """The tables of `feeds`, without taking over."""
-        rows = self._session.find(f"SELECT STATE FROM {self._table}") or []
-        states = (msgspec.json.decode(row["STATE"], type=_State) for row in rows)
-        return {feed.table for state in states for feed in state.feeds.get(template, ())}
+        return {feed.table for state in self._states(self._name) for feed in state.feeds.get(template, ())}
 
-    def require_owner(self) -> dict[str, Any]:
+    def holdings(self) -> list[Holding]:
+        """Without taking over."""
+        earlier, own = self._earlier_ledgers(), self._states(self._name)
+        states = own + [state for ledger in earlier for state in self._states(ledger)]
+        names = {feed.table for state in states for feed in state.feeds.get(self._template, ())}.union(self._fixed())
+        evidence = own[0].evidence if own else Evidence(self._template)
+        found = []
+        for name in sorted(names):
+            for row in self._session.find(f"SELECT COUNT(*) AS N FROM {self._sql(name)}") or []:
+                foreign = evidence.is_foreign(self._template, name) if evidence else bool(earlier)
+                found.append(Holding(str(name), int(row["N"]), bool(row["N"]) and foreign, bool(earlier)))
+        return found
+
+    def require_owner(self, *, running: bool = True) -> dict[str, Any]:
         """The row, unless a newer copy has taken over."""
         rows = self._session.run(f"SELECT GENERATION, EPOCH, STEP, STATE FROM {self._table}")
         if not rows:
             self._session.run(f"DROP TABLE {self._table}")
             raise Unavailable(f"the table {self._name} was emptied; making it again")
-        if (owner := (rows[0]["GENERATION"], rows[0]["EPOCH"])) > self._copy:
-            raise Fenced(f"a newer copy (generation {owner[0]}, epoch {owner[1]}) has taken over in Snowflake")
+        require_newest((rows[0]["GENERATION"], rows[0]["EPOCH"]), self._context, "Snowflake", running=running)
         return rows[0]
+
+    def has_stored(self, offsets: Offsets) -> bool:
+        """Whether a commit of these offsets and no row would change nothing."""
+        anchors = self._context.anchors(offsets)
+        return offsets.items() <= self.offsets.items() and anchors.items() <= self.tables.anchors.items()
 
     def feeds(self, template: str) -> set[Feed]:
         """What this node has loaded under a template. What is added is stored by the next commit."""
@@ -87,11 +115,40 @@ class Ledger:
         self._advance("GENERATION = ?, EPOCH = ?", *self._copy)
 
     def commit(self, offsets: Offsets) -> None:
+        self._state.evidence = self.tables.evidence(offsets, self.offsets)
         self.offsets |= offsets
         self._state.offsets = [(*partition, offset) for partition, offset in self.offsets.items()]
         self._state.swap = self.swap
         self._advance("STATE = ?", msgspec.json.encode(self._state).decode(), mine=True)
         self._session.run("COMMIT")
+
+    def _sql(self, table: TableName) -> str:
+        return quoted(self._session.database, *table)
+
+    def _identify(self, table: TableName) -> int | None:
+        return 0 if describe(self._session, table).columns else None
+
+    def _has_rows(self, table: TableName) -> bool:
+        """A table that the role may not read may have some."""
+        try:
+            return self._session.find(f"SELECT 1 FROM {self._sql(table)} LIMIT 1") != []
+        except errors.ProgrammingError as error:
+            if isinstance(classify(error), Unavailable):
+                raise
+            return True
+
+    def _fixed(self) -> list[TableName]:
+        fixed = TableTemplate(self._template).fixed
+        return [table.name] if fixed and (table := find_table(self._session, fixed)).columns else []
+
+    def _states(self, ledger: str) -> list[_State]:
+        rows = self._session.find(f"SELECT STATE FROM {self._sql(TableName(self._session.schema, ledger))}") or []
+        return [msgspec.json.decode(row["STATE"], type=_State) for row in rows]
+
+    def _earlier_ledgers(self) -> list[str]:
+        schema = quoted(self._session.database, self._session.schema)
+        tables = self._session.run(f"SHOW TERSE TABLES LIKE '_DUTO%' IN SCHEMA {schema}")
+        return [table["name"] for table in tables if self._earlier.fullmatch(table["name"])]
 
     def _advance(self, changes: str, *values: object, mine: bool = False) -> None:
         """`mine` makes sure that this transaction took the last step, and not another copy."""

@@ -12,8 +12,8 @@ from duto_nodes.outputs.snowflake.reload import SnowflakeReload
 from duto_nodes.outputs.snowflake.rights import check_rights
 from duto_nodes.outputs.tables.names import TableTemplate
 from duto_runtime.errors import Failure, Misconfigured, Rejected
-from duto_runtime.message import Batch, Offsets
-from duto_runtime.node import Output
+from duto_runtime.message import Anchors, Batch, Offsets
+from duto_runtime.node import Holding, Output
 
 
 class SnowflakeOutput(Output[SnowflakeConfig]):
@@ -23,17 +23,30 @@ class SnowflakeOutput(Output[SnowflakeConfig]):
     def open(self) -> None:
         session = self._session = Session(self.config)
         self._fixed_table(session)
-        ledger = self._ledger = Ledger(session, self.context)
+        ledger = self._ledger = Ledger(session, self.context, self.config.table)
         self._reload = SnowflakeReload(session, ledger, self.config, self.context)
         self._reload.take_over(new_generation=ledger.read())
         self._flush = Flush(session, ledger, self._reload, self.config, self.context)
 
     def check(self) -> str:
         with closing(Session(self.config)) as session:
-            return check_rights(session, self.config, self._fixed_table(session), Ledger(session, self.context))
+            return check_rights(
+                session, self.config, self._fixed_table(session), Ledger(session, self.context, self.config.table)
+            )
 
     def stored_offsets(self) -> Offsets:
         return dict(self._ledger.offsets)
+
+    def stored_anchors(self) -> Anchors:
+        return dict(self._ledger.tables.anchors)
+
+    def source_cut(self) -> None:
+        self._ledger.tables.mark_foreign()
+
+    def holdings(self) -> list[Holding]:
+        with closing(Session(self.config)) as session:
+            session.use_schema()
+            return Ledger(session, self.context, self.config.table).holdings()
 
     def write(self, batch: Batch) -> None:
         assert self._flush is not None

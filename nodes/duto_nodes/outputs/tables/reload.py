@@ -12,6 +12,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from duto_nodes.outputs.tables.config import TableConfig
+from duto_nodes.outputs.tables.ledger import LoadedTables
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.scope import Feed, left_out, reloaded_tables
 from duto_nodes.outputs.tables.swap import Shadow, Swap
@@ -27,6 +28,7 @@ class Ledger(Protocol):
     offsets: Offsets
     swap: Swap
     """Stored by the next commit."""
+    tables: LoadedTables
 
     def feeds(self, template: str) -> set[Feed]: ...
     def begin(self) -> None: ...
@@ -81,6 +83,9 @@ class Reload(ABC):
         tables = self._tables() if reloads and self._config.on_reload != "keep" else []
         if reloads:
             self._supersede()
+            ledger.tables.reloading(except_for=self._left_out())
+        if not ledger.swap.shadows:
+            ledger.tables.verify()
         self._require_same_table()
         if self._config.on_reload == "swap" and tables:
             self._add_shadows(tables)
@@ -89,6 +94,7 @@ class Reload(ABC):
         ledger.begin()
         if emptied := tables if self._config.on_reload == "truncate" else []:
             self._truncate(emptied)
+            ledger.tables.adopt(emptied)
         ledger.commit({})
         if emptied:
             context.log.info("emptied tables for a reload", tables=_texts(emptied))
@@ -117,6 +123,12 @@ class Reload(ABC):
         template = self._config.table
         names = reloaded_tables(template, self._ledger.feeds(template), self._context)
         return list(dict.fromkeys(filter(None, map(self._find, sorted(names)))))
+
+    def _left_out(self) -> set[TableName]:
+        """The tables that a replay of some topics does not fill again."""
+        template = self._config.table
+        feeds = self._ledger.feeds(template)
+        return {feed.table for feed in feeds if left_out(feed.table, template, feeds, self._context)}
 
     def _supersede(self) -> None:
         """Give up the shadows whose messages are about to be read again. The others' offsets were carried over."""
@@ -159,6 +171,7 @@ class Reload(ABC):
         self._ledger.begin()
         for shadow in swap.shadows:
             self._replace_rows(shadow)
+        self._ledger.tables.adopt(shadow.live for shadow in swap.shadows)
         self._ledger.swap = Swap(spent=swap.spent + [shadow.name for shadow in swap.shadows])
         self._ledger.commit({})
         self._context.await_swap(False)

@@ -1,0 +1,61 @@
+"""Where each node's reading began, by which an Output tells whether a restored home makes messages again.
+
+A home that was copied with a backlog before a Transform has that backlog again once it is restored, and an Input that
+pulls has its old checkpoints. What they make of those is new to Kafka, and may not be new to a destination.
+"""
+
+import re
+import uuid
+from collections.abc import Iterator
+
+import msgspec
+
+from duto_runtime.errors import Unavailable
+from duto_runtime.kafka.clients import TIMEOUT, Cluster
+from duto_runtime.kafka.state import State, latest
+from duto_runtime.spec import Spec
+
+_PREFIX = "start/"
+
+
+class Start(msgspec.Struct, omit_defaults=True):
+    """Stored in the node's state topic: the last under `start/SLOT`, and each with a backlog under a key of its own."""
+
+    sources: list[str] = []
+    oldest_unread: int | None = None
+    """The timestamp of the first message that waited for it. Zero for an Input, whose source may be of any age."""
+    changes: bool = False
+    """It is an Input of change events."""
+
+
+def record_start(state: State, slot: int, start: Start) -> None:
+    """Call before anything is sent."""
+    has_backlog = bool(start.sources) and start.oldest_unread is not None
+    state.put({f"{_PREFIX}{name}": start for name in [slot, *[uuid.uuid4().hex] * has_backlog]})
+
+
+def rereading_nodes(cluster: Cluster, spec: Spec, topic: str, time: int) -> dict[int, Start]:
+    """The nodes above this topic that have started since `time`, with unread input from before it."""
+    with cluster.scanner() as scanner:
+        existing = set(scanner.list_topics(timeout=TIMEOUT).topics)
+    found, seen = {}, set()
+
+    def visit(source: str) -> Iterator[tuple[int, Start]]:
+        writer = re.match(rf"{re.escape(spec.pipeline)}-n(\d+)-", source)
+        node = int(writer[1]) if writer else spec.node
+        state_topic = spec.state_topic.removesuffix(f"n{spec.node}-state") + f"n{node}-state"
+        if node == spec.node or node in seen or state_topic not in existing:  # An Input that listens has none.
+            return
+        seen.add(node)
+        records = latest(cluster, state_topic, _PREFIX).values()
+        since = [msgspec.convert(value, Start) for timestamp, value in records if timestamp > time]
+        if not since:
+            raise Unavailable(f"waiting for n{node} to start, to tell whether it repeats messages since the restore")
+        for start in since:
+            if start.oldest_unread is not None and start.oldest_unread <= time:
+                yield node, start
+            for name in start.sources:
+                yield from visit(name)
+
+    found.update(visit(topic))
+    return found
