@@ -30,6 +30,12 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }} n{{ $labels.node }} has lag and makes no progress."
 
+      - alert: DutoOutOfMemory
+        expr: increase(duto_memory_restarts_total[1h]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }} n{{ $labels.node }} keeps being restarted at its memory limit."
+
       - alert: DutoUnreadNearLimit
         expr: duto_topic_unread_ratio > 0.5
         labels: {severity: critical}

@@ -133,6 +133,21 @@ def test_a_grant_of_a_missing_path_is_refused(duto, srv):
     assert "create it" in " ".join(done.stderr.split())
 
 
+def test_up_and_the_status_say_when_the_kernel_has_no_sandbox(broker, database, tmp_path):
+    """Each Python process is started as on a kernel that does not know Landlock's system calls."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "from duto_runtime.sandbox.confinement import landlock\nlandlock._CREATE_RULESET = 9999"
+    )
+    env = {"PYTHONPATH": str(tmp_path)}
+    with Duto(tmp_path / "home", "--kafka", broker.bootstrap_servers, env=env) as duto:
+        assert "functions are not sandboxed" in duto.log.read_text()
+        pipeline = duto.pipeline()
+        pipeline.publish(keyless_input(), python(2, "n1"), postgres(3, "n2", duto.secret(database)))
+        nodes = pipeline.wait_running()
+        assert [id for id, node in nodes.items() if "not sandboxed" in (node["warning"] or "")] == [2]
+        pipeline.delete()
+
+
 def test_a_leak_is_restarted_in_plain_sight_and_costs_no_message(duto, pipeline, warehouse):
     limited = {"memory": "256MiB", "topic": {"partitions": 1}, "scale": {"max": 1}}
     leaking = [python(2, "n1", LEAK) | limited, faust(3, "n1", FAUST_LEAK) | limited]

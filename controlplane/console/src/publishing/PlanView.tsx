@@ -38,6 +38,7 @@ const useWords = defineWords({
 const useReasons = defineWords({
   config: ["settings", "configuração"],
   build: ["code", "código"],
+  memory: ["memory limit", "limite de memória"],
   on_error: ["error handling", "tratamento de erros"],
   group_suffix: ["group suffix", "sufixo do grupo"],
   from: ["what it reads", "o que lê"],

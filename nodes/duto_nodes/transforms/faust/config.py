@@ -29,7 +29,7 @@ class FaustConfig(FunctionConfig):
 
     Results and state are exactly-once. An exception or passing `timeout` makes that message a dead letter, and undoes
     its results and its changes to tables. [Stateful work with Faust](../faust.md) has the API, the measured guarantee
-    and what differs from a Faust worker.
+    and what differs from a Faust worker. On Linux the whole node runs in a [sandbox](../sandbox.md).
     """
 
     source: str = setting(

@@ -59,6 +59,9 @@ class GoConfig(FunctionConfig):
     The results of one message may hold 16 MiB, counting 64 bytes more for each result and header. A goroutine's stack
     may reach 64 MiB.
 
+    On Linux it runs in a [sandbox](../sandbox.md), with the network, the system's files and a scratch folder. If it
+    leaks, it is restarted at the node's [memory limit](../monitoring.md#memory), which costs no message.
+
     Delivery is exactly-once. The function's outside effects may repeat, and its variables are lost at a restart.
     """
 

@@ -44,6 +44,9 @@ class PythonConfig(FunctionConfig):
     new one, and is a dead letter if that dies too. The results of one message may hold 16 MiB, counting 64 bytes more
     for each result and for each header of a result whose headers changed.
 
+    On Linux it runs in a [sandbox](../sandbox.md), with the network, the system's files and a scratch folder. If it
+    leaks, it is restarted at the node's [memory limit](../monitoring.md#memory), which costs no message.
+
     Delivery is exactly-once. The function's outside effects may repeat, and its variables are lost at a restart.
     """
 
