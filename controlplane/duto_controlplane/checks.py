@@ -1,9 +1,11 @@
-"""`duto check`: trying nodes' connections, each in a process that is given only what that node would be."""
+"""Trying nodes' connections, for `duto check` and for plans, each in a process with only what that node is given."""
 
 import json
 import subprocess
 import sys
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Literal
 
 import msgspec
@@ -24,6 +26,7 @@ from duto_runtime.secrets import secret_references
 from duto_runtime.spec import KAFKA_FILE
 
 CHECK_SECONDS = 60
+HOLDINGS_SECONDS = 20
 _AT_ONCE = 4
 
 
@@ -62,7 +65,24 @@ def check_pipeline(platform: Platform, name: str, document: Document | None, nod
     return Checks(ok=all(item.state != "failed" for item in items), items=items)
 
 
-def _verdict(platform: Platform, pipeline: Pipeline, understood: Outline, id: int) -> Verdict:
+def with_holdings(
+    platform: Platform, pipeline: Pipeline, understood: Outline, facts: Facts, outputs: Collection[int]
+) -> Facts:
+    """The facts, with what these Outputs' destinations hold or why they did not say."""
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        asked = pool.map(lambda id: _verdict(platform, pipeline, understood, id, holdings=True), outputs)
+        verdicts = dict(zip(outputs, asked, strict=True))
+    return replace(
+        facts,
+        holdings={id: verdict.holdings for id, verdict in verdicts.items() if verdict.holdings is not None},
+        unanswered={id: verdict.message for id, verdict in verdicts.items() if verdict.state == "failed"},
+    )
+
+
+def _verdict(
+    platform: Platform, pipeline: Pipeline, understood: Outline, id: int, *, holdings: bool = False
+) -> Verdict:
+    seconds = HOLDINGS_SECONDS if holdings else CHECK_SECONDS
     node = understood.steps[id].node
     secrets = platform.secrets.values(set(secret_references(node.config).values()) & platform.secrets.names())
     if problems := obstacles_to_opening(understood, id, Facts(published=Compiled(name=pipeline.name), secrets=secrets)):
@@ -71,15 +91,15 @@ def _verdict(platform: Platform, pipeline: Pipeline, understood: Outline, id: in
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", "duto_runtime.check"],
-            input=msgspec.json.encode(Request(pipeline.name, pipeline.id, id, node.type, node.config, secrets)),
+            input=msgspec.json.encode(
+                Request(pipeline.name, pipeline.id, id, node.type, node.config, secrets, holdings)
+            ),
             capture_output=True,
             env=platform.node_environment,
-            timeout=CHECK_SECONDS,
+            timeout=seconds,
         )
         return msgspec.json.decode(done.stdout, type=Verdict)
     except subprocess.TimeoutExpired:
-        return Verdict(
-            "failed", f"nothing answered within {CHECK_SECONDS} s. Check the address, and any firewall between"
-        )
+        return Verdict("failed", f"nothing answered within {seconds} s. Check the address, and any firewall between")
     except msgspec.DecodeError:
         return Verdict("failed", f"the node's driver crashed, with exit status {done.returncode}")

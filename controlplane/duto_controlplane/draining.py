@@ -22,11 +22,11 @@ Count = Callable[[Compiled, Facts], Iterable[Problem]]
 
 @contextmanager
 def drained(
-    platform: Platform, pipeline: Pipeline, compiled: Compiled, accepted: Sequence[Problem]
+    platform: Platform, pipeline: Pipeline, compiled: Compiled, accepted: Sequence[Problem], still: Iterable[int] = ()
 ) -> Iterator[list[Problem]]:
     """Hold the writers of each topic that goes, changes readers or moves its keys, until it is read to its end.
 
-    Yields the losses that remain and were not `accepted`.
+    The nodes that must be `still` are held too. Yields the losses that remain and were not `accepted`.
     """
     known = {(loss.code, loss.node, loss.path) for loss in accepted}
     given_up = {(node, path) for code, node, path in known if code in ("unread_messages", "reorders")}
@@ -60,6 +60,7 @@ def drained(
             for topic in repartitioned(compiled, pipeline.published)
             for id in (topic.node, *(node.id for node in pipeline.published.readers(topic.name)))
         }
+        users |= {NodeRef(pipeline.name, id) for id in still}
         if users and not held.enter_context(platform.processes.holding(users)):
-            raise Conflict("a node whose topic is to be partitioned otherwise has not stopped yet. Try again")
+            raise Conflict("a node that must stop for a moment has not stopped yet. Try again")
         yield losses

@@ -3,16 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from pydantic import ValidationError
+
 from duto_controlplane.kafka.admin import asking_kafka
 from duto_controlplane.kafka.survey import survey
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.compiled import Node
+from duto_controlplane.pipeline.compiled import Compiled, Node
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
 from duto_controlplane.pipeline.outline import Outline
 from duto_controlplane.platform import Platform
 from duto_controlplane.store.pipelines import Pipeline
 from duto_deploy.ports import free_port
 from duto_deploy.runner import NodeRef
+from duto_runtime.nodetype import installed_types
+from duto_runtime.secrets import replace_secrets
 
 _COUNT_SECONDS = 5.0
 
@@ -26,16 +30,49 @@ def gather(platform: Platform, pipeline: Pipeline, outline: Outline) -> Facts:
         for node in other.published.nodes.values()
         if node.endpoint and other.name != pipeline.name and not services
     }
+    adds_input = any(step.kind == "input" and id not in pipeline.published.nodes for id, step in outline.steps.items())
     return replace(
         data_facts(platform, pipeline),
         secrets=platform.secrets.names(),
         builds=builds,
         flaws=flaws,
+        history=list(platform.pipelines.history(pipeline)) if adds_input else (),
         foreign_topics=_foreign_topics(platform, outline),
         services=services,
         taken_ports=taken,
         ports=_ports(platform, pipeline, outline, set(taken)),
     )
+
+
+def with_sharers(platform: Platform, pipeline: Pipeline, compiled: Compiled, facts: Facts) -> Facts:
+    """Two secrets may name one database, so places are compared here with the secrets' values."""
+    published = [
+        (each.name, node)
+        for each in platform.pipelines.all()
+        for node in each.published.nodes.values()
+        if node.destination
+    ]
+    outputs = [node for node in compiled.nodes.values() if node.destination]
+    used = {name for node in [*outputs, *(node for _, node in published)] for name in node.secrets}
+    secrets = platform.secrets.values(used & platform.secrets.names())
+
+    def place(node: Node) -> tuple[str, str] | None:
+        try:
+            config = replace_secrets(node.config, lambda name, _: secrets[name])
+            destination = installed_types()[node.type].config.model_validate(config).traits().destination
+        except (KeyError, ValidationError):
+            return None
+        return (node.type, destination) if destination else None
+
+    places = [(place(node), name, node) for name, node in published]
+    sharers = {
+        node.id: [
+            (name, other) for at, name, other in places if at == own and (name, other.id) != (pipeline.name, node.id)
+        ]
+        for node in outputs
+        if (own := place(node))
+    }
+    return replace(facts, sharers=sharers)
 
 
 def data_facts(platform: Platform, pipeline: Pipeline) -> Facts:

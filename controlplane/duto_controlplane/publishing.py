@@ -8,21 +8,25 @@ from dataclasses import dataclass, replace
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from duto_controlplane.checks import with_holdings
 from duto_controlplane.draining import drained
 from duto_controlplane.errors import Conflict, Invalid, Problem
-from duto_controlplane.gather import data_facts, gather
+from duto_controlplane.gather import data_facts, gather, with_sharers
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compile import compile_pipeline
 from duto_controlplane.pipeline.compiled import Compiled, Scope, Topic
+from duto_controlplane.pipeline.destinations import found_empty, questions, with_doubts
 from duto_controlplane.pipeline.document import with_suffixes
 from duto_controlplane.pipeline.ordering import repartitioned
 from duto_controlplane.pipeline.outline import outline
 from duto_controlplane.pipeline.plan import Plan, handed_over, plan, removal_losses
 from duto_controlplane.pipeline.progress import in_words
+from duto_controlplane.pipeline.replays import replays
 from duto_controlplane.pipeline.validate import oversized, validate
 from duto_controlplane.platform import Platform
 from duto_controlplane.reconciler.passes import wait_until
 from duto_controlplane.rewinding import Rewind, with_rewind
+from duto_controlplane.store.database import record
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_controlplane.store.versioned import Document
 from duto_deploy.runner import NodeRef
@@ -50,6 +54,10 @@ class Proposal:
     document: Document
     compiled: Compiled
     plan: Plan
+    asked: set[int]
+    """The Outputs whose destinations were asked what they hold."""
+    empty: set[int]
+    """Those whose replay needs no consent only for as long as they load nothing."""
 
 
 class Publishing:
@@ -75,11 +83,16 @@ class Publishing:
         pipeline = self._pipelines.get(name)
         return self._propose(pipeline, pipeline.draft).plan
 
-    def plan_document(self, name: str, document: Document) -> Plan:
+    def plan_document(self, name: str, document: Document, actor: str) -> Plan:
         """The plan that the draft would have if it were this document."""
         draft = _named(name, document)
         pipeline = self._pipelines.find(name) or Pipeline.blank(name)
-        return self._propose(replace(pipeline, draft_topics=_draft_topics(draft)), draft).plan
+        proposal = self._propose(replace(pipeline, draft_topics=_draft_topics(draft)), draft)
+        if proposal.asked:
+            # Secrets went wherever a document that is stored nowhere says, so this is on record like a check.
+            with self._platform.store.write() as connection:
+                record(connection, actor, "pipeline.check", name, nodes=sorted(proposal.asked))
+        return proposal.plan
 
     def plan_rollback(self, name: str, number: int) -> Plan:
         pipeline = self._pipelines.get(name)
@@ -173,7 +186,13 @@ class Publishing:
         if rewind:
             facts = with_rewind(self._platform, pipeline, understood, facts, rewind)
         compiled = compile_pipeline(understood, facts)
-        return Proposal(document, compiled, plan(document, understood, compiled, facts))
+        if any(replays(understood, compiled, facts)):
+            facts = with_sharers(self._platform, pipeline, compiled, facts)
+        if asked := questions(understood, compiled, facts):
+            facts = with_holdings(self._platform, pipeline, understood, facts, asked)
+            compiled = with_doubts(understood, compiled, facts)
+        planned = plan(document, understood, compiled, facts)
+        return Proposal(document, compiled, planned, asked, found_empty(planned.replays, understood, compiled, facts))
 
     def _commit(
         self,
@@ -188,10 +207,11 @@ class Publishing:
     ) -> Plan:
         proposal = self._propose(pipeline, document, rewind)
         _require_agreement(proposal.plan, consent)
-        with drained(self._platform, pipeline, proposal.compiled, proposal.plan.data_loss) as new_losses:
-            # `start: latest` must be where the old readers ended, and a topic that was empty may have been written to.
+        losses = proposal.plan.data_loss
+        with drained(self._platform, pipeline, proposal.compiled, losses, proposal.empty) as new_losses:
+            # `start: latest` must be where the old readers ended, and what was empty may have been written to.
             versions = proposal.compiled, pipeline.published
-            if new_losses or handed_over(*versions) or repartitioned(*versions):
+            if new_losses or proposal.empty or handed_over(*versions) or repartitioned(*versions):
                 proposal = self._propose(pipeline, document, rewind)
                 _require_agreement(proposal.plan, consent)
             self._pipelines.publish(

@@ -2,12 +2,13 @@
 
 import os
 import sys
+from dataclasses import replace
 from typing import Any, Literal
 
 import msgspec
 
 from duto_runtime.logs import configure_logs
-from duto_runtime.node import Context
+from duto_runtime.node import Context, Holding, Output
 from duto_runtime.node_copy import attempting, failure_of
 from duto_runtime.nodetype import node_type
 from duto_runtime.resolve import resolve_cluster, resolve_config
@@ -23,11 +24,14 @@ class Request(msgspec.Struct):
     config: dict[str, Any]
     secrets: dict[str, str]
     """As the files of a copy's secrets folder."""
+    holdings: bool = False
+    """Ask an Output what its destination holds, in place of its `check`."""
 
 
 class Verdict(msgspec.Struct):
     state: Literal["ok", "failed", "skipped"]
     message: str
+    holdings: list[Holding] | None = None
 
 
 def check(request: Request, redact: Redactor) -> Verdict:
@@ -44,6 +48,9 @@ def check(request: Request, redact: Redactor) -> Verdict:
                 cluster=resolve_cluster(request.secrets.__getitem__, redact).settings,
             )
             with attempting(node_type(request.type).load()(config, context)) as node:
+                if request.holdings and isinstance(node, Output):
+                    held = node.holdings()
+                    return Verdict("ok", "", held and [replace(each, table=redact(each.table)) for each in held])
                 found = node.check()
     except Exception as error:
         return Verdict("failed", redact(str(failure_of(error))))

@@ -185,8 +185,40 @@ def test_warnings(nodes, expected):
 
 def test_warnings_about_messages_already_there():
     life = direct(upsert).fill("n1-out", lags={3: 9})
-    assert life.warnings(http(), upsert(4, 1)) == [("left_unread", 3)]
+    assert life.warnings(http(), go(2, 1), upsert(3, 2)) == [("left_unread", 3)]
     assert life.warnings(http(topic={"compact": True}), upsert(3, 1)) == [("starts_compacting", 1)]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "named"),
+    [
+        ({}, {"max_unread": "1GB"}, ["drops_unread"]),
+        ({"max_unread": "2GB"}, {"max_unread": "1GB"}, ["drops_unread"]),
+        ({"max_unread": "1GB"}, {"max_unread": "2GB"}, []),
+        ({"max_unread": "1GB"}, {"max_unread": "1GB", "retention": "1h"}, ["shorter_retention"]),
+        ({"max_unread": "1GB", "retention": "forever"}, {"max_unread": "1GB"}, ["drops_unread", "shorter_retention"]),
+        ({}, {"max_unread": "1GB", "retention": "forever"}, []),
+        ({"compact": True}, {}, ["stops_compacting"]),
+    ],
+)
+def test_a_plan_names_each_setting_that_lets_messages_go(before, after, named):
+    life = Life(http(topic=before), upsert(3, 1)).fill("n1-out")
+    assert life.warnings(http(topic=after), upsert(3, 1)) == [(code, 1) for code in named]
+
+
+def test_a_change_of_memory_restarts_the_node():
+    assert chain().plan(http(), go(2, 1, memory="2GiB"), upsert(3, 2)).nodes[1].reasons == ["memory"]
+
+
+def test_leaving_messages_that_then_never_reach_a_destination_needs_consent():
+    rest = [http(), upsert(4, 1)]
+    life = Life(*rest, upsert(3, 1)).fill("n1-out")
+    assert life.losses(*rest) == []
+    assert life.fill("n1-out", lags={3: 9}).losses(*rest) == [("unread_messages", 3)]
+    assert life.losses(*rest, http(5), upsert(3, 5)) == [("unread_messages", 3)]
+    assert life.losses(*rest, go(2, 1), upsert(3, 2)) == life.losses(*rest, upsert(3, 1) | {"id": 6}) == []
+    behind = Life(*rest, go(2, 1), upsert(3, 2)).fill("n1-out", lags={2: 9}).fill("n2-out")
+    assert behind.losses(*rest) == [("unread_messages", 2)]
 
 
 def test_the_plan_id_follows_the_document_the_version_and_the_risk_but_not_counts():

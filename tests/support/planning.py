@@ -7,6 +7,7 @@ import msgspec
 
 from duto_controlplane.pipeline.compile import compile_pipeline
 from duto_controlplane.pipeline.compiled import Compiled
+from duto_controlplane.pipeline.destinations import questions, with_doubts
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
 from duto_controlplane.pipeline.outline import outline
 from duto_controlplane.pipeline.plan import plan
@@ -77,6 +78,8 @@ class Life:
 
     def __init__(self, *nodes):
         self.facts = Facts(published=Compiled(name="p"), secrets={"warehouse"}, ports={1: 9001, 5: 9005})
+        self.destinations = {}
+        """By Output, what it answers when it is asked: its holdings, or an error."""
         if nodes:
             self.publish(*nodes)
 
@@ -112,6 +115,7 @@ class Life:
         gone = {topic.name for topic in planned.topics if topic.action in ("delete", "recreate")}
         topics = {name: known for name, known in self.facts.topics.items() if name not in gone}
         self.facts = replace(self.facts, published=stored, next_version=planned.version + 1, topics=topics)
+        self.facts = replace(self.facts, history=[stored, *self.facts.history])
         return stored
 
     def _propose(self, nodes, given):
@@ -119,4 +123,12 @@ class Life:
         understood = outline(document, TYPES)
         assert validate(understood, facts) == []
         compiled = compile_pipeline(understood, facts)
+        self.asked = questions(understood, compiled, facts)
+        answers = {id: self.destinations[id] for id in self.asked & self.destinations.keys()}
+        facts = replace(
+            facts,
+            holdings={id: answer for id, answer in answers.items() if isinstance(answer, list)},
+            unanswered={id: answer for id, answer in answers.items() if isinstance(answer, str)},
+        )
+        compiled = with_doubts(understood, compiled, facts)
         return compiled, plan(document, understood, compiled, facts)

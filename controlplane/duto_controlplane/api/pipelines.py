@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from duto_controlplane.api.depends import EDITORS, VIEWERS, Editor, Name, Publisher, Running, publishing
+from duto_controlplane.api.depends import VIEWERS, Editor, Name, Publisher, Running, publishing
 from duto_controlplane.api.drafts import MAY_TAKE_DOCUMENT, TAKES_DOCUMENT, Body, OptionalBody, add_history_routes
 from duto_controlplane.checks import Checks, check_pipeline
 from duto_controlplane.errors import Problem
@@ -34,10 +34,10 @@ def plan_draft(name: Name, publisher: Publisher) -> Plan:
     return publisher.plan(name)
 
 
-@router.post("/{name}/plan", dependencies=EDITORS, openapi_extra=TAKES_DOCUMENT)
-def plan_document(name: Name, document: Body, publisher: Publisher) -> Plan:
+@router.post("/{name}/plan", openapi_extra=TAKES_DOCUMENT)
+def plan_document(name: Name, actor: Editor, document: Body, publisher: Publisher) -> Plan:
     """The plan of a document, without saving it as the draft."""
-    return publisher.plan_document(name, document)
+    return publisher.plan_document(name, document, actor)
 
 
 @router.post("/{name}/check", openapi_extra=MAY_TAKE_DOCUMENT)

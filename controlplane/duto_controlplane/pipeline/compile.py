@@ -29,19 +29,24 @@ def compile_pipeline(outline: Outline, facts: Facts) -> Compiled:
     remaining = {name for name, topic in earlier.items() if name in kept or compiled.survives(topic)}
     for id, step in outline.steps.items():
         if step.kind == "output":
-            compiled.nodes[id] = _with_history(step, compiled, facts.published, remaining)
+            compiled.nodes[id] = _with_history(step, compiled, facts, remaining)
     compiled.positions.update({id: _positions(node, facts) for id, node in compiled.nodes.items() if node.sources})
     compiled.departed.extend(_departed(compiled, facts.published, remaining))
     return compiled
 
 
-def _with_history(step: Step, compiled: Compiled, published: Compiled, remaining: set[str]) -> Node:
-    node, before = compiled.nodes[step.node.id], published.nodes.get(step.node.id)
+def _with_history(step: Step, compiled: Compiled, facts: Facts, remaining: set[str]) -> Node:
+    node, before = compiled.nodes[step.node.id], facts.published.nodes.get(step.node.id)
     seen = compiled.seen_by(node)
     if before and not (step.traits.truncates and node.generation != before.generation and node.rereads_all):
         seen |= remaining.intersection(before.seen)
     place = json.dumps([node.type, step.traits.destination or node.config], sort_keys=True)
-    return replace(node, destination=hashlib.sha256(place.encode()).hexdigest()[:16], seen=sorted(seen))
+    node = replace(node, destination=hashlib.sha256(place.encode()).hexdigest()[:16], seen=sorted(seen))
+    if before is None:
+        return node
+    if node.generation == before.generation:
+        return replace(node, moved=before.moved or before.destination != node.destination, unverified=before.unverified)
+    return replace(node, unverified=before.unverified and not step.traits.truncates and not facts.has_read(before))
 
 
 def _departed(compiled: Compiled, published: Compiled, remaining: set[str]) -> Iterator[Departed]:

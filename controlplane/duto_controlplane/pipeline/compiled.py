@@ -110,6 +110,10 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     """For an Output, a hash of where it writes."""
     seen: list[str] = []
     """For an Output, the topics whose messages have reached it, in this version or an earlier one."""
+    moved: bool = False
+    """For an Output, its destination has changed within this generation."""
+    unverified: bool = False
+    """For an Output, a plan could not rule out that an earlier pipeline of this name has loaded the same rows."""
 
     @property
     def secrets(self) -> set[str]:

@@ -1,11 +1,12 @@
 """What is gathered from the store, the compiler and Kafka before a pipeline is judged."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from duto_controlplane.pipeline.compiled import Compiled, Rerun
+from duto_controlplane.pipeline.compiled import Compiled, Node, Rerun
 from duto_runtime import Flaw
+from duto_runtime.node import Holding
 
 
 @dataclass(frozen=True)
@@ -55,3 +56,16 @@ class Facts:
     """Nodes that were replayed and have read nothing since."""
     reruns: Mapping[int, Rerun] = field(default_factory=dict)
     """The partial replay that is asked for, by node."""
+    history: Sequence[Compiled] = ()
+    """Every version, gathered only when an Input is added."""
+    holdings: Mapping[int, Sequence[Holding]] = field(default_factory=dict)
+    """By Output, what its destination holds, where a guard has asked."""
+    unanswered: Mapping[int, str] = field(default_factory=dict)
+    """By Output, why its destination gave no answer."""
+    sharers: Mapping[int, Sequence[tuple[str, Node]]] = field(default_factory=dict)
+    """Where something replays: by Output, the other published ones that write there too, each with its pipeline."""
+
+    def has_read(self, node: Node) -> bool:
+        """Whether the published node of this id is past the beginning of any of these sources."""
+        topics = (self.topics[name] for name in node.sources if name in self.topics)
+        return any(any(topic.readers.get(node.id, {}).values()) for topic in topics)

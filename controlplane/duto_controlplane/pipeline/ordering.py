@@ -9,14 +9,12 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from msgspec.structs import replace
-from pydantic import ValidationError
 
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
-from duto_controlplane.pipeline.outline import Outline, unresolved
+from duto_controlplane.pipeline.outline import Outline, stored_traits
 from duto_runtime import Traits
-from duto_runtime.nodetype import installed_types
 from duto_runtime.spec import Ordering
 
 _REMAKE = "another `topic.suffix`, which makes the topic anew"
@@ -97,7 +95,7 @@ def with_orderings(compiled: Compiled) -> Compiled:
     """For a version from before topics had an ordering. Its topics are taken to hold messages."""
     if compiled.ordered:
         return compiled
-    paths = Paths(compiled, {id: _stored_traits(node) for id, node in compiled.nodes.items()})
+    paths = Paths(compiled, {id: stored_traits(node) for id, node in compiled.nodes.items()})
     topics = {name: paths.placed(topic, topic) for name, topic in compiled.topics.items()}
     return replace(compiled, topics=topics, ordered=True)
 
@@ -231,11 +229,3 @@ def _reads_spread(topic: Topic, known: TopicFacts, upserts: list[int], compiled:
             if any(end > offsets.get(number, 0) for number, end in known.ends.items() if number):
                 return True
     return False
-
-
-def _stored_traits(node: Node) -> Traits:
-    """A node that cannot run, for want of its type or of valid settings, asks for nothing."""
-    try:
-        return installed_types()[node.type].config.model_validate(unresolved(node.config)).traits()
-    except (KeyError, ValidationError):
-        return Traits()

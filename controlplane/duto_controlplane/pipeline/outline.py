@@ -8,11 +8,12 @@ from pydantic import ValidationError
 
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.compiled import Topic
+from duto_controlplane.pipeline.compiled import Node, Topic
 from duto_controlplane.pipeline.document import FOREVER, MAX_NODES, NodeDocument, PipelineDocument
 from duto_controlplane.pipeline.explain import choices, explain
 from duto_runtime import NodeConfig, NodeType, Traits
 from duto_runtime.duration import seconds
+from duto_runtime.nodetype import installed_types
 from duto_runtime.placeholders import DRAFT
 from duto_runtime.secrets import replace_secrets
 from duto_runtime.settings import Unresolved
@@ -87,6 +88,14 @@ def outline(document: dict[str, Any], types: Mapping[str, NodeType]) -> Outline:
 
 def unresolved(config: dict[str, Any]) -> Any:
     return replace_secrets(config, lambda name, _: Unresolved(f"{{secret:{name}}}"))
+
+
+def stored_traits(node: Node) -> Traits:
+    """A node that cannot run, for want of its type or of valid settings, asks for nothing."""
+    try:
+        return installed_types()[node.type].config.model_validate(unresolved(node.config)).traits()
+    except (KeyError, ValidationError):
+        return Traits()
 
 
 def _given(mapping: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from duto_controlplane.counts import Counted
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.compiled import Compiled, Topic
+from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
+from duto_controlplane.pipeline.destinations import destination_losses, found_empty
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import order_losses, order_notes, split_state
 from duto_controlplane.pipeline.outline import Outline
@@ -20,6 +21,7 @@ from duto_controlplane.pipeline.warnings import warnings
 from duto_controlplane.reconciler.wanted import wanted_topics
 from duto_controlplane.reconciler.workloads import spec_of
 from duto_controlplane.store.pipelines import Pipeline
+from duto_controlplane.wording import counted
 from duto_runtime.spec import Spec
 
 _SETTINGS = {
@@ -67,7 +69,10 @@ def plan(document: dict[str, Any], outline: Outline, compiled: Compiled, facts: 
     topics = list(_topic_changes(compiled, facts))
     replayed = list(replays(outline, compiled, facts))
     losses = [*handover_losses(compiled, facts), *removal_losses(compiled, facts)]
-    losses += replay_losses(replayed, outline, compiled, facts)
+    abandoned = list(_abandoned(compiled, facts))
+    losses += (problem for problem in abandoned if problem.code == "unread_messages")
+    losses += replay_losses(replayed, outline, compiled, facts, found_empty(replayed, outline, compiled, facts))
+    losses += destination_losses(replayed, outline, compiled, facts)
     losses += state_losses(replayed, compiled, facts)
     losses += [*order_losses(compiled, facts), *split_state(compiled, facts)]
     order = order_notes(outline, compiled)
@@ -79,7 +84,7 @@ def plan(document: dict[str, Any], outline: Outline, compiled: Compiled, facts: 
         nodes=[_noted(change, outline, facts, order) for change in _node_changes(compiled, facts.published)],
         topics=topics,
         replays=replayed,
-        warnings=list(warnings(outline, compiled, facts)),
+        warnings=[*warnings(outline, compiled, facts), *(each for each in abandoned if each not in losses)],
         data_loss=losses,
     )
 
@@ -143,6 +148,30 @@ def removal_losses(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
         ):
             message = f"{count:,} redriven dead letters that it has not read yet would be dropped"
             yield Problem(code="unread_redrives", node=id, message=message, hint="Let the node catch up first")
+
+
+def _abandoned(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+    """A reader leaves a topic that stays. What it has not read is lost if no new reader takes that to its Outputs."""
+    published, successions = facts.published, handed_over(compiled, facts.published)
+    for name, topic in published.topics.items():
+        known = facts.topics.get(name)
+        if known is None or not compiled.survives(topic) or topic in successions:
+            continue
+        readers = {node.id for node in compiled.readers(name)}
+        served = [each for id in readers - known.lags.keys() for each in _outputs(compiled, id)]
+        for id, lag in known.lags.items():
+            if not lag or id in readers:
+                continue
+            code, message = "left_unread", f"it stops reading {name} with {counted(lag, 'message')} unread"
+            for output in _outputs(published, id):
+                if not any(output.id == each.id or output.destination == each.destination for each in served):
+                    code, message = "unread_messages", f"{message}, which never reach n{output.id}'s destination"
+                    break
+            yield Problem(code=code, node=id, path=name, message=message, hint="Let it catch up first")
+
+
+def _outputs(version: Compiled, node: int) -> list[Node]:
+    return [each for each in version.at_or_below(node) if each.destination]
 
 
 def _unread(topic: Topic, facts: Facts) -> int:

@@ -1,6 +1,6 @@
 """Which nodes will read messages that are already in a topic, and what that does to destinations."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal
 
 from duto_controlplane.counts import Counted, bounded
@@ -66,10 +66,13 @@ def _reloads_otherwise(node: Node, facts: Facts) -> bool:
     return waits and node.config != facts.published.nodes[node.id].config
 
 
-def replay_losses(replayed: Sequence[Replay], outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def replay_losses(
+    replayed: Sequence[Replay], outline: Outline, compiled: Compiled, facts: Facts, empty: Collection[int] = ()
+) -> Iterator[Problem]:
+    """The destinations of the `empty` Outputs hold nothing that their own replays could remove or repeat."""
     emptied = {replay.node for replay in replayed if replay.on_reload}
     reading = {replay.node for replay in replayed}
-    for replay in replayed:
+    for replay in (replay for replay in replayed if replay.node not in empty):
         node = compiled.nodes[replay.node]
         truncates = node.id in emptied
         before = facts.published.nodes.get(node.id)
@@ -81,12 +84,12 @@ def replay_losses(replayed: Sequence[Replay], outline: Outline, compiled: Compil
                 message="the table would be emptied, and the topics no longer hold all the messages that filled it",
                 hint="Use `on_reload: keep`, or add an Output that loads another table",
             )
-        elif truncates and (other := _shares_destination(node, compiled)) is not None:
+        elif truncates and (other := _shares_destination(node, compiled, facts)) is not None:
             yield Problem(
                 code="cannot_rebuild",
                 node=node.id,
                 path="group_suffix",
-                message=f"the table would be emptied, also of the rows that n{other} loaded from other topics",
+                message=f"the table would be emptied, also of any rows that {other} loaded from other topics",
                 hint="Use `on_reload: keep`, or let one Output read all those topics",
             )
         if replay.messages != 0 and not truncates:
@@ -94,24 +97,27 @@ def replay_losses(replayed: Sequence[Replay], outline: Outline, compiled: Compil
                 output
                 for output in compiled.at_or_below(replay.node)
                 if outline.steps[output.id].kind == "output"
-                and not _takes_repeats(output, outline, compiled)
-                and _gets_twice(output, replay, compiled, facts.published, emptied, reading)
+                and not takes_repeats(output, outline, compiled)
+                and _gets_twice(output, replay, compiled, facts, emptied, reading)
             )
             yield from _repeats(replay, twice, outline)
 
 
-def _takes_repeats(output: Node, outline: Outline, compiled: Compiled) -> bool:
+def takes_repeats(output: Node, outline: Outline, compiled: Compiled) -> bool:
     """What a Transform makes of change events is unknown, so only those straight from an Input count."""
     traits = outline.steps[output.id].traits
     writers = (outline.steps[compiled.topics[source].node] for source in output.sources)
     return traits.on_repeat == "harmless" or (traits.mirrors and all(step.traits.changes for step in writers))
 
 
-def _shares_destination(node: Node, compiled: Compiled) -> int | None:
+def _shares_destination(node: Node, compiled: Compiled, facts: Facts) -> str | None:
     """Another Output that has put there what this one will not."""
     own = compiled.seen_by(node)
-    sharing = (other for other in compiled.outputs() if other.destination == node.destination)
-    return next((other.id for other in sharing if not own.issuperset(other.seen)), None)
+    sharing = [(compiled.name, other) for other in compiled.outputs() if other.destination == node.destination]
+    for pipeline, other in [*sharing, *facts.sharers.get(node.id, ())]:
+        if not own.issuperset(other.seen):
+            return f"n{other.id}" if pipeline == compiled.name else f"n{other.id} of {pipeline}"
+    return None
 
 
 def _repeats(replay: Replay, outputs: Iterable[Node], outline: Outline) -> Iterator[Problem]:
@@ -134,13 +140,14 @@ def _repeats(replay: Replay, outputs: Iterable[Node], outline: Outline) -> Itera
 
 
 def _gets_twice(
-    output: Node, replay: Replay, compiled: Compiled, published: Compiled, emptied: set[int], reading: set[int]
+    output: Node, replay: Replay, compiled: Compiled, facts: Facts, emptied: set[int], reading: set[int]
 ) -> bool:
     """Whether the Output's destination has had, by any path, messages of the same origin as those replayed.
 
     `emptied` nodes truncate in this publish, and `reading` ones go through what their topics already hold.
     """
-    seen = _delivered(output, published)
+    published = facts.published
+    seen = _delivered(output, facts)
     if replay.reason == "group_suffix":
         return bool(seen) or output.id in reading
     relayed = relayed_anew(output.sources, compiled, published)
@@ -159,13 +166,15 @@ def _gets_twice(
     return any(map(reaches, replay.topics))
 
 
-def _delivered(output: Node, published: Compiled) -> set[str]:
+def _delivered(output: Node, facts: Facts) -> set[str]:
     """The topics that have fed its destination. A new Output may be an old one brought back, or under a new id."""
+    published = facts.published
     if before := published.nodes.get(output.id):
         return set(before.seen)
+    aliases = [other for pipeline, other in facts.sharers.get(output.id, ()) if pipeline == published.name]
     return {
         topic
         for old in published.outputs()
-        if old.destination == output.destination or (old.id, old.type) == (output.id, output.type)
+        if old.destination == output.destination or old in aliases or (old.id, old.type) == (output.id, output.type)
         for topic in old.seen
     }

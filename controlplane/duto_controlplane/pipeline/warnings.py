@@ -1,9 +1,13 @@
 """What a plan points out without refusing."""
 
 from collections.abc import Iterator
+from math import inf
+
+from pydantic import ByteSize
 
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.compiled import Compiled, Node
+from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
+from duto_controlplane.pipeline.destinations import destination_warnings
 from duto_controlplane.pipeline.explain import dotted, written_out
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import order_warnings
@@ -24,7 +28,8 @@ def warnings(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Pro
             hint = "Set `auth` to {type: bearer, token: {secret: NAME}}, or to none if that is meant"
             yield Problem(code="open_endpoint", node=id, path="config.auth", message=message, hint=hint)
     yield from order_warnings(outline, compiled, facts)
-    yield from _left_behind(compiled, facts)
+    yield from _dropping(compiled, facts)
+    yield from destination_warnings(outline, compiled, facts)
 
 
 def _paths(node: Node, compiled: Compiled, paths: dict[int, int]) -> int:
@@ -50,17 +55,32 @@ def _settings(step: Step, node: Node) -> Iterator[Problem]:
             yield written_out(dotted(["config", *at]), node.id)
 
 
-def _left_behind(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
-    for name, topic in facts.published.topics.items():
-        known = facts.topics.get(name)
-        if known is None or not compiled.survives(topic):
+def _dropping(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+    """The settings of topics that let go of messages which were kept until now."""
+    for name, topic in compiled.topics.items():
+        before, known = facts.published.topics.get(name), facts.topics.get(name)
+        before = before if before and compiled.survives(before) else None
+        if (limit := _unread_limit(topic)) < (_unread_limit(before) if before else inf):
+            size = ByteSize(int(limit)).human_readable()
+            message = f"once more than {size} of {name} is unread, messages older than its retention are dropped unread"
+            hint = "Leave it out, and a backlog waits for as long as the disk has room"
+            yield Problem(code="drops_unread", node=topic.node, path="topic.max_unread", message=message, hint=hint)
+        if not (before and known and known.messages):
             continue
-        readers = {node.id for node in compiled.readers(name)}
-        for id, lag in known.lags.items():
-            if lag and id not in readers:
-                message = f"it stops reading {name} with {lag:,} messages unread, which stay until they expire"
-                yield Problem(code="left_unread", node=id, path="from", message=message, hint="Let it catch up first")
-        if known.messages and compiled.topics[name].compact and not topic.compact:
+        hint = "Replay first whatever needs them"
+        if topic.compact and not before.compact:
             message = f"compacting {name} drops its messages without a key, and all but each key's last, as they expire"
             hint = "See that every reader has caught up by then"
             yield Problem(code="starts_compacting", node=topic.node, path="topic.compact", message=message, hint=hint)
+        elif before.compact and not topic.compact and topic.retention:
+            message = f"{name} no longer keeps each key's last message: those that have been read go as they expire"
+            yield Problem(code="stops_compacting", node=topic.node, path="topic.compact", message=message, hint=hint)
+        elif (topic.retention or inf) < (before.retention or inf):
+            which = "read or not, past its max_unread" if topic.max_unread else "once they have been read"
+            which = "but for each key's last" if topic.compact else which
+            message = f"messages of {name} that are older than its new retention are dropped, {which}"
+            yield Problem(code="shorter_retention", node=topic.node, path="topic.retention", message=message, hint=hint)
+
+
+def _unread_limit(topic: Topic) -> float:
+    return topic.max_unread if topic.max_unread and topic.retention and not topic.compact else inf
