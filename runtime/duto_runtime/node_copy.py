@@ -4,7 +4,7 @@ import socket
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -87,6 +87,12 @@ class Copy:
     @contextmanager
     def opened(self, kind: type[NodeT], **given: Any) -> Iterator[NodeT]:
         """A new instance of the node, closed at the end, with `given` in its context."""
+        with self.unopened(kind, **given) as node:
+            node.open()
+            yield node
+
+    def unopened(self, kind: type[NodeT], **given: Any) -> AbstractContextManager[NodeT]:
+        """The same, for what is asked in place of `open`."""
         spec = self.spec
         context = Context(
             pipeline=spec.pipeline,
@@ -110,9 +116,7 @@ class Copy:
             timed_since=spec.timed_since,
             **given,
         )
-        with attempting(kind(self.config, context)) as node:
-            node.open()
-            yield node
+        return attempting(kind(self.config, context))
 
     def dead_letters(
         self, rejected: Iterable[tuple[Message, str]], *, has_origin: bool = True

@@ -66,6 +66,8 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     generation: int = 1
     reload: bool = False
     """A change of group suffix began this generation."""
+    unverified: bool = False
+    """The destination did not answer the plan, so the Output asks it for an earlier pipeline's rows before it loads."""
     sources: list[Source] = []
     targets: dict[str, Target] = {}
     """By route; the main topic is under the empty name."""

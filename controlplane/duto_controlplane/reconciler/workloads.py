@@ -55,6 +55,7 @@ def spec_of(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> 
         group=pipeline.published.group(node),
         generation=node.generation,
         reload=node.reload,
+        unverified=node.unverified,
         reload_only=node.reload_only,
         hung_after=node.hung_after,
         memory=node.memory,

@@ -10,13 +10,16 @@ from duto_runtime.delivery.output import DeadLetterSink, OutputHandler
 from duto_runtime.delivery.sealed import SealedHandler, WindowedHandler, now_ms
 from duto_runtime.delivery.stateful import open_stateful
 from duto_runtime.delivery.transactional import open_transactional
+from duto_runtime.errors import Misconfigured
 from duto_runtime.kafka.windows import Windows
 from duto_runtime.node import Output, SealedOutput, Transform
+from duto_runtime.node_copy import Copy
 from duto_runtime.stateful import StatefulTransform
 
 ReadingNode = Transform[Any] | Output[Any]
 
 _RELOADED = "reloaded"
+_VERIFIED = "verified"
 
 
 def open_handler(attempt: Attempt, kind: type[ReadingNode]) -> AbstractContextManager[DeliveryHandler]:
@@ -31,6 +34,9 @@ def open_handler(attempt: Attempt, kind: type[ReadingNode]) -> AbstractContextMa
 @contextmanager
 def _open_output(attempt: Attempt, kind: type[Output[Any]]) -> Iterator[DeliveryHandler]:
     copy = attempt.copy
+    if copy.spec.unverified and _VERIFIED not in copy.state.checkpoints():
+        _refuse_earlier_rows(copy, kind)
+        copy.state.save({_VERIFIED: True})
     # The destination remembers its reload too; this keeps a later change of destination from repeating it.
     reload = copy.spec.reload and _RELOADED not in copy.state.checkpoints()
     dead_letters = DeadLetterSink(attempt)
@@ -49,3 +55,14 @@ def _open_output(attempt: Attempt, kind: type[Output[Any]]) -> Iterator[Delivery
         handler = WindowedHandler(attempt, node, dead_letters, background)
         handler.windows = Windows(copy.cluster, copy.spec, stack.enter_context(copy.cluster.scanner()))
         yield handler
+
+
+def _refuse_earlier_rows(copy: Copy, kind: type[Output[Any]]) -> None:
+    with copy.unopened(kind) as node:
+        loaded = [each for each in node.holdings() or () if each.earlier and each.rows]
+    if loaded:
+        raise Misconfigured(
+            f"{loaded[0].table} holds {loaded[0].rows:,} rows, and an earlier pipeline of this name has loaded it, so "
+            "this one may append the same rows again. Empty the table, or go ahead all the same with: "
+            f"duto publish {copy.spec.pipeline} --allow-data-loss"
+        )

@@ -38,6 +38,8 @@ const useWords = defineWords({
 const useReasons = defineWords({
   config: ["settings", "configuração"],
   build: ["code", "código"],
+  health: ["health limits", "limites de saúde"],
+  unverified: ["consent to load", "permissão para carregar"],
   memory: ["memory limit", "limite de memória"],
   on_error: ["error handling", "tratamento de erros"],
   group_suffix: ["group suffix", "sufixo do grupo"],
