@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -89,15 +90,16 @@ def _verdict(
         return Verdict("failed", "; ".join(str(problem).removeprefix(f"n{id} ") for problem in problems))
     secrets[KAFKA_FILE] = json.dumps(dict(platform.kafka.cluster.settings))
     try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "duto_runtime.check"],
-            input=msgspec.json.encode(
-                Request(pipeline.name, pipeline.id, id, node.type, node.config, secrets, holdings)
-            ),
-            capture_output=True,
-            env=platform.node_environment,
-            timeout=seconds,
-        )
+        with tempfile.TemporaryDirectory(prefix="duto-check-", ignore_cleanup_errors=True) as folder:
+            done = subprocess.run(
+                [sys.executable, "-P", "-m", "duto_runtime.check"],
+                input=msgspec.json.encode(
+                    Request(pipeline.name, pipeline.id, id, node.type, node.config, secrets, holdings)
+                ),
+                capture_output=True,
+                env={**platform.node_environment, "TMPDIR": folder},
+                timeout=seconds,
+            )
         return msgspec.json.decode(done.stdout, type=Verdict)
     except subprocess.TimeoutExpired:
         return Verdict("failed", f"nothing answered within {seconds} s. Check the address, and any firewall between")

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import httpx
 import pytest
+from lightkube.utils.quantity import parse_quantity
 from msgspec.structs import replace as edited
 
 from duto_deploy.errors import DeployError
@@ -288,6 +289,22 @@ def test_a_pod_on_a_lost_machine_is_given_up_on(bench, monkeypatch):
     drive(runner, [consumer(1)], is_replaced)
 
 
+def test_a_pod_has_its_nodes_memory_limit_and_the_operators_grants(bench):
+    runner = bench.runner(container={"resources": {"limits": {"memory": "4Gi"}}}, sandbox_read=["/models"])
+    wanted = [consumer(1), consumer(2, memory=8 * 2**30), consumer(3, memory=128 * 2**20)]
+    drive(runner, wanted, lambda: len(bench.namespace.all("pods")) == 3)
+    containers = [pod["spec"]["containers"][0] for _, pod in sorted(bench.namespace.all("pods").items())]
+    sizes = [
+        [parse_quantity(each["resources"][kind]["memory"]) / 2**20 for kind in ("requests", "limits")]
+        for each in containers
+    ]
+    assert sizes == [[256, 4096], [256, 8192], [128, 128]]
+    variables = {each["name"]: each for each in containers[0]["env"]}
+    assert variables["DUTO_MEMORY_LIMIT"]["valueFrom"]["resourceFieldRef"]["resource"] == "limits.memory"
+    grants = json.loads(variables["DUTO_SANDBOX"]["value"])
+    assert grants == {"read": ["/models"], "write": ["/dev/shm"], "withheld": ["/run/duto"]}
+
+
 def test_status_says_what_keeps_a_node_from_running(bench):
     namespace, runner = bench.namespace, bench.runner()
     huge = replace(consumer(1), secrets={"file": "hush" * 300_000})
@@ -312,6 +329,7 @@ def test_status_says_what_keeps_a_node_from_running(bench):
         namespace.call("PATCH", "pods/duto-shop-n2-0/status", {"status": status})
         wait_for(lambda: expected in (report(2).error or ""), what=expected)  # noqa: B023
         assert report(2).state == "failing"
+        assert runner.replicas(NodeRef("shop", 2))[0].out_of_memory == ("memory" in expected)
 
     namespace.call("POST", "resourcequotas", {"metadata": {"name": "full"}, "spec": {"hard": {"pods": "1"}}})
     wanted = [consumer(2), consumer(3), listener(4)]
