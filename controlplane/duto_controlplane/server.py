@@ -194,13 +194,14 @@ def _connect(cluster: Cluster, settings: ServerSettings) -> tuple[Kafka, str, in
         kafka = Kafka(cluster, bundled=settings.kafka is None)
         cluster_id, _ = kafka.identity()
         brokers = kafka.broker_count()
+        replication_factor = settings.kafka_replication_factor or min(3, brokers)
+        kafka.require_topic_ids(replication_factor)
     except KafkaException as error:
         cause = (kafka and kafka.last_error) or error.args[0].str()
         raise CannotStart(
             f"cannot reach Kafka at {cluster.settings['bootstrap.servers']}: {cause}. "
             "Check --kafka and its SASL and TLS options"
         ) from None
-    replication_factor = settings.kafka_replication_factor or min(3, brokers)
     if replication_factor > brokers:
         raise CannotStart(
             f"a replication factor of {replication_factor} needs as many brokers, and the cluster has {brokers}"

@@ -40,6 +40,7 @@ STOP_SECONDS = 60
 
 _CLIENT = "client.json"
 _CONSOLE = "console.log"
+_FULL_BYTES = 1 << 20
 _SHORT_RUN = "-XX:TieredStopAtLevel=1"
 
 
@@ -245,6 +246,8 @@ class Broker:
         lines = [line for path in logs for line in path.read_text(errors="replace").splitlines()]
         noise = (" ", "\t", "WARNING: ")  # stack frames, and the JVM's deprecation notices
         cause = list(dict.fromkeys(line[:400] for line in lines if line and not line.startswith(noise)))[-8:]
+        if shutil.disk_usage(self.folder).free < _FULL_BYTES:
+            return DeployError(f"Kafka cannot start: the disk of {self.folder} is full. Free some space there.")
         return DeployError("\n  ".join([f"Kafka {what} while starting. From its logs in {self.folder}:", *cause]))
 
 

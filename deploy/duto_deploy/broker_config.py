@@ -9,6 +9,8 @@ NODE_ID = 1
 DATA = "data"
 LOG = "kafka.log"
 USER = "duto"
+_OWN_SEGMENT = 8 << 20
+"""For Kafka's own logs, which by default take hundreds of megabytes before they give any back."""
 
 JVM_OPTIONS = (
     "-Xms128m",
@@ -77,6 +79,8 @@ def controller_properties(port: int, password: str | None) -> dict[str, str]:
         "listeners": f"CONTROLLER://{LOOPBACK}:{port}",
         "listener.security.protocol.map": f"CONTROLLER:{_protocol(password)}",
         "log.dirs": DATA,
+        "metadata.log.segment.bytes": str(_OWN_SEGMENT),
+        "metadata.max.retention.bytes": str(2 * _OWN_SEGMENT),
         **_login("CONTROLLER", password),
     }
 
@@ -109,6 +113,11 @@ def server_properties(client_port: int, controller_port: int, password: str | No
         # Without `fsync`, this bounds what a power cut takes from the page cache.
         "log.flush.interval.ms": "1000",
         "log.flush.scheduler.interval.ms": "500",
+        # A disk that is short gets the space of what was deleted within seconds.
+        "log.retention.check.interval.ms": "2000",
+        "log.segment.delete.delay.ms": "3000",
+        "offsets.topic.segment.bytes": str(_OWN_SEGMENT),
+        "transaction.state.log.segment.bytes": str(_OWN_SEGMENT),
         "log.initial.task.delay.ms": "1000",
         "log.cleaner.dedupe.buffer.size": str(32 << 20),
         "broker.heartbeat.interval.ms": "250",  # starting takes several heartbeats

@@ -83,7 +83,7 @@ def test_the_kafka_input_and_a_local_medallion_run_reach_it(bundled, tmp_path):
     (tmp_path / "medallion.yaml").write_text(json.dumps(project))
     run = bundled.cli("medallion", "run", tmp_path / "medallion.yaml", "--json")
     assert run.returncode == 0, run.stdout + run.stderr
-    assert json.loads(run.stdout)["tasks"][0]["new_rows"] == 1
+    assert json.loads(run.stdout)["tasks"][0]["rows"] == 1
 
 
 def test_the_password_is_in_no_log_command_line_or_file_that_others_may_read(bundled):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from confluent_kafka import (
@@ -16,10 +17,11 @@ from confluent_kafka import (
     KafkaException,
     TopicCollection,
     TopicPartition,
+    Uuid,
 )
-from confluent_kafka.admin import OffsetSpec
+from confluent_kafka.admin import NewTopic, OffsetSpec
 
-from duto_controlplane.errors import Away
+from duto_controlplane.errors import Away, CannotStart
 from duto_controlplane.kafka.group_admin import GroupAdmin
 from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import Cluster
@@ -28,6 +30,12 @@ TIMEOUT = 5.0
 
 T = TypeVar("T")
 _AT_ONCE = 200
+_NO_ID = str(Uuid(0, 0))
+_NO_IDS = (
+    "this cluster gives its topics no ids, without which Duto cannot tell one topic's offsets from another's. "
+    "Use Apache Kafka 2.8 or later, Confluent Cloud, or a Redpanda that is newer than 25.2"
+)
+_PROBE = "_duto-id-probe"
 _NO_LEADER_YET = (
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.LEADER_NOT_AVAILABLE,
@@ -114,6 +122,22 @@ class Kafka:
         partitions = (partition for topic in seen.topics.values() for partition in topic.partitions.values())
         return len(set(seen.brokers).union(*(partition.replicas for partition in partitions)))
 
+    def require_topic_ids(self, replication_factor: int) -> None:
+        """Raises `CannotStart` if topics have none. Where Duto sees no topic, it makes one for a moment."""
+        names = list(islice(self.admin.list_topics(timeout=TIMEOUT).topics, _AT_ONCE))
+        if self.describe(names):
+            return
+        with suppress(KafkaException):  # then the first pipeline's topics will tell
+            probe = NewTopic(_PROBE, 1, replication_factor)
+            self.admin.create_topics([probe], request_timeout=TIMEOUT)[_PROBE].result()
+            try:
+                deadline = time.monotonic() + TIMEOUT
+                while not self.describe([_PROBE]) and time.monotonic() < deadline:
+                    time.sleep(0.05)
+            finally:
+                with suppress(KafkaException):
+                    self.admin.delete_topics([_PROBE], request_timeout=TIMEOUT)[_PROBE].result()
+
     def describe(self, names: Collection[str]) -> dict[str, Described]:
         """Those of the topics that exist and that Duto's user may see. Creating one of the others says why not."""
         found = {}
@@ -125,6 +149,8 @@ class Kafka:
             except KafkaException as error:
                 if not is_error(error, KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED):
                     raise
+        if any(topic.id == _NO_ID for topic in found.values()):
+            raise CannotStart(_NO_IDS)
         return found
 
     def extents(self, ids: Mapping[str, str | None]) -> dict[str, Extent]:

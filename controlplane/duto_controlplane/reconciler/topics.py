@@ -18,6 +18,10 @@ from duto_controlplane.store.owned import Owned, OwnedTopic
 _CLAIM = "retention.bytes"
 """Carries a creation's claim, as a number of bytes so large that it limits nothing."""
 
+_TUNING = frozenset({"segment.bytes"})
+"""Settings that are left out where the cluster refuses them. Without any other, messages could be lost."""
+_IN_SYNC = "min.insync.replicas"
+
 _TIMEOUT = 20.0
 log = structlog.get_logger()
 
@@ -27,6 +31,7 @@ class Topics:
         self._kafka = kafka
         self._owned = owned
         self._replication_factor = replication_factor
+        self._in_sync = 2 if replication_factor > 2 else 1
 
     def reconcile(self, wanted: Mapping[str, OwnedTopic], in_use: Collection[str], *, thorough: bool) -> bool:
         """Take a step, and say whether that was the last. A topic whose id is `in_use` is not deleted yet.
@@ -77,20 +82,37 @@ class Topics:
             return False
         claimed = [replace(topic, claim=topic.claim or 2**62 + secrets.randbits(60)) for topic in topics]
         self._owned.save(*(topic for topic, before in zip(claimed, topics, strict=True) if topic != before))
-        durability = {"min.insync.replicas": "2" if self._replication_factor > 2 else "1"}
-        requests = [
-            NewTopic(
-                t.name, t.partitions, self._replication_factor, config=t.config | durability | {_CLAIM: str(t.claim)}
-            )
-            for t in claimed
-        ]
-        futures = self._kafka.admin.create_topics(requests, request_timeout=_TIMEOUT, operation_timeout=_TIMEOUT)
-        errors = [_refusal(futures[topic.name], KafkaError.TOPIC_ALREADY_EXISTS) for topic in claimed]
-        for topic, error in zip(claimed, errors, strict=True):
-            if error and topic.error != (text := f"Kafka refused to create {topic.name}: {error}"):
+        refused = self._request(claimed, without=frozenset())
+        if refused:
+            refused = self._request([topic for topic in claimed if topic.name in refused], without=_TUNING)
+        if refused and self._default_in_sync() >= self._in_sync:  # as on MSK Express, which allows no say in it
+            refused = self._request([topic for topic in claimed if topic.name in refused], _TUNING | {_IN_SYNC})
+        for topic in (topic for topic in claimed if topic.name in refused):
+            if topic.error != (text := f"Kafka refused to create {topic.name}: {refused[topic.name]}"):
                 log.error(text)
                 self._owned.save(replace(topic, error=text))
-        return not all(errors)
+        return len(refused) < len(claimed)
+
+    def _request(self, topics: list[OwnedTopic], without: frozenset[str]) -> dict[str, str]:
+        """Ask for the topics, less some settings. Returns what Kafka said against each that it refused."""
+        requests = []
+        for topic in topics:
+            config = topic.config | {_IN_SYNC: str(self._in_sync), _CLAIM: str(topic.claim)}
+            kept = {name: value for name, value in config.items() if name not in without}
+            requests.append(NewTopic(topic.name, topic.partitions, self._replication_factor, config=kept))
+        futures = self._kafka.admin.create_topics(requests, request_timeout=_TIMEOUT, operation_timeout=_TIMEOUT)
+        errors = {name: _refusal(future, KafkaError.TOPIC_ALREADY_EXISTS) for name, future in futures.items()}
+        return {name: error for name, error in errors.items() if error}
+
+    def _default_in_sync(self) -> int:
+        """What a topic gets that does not set its own, or 1 if Duto may not ask."""
+        admin = self._kafka.admin
+        try:
+            broker = admin.describe_cluster(request_timeout=_TIMEOUT).result().nodes[0]
+            resource = ConfigResource(ResourceType.BROKER, str(broker.id))
+            return int(admin.describe_configs([resource], request_timeout=_TIMEOUT)[resource].result()[_IN_SYNC].value)
+        except (KafkaException, LookupError):
+            return 1
 
     def _delete(self, topics: list[OwnedTopic], seen: Mapping[str, Described]) -> None:
         """A record goes only once its topic is seen to be gone, which the next step finds."""
@@ -104,21 +126,23 @@ class Topics:
                     log.info("deleted topic", topic=name)
 
     def _alter(self, topics: list[OwnedTopic], wanted: Mapping[str, OwnedTopic]) -> None:
-        changed = {
-            _changes(topic, wanted[topic.name].config): topic
-            for topic in topics
-            if topic.config != wanted[topic.name].config
-        }
-        futures = (
-            self._kafka.admin.incremental_alter_configs(list(changed), request_timeout=_TIMEOUT) if changed else {}
-        )
-        done = []
-        for resource, topic in changed.items():
-            if error := _refusal(futures[resource], KafkaError.NO_ERROR):
-                log.error("Kafka refused to alter a topic", topic=topic.name, error=error)
-            else:
-                done.append(replace(topic, config=wanted[topic.name].config))
-        self._owned.save(*done)
+        changed = [topic for topic in topics if topic.config != wanted[topic.name].config]
+        refused = self._change(changed, wanted, without=frozenset())
+        refused = self._change([topic for topic in changed if topic.name in refused], wanted, without=_TUNING)
+        for name, error in refused.items():
+            log.error("Kafka refused to alter a topic", topic=name, error=error)
+        self._owned.save(*(replace(t, config=wanted[t.name].config) for t in changed if t.name not in refused))
+
+    def _change(
+        self, topics: list[OwnedTopic], wanted: Mapping[str, OwnedTopic], without: frozenset[str]
+    ) -> dict[str, str]:
+        """Like `_request`, for the settings that differ."""
+        changes = (_changes(topic, wanted[topic.name].config, without) for topic in topics)
+        if not (resources := [resource for resource in changes if resource.incremental_configs]):
+            return {}
+        futures = self._kafka.admin.incremental_alter_configs(resources, request_timeout=_TIMEOUT)
+        errors = {resource.name: _refusal(future, KafkaError.NO_ERROR) for resource, future in futures.items()}
+        return {name: error for name, error in errors.items() if error}
 
 
 def _unsettled(
@@ -136,10 +160,10 @@ def _unsettled(
     )
 
 
-def _changes(topic: OwnedTopic, config: dict[str, str]) -> ConfigResource:
+def _changes(topic: OwnedTopic, config: dict[str, str], without: frozenset[str]) -> ConfigResource:
     resource = ConfigResource(ResourceType.TOPIC, topic.name)
     for name in topic.config | config:
-        if topic.config.get(name) != config.get(name):
+        if name not in without and topic.config.get(name) != config.get(name):
             operation = AlterConfigOpType.SET if name in config else AlterConfigOpType.DELETE
             resource.add_incremental_config(ConfigEntry(name, config.get(name, ""), incremental_operation=operation))
     return resource

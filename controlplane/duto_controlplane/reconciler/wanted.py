@@ -18,15 +18,23 @@ _COMMON = {
     "cleanup.policy": "delete",
     "segment.bytes": str(128 * _MIB),
 }
-_SMALL = _COMMON | {"segment.bytes": str(16 * _MIB)}
+_SMALL = _COMMON | {"segment.bytes": str(50 * _MIB)}  # the least that Confluent Cloud takes
+_BUNDLED_SMALL_SEGMENT = 16 * _MIB
+_TOMBSTONE_MS = 60_566_400_000  # 701 days, the most that Confluent Cloud takes
 _COMPACT = _SMALL | {"cleanup.policy": "compact"}
 _ROOMY = {"max.message.bytes": str(DEAD_LETTER_MAX_BYTES)}
 
 
-def wanted_topics(pipelines: Iterable[Pipeline]) -> dict[str, OwnedTopic]:
+def wanted_topics(pipelines: Iterable[Pipeline], largest_segment: int | None = None) -> dict[str, OwnedTopic]:
+    """`largest_segment` is for the bundled broker: Kafka frees its disk only by whole segments."""
     return {
         name: OwnedTopic(
-            name=name, pipeline_id=pipeline.id, pipeline=pipeline.name, node=node, partitions=partitions, config=config
+            name=name,
+            pipeline_id=pipeline.id,
+            pipeline=pipeline.name,
+            node=node,
+            partitions=partitions,
+            config=_with_segments(config, largest_segment) if largest_segment else config,
         )
         for pipeline in pipelines
         for name, node, partitions, config in _topics(pipeline)
@@ -61,12 +69,18 @@ def _topics(pipeline: Pipeline) -> Iterator[tuple[str, int, int, dict[str, str]]
         yield name, node.id, node.state_partitions or 1, _SMALL | _ROOMY
 
 
+def _with_segments(config: dict[str, str], largest: int) -> dict[str, str]:
+    """Kafka refuses a batch that is larger than a segment."""
+    usual = _BUNDLED_SMALL_SEGMENT if config["segment.bytes"] == _SMALL["segment.bytes"] else config["segment.bytes"]
+    return config | {"segment.bytes": str(max(min(int(usual), largest), int(config["max.message.bytes"])))}
+
+
 def _config(topic: Topic) -> dict[str, str]:
     if not topic.compact:
         return _COMMON
-    # Kafka adds these to the time of day, so "for ever" must not be the largest integer.
+    # Kafka adds the lag to the time of day, so "for ever" must not be the largest integer.
     return _COMMON | {
         "cleanup.policy": "compact",
         "min.compaction.lag.ms": str(int((topic.retention or LONGEST) * 1000)),
-        "delete.retention.ms": str(LONGEST * 1000),
+        "delete.retention.ms": str(_TOMBSTONE_MS),
     }
