@@ -27,7 +27,7 @@ from duto_medallion.runs import Event, Run, Runs, TaskRun, new_run_id
 from duto_medallion.tables import Table
 from duto_medallion.warehouses.base import Warehouse
 from duto_medallion.workspace import Secrets, Workspace
-from duto_runtime.secrets import Redactor, flagged, replace_secrets
+from duto_runtime.secrets import Redactor, replace_secrets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +55,9 @@ def resolve(document: dict[str, Any], secrets: Secrets, redact: Redactor) -> Pro
     except ValidationError as error:
         causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         raise MedallionError(redact("; ".join(causes))) from None
-    for part in (project, *project.tasks):
-        redact.add(value for _, value in flagged(part, "secret") if isinstance(value, str))
+    redact.add_written(document, project)
+    for task in project.tasks:
+        redact.add_written(None, task)
     return project
 
 

@@ -1,6 +1,7 @@
 """A copy's log: one JSON object per line on stdout, with its secrets blanked."""
 
 import logging
+import threading
 from typing import Any
 
 import structlog
@@ -10,7 +11,7 @@ from duto_runtime.secrets import Redactor
 
 
 def configure_logs(redact: Redactor, **fields: Any) -> None:
-    """Send structlog's records, and libraries' warnings, through one formatter. `fields` label every line."""
+    """Send structlog's records, libraries' warnings and threads' crashes through one formatter. `fields` label each."""
 
     def finish(_logger: object, _method: str, record: EventDict) -> EventDict:
         plain = int | float | bool | None
@@ -37,3 +38,4 @@ def configure_logs(redact: Redactor, **fields: Any) -> None:
         )
     )
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    threading.excepthook = lambda failed: logging.error("a thread failed", exc_info=failed.exc_value)

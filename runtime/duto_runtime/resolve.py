@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from duto_runtime.errors import Misconfigured
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.nodetype import node_type
-from duto_runtime.secrets import Redactor, flagged, replace_secrets
+from duto_runtime.secrets import Redactor, replace_secrets
 from duto_runtime.settings import NodeConfig
 from duto_runtime.spec import KAFKA_FILE
 
@@ -24,7 +24,7 @@ def resolve_config(type: str, settings: dict[str, Any], secret: Callable[[str], 
     except ValidationError as error:
         causes = (f"{'.'.join(map(str, ('config', *each['loc'])))}: {each['msg']}" for each in error.errors())
         raise Misconfigured(f"{'; '.join(causes)}. Check the secrets that it refers to") from None
-    redact.add(value for _, value in flagged(config, "secret") if isinstance(value, str))
+    redact.add_written(settings, config)
     return config
 
 

@@ -1,26 +1,14 @@
 """References to secrets in settings, and keeping their values out of texts."""
 
-import json
-import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic import BaseModel
 
+from duto_runtime.credentials import masked, parts_of, written_in
+from duto_runtime.spellings import SHORTEST, Form, find, forms_of
+
 SettingPath = tuple[str | int, ...]
-
-_EMBEDDED = re.compile(r"://[^:/@\s]*:([^@\s]+)@|\bpassword\s*=\s*'?([^\s'&;]+)", re.IGNORECASE)
-_SHORTEST = 4
-"""Blanking anything shorter would garble every text and hide nothing."""
-
-
-def _as_go_json(text: str) -> str:
-    return re.sub("[<>&\\u2028\\u2029]", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(text, ensure_ascii=False))
-
-
-_QUOTINGS: list[Callable[[str], str]] = [repr, json.dumps, partial(json.dumps, ensure_ascii=False), _as_go_json]
 
 
 def replace_secrets(value: Any, lookup: Callable[[str, SettingPath], Any], path: SettingPath = ()) -> Any:
@@ -52,23 +40,24 @@ def flagged(settings: BaseModel, flag: str, path: SettingPath = ()) -> Iterator[
 
 
 class Redactor:
-    """Blanks known secrets, each line of them, and the passwords inside connection strings."""
+    """Blanks known secrets and their parts, such as a password or a field of JSON, in their usual encodings."""
 
     def __init__(self) -> None:
-        self._values: list[str] = []
+        self._forms: frozenset[Form] = frozenset()
 
     def add(self, secrets: Iterable[str]) -> None:
-        values = set(self._values)
-        for secret in secrets:
-            passwords = [match[1] or match[2] for match in _EMBEDDED.finditer(secret)]
-            values.update([secret, *secret.splitlines(), *passwords, *map(unquote, passwords)])
-            values.update(quote(value)[1:-1] for value in (secret, *passwords) for quote in _QUOTINGS)
-        self._values = sorted((value for value in values if len(value.strip()) >= _SHORTEST), key=len, reverse=True)
+        parts = {part for secret in secrets for part in parts_of(secret) if len(part.strip()) >= SHORTEST}
+        self._forms |= {form for part in parts for form in forms_of(part)}
+
+    def add_written(self, settings: Any, checked: BaseModel | None) -> None:
+        """The credentials that are written out in settings, given as typed and as `checked`."""
+        self.add(written_in(settings))
+        self.add(value for _, value in (flagged(checked, "secret") if checked else ()) if isinstance(value, str))
 
     def __call__(self, text: str) -> str:
-        for value in self._values:
-            text = text.replace(value, "***")
-        return text
+        content = text.encode(errors="surrogatepass")
+        return text if (blanked := self.in_bytes(content)) is content else blanked.decode(errors="replace")
 
     def in_bytes(self, content: bytes) -> bytes:
-        return self(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        spans = find(self._forms, content) if self._forms else []
+        return masked(content, spans, b"***") if spans else content

@@ -175,7 +175,7 @@ def test_secrets_are_chosen_or_made_and_the_connection_is_checked(page, duto, pi
     wrong = duto.secret(make_conninfo(database, dbname="absent"))
     config = {"table": "orders", "dsn": database}
     panel = edit(page, pipeline, {"id": 1, "type": "output.postgres", "config": config})
-    expect(panel).to_contain_text("Every viewer can read this value")
+    expect(panel).to_contain_text("Every editor can read this value")
     assert database not in page.content()
     press(panel, "Move it to a secret")
     dialog = page.get_by_role("dialog", name="New secret")

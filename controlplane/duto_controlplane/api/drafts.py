@@ -6,10 +6,12 @@ from typing import Annotated, Any, Protocol
 from fastapi import APIRouter, Depends, Header, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from duto_controlplane.api.depends import MemberEditor, Name, Number
+from duto_controlplane.api.depends import Member, MemberEditor, Name, Number
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.documents import parse_document
+from duto_controlplane.masking import masked_pipeline, unmasked
 from duto_controlplane.store.versioned import Document, Subject, Version, VersionDocument, Versioned, etag
+from duto_runtime.credentials import HIDDEN, without_credentials
 
 TAKES_DOCUMENT: dict[str, Any] = {
     "requestBody": {
@@ -49,13 +51,24 @@ OptionalBody = Annotated[Document | None, Depends(_optional_document)]
 Expected = Annotated[list[str] | None, Depends(_etags)]
 
 
-def add_history_routes(router: APIRouter, provide: Callable[..., Any], qualifier: str = "") -> None:
-    """`qualifier` goes in each operation's id. The router decides whether a limited token may come in."""
+def add_history_routes(
+    router: APIRouter,
+    provide: Callable[..., Any],
+    qualifier: str = "",
+    mask: Callable[[Document], Document] = masked_pipeline,
+) -> None:
+    """`mask` gives a document as a viewer reads it, and `qualifier` goes in each operation's id.
+
+    The router decides whether a limited token may come in.
+    """
     the_life = Depends(provide)
 
     @router.get("/{name}/draft", name=f"get_{qualifier}draft")
-    def get_draft(name: Name, life: Annotated[Life, the_life], response: Response) -> Document:
+    def get_draft(name: Name, life: Annotated[Life, the_life], token: Member, response: Response) -> Document:
+        """A viewer gets `[duto:hidden]` for each credential that is written out."""
         draft = life.get(name).draft
+        # The ETag is of what is shown, since a hash of the whole would confirm a guess at a password.
+        draft = draft if token.may("editor") else mask(draft)
         response.headers["ETag"] = etag(draft)
         return draft
 
@@ -69,7 +82,10 @@ def add_history_routes(router: APIRouter, provide: Callable[..., Any], qualifier
         expected: Expected,
         if_none_match: Annotated[str | None, Header(description="`*` saves only under a new name.")] = None,
     ) -> Document:
-        """A draft may be incomplete. Saving it never affects what runs."""
+        """A draft may be incomplete. Saving it never affects what runs. A `[duto:hidden]` keeps the stored value."""
+        if HIDDEN in str(document):
+            stored = life.get(name).draft if life.stored.find(name) else {}
+            document = unmasked(document, stored, mask(stored))
         draft = life.save_draft(name, document, [] if if_none_match == "*" else expected, token.name)
         response.headers["ETag"] = etag(draft)
         return draft
@@ -80,8 +96,10 @@ def add_history_routes(router: APIRouter, provide: Callable[..., Any], qualifier
         before = window.number()
         found = life.stored.versions(life.get(name))
         items, cursor = window.cut([v for v in found if before is None or v.version < before], lambda v: v.version)
-        return Page(items=items, next=cursor)
+        return Page(items=[v.model_copy(update={"note": without_credentials(v.note)}) for v in items], next=cursor)
 
     @router.get("/{name}/versions/{n}", name=f"get_{qualifier}version")
-    def get_version(name: Name, n: Number, life: Annotated[Life, the_life]) -> VersionDocument:
-        return life.stored.version(life.get(name), n)
+    def get_version(name: Name, n: Number, life: Annotated[Life, the_life], token: Member) -> VersionDocument:
+        found = life.stored.version(life.get(name), n)
+        document = found.document if token.may("editor") else mask(found.document)
+        return found.model_copy(update={"document": document, "note": without_credentials(found.note)})

@@ -9,12 +9,12 @@ from confluent_kafka.admin import OffsetSpec
 from fastapi import APIRouter, Depends, Query
 from pydantic import AwareDatetime, Field
 
-from duto_controlplane.api.depends import VIEWERS, Name, Running
+from duto_controlplane.api.depends import VIEWERS, Member, Name, Running
 from duto_controlplane.api.paging import Page, Paged, bad_cursor
-from duto_controlplane.errors import NotFound, Refusal
+from duto_controlplane.errors import Forbidden, NotFound, Refusal
 from duto_controlplane.kafka.admin import Extent, Kafka, asking_kafka
 from duto_controlplane.kafka.messages import ShownMessage, read_key, read_last, read_on, shown
-from duto_controlplane.pipeline.names import INTERNAL
+from duto_controlplane.pipeline.names import INTERNAL, build_topic
 
 router = APIRouter(prefix="/topics", tags=["topics"], dependencies=VIEWERS)
 
@@ -68,7 +68,9 @@ class Seek:
 
 
 @router.get("/{name}/messages", response_model_exclude_unset=True)
-def list_messages(name: Name, platform: Running, window: Paged, seek: Annotated[Seek, Depends()]) -> MessagePage:
+def list_messages(
+    name: Name, platform: Running, token: Member, window: Paged, seek: Annotated[Seek, Depends()]
+) -> MessagePage:
     """A page of messages, oldest first; no group moves. `next` is always set, and leads to those that follow.
 
     Repeat `partition` and `key` with a cursor. A search by key reads for two seconds, so its page may be empty.
@@ -76,6 +78,8 @@ def list_messages(name: Name, platform: Running, window: Paged, seek: Annotated[
     backwards = seek.is_backwards(window.cursor)
     cursor = window.cursor if seek.before is None else seek.before
     topic = platform.owned.topics().get(name)
+    if topic and name == build_topic(topic.pipeline, topic.node) and not token.may("editor"):
+        raise Forbidden("this topic holds compiled code, with any credential typed into it, and needs the role editor")
     with asking_kafka():
         extent = platform.kafka.extents({name: topic.topic_id}).get(name) if topic else None
         if extent is None:

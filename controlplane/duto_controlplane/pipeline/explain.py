@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.names import SECRET_NAME
+from duto_runtime.credentials import without_credentials
 from duto_runtime.settings import Suffix, Unresolved
 
 _SUFFIX_PATTERN = f"match pattern '{get_args(Suffix)[1].pattern}'"
@@ -37,7 +38,8 @@ def explain(error: ValidationError, model: type[BaseModel], node: int | None, *p
     """One problem for each error. None repeats the value, which may be a credential."""
     for each in error.errors():
         code, message, hint = _words(each, model)
-        yield Problem(code=code, node=node, path=dotted([*prefix, *each["loc"]]), message=message, hint=hint)
+        path = dotted([*prefix, *(without_credentials(str(step)) for step in each["loc"])])
+        yield Problem(code=code, node=node, path=path, message=without_credentials(message), hint=hint)
 
 
 def secret_problem(name: str, path: str, known: Collection[str] | None, *, misplaced: bool) -> Problem | None:
@@ -60,7 +62,7 @@ def written_out(path: str, node: int | None = None) -> Problem:
         code="plain_credential",
         node=node,
         path=path,
-        message="this is written out, so it is stored in the version, where every viewer can read it",
+        message="this is written out, so it is stored unencrypted in the version, where every editor can read it",
         hint="Store it with `duto secret set NAME`, and write {secret: NAME}",
     )
 

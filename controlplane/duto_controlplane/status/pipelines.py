@@ -27,6 +27,7 @@ from duto_controlplane.status.models import (
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
 from duto_deploy.runner import NodeRef
+from duto_runtime.credentials import without_credentials
 from duto_runtime.nodetype import installed_types
 from duto_runtime.spec import Report
 
@@ -127,7 +128,7 @@ def _node(
     return NodeStatus(
         id=node.id,
         type=node.type,
-        label=node.label,
+        label=node.label and without_credentials(node.label),
         state="paused" if paused else worst.state,
         replicas=[
             ReplicaStatus(id=r.slot, pid=r.pid, pod=r.pod, state=r.report.state, restarts=r.restarts) for r in replicas
@@ -156,7 +157,10 @@ def _replay(node: Node, found: Mapping[str, Progress], reports: Sequence[Report]
 def _draft_nodes(pipeline: Pipeline) -> list[NodeStatus]:
     steps = outline(pipeline.draft, installed_types()).steps
     return [
-        NodeStatus(id=id, type=step.node.type, label=step.node.label, state="stopped") for id, step in steps.items()
+        NodeStatus(
+            id=id, type=step.node.type, label=step.node.label and without_credentials(step.node.label), state="stopped"
+        )
+        for id, step in steps.items()
     ]
 
 

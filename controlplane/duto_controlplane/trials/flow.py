@@ -21,7 +21,7 @@ from duto_controlplane.trials.wiring import Place, Wiring, secrets_of
 from duto_runtime import Message, Rejected
 from duto_runtime.kafka.writer import unfit
 from duto_runtime.keying import Keying
-from duto_runtime.secrets import Redactor, flagged
+from duto_runtime.secrets import Redactor
 from duto_runtime.spec import Target
 from duto_runtime.trial import Reply, Request
 
@@ -116,8 +116,7 @@ class Flow:
 
     def _request(self, wiring: Wiring, step: Step, messages: list[Message], build: Path | None) -> Request:
         node = step.node
-        if step.config:
-            self.redact.add(value for _, value in flagged(step.config, "secret") if isinstance(value, str))
+        self.redact.add_written(node.config, step.config)
         read = [wiring.topics[place] for place in wiring.sources[node.id]]
         written = {route: wiring.topics[Place(node.id, route)] for route in step.suffixes}
         return Request(

@@ -16,7 +16,10 @@ const useWords = defineWords({
   createFor: [(name: string) => `New secret for ${name}`, (name: string) => `Novo segredo para ${name}`],
   write: [(name: string) => `Write ${name} as text`, (name: string) => `Escrever ${name} como texto`],
   written: ["Written in the draft", "Escrito no rascunho"],
-  exposed: ["Every viewer can read this value in the draft.", "Qualquer leitor pode ver este valor no rascunho."],
+  exposed: [
+    "Every editor can read this value, and it is stored unencrypted.",
+    "Qualquer editor pode ver este valor, que é guardado sem criptografia.",
+  ],
   move: ["Move it to a secret", "Mover para um segredo"],
   name: ["Name", "Nome"],
   rule: [

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from duto_controlplane.api.depends import MEMBER_EDITORS, MEMBERS, Member, Name, Number, Running
 from duto_controlplane.api.drafts import Expected, add_history_routes
 from duto_controlplane.api.paging import Page, Paged
+from duto_controlplane.masking import masked_project
 from duto_controlplane.medallions.life import ProjectLife, PublishedProject
 from duto_controlplane.medallions.records import RunStatus
 from duto_controlplane.medallions.review import ProjectValidation
@@ -96,5 +97,5 @@ def _status(life: ProjectLife, project: Medallion) -> ProjectStatus:
     )
 
 
-add_history_routes(_projects, _life, "project_")
+add_history_routes(_projects, _life, "project_", masked_project)
 router.include_router(_projects)
