@@ -43,7 +43,7 @@ class Log(ExitStack):
         self._bounds: dict[Partition, range] = {}
 
     @cached_property
-    def _scanner(self) -> Consumer:
+    def scanner(self) -> Consumer:
         return self.enter_context(self._cluster.scanner())
 
     def bounds(self, at: Partition, expected: int = 0) -> range:
@@ -117,7 +117,7 @@ class Log(ExitStack):
         if not span:
             return found
         name = self._names[at.topic_id]
-        with closing(scan(self._scanner, name, {at.number: span})) as records:
+        with closing(scan(self.scanner, name, {at.number: span})) as records:
             for record in records:
                 found.append(Anchor(record.offset() or 0, record.timestamp()[1]))
                 if len(found) == most:

@@ -5,16 +5,19 @@ that has lost its partitions. The next ordinary commit of a partition clears its
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing
+from functools import partial
+from itertools import islice
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
 
 from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, scan
-from duto_runtime.kafka.groups import Sealed, sealed_part
+from duto_runtime.kafka.groups import Sealed, commit_of, sealed_part
 from duto_runtime.kafka.log import Log
-from duto_runtime.message import Anchors, Offsets, Partition, Position, time_suffix
+from duto_runtime.message import Anchors, Message, Offsets, Partition, Position, message_of, time_suffix
 from duto_runtime.node import Seal
 from duto_runtime.spec import Spec
 
@@ -22,6 +25,8 @@ Spans = dict[Partition, range]
 
 _ID_START = 4
 """Characters that tell topics apart, few enough that hundreds fit a commit's 4 KiB of metadata."""
+_LOOK_AHEAD = 1000
+"""Offsets of each partition."""
 _BATCH_MESSAGES = 20_000
 _BATCH_BYTES = 16 * 1024 * 1024
 
@@ -81,11 +86,27 @@ def recover(
                 waits = True
                 continue
             if any(spans.values()):
-                resend(Seal(sealed.id, sealed.time), spans)
+                following = partial(_following, log, spec, own, sealed.id)
+                resend(Seal(sealed.id, sealed.time, following=following), spans)
         commit({at: span.stop for at, span in spans.items() if at in mine})
     if waits:
         raise Unavailable("waiting for another copy to deliver the messages that come first")
     return True
+
+
+def _following(log: Log, spec: Spec, own: list[TopicPartition], seal_id: str) -> list[Message]:
+    """The next messages after a seal in a copy's partitions, less those that are redriven or behind another seal."""
+    ids = {source.name: source.id for source in spec.sources if source.name != spec.redrive_topic}
+    positions = {}
+    for at in own:
+        if at.topic in ids and (commit := commit_of(at, spec.generation)):
+            partition, part = Partition(ids[at.topic], at.partition), commit.stamp.sealed
+            if part is None or part.id == seal_id:
+                positions[partition] = Position(part.end, part.anchor) if part else commit.position
+    starts = {at: found.offset for at, found in log.prove(positions).items() if found.state == "intact"}
+    spans = {at: range(start, start + _LOOK_AHEAD) for at, start in starts.items()}
+    with closing(read_spans(log.scanner, spec, spans)) as batches:
+        return [message_of(record) for records in islice(batches, len(ids)) for record in records]
 
 
 def _has_lost_a_topic(sealed: Sealed, spec: Spec) -> bool:
@@ -93,7 +114,7 @@ def _has_lost_a_topic(sealed: Sealed, spec: Spec) -> bool:
     return not spanned <= {source.id[:_ID_START] for source in spec.sources}
 
 
-def read_spans(scanner: Consumer, spec: Spec, spans: Spans) -> Iterator[list[Record]]:
+def read_spans(scanner: Consumer, spec: Spec, spans: Spans) -> Generator[list[Record]]:
     """Their records, in batches of bounded size."""
     for source in spec.sources:
         records: list[Record] = []
