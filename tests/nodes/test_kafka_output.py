@@ -18,6 +18,7 @@ from confluent_kafka.admin import (
 )
 from pydantic import ValidationError
 
+from duto_nodes.outputs import lasting
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
 from duto_nodes.outputs.kafka.node import KafkaOutput
 from duto_runtime.errors import Halted, Misconfigured, Unavailable
@@ -240,6 +241,27 @@ def test_a_missing_permission_is_no_dead_letter(writer):
         writer.send(valued(b"a", b"b"))
     with closing(writer.cluster.consumer({"group.id": "look"})) as consumer:
         assert consumer.get_watermark_offsets(TopicPartition(writer.topic, 0), 30) == (0, 0)
+
+
+def test_a_message_that_chooses_a_missing_or_forbidden_topic_holds_the_rest_back_only_for_a_while(
+    new_writer, monkeypatch
+):
+    writer, forbidden = new_writer(), new_writer()
+    where = (ResourceType.TOPIC, forbidden.topic, ResourcePatternType.LITERAL)
+    only_read = AclBinding(*where, "User:duto", "*", AclOperation.READ, AclPermissionType.ALLOW)
+    writer.admin.create_acls([only_read])[only_read].result()
+    wait_for(lambda: "Grant its user Write" in forbidden.check(), what="the permission to be missing")
+    good, denied, absent = (Message(name.encode(), b"v") for name in (writer.topic, forbidden.topic, "absent"))
+    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 600)
+    for messages in [denied], [absent, good], [denied, good]:
+        with pytest.raises(Misconfigured, match=messages[0].key.decode()):
+            writer.send(messages, topic="{key}")
+    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 0)
+    with pytest.raises(Misconfigured):
+        writer.send([absent, denied], topic="{key}")
+    dead = writer.send([absent, good, denied, good], topic="{key}")
+    assert (list(dead), "does not exist" in dead[0], "Grant its user Write" in dead[2]) == ([0, 2], True, True)
+    assert writer.received() == [b"v", b"v"]
 
 
 @pytest.mark.parametrize("mechanism", ["SCRAM-SHA-256", "SCRAM-SHA-512"])

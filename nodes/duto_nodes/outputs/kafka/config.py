@@ -29,7 +29,8 @@ class KafkaOutputConfig(KafkaConfig):
 
     **A missing topic** makes the node `failing`, and messages wait, unless `create_topics` is on. The node never writes
     a topic that begins with `_duto` or `__`, nor, on Duto's own cluster, one that it reads or that is named like this
-    pipeline's own.
+    pipeline's own. Where fields choose the topic, one that stays missing or forbidden for 30 s, while others can be
+    written, stops holding them back: its messages are dead letters, to redrive once it is mended.
 
     **A message is a dead letter** if its fields give no such topic name, if its value does not fit the `format`, if its
     `duto-timestamp` is no such number, or if the topic refuses it: too large, no key for a compacted topic, or a

@@ -11,6 +11,7 @@ from duto_nodes.outputs.kafka.channel import Outgoing
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
 from duto_nodes.outputs.kafka.sender import Sender
 from duto_nodes.outputs.kafka.topics import Topics
+from duto_nodes.outputs.lasting import lasting_refusals
 from duto_runtime import Batch, Context, Failure, Misconfigured, Output, Rejected, Template
 
 
@@ -22,6 +23,8 @@ class KafkaOutput(Output[KafkaOutputConfig]):
         self._link = Link(config.cluster(context.cluster))
         self._topics = Topics(config, context, self._link)
         self._sender = Sender(self._link, self._topics)
+        self._refusals = lasting_refusals(context.scratch)
+        self._writable: set[str] = set()
         self._values = None
         if config.format != "raw":
             from duto_nodes.outputs.kafka.values import Values  # loads fastavro and httpx, which start slowly
@@ -60,12 +63,15 @@ class KafkaOutput(Output[KafkaOutputConfig]):
                 as_they_are = zip(count(), repeat(fixed), batch.keys, batch.values, batch.headers, batch.timestamps)
                 self._sender.send(list(as_they_are), batch)
                 return
+        barred: dict[str, Misconfigured] = {}
+        held: list[tuple[int, str]] = []
         columns = zip(count(), batch.keys, batch.values, batch.headers, batch.timestamps)
         for index, key, value, headers, timestamp in columns:
             try:
                 topic = fixed or self._template.render(batch[index])
-                if not fixed:
-                    self._sender.prepare(topic)
+                if not fixed and not self._prepare_chosen(topic, barred, encodes=value is not None):
+                    held.append((index, topic))
+                    continue
                 if values and value is not None:
                     value = values.encoder(topic)(value)
                 stamp = None
@@ -75,7 +81,40 @@ class KafkaOutput(Output[KafkaOutputConfig]):
                 outgoing.append((index, topic, key, value, headers, timestamp if stamp is None else _millis(stamp)))
             except Rejected as error:
                 batch.reject(index, str(error))
-        self._sender.send(outgoing, batch)
+        if self._refusals or held:
+            self._give_up(held, barred, outgoing, batch)
+        try:
+            self._sender.send(outgoing, batch)
+        except Misconfigured:
+            self._refusals.is_final(None, None, others_taken=False)  # The next attempt asks which topic it was.
+            raise
+
+    def _prepare_chosen(self, topic: str, barred: dict[str, Misconfigured], *, encodes: bool) -> bool:
+        """Whether a topic that a message chose can be written. If not, `barred` has the reason."""
+        if topic in barred:
+            return False
+        try:
+            self._sender.prepare(topic)
+            if self._refusals and topic not in self._writable:
+                self._topics.check(self._sender.producer, topic)
+                self._writable.add(topic)
+            if self._values and encodes:
+                self._values.encoder(topic)
+        except Misconfigured as error:
+            barred[topic] = error
+        return topic not in barred
+
+    def _give_up(
+        self, held: list[tuple[int, str]], barred: dict[str, Misconfigured], outgoing: list[Outgoing], batch: Batch
+    ) -> None:
+        """Reject the messages of topics that stay barred while others can be written. Until then, all wait."""
+        written = {topic for _, topic, _, value, _, _ in outgoing if value is not None}
+        self._refusals.forget(written)
+        waiting = [topic for topic in barred if not self._refusals.is_final(topic, topic, others_taken=bool(written))]
+        if waiting:
+            raise barred[waiting[0]]
+        for index, topic in held:
+            batch.reject(index, str(barred[topic]))
 
     def _prepare_fixed(self, topic: str) -> None:
         with _as_a_setting():
