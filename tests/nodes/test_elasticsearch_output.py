@@ -107,6 +107,44 @@ def test_a_value_that_the_mapping_refuses_costs_only_itself(driver, index):
     assert "qty" in batch.rejections[1]
 
 
+def numbered(*documents):
+    return [(b"%d" % number, json.dumps(document).encode()) for number, document in enumerate(documents)]
+
+
+def test_a_guessed_mapping_changes_no_document_and_merges_no_ids(driver, index):
+    sent = [{"id": 7, "cep": 90210, "ok": True}, {"id": "007"}, {"id": 1, "cep": "01310"}, {"id": 3, "ok": "n"}]
+    assert list(driver.write(*numbered(*sent), id={"field": "id"}).rejections) == [3]
+    assert index.documents() == dict(zip(("7", "007", "1"), sent, strict=False))
+
+
+def test_a_first_number_rounds_no_later_one_in_a_search(driver, index):
+    own = {"dynamic_templates": [{"own": {"match": "n_*", "mapping": {"type": "short"}}}]}
+    own["properties"] = {"typed": {"type": "integer"}}
+    index.call("PUT", f"/_index_template/{index.name}", {"index_patterns": [index.name], "template": {"mappings": own}})
+    first = {"total": 10, "rate": 0.5, "at": {"nanos": [2**53 + 1]}, "pedido_id": 1, "typed": 1, "n_items": 1}
+    assert driver.write(*numbered(first, {"total": 10.5, "rate": 1234567.75, "at": {"nanos": 2**53}})).rejections == {}
+    index.hits()
+    sums = {name: {"sum": {"field": name}} for name in ("total", "rate")}
+    found = index.call("POST", f"/{index.name}/_search", {"aggs": sums})["aggregations"]
+    assert [found[name]["value"] for name in sums] == [Decimal("20.5"), Decimal("1234568.25")]
+    assert index.call("POST", f"/{index.name}/_count", {"query": {"term": {"at.nanos": 2**53}}})["count"] == 1
+    fields = index.call("GET", f"/{index.name}/_mapping")[index.name]["mappings"]["properties"]
+    assert [fields[name]["type"] for name in ("pedido_id", "typed", "n_items")] == ["long", "integer", "short"]
+
+
+def test_one_document_cannot_use_up_the_fields(driver, index):
+    def wide(count, value):
+        return {f"f{n}": value for n in range(count)}
+
+    batch = driver.write(
+        *numbered(wide(1599, None), wide(1000, 1), {"in": [wide(499, "x")]}, wide(500, 1), {"new": "x"})
+    )
+    assert list(batch.rejections) == [1, 2]
+    assert "would add 999 fields" in batch.rejections[2]
+    index.call("PUT", f"/{index.name}/_mapping", {"properties": {"in": {"type": "object", "dynamic": False}}})
+    assert driver.write(*numbered(wide(700, 1), {"in": wide(2000, "x")})).rejections == {}
+
+
 def test_every_fault_of_one_document_is_a_dead_letter(driver, index):
     fields = {"tag": {"type": "keyword"}, "fixed": {"dynamic": "strict", "properties": {}}}
     index.call("PUT", f"/{index.name}", {"mappings": {"properties": fields}})
@@ -248,7 +286,8 @@ def test_the_documented_privileges_are_enough(driver, index, cluster):
     user = cluster.user("writer")
     assert "may write" in driver.check(**user)
     assert index.call("GET", f"/{index.name}*") == {}
-    driver.write((b"a", b'{"v":1}'), (b"b", b"{}"), (b"b", None), **user)
+    wide = json.dumps({f"f{n}": n for n in range(200)}).encode()
+    assert driver.write((b"a", b'{"v":1}'), (b"b", wide), (b"b", None), **user).rejections == {}
     assert "may write" in driver.check(**user)
     assert index.documents() == {"a": {"v": 1}}
 

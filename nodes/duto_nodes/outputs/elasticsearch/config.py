@@ -26,7 +26,12 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
 
     **Index names** get their fields in lower case. A message is a dead letter if a field is empty, or if the name
     would hold a space or one of `\\ / * ? " < > | , # :`, start with one of `- _ + .`, or pass 255 bytes.
-    Elasticsearch creates a missing index by its own index templates.
+
+    **Mappings** come from your index templates. They decide how a value is searched and summed, and never change the
+    stored document. Where they leave a number's type open, an index that Duto creates makes it a `double`, so 10.5
+    still counts as 10.5 after a first value of 10. A field stays a `long` if it is named like `id`, `pedido_id` or
+    `pedidoId`, or has an integer over 2^53 in the index's first request. A wide document that would add more than half
+    of the fields left under `index.mapping.total_fields.limit` is a dead letter.
 
     **Data streams** need Elasticsearch 8.13 and an index template that declares them; time-series streams do not work.
     They only take new documents: an id that the stream's current backing index holds counts as delivered, so a replay
@@ -41,8 +46,10 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
     that get 429, only those with no newer write are sent again.
 
     **Privileges:** `index`, `delete` and `auto_configure` on the indices; for a data stream, `create_doc` and
-    `auto_configure`. An index that exists and needs no new fields does without `auto_configure`. With
-    `view_index_metadata`, `duto check` also finds an index that is closed, blocked or of the wrong kind.
+    `auto_configure`. An index that exists and needs no new fields does without `auto_configure`. Add `create_index`,
+    or else Elasticsearch creates missing indices and guesses numbers its own way, as it does in a data stream. Add
+    `view_index_metadata` for the check on wide documents; `duto check` then also finds an index that is closed, blocked
+    or of the wrong kind.
 
     **Tested against** Elasticsearch 8.19 with its own passwords and privileges. A proxy in front of it
     stands in for TLS, API keys, and a 429 on chosen documents. Version 9 has not been tested.

@@ -11,6 +11,7 @@ from duto_nodes.outputs.elasticsearch.actions import Action, Actions
 from duto_nodes.outputs.elasticsearch.check import check_index
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
 from duto_nodes.outputs.elasticsearch.items import outcome
+from duto_nodes.outputs.elasticsearch.mappings import Mappings
 from duto_runtime import Batch, Context, Failure, Output, Rejected, Unavailable
 
 REQUEST_BYTES = 5 * 1024 * 1024
@@ -28,6 +29,7 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
 
     def open(self) -> None:
         self._client = connect(self.config)
+        self._mappings = Mappings(self._client)
         with suppress(AuthorizationException):  # Signed in, as a user who may only write.
             self._client.cluster.health(local=True, filter_path="status")
 
@@ -45,13 +47,22 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
 
     def write(self, batch: Batch) -> None:
         for actions in self._requests(self._actions.of(batch)):
-            if stuck := self._deliver(actions, batch):
+            admitted = self._admit(actions, batch)
+            if admitted and (stuck := self._deliver(admitted, batch)):
                 action, failure = stuck
                 if action.source == 0:
                     raise failure
                 # What came before is committed. The next call starts with this action, and raises if it fails again.
                 batch.stop_at(action.source)
                 return
+
+    def _admit(self, actions: list[Action], batch: Batch) -> list[Action]:
+        if not self.config.data_stream:
+            self._mappings.create_missing(actions)
+        refused = self._mappings.too_wide(actions)
+        for source, reason in refused.items():
+            batch.reject(source, reason)
+        return [action for action in actions if action.source not in refused]
 
     def _requests(self, actions: Iterable[Action]) -> Iterator[list[Action]]:
         request: list[Action] = []
