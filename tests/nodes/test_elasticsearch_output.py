@@ -96,7 +96,7 @@ def test_the_newer_value_wins_after_the_topic_is_made_anew(driver, index):
 def test_a_position_repeats_only_within_one_topic(driver, index):
     for driver.topic_id in ("first", "first", "second"):
         batch = driver.write((None, b"{}"), (b"a", None), id="position")
-    assert sorted(index.documents()) == ["first:0:0", "second:0:0"]
+    assert sorted(index.documents()) == [f"first:0:0:{NOON}", f"second:0:0:{NOON}"]
     assert "id: position" in batch.rejections[1]
 
 
@@ -189,6 +189,26 @@ def test_values_keep_their_digits_and_cannot_add_an_action(driver, index):
     assert (set(found), list(batch.rejections)) == ({"a", "c"}, [1])
 
 
+def test_an_update_keeps_the_values_that_its_source_left_out(driver, index, cluster):
+    def update(*pairs, **settings):
+        return driver.write(*pairs, headers=[("duto-unchanged", b'["big"]')], **settings).rejections
+
+    long = "0.1000000000000000055511"
+    assert list(update((b"new", b"{}"), (b"new", b'{"\xff":1}'))) == [1]
+    driver.write(*((id, b'{"big":{"n":%b},"j":{"gone":1}}' % long.encode()) for id in (b"a", b"b", b"c")))
+    again = [(b"b", b'{"big":{"n":2}}'), (b"b", b'{"v":1}'), (b"c", None), (b"c", b'{"v":1}')]
+    assert update((b"a", b'{"j":{"n":%b}}' % long.encode()), *again) == {}
+    exact = {"n": Decimal(long)}
+    assert index.documents() == {
+        "new": {},
+        "a": {"big": exact, "j": exact},
+        "b": {"big": {"n": 2}, "v": 1},
+        "c": {"v": 1},
+    }
+    with pytest.raises(Misconfigured, match="Give the user the privilege"):
+        update((b"a", b"{}"), **cluster.user("writer"))
+
+
 def test_an_index_by_table_and_date(driver, index):
     driver.write((b"a", b"{}"), headers=[("duto-table", b"Pedidos")], index=index.name + "-{table}-{date}")
     assert [hit["_index"] for hit in index.hits()] == [f"{index.name}-pedidos-2025-05-06"]
@@ -210,7 +230,7 @@ def test_a_data_stream_takes_each_message_once_with_a_timestamp(driver, index, s
         batch = driver.write(*((b"k", value) for value in values), **stream)
         assert (sorted(batch.rejections), batch.handled) == ([3, 4], 5)
     stamps = {id: document["@timestamp"] for id, document in index.documents().items()}
-    assert stamps == {"first:0:0": NOON, "first:0:1": NOON, "first:0:2": "2020-01-01"}
+    assert stamps == {f"first:0:{n}:{NOON}": stamp for n, stamp in enumerate([NOON, NOON, "2020-01-01"])}
     assert index.name in driver.check(**stream)
     for attempt in (driver.check, lambda: driver.write((b"k", b'{"@timestamp":1}'))):
         with pytest.raises(Misconfigured, match="data_stream: true"):

@@ -172,6 +172,14 @@ def test_a_date_that_cannot_follow_its_source_cuts_no_timestamp(db):
     assert "holds date, and cannot follow its source to timestamp" in dead[1]
 
 
+@postgres_only
+def test_a_comment_makes_any_column_follow_its_source(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, v int)")
+    db.sql("COMMENT ON COLUMN t.v IS 'Added by Duto as integer. Follows its source''s type.'")
+    assert db.load(event(1, v=("int64", 3_000_000_000))) == {}
+    assert db.sql("TABLE t") == [(1, 3_000_000_000)]
+
+
 def test_a_guessed_column_follows_a_source_and_the_users_does_not(db):
     db.sql("CREATE TABLE t (id int PRIMARY KEY, own int)")
     node = db.open(**UPSERT)

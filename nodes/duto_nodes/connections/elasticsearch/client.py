@@ -5,8 +5,10 @@ import ssl
 from base64 import b64encode
 from typing import Any
 
+import msgspec
 from elastic_transport.client_utils import url_to_node_config
 from elasticsearch import ApiError, Elasticsearch, SerializationError, SSLError, TransportError, UnsupportedProductError
+from elasticsearch.serializer import JsonSerializer
 
 from duto_nodes.connections.elasticsearch.settings import ElasticsearchSettings
 from duto_runtime import Failure, Misconfigured, Unavailable
@@ -21,9 +23,16 @@ _ADVICE = {
 }
 
 
+class _ExactJson(JsonSerializer):
+    """Keeps a decimal as it was written, for a document that is read and sent back."""
+
+    def json_loads(self, data: bytes) -> Any:
+        return msgspec.json.Decoder(float_hook=msgspec.Raw).decode(data)
+
+
 def connect(settings: ElasticsearchSettings) -> Elasticsearch:
     """A client with one connection, which it makes when first used. It retries nothing."""
-    options = _credentials(settings)
+    options = _credentials(settings) | {"serializer": _ExactJson()}
     if settings.url.startswith("https:"):
         options["ssl_context"] = _trust(settings.ca_certificate)
     elif settings.ca_certificate:

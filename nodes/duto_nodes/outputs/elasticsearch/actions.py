@@ -1,10 +1,11 @@
 """Turning messages into the lines of a bulk request."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from duto_nodes.formats.changes import UNCHANGED_HEADER, read_unchanged
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig, IdField
 from duto_nodes.outputs.elasticsearch.names import index_name
 from duto_runtime import Batch, Context, Message, Rejected, Template
@@ -12,6 +13,7 @@ from duto_runtime.template import field_text
 
 LONGEST_ID = 512
 """Bytes. A longer id would make the server refuse the whole request."""
+_UNCHANGED_BYTES = 32 * 1024
 
 
 class Action(msgspec.Struct, gc=False):
@@ -20,6 +22,18 @@ class Action(msgspec.Struct, gc=False):
     index: str
     id: str
     lines: bytes
+    unchanged: Sequence[str] = ()
+    """The fields that its document must still take from the one that it replaces."""
+
+    @property
+    def document(self) -> bytes:
+        """Empty for a delete."""
+        return self.lines.partition(b"\n")[2]
+
+    @property
+    def size(self) -> int:
+        """With a guess for the values that it lacks, which are large."""
+        return len(self.lines) + _UNCHANGED_BYTES * len(self.unchanged)
 
 
 class _Document(msgspec.Struct, gc=False):
@@ -37,6 +51,7 @@ class Actions:
         self._config = config
         self._context = context
         self._template = Template(config.index)
+        self._replaces = config.id != "position" and not config.data_stream
         self._verb = b"create" if config.data_stream else b"index"
 
     def of(self, batch: Batch) -> Iterator[Action]:
@@ -61,7 +76,8 @@ class Actions:
         if not 0 < len(id.encode()) <= LONGEST_ID:
             raise Rejected(f"the document's id has {len(id.encode())} bytes, and must have 1 to {LONGEST_ID}")
         lines = b'{"%b":{"_index":%b,"_id":%b}}\n%b' % (verb, _quote(index), _quote(id), document)
-        return Action(source, index, id, lines)
+        header = message.header(UNCHANGED_HEADER) if self._replaces and document else None
+        return Action(source, index, id, lines, read_unchanged(header) if header else ())
 
     def _document(self, message: Message) -> bytes:
         value = (message.value or b"").removeprefix(BOM_UTF8)

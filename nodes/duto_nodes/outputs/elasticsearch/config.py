@@ -23,6 +23,8 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
     field, an id's last message wins, and a null value deletes the document (by that field of a JSON key, when the id
     is a field). While messages are read again after a failure, a document can show an earlier value until the node
     has caught up. An id is unique within one index, so updates and deletes do not reach yesterday's `{date}` index.
+    A change event that leaves out an untouched large value takes it from the document that it replaces, which needs
+    the privilege `read`.
 
     **Index names** get their fields in lower case. A message is a dead letter if a field is empty, or if the name
     would hold a space or one of `\\ / * ? " < > | , # :`, start with one of `- _ + .`, or pass 255 bytes.

@@ -40,7 +40,7 @@ class Mappings:
             self._seen.clear()
             self._hidden.clear()
         for index in {action.index for action in actions} - self._seen:
-            if documents := list(filter(None, (_document(action) for action in actions if action.index == index))):
+            if documents := [action.document for action in actions if action.index == index and action.document]:
                 with suppress(BadRequestError, AuthorizationException):  # It exists, or writing to it will say more.
                     self._client.indices.create(index=index, mappings={"dynamic_templates": _templates(documents)})
                 self._seen.add(index)
@@ -50,7 +50,7 @@ class Mappings:
         read, reasons = cache(self._read), {}
         for action in actions:
             if action.lines.count(b":") >= _MANY_FIELDS and (mapping := read(action.index)):
-                added = _added(dict(_fields(_document(action))), mapping)
+                added = _added(dict(_fields(action.document)), mapping)
                 most = max(mapping.limit - len(mapping.fields) + 2, 0) // 2
                 if added > most and added >= _MANY_FIELDS:
                     reasons[action.source] = (
@@ -75,10 +75,6 @@ class Mappings:
         mapping = newest["mappings"]
         templated = any(not name.startswith("duto_") for each in mapping.get("dynamic_templates", ()) for name in each)
         return _Mapping(dict(_mapped(mapping, "", True)), int(newest["settings"].get(_LIMIT, 1000)), 2 - templated)
-
-
-def _document(action: Action) -> bytes:
-    return action.lines.partition(b"\n")[2]
 
 
 def _templates(documents: Sequence[bytes]) -> list[dict[str, Any]]:

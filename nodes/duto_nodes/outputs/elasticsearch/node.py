@@ -12,6 +12,7 @@ from duto_nodes.outputs.elasticsearch.check import check_index
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
 from duto_nodes.outputs.elasticsearch.items import outcome
 from duto_nodes.outputs.elasticsearch.mappings import Mappings
+from duto_nodes.outputs.elasticsearch.unchanged import complete
 from duto_runtime import Batch, Context, Failure, Output, Rejected, Unavailable
 
 REQUEST_BYTES = 5 * 1024 * 1024
@@ -57,6 +58,8 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
                 return
 
     def _admit(self, actions: list[Action], batch: Batch) -> list[Action]:
+        assert self._client is not None
+        complete(self._client, actions)
         if not self.config.data_stream:
             self._mappings.create_missing(actions)
         refused = self._mappings.too_wide(actions)
@@ -68,11 +71,11 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
         request: list[Action] = []
         size = 0
         for action in actions:
-            if request and size + len(action.lines) > self._request_bytes:
+            if request and size + action.size > self._request_bytes:
                 yield request
                 request, size = [], 0
             request.append(action)
-            size += len(action.lines)
+            size += action.size
         if request:
             yield request
 
