@@ -24,6 +24,7 @@ SPELLINGS = [
         "a0eebc999c0b4ef8bb6d6bb9bd380a11",
     ],
     ["2026-03-01T12:00:00", "2026-03-01 12:00:00.000Z", "2026-03-01T09:00-03:00"],
+    ["ana@example.com", "Ana@Example.com", "ana@example.com  "],
     ["2026-03-01", "2026-03-01T00:00:00Z"],
 ]
 
@@ -34,7 +35,7 @@ def test_spellings_of_one_value_are_one_key(spellings):
 
 
 @pytest.mark.parametrize(
-    "key", [b"", b"SP", b"\xff7", b"7-a", b"2026-13-45", b"1e" + b"9" * 40, b"0001-01-01T00:00+03:00"]
+    "key", [b"", b"sp", b"\xff7", b"7-a", b"2026-13-45", b"1e" + b"9" * 40, b"0001-01-01 00:00+03:00"]
 )
 def test_any_other_key_is_placed_by_its_bytes(key):
     assert canonical(key) == key

@@ -39,16 +39,18 @@ def _by_value(partitions: int, key: bytes | None) -> int:
         return 0
     if key.isdigit() and key[0] != 0x30:
         return ANY
-    return ANY if (plain := canonical(key)) is key else murmur2(plain, partitions)
+    return ANY if (plain := canonical(key)) == key else murmur2(plain, partitions)
 
 
 def canonical(key: bytes) -> bytes:
     """One spelling of a number, a UUID or a time, since a column takes 7, 7.0 and 007 as one value.
 
+    Other text loses its trailing spaces and its ASCII capitals, which `char` and `citext` columns ignore.
+
     It only picks the partition, so it does no harm where a column of text keeps such keys apart.
     """
     if len(key) > _LONGEST or (match := _SPELLED.fullmatch(key)) is None:
-        return key
+        return key.rstrip(b" ").lower()
     text = key.strip().decode()
     with suppress(ValueError, ArithmeticError):
         if match.lastgroup == "uuid":
@@ -60,4 +62,4 @@ def canonical(key: bytes) -> bytes:
         time = datetime.fromisoformat(text.upper())
         time = time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
         return time.isoformat().removesuffix("T00:00:00").encode()
-    return key
+    return key.strip().lower()
