@@ -103,7 +103,7 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path, escape):
 
 @typed
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-def test_types_are_inferred_over_the_whole_file(tmp_path, format, compression):
+def test_types_are_guessed_to_hold_every_digit_of_the_first_values(tmp_path, format, compression):
     writer = Writer(tmp_path, format=format, compression=compression)
     first = '{"n":9007199254740993,"x":100,"mixed":1,"huge":1,"none":null,"big":9223372036854775808,"z":-0.0}'
     second = '{"n":-1,"x":-0.1000000000000000055511,"mixed":"a","huge":1e400,"ok":true,"o":{"a": [1.10]},"z":1e2}'

@@ -1,9 +1,11 @@
 """A folder on local disk and a driver, for the tests of the shared file writer."""
 
 import hashlib
+import json
 import shutil
 import tempfile
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from duto_nodes.connections.filesystem import Folder
@@ -17,6 +19,13 @@ def at(moment):
 
 
 NOON = at("2031-05-06T12:00:00Z")
+_AGREED = {}
+
+
+def _agree(agreed, name, proposal):
+    if proposal is not None:
+        agreed.setdefault(name, json.dumps(proposal))
+    return json.loads(agreed.get(name, "null"))
 
 
 class DiskFolder(Folder):
@@ -64,7 +73,10 @@ class Writer(FileOutput):
 
     def __init__(self, home, *, generation=1, ignore_case=False, **settings):
         scratch = Path(tempfile.mkdtemp(dir=home))
-        context = Context(pipeline="vendas", pipeline_id="p", node=3, generation=generation, scratch=scratch)
+        agree = partial(_agree, _AGREED.setdefault(home, {}))
+        context = Context(
+            pipeline="vendas", pipeline_id="p", node=3, generation=generation, scratch=scratch, agree=agree
+        )
         super().__init__(FileConfig(**settings), context)
         self.disk = DiskFolder(home / "base", ignore_case)
         self.open()

@@ -74,13 +74,13 @@ class FileConfig(NodeConfig):
     )
     columns: list[_Name] = setting(
         [],
-        description="CSV, Avro and Parquet: the fields to write, in order. By default, all that the file's messages "
-        "have.",
+        description="CSV, Avro and Parquet: the fields to write, in order. By default, all that messages have had, "
+        "in the order in which they first came.",
         example=["pedido_id", "uf", "total"],
     )
     types: dict[_Name, Annotated[str, checked_by(column_type)]] = setting(
         {},
-        description="Avro and Parquet: the type of a column, where it should not be inferred. One of `text`, "
+        description="Avro and Parquet: the type of a column, where Duto should not guess it. One of `text`, "
         "`integer`, `decimal(P,S)`, `float`, `boolean`, `date` and `timestamp`.",
         example={"pedido_id": "integer", "total": "decimal(12,2)"},
     )

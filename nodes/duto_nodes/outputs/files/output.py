@@ -4,7 +4,7 @@ import gzip
 import time
 from abc import abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from datetime import date, datetime
 from functools import cached_property
@@ -21,6 +21,7 @@ from duto_nodes.outputs.files.paths import PathTemplate
 from duto_nodes.outputs.files.publishing import Publisher, stamp
 from duto_nodes.outputs.files.routing import Router
 from duto_nodes.outputs.files.schedule import Schedule
+from duto_nodes.outputs.files.schemas import Columns, Schema, Schemas
 from duto_nodes.outputs.files.staging import Staging
 from duto_runtime import Batch, Context, Failure, Seal, SealedOutput, seconds
 from duto_runtime.cron import zone
@@ -46,6 +47,7 @@ class FileOutput(SealedOutput[ConfigT]):
         self._max_count = config.roll_count
         if config.format == "raw":
             self._max_count = min(config.roll_count or MAX_FILES, MAX_FILES)
+        self._schemas = Schemas(context.agree)
         self._staging: Staging | None = None
         self._deadline = 0.0
 
@@ -87,9 +89,20 @@ class FileOutput(SealedOutput[ConfigT]):
         if limited:
             batch.stop_at(self._room(batch, self._staging))
         for lane, indexes in self._router.lanes(batch, self._staging.stems, MAX_FILES if limited else inf).items():
-            lines, taken = self._format.stage(batch, indexes)
+            lines, taken = self._format.stage(batch, indexes, self._schema(lane.stem))
             if taken:
                 self._staging.add(lane, lines, taken)
+
+    def _schema(self, stem: str) -> Schema:
+        return self._schemas[f"{self.config.format}:{self.config.encoding}:{self._template.table(stem)}"]
+
+    def _columns(self, stems: Iterable[str], seal: Seal) -> dict[str, Columns]:
+        """Of each path. A window's seal bears an early time, but its node has one copy and stages nothing beyond it."""
+        if self._format.has_schema:
+            self._schemas.refresh()
+        schemas = {stem: self._schema(stem) for stem in stems}
+        columns = {schema: schema.seal(inf if self._schedule else seal.time) for schema in set(schemas.values())}
+        return {stem: columns[schema] for stem, schema in schemas.items()}
 
     def _room(self, batch: Batch, staging: Staging) -> int:
         """How many messages to take."""
@@ -118,21 +131,22 @@ class FileOutput(SealedOutput[ConfigT]):
         self.detach(seal)()
 
     def detach(self, seal: Seal) -> Callable[[], None]:
+        columns = self._columns(self._staging.stems, seal) if self._staging else {}
         staging, self._staging = self._staging, None
 
         def deliver() -> None:
             if staging is not None:
                 with closing(staging):
-                    self._publish(staging, seal)
+                    self._publish(staging, seal, columns)
 
         return deliver
 
-    def _publish(self, staging: Staging, seal: Seal) -> None:
+    def _publish(self, staging: Staging, seal: Seal, columns: dict[str, Columns]) -> None:
         publisher = self._publisher()
         local = staging.folder / "file"
         spellings: dict[str, str] = {}
         for stem in sorted(staging.stems):
-            for file in self._format.files(staging.lines(stem)):
+            for file in self._format.files(staging.lines(stem), columns[stem]):
                 self._render(file, local)
                 if self._schedule is None:
                     publisher.put_unique(local, stem, seal, file.tag)

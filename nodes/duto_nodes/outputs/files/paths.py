@@ -16,6 +16,8 @@ _IN_LITERAL = re.compile(f"[{_FORBIDDEN}]")
 _IN_FIELD = re.compile(rf"[{_FORBIDDEN}/%]|\A[. ]|[. ]\Z")
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|\Z)", re.IGNORECASE)
 _EXTENSION = re.compile(r"(\.[a-z][a-z0-9]{0,9})?(\.gz)?\Z", re.IGNORECASE)
+_TABLE_FIELDS = {"topic", "schema", "table"}
+_PARTS = {"date": r"[0-9]{4}-[0-9]{2}-[0-9]{2}", **dict.fromkeys(_TABLE_FIELDS, "([^/]*?)")}
 
 
 def escape(text: str) -> str:
@@ -39,6 +41,15 @@ class PathTemplate:
         self._literals[-1] = self._literals[-1].removesuffix(self.extension)
         if not "x".join(self._literals).rpartition("/")[2]:
             raise ValueError(f"the file needs a name before {self.extension}, like part{self.extension}")
+        parts = zip(self.fields, map(re.escape, self._literals[1:]), strict=True)
+        self._parts = re.compile(
+            re.escape(self._literals[0]) + "".join(_PARTS.get(name, "[^/]*?") + literal for name, literal in parts)
+        )
+
+    def table(self, stem: str) -> str:
+        """Names the files that make one table with this one: of the same top folder, topic, schema and table."""
+        found = None if _TABLE_FIELDS.isdisjoint(self.fields) else self._parts.fullmatch(stem)
+        return "/".join([self._literals[0].rpartition("/")[0], *(found.groups() if found else ())])
 
     def stem(self, message: Message, day: date | None = None) -> str:
         """`day` stands in for the message's own `{date}`. Raises `Rejected` for a missing field or a long name."""

@@ -27,7 +27,7 @@ class Avro(TableFormat):
     compresses_itself = True
 
     def write(self, table: Table, target: IO[bytes]) -> None:
-        names, types = _names(table.names), table.types()
+        names, types = _names(table.names), table.types
         columns = [
             {"name": name, "type": ["null", _type(kind)], "default": None} | ({} if name == field else {"doc": field})
             for name, field, kind in zip(names, table.names, types, strict=True)

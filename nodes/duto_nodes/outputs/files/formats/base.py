@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 from duto_nodes.outputs.files.config import FileConfig
+from duto_nodes.outputs.files.schemas import Columns, Schema
 from duto_nodes.outputs.files.staging import Lines
 from duto_runtime import Batch, Rejected
 
@@ -20,6 +21,8 @@ class Format(ABC):
     extension: str
     content_type: str
     compresses_itself = False
+    has_schema = False
+    """Whether the files' columns come from the node's `Schema`."""
 
     def __init__(self, config: FileConfig) -> None:
         self.config = config
@@ -28,11 +31,11 @@ class Format(ABC):
     def line(self, key: bytes | None, value: bytes | None) -> bytes:
         """A message as it is staged, with no line break, or `Rejected`.
 
-        The outcome depends on this message alone, and `files` can write every line that it gives.
+        The outcome depends on this message alone.
         """
 
-    def stage(self, batch: Batch, indexes: list[int]) -> tuple[bytes, int]:
-        """The lines of these messages, and how many they are. Rejects the others."""
+    def stage(self, batch: Batch, indexes: list[int], schema: Schema) -> tuple[bytes, int]:
+        """The lines of these messages, and how many they are. Rejects the others, and the same ones in a retry."""
         lines = []
         for index in indexes:
             try:
@@ -42,5 +45,5 @@ class Format(ABC):
         return b"\n".join([*lines, b""]), len(lines)
 
     @abstractmethod
-    def files(self, lines: Lines) -> Iterator[File]:
+    def files(self, lines: Lines, columns: Columns) -> Iterator[File]:
         """The files of one path."""

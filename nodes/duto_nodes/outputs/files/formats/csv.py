@@ -17,6 +17,7 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+@]|\s*-(?![0-9][0-9.,]*([eE][-+]?[0-9]+)?\Z
 class Csv(TableFormat):
     extension = ".csv"
     content_type = "text/csv"
+    typed = False
 
     def admit(self, members: dict[str, msgspec.Raw]) -> None:
         encoding = self.config.encoding

@@ -9,6 +9,7 @@ import msgspec
 
 from duto_nodes.formats.json_text import scan
 from duto_nodes.outputs.files.formats.base import File, Format
+from duto_nodes.outputs.files.schemas import Columns, Schema
 from duto_nodes.outputs.files.staging import Lines
 from duto_runtime import Batch, Rejected
 
@@ -47,7 +48,7 @@ class Ndjson(Format):
     def line(self, key: bytes | None, value: bytes | None) -> bytes:
         return json_line(key, value)
 
-    def stage(self, batch: Batch, indexes: list[int]) -> tuple[bytes, int]:
+    def stage(self, batch: Batch, indexes: list[int], schema: Schema) -> tuple[bytes, int]:
         values = cast("list[bytes]", list(map(batch.values.__getitem__, indexes)))
         # Nearly always every value is a line already. A null one raises TypeError.
         with suppress(TypeError, ValueError, RecursionError):
@@ -56,7 +57,7 @@ class Ndjson(Format):
             if lines.count(b"\n") == len(values) and b"\r" not in lines:
                 lines.decode()
                 return lines, len(values)
-        return super().stage(batch, indexes)
+        return super().stage(batch, indexes, schema)
 
-    def files(self, lines: Lines) -> Iterator[File]:
+    def files(self, lines: Lines, columns: Columns) -> Iterator[File]:
         yield File(lines.copy_to)

@@ -29,7 +29,7 @@ class Parquet(TableFormat):
     compresses_itself = True
 
     def write(self, table: Table, target: IO[bytes]) -> None:
-        types = table.types()
+        types = table.types
         schema = pa.schema(zip(table.names, map(_type, types), strict=True))
         codec = "gzip" if self.config.compression == "gzip" else "snappy"
         with pq.ParquetWriter(target, schema, compression=codec) as writer:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from operator import methodcaller
 
 from duto_nodes.outputs.files.formats.base import File, Format
+from duto_nodes.outputs.files.schemas import Columns
 from duto_nodes.outputs.files.staging import Lines
 
 _NULL = b"-"
@@ -17,7 +18,7 @@ class Raw(Format):
     def line(self, key: bytes | None, value: bytes | None) -> bytes:
         return _NULL if value is None else b64encode(value)
 
-    def files(self, lines: Lines) -> Iterator[File]:
+    def files(self, lines: Lines, columns: Columns) -> Iterator[File]:
         for number, line in enumerate(lines, 1):
             deleted = line.startswith(_NULL)
             content = b"" if deleted else b64decode(line)

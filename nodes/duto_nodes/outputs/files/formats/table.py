@@ -2,73 +2,80 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
-from itertools import accumulate
-from typing import IO
+from itertools import accumulate, chain, islice
+from typing import IO, NamedTuple
 
 import msgspec
 
-from duto_nodes.outputs.files.column_types import ColumnType, Inference, column_type
+from duto_nodes.formats.changes import TYPES_HEADER, UNCHANGED_HEADER, SourceType, read_types, read_unchanged
+from duto_nodes.outputs.files.column_types import TEXT, ColumnType, column_type, guess
 from duto_nodes.outputs.files.config import FileConfig
 from duto_nodes.outputs.files.formats.base import File, Format
 from duto_nodes.outputs.files.formats.ndjson import DELETED, fields, json_line
+from duto_nodes.outputs.files.schemas import Columns, Schema
 from duto_nodes.outputs.files.staging import Lines
-from duto_runtime import Rejected
+from duto_runtime import Batch, Rejected
+from duto_runtime.message import Headers
 
-MAX_COLUMNS = 1000
-"""Of those that are found in messages. Without a limit, messages that each have new fields would fill a square."""
-
+MAX_FIELDS = 1000
+"""Of one message that get columns of their own."""
+MAX_COLUMNS = 2 * MAX_FIELDS
+"""Without a limit, messages that each have new fields would fill a square. One message cannot use it up."""
+MAX_NAME_BYTES = 255
 MAX_DEPTH = 200
 """Far below the parser's own limit, which varies with the stack: what is staged must parse again."""
 
-_NOT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]+')
+EXTRA = "_extra"
+"""Holds, as one JSON object, the fields that have no column, and a field of its own name."""
+UNCHANGED = "_unchanged"
+"""Names the columns that are empty because an update left them alone, and not because they are null."""
 
+_NOT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]+')
+_NULL = msgspec.Raw(b"null")
+
+Members = dict[str, msgspec.Raw]
 Row = list[bytes | None]
 """JSON values; None where the field is null or absent."""
 
 
 class Table:
-    """The columns and rows of some lines. Fields past `MAX_COLUMNS` go into a last column, as one JSON object."""
+    """The columns and rows of one file."""
 
-    def __init__(self, lines: Lines, chosen: list[str], declared: dict[str, ColumnType]) -> None:
+    def __init__(self, lines: Lines, columns: Columns, *, chosen: bool) -> None:
         self._lines = lines
-        self._declared = declared
-        self._fields: dict[str, None]
-        self._fields, overflows = (dict.fromkeys(chosen), False) if chosen else self._find()
-        self.names = list(self._fields)
-        # A table with no columns could not hold its rows.
-        self._extra = overflows or not self.names
-        if self._extra:
-            name = "_extra"
-            while name in self._fields:
-                name += "_"
-            self.names.append(name)
-
-    def _find(self) -> tuple[dict[str, None], bool]:
-        found = dict.fromkeys(self._declared)
-        for members in map(fields, self._lines):
-            if not members.keys() <= found.keys():
-                for name in members:
-                    if name not in found and len(found) >= MAX_COLUMNS:
-                        return found, True
-                    found[name] = None
-        return found, False
+        self._extra = None if chosen or EXTRA not in columns else list(columns).index(EXTRA)
+        self.names = list(columns)
+        self.types = list(columns.values())
 
     def rows(self) -> Iterator[Row]:
         for members in map(fields, self._lines):
-            row = [cell(members.pop(name, None)) for name in self._fields]
-            if self._extra:
-                row.append(msgspec.json.encode(members) if members else None)
+            if self._extra is None:
+                yield [cell(members.get(name)) for name in self.names]
+                continue
+            own = set(_own(members))
+            row = [cell(members.pop(name) if name in own else None) for name in self.names]
+            row[self._extra] = msgspec.json.encode(members) if members else None
             yield row
 
-    def types(self) -> list[ColumnType]:
-        inferences = {at: Inference() for at, name in enumerate(self.names) if name not in self._declared}
-        for row in self.rows() if inferences else ():
-            for at, inference in inferences.items():
-                if value := row[at]:
-                    inference.see(value)
-        return [self._declared.get(name) or inferences[at].result() for at, name in enumerate(self.names)]
+
+class _Staged(NamedTuple):
+    line: bytes
+    members: Members
+    """Those that may have columns."""
+    overflows: bool
+    source_types: bytes | None
+
+
+def _own(members: Members) -> Members:
+    """The fields that may have columns. That depends on the message alone, so it is the same in a retry."""
+    if len(members) > MAX_FIELDS:
+        members = dict(islice(((name, each) for name, each in members.items() if each != _NULL), MAX_FIELDS))
+    if EXTRA in members or max(map(len, members), default=0) > MAX_NAME_BYTES // 4:
+        return {name: each for name, each in members.items() if name != EXTRA and len(name.encode()) <= MAX_NAME_BYTES}
+    return members
 
 
 def cell(member: msgspec.Raw | None) -> bytes | None:
@@ -84,37 +91,118 @@ def _too_deep(line: bytes) -> bool:
 
 
 class TableFormat(Format):
+    typed = True
+
     def __init__(self, config: FileConfig) -> None:
         super().__init__(config)
         self._declared = {name: column_type(declared) for name, declared in config.types.items()}
         self._chosen = set(config.columns)
+        self.has_schema = not self._chosen or (self.typed and not self._chosen <= self._declared.keys())
 
     def line(self, key: bytes | None, value: bytes | None) -> bytes:
         line = json_line(key, value)
         if _too_deep(line):
             raise Rejected(f"the value is nested more than {MAX_DEPTH} levels deep")
+        if value is None and self._chosen and DELETED not in self._chosen:
+            raise Rejected(f"a delete would look like any other row. Add {DELETED} to columns")
+        return line
+
+    def admit(self, members: Members) -> None:
+        """Raises `Rejected` for a row that `write` could not write exactly, whatever the schema."""
+        for name, declared in self._declared.items():
+            if not declared.fits(cell(members.get(name))):
+                raise Rejected(f"the field {name!r} does not fit its type, {declared}")
+
+    def stage(self, batch: Batch, indexes: list[int], schema: Schema) -> tuple[bytes, int]:
+        rows: dict[int, _Staged] = {}
+        rejections: dict[int, str] = {}
+        for index in indexes:
+            try:
+                rows[index] = self._row(batch.keys[index], batch.values[index], batch.headers[index])
+            except Rejected as error:
+                rejections[index] = str(error)
+        if self.has_schema:
+            rejections |= self._fit(rows, schema)
+        for index, reason in sorted(rejections.items()):
+            batch.reject(index, reason)
+        return b"\n".join([*(row.line for row in rows.values()), b""]), len(rows)
+
+    def _row(self, key: bytes | None, value: bytes | None, headers: Headers | None) -> _Staged:
+        line, named = self.line(key, value), dict(headers or ())
         try:
             members = fields(line)
         except (ValueError, RecursionError):
             raise Rejected(f"a row of {self.config.format} needs a JSON object, and the value is not one") from None
-        if self._chosen:
-            if value is None and DELETED not in self._chosen:
-                raise Rejected(f"a delete would look like any other row. Add {DELETED} to columns")
-            if self._chosen.isdisjoint(members):
-                raise Rejected("the value has none of the fields in columns")
+        if self._chosen and self._chosen.isdisjoint(members):
+            raise Rejected("the value has none of the fields in columns")
+        if (header := named.get(UNCHANGED_HEADER)) and value is not None:
+            names = [name for name in read_unchanged(header) if name not in members]
+            if not self._chosen.isdisjoint(names) and UNCHANGED not in self._chosen:
+                raise Rejected(f"a value that the update left alone would look like null. Add {UNCHANGED} to columns")
+            if names:
+                members[UNCHANGED] = msgspec.Raw(msgspec.json.encode(names))
+                line = msgspec.json.encode(members)
         self.admit(members)
-        return line
+        own = {name: members.get(name, _NULL) for name in self.config.columns} or _own(members)
+        return _Staged(line, own, not self._chosen and len(own) < len(members), named.get(TYPES_HEADER))
 
-    def admit(self, members: dict[str, msgspec.Raw]) -> None:
-        """Raises `Rejected` for a row that `write` could not write exactly."""
-        for name, declared in self._declared.items():
-            try:
-                declared.read(cell(members.get(name)))
-            except (ValueError, KeyError, ArithmeticError):
-                raise Rejected(f"the field {name!r} does not fit its type, {declared}") from None
+    def _fit(self, rows: dict[int, _Staged], schema: Schema) -> dict[int, str]:
+        """Grow the schema to hold the rows. Takes out those that do not fit it, and returns the reasons."""
+        reasons: dict[int, str] = {}
+        checked = 0
+        while True:
+            for name, kind in islice(schema.columns.items(), checked, None) if self.typed else ():
+                if kind.name != "text" and name not in self._declared:
+                    for index in [at for at, row in rows.items() if not kind.fits(cell(row.members.get(name)))]:
+                        del rows[index]
+                        reasons[index] = (
+                            f"the field {name!r} does not fit {kind}, its type in the node's other files. "
+                            "Correct the message, or give the field another type in `types`"
+                        )
+            checked = len(schema.columns)
+            names = self._needed(list(rows.values()), schema.columns)
+            if not (new := [name for name in names if name not in schema.columns]):
+                schema.use(names)
+                return reasons
+            schema.propose(self._types(new, list(rows.values())))
 
-    def files(self, lines: Lines) -> Iterator[File]:
-        yield File(partial(self.write, Table(lines, self.config.columns, self._declared)))
+    def _needed(self, rows: list[_Staged], columns: Columns) -> list[str]:
+        """The columns that the rows go into, as far as there is room."""
+        if self._chosen or not rows:
+            return self.config.columns if rows else []
+        names = dict.fromkeys(chain(self._declared, *(row.members for row in rows)))
+        # A reader that takes the columns from the first file must still see which later rows are deletes.
+        if any(row.source_types for row in rows):
+            names |= dict.fromkeys((DELETED, UNCHANGED))
+        surplus = set([name for name in names if name not in columns][max(MAX_COLUMNS - len(columns), 0) :])
+        overflows = surplus or any(row.overflows for row in rows) or not (names or columns)
+        return [name for name in names if name not in surplus] + [EXTRA] * bool(overflows)
+
+    def _types(self, names: list[str], rows: list[_Staged]) -> Columns:
+        if not self.typed:
+            return dict.fromkeys(names, TEXT)
+        values: dict[str, set[bytes]] = {name: set() for name in names}
+        values.get(DELETED, set()).add(b"true")
+        for row in rows:
+            for name, member in row.members.items():
+                if name in values and member != _NULL:
+                    values[name].add(bytes(member))
+        sources = _source_types(rows)
+        return {name: self._declared.get(name) or guess(values[name], sources.get(name)) for name in names}
+
+    def files(self, lines: Lines, columns: Columns) -> Iterator[File]:
+        names = self.config.columns or columns
+        kinds: dict[str, ColumnType] = {name: self._declared.get(name) or columns.get(name, TEXT) for name in names}
+        yield File(partial(self.write, Table(lines, kinds, chosen=bool(self._chosen))))
 
     @abstractmethod
     def write(self, table: Table, target: IO[bytes]) -> None: ...
+
+
+def _source_types(rows: list[_Staged]) -> Mapping[str, SourceType]:
+    """The newest that change events give each field."""
+    types: dict[str, SourceType] = {}
+    for header in dict.fromkeys(row.source_types for row in rows if row.source_types):
+        with suppress(Rejected):
+            types |= read_types(header)
+    return types
