@@ -132,6 +132,17 @@ def test_a_damaged_upload_is_tried_again_and_leaves_nothing(bucket, emulated, fi
     assert bucket.names() == []
 
 
+@SIZES
+def test_a_taken_name_may_be_refused_as_an_overwrite(bucket, emulated, file_of, size):
+    with opened(**emulated) as folder:
+        assert folder.put(file_of(5), NAME, "text/csv")
+        denial = refusal(403, "duto does not have storage.objects.delete access to the Google Cloud Storage object.")
+        bucket.proxy.meddle = lambda request: denial if request.method == "POST" else None
+        assert not folder.put(file_of(size), NAME, "text/csv")
+    with pytest.raises(Misconfigured, match="403"), opened(**emulated) as folder:
+        folder.put(file_of(size), NAME.with_name("free"), "text/csv")
+
+
 def test_a_lost_answer_does_not_write_twice(bucket, emulated, file_of):
     def lose_the_first(request):
         if request.method == "POST" and not bucket.names():

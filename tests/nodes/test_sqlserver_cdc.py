@@ -420,6 +420,15 @@ class TestInterruptions:
                 reader.drain()
             assert story(reader.read().messages) == [(op, id) for id in ids]
 
+    def test_a_link_that_is_cut_inside_a_large_value_is_an_outage(self, source, reader, interrupt, monkeypatch):
+        monkeypatch.setattr(Cursor, "interrupt", lambda cursor, *_: cursor.cut_link())
+        source.create("dbo.t", PLAIN)
+        put(source, 1)
+        interrupt()
+        with pytest.raises(Unavailable, match="broke off"):
+            reader.drain()
+        assert story(reader.drain()) == [("snapshot", 1)]
+
     def test_a_mere_warning_is_no_error(self, source, reader, interrupt):
         interrupt("01004", 0, "String data, right truncation")
         following(source, reader, 1, 2)
@@ -478,6 +487,8 @@ class TestKeyChanges:
             ("id decimal(9,1)", "id decimal(9,2)", "1.5", True, "(id decimal of scale 1), and is now (id decimal of"),
             ("id datetime2(3)", "id datetime2", "2031-05-06T07:08:09.5", True, "is now (id datetime2(7))"),
             ("id nchar(2)", "id nchar(3)", "a", True, "was (id nchar(2)), and is now (id nchar(3))"),
+            ("id datetime2(3)", "id datetime2", "2031-05-06T07:08:09.5", False, "is now (id datetime2(7))"),
+            ("id varchar(2)", "id char(3)", "a", False, "was (id varchar), and is now (id char(3))"),
             ("id int", "id varchar(9)", 1, True, "was (id integer), and is now (id varchar)"),
             ("id int", "id decimal(9,2)", 1, False, "was (id integer), and is now (id decimal of scale 2)"),
             ("id int", "n int", 1, False, "was (id integer), and is now (n integer)"),
@@ -559,6 +570,28 @@ class TestGaps:
         source.sql("DELETE FROM cdc.lsn_time_mapping WHERE start_lsn = sys.fn_cdc_get_max_lsn()")
         reader.restart()
         assert "as after a restore" in refusal(reader.drain)
+
+    def test_a_restored_database_that_gave_the_same_lsn_to_another_commit_is_a_gap(self, source, reader):
+        following(source, reader, 1)
+        source.sql(
+            "UPDATE cdc.lsn_time_mapping SET tran_end_time = '2001-02-03T04:05:06' "
+            "WHERE start_lsn = sys.fn_cdc_get_max_lsn()"
+        )
+        reader.restart()
+        assert "as after a restore" in refusal(reader.drain)
+
+    def test_a_restore_to_the_middle_of_a_snapshot_is_a_gap(self, source, reader):
+        source.create("dbo.t", PLAIN)
+        put(source, 1, 2, 3)
+        source.capture()
+        reader.restart(page_rows=1)
+        reader.read()
+        source.sql("UPDATE dbo.t SET v = 'undone' WHERE id = 2")
+        source.capture()
+        assert decoded(reader.read().messages[0].value)["v"] == "undone"
+        source.sql("DELETE FROM cdc.lsn_time_mapping WHERE start_lsn = sys.fn_cdc_get_max_lsn()")
+        reader.restart()
+        assert "as after a restore" in refusal(reader.read)
 
     def test_a_table_made_anew_is_a_gap_and_may_not_change_its_key(self, source, reader):
         following(source, reader, 1)

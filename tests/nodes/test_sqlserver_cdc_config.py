@@ -5,6 +5,7 @@ from pydantic import TypeAdapter, ValidationError
 from duto_nodes.connections.sqlserver.session import failure
 from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig
 from duto_runtime import Misconfigured, Suffix, Unavailable
+from tests.support.sqlserver.driver.mssql_python.stand_in import driver_error
 
 
 def config(*tables, host="127.0.0.1", **settings):
@@ -47,7 +48,6 @@ def test_a_topic_of_its_own_settles_a_clash():
     [
         ("08001", "TCP Provider: Error code 0x2749", Unavailable, "waiting for SQL Server"),
         ("40001", "chosen as the deadlock victim", Unavailable, "waiting for SQL Server"),
-        ("42000", "Database 'd' on server 's' is not currently available", Unavailable, "waiting for SQL Server"),
         ("28000", "Login failed for user 'u'.", Misconfigured, "Check username"),
         ("08001", "SSL Provider: certificate verify failed", Misconfigured, "tls: trust"),
         ("HY000", "Failed to load the driver.", Misconfigured, "libltdl7"),
@@ -56,3 +56,19 @@ def test_a_topic_of_its_own_settles_a_clash():
 def test_the_drivers_errors_are_sorted(state, words, kind, advice):
     sorted_ = failure(sqlstate_to_exception(state, f"[Microsoft][ODBC Driver 18]{words}"), config("t"))
     assert (type(sorted_), advice in str(sorted_)) == (kind, True)
+
+
+@pytest.mark.parametrize(
+    ("state", "number", "words"),
+    [
+        ("42000", 40613, "Database 'd' on server 's' is not currently available"),
+        ("42000", 976, "The target database, 'd', is participating in an availability group"),
+        ("42000", 983, "Unable to access availability database 'd'"),
+        ("28000", 18401, "Login failed for user 'u'. Reason: Server is in script upgrade mode"),
+        ("42000", 701, "There is insufficient system memory in resource pool 'default' to run this query"),
+        ("42000", 8645, "A timeout occurred while waiting for memory resources to execute the query"),
+    ],
+)
+def test_an_error_that_passes_by_itself_is_known_by_its_number(state, number, words):
+    assert type(failure(driver_error(state, words, number), config("t"))) is Unavailable
+    assert type(failure(driver_error(state, words, 50000), config("t"))) is Misconfigured

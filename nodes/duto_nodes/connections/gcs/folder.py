@@ -52,8 +52,9 @@ class GcsFolder(ReadableFolder):
         blob.crc32c = _crc32c(local)  # Known beforehand, so the server refuses a damaged upload before it shows.
         try:
             blob.upload_from_filename(str(local), content_type, if_generation_match=0, checksum="crc32c", **_PATIENCE)
-        except PreconditionFailed:
-            if self.size(path) is None:  # An organisation's policy also answers 412.
+        except (PreconditionFailed, Forbidden):
+            # An account that may not delete can get 403 for a name that is taken. A policy can give either answer.
+            if self.size(path) is None:
                 raise
             return False
         return True

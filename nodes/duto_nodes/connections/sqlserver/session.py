@@ -21,7 +21,13 @@ _OPTIONS = (
     "LOCK_TIMEOUT 1000",
 )
 _LOCK_TIMEOUT = "Lock request time out period exceeded"
-_PASSING = ("is not currently available", "SHUTDOWN is in progress", "is being recovered", "middle of a restore")
+_PASSING = {
+    *(921, 922, 927, 6005, 18401),  # The server or the database is starting, stopping, upgrading or being restored.
+    *(976, 983),  # An availability group is failing over.
+    *(701, 802, 1204, 8645, 8651),  # It is short of memory.
+    *(10928, 10929, 40197, 40501, 40613, 49918),  # Azure is busy, or is moving the database.
+}
+"""The numbers of errors that pass by themselves, though their SQLSTATE blames the query or the login."""
 
 
 class Locked(Unavailable):
@@ -78,6 +84,8 @@ class Session:
         """Rows by column name, for a procedure whose columns differ between versions."""
         with self._cursor() as cursor:
             cursor.execute(query)
+            while not cursor.description and cursor.nextset():  # Row counts may come before the rows.
+                pass
             names = [column[0] for column in cursor.description or ()]
             return [dict(zip(names, row, strict=True)) for row in _fetched(cursor, 100)]
 
@@ -90,6 +98,8 @@ class Session:
             if _LOCK_TIMEOUT in said(error):
                 raise Locked from error
             raise
+        except RuntimeError as error:  # The driver's own, when the link is cut inside a large value.
+            raise Unavailable(f"SQL Server broke off a query: {error}") from error
 
 
 def _fetched(cursor: Any, at_once: int) -> Iterator[Row]:
@@ -108,7 +118,7 @@ def _fetched(cursor: Any, at_once: int) -> Iterator[Row]:
 
 
 def said(error: Exception) -> str:
-    """The server's words. The driver keeps no error number, so they are all there is to go by."""
+    """The server's words."""
     if not isinstance(error, Error):
         return ""
     return (error.ddbc_error or error.driver_error).removeprefix("[Microsoft]").removeprefix("[SQL Server]").rstrip(".")
@@ -127,7 +137,7 @@ def failure(error: Exception, settings: SqlServerSettings) -> Failure | None:
         return Misconfigured(
             f"the certificate of {place} was refused: {words}. Add its authority to the system's, or set tls: trust"
         )
-    if any(phrase in words for phrase in _PASSING):
+    if getattr(error, "native_error", None) in _PASSING:
         return Unavailable(f"waiting for {place}: {words}")
     if error.driver_error == "Invalid authorization specification" or "Cannot open database" in words:
         return Misconfigured(f"{place} refused the login: {words}. Check username, password and database")

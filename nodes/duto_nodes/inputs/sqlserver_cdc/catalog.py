@@ -35,6 +35,7 @@ class Instance(NamedTuple):
 class Catalog:
     def __init__(self, session: Session) -> None:
         self.session = session
+        self._commit = b"", ""
         [(self.database, enabled, self.collation, self.user)] = session.rows(
             "SELECT name, is_cdc_enabled, collation_name, USER_NAME() FROM sys.databases WHERE name = DB_NAME()"
         )
@@ -130,5 +131,11 @@ class Catalog:
         )
         return start if start and any(start) else None, altered
 
-    def has_commit(self, lsn: bytes) -> bool:
-        return bool(self.session.rows("SELECT 1 FROM cdc.lsn_time_mapping WHERE start_lsn = ?", lsn))
+    def commit_time(self, lsn: bytes) -> str | None:
+        """None if the database has captured no such commit."""
+        if self._commit[0] != lsn:
+            found = self.session.rows("SELECT tran_end_time FROM cdc.lsn_time_mapping WHERE start_lsn = ?", lsn)
+            if not found:
+                return None
+            self._commit = lsn, str(found[0][0])
+        return self._commit[1]

@@ -28,6 +28,8 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     """The command, sequence value and operation of the last row that was read of that commit."""
     seen: str | None = None
     """A commit that the database had captured, no earlier than any that was read."""
+    seen_time: str | None = None
+    """When it was committed. A database that has been restored gives its LSNs to other commits."""
     snapshot: Snapshot | None = None
 
 

@@ -20,6 +20,7 @@ from duto_nodes.formats.changes import (
     write_types,
 )
 from duto_nodes.inputs.sqlserver_cdc.columns import LONGEST_VALUE, Column
+from duto_nodes.inputs.sqlserver_cdc.keys import SPELLING_HEADER, is_outlined, spelling
 from duto_runtime.message import MAX_MESSAGE_BYTES, Headers, Message
 
 PAGE_BYTES = 8 * 1024 * 1024
@@ -64,6 +65,8 @@ class Events:
             (TABLE_HEADER, table.table.encode()),
             (TYPES_HEADER, types),
         ]
+        if not is_outlined(key):
+            self._source.append((SPELLING_HEADER, _encode(spelling(key))))
         self._overhead = len(types) + 200
 
     def headers(self, op: Op, place: Headers) -> Headers:

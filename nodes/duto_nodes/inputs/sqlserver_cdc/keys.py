@@ -10,6 +10,9 @@ from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.inputs.sqlserver_cdc.columns import Column
 from duto_runtime.errors import Misconfigured
 
+SPELLING_HEADER = "duto-key-types"
+"""The `spelling` as a JSON array, on the events of a table whose `outline` does not settle it."""
+
 _INTEGERS = (Kind.INT16, Kind.INT32, Kind.INT64)
 
 
@@ -21,6 +24,10 @@ def spelling(key: Sequence[Column]) -> list[str]:
 def outline(key: Mapping[str, SourceType]) -> list[str]:
     """The part of the spelling that an event's `duto-types` tells."""
     return [f"{name} {_kind(type_)}" for name, type_ in key.items()]
+
+
+def is_outlined(key: Sequence[Column]) -> bool:
+    return all(column.kind in (*_INTEGERS, Kind.DECIMAL, Kind.UUID, Kind.DATE, Kind.BOOL) for column in key)
 
 
 def require_same(table: TableName, was: list[str], now: list[str]) -> None:

@@ -89,7 +89,7 @@ class Table:
             return Page()
         if self.at.snapshot and not following.snapshot:
             self._log.info("snapshot complete")
-        self.at = following
+        self.at = self._proven(following, horizon)
         return page
 
     def _rest(self) -> None:
@@ -107,8 +107,13 @@ class Table:
         assert horizon.lsn is not None
         # The older instance is read strictly below the newer one's start, or to the end of the transaction in hand.
         last = max(shifted(self._switch, -1), bytes.fromhex(at.lsn)) if self._switch else horizon.lsn
-        page, following = self._pages.changes(at, min(last, horizon.lsn), horizon.zone)
-        return page, replace(following, seen=horizon.lsn.hex())
+        return self._pages.changes(at, min(last, horizon.lsn), horizon.zone)
+
+    def _proven(self, at: Checkpoint, horizon: Horizon) -> Checkpoint:
+        """With the commit by which to know this database again. A snapshot's pages need it too."""
+        if horizon.lsn is None:
+            return at
+        return replace(at, seen=horizon.lsn.hex(), seen_time=self._catalog.commit_time(horizon.lsn))
 
     def _sweep(self, at: Checkpoint, snapshot: Snapshot) -> tuple[Page, Checkpoint]:
         if self._vanished is None:
@@ -131,8 +136,10 @@ class Table:
             return f"{cause} before they were read (LSN {at.lsn} is next, and the oldest left is {start.hex()})"
         # A restore ends the connection, so once after connecting is enough.
         seen = bytes.fromhex(at.seen or "")
-        if self._instance is None and seen >= start and not self._catalog.has_commit(seen):
-            return f"the database lacks the commit {at.seen}, which it once had, as after a restore or a failover"
+        if self._instance is None and seen >= start:
+            committed = self._catalog.commit_time(seen)
+            if committed is None or at.seen_time not in (None, committed):
+                return f"the database lacks the commit {at.seen}, which it once had, as after a restore or a failover"
         return None
 
     def _recover(self, gap: str, newest: Instance, horizon: Horizon) -> None:
@@ -153,18 +160,19 @@ class Table:
         self._use(instance)
         key, ends = self._pages.layout.key, self._topics.ends(self.route)
         # Under a new group suffix there is no checkpoint, but the topic is the same.
-        if self.at is None and (sent := self._topics.key_types(self.route, ends)):
-            require_same(self.name, outline(sent), outline({column.name: column.source_type for column in key}))
-        self.at = Checkpoint(
+        if self.at is None and (sent := self._topics.sent_key(self.route, ends)):
+            require_same(self.name, outline(sent.types), outline({column.name: column.source_type for column in key}))
+            require_same(self.name, sent.spelling or spelling(key), spelling(key))
+        at = Checkpoint(
             topic_id=self._topic_id,
             snapshot_number=self._settings.snapshot,
             source=self._source,
             instance=instance.identity,
             key=spelling(key),
             lsn=max(instance.start, shifted(horizon.lsn or bytes(10), 1)).hex(),
-            seen=horizon.lsn.hex() if horizon.lsn else None,
             snapshot=Snapshot(ends=ends),
         )
+        self.at = self._proven(at, horizon)
         self._log.info("snapshot begun", instance=instance.name)
 
     def _follow(self, at: Checkpoint, instances: list[Instance]) -> None:

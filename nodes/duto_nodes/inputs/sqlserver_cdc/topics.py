@@ -9,16 +9,23 @@ from contextlib import ExitStack, closing
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from confluent_kafka import IsolationLevel, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from duto_nodes.formats.changes import TYPES_HEADER, SourceType, read_types
+from duto_nodes.inputs.sqlserver_cdc.keys import SPELLING_HEADER
 from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
 from duto_runtime.node import Context
 
 _RECORDS_AT_ONCE = 50_000
+
+
+class SentKey(NamedTuple):
+    types: dict[str, SourceType]
+    spelling: list[str] | None
 
 
 class Topics:
@@ -51,15 +58,17 @@ class Topics:
         answers = self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=TIMEOUT)
         return [answers[partition].result().offset for partition in wanted]
 
-    def key_types(self, route: str, ends: Sequence[int]) -> dict[str, SourceType] | None:
+    def sent_key(self, route: str, ends: Sequence[int]) -> SentKey | None:
         """The columns of the key, going by one of the events before `ends`. None if there is none."""
         if not any(ends):
             return None
         topic, spans = self.partitions(route)[0].topic, dict(enumerate(map(range, ends)))
         with self.cluster.scanner() as scanner, closing(scan(scanner, topic, spans)) as records:
             for record in records:
-                if isinstance(types := dict(record.headers() or ()).get(TYPES_HEADER), bytes):
-                    return {name: read_types(types)[name] for name in json.loads(record.key() or b"{}")}
+                headers = dict(record.headers() or ())
+                if isinstance(types := headers.get(TYPES_HEADER), bytes):
+                    key = {name: read_types(types)[name] for name in json.loads(record.key() or b"{}")}
+                    return SentKey(key, json.loads(headers.get(SPELLING_HEADER) or b"null"))
         return None
 
     def settled(self, route: str) -> bool:
