@@ -1,5 +1,3 @@
-import json
-import uuid
 
 import pytest
 from confluent_kafka.admin import (
@@ -14,62 +12,10 @@ from pydantic import ValidationError
 
 from duto_nodes.inputs.kafka import feed
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
-from duto_nodes.inputs.kafka.node import KafkaInput
 from duto_runtime.errors import Misconfigured
-from duto_runtime.node import Context
-from tests.support.kafka_destination import sign_in
 from tests.support.kafka_origin import SourceTopic
+from tests.support.kafka_reading import new_reading, new_topic  # noqa: F401
 from tests.support.waiting import wait_for
-
-
-class Reading:
-    """Runs the node in this process, and keeps what the runtime would. Its own cluster is the same broker."""
-
-    def __init__(self, broker, scratch):
-        self.pipeline = f"p{uuid.uuid4().hex[:10]}"
-        self._own = {"cluster": {"bootstrap.servers": broker.bootstrap_servers}, "scratch": scratch}
-        self._login = sign_in(broker, broker.address.rpartition(":")[2]) | {"password": broker.password}
-        self.node = None
-        self.checkpoints, self.messages, self.rejected, self.warnings = {}, [], [], []
-
-    def make(self, reload=False, **config):
-        self.stop()
-        who = {"pipeline": self.pipeline, "pipeline_id": "id", "node": 1, "reload": reload}
-        context = Context(**who, **self._own, checkpoints=json.loads(json.dumps(self.checkpoints)))
-        self.node = KafkaInput(KafkaInputConfig(**self._login | config), context)
-        return self.node
-
-    def start(self, **config):
-        self.make(**config).open()
-        self.read()
-
-    def stop(self):
-        if self.node:
-            self.node.close()
-
-    def read(self):
-        read = self.node.read()
-        self.checkpoints |= read.checkpoints
-        self.messages += read.messages
-        self.rejected += read.rejected
-        self.warnings += filter(None, [read.warning])
-
-    def until(self, value):
-        """Every value so far, once this one has come."""
-        wait_for(lambda: self.read() or value in [each.value for each in self.messages], 30, repr(value))
-        return [message.value for message in self.messages]
-
-
-@pytest.fixture
-def reading(secure_broker, tmp_path, monkeypatch):
-    monkeypatch.setattr(feed, "SURVEY_SECONDS", 0.1)
-    yield (made := Reading(secure_broker, tmp_path))
-    made.stop()
-
-
-@pytest.fixture
-def topic(secure_broker):
-    return SourceTopic(secure_broker)
 
 
 def test_only_a_whole_change_event_brings_the_headers_that_steer_an_output(reading, topic):
@@ -175,14 +121,17 @@ def test_a_topic_made_anew_is_read_from_its_beginning(reading, topic, running, m
     assert len({(letter.topic, letter.partition, letter.offset) for letter, _ in reading.rejected}) == 2
 
 
-def test_a_partition_that_has_lost_its_end_is_reported(reading, topic):
-    topic.send(b"0")
+@pytest.mark.parametrize("offset", [1, 9])
+def test_a_checkpoint_with_no_marks_holds_unless_it_is_past_the_end(reading, topic, offset):
+    topic.send(b"0", b"1")
     reading.start(topics=[topic.name])
-    reading.checkpoints = {name: 9 if "offset" in name else value for name, value in reading.checkpoints.items()}
-    reading.start(topics=[topic.name])
-    topic.send(b"1")
-    assert reading.until(b"1") == [b"1"]
-    assert "ends at offset 1, but was read up to 9" in reading.warnings[0]
+    reading.checkpoints = {name: offset if "offset" in name else value for name, value in reading.checkpoints.items()}
+    if offset > 2:
+        with pytest.raises(Misconfigured, match=r"read up to offset 9.*offsets 0 to 1"):
+            reading.start(topics=[topic.name])
+    else:
+        reading.start(topics=[topic.name])
+        assert (reading.until(b"1"), reading.warnings) == ([b"1"], [])
 
 
 def test_it_never_reads_its_own_pipeline_or_dutos_topics(reading, secure_broker):
@@ -222,6 +171,7 @@ def test_it_needs_read_on_the_topic_and_nothing_on_any_group(reading, topic):
             return str(error)
 
     allow(ResourceType.GROUP, f"{reading.pipeline}-n1", "User:other", AclOperation.ALL)
+    allow(ResourceType.GROUP, "_duto-scan", "User:other", AclOperation.ALL)
     allow(ResourceType.TOPIC, topic.name, "User:duto", AclOperation.DESCRIBE)
     wait_for(lambda: "Grant its user Read" in verdict())
     allow(ResourceType.TOPIC, topic.name, "User:duto", AclOperation.READ)
@@ -230,6 +180,7 @@ def test_it_needs_read_on_the_topic_and_nothing_on_any_group(reading, topic):
     for value in (b"a", b"b"):
         topic.send(value)
         reading.until(value)
+        reading.start(topics=[topic.name])
 
 
 def test_a_message_that_can_never_fit_costs_only_itself(reading, topic):

@@ -107,6 +107,8 @@ def scan_all(scanner: Consumer, spans: Mapping[tuple[str, int], range], timeout:
             deadline = time.monotonic() + timeout
             error, offset = record.error(), record.offset() or 0
             place = record.topic() or "", record.partition() or 0
+            if error and error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:  # The group is never used.
+                continue
             if error and error.code() != KafkaError._PARTITION_EOF:
                 raise KafkaException(error)
             if not error and offset in spans[place]:

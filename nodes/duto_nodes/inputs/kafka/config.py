@@ -55,9 +55,13 @@ class KafkaInputConfig(KafkaConfig):
     | At the source | The node |
     |---|---|
     | Offsets were deleted before they were read | Warns with their number, and goes on from the oldest that is left |
-    | A topic was made anew (told by its id, from Kafka 2.8) | Warns, and reads the new one from its beginning |
-    | A partition has lost its newest messages | Warns, and goes on from its end |
+    | A topic was made anew | Warns, and reads the new one from its beginning |
+    | A partition was cut or restored, and perhaps written again | Warns, and goes on from its first unread message |
+    | The same, where that message cannot be told | Is `failing`, and gives the offsets in doubt. See `on_gap`. |
     | One of `topics` does not exist | Warns and reads the others; with no other, it is `failing` |
+
+    It tells these by the checksums and leader epochs of some messages that it has read, kept with its offsets, so it
+    also does where topics have no ids, as before Kafka 2.8.
 
     A warning is in the log, and in the node's status until its process restarts.
 
@@ -124,6 +128,11 @@ class KafkaInputConfig(KafkaConfig):
         None, description="A regular expression that the whole name of each topic to read matches.", example="erp-.+"
     )
     start: Literal["earliest", "latest"] = setting("earliest", description="Where to begin, when the node first runs.")
+    on_gap: Literal["stop", "repeat", "skip"] = setting(
+        "stop",
+        description="What to do when a partition's log has been cut, restored or rewritten, and some of its messages "
+        "may or may not have been read. `stop` shows the node as failing, `repeat` reads them, and `skip` does not.",
+    )
     format: Literal["raw", "json", "avro", "debezium"] = setting(
         "raw", description="`raw` takes any value as it is, and `json` only a valid JSON value. The others give JSON."
     )

@@ -1,6 +1,7 @@
 """Fetching the source's records, while its topics come, go and are made anew."""
 
 import time
+from itertools import groupby
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 from confluent_kafka import Message as Record
@@ -16,6 +17,8 @@ SURVEY_SECONDS = 3.0
 
 _BATCH_MESSAGES = 50_000
 _WAIT_SECONDS = 0.25
+_AWAY_SECONDS = 5.0
+"""After a pause this long, the source may have been restored unseen."""
 _MOVED = {
     KafkaError._AUTO_OFFSET_RESET,
     KafkaError._LOG_TRUNCATION,
@@ -38,6 +41,7 @@ class Feed:
         self._bookmarks = bookmarks
         self._consumer: Consumer | None = None
         self._survey_at = 0.0
+        self._fetched_at = 0.0
         self._missing: list[str] = []
         self.places: dict[tuple[str, int], Place] = {}
         self.warnings: list[str] = []
@@ -48,8 +52,11 @@ class Feed:
             consumer.close()
 
     def fetch(self) -> list[Record]:
+        if time.monotonic() > self._fetched_at + _AWAY_SECONDS:
+            self.close()
         if self._consumer is None or time.monotonic() > self._survey_at:
             self._follow(self._topics.survey())
+        self._fetched_at = time.monotonic()
         if self._consumer is None or self._bookmarks.moved:  # A starting point is committed before anything else.
             return []
         if self._missing and not self.places:
@@ -66,13 +73,23 @@ class Feed:
         reached = {self.places[at.topic, at.partition]: at.offset for at in positions}
         reached = {place: offset for place, offset in reached.items() if offset > self._bookmarks.offset(place)}
         # A record does not say which incarnation of its topic it is from, but a topic's id never comes back.
-        names = {place.topic for place in reached} | {name or "" for name in set(map(Record.topic, records))}
-        if not self._topics.places(names) >= {place for place in self.places.values() if place.topic in names}:
+        read = self._by_place(records)
+        names = {place.topic for place in (*reached, *read)}
+        same = self._topics.places(names) >= {place for place in self.places.values() if place.topic in names}
+        if not same or not all(self._bookmarks.continues(*each, self._topics) for each in read.items()):
             self.close()
             return []
-        for place, offset in reached.items():
-            self._bookmarks.advance(place, offset)
+        for place in {*reached, *read}:
+            self._bookmarks.advance(place, reached.get(place, 0), read.get(place, ()))
         return records
+
+    def _by_place(self, records: list[Record]) -> dict[Place, list[Record]]:
+        """A partition's records come in runs, so no Python code runs for each."""
+        found: dict[Place, list[Record]] = {}
+        for topic, of_topic in groupby(records, Record.topic):
+            for partition, run in groupby(of_topic, Record.partition):
+                found.setdefault(self.places[topic or "", partition or 0], []).extend(run)
+        return found
 
     def _has_moved(self, records: list[Record]) -> bool:
         """Whether a partition is not where the consumer thought. Raises for any other error that matters."""
@@ -84,8 +101,6 @@ class Feed:
             if error.code() not in _MOVED:
                 self._link.raise_refusal()
                 raise failure(error, f"read topic {record.topic()}" if record.topic() else "read")
-            if "truncation" in error.str():
-                self.warnings.append(f"topic {record.topic()} has lost messages that were read: {error.str()}")
             moved = True
         return moved
 
@@ -96,6 +111,7 @@ class Feed:
         self.close()
         self._topics.require_read({place.topic for place in places})
         self.warnings += self._bookmarks.settle(places, self._topics)
+        self._topics.end_scans()
         missing = sorted(set(self._config.topics) - {place.topic for place in places})
         if places:
             fresh = [name for name in missing if name not in self._missing]

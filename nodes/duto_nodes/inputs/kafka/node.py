@@ -47,7 +47,12 @@ class KafkaInput(Input[KafkaInputConfig]):
             self._values = keep(closing(values.Values(config)))
         link = Link(config.cluster(context.cluster), hasty=True)
         self._topics = keep(closing(Topics(config, context, link)))
-        self._bookmarks = Bookmarks(context.checkpoints, latest=config.start == "latest" and not context.reload)
+        self._bookmarks = Bookmarks(
+            context.checkpoints,
+            latest=config.start == "latest" and not context.reload,
+            on_gap=config.on_gap,
+            replay=f"duto replay {context.pipeline} {context.node}",
+        )
         group = f"{context.pipeline}-n{context.node}"
         self._feed = keep(closing(Feed(config, group, link, self._topics, self._bookmarks)))
 

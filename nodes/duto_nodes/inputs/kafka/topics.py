@@ -1,17 +1,19 @@
 """Which topics the node reads, and what the source cluster says of them."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import Message as Record
 from confluent_kafka.admin import AclOperation, OffsetSpec
 
 from duto_nodes.connections.kafka import Link, failure, is_pipeline_topic, name_problem
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_runtime.errors import Misconfigured
-from duto_runtime.kafka.clients import TIMEOUT
+from duto_runtime.kafka.clients import TIMEOUT, scan_all
 from duto_runtime.node import Context
 
 
@@ -22,6 +24,11 @@ class Place(NamedTuple):
     topic_id: str
     partition: int
 
+    @property
+    def has_id(self) -> bool:
+        """Brokers before Kafka 2.8, and some others, give every topic the all-zero id."""
+        return self.topic_id != "A" * 22
+
 
 class Topics:
     def __init__(self, config: KafkaInputConfig, context: Context, link: Link) -> None:
@@ -29,8 +36,11 @@ class Topics:
         self._context = context
         self._link = link
         self._admin = link.client(link.cluster.admin, {"allow.auto.create.topics": False})
+        self._scanner: Consumer | None = None
+        self._scanning = ExitStack()
 
     def close(self) -> None:
+        self.end_scans()
         self._admin.__exit__(None, None, None)
 
     def survey(self) -> set[Place]:
@@ -65,6 +75,26 @@ class Topics:
         """The `committed` end lies before every transaction that is still open."""
         isolation = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
         return self._offsets(places, OffsetSpec.latest(), isolation)
+
+    def scan(self, spans: Mapping[Place, range]) -> Iterator[tuple[Place, Record]]:
+        """The records at these offsets, aborted ones too, so that no open transaction hides any."""
+        places = {(place.topic, place.partition): place for place, span in spans.items() if span}
+        if not places:
+            return
+        if self._scanner is None:
+            self._scanner = self._scanning.enter_context(self._link.cluster.scanner(committed=False))
+        with closing(scan_all(self._scanner, {at: spans[place] for at, place in places.items()})) as records:
+            for record in records:
+                self._context.allow(TIMEOUT)
+                yield places[record.topic() or "", record.partition() or 0], record
+
+    def scan_one(self, place: Place, span: range) -> Iterator[Record]:
+        return (record for _, record in self.scan({place: span}))
+
+    def end_scans(self) -> None:
+        """Closes their connections until the next."""
+        self._scanner = None
+        self._scanning.close()
 
     def _offsets(self, places: Iterable[Place], spec: OffsetSpec, isolation: IsolationLevel) -> dict[Place, int]:
         wanted = {TopicPartition(place.topic, place.partition): place for place in places}
