@@ -15,6 +15,7 @@ from pathlib import Path
 from uuid import UUID
 
 import msgspec
+import pyarrow.parquet
 import pytest
 from confluent_kafka import TopicPartition
 
@@ -33,6 +34,7 @@ from duto_medallion.workspace import Workspace
 from duto_nodes.formats.changes import read_types
 from duto_nodes.inputs import cron
 from duto_nodes.inputs.kafka.bookmarks import Bookmarks
+from duto_nodes.inputs.kafka.proof import Mark
 from duto_nodes.inputs.kafka.topics import Place
 from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint
 from duto_nodes.outputs import postgres, snowflake
@@ -43,13 +45,14 @@ from duto_nodes.transforms.function import protocol
 from duto_runtime import Context, Message
 from duto_runtime.kafka import groups, seals
 from duto_runtime.kafka.builds import download_build
-from duto_runtime.kafka.clients import deliver
+from duto_runtime.kafka.clients import deliver, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.state import State
 from duto_runtime.message import Partition, Redrive
 from duto_runtime.spec import Spec
 from duto_runtime.testing.rig import Rig
-from tests.support import postgres_output
+from tests.support import file_writer, postgres_output
+from tests.support.kafka_origin import SourceTopic
 from tests.support.medallion import Medallion
 from tests.support.postgres_output import destination  # noqa: F401
 from tests.support.snowflake_server import Warehouse, running_snowflake
@@ -297,6 +300,24 @@ def test_the_checkpoints_of_inputs(golden, tmp_path):
 
     table = stored["sqlserver_cdc"]["dbo-pedidos"]
     assert_whole(table, msgspec.convert(table, Checkpoint))
+
+
+@reads("The marks that prove a Kafka Input's checkpoint", "format2/kafka-marks.json")
+def test_the_marks_of_a_kafka_input(golden, broker):
+    topic = SourceTopic(broker)
+    topic.send(b"v", key=b"k", timestamp=7)
+    topic.send(None, timestamp=8)
+    with topic.cluster.scanner() as scanner:
+        assert [list(Mark.of(record)) for record in scan(scanner, topic.name, {0: range(2)})] == loaded(golden)
+
+
+@reads("The schema of a node's files", "format2/file-schema.json")
+def test_the_schema_of_a_nodes_files(golden, tmp_path):
+    file_writer.AGREED[tmp_path] = {name: json.dumps(version) for name, version in loaded(golden).items()}
+    writer = file_writer.Writer(tmp_path, format="parquet")
+    assert list(writer.deliver(file_writer.messages('{"total":"7"}', '{"nota":1,"dia":"2026-03-01"}'))) == [0]
+    table = pyarrow.parquet.read_table(pyarrow.BufferReader(writer.only()))
+    assert list(table.to_pylist()[0].items()) == [("total", None), ("dia", date(2026, 3, 1)), ("nota", "1")]
 
 
 @reads("Faust's tables", "format1/changelog.json")

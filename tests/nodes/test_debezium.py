@@ -89,6 +89,10 @@ SENT = [
     ("int4", "2031", named("int32", "time.Year"), 2031),
     ("xml", "<a/>", named("string", "data.Xml"), "<a/>"),
     ("tsvector", "'a':1 'b'", named("string", "data.Tsvector"), "'a':1 'b'"),
+    ("hstore", r'"a"=>"\"1\\", "b"=>NULL', JSON, json.dumps({"a": '"1\\', "b": None})),
+    ("hstore", '"a"=>"1"', {"type": "map", "values": STRING}, {"a": "1"}),
+    ("hstore[]", r'{"\"a\"=>\"1\""}', array(JSON), ['{"a":"1"}']),
+    ("bytea[]", r'{"\\x00ff",NULL}', array({"type": "bytes"}), ["AP8=", None]),
     ("date[]", "{2031-05-06,infinity}", array(DATE), [22405, 2146033979]),
     ("timestamp[]", '{"2031-05-06 01:02:03",infinity}', array(MICROS), [1935795723000000, 2**63 - 1]),
     # These types come from extensions, which read the same text.
@@ -108,8 +112,8 @@ LARGE = [
     ("text", STRING, "string", "a", MARKER),
     ("bytea", {"type": "bytes"}, "bytes", "AP8=", MARKER_BASE64),
     ("jsonb", JSON, "string", '{"a": 1}', MARKER),
-    ("jsonb", JSON, "string", '{"a":"1"}', f'{{"{MARKER}":"{MARKER}"}}'),
-    ("jsonb", {"type": "map", "values": STRING}, {"type": "map", "values": "string"}, {"a": "1"}, {MARKER: MARKER}),
+    ("hstore", JSON, "string", '{"a":"1"}', f'{{"{MARKER}":"{MARKER}"}}'),
+    ("hstore", {"type": "map", "values": STRING}, {"type": "map", "values": "string"}, {"a": "1"}, {MARKER: MARKER}),
     ("text[]", array(STRING), array("string"), ["a", "b"], [MARKER]),
     ("jsonb[]", array(JSON), array("string"), ['{"a": 1}'], [MARKER]),
     ("bytea[]", array({"type": "bytes"}), array("bytes"), ["AP8="], [MARKER_BASE64]),
@@ -159,6 +163,7 @@ def in_avro(registry, op, types, values):
 
 
 def create(db, types):
+    db.sql("CREATE EXTENSION hstore")
     db.sql(f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(f'c{at} {each}' for at, each in enumerate(types))})")
 
 
@@ -169,7 +174,7 @@ def test_every_logical_type_arrives_as_the_source_had_it(db, mirrored):
         create(db, types)
     assert db.load(*unwrap(envelope("c", schemas, values))) == {}
     for at, (type_, text) in enumerate(zip(types, texts, strict=True)):
-        if not (mirrored and schemas[at]["type"] == "array"):  # Duto keeps arrays as JSON.
+        if not (mirrored and db.types()[f"c{at}"] == "jsonb"):  # As Duto keeps arrays and maps.
             assert db.column(f"SELECT format('%s', c{at}::{type_}) FROM t") == [text]
 
 

@@ -1,4 +1,3 @@
-
 import pytest
 from confluent_kafka.admin import (
     AclBinding,

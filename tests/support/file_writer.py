@@ -19,7 +19,7 @@ def at(moment):
 
 
 NOON = at("2031-05-06T12:00:00Z")
-_AGREED = {}
+AGREED = {}
 
 
 def _agree(agreed, name, proposal):
@@ -73,7 +73,7 @@ class Writer(FileOutput):
 
     def __init__(self, home, *, generation=1, ignore_case=False, **settings):
         scratch = Path(tempfile.mkdtemp(dir=home))
-        agree = partial(_agree, _AGREED.setdefault(home, {}))
+        agree = partial(_agree, AGREED.setdefault(home, {}))
         context = Context(
             pipeline="vendas", pipeline_id="p", node=3, generation=generation, scratch=scratch, agree=agree
         )

@@ -85,12 +85,18 @@ def _source_converter(cells: Cells, type_: Type, key: bool) -> Callable[[Any], A
     if cells.source is None:
         return None
     if (cells.source.kind, type_.name) == (Kind.BYTES, "bytea"):
-        return lambda value: "\\x" + from_base64(value).hex()
+        return _bytea
+    if (element := type_.element) and (cells.source.kind, element.name) == (Kind.JSON, "bytea"):
+        return lambda value: _array(value, element, _bytea)
     if (cells.source.kind, type_.name) in _FLOATS:
         return as_text  # It was a float of this size, with however many digits it is written.
     if type_.name in _TIMES and b".0000000" in _outline(cells):
         return lambda value: _to_microseconds(as_text(value), key)
     return None
+
+
+def _bytea(value: Any) -> str:
+    return "\\x" + from_base64(value).hex()
 
 
 def _to_microseconds(text: str, key: bool) -> str:
@@ -106,6 +112,8 @@ def _converter(type_: Type) -> Callable[[Any], Any]:
         return lambda value: _array(value, element, convert)
     if type_.name in _JSON:
         return as_json
+    if type_.name == "hstore":
+        return _hstore
     if type_.name in INTEGERS:
         return _integer
     if type_.name in _SAFE_DIGITS:
@@ -115,6 +123,18 @@ def _converter(type_: Type) -> Callable[[Any], Any]:
     if (length := _length(type_)) is not None:
         return lambda value: _uncut(as_text(value), length, padded=type_.name == "bpchar")
     return as_text
+
+
+def _hstore(value: Any) -> str:
+    if not isinstance(value, dict):
+        return as_text(value)
+    return ",".join(
+        f"{_quoted(key)}=>{'NULL' if item is None else _quoted(as_text(item))}" for key, item in value.items()
+    )
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def _length(type_: Type) -> int | None:
@@ -183,5 +203,5 @@ def _array(value: Any, element: Type, convert: Callable[[Any], Any]) -> str:
         elif isinstance(item, list) and element.name not in _JSON:
             items.append(_array(item, element, convert))
         else:
-            items.append('"' + str(convert(item)).replace("\\", "\\\\").replace('"', '\\"') + '"')
+            items.append(_quoted(str(convert(item))))
     return "{" + ",".join(items) + "}"
