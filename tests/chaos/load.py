@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import threading
+from contextlib import ExitStack, contextmanager
 
 import httpx
 
@@ -29,9 +30,10 @@ class Load:
         self._refused_share = refused_share
         self._numbers = itertools.count()
         self._stopping = threading.Event()
+        self._turns = [threading.Lock() for _ in range(SENDERS)]
         self._threads = [
-            threading.Thread(target=self._send, args=(range(n, KEYS, SENDERS), random.Random(f"{seed}/{n}")))
-            for n in range(SENDERS)
+            threading.Thread(target=self._send, args=(range(n, KEYS, SENDERS), random.Random(f"{seed}/{n}"), turn))
+            for n, turn in enumerate(self._turns)
         ]
 
     def __enter__(self):
@@ -44,20 +46,31 @@ class Load:
         for thread in self._threads:
             thread.join()
 
+    @contextmanager
+    def held(self):
+        """No request is under way meanwhile."""
+        with ExitStack() as stack:
+            for turn in self._turns:
+                stack.enter_context(turn)
+            yield
+
     def mark(self):
         """A number above every message so far, and below every later one."""
         return next(self._numbers)
 
-    def _send(self, keys, chance):
+    def _send(self, keys, chance, turn):
         with httpx.Client(headers={"Content-Type": "application/x-ndjson"}, timeout=15, trust_env=False) as http:
             while not self._stopping.wait(_PAUSE):
-                values = [self._value(chance.choice(keys), chance) for _ in range(_REQUEST_MESSAGES)]
-                try:
-                    status = http.post(self._endpoint, content="\n".join(map(json.dumps, values))).status_code
-                except httpx.TransportError:
-                    status = None
-                self.acknowledgements += status == 202
-                self.sent.update({value["n"]: Sent(**value, acknowledged=status == 202) for value in values})
+                with turn:
+                    self._post(http, [self._value(chance.choice(keys), chance) for _ in range(_REQUEST_MESSAGES)])
+
+    def _post(self, http, values):
+        try:
+            status = http.post(self._endpoint, content="\n".join(map(json.dumps, values))).status_code
+        except httpx.TransportError:
+            status = None
+        self.acknowledgements += status == 202
+        self.sent.update({value["n"]: Sent(**value, acknowledged=status == 202) for value in values})
 
     def _value(self, key, chance):
         refuser = chance.choice(list(REFUSING)) if chance.random() < self._refused_share else None

@@ -7,9 +7,10 @@ from contextlib import ExitStack, closing
 import psycopg
 import pytest
 
-from duto_runtime.errors import Fenced, Misconfigured, Unavailable
-from duto_runtime.message import Message, Partition
+from duto_runtime.errors import Fenced, Misconfigured, Stuck, Unavailable
+from duto_runtime.message import Anchor, Message, Partition
 from tests.support.postgres_output import Destination, delete, deliver, new_role
+from tests.support.restores import dump, restore
 from tests.support.snowflake_output import Driver, snowflake_stand_in  # noqa: F401
 
 A0, A1, B0 = Partition("id-a", 0), Partition("id-a", 1), Partition("id-b", 0)
@@ -292,3 +293,69 @@ def test_a_swap_that_needs_a_new_column_does_not_queue_readers_behind_a_long_one
         assert ids(db) == [7]
     reloading(db, {A0: 1}, epoch=2, reload=False)
     assert db.sql("TABLE t") == [(1, 2)]
+
+
+@pytest.mark.parametrize("table", ["t", "{topic}"])
+def test_a_table_that_is_gone_stops_the_node_unless_it_is_replayed(db, table):
+    node = db.open(table=table)
+    deliver(node, of("t", 1), offsets={A0: 1})
+    db.sql("DROP TABLE t")
+    with pytest.raises(Misconfigured, match="which this node has loaded, is gone"):
+        deliver(node, of("t", 2), offsets={A0: 2})
+    db.close_nodes()
+    with pytest.raises(Misconfigured, match="is gone"):
+        db.load(of("t", 2), table=table, epoch=2)
+    db.close_nodes()
+    db.load(of("t", 1), of("t", 2), table=table, epoch=3, generation=2, reload=True)
+    assert ids(db) == [1, 2]
+
+
+@postgres_only
+@pytest.mark.parametrize("restored", ["t", "_duto_*"])
+def test_a_table_and_its_offsets_that_are_restored_apart_stop_the_node(db, programs, restored):
+    deliver(db.open(), {"id": 1}, offsets={A0: 1})
+    old = dump(programs, db.dsn, f"--table={restored}")
+    deliver(db.open(epoch=2), {"id": 2}, offsets={A0: 2})
+    restore(programs, db.dsn, old)
+    with pytest.raises(Misconfigured, match="were not made or restored together"):
+        db.open(epoch=3)
+
+
+def test_a_destination_without_the_offsets_of_a_node_that_has_delivered_is_left_untouched(db):
+    with pytest.raises(Misconfigured, match="no longer has this node's offsets"):
+        db.open(context={"has_delivered": lambda: True})
+    assert db.column(f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{db.schema}'") == []
+
+
+def test_offsets_and_anchors_hold_whichever_side_was_restored_to_another_generation(db):
+    anchors = {A0: Anchor(4, 1000)}
+    deliver(db.open(generation=2, epoch=9, context={"anchors": lambda _: anchors}), {"id": 1}, offsets={A0: 5})
+    for generation in (1, 3):
+        db.close_nodes()
+        node = db.open(generation=generation, context={"has_delivered": lambda: True, "holds_slot": lambda: True})
+        assert (node.stored_offsets(), node.stored_anchors()) == ({A0: 5}, anchors)
+    db.close_nodes()
+    assert db.open(generation=2, reload=True, context={"holds_slot": lambda: True}).stored_offsets() == {}
+
+
+def test_a_second_duto_at_one_destination_stops_the_first(db):
+    first = db.open(context={"holds_slot": lambda: True})
+    db.open(epoch=2)
+    with pytest.raises(Stuck, match="another Duto"):
+        deliver(first, {"id": 1}, offsets={A0: 1})
+
+
+def test_holdings_say_when_a_table_has_rows_that_the_topics_cannot_bring_back(db):
+    def held(**settings):
+        return [(each.rows, each.foreign) for each in db.node(**settings).holdings()]
+
+    assert held() == []
+    node = db.open()
+    deliver(node, {"id": 1}, offsets={A0: 1})
+    assert (held(), held(node=4)) == ([(1, False)], [(1, True)])
+    node.source_cut()
+    deliver(node, {"id": 2}, offsets={A0: 2})
+    assert held() == [(2, True)]
+    db.load({"id": 2}, generation=2, reload=True, on_reload="truncate")
+    db.load({"id": 3}, node=4)
+    assert (held(), held(node=4)) == ([(2, False)], [(2, True)])

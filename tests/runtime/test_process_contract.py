@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -91,3 +92,27 @@ def test_a_copy_that_waits_for_a_better_spec_is_not_taken_for_hung(rig):
 def test_a_copy_does_not_load_rich_and_a_node_still_can():
     script = "import sys, duto_runtime.__main__; print('rich' in sys.modules); import rich.console"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+def test_an_input_whose_checkpoints_were_deleted_stops_until_it_is_replayed(rig):
+    first = rig.start()
+    wait_for_epochs(rig, 1)
+    assert first.stop() == 0
+    sent, state = len(counted(rig)), f"{rig.spec.pipeline}-new-state"
+    rig.create_topics({state: 1})
+    rig.change(state_topic=state, epoch_base=int(time.time() + 1) << 30)
+    copy = rig.start()
+    rig.wait(lambda: copy.report().decision, "the copy to ask")
+    assert "its checkpoints are gone" in copy.report().error
+    assert (copy.stop(), len(counted(rig))) == (0, sent)
+    rig.change(generation=2)
+    rig.start()
+    wait_for_epochs(rig, 2)
+
+
+def test_each_message_that_an_input_cannot_send_is_a_dead_letter_of_its_own(sample_rig):
+    rig = sample_rig("input.oversized")
+    rig.start()
+    rig.wait(lambda: rig.read(rig.spec.targets[""].name), "the message that fits")
+    letters = rig.wait(rig.dead_letters, "the dead letters")
+    assert sorted(letter.value[:1] for letter in letters) == [b"a", b"b"]

@@ -6,32 +6,38 @@ import subprocess
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-_BATCH_HEADER = struct.Struct(">qi")
-"""The first offset of a batch in a segment, and the bytes that follow."""
+_BATCH_HEADER = struct.Struct(">qiibIhi")
+"""Its first offset, its length after that field, three more fields, its attributes, and its last offset's distance."""
+_IN_TRANSACTION, _CONTROL = 0x10, 0x20
 
 
-def cut_log(home, topic, partition, offset):
-    """In a stopped home, drop the batches from this offset on, as a power cut would. Returns the log's new end."""
+def cut_log(home, topic, partition, count):
+    """In a stopped home, drop up to `count` offsets from a log's end, between transactions. Returns how many went."""
     data = home / "kafka" / "data"
     folder = data / f"{topic}-{partition}"
     segment = max(folder.glob("*.log"))
     content, position = segment.read_bytes(), 0
-    while (header := _BATCH_HEADER.unpack_from(content, position))[0] < offset:
-        position += _BATCH_HEADER.size + header[1]
-    os.truncate(segment, position)
+    cuts = {int(segment.stem): 0}
+    while position < len(content):
+        first, length, *_, attributes, distance = _BATCH_HEADER.unpack_from(content, position)
+        position += 12 + length
+        if attributes & (_IN_TRANSACTION | _CONTROL) != _IN_TRANSACTION:
+            cuts[first + distance + 1] = position
+    end = min(offset for offset in cuts if offset >= max(cuts) - count)
+    os.truncate(segment, cuts[end])
     for derived in [*folder.glob(f"{segment.stem}.*index"), *folder.glob("*.snapshot")]:
         derived.unlink()
     for promise in (".kafka_cleanshutdown", "recovery-point-offset-checkpoint"):
         (data / promise).unlink(missing_ok=True)
-    return header[0]
+    return max(cuts) - end
 
 
-def dump(programs, dsn):
-    return _run(programs, "pg_dump", dsn, "--format=custom")
+def dump(programs, dsn, *options):
+    return _run(programs, "pg_dump", dsn, "--format=custom", *options)
 
 
-def restore(programs, dsn, content, *options):
-    _run(programs, "pg_restore", dsn, "--clean", "--if-exists", "--exit-on-error", *options, input=content)
+def restore(programs, dsn, content):
+    _run(programs, "pg_restore", dsn, "--clean", "--if-exists", "--exit-on-error", input=content)
 
 
 def _run(programs, name, dsn, *options, input=None):

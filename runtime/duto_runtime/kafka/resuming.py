@@ -1,13 +1,12 @@
 """Deciding where a node resumes: at a position that is proven, or else where an operator has agreed."""
 
-import hashlib
 import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from duto_runtime.errors import Undecided
 from duto_runtime.kafka.clients import Cluster
+from duto_runtime.kafka.decisions import Choices, Decisions
 from duto_runtime.kafka.groups import Commit
 from duto_runtime.kafka.log import Finding, Log
 from duto_runtime.kafka.starts import Start, rereading_nodes
@@ -16,13 +15,6 @@ from duto_runtime.message import Anchor, Offsets, Partition, Position, Positions
 from duto_runtime.spec import Spec
 
 _TRACKED = "tracked"
-
-
-class Choices(NamedTuple):
-    """What each of an operator's two commands costs."""
-
-    replay: str
-    go_on: str
 
 
 class Resumed(NamedTuple):
@@ -37,6 +29,7 @@ class Resumer:
         self._spec = spec
         self._warn = warn
         self._state = State(cluster, spec, slot)
+        self._decisions = Decisions(spec, self._state, warn)
         self._sources = {source.id: source for source in spec.sources}
 
     def start_of(self, at: Partition) -> int:
@@ -78,20 +71,8 @@ class Resumer:
             replay=f"loads all that the topics hold again, and an append repeats any rows that remain. {held}",
             go_on="goes on with later messages only",
         )
-        self.decide((subject, sorted(delivered.items())), f"{problem}. Restore it, and the node goes on", choices)
-
-    def decide(self, situation: object, problem: str, choices: Choices) -> None:
-        """Returns only if an operator has agreed to go on in this very situation."""
-        spec = self._spec
-        id = hashlib.sha256(repr((spec.generation, situation)).encode()).hexdigest()[:16]
-        if self._state.is_accepted(id):
-            self._warn(f"{problem.partition('. ')[0]}. An operator has chosen to go on")
-            return
-        node = f"{spec.pipeline} {spec.node}"
-        raise Undecided(
-            f"{problem}. Or choose: `duto replay {node}` {choices.replay}. "
-            f"`duto resume {node} --allow-data-loss` {choices.go_on}",
-            id,
+        self._decisions.require(
+            (subject, sorted(delivered.items())), f"{problem}. Restore it, and the node goes on", choices
         )
 
     def _from_group(self, log: Log, commits: Mapping[Partition, Commit | None]) -> Positions:
@@ -109,7 +90,7 @@ class Resumer:
         lost = {at: tracked[key] for at in unread if (key := self._tracked_key(at)) in tracked}
         if lost:
             held = self._count({at: unread[at] for at in lost})
-            self.decide(
+            self._decisions.require(
                 sorted(lost.items()),
                 f"the group {self._spec.group} has lost its offsets, so it is unknown how many of the {held} were "
                 "handled. Set them again with Kafka's tools while the node is paused",
@@ -155,7 +136,7 @@ class Resumer:
             if commit
         }
         if missing := self._count(gone):
-            self.decide(
+            self._decisions.require(
                 sorted((at, findings[at].offset, count) for at, count in gone.items() if count),
                 f"the destination has gone back to an earlier state, and {missing} that it lacks have since been "
                 "trimmed. Restore a newer backup of it",
@@ -191,7 +172,7 @@ class Resumer:
             nodes.update(node for node, start in above.items() if not takes_repeats(start))
         if nodes:
             lost = self._count({at: findings[at].lost for at in restored})
-            self.decide(
+            self._decisions.require(
                 sorted(restored.items()),
                 f"Duto was restored to before the last {lost} that the destination has, and "
                 f"{', '.join(f'n{node}' for node in sorted(nodes))} may make some of those messages again. Restore "
@@ -206,7 +187,7 @@ class Resumer:
     def _require_proof(self, wanted: Positions, findings: Mapping[Partition, Finding]) -> None:
         if rewritten := sorted(at for at, finding in findings.items() if finding.state == "rewritten"):
             names = ", ".join(sorted({self._sources[at.topic_id].name for at in rewritten}))
-            self.decide(
+            self._decisions.require(
                 [(at, wanted[at]) for at in rewritten],
                 f"{names} was rewritten under this node's offsets with messages that are no newer than those that it "
                 "has read, so which of them it has seen is unknown. Check the broker's clock and data",

@@ -3,6 +3,8 @@
 from typing import Any
 
 from duto_runtime.errors import Stuck
+from duto_runtime.kafka.decisions import Decisions
+from duto_runtime.kafka.lost_checkpoints import require_first_start
 from duto_runtime.kafka.starts import Start, record_start
 from duto_runtime.kafka.writer import Writer, unfit
 from duto_runtime.loops.retry import Loop
@@ -20,7 +22,10 @@ class InputLoop(Loop):
         copy.take_slot()
         writer = copy.writer()
         record_start(copy.state, copy.slot, Start(oldest_unread=0, changes=copy.config.traits().changes))
-        with copy.opened(self._kind, checkpoints=copy.state.checkpoints(), reload=copy.spec.reload) as node:
+        if not (checkpoints := copy.state.checkpoints()):
+            decisions = Decisions(copy.spec, copy.state, copy.status.warn)
+            require_first_start(copy.cluster, copy.spec, copy.state, decisions)
+        with copy.opened(self._kind, checkpoints=checkpoints, reload=copy.spec.reload) as node:
             while not copy.stopping.is_set():
                 read = node.read()
                 if read.warning:

@@ -47,6 +47,20 @@ class Counter(Input):
 COUNTER = NodeType(CounterConfig, Counter)
 
 
+class Oversized(Input):
+    """Sends one message that fits and two that do not, none of which says where it is from."""
+
+    sent = False
+
+    def read(self):
+        values = [] if self.sent else [b"a" * 1_100_000, b"b" * 1_100_000, b"c"]
+        self.sent = True
+        return Read([Message(value=value) for value in values], wait=0.1)
+
+
+OVERSIZED = NodeType(CounterConfig, Oversized)
+
+
 class JournalConfig(NodeConfig):
     path: str
     fail: bool = False

@@ -1,0 +1,67 @@
+"""Faults that take a home, a log or a destination back in time.
+
+What a home or a log loses was acknowledged, so the pipeline first delivers it: then nothing may be missing in the end.
+"""
+
+import shutil
+from contextlib import contextmanager
+
+from tests.chaos import pipeline
+from tests.chaos.faults import Missed, signals
+from tests.support.duto import row_count
+from tests.support.restores import cut_log, dump, restore
+
+
+def restore_destination(rig, chance, _):
+    """Under load, and under the running nodes."""
+    dsn = rig.postgres.dsn()
+    before, content = row_count(dsn, "appended"), dump(rig.programs, dsn)
+    rig.wait_flowing()
+    signals.last(chance, 3)
+    rows = row_count(dsn, "appended") - before
+    restore(rig.programs, dsn, content)
+    return f"to about {rows:,} rows earlier"
+
+
+def restore_home(rig, chance, _):
+    home, copy = rig.duto.home, rig.folder / "copy"
+    with _stopped(rig):
+        shutil.copytree(home, copy)
+    before = len(rig.load.sent)
+    rig.wait_flowing()
+    signals.last(chance, 3)
+    with _stopped(rig):
+        shutil.rmtree(home)
+        shutil.copytree(copy, home)
+        shutil.rmtree(copy)
+        lost = len(rig.load.sent) - before
+    return f"to {lost:,} messages earlier"
+
+
+def lose_tail(rig, chance, _):
+    """Of the Input's topic or the Python Transform's. Its readers return only once the log has grown again."""
+    writer = chance.choice([pipeline.INPUT, pipeline.PYTHON])
+    readers = [pipeline.GO, pipeline.PYTHON] if writer == pipeline.INPUT else [pipeline.WEBHOOK]
+    topic, lost = f"{rig.pipeline.name}-n{writer}-out", 0
+    with _stopped(rig, paused=readers):
+        for partition in range(6):
+            lost += cut_log(rig.duto.home, topic, partition, chance.randint(1, 100))
+    signals.last(chance, 4)
+    for node in readers:
+        rig.pipeline.call("POST", f"/nodes/{node}/resume")
+    if not lost:
+        raise Missed("the topic had nothing to lose")
+    return f"{lost:,} offsets of n{writer}-out"
+
+
+@contextmanager
+def _stopped(rig, paused=()):
+    """With everything delivered."""
+    with rig.load.held():
+        rig.pipeline.wait_caught_up()
+        rig.keep_dead_letters()
+        for node in paused:
+            rig.pipeline.call("POST", f"/nodes/{node}/pause")
+        assert rig.duto.stop() == 0
+        yield
+        rig.duto.start()
