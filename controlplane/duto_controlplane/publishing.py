@@ -1,5 +1,6 @@
 """The life of a pipeline: draft, validate, plan, publish, roll back, replay, pause and delete."""
 
+import hmac
 import re
 import time
 from collections.abc import Iterator
@@ -192,6 +193,10 @@ class Publishing:
             facts = with_holdings(self._platform, pipeline, understood, facts, asked)
             compiled = with_doubts(understood, compiled, facts)
         planned = plan(document, understood, compiled, facts)
+        # Keyed, or a viewer could test guesses at a password in the document against it.
+        planned.plan_id = hmac.new(
+            self._platform.store.identity().encode(), planned.plan_id.encode(), "sha256"
+        ).hexdigest()[:16]
         return Proposal(document, compiled, planned, asked, found_empty(planned.replays, understood, compiled, facts))
 
     def _commit(

@@ -63,8 +63,8 @@ class Server:
                 log.error("Kafka has stopped; starting it again")
                 try:
                     self.broker.start()
-                except DeployError as error:
-                    log.error(str(error))
+                except Exception as error:
+                    log.error(str(error), exc_info=not isinstance(error, DeployError))
                     time.sleep(10)
 
 

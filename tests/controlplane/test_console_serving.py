@@ -1,5 +1,11 @@
 """Sign-in links, the console's files, and the plan of a replay."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import httpx
 import pytest
 from fastapi import FastAPI
@@ -51,6 +57,25 @@ def test_a_code_gives_its_maker_s_token_and_nothing_once_that_is_revoked(duto):
 def test_up_prints_a_link_only_where_that_is_safe(monkeypatch, capsys, address, replica, pod, printed):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", pod)
     assert may_print_link(ServerSettings.model_construct(advertise_url=replica), address) is printed
+
+
+@pytest.mark.parametrize(
+    ("folder_mode", "file_mode", "journal", "private"),
+    [
+        (0o755, 0o644, False, False),
+        (0o755, 0o600, False, True),
+        (0o700, 0o644, False, True),
+        (0o700, 0o600, True, False),
+    ],
+)
+def test_no_link_goes_to_a_log_that_other_users_read(folder_mode, file_mode, journal, private):
+    probe = "import sys, duto_controlplane.cli.links as links; sys.exit(10 + links.output_is_private())"
+    with TemporaryDirectory(dir="/tmp") as folder, (log := Path(folder, "duto.log")).open("w") as output:
+        Path(folder).chmod(folder_mode)
+        log.chmod(file_mode)
+        stream = f"{log.stat().st_dev}:{log.stat().st_ino}" if journal else ""
+        environment = os.environ | {"JOURNAL_STREAM": stream, "KUBERNETES_SERVICE_HOST": ""}
+        assert subprocess.call([sys.executable, "-c", probe], stdout=output, env=environment) == 10 + private
 
 
 def test_a_missing_build_is_named_and_a_missing_asset_is_not_cached(monkeypatch, tmp_path):

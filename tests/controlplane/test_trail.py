@@ -15,7 +15,7 @@ def test_rates_and_latency_are_those_since_the_moment_before():
     busy, idle = trail_of((10, first), (12, {"read": 300}), (15, second), (25, second)).moments(30, 1030)
     assert (busy.read, busy.written, busy.dead_letters, busy.lag, busy.latency_seconds) == (100, 90, 10, 7, 0.5)
     assert (busy.time.timestamp(), idle.time.timestamp()) == (1015, 1025)
-    assert (idle.read, idle.latency_seconds) == (0, None)
+    assert (idle.read, idle.latency_seconds, busy.lag_exact) == (0, None, False)
 
 
 def test_a_change_of_copies_is_kept_however_soon_it_comes():

@@ -53,6 +53,12 @@ def hello(runner):
     return [record for record in runner.logs(REF, 100) if record["event"] == "hello"][-1]
 
 
+def test_one_node_s_fault_is_raised_after_the_others_have_had_their_turn(runner):
+    with pytest.raises(ExceptionGroup, match="vendas n1: "):
+        runner.apply([workload(1, copies=None), workload(2)])
+    assert list(runner.live()) == [NodeRef("vendas", 2)]
+
+
 def test_a_copy_gets_its_own_secrets_and_nothing_of_the_platform(runner, owner, tmp_path):
     [pid] = running(runner, workload(secrets={"senha": "pão\r\n", ".kafka.json": "{}"}))
     seen = hello(runner)

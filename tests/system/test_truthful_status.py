@@ -94,3 +94,27 @@ def test_a_field_that_is_added_to_a_status_is_withheld_from_a_monitor():
     node = Later(id=1, type="input.http", state="running", hint="a row", examples=["a row"], count=2)
     [seen] = for_monitor(PipelineStatus(name="p", state="published", version=1, paused=False, nodes=[node])).nodes
     assert (seen.hint, seen.examples, seen.count, seen.error) == (WITHHELD, (), 2, None)
+
+
+CARELESS = """import base64, json, os, urllib.parse
+
+def process(message):
+    key = json.loads(os.environ["ERP"])["k"]
+    text = f"{key} {urllib.parse.quote_plus(key)} {base64.b64encode(b'ana:' + key.encode()).decode()} refused"
+    print(text, flush=True)
+    raise ValueError(text)
+"""
+
+
+def test_a_field_of_a_secret_that_a_function_quotes_encoded_is_blanked_everywhere(duto, pipeline):
+    config = {"source": CARELESS, "env": {"ERP": {"secret": duto.secret('{"host": "erp", "k": "s3 nh@/ção"}')}}}
+    blanked = "*** *** *** refused"
+    publish(pipeline, config=config)
+    pipeline.send({"id": 1})
+    assert blanked in wait_for(lambda: pipeline.dead_letters(2))[0]["error"]
+    wait_for(lambda: blanked in [record["event"] for record in pipeline.logs(2)])
+    [item] = pipeline.call("POST", "/try")["items"]
+    assert blanked in item["draft"]["rejections"][0]["error"]
+    publish(pipeline, config=config, on_error="halt")
+    pipeline.send({"id": 2})
+    assert blanked in pipeline.wait_failing(2)

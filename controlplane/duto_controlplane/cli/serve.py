@@ -1,8 +1,6 @@
 """The commands that run the platform."""
 
 import logging
-import os
-import sys
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from duto_controlplane.cli.links import show_link
+from duto_controlplane.cli.links import output_is_private, show_link
 from duto_controlplane.cli.output import say
 from duto_controlplane.client import Client
 from duto_controlplane.errors import Refusal
@@ -119,9 +117,8 @@ def _invite(settings: ServerSettings, url: str, address: str) -> None:
 
 
 def may_print_link(settings: ServerSettings, address: str) -> bool:
-    """Whoever reads the output first can use the link. So only this machine may reach it, and no pod's log has it."""
-    in_pod_log = bool(os.environ.get("KUBERNETES_SERVICE_HOST")) and not sys.stdout.isatty()
-    return ip_address(address).is_loopback and not settings.advertise_url and not in_pod_log
+    """Whoever reads the output first can use the link. So only this machine may reach it, and no shared log has it."""
+    return ip_address(address).is_loopback and not settings.advertise_url and output_is_private()
 
 
 @app.command(rich_help_panel=_RUN)

@@ -16,7 +16,7 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from duto_controlplane.cli.links import show_link
+from duto_controlplane.cli.links import output_is_private, show_link
 from duto_controlplane.cli.observe import TOPIC_COLUMNS, topic_rows
 from duto_controlplane.cli.output import console, say, table
 from duto_controlplane.cli.plans import show_plan
@@ -160,4 +160,5 @@ def _invite(server: Server, client: Client, endpoint: str) -> None:
     for command in ("status vendas", "tail vendas-n2-out", "dead-letters vendas", "medallion dashboard vendas"):
         say(f"  {duto} {command}")
     say("")
-    show_link(client)
+    if output_is_private():
+        show_link(client)

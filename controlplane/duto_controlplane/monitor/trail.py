@@ -24,6 +24,8 @@ class Moment(BaseModel):
     dead_letters: float
     lag: int | None
     """In offsets, so with transaction markers. Null for an Input, while paused, and while Kafka is away."""
+    lag_exact: bool
+    """Only a lag of 0 is known to be exact here. Any other is an upper bound."""
     copies: int
     """Those that were running."""
     latency_seconds: float | None
@@ -69,6 +71,7 @@ def _moment(before: _Mark, now: _Mark, epoch: float) -> Moment:
         written=(now.written - before.written) / seconds,
         dead_letters=(now.dead_letters - before.dead_letters) / seconds,
         lag=now.lag,
+        lag_exact=not now.lag,
         copies=now.copies,
         latency_seconds=(now.latency_seconds - before.latency_seconds) / commits if commits else None,
     )

@@ -75,6 +75,9 @@ class Lease:
                 if self._locked:
                     log.warning("lost the store's lock; trying to take it again", cause=str(error.orig).split("\n")[0])
                 self._drop()
+            except Exception:
+                log.exception("could not renew the store's lock; trying again")
+                self._drop()
         self._drop()
 
     def _renew(self) -> None:

@@ -10,6 +10,7 @@ import structlog
 from msgspec.structs import replace
 
 from duto_deploy.errors import DeployError
+from duto_deploy.faults import Faults
 from duto_deploy.kubernetes import api as kinds
 from duto_deploy.kubernetes.api import Api, Refused
 from duto_deploy.kubernetes.applier import Applier
@@ -91,10 +92,12 @@ class KubernetesRunner:
         self._matched = None
         self._take_note(seen)
         deadline = time.monotonic() + _STEP_SECONDS
-        for ref in sorted({*self._wanted, *seen.nodes, *self._setbacks}, key=self._turn):
-            if time.monotonic() > deadline:
-                return
-            self._step(ref, seen.nodes.get(ref, Found()))
+        with Faults() as faults:
+            for ref in sorted({*self._wanted, *seen.nodes, *self._setbacks}, key=self._turn):
+                if time.monotonic() > deadline:
+                    return
+                with faults.of(ref):
+                    self._step(ref, seen.nodes.get(ref, Found()))
         self._matched = basis
 
     def live(self) -> Mapping[NodeRef, Mapping[int, Spec]]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from duto_deploy.faults import Faults
 from duto_deploy.local.copy import Host
 from duto_deploy.local.endpoint import Endpoint
 from duto_deploy.local.logs import Logs
@@ -63,10 +64,11 @@ class LocalRunner:
 
     def apply(self, workloads: Sequence[Workload]) -> None:
         wanted = {workload.ref: workload for workload in workloads}
-        for ref in [*(self._nodes.keys() - wanted.keys()), *wanted]:
-            with self._lock:
-                self._step(ref, wanted.get(ref))
-            self._host.logs.rotate(ref)
+        with Faults() as faults:
+            for ref in [*(self._nodes.keys() - wanted.keys()), *wanted]:
+                with faults.of(ref), self._lock:
+                    self._step(ref, wanted.get(ref))
+                self._host.logs.rotate(ref)
 
     def live(self) -> Mapping[NodeRef, Mapping[int, Spec]]:
         with self._lock:
