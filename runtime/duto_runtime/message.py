@@ -1,6 +1,6 @@
 """Messages, and the batches that nodes handle them in."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple, cast
@@ -9,6 +9,7 @@ import msgspec
 from confluent_kafka import Message as Record
 
 from duto_runtime.errors import Halted
+from duto_runtime.origin import Origin
 
 MAX_MESSAGE_BYTES = 1024 * 1024
 """The most that a message's value may hold."""
@@ -24,15 +25,20 @@ Place = tuple[str, int, int]
 
 
 class Redrive(msgspec.Struct, frozen=True, gc=False):
-    """How a dead letter came back to its node."""
+    """How a dead letter came back to its node, or what a Transform above made of one, or a correction in a replay."""
 
     place: Place
-    """In the node's redrive topic."""
+    """Where it was read: for the node's own letter, in its redrive topic."""
     origin_id: str
     """The id of the topic that it first came from, which may since have been made anew."""
     count: int
-    """1 for its first redrive."""
+    """1 for its first redrive to this node."""
     corrected: bool
+    origin: Origin | None = None
+    """None if it is read in its own turn."""
+    rejected_at: float = 0.0
+    whole: bytes | None = None
+    """Its value, if the message has lost the fields that newer ones set."""
 
 
 class Message(msgspec.Struct, gc=False):
@@ -150,6 +156,13 @@ class Batch:
     def of(cls, messages: Iterable[Message], *, halt: bool = False) -> "Batch":
         """A batch of given messages, for running a node without Kafka."""
         return cls([_record(message) for message in messages], halt=halt)
+
+    def part(self, indexes: Sequence[int], replaced: Mapping[int, Message]) -> "Batch":
+        """A new batch of the messages at these indexes, some of them replaced."""
+        changed = {index: self[index] for index in self.redrives} | dict(replaced)
+        redriven = {at: changed[index] for at, index in enumerate(indexes) if index in changed}
+        records = list(map(self._records.__getitem__, indexes))
+        return Batch(records, halt=self._halt, topic=self._topic, redriven=redriven)
 
     def __len__(self) -> int:
         return len(self._records)

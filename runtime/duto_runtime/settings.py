@@ -114,6 +114,8 @@ class Traits:
     """An Output in which a key's last message wins."""
     mirrors: bool = False
     """An Output that upserts change events, whatever it does with other messages."""
+    partial_updates: bool = False
+    """Its upsert sets only the fields that a message has. Otherwise a message replaces its whole row."""
     row_key: tuple[str, ...] = ()
     """The fields of the value that identify a row in an upsert. Without any, the message's key does."""
     row_scope: tuple[str, ...] = ()

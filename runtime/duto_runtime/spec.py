@@ -77,6 +77,8 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     dead_letter_topic: str
     redrive_topic: str | None = None
     """The one among `sources` that brings dead letters back, once any has been redriven in this generation."""
+    reads_origins: bool = False
+    """A Transform's results of redriven letters may be among its messages, so it must look at their headers."""
     changelog: Target | None = None
     """Where a stateful node keeps this generation's state."""
     build_topic: str | None = None

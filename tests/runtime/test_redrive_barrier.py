@@ -1,20 +1,20 @@
-"""What was redriven is handled before anything else, whichever copy has it."""
+"""What was redriven is handled after the messages that were waiting, whichever copy has those."""
 
 from contextlib import closing
 
-from duto_runtime import Message
+from duto_runtime import Message, Partition
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.reader import Reader, RebalanceListener
 from duto_runtime.testing.rig import Rig
 
 
-def test_no_copy_reads_its_sources_until_the_redriven_letters_are_handled(tmp_path, bootstrap_servers):
+def test_no_copy_reads_redriven_letters_until_the_older_messages_are_handled(tmp_path, bootstrap_servers):
     with closing(Rig(tmp_path, bootstrap_servers, "output.any")) as rig:
         rig.open_redrives()
         source, redrives = rig.spec.sources
-        rig.send(Message(b"%d" % n, b"newer") for n in range(60))
+        rig.send(Message(b"%d" % n, b"waiting") for n in range(60))
         rig.redrive(
-            DeadLetter.of(Message(b"%d" % n, b"older", topic=source.name), source.id, 1, "no") for n in range(3)
+            DeadLetter.of(Message(b"%d" % n, b"redriven", topic=source.name), source.id, 1, "no") for n in range(3)
         )
         readers = [Reader(rig.cluster, rig.spec, slot, print) for slot in range(2)]
         read = {reader: [] for reader in readers}
@@ -22,28 +22,25 @@ def test_no_copy_reads_its_sources_until_the_redriven_letters_are_handled(tmp_pa
         def peek(reader):
             """Hands back what it fetched, as a node that has not got round to it."""
             reader.put_back(records := reader.fetch(0.1))
-            assert {record.topic() for record in records} <= {redrives.name}
+            assert {record.topic() for record in records} <= {source.name}
             return records
 
         def take(reader):
-            read[reader] += [record.key() for record in reader.fetch(0.1) if record.topic() == source.name]
+            read[reader] += [record.topic() for record in reader.fetch(0.1)]
             return read[reader]
 
         try:
             for reader in readers:
                 reader.begin(RebalanceListener())
-            rig.wait(lambda: sum(len(peek(each)) for each in readers) == 3 and all(r.done for r in readers), "both")
-            other, owner = sorted(readers, key=lambda reader: len(peek(reader)))
+            rig.wait(lambda: sum(len(peek(each)) for each in readers) == 60 and all(r.done for r in readers), "both")
+            other, owner = sorted(readers, key=lambda reader: Partition(redrives.id, 0) in reader.done)
+            assert peek(other)
             for _ in range(10):
-                assert (peek(other), len(peek(owner))) == ([], 3)
+                assert redrives.name not in take(owner) + take(other)
 
-            rig.wait(lambda: take(owner), "the copy that has handled them to go on")
-            for _ in range(10):
-                assert peek(other) == []
-
-            owner.commit(owner.positions())
-            rig.wait(lambda: len(take(owner)) + len(take(other)) >= 60, "the other copy to go on")
-            assert sorted(map(int, read[owner] + read[other])) == list(range(60))
+            other.commit(other.positions())
+            rig.wait(lambda: take(owner).count(redrives.name) == 3, "the redriven letters")
+            assert (read[owner] + read[other]).count(source.name) == 60
         finally:
             for reader in readers:
                 reader.close(leave=False)

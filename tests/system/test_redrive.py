@@ -23,6 +23,13 @@ def process(message):
     order = message.json()
     return message.replace(value=None) if "gone" in order else {"id": order["id"], "total": int(order["total"])}
 """
+MAPPING = """
+def process(message):
+    event = message.json()
+    if "bad" in event:
+        raise ValueError("it is bad")
+    return {name: event[name] for name in ("id", "total", "status") if name in event}
+"""
 COUNTING = """
 import duto
 
@@ -125,20 +132,21 @@ def test_a_redrive_never_overwrites_a_newer_row_or_brings_back_a_deleted_one(pip
 
     publish(DELETING.replace('int(order["total"])', 'int(float(order["total"]))'))
     pipeline.call("POST", "/nodes/2/pause")
-    assert redrive(pipeline, 2) == (18, 2, 0)
-    assert redrive(pipeline, 2, allow_data_loss=True) == (0, 2, 0)
-    assert {(each["key"], each["state"]) for each in pipeline.dead_letters(2)} == {(k, "superseded") for k in "01"}
-    assert pipeline.nodes()[2]["lag"] == 18
+    assert redrive(pipeline, 2) == (20, 0, 0)
+    assert pipeline.nodes()[2]["lag"] == 20
     refusal = pipeline.call("POST", "/nodes/2/replay", expect=409)
     assert "unread_redrives" in [loss["code"] for loss in refusal["data_loss"]]
 
-    # These come after the verdict, and wait beside the redriven letters for whichever copy gets their partition.
+    # These come after the redrive, and wait beside the redriven letters for whichever copy gets their partition.
     pipeline.send(*({"id": id, "total": 3} for id in range(2, 10)), *({"id": id, "gone": True} for id in range(10, 15)))
     pipeline.call("POST", "/nodes/2/resume")
     pipeline.wait_caught_up()
     assert totals(database) == {0: 2} | dict.fromkeys(range(2, 10), 3) | dict.fromkeys(range(15, 20), 1)
 
-    assert letters(pipeline, "POST", 2, "/discard", {"state": "superseded"}) == {"discarded": 2}
+    held = {(int(each["key"]), each["state"]) for each in pipeline.dead_letters(3)}
+    assert {(0, "superseded"), (1, "superseded")} <= held <= {(id, "superseded") for id in range(15)}
+    assert redrive(pipeline, 3, allow_data_loss=True) == (0, len(held), 0)
+    assert letters(pipeline, "POST", 3, "/discard", {"state": "superseded"}) == {"discarded": len(held)}
     assert f"_duto-{pipeline.name}-n2-redrive-1" in pipeline.topics(internal=True)
 
     pipeline.send({"id": 50, "total": "1,5"})
@@ -211,6 +219,151 @@ def test_what_cannot_be_known_goes_only_with_consent_and_bad_requests_change_not
     assert totals(database, "raw") == {3: 100}
     topic = f"_duto-{pipeline.name}-n2-redrive-1"
     wait_for(lambda: pipeline.topics(internal=True)[topic]["messages"] == 0, 60, "the redriven letter to be trimmed")
+
+
+def orders(database, table="orders"):
+    return {id: (total, status) for id, total, status in query(database, f"SELECT id, total, status FROM {table}")}
+
+
+def letter_of(pipeline, node, text):
+    (found,) = (each for each in pipeline.dead_letters(node) if text in (each["value"] or ""))
+    return found
+
+
+def send_apart(pipeline, *values):
+    """Each in a request of its own, so that their order is known."""
+    for value in values:
+        pipeline.send(value)
+    pipeline.wait_caught_up()
+
+
+def test_a_functions_letters_are_judged_by_the_rows_that_it_makes_of_them(pipeline, database, warehouse):
+    """Its messages are keyed by event, and only its results tell which order each is about."""
+    for table in ("orders", "relayed"):
+        query(database, f"CREATE TABLE {table} (id int PRIMARY KEY, total int, status text)")
+
+    def publish(source):
+        relay = python(5, ["n2"], "def process(message):\n    return message")
+        outputs = upsert(3, ["n2"], warehouse), postgres(4, ["n2"], warehouse, "log")
+        relayed = upsert(6, ["n5"], warehouse, "relayed")
+        pipeline.publish(http_input(key="event"), python(2, ["n1"], source), *outputs, relay, relayed)
+
+    publish(MAPPING)
+    pipeline.wait_running()
+    pipeline.call("POST", "/nodes/2/pause")
+    history = [
+        {"id": 1, "status": "new", "bad": 1},
+        {"id": 1, "status": "paid"},
+        {"id": 2, "total": 500, "status": "new", "bad": 1},
+        {"id": 2, "status": "paid"},
+        {"id": 3, "total": 1, "status": "new"},
+        {"id": 3, "total": 3, "status": "paid", "bad": 1},
+        {"id": 4, "total": 4, "status": "new", "bad": 1},
+        {"id": 4, "status": "paid", "bad": 2},
+    ]
+    for event, change in enumerate(history):
+        pipeline.send({"event": event} | change)
+    pipeline.call("POST", "/nodes/2/resume")
+    pipeline.wait_caught_up()
+
+    publish(MAPPING.replace('"bad" in', '"worse" in'))
+    assert redrive(pipeline, 2, ids=[letter_of(pipeline, 2, '"bad": 2')["id"]]) == (1, 0, 0)
+    assert redrive(pipeline, 2) == (4, 0, 0)
+    wait_for(lambda: row_count(database, "log") == 8)
+    pipeline.wait_caught_up()
+    assert orders(database) == {1: (None, "paid"), 2: (500, "paid"), 3: (3, "paid"), 4: (4, "paid")}
+    assert [(each["key"], each["state"]) for each in pipeline.dead_letters(3)] == [("0", "superseded")]
+    assert all("duto-origin" not in each["headers"] for each in pipeline.dead_letters(3))
+
+    # Past a second Function, only the fields that no other message sets are beyond doubt.
+    assert orders(database, "relayed") == {1: (None, "paid"), 2: (500, "paid"), 3: (1, "new"), 4: (4, "paid")}
+    assert sorted((each["key"], each["state"]) for each in pipeline.dead_letters(6)) == [
+        (k, "uncertain") for k in "025"
+    ]
+    assert redrive(pipeline, 6, ids=[letter_of(pipeline, 6, '"total":3')["id"]], allow_data_loss=True) == (1, 0, 0)
+    wait_for(lambda: orders(database, "relayed")[3] == (3, "paid"))
+
+    before = orders(database)
+    query(database, "DELETE FROM orders")
+    pipeline.call("POST", "/nodes/3/replay")
+    pipeline.wait(lambda nodes: nodes[3]["replay"]["finished"], "the replay")
+    assert orders(database) == before
+
+
+def test_an_upserts_partial_letter_gives_way_only_in_the_fields_that_came_later(pipeline, database, warehouse):
+    check = "CONSTRAINT small CHECK (total < 100) CONSTRAINT positive CHECK (total > 0)"
+    query(database, f"CREATE TABLE orders (id int PRIMARY KEY, total int {check}, status text)")
+    pipeline.publish(http_input(), upsert(2, ["n1"], warehouse))
+    send_apart(
+        pipeline,
+        *({"id": id, "total": 500, "status": "new"} for id in range(1, 6)),
+        {"id": 1, "status": "paid"},
+        {"id": 2, "total": 2, "status": "paid"},
+        {"id": 3, "total": -3, "status": "still refused"},
+        {"id": 4, "total": -4, "status": "discarded"},
+        {"id": 5, "total": 555},
+    )
+    letters(pipeline, "DELETE", 2, f"/{letter_of(pipeline, 2, 'discarded')['id']}", expect=204)
+    query(database, "ALTER TABLE orders DROP CONSTRAINT small")
+    assert redrive(pipeline, 2, ids=[letter_of(pipeline, 2, text)["id"] for text in ("555", "still")]) == (2, 0, 0)
+    wait_for(lambda: 5 in orders(database))
+    pipeline.wait_caught_up()
+    assert redrive(pipeline, 2) == (5, 1, 0)
+    wait_for(lambda: len(orders(database)) == 5)
+    pipeline.wait_caught_up()
+    assert orders(database) == {1: (500, "paid"), 2: (2, "paid"), 3: (500, "new"), 4: (500, "new"), 5: (555, "new")}
+    assert sorted((each["key"], each["state"]) for each in pipeline.dead_letters(2)) == [
+        ("2", "superseded"),
+        ("3", "rejected"),
+    ]
+
+
+def test_corrections_survive_replays_and_a_discarded_payload_is_gone(duto, pipeline, database, warehouse):
+    query(database, "CREATE TABLE orders (id int, total int)")
+    output = postgres(2, ["n1"], warehouse, on_reload="truncate")
+    pipeline.publish(http_input(), output, python(3, ["n1"], STRICT), upsert(4, ["n3"], warehouse, "made"))
+    send_apart(pipeline, {"id": 1, "total": 1}, *({"id": id, "total": f"secret-{id}"} for id in (2, 3, 4)))
+
+    def correct(node, id, total):
+        letter = next(each["id"] for each in pipeline.dead_letters(node) if each["key"] == str(id))
+        return letters(pipeline, "PATCH", node, f"/{letter}", {"value": json.dumps({"id": id, "total": total})})["id"]
+
+    def rows():
+        return query(database, "SELECT id, total FROM orders ORDER BY id")
+
+    def replay():
+        query(database, "DELETE FROM made")
+        for node in (2, 3):
+            pipeline.call("POST", f"/nodes/{node}/replay", {"allow_data_loss": True})
+        pipeline.wait(lambda nodes: nodes[2]["replay"]["finished"] and nodes[3]["replay"]["finished"], "the replays")
+        pipeline.wait_caught_up()
+
+    for node in (2, 3):
+        assert redrive(pipeline, node, ids=[correct(node, 2, 2), correct(node, 4, "secret-again")]) == (2, 0, 0)
+    waiting = {node: correct(node, 3, 3) for node in (2, 3)}
+    wait_for(lambda: rows() == [(1, 1), (2, 2)] and totals(database, "made") == {1: 1, 2: 2})
+
+    # Two operators have read the letter that was refused again, and each corrects it.
+    letter = wait_for(lambda: [each for each in pipeline.dead_letters(2) if each["redrives"]])[0]
+    path = f"/pipelines/{pipeline.name}/nodes/2/dead-letters/{letter['id']}"
+    seen = {"If-Match": duto.api.get(path).headers["ETag"]}
+    answers = [duto.api.patch(path, json={"value": f"secret-{who}"}, headers=seen) for who in ("ana", "bia")]
+    assert [answer.status_code for answer in answers] == [200, 412]
+    colleague = {"DUTO_TOKEN": duto.call("POST", "/tokens", {"name": pipeline.name, "role": "editor"})["token"]}
+    command = "correct", pipeline.name, 2, letter["id"], "--value", "secret-caio"
+    assert "meanwhile" in duto.cli(*command, env=colleague).stderr
+    assert duto.call("GET", path)["value"] == "secret-ana"
+    assert duto.cli(*command, "--if-match", answers[0].json()["etag"], env=colleague).returncode == 0
+
+    duto.call("DELETE", path, expect=204)
+    replay()
+    assert (rows(), totals(database, "made")) == ([(1, 1), (2, 2)], {1: 1, 2: 2})
+    for node, id in waiting.items():
+        assert redrive(pipeline, node, ids=[id]) == (1, 0, 0)
+    wait_for(lambda: len(rows()) == len(totals(database, "made")) == 3)
+    pipeline.wait_caught_up()
+    replay()
+    assert (rows(), totals(database, "made")) == ([(1, 1), (2, 2), (3, 3)], {1: 1, 2: 2, 3: 3})
 
 
 @pytest.mark.soak

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path
+from fastapi import APIRouter, Header, Path, Response
 from pydantic import BaseModel, Field
 
 from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Running
@@ -69,17 +69,32 @@ def discard_dead_letters(
 
 
 @router.get("/{letter}", response_model_exclude_unset=True)
-def get_dead_letter(name: Name, id: Number, letter: Letter, platform: Running) -> ShownDeadLetter:
-    return ShownDeadLetter.of(*Listing(platform, platform.pipelines.get(name), id).one(letter))
+def get_dead_letter(name: Name, id: Number, letter: Letter, platform: Running, response: Response) -> ShownDeadLetter:
+    shown = ShownDeadLetter.of(*Listing(platform, platform.pipelines.get(name), id).one(letter))
+    response.headers["ETag"] = shown.etag
+    return shown
 
 
 @router.patch("/{letter}", response_model_exclude_unset=True)
 def correct_dead_letter(
-    name: Name, id: Number, letter: Letter, actor: Editor, platform: Running, correction: Correction
+    name: Name,
+    id: Number,
+    letter: Letter,
+    actor: Editor,
+    platform: Running,
+    correction: Correction,
+    response: Response,
+    if_match: Annotated[str | None, Header(description="Only if the letter still has this `etag`.")] = None,
 ) -> ShownDeadLetter:
-    """Edit its message. It stays a dead letter until it is redriven."""
+    """Edit its message. It stays a dead letter until it is redriven.
+
+    412 if `If-Match` is stale or, without it, if the edit would replace a correction that another token has made.
+    """
+    expected = None if if_match is None else [tag.strip().removeprefix("W/") for tag in if_match.split(",")]
     with desk(platform, name, id, actor) as letters:
-        return letters.correct(letter, correction)
+        shown = letters.correct(letter, correction, expected)
+    response.headers["ETag"] = shown.etag
+    return shown
 
 
 @router.delete("/{letter}", status_code=204)

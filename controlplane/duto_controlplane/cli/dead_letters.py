@@ -85,6 +85,10 @@ def correct(
     key: Annotated[str | None, Option(help="The new key.")] = None,
     header: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set a header. Repeatable.")] = None,
     remove_header: Annotated[list[str] | None, Option(metavar="NAME", help="Remove a header. Repeatable.")] = None,
+    if_match: Annotated[
+        str | None,
+        Option(metavar="ETAG", help="Only if it still has this etag. Needed to replace another person's correction."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Edit a dead letter's message, before you redrive it."""
@@ -101,7 +105,12 @@ def correct(
         body["headers"] = dict.fromkeys(remove_header)
     if not body:
         raise Refusal("say what to change: --value, --value-file, --key, --header or --remove-header")
-    letter = {"node": node} | Client.configured().call("PATCH", _route(name, node, id), body)
+    if if_match is not None and not re.fullmatch(r'\*|"?[0-9a-f]+"?', if_match):
+        raise Refusal(f"{if_match!r} is no etag. See the letter's with: duto dead-letters {name} {node} {id}")
+    headers = {} if if_match is None else {"If-Match": if_match}
+    letter = {"node": node} | Client.configured().send(
+        "PATCH", _route(name, node, id), json=body, headers=headers
+    ).json()
     if as_json:
         show_json(letter)
     else:
@@ -189,7 +198,7 @@ def _show_letter(letter: dict[str, Any]) -> None:
     say(f"{letter['id']}  {moment(letter['rejected_at'])}  n{letter['node']}  {origin}: {letter['error']}", "red")
     say(f"  {content(letter)}")
     notes = {
-        "corrected": letter["corrected"],
+        f"corrected; etag {letter['etag'].strip(chr(34))}": letter["corrected"],
         f"rejected again on redrive {letter['redrives']}": letter["redrives"],
         f"{letter['state']}: {letter['skipped_because']}": letter["skipped_because"],
     }

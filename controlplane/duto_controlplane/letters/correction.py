@@ -1,12 +1,15 @@
 """An edit to a dead letter's message."""
 
+import hashlib
 from base64 import b64decode
+from collections.abc import Sequence
 from typing import Annotated, Self
 
+import msgspec
 from msgspec.structs import replace
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from duto_controlplane.errors import TooLarge
+from duto_controlplane.errors import Overwrite, TooLarge
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.message import MAX_RECORD_BYTES, record_size
 
@@ -30,6 +33,12 @@ def _base64(text: str) -> str:
 _Text = Annotated[str, AfterValidator(_unicode)]
 _Base64 = Annotated[str, AfterValidator(_base64)]
 _HeaderName = Annotated[str, StringConstraints(pattern=r"^[^\x00]+$", max_length=255)]
+
+
+def etag(letter: DeadLetter) -> str:
+    """It changes when the letter is corrected or rejected again."""
+    content = msgspec.msgpack.encode((letter.key, letter.value, letter.headers, letter.rejected_at))
+    return f'"{hashlib.sha256(content).hexdigest()[:20]}"'
 
 
 class Correction(BaseModel):
@@ -58,7 +67,25 @@ class Correction(BaseModel):
         given = [p for p in ("key", "value") if p in self.model_fields_set or getattr(self, f"{p}_base64") is not None]
         return [*given, "headers"] if self.headers or self.headers_base64 else given
 
-    def applied(self, letter: DeadLetter) -> DeadLetter:
+    def require_unchanged(self, letter: DeadLetter, expected: Sequence[str] | None, actor: str) -> None:
+        """`expected` are the ETags of `If-Match`. Without any, it only must not replace another person's correction."""
+        if expected is None:
+            changed = any(letter.corrected_by.get(part, actor) != actor for part in self._replaces())
+        else:
+            changed = not {etag(letter).strip('"'), "*"}.intersection(tag.strip('"') for tag in expected)
+        if changed:
+            who = ", ".join(sorted(set(letter.corrected_by.values())))
+            raise Overwrite(
+                f"the letter has been {f'corrected by {who}' if who else 'rejected again'} meanwhile. Read it again, "
+                "and redo your edit with its etag in If-Match, or in --if-match",
+                code="letter_changed",
+            )
+
+    def _replaces(self) -> list[str]:
+        headers = (f"header {name}" for name in self.headers | self.headers_base64)
+        return [*(part for part in self.parts() if part != "headers"), *headers]
+
+    def applied(self, letter: DeadLetter, actor: str) -> DeadLetter:
         """It may now be about another row, so a redrive judges it afresh."""
         parts = self.parts()
         key = _bytes(self.key, self.key_base64) if "key" in parts else letter.key
@@ -71,7 +98,8 @@ class Correction(BaseModel):
         headers += [(name, content) for name, content in named.items() if content is not None]
         if (size := record_size(key, value, headers)) > MAX_RECORD_BYTES:
             raise TooLarge(f"key, value and headers would have {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
-        return replace(letter, key=key, value=value, headers=headers, corrected=True, skip=None)
+        by = letter.corrected_by | dict.fromkeys(self._replaces(), actor)
+        return replace(letter, key=key, value=value, headers=headers, corrected=True, corrected_by=by, skip=None)
 
 
 def _bytes(text: str | None, encoded: str | None) -> bytes | None:

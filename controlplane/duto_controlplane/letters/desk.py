@@ -1,8 +1,9 @@
 """Correcting, discarding and redriving one node's dead letters."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from operator import attrgetter
 from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
@@ -13,17 +14,16 @@ from pydantic import BaseModel
 from duto_controlplane.errors import Away, Conflict
 from duto_controlplane.kafka.admin import asking_kafka
 from duto_controlplane.kafka.dead_letters import Entry
+from duto_controlplane.letters.checks import RedriveChecks
 from duto_controlplane.letters.correction import Correction
 from duto_controlplane.letters.listing import Listing, Selection, ShownDeadLetter
 from duto_controlplane.letters.moves import Mover
-from duto_controlplane.letters.past import past_of
-from duto_controlplane.letters.rows import upserts
-from duto_controlplane.letters.search import Search
-from duto_controlplane.letters.verdicts import Case, Judge
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node
 from duto_controlplane.pipeline.outline import unresolved
 from duto_controlplane.platform import Platform
+from duto_controlplane.reconciler.passes import wait_until
+from duto_controlplane.reconciler.workloads import spec_of
 from duto_controlplane.store.database import record
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
@@ -31,6 +31,11 @@ from duto_deploy.runner import NodeRef
 from duto_runtime import Traits
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip, Verdict
 from duto_runtime.nodetype import installed_types
+from duto_runtime.origin import Origin
+from duto_runtime.redrive.conflicts import Arrival, ConflictChecker
+from duto_runtime.redrive.history import taken_since
+from duto_runtime.redrive.rows import is_upserted
+from duto_runtime.spec import DRAIN_SECONDS
 
 _NAMED = 100
 """The most letters that an answer or an audit entry names."""
@@ -54,7 +59,11 @@ class Redriven(BaseModel):
 
 class _Letter(NamedTuple):
     entry: Entry
-    case: Case
+    origin: Origin
+    skip: Skip | None
+    """What holds whatever the topics have."""
+    arrival: Arrival | None
+    """If the node itself is an upsert, and the letter names a row."""
     spool: IO[bytes]
     start: int
     size: int
@@ -87,10 +96,14 @@ class Desk:
             self._mover = Mover(platform.kafka.cluster, id, topic.name)
             self._listing = Listing(platform, pipeline, node)
 
-    def correct(self, id: str, correction: Correction) -> ShownDeadLetter:
+    def correct(self, id: str, correction: Correction, expected: Sequence[str] | None) -> ShownDeadLetter:
+        """`expected` are the ETags of `If-Match`."""
         self._require_reader()
         entry, letter = self._listing.one(id)
-        letter = correction.applied(letter)
+        correction.require_unchanged(letter, expected, self._actor)
+        # Once a replay has come to the original, the correction can no longer take its place.
+        withholds = letter.withholds or self._checks.replay_of(letter) is None
+        letter = replace(correction.applied(letter, self._actor), withholds=withholds)
         self._audit("correct", [id], parts=correction.parts())
         self._mover.keep(letter)
         self._mover.finish()
@@ -100,7 +113,7 @@ class Desk:
         if entries := self._listing.choose(selection):
             self._audit("discard", [entry.id for entry in entries])
             for _, letter in self._read(entries):
-                self._mover.discard(letter)
+                self._mover.keep(letter.discarded(self._node.generation))
             self._mover.finish()
         return len(entries)
 
@@ -124,27 +137,60 @@ class Desk:
 
     def _redrive(self, entries: Sequence[Entry], allow_data_loss: bool) -> dict[str, Skip]:
         """Returns those that stay, by id."""
-        judge = self._judge()
-        with self._admitted(entries, judge) as letters, self._judged(letters, judge, allow_data_loss) as verdicts:
+        checker = ConflictChecker(self._traits[self._node.id])
+        with self._admitted(entries, checker) as letters:
+            verdicts = self._verdicts(letters, checker)
             skips = {id: skip for id, skip in verdicts.items() if _stays(skip, allow_data_loss)}
             if sent := [letter for letter in letters if letter.id not in skips]:
                 topic, forced = self._redrive_topic(), len(verdicts) - len(skips)
+                self._await_readers()
                 self._audit("redrive", [letter.id for letter in sent], **({"data_loss": forced} if forced else {}))
                 for letter in sent:
-                    self._mover.redrive(replace(letter.load(), skip=None), topic.name, topic.partitions)
+                    origin = replace(letter.origin, forced=allow_data_loss)
+                    stored = replace(letter.load(), skip=None, origin=origin, generation=self._node.generation)
+                    self._mover.redrive(stored, topic.name, topic.partitions)
                 self._mover.finish()
             self._mark([letter for letter in letters if letter.id in skips], skips)
         return skips
+
+    def _verdicts(self, letters: Sequence[_Letter], checker: ConflictChecker) -> dict[str, Skip]:
+        """By id. An upsert judges its own letters again when it reads them; this says now which would stay whole."""
+        verdicts = {letter.id: letter.skip for letter in letters if letter.skip}
+        if not (arrivals := {letter.id: letter.arrival for letter in letters if letter.arrival}):
+            return verdicts
+        for arrival in arrivals.values():
+            checker.watch(arrival)
+        spec = spec_of(self._pipeline, self._node, self._platform.owned.topics())
+        if not all(source.id for source in spec.sources):
+            raise Away(f"nothing was redriven, because a topic of n{spec.node} has not been made yet. Try again")
+        since = min(arrival.origin.timestamp for arrival in arrivals.values())
+        cluster = self._platform.kafka.cluster
+        history = taken_since(cluster, spec.sources, spec.dead_letter_topic, spec.redrive_topic, spec.generation, since)
+        for message, topic_id in history.advance({}):
+            checker.see(message, topic_id)
+        for id, arrival in arrivals.items():
+            decision = checker.decide(arrival, history.firsts)
+            if arrival.place.topic_id not in {source.id for source in spec.sources}:
+                verdicts[id] = Skip("uncertain", f"the node no longer reads the {arrival.topic} that it came from")
+            if decision.skip and not decision.writes and (id not in verdicts or decision.skip.verdict == "superseded"):
+                verdicts[id] = decision.skip
+        return verdicts
 
     def _mark(self, letters: Sequence[_Letter], skips: dict[str, Skip]) -> None:
         """Store each verdict, except on a letter that the node has rejected anew since it was read."""
         if not letters:
             return
-        current = set(Listing(self._platform, self._pipeline, self._node.id).entries)
-        for letter in letters:
-            if letter.entry in current and (stored := letter.load()).skip != skips[letter.id]:
-                self._mover.keep(replace(stored, skip=skips[letter.id]))
-        self._mover.finish()
+        with ExitStack() as held:
+            # A replay could renew a letter between the look below and the verdict that would then replace it.
+            if any(each.skip and each.skip.verdict == "superseded" != each.entry.state for each in letters):
+                ref = NodeRef(self._pipeline.name, self._node.id)
+                if not held.enter_context(self._platform.processes.holding([ref])):
+                    raise Conflict(f"n{ref.node} must stop for a moment, and has not stopped yet. Try again")
+            current = set(Listing(self._platform, self._pipeline, self._node.id).entries)
+            for letter in letters:
+                if letter.entry in current and (stored := letter.load()).skip != skips[letter.id]:
+                    self._mover.keep(replace(stored, skip=skips[letter.id]))
+            self._mover.finish()
 
     def _require_reader(self) -> None:
         if not self._node.sources:
@@ -155,50 +201,32 @@ class Desk:
                 code="input_letters",
             )
 
-    def _judge(self) -> Judge:
-        published, id = self._pipeline.published, self._node.id
-        traits = {node.id: _traits(node) for node in published.at_or_below(id)}
+    @cached_property
+    def _traits(self) -> Mapping[int, Traits]:
+        return {node.id: _traits(node) for node in self._pipeline.published.at_or_below(self._node.id)}
+
+    @cached_property
+    def _checks(self) -> RedriveChecks:
         store = self._platform.pipelines
         versions = list(store.history(self._pipeline))
         times = [int(each.created_at.timestamp() * 1000) for each in store.versions(self._pipeline)]
-        past = past_of(self._node, zip(versions, times[-len(versions) :], strict=True))
-        history = (version.nodes[id] for version in versions if id in version.nodes)
-        return Judge(self._node, list(upserts(published, id, traits)), history, past)
+        return RedriveChecks(self._node.id, list(zip(versions, times[-len(versions) :], strict=True)), self._traits)
 
     @contextmanager
-    def _admitted(self, entries: Sequence[Entry], judge: Judge) -> Iterator[list[_Letter]]:
+    def _admitted(self, entries: Sequence[Entry], checker: ConflictChecker) -> Iterator[list[_Letter]]:
         """In order of origin. The messages wait on disk."""
+        letters = []
         with TemporaryFile() as spool:
-            letters = [
-                _Letter(entry, judge.admit(letter), spool, spool.tell(), spool.write(letter.record()[1]))
-                for entry, letter in self._read(entries)
-            ]
-            yield sorted(letters, key=lambda letter: letter.case.origin)
-
-    @contextmanager
-    def _judged(self, letters: Sequence[_Letter], judge: Judge, allow_data_loss: bool) -> Iterator[dict[str, Skip]]:
-        """The verdicts, by id.
-
-        The node is stopped meanwhile if it could read a newer message of a letter that goes, or if its replay could
-        renew a letter that is about to be marked as superseded.
-        """
-        keyed = [letter for letter in letters if letter.case.rows]
-        since = keyed[0].case.origin.timestamp if keyed else None
-        search = None if since is None else Search(self._platform, self._pipeline, self._node.id, judge, since)
-
-        def verdicts() -> dict[str, Skip]:
-            topics = search.advance() if search else {}
-            return {letter.id: skip for letter in letters if (skip := judge.verdict(letter.case, topics))}
-
-        found = verdicts()
-        with ExitStack() as held:
-            replayed = any(letter.case.settled and letter.entry.state != "superseded" for letter in letters)
-            if replayed or any(not _stays(found.get(letter.id), allow_data_loss) for letter in keyed):
-                ref = NodeRef(self._pipeline.name, self._node.id)
-                if not held.enter_context(self._platform.processes.holding([ref])):
-                    raise Conflict(f"n{ref.node} must stop for a moment, and has not stopped yet. Try again")
-                found = verdicts()
-            yield found
+            for entry, letter in self._read(entries):
+                origin, superseded = self._checks.origin(letter), self._checks.superseded(letter)
+                message = replace(letter, origin=origin).redriven(("", 0, 0))
+                arrival = None if superseded else checker.arrival(message, letter.topic_id)
+                skip = superseded or self._checks.doubt(letter)
+                if not (skip or arrival or letter.key) and is_upserted(message, self._traits[self._node.id]):
+                    skip = Skip("uncertain", "it has no key that tells its row")
+                place = spool.tell(), spool.write(letter.record()[1])
+                letters.append(_Letter(entry, origin, skip, arrival, spool, *place))
+            yield sorted(letters, key=attrgetter("origin.timestamp", "origin.offset"))
 
     def _redrive_topic(self) -> OwnedTopic:
         platform, pipeline = self._platform, self._pipeline
@@ -213,6 +241,18 @@ class Desk:
         if topic is None or topic.pipeline_id != pipeline.id or not platform.kafka.extents({name: topic.topic_id}):
             raise Away(f"nothing was redriven, because {name} has not been made yet. Try again")
         return topic
+
+    def _await_readers(self) -> None:
+        """The nodes below restart at a Transform's first redrive, to look for the origins in its results."""
+        pipeline, runner = self._pipeline, self._platform.runner
+        below = [NodeRef(pipeline.name, node.id) for node in pipeline.published.at_or_below(self._node.id)][1:]
+
+        def are_ready() -> bool:
+            live = runner.live()
+            return all(spec.reads_origins for ref in below for spec in live.get(ref, {}).values())
+
+        if not wait_until(are_ready, 2 * DRAIN_SECONDS):
+            raise Away(f"nothing was redriven, because the nodes below n{self._node.id} are restarting. Try again")
 
     def _read(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, DeadLetter]]:
         topic = self._listing.topic

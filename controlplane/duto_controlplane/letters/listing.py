@@ -12,11 +12,13 @@ from duto_controlplane.kafka.admin import Extent, asking_kafka
 from duto_controlplane.kafka.dead_letters import Entry, State
 from duto_controlplane.kafka.messages import PAGE_BYTES, ShownMessage, shown
 from duto_controlplane.letters.causes import Cause
+from duto_controlplane.letters.correction import etag
 from duto_controlplane.pipeline import names
 from duto_controlplane.platform import Platform
+from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.message import record_size
+from duto_runtime.message import Message, record_size
 
 Id = Annotated[str, StringConstraints(max_length=64, pattern=r"^[0-9A-Za-z]+$")]
 
@@ -45,6 +47,8 @@ class ShownDeadLetter(ShownMessage):
     """`topic`, `partition` and `offset` say where it came from."""
 
     id: str
+    etag: str
+    """For a correction's `If-Match`."""
     error: str
     cause: str
     state: State
@@ -60,7 +64,7 @@ class ShownDeadLetter(ShownMessage):
         about = {
             name: getattr(letter, name) for name in ("error", "corrected", "redrives", "generation", "rejected_at")
         }
-        listed = {"id": entry.id, "cause": entry.cause.id, "state": entry.state}
+        listed = {"id": entry.id, "cause": entry.cause.id, "state": entry.state, "etag": etag(letter)}
         skipped = {"skipped_because": letter.skip and letter.skip.reason}
         return cls.model_validate(shown(letter.message()) | about | listed | skipped)
 
@@ -129,6 +133,16 @@ class Listing:
         return list(map(_shown_cause, ranked[start : start + limit])), start + limit if ranked[
             start + limit :
         ] else None
+
+
+def without_replaced(platform: Platform, topic: OwnedTopic, messages: list[Message]) -> list[Message]:
+    """Of a topic's messages, those that may be shown: no payload of a letter that was discarded or corrected since."""
+    home = names.dead_letter_topic(topic.pipeline, topic.node)
+    if topic.name != home and not topic.name.startswith(names.redrive_topic(topic.pipeline, topic.node, 0)[:-1]):
+        return messages
+    owned = platform.owned.topics().get(home)
+    letters = platform.kafka.extents({home: owned.topic_id}).get(home) if owned else None
+    return platform.dead_letters.current(letters, messages) if letters else []
 
 
 def _shown_cause(entries: Sequence[Entry]) -> ShownCause:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from confluent_kafka import TopicPartition
+from msgspec.structs import replace
 
 from duto_controlplane.reconciler.passes import wait_until
 from duto_runtime.errors import Unavailable
@@ -29,14 +30,11 @@ class Mover:
         """In place of the one of its origin."""
         self._write([(self._topic, *letter.record(), 0)])
 
-    def discard(self, letter: DeadLetter) -> None:
-        self._write([(self._topic, letter.record()[0], None, 0)])
-
     def redrive(self, letter: DeadLetter, topic: str, partitions: int) -> None:
         """A stateful node has a key's state in the partition that the key itself picks."""
-        origin, value = letter.record()
+        origin, value = replace(letter, error="").record()  # An error may quote what has been corrected.
         key, partition = (origin, letter.partition % partitions) if letter.key is None else (letter.key, -1)
-        self._write([(topic, key, value, partition), (self._topic, origin, None, 0)])
+        self._write([(topic, key, value, partition), (self._topic, *letter.sent().record(), 0)])
 
     def finish(self) -> None:
         self._commit()

@@ -17,7 +17,7 @@ class Past:
     trimmed_until: Mapping[str, int] = field(default_factory=dict)
     """Under a shorter retention than today's, messages before this time may have gone."""
     read_until: Mapping[str, int] = field(default_factory=dict)
-    """The node no longer reads the topic, and did until this time."""
+    """The node no longer reads the topic, or the topic was made anew, and it did until this time."""
 
 
 def past_of(node: Node, versions: Iterable[tuple[Compiled, int]]) -> Past:
@@ -29,6 +29,9 @@ def past_of(node: Node, versions: Iterable[tuple[Compiled, int]]) -> Past:
             if topic.retention is not None and name in later.topics and later.topics[name].retention != topic.retention:
                 trimmed[name] = max(trimmed.get(name, 0), ended - int(topic.retention * 1000))
         if before := version.nodes.get(node.id):
-            for name in set(before.sources) - set(node.sources):
-                read.setdefault(name, ended + _DRAIN_MS)
+            for name in before.sources:
+                if name not in node.sources:
+                    read.setdefault(name, ended + _DRAIN_MS)
+                elif not later.survives(version.topics[name]):
+                    read.setdefault(name, ended)
     return Past(trimmed, read)

@@ -8,6 +8,7 @@ from confluent_kafka import TopicPartition
 from duto_controlplane.builds import Builds
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, asking_kafka
 from duto_controlplane.kafka.dead_letters import DeadLetters
+from duto_controlplane.letters.cleanup import clean_up
 from duto_controlplane.locks import PipelineLocks
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node
@@ -164,6 +165,7 @@ class ClusterKeeper:
             if free and (pipeline := Pipelines(self._store).find(stale.name)):
                 self._trimmed[stale.id] = now
                 self._trimmer.trim(pipeline, self._owned.topics(pipeline.name))
+                clean_up(self._kafka, self._dead_letters, pipeline, self._owned.topics(pipeline.name))
 
 
 def _groups(pipeline: Pipeline) -> set[str | None]:

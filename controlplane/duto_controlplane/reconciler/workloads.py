@@ -69,8 +69,17 @@ def spec_of(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> 
         epoch_base=int(state.created_at or 0) << 30 if state else 0,
         dead_letter_topic=names.dead_letter_topic(pipeline.name, node.id),
         redrive_topic=redrives.name if redrives and redrives.name in reads else None,
+        reads_origins=_reads_origins(pipeline, node),
         changelog=Target(changelog.name, changelog.topic_id or "", compact=True) if changelog else None,
         build_topic=names.build_topic(pipeline.name, node.id) if node.build else None,
         build=node.build,
         listen=Address(node.endpoint.host, node.endpoint.port) if node.endpoint else None,
+    )
+
+
+def _reads_origins(pipeline: Pipeline, node: Node) -> bool:
+    """Whether it reads a Transform, and letters have ever been redriven to one, or to a node that is gone."""
+    published = pipeline.published
+    return any(published.nodes[published.topics[name].node].sources for name in node.sources) and any(
+        id not in published.nodes or published.targets(id) for id in pipeline.redriven
     )

@@ -8,6 +8,7 @@ from duto_runtime.errors import Halted, Stuck
 from duto_runtime.kafka.redrives import redriven
 from duto_runtime.message import Batch, Message, Place
 from duto_runtime.meter import Meter
+from duto_runtime.redrive.screen import Screen
 from duto_runtime.spec import Spec
 
 
@@ -19,6 +20,8 @@ class Batcher:
         self._meter = meter
         self._halt: Place | None = None
         self._reason = ""
+        self.screen: Screen | None = None
+        """The current attempt's."""
 
     def before_halt(self, records: list[Record]) -> int:
         """How many of these may be handled."""
@@ -35,7 +38,10 @@ class Batcher:
         letters = redriven(records, spec.redrive_topic) if spec.redrive_topic else {}
         batch = Batch(records, halt=spec.on_error == "halt", topic=only, redriven=letters)
         try:
-            handle(batch)
+            if self.screen:
+                self.screen.handle(batch, handle)
+            else:
+                handle(batch)
         except Halted as halted:
             if halted.index is not None:
                 self.halt_at(batch[halted.index], halted.reason)

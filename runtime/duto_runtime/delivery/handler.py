@@ -45,6 +45,7 @@ class DeliveryHandler(RebalanceListener):
         self._copy = attempt.copy
         self._reader = attempt.reader
         self._health = attempt.health
+        self._screen = attempt.batcher.screen
         self._meter = attempt.copy.status.meter
         self.pending = Pending()
 
@@ -77,6 +78,8 @@ class DeliveryHandler(RebalanceListener):
 
     def on_revoke(self) -> None:
         self.flush()
+        if self._screen:
+            self._screen.forget()
 
     @abstractmethod
     def _commit(self, pending: Pending) -> None:

@@ -1,6 +1,7 @@
 """Delivery by an Output: write, store the dead letters, commit at the destination, commit in Kafka."""
 
 import time
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,9 +10,11 @@ from confluent_kafka import Producer
 from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler, Pending
 from duto_runtime.errors import Halted
 from duto_runtime.kafka.clients import deliver
+from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.starts import Start
 from duto_runtime.message import Batch, Position, Positions
 from duto_runtime.node import Output, Rejections
+from duto_runtime.redrive.upserts import UpsertGuard
 
 VERIFY_SECONDS = 15.0
 
@@ -40,8 +43,11 @@ class DeadLetterSink:
             self._batcher.halt_at(*rejections[0])
             raise Halted(None, rejections[0][1])
         if rejections:
-            deliver(self._producer, copy.spec.dead_letter_topic, copy.dead_letters(rejections))
-            self.count += len(rejections)
+            self.write(copy.dead_letters(rejections))
+
+    def write(self, records: Sequence[tuple[bytes, bytes | None]]) -> None:
+        deliver(self._producer, self._copy.spec.dead_letter_topic, records)
+        self.count += len(records)
 
 
 class OutputHandler(DeliveryHandler):
@@ -71,6 +77,17 @@ class OutputHandler(DeliveryHandler):
         return POLL
 
     def handle(self, batch: Batch) -> None:
+        if batch.redrives and not self.seals:
+            UpsertGuard(self._copy, self._reader).write(batch, self)
+        else:
+            self.write(batch)
+
+    def hold_back(self, letters: Sequence[DeadLetter], unwritten: int) -> None:
+        if letters:
+            self._dead_letters.write([letter.record() for letter in letters])
+        self._written += unwritten
+
+    def write(self, batch: Batch) -> None:
         self._node.write(batch)
         self._dead_letters.store(batch.rejected())
         self._written += batch.handled

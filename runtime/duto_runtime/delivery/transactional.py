@@ -11,6 +11,7 @@ from duto_runtime.kafka.starts import Start, record_start
 from duto_runtime.kafka.writer import Writer, unfit
 from duto_runtime.message import Batch, Offsets, Result
 from duto_runtime.node import Transform
+from duto_runtime.redrive.results import ResultSender
 from duto_runtime.spec import Target
 from duto_runtime.tracing import carry_trace
 
@@ -52,8 +53,10 @@ class TransactionalHandler(DeliveryHandler):
 
     node: Transform[Any]
 
-    def __init__(self, attempt: Attempt, writer: Writer) -> None:
+    def __init__(self, attempt: Attempt, writer: Writer, sender: ResultSender | None = None) -> None:
+        """Without a `sender`, results carry no origin. A stateful node's are its newest state, whatever caused them."""
         super().__init__(attempt)
+        self._sender = sender
         self._writer = writer
         self._processed = PendingBatch()
         self._node_waited = False
@@ -103,9 +106,12 @@ class TransactionalHandler(DeliveryHandler):
 
     def _transact(self, offsets: Offsets) -> None:
         processed, writer = self._processed, self._writer
-        letters = self._copy.dead_letters(processed.batch.rejected())
         with writer.transaction():
-            writer.send(processed.results)
+            if self._sender and (processed.batch.rejections or processed.batch.redrives):
+                letters = self._sender.send(processed.batch, processed.results)
+            else:
+                writer.send(processed.results)
+                letters = self._copy.dead_letters(processed.batch.rejected())
             writer.store(self._copy.spec.dead_letter_topic, letters)
             self._store_state()
             writer.add_offsets(self._reader.partitions(offsets), self._reader.group_metadata())
@@ -119,7 +125,8 @@ class TransactionalHandler(DeliveryHandler):
 
 @contextmanager
 def open_transactional(attempt: Attempt, kind: type[Transform[Any]]) -> Iterator[DeliveryHandler]:
-    handler = TransactionalHandler(attempt, attempt.copy.writer())
+    writer = attempt.copy.writer()
+    handler = TransactionalHandler(attempt, writer, ResultSender(attempt.copy, writer))
     try:
         with attempt.copy.opened(kind, meanwhile=handler.meanwhile) as handler.node:
             yield handler

@@ -25,18 +25,17 @@ class _Wait(NamedTuple):
 class Barrier:
     """Two things come first.
 
-    What was redriven comes before the other sources. The control plane redrives to an upsert only while the node is
-    stopped, so whatever comes later for such a key is still unread, and must be written after the redriven message.
+    The other sources come before what was redriven. After a restore or in a replay they hold older messages of the
+    same rows, which would overwrite it.
 
     In a topic with total order, every other partition comes before the first. They hold only what was written before
     the topic had that order.
     """
 
-    def __init__(self, cluster: Cluster, consumer: Consumer, spec: Spec, *, redrives_first: bool) -> None:
+    def __init__(self, cluster: Cluster, consumer: Consumer, spec: Spec) -> None:
         self._cluster = cluster
         self._consumer = consumer
         self._spec = spec
-        self._redrives_first = redrives_first
         self._waits: list[_Wait] = []
         self.held: set[_Place] = set()
 
@@ -54,12 +53,12 @@ class Barrier:
         self._hold([])
 
     def _find_waits(self, assigned: set[_Place]) -> Iterator[_Wait]:
-        # An open transaction counts: its writer may have died while committing it.
+        redrives = {place for place in assigned if place[0] == self._spec.redrive_topic}
         for source in self._spec.sources:
-            if source.name == self._spec.redrive_topic and self._redrives_first:
-                ends = source_ends(self._cluster, [source], committed=False)
-                yield _Wait(source, ends, {place for place in assigned if place[0] != source.name})
-            elif source.total_order and (source.name, 0) in assigned:
+            if redrives and source.name != self._spec.redrive_topic:
+                yield _Wait(source, source_ends(self._cluster, [source]), redrives)
+            if source.total_order and (source.name, 0) in assigned:
+                # An open transaction counts: its writer may have died while committing it.
                 ends = source_ends(self._cluster, [source], committed=False)
                 ends.pop(Partition(source.id, 0), None)
                 yield _Wait(source, ends, {(source.name, 0)})

@@ -64,7 +64,6 @@ class Reader:
         slot: int,
         warn: Callable[[str], None],
         *,
-        redrives_first: bool = True,
         destination: str | None = None,
     ) -> None:
         self._cluster = cluster
@@ -92,7 +91,7 @@ class Reader:
         self.assigned = False
         self._has_share = False
         self.consumer = groups.member(cluster, spec, slot)
-        self._barrier = Barrier(cluster, self.consumer, spec, redrives_first=redrives_first)
+        self._barrier = Barrier(cluster, self.consumer, spec)
         self.consumer.subscribe(
             list(self._sources),
             on_assign=partial(librdkafka.call_back, self._on_assign),

@@ -1,6 +1,6 @@
 """Writing a node's topics, in transactions."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
@@ -87,7 +87,7 @@ class Writer:
     def add_offsets(self, offsets: list[TopicPartition], group: object) -> None:
         send_offsets(self.producer, offsets, group)
 
-    def send(self, messages: Iterable[Outgoing]) -> None:
+    def send(self, messages: Iterable[Outgoing], delivered: Callable[..., None] | None = None) -> None:
         produce: Any = self.producer.produce
         topics = self._topics
         for message in messages:
@@ -95,10 +95,10 @@ class Writer:
             key = message.key
             try:
                 # Headers come after the partition, two callbacks and a time. Naming them costs a fifth more.
-                produce(topic, message.value, key, place(key) if place else ANY, None, None, 0, message.headers)
+                produce(topic, message.value, key, place(key) if place else ANY, delivered, None, 0, message.headers)
             except BufferError:
                 self.producer.flush()
-                self.send([message])
+                self.send([message], delivered)
 
     def store(self, topic: str, records: Iterable[tuple[bytes, bytes | None]], partition: int = -1) -> None:
         """Add keys and values to one of the platform's own topics. Without a partition, each key picks one."""

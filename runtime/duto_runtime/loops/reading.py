@@ -13,6 +13,7 @@ from duto_runtime.kafka.reader import Reader
 from duto_runtime.loops.retry import Loop
 from duto_runtime.node import Transform
 from duto_runtime.node_copy import Copy
+from duto_runtime.redrive.screen import Screen
 from duto_runtime.secrets import replace_secrets
 from duto_runtime.settings import Unresolved
 
@@ -34,9 +35,9 @@ class ReadingLoop(Loop):
             copy.spec,
             copy.slot,
             copy.status.warn,
-            redrives_first=self._feeds_upsert(),
             destination=self._destination(),
         )
+        self.batcher.screen = Screen(copy.cluster, copy.spec, reader)
         try:
             with open_handler(Attempt(copy, reader, self.batcher, self.health), self._kind) as handler:
                 self.consume(reader, handler)
@@ -74,11 +75,6 @@ class ReadingLoop(Loop):
             self._reader.idle(timeout)
         except KafkaException:
             self._close(leave=False)
-
-    def _feeds_upsert(self) -> bool:
-        """Whether a redriven message could overwrite a later one, here or further on."""
-        traits = self.copy.config.traits()
-        return issubclass(self._kind, Transform) or traits.upsert or traits.mirrors
 
     def _destination(self) -> str | None:
         """As published: a secret's new value is no new destination, and must still hold what was delivered."""

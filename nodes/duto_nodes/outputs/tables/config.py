@@ -59,6 +59,7 @@ class TableConfig(NodeConfig):
             on_repeat="harmless" if upsert else "appends",
             upsert=upsert,
             mirrors=self.upserts(change=True),
+            partial_updates=True,
             row_key=tuple(self.key),
             row_scope=() if isinstance(self.table, Unresolved) else TableTemplate(self.table).fields,
             truncates=self.on_reload != "keep",

@@ -4,7 +4,8 @@ import { Alert, Button, Checkbox, CloseButton, Group, Stack, Text, Textarea, Tex
 import { useListState } from "@mantine/hooks";
 import { Plus } from "lucide-react";
 import { useState } from "react";
-import { api, type Schemas } from "../../../api/client";
+import { ApiError, api, type Schemas } from "../../../api/client";
+import { MessageView } from "../../../parts/MessageView";
 import { errorText } from "../../../parts/states";
 import { defineWords } from "../../../text/words";
 import { LETTERS, refreshLetters } from "./actions";
@@ -26,6 +27,11 @@ const useWords = defineWords({
   remove: [(row: number) => `Remove header ${row}`, (row: number) => `Remover o cabeçalho ${row}`],
   add: ["Add a header", "Adicionar cabeçalho"],
   stays: ["It stays a dead letter until you redrive it.", "Ela continua na lista até ser reprocessada."],
+  changed: [
+    "This letter has changed since you opened it, so nothing was saved. Compare it, below, with your edit.",
+    "Esta mensagem mudou depois que você a abriu, por isso nada foi salvo. Compare-a, abaixo, com a sua edição.",
+  ],
+  replace: ["Save over this version", "Salvar sobre esta versão"],
   save: ["Save the correction", "Salvar a correção"],
   cancel: ["Cancel", "Cancelar"],
 });
@@ -45,7 +51,17 @@ export function CorrectionForm({ path, letter, onDone }: Props) {
   const [headers, edit] = useListState<Header>(
     Array.from(before, ([name, text]) => ({ row: `kept ${name}`, name, text, kept: true, binary: binary.has(name) })),
   );
-  const correct = api.useMutation("patch", `${LETTERS}/{letter}`, { onSuccess: onDone, onSettled: refreshLetters });
+  /** The letter as a colleague left it, once a save has been refused for that. */
+  const [theirs, setTheirs] = useState<Letter>();
+  const where = { ...path, letter: letter.id };
+  const reread = api.useMutation("get", `${LETTERS}/{letter}`, { onSuccess: setTheirs });
+  const isStale = (error: unknown) => error instanceof ApiError && error.status === 412;
+  const correct = api.useMutation("patch", `${LETTERS}/{letter}`, {
+    onSuccess: onDone,
+    onError: (error) => isStale(error) && reread.mutate({ params: { path: where } }),
+    onSettled: refreshLetters,
+  });
+  const failure = reread.error ?? (isStale(correct.error) ? null : correct.error);
 
   const edited = PARTS.filter((part) => parts[part] !== original[part]);
   const set = headers.filter(({ name, text }) => (name || text) && before.get(name) !== text);
@@ -64,7 +80,7 @@ export function CorrectionForm({ path, letter, onDone }: Props) {
     <form
       onSubmit={(event) => {
         event.preventDefault();
-        correct.mutate({ params: { path: { ...path, letter: letter.id } }, body });
+        correct.mutate({ params: { path: where, header: { "if-match": (theirs ?? letter).etag } }, body });
       }}
     >
       <Stack gap="sm">
@@ -129,16 +145,22 @@ export function CorrectionForm({ path, letter, onDone }: Props) {
             {t.add}
           </Button>
         </Stack>
-        {correct.error && <Alert color="red">{errorText(correct.error)}</Alert>}
+        {theirs && (
+          <>
+            <Alert color="yellow">{t.changed}</Alert>
+            <MessageView message={theirs} />
+          </>
+        )}
+        {failure && <Alert color="red">{errorText(failure)}</Alert>}
         <Group gap="xs">
           <Text size="xs" c="dimmed" mr="auto">
             {t.stays}
           </Text>
-          <Button variant="default" onClick={() => onDone(letter)}>
+          <Button variant="default" onClick={() => onDone(theirs ?? letter)}>
             {t.cancel}
           </Button>
           <Button type="submit" loading={correct.isPending} disabled={!(edited.length || set.length || removed.length)}>
-            {t.save}
+            {theirs ? t.replace : t.save}
           </Button>
         </Group>
       </Stack>

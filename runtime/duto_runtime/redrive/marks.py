@@ -1,0 +1,44 @@
+"""The header by which a Transform's results of a redriven letter tell the nodes below where they belong."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from duto_runtime.message import Batch, Message, Redrive, Result
+from duto_runtime.origin import ORIGIN_HEADER, Origin
+from duto_runtime.spec import Target
+
+
+class _Mark(msgspec.Struct):
+    topic_id: str
+    """Of the topic that it was written to. A header that was copied from elsewhere thus counts for nothing."""
+    origin: Origin
+
+
+def mark(results: Sequence[Result], batch: Batch, targets: Mapping[str, Target]) -> None:
+    """Give the header to the results of redriven messages."""
+    if not batch.redrives:
+        return
+    for result in results:
+        if (redrive := batch.redrives.get(result.source)) and (origin := redrive.origin):
+            topic_id = targets[result.route].id
+            if origin.topic_id == redrive.origin_id:  # It was rejected by this node.
+                origin = replace(origin, slots={id: slots for id, slots in origin.slots.items() if id == topic_id})
+            if origin.ordered == "key" and result.key != batch.keys[result.source]:
+                origin = replace(origin, ordered=None)
+            result.headers = [*(result.headers or ()), (ORIGIN_HEADER, msgspec.json.encode(_Mark(topic_id, origin)))]
+
+
+def unmarked(message: Message, topic_id: str) -> Message:
+    """As a node gets it: with the origin in `redrive`, and not among its headers."""
+    if not message.headers or message.headers[-1][0] != ORIGIN_HEADER:
+        return message
+    *headers, (_, text) = message.headers
+    try:
+        found = msgspec.json.decode(text or b"", type=_Mark)
+    except ValueError:
+        return message
+    if found.topic_id != topic_id:
+        return message
+    return replace(message, headers=headers or None, redrive=Redrive(message.place, topic_id, 0, False, found.origin))

@@ -1,0 +1,99 @@
+"""Writing redriven messages to an upsert, where the row is known."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from duto_runtime.kafka.dead_letters import DeadLetter, Skip
+from duto_runtime.kafka.reader import Reader
+from duto_runtime.message import Batch, Message
+from duto_runtime.node_copy import Copy
+from duto_runtime.redrive.conflicts import Arrival, ConflictChecker
+from duto_runtime.redrive.history import History, taken_since
+from duto_runtime.redrive.screen import handle_edited
+
+_MOST_REPAIRS = 10
+"""A row that is updated during each of this many writes is about to be updated again."""
+
+
+class Delivery(Protocol):
+    def write(self, batch: Batch) -> None:
+        """Give the batch to the node, and store what it rejects."""
+
+    def hold_back(self, letters: Sequence[DeadLetter], unwritten: int) -> None:
+        """Store these letters. `unwritten` messages were handled without the node."""
+
+    def flush(self) -> None:
+        """Commit all that was written."""
+
+
+class UpsertGuard:
+    """Only a batch with a redriven message costs anything: for that, the topics are read again from its origin on."""
+
+    def __init__(self, copy: Copy, reader: Reader) -> None:
+        self._copy = copy
+        self._reader = reader
+        self._traits = copy.config.traits()
+        self._ids = {source.name: source.id for source in copy.spec.sources}
+
+    def write(self, batch: Batch, delivery: Delivery) -> None:
+        checker = ConflictChecker(self._traits)
+        arrivals = {
+            index: arrival
+            for index, redrive in batch.redrives.items()
+            if redrive.origin and (arrival := checker.arrival(batch[index], redrive.origin_id))
+        }
+        if not arrivals:
+            delivery.write(batch)
+        elif first := min(arrivals):
+            # A message that the node refuses must not count as an update, so what comes before is settled first.
+            handle_edited(batch, {}, delivery.write, first)
+        else:
+            delivery.flush()
+            self._write_checked(batch, arrivals, checker, delivery)
+
+    def _write_checked(
+        self, batch: Batch, arrivals: Mapping[int, Arrival], checker: ConflictChecker, delivery: Delivery
+    ) -> None:
+        copy, spec = self._copy, self._copy.spec
+        for arrival in arrivals.values():
+            checker.watch(arrival)
+        since = min(arrival.origin.timestamp for arrival in arrivals.values())
+        history = taken_since(
+            copy.cluster, spec.sources, spec.dead_letter_topic, spec.redrive_topic, spec.generation, since
+        )
+        for message, topic_id in history.advance(self._reader.done, copy.status.meter.beat):
+            checker.see(message, topic_id)
+        edits: dict[int, Message | None] = {}
+        skips: dict[int, Skip] = {}
+        for index in range(max(arrivals) + 1):
+            message = batch[index]
+            if index in arrivals:
+                decision = checker.decide(arrivals[index], history.firsts)
+                if not decision.writes:
+                    edits[index] = None
+                elif decision.given_up and message.redrive:
+                    redrive = replace(message.redrive, whole=message.value)
+                    edits[index] = replace(message, value=decision.value(message.value), redrive=redrive)
+                if decision.skip:
+                    skips[index] = decision.skip
+            checker.see(message, self._ids.get(message.topic, ""))
+        rejected = handle_edited(batch, edits, delivery.write)
+        held = [index for index in skips if index < batch.handled and index not in rejected]
+        letters = [DeadLetter.held_back(batch[index], skips[index], spec) for index in held]
+        delivery.hold_back(letters, sum(edits[index] is None for index in held))
+        if history.firsts.keys() - self._reader.done.keys():
+            self._repair(history, checker, delivery.write)
+
+    def _repair(self, history: History, checker: ConflictChecker, write: Callable[[Batch], None]) -> None:
+        """Other copies went on meanwhile. What they may have written to these rows is written again, on top."""
+        for _ in range(_MOST_REPAIRS):
+            newer = [
+                message for message, topic_id in history.advance(self._reader.done) if checker.see(message, topic_id)
+            ]
+            if not (newer := [message for message in newer if message.redrive is None]):
+                return
+            while newer:
+                write(batch := Batch.of(newer))
+                newer = newer[batch.handled :]
