@@ -4,13 +4,16 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 CONSOLE := $(BIN)/python controlplane/console/bundle.py
 
-.PHONY: console demo test soak chaos fuzz lint bench reference lock
+.PHONY: console demo test test-fast soak chaos fuzz lint bench reference lock
 
 demo: .venv/.base console ## Run Duto with a real Kafka and PostgreSQL, and watch orders arrive
 	@exec $(BIN)/duto demo
 
 test: .venv/.dev console ## Run the tests, against real servers
 	$(PYTEST) -m 'not soak'
+
+test-fast: .venv/.dev ## Run the tests that start no server or other process
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --no-servers -m 'not soak' -rfE
 
 soak: .venv/.dev console ## Run the long scenarios of traffic, kills and restarts
 	$(PYTEST) -m soak

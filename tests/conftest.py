@@ -2,6 +2,9 @@
 
 import gc
 import os
+import subprocess
+import threading
+from itertools import filterfalse
 from pathlib import Path
 
 import hypothesis
@@ -31,13 +34,58 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--no-servers", action="store_true", help="run only the tests that start no other process")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "server: starts a server by itself, so `make test-fast` leaves it out")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing every library makes no garbage, and what it leaves need never be looked at again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(config, items):
     """The slowest files go first, so that no worker is left alone with one at the end."""
     items.sort(key=lambda item: "system" not in item.nodeid.split("/"))
+    if config.getoption("no_servers"):
+        config.hook.pytest_deselected(items=list(filter(_needs_server, items)))
+        items[:] = filterfalse(_needs_server, items)
+
+
+def _needs_server(item):
+    """Kafka, PostgreSQL, `duto up` and every other fetched program come from the fixture `programs`."""
+    return item.get_closest_marker("server") or "programs" in item.fixturenames
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_servers(pytestconfig):
+    """Under `--no-servers`, skips a test at the moment when it starts a process, so that a new one needs no marker."""
+    start = subprocess.Popen.__init__
+
+    def guarded(self, *arguments, **options):
+        if threading.current_thread() is threading.main_thread():  # No other can end a test.
+            pytest.skip("starts a process")
+        start(self, *arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if pytestconfig.getoption("no_servers"):
+            patch.setattr(subprocess.Popen, "__init__", guarded)
+        yield
 
 
 @pytest.fixture(scope="session")
-def programs():
+def programs(pytestconfig):
+    if pytestconfig.getoption("no_servers"):
+        pytest.skip("needs a server")
     return Programs(default_cache())
 
 
