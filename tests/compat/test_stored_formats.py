@@ -48,7 +48,7 @@ from duto_runtime.kafka.builds import download_build
 from duto_runtime.kafka.clients import deliver, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.state import State
-from duto_runtime.message import Partition, Redrive
+from duto_runtime.message import Anchor, Partition, Redrive
 from duto_runtime.spec import Spec
 from duto_runtime.testing.rig import Rig
 from tests.support import file_writer, postgres_output
@@ -396,7 +396,8 @@ def test_names_keys_and_locks_are_made_as_in_format_1(tmp_path):
     assert lock_id(f"node {PIPELINE_ID} 3") == 7947006866899387865
 
     spans = {Partition(TOPIC_ID, 0): range(5, 9), Partition(TOPIC_ID, 1): range(2)}
-    assert seals.seal(spec(), spans, 0)[0].id == "3170a86be6e259a08706763faf9c034e"
+    anchors = {at: Anchor(span[-1], 1772355600000) for at, span in spans.items()}
+    assert seals.seal(spec(timed_since=1772355600001), spans, anchors, 0)[0].id == "3170a86be6e259a08706763faf9c034e"
 
     copy = {"pipeline": "vendas", "pipeline_id": PIPELINE_ID, "node": 3, "source_ids": {"t": TOPIC_ID}}
     context = Context(**copy, scratch=tmp_path, timed_since=1772355600001)
