@@ -127,6 +127,8 @@ def test_a_form_writes_only_what_is_set_and_shows_each_problem_on_its_field(page
     press(page, "Undo")
     expect(box(panel, "max")).to_be_hidden()
     saved(pipeline, None, "scale")
+    box(panel, "memory").fill("512MiB")
+    saved(pipeline, "512MiB", "memory")
 
 
 def test_a_plugins_unions_recursion_and_shapes_with_no_widget_can_be_edited(page, pipeline):

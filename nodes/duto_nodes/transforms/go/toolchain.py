@@ -67,7 +67,7 @@ class Toolchain:
     def run(self, *arguments: str) -> Outcome:
         """With the user's ways to fetch modules, so only for commands that compile nothing."""
         env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | self._env
-        command = [self._go, *arguments]
+        command = [str(self._go), *arguments]
         return self._finish(subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, cwd=self.folder, **_PIPED))
 
     def build(self, *arguments: str) -> Outcome:
