@@ -27,7 +27,7 @@ from duto_runtime.node_copy import Copy
 from duto_runtime.nodetype import node_type
 from duto_runtime.resolve import resolve_cluster, resolve_config
 from duto_runtime.secrets import Redactor
-from duto_runtime.spec import DRAIN_SECONDS, EXIT_FENCED, SPEC_FORMAT, Address, Spec
+from duto_runtime.spec import DRAIN_SECONDS, EXIT_FENCED, SPEC_FORMAT, STATUS_TOKEN_VARIABLE, Address, Spec
 from duto_runtime.status import Status
 from duto_runtime.upkeep import Upkeep
 
@@ -131,12 +131,13 @@ def main() -> int:
 
 
 def _run(spec: Spec, arguments: argparse.Namespace, scratch: Path) -> int:
+    token = os.environ.pop(STATUS_TOKEN_VARIABLE, None)
     unconfined = _confine(spec, arguments, scratch)
     stopping = _stop_signal(arguments.lifeline)
     redact = Redactor()
     configure_logs(redact, pipeline=spec.pipeline, node=spec.node, slot=arguments.slot)
     status = Status(spec, redact, stopping)
-    status.serve(_socket(arguments.status_fd, arguments.status_host, arguments.status_port))
+    status.serve(_socket(arguments.status_fd, arguments.status_host, arguments.status_port), token)
     upkeep = Upkeep(spec.memory, status.meter, stopping, lambda: os.kill(os.getpid(), signal.SIGTERM))
     log.info("starting", type=spec.type, generation=spec.generation, pid=os.getpid())
     try:

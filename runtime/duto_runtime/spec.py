@@ -17,6 +17,9 @@ EXIT_OUT_OF_MEMORY = 4
 DRAIN_SECONDS = 20
 """How long a copy that is asked to stop may take to commit what it holds, before it exits all the same."""
 
+STATUS_TOKEN_VARIABLE = "DUTO_STATUS_TOKEN"
+"""If set, a copy serves `/status` and `/metrics` only to the bearer of its value."""
+
 SPEC_FORMAT = 1
 KAFKA_FILE = ".kafka.json"
 """librdkafka's settings for reaching the cluster, credentials included, as a JSON object."""
@@ -92,6 +95,10 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     """Seconds that one step of the copy's loop may take before the copy counts as hung."""
     memory: int | None = None
     """The bytes that the copy may use, its function included. None leaves it to the default."""
+    disk: str | None = None
+    """A folder on the bundled broker's disk, which the copy must not fill."""
+    depth: int = 0
+    """For a Transform, the most nodes that a message passes before it."""
 
     def transactional_id(self, slot: int) -> str:
         return f"{self.pipeline}-n{self.node}-{self.pipeline_id[:8]}-{slot}"

@@ -1,5 +1,6 @@
 """What a copy says of itself over HTTP: `/status`, `/metrics`, `/livez` and `/readyz`."""
 
+import hmac
 import socket
 import sys
 import threading
@@ -35,6 +36,7 @@ class Status:
         self._stopping = stopping or threading.Event()
         self._has_worked = self._hang_logged = False
         self._redact = redact
+        self._token: str | None = None
         self._earlier_warnings: deque[str] = deque(maxlen=20)
         self.meter = Meter()
         self._labels = [spec.pipeline, str(spec.node)]
@@ -77,7 +79,9 @@ class Status:
             self._earlier_warnings.append(self.report.warning)
         self.report = msgspec.structs.replace(self.report, warning=warning)
 
-    def serve(self, listening: socket.socket) -> None:
+    def serve(self, listening: socket.socket, token: str | None = None) -> None:
+        """With a `token`, only its bearer gets more than the probes: an error can quote a message."""
+        self._token = token
         threading.Thread(target=self._answer, args=(listening,), name="status", daemon=True).start()
 
     def _answer(self, listening: socket.socket) -> None:
@@ -87,6 +91,11 @@ class Status:
                 connection, address = listening.accept()
                 with connection:
                     _Request(connection, address, self)  # type: ignore[arg-type]
+
+    def allows(self, path: str, authorization: str) -> bool:
+        if self._token is None or path in ("/livez", "/readyz"):
+            return True
+        return hmac.compare_digest(authorization.encode(), f"Bearer {self._token}".encode())
 
     def page(self, path: str) -> tuple[int, str, bytes]:
         if path == "/status":
@@ -130,6 +139,9 @@ class _Request(BaseHTTPRequestHandler):
     server: Any
 
     def do_GET(self) -> None:
+        if not self.server.allows(self.path, self.headers.get("Authorization", "")):
+            self.send_error(403)
+            return
         code, content_type, body = self.server.page(self.path)
         self.send_response(code)
         self.send_header("Content-Type", content_type)

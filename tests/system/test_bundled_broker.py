@@ -5,6 +5,7 @@ import socket
 import stat
 import struct
 
+import httpx
 import psutil
 import pytest
 from confluent_kafka import KafkaException
@@ -94,6 +95,14 @@ def test_the_password_is_in_no_log_command_line_or_file_that_others_may_read(bun
     assert stat.S_IMODE((bundled.home / "kafka").stat().st_mode) == 0o700
     processes = [*bundled.processes(), psutil.Process(bundled.process.pid)]
     assert password not in str([(each.cmdline(), each.environ()) for each in processes])
+
+
+def test_a_copy_tells_a_stranger_no_more_than_that_it_lives(bundled):
+    pid = bundled.pipeline("first").wait_running()[2]["replicas"][0]["pid"]
+    [port] = [each.laddr.port for each in psutil.Process(pid).net_connections() if each.status == "LISTEN"]
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as http:
+        assert [http.get(path).status_code for path in ("/status", "/metrics", "/livez")] == [403, 403, 200]
+        assert http.get("/status", headers={"Authorization": "Bearer guess"}).status_code == 403
 
 
 def test_every_write_is_flushed_also_of_offsets_and_transactions(bundled):

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from secrets import token_hex
 
 import msgspec
 import psutil
@@ -20,7 +21,7 @@ from duto_deploy.local.secrets import SecretFolders
 from duto_deploy.ports import LOOPBACK
 from duto_deploy.processes import kill_group
 from duto_deploy.runner import Workload
-from duto_runtime.spec import Report, Spec
+from duto_runtime.spec import STATUS_TOKEN_VARIABLE, Report, Spec
 
 SILENCE_SECONDS = 20.0
 """For how long a copy that stopped answering keeps its last report."""
@@ -51,6 +52,7 @@ class Copy:
         self._silent_since: float | None = None
         with ExitStack() as files, socket.create_server((LOOPBACK, 0)) as status, host.logs.open(workload.ref) as log:
             self.status_port: int = status.getsockname()[1]
+            self.status_token = token_hex(16)
             secrets = host.secrets.create(workload.secrets)
             files.callback(shutil.rmtree, secrets, ignore_errors=True)
             folder = _create_folder(host, workload, slot, files)
@@ -59,7 +61,7 @@ class Copy:
             self.process = subprocess.Popen(
                 [*host.command, *(str(word) for option in options.items() for word in option), "--lifeline"],
                 cwd=folder / "work",
-                env={**host.environment, "TMPDIR": str(folder / "tmp")},
+                env={**host.environment, "TMPDIR": str(folder / "tmp"), STATUS_TOKEN_VARIABLE: self.status_token},
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -91,7 +91,7 @@ class LocalRunner:
                 for number, slot in sorted(slots.items())
                 if slot.wanted
             ]
-        answers = ask(copy.status_port for _, copy, *_ in facts if copy)
+        answers = ask({copy.status_port: copy.status_token for _, copy, *_ in facts if copy})
         return [
             Replica(
                 number,

@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
@@ -24,13 +24,13 @@ class Answer(NamedTuple):
 class Question:
     """A GET whose answer can be fetched later, which an HTTP client would need a thread for."""
 
-    def __init__(self, port: int, path: str) -> None:
+    def __init__(self, port: int, path: str, token: str = "") -> None:
         self._received = b""
         self._socket = socket.socket()
         try:
             self._socket.settimeout(_CONNECT_SECONDS)
             self._socket.connect((LOOPBACK, port))
-            self._socket.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+            self._socket.sendall(f"GET {path} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n".encode())
         except OSError:
             self.close()
             raise
@@ -52,13 +52,13 @@ class Question:
         self._socket.close()
 
 
-def ask(ports: Iterable[int]) -> dict[int, Report]:
+def ask(tokens: Mapping[int, str]) -> dict[int, Report]:
     """The answers that came in time, by port. All are asked before any is awaited, so slow ones share one timeout."""
     questions, reports = {}, {}
     with ExitStack() as stack:
-        for port in ports:
+        for port, token in tokens.items():
             with suppress(OSError):
-                questions[port] = stack.enter_context(closing(Question(port, "/status")))
+                questions[port] = stack.enter_context(closing(Question(port, "/status", token)))
         deadline = time.monotonic() + TIMEOUT_SECONDS
         for port, question in questions.items():
             with suppress(OSError, msgspec.DecodeError):

@@ -12,6 +12,7 @@ import psutil
 
 from duto_deploy.ports import LOOPBACK, free_port
 from duto_deploy.processes import child_environment
+from duto_runtime.spec import STATUS_TOKEN_VARIABLE
 from tests.chaos.faults import Missed, signals
 from tests.chaos.rig import PATIENCE
 from tests.support.waiting import wait_for
@@ -60,9 +61,10 @@ def _wait_holding(copy, node):
     """A copy that is frozen before it has claimed its slot claims it on waking, and is then rightly the newer one."""
     try:
         [port] = [each.laddr.port for each in copy.process.net_connections("tcp") if each.fd == copy.status_fd]
-    except (psutil.NoSuchProcess, ValueError):
+        headers = {"Authorization": f"Bearer {copy.process.environ()[STATUS_TOKEN_VARIABLE]}"}
+    except (psutil.NoSuchProcess, ValueError, KeyError):
         raise Missed("the process had already ended") from None
-    with httpx.Client(base_url=f"http://{LOOPBACK}:{port}", trust_env=False) as http:
+    with httpx.Client(base_url=f"http://{LOOPBACK}:{port}", headers=headers, trust_env=False) as http:
         wait_for(lambda: signals.is_gone(copy.process) or _works(http), PATIENCE, f"a copy of n{node} to work")
 
 
