@@ -8,6 +8,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
+from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.monitor.samples import Sample
 from duto_controlplane.platform import Platform
 from duto_controlplane.status.models import NodeStatus
@@ -59,6 +60,7 @@ class Metrics:
         ]
         away = platform.kafka.away or any(status.error for status in statuses)
         yield GaugeMetricFamily("duto_kafka_up", "1 while Kafka answers.", not away)
+        yield from _disk(platform.disk)
         yield from _counters(nodes)
         yield from _gauges(nodes)
         yield _latency(nodes)
@@ -70,6 +72,15 @@ class Metrics:
                     share.add_metric([pipeline.name, name], unread / topic.max_unread)
         yield share
         yield from platform.run_metrics.collect()
+
+
+def _disk(disk: DiskGauge | None) -> Iterator[Metric]:
+    for name, meaning, value in (
+        ("free_bytes", "What is free of the bundled broker's disk.", disk.free if disk else None),
+        ("reserve_bytes", "With no more than this free, Inputs are held back.", disk.reserve if disk else None),
+        ("low", "1 while the bundled broker's disk is filling.", disk.low if disk else None),
+    ):
+        yield GaugeMetricFamily(f"duto_disk_{name}", meaning, value)
 
 
 def _counters(nodes: list[_Node]) -> Iterator[Metric]:

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 
 from duto_controlplane.builds import Builds
+from duto_controlplane.disk.gauge import DiskGauge
+from duto_controlplane.disk.watch import DiskWatch
+from duto_controlplane.home import Home
 from duto_controlplane.kafka.admin import Kafka
 from duto_controlplane.kafka.census import Census
 from duto_controlplane.kafka.dead_letters import DeadLetters
@@ -60,14 +63,24 @@ class Platform:
         self.node_environment = node_environment
         self.builds = Builds(programs, settings)
         self.locks = PipelineLocks()
-        self.processes = Processes(store, secrets, kafka.cluster, runner)
+        self.disk = DiskGauge(Home(settings.home).kafka) if kafka.bundled else None
+        self.processes = Processes(store, secrets, kafka.cluster, runner, str(self.disk.folder) if self.disk else None)
         self.monitor = Monitor(store, kafka, runner, self.processes)
         self.events = Events(store)
         self.sizes = Sizes()
         self.dispatcher = Dispatcher(store, secrets, kafka.cluster.settings, node_environment, settings)
         self.run_metrics = RunMetrics(self.dispatcher.root)
+        self._disk_watch = DiskWatch(self.disk, store, self.monitor) if self.disk else None
         self._keeper = ClusterKeeper(
-            store, kafka, replication_factor, self.builds, self.processes, self.locks, self.sizes, self.dead_letters
+            store,
+            kafka,
+            replication_factor,
+            self.builds,
+            self.processes,
+            self.locks,
+            self.sizes,
+            self.dead_letters,
+            self.disk,
         )
 
     def __enter__(self) -> "Platform":
@@ -76,9 +89,13 @@ class Platform:
         self.processes.passes.start()
         self.monitor.passes.start()
         self.dispatcher.passes.start()
+        if self._disk_watch:
+            self._disk_watch.passes.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._disk_watch:
+            self._disk_watch.passes.stop(timeout=1)
         self.dispatcher.stop()
         self.monitor.passes.stop(timeout=1)
         self.processes.passes.stop()
@@ -92,9 +109,9 @@ class Platform:
         self.processes.passes.catch_up(_SETTLE_SECONDS)
         self._keeper.passes.wake()
         pipeline = self.pipelines.find(name)
-        wanted = wanted_topics([pipeline] if pipeline else [])
 
         def topics_match() -> bool:
+            wanted = wanted_topics([pipeline] if pipeline else [], self._keeper.largest_segment)
             owned = self.owned.topics(name).values()
             done = (
                 is_same_topic(t, wanted.get(t.name)) and (t.error or (t.topic_id and t.config == wanted[t.name].config))

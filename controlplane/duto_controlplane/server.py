@@ -19,6 +19,7 @@ from confluent_kafka import KafkaException
 from duto_controlplane.api.app import create_app
 from duto_controlplane.api.connections import http_server
 from duto_controlplane.api.front import Front
+from duto_controlplane.disk.ballast import tend_ballast
 from duto_controlplane.election import require_fit_to_lead, stand_by
 from duto_controlplane.errors import CannotStart, Refusal
 from duto_controlplane.home import Home, read_line, write_private
@@ -101,6 +102,7 @@ def serving(settings: ServerSettings) -> Iterator[Server]:
     home, programs = Home(settings.home), Programs(default_cache())
     with ExitStack() as stack:
         stack.enter_context(home.taken())
+        tend_ballast(home.kafka)
         if leftovers := sweep(home.owner):
             log.warning("stopped processes that an earlier run left behind", count=leftovers)
         listening = stack.enter_context(_listen(settings))

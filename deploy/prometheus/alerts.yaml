@@ -16,6 +16,20 @@ groups:
         annotations:
           summary: Kafka does not answer. Inputs refuse new messages.
 
+      - alert: DutoDiskLow
+        expr: duto_disk_low == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The bundled broker's disk is filling. See: duto status"
+
+      - alert: DutoDiskFull
+        expr: duto_disk_free_bytes < 1.1 * duto_disk_reserve_bytes
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The bundled broker's disk is nearly full, and Inputs are held back.
+
       - alert: DutoNodeFailing
         expr: duto_node_failing == 1
         for: 2m

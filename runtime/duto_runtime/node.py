@@ -51,6 +51,8 @@ class Context:
     """Asks Kafka where the committed messages of each source partition end now. Empty ones are left out."""
     allow: Callable[[float], None] = lambda seconds: None
     """Says that the current call may block for this many seconds, so that the process is not replaced as hung."""
+    require_room: Callable[[int, int], None] = lambda size, read: None
+    """Before writing `size` bytes, made from `read` messages, to Duto's own cluster. Let what it raises pass."""
     meanwhile: Callable[[], None] = lambda: None
     """For a Transform's `process` that has handed its work elsewhere, before it waits for the results.
 

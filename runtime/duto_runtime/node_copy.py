@@ -14,6 +14,7 @@ import structlog
 from confluent_kafka import KafkaException
 from msgspec.structs import replace
 
+from duto_runtime.disk import DiskGuard
 from duto_runtime.errors import Failure, Fenced, Misconfigured
 from duto_runtime.kafka.builds import download_build
 from duto_runtime.kafka.clients import Cluster, kafka_failure
@@ -67,9 +68,11 @@ class Copy:
     stopping: threading.Event
     listening: socket.socket | None = None
     state: State = field(init=False)
+    disk: DiskGuard = field(init=False)
     _writer: Writer | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
+        self.disk = DiskGuard(self.spec)
         self.state = State(self.cluster, self.spec, self.slot)
 
     def take_slot(self) -> None:
@@ -110,6 +113,7 @@ class Copy:
             reload_only=frozenset(spec.reload_only),
             ends=partial(source_ends, self.cluster, spec.sources),
             allow=self.status.meter.beat,
+            require_room=self.disk.require,
             await_swap=self.status.meter.await_swap,
             agree=self.state.agree,
             holds_slot=self._holds_slot,

@@ -6,6 +6,8 @@ from dataclasses import replace
 from confluent_kafka import TopicPartition
 
 from duto_controlplane.builds import Builds
+from duto_controlplane.disk.gauge import DiskGauge
+from duto_controlplane.disk.relief import Relief
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, asking_kafka
 from duto_controlplane.kafka.dead_letters import DeadLetters
 from duto_controlplane.letters.cleanup import clean_up
@@ -49,6 +51,7 @@ class ClusterKeeper:
         locks: PipelineLocks,
         sizes: Sizes,
         dead_letters: DeadLetters,
+        disk: DiskGauge | None = None,
     ) -> None:
         self._store = store
         self._owned = Owned(store)
@@ -60,13 +63,19 @@ class ClusterKeeper:
         self._sizes = sizes
         self._weigh_at = 0.0
         self._trimmer = Trimmer(kafka, sizes, Events(store))
+        self._disk = disk
+        self._relief = Relief(disk, store, kafka, locks) if disk else None
         self._visits = Visits(kafka)
         self._dead_letters = dead_letters
         self._pipelines: list[Pipeline] = []
-        self._settled_revision: int | None = None
+        self._settled_basis: object = None
         self._recheck_at = 0.0
         self._trimmed: dict[str, float] = {}
         self.passes = Passes("kafka", self._pass)
+
+    @property
+    def largest_segment(self) -> int | None:
+        return self._disk.largest_segment if self._disk else None
 
     def stop(self) -> None:
         self.passes.stop(timeout=5)
@@ -74,14 +83,14 @@ class ClusterKeeper:
 
     def _pass(self) -> bool:
         with asking_kafka():
-            revision, now = self._store.revision(), time.monotonic()
+            basis, now = (self._store.revision(), self.largest_segment), time.monotonic()
             self._kafka.identity()
             self._store.require_lead()
             thorough, began = now >= self._recheck_at, time.thread_time()
-            settled = revision == self._settled_revision and not thorough
+            settled = basis == self._settled_basis and not thorough
             if not settled:
                 settled = self._match_store(thorough)
-                self._settled_revision = revision if settled else None
+                self._settled_basis = basis if settled else None
             if thorough:
                 self._recheck_at = now + max(_RECHECK, (time.thread_time() - began) / _RECHECK_SHARE)
             while self._processes.ended:
@@ -91,6 +100,8 @@ class ClusterKeeper:
             self.passes.attempt("weigh backlogs", self._weigh, now)
             for pipeline in self._due_for_trimming(now):
                 self.passes.attempt(f"trim {pipeline.name}", self._trim, pipeline, now)
+            if self._relief:
+                self.passes.attempt("free the disk", self._relief.step, self._pipelines)
             self.passes.attempt("keep offsets", self._visits.step, self._pipelines)
         return settled
 
@@ -110,7 +121,7 @@ class ClusterKeeper:
         return settled
 
     def _match_topics(self, thorough: bool) -> bool:
-        wanted, in_use = wanted_topics(self._pipelines), self._processes.topics_in_use()
+        wanted, in_use = wanted_topics(self._pipelines, self.largest_segment), self._processes.topics_in_use()
         return self._topics.reconcile(wanted, in_use, thorough=thorough)
 
     def _ship(self, node: Node, topic: OwnedTopic) -> None:

@@ -23,7 +23,10 @@ DRAIN_SECONDS = 30
 
 
 class Processes:
-    def __init__(self, store: Store, secrets: Secrets, cluster: Cluster, runner: Runner) -> None:
+    def __init__(
+        self, store: Store, secrets: Secrets, cluster: Cluster, runner: Runner, disk: str | None = None
+    ) -> None:
+        self._disk = disk
         self._store = store
         self._secrets = secrets
         self._kafka_file = {KAFKA_FILE: json.dumps(dict(cluster.settings))}
@@ -117,7 +120,7 @@ class Processes:
             waits = ref in held or obstacle(pipeline, node, owned) is not None
             secrets = {name: values[name] for name in node.secrets} | self._kafka_file
             copies = 0 if waits else node.min_copies
-            spec = structs.replace(spec_of(pipeline, node, owned), timed_since=timed_since)
+            spec = structs.replace(spec_of(pipeline, node, owned), timed_since=timed_since, disk=self._disk)
             workloads[ref] = Workload(spec, secrets, copies, node.max_copies)
 
         done = [self.passes.attempt(f"{ref.pipeline} n{ref.node}", work_out, ref, *running[ref]) for ref in running]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.compiled import Node
+from duto_controlplane.pipeline.compiled import Compiled, Node
 from duto_controlplane.reconciler.wanted import internal_topics
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
@@ -34,6 +34,13 @@ def obstacle(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) ->
     return waiting
 
 
+def _depth(published: Compiled, node: Node) -> int:
+    depth, readers = 0, {node.id}
+    while readers := {published.topics[name].node for id in readers for name in published.nodes[id].sources}:
+        depth += 1
+    return depth
+
+
 def spec_of(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> Spec:
     """With no topics `owned` yet, the spec serves only to hold the node's endpoint open."""
     ids = {name: owned[name].topic_id or "" for name in pipeline.published.topics if name in owned}
@@ -59,6 +66,7 @@ def spec_of(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> 
         reload_only=node.reload_only,
         hung_after=node.hung_after,
         memory=node.memory,
+        depth=_depth(pipeline.published, node) if pipeline.published.targets(node.id) else 0,
         sources=[Source(name, ids[name], node.start(name, ids[name]), name in total) for name in reads],
         targets={
             topic.route: Target(topic.name, ids[topic.name], topic.compact, topic.ordering, topic.partitions)

@@ -125,6 +125,8 @@ def _node(
     paused = pipeline.is_paused(node.id)
     vitals = Vitals() if paused else platform.monitor.watched(pipeline, node.id).vitals
     warnings = [platform.sizes.warnings.get((pipeline.id, node.id)), *(report.warning for report in reports)]
+    if platform.disk and (paused or not node.sources):
+        warnings.append(platform.disk.warning)
     return NodeStatus(
         id=node.id,
         type=node.type,

@@ -13,7 +13,7 @@ from duto_controlplane.store.schema import events
 KEPT = 5000
 """Events of one pipeline. What was `dropped` is never forgotten."""
 
-Kind = Literal["scaled", "held", "stalled", "recovered", "hung", "out_of_memory", "dropped", "warning"]
+Kind = Literal["scaled", "held", "stalled", "recovered", "hung", "out_of_memory", "dropped", "disk", "warning"]
 
 
 class NodeEvent(BaseModel):

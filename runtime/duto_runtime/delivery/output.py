@@ -46,6 +46,7 @@ class DeadLetterSink:
             self.write(copy.dead_letters(rejections))
 
     def write(self, records: Sequence[tuple[bytes, bytes | None]]) -> None:
+        self._copy.disk.require(sum(len(key) + len(value or b"") for key, value in records))
         deliver(self._producer, self._copy.spec.dead_letter_topic, records)
         self.count += len(records)
 

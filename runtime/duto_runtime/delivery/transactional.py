@@ -106,6 +106,8 @@ class TransactionalHandler(DeliveryHandler):
 
     def _transact(self, offsets: Offsets) -> None:
         processed, writer = self._processed, self._writer
+        disk, rejected = self._copy.disk, (message for message, _ in processed.batch.rejected())
+        disk.require(disk.weigh(processed.results) + disk.weigh(rejected), len(processed.batch))
         with writer.transaction():
             if self._sender and (processed.batch.rejections or processed.batch.redrives):
                 letters = self._sender.send(processed.batch, processed.results)

@@ -27,6 +27,7 @@ class InputLoop(Loop):
             require_first_start(copy.cluster, copy.spec, copy.state, decisions)
         with copy.opened(self._kind, checkpoints=checkpoints, reload=copy.spec.reload) as node:
             while not copy.stopping.is_set():
+                copy.disk.require()
                 read = node.read()
                 if read.warning:
                     copy.status.warn(copy.redact(read.warning))
@@ -44,6 +45,7 @@ class InputLoop(Loop):
         rejected = [*read.rejected, *unsendable]
         if rejected and copy.spec.on_error == "halt":
             raise Stuck(f"halted: {rejected[0][1]}. Fix the cause and then pause and resume the node")
+        copy.disk.require(copy.disk.weigh(read.messages) + copy.disk.weigh(each for each, _ in read.rejected))
         with writer.transaction():
             writer.send(messages)
             writer.store(copy.spec.dead_letter_topic, copy.dead_letters(read.rejected))

@@ -20,6 +20,7 @@ from duto_runtime.node import Listener
 from duto_runtime.node_copy import Copy
 
 _AWAY = "Kafka is not reachable"
+_FULL = "Kafka's disk is nearly full"
 
 
 class ListenerLoop(Loop):
@@ -77,6 +78,9 @@ class Intake:
         self._polling = False
         self._suspect = True
         self._away = False
+        self._held_back = False
+        self._unconfirmed = 0
+        """Bytes on their way to the disk."""
         self._fatal: KafkaError | None = None
 
     async def emit(self, messages: Sequence[Message]) -> None:
@@ -86,6 +90,10 @@ class Intake:
             raise Unavailable(_AWAY)
         if not messages:
             return
+        size = self._copy.disk.weigh(messages)
+        if not self._has_room(self._unconfirmed + size):
+            raise Unavailable(_FULL)  # a sender is not told the folder
+        self._unconfirmed += size
         self._receipts.append(receipt := _Receipt(len(messages)))
         try:
             await self._produce(messages, receipt)
@@ -93,12 +101,15 @@ class Intake:
         except KafkaException as error:
             receipt.error = error.args[0]
             receipt.done.cancel()
+        finally:
+            self._unconfirmed -= size
         if receipt.error is not None:
             self._on_error(receipt.error)
             self._copy.status.failed(kafka_failure(receipt.error))
             raise Unavailable(f"Kafka did not confirm the messages: {receipt.error.str()}")
         self._copy.status.meter.written += len(messages)
-        self._working()
+        if not self._held_back:
+            self._working()
 
     async def watch(self) -> None:
         """Follow Kafka's health, so that requests are refused at once while it is away. Ends with the attempt."""
@@ -107,13 +118,24 @@ class Intake:
             self._producer.poll(0)
             if self._fatal is not None:
                 raise KafkaException(self._fatal)
-            if self._suspect:
+            if self._has_room(0) and self._suspect:
                 self._suspect = self._away = not await asyncio.to_thread(self._reachable)
                 if self._away:
                     self._copy.status.failed(Unavailable(f"{_AWAY}, so requests are refused"))
                 elif self._copy.status.report.state != "failing":
                     self._working()
             await asyncio.sleep(0.1)
+
+    def _has_room(self, size: int) -> bool:
+        try:
+            self._copy.disk.require(size)
+        except Unavailable as shortage:
+            if not self._held_back:
+                self._copy.status.failed(shortage)
+            self._held_back = self._suspect = True
+        else:
+            self._held_back = False
+        return not self._held_back
 
     async def _produce(self, messages: Sequence[Message], receipt: _Receipt) -> None:
         produce: Any = self._producer.produce

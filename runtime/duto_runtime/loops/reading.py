@@ -52,7 +52,7 @@ class ReadingLoop(Loop):
             if records := reader.fetch(handler.before_fetch()):
                 self.health.took_messages()
             allowed = self.batcher.before_halt(records)
-            handled = self.batcher.offer(records[:allowed], handler.handle)
+            handled = self.batcher.offer(records[: self.copy.disk.fitting(allowed)], handler.handle)
             reader.put_back(records[handled:])
             handler.stage(records[:handled], reader.positions())
             if handled == allowed < len(records):

@@ -49,9 +49,12 @@ class Loop(ABC):
             # An error's traceback can keep the attempt's clients in a cycle, where they would go on connecting.
             gc.collect()
             until = time.monotonic() + pause
-            while (left := until - time.monotonic()) > 0 and not self.copy.stopping.is_set():
+            while (left := self._wait_left(until)) > 0 and not self.copy.stopping.is_set():
                 self.copy.status.meter.beat()
                 self.wait(min(left, 0.25))
+
+    def _wait_left(self, until: float) -> float:
+        return float("inf") if self.copy.disk.is_waiting() else until - time.monotonic()
 
     def _pause_after(self, error: Exception) -> float:
         if isinstance(error, Stuck):

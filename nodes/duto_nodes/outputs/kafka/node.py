@@ -55,6 +55,8 @@ class KafkaOutput(Output[KafkaOutputConfig]):
         return failure(error.args[0], "complete a request") if isinstance(error, KafkaException) else None
 
     def write(self, batch: Batch) -> None:
+        if self.config.bootstrap_servers is None:
+            self.context.require_room(sum(map(len, filter(None, batch.values))), len(batch))
         outgoing: list[Outgoing] = []
         fixed, values = self._fixed, self._values
         if fixed:

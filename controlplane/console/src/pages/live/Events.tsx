@@ -19,6 +19,7 @@ const useWords = defineWords({
   hung: ["Hung", "Travou"],
   out_of_memory: ["Out of memory", "Sem memória"],
   dropped: ["Dropped messages", "Perdeu mensagens"],
+  disk: ["Disk space", "Espaço em disco"],
   warning: ["Warning", "Aviso"],
   none: ["No events", "Nenhum evento"],
   hint: [
@@ -36,6 +37,7 @@ const COLOURS = {
   hung: "red",
   out_of_memory: "orange",
   dropped: "red",
+  disk: "orange",
   warning: "yellow",
 };
 
