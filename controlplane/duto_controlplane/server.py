@@ -25,15 +25,17 @@ from duto_controlplane.errors import CannotStart, Refusal
 from duto_controlplane.home import Home, read_line, write_private
 from duto_controlplane.kafka.admin import Kafka
 from duto_controlplane.platform import Platform
-from duto_controlplane.runners import inherited_variables, runner_maker
+from duto_controlplane.runners import runner_maker
+from duto_controlplane.sandboxing import node_environment
 from duto_controlplane.settings import ServerSettings
 from duto_controlplane.store.database import Store, opening, sqlite_url
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import FIRST_ADMIN, Tokens, new_token
 from duto_deploy.broker import Broker
 from duto_deploy.errors import DeployError
-from duto_deploy.processes import child_environment, sweep
+from duto_deploy.processes import sweep
 from duto_deploy.programs import Programs, default_cache
+from duto_runtime import sandbox
 from duto_runtime.kafka.clients import Cluster
 
 log = structlog.get_logger()
@@ -127,7 +129,9 @@ def serving(settings: ServerSettings) -> Iterator[Server]:
             url = stack.enter_context(answering)
             stand_by(store, front)
 
-        environment = child_environment(inherited_variables(settings), home.owner)
+        environment = node_environment(settings, home.owner)
+        if shortfall := sandbox.shortfall():
+            log.warning(shortfall)
         with opening():
             vault = Secrets(store, master_key)
             admin_token = _first_admin(settings, home, Tokens(store))
