@@ -6,6 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from duto_deploy.ports import free_port
+from duto_nodes.outputs import lasting
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
 from duto_nodes.outputs.elasticsearch.node import ElasticsearchOutput
 from duto_runtime import Batch, Context, Failure, Message, Misconfigured, Unavailable
@@ -300,6 +301,30 @@ def test_a_lasting_refusal_keeps_the_progress_before_it(driver, proxy, status):
     assert (batch.handled, [message.key for message, _ in batch.rejected()]) == (2, [b"b"])
     with pytest.raises(Unavailable, match=str(status)):
         driver.write(*pairs[2:], url=proxy.url)
+
+
+def test_a_document_that_always_gets_a_500_holds_the_rest_back_only_for_a_while(driver, index, proxy, monkeypatch):
+    pairs = [(b"bad", b"{}"), (b"a", b"{}"), (b"b", b"{}")]
+    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 0)
+    proxy.refuse = lambda *_: 500
+    with pytest.raises(Misconfigured, match="500"):
+        driver.write(*pairs, url=proxy.url)
+    proxy.refuse = lambda id, _: 500 if id == "bad" else None
+    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 600)
+    with pytest.raises(Misconfigured, match="500"):
+        driver.write(*pairs, url=proxy.url)
+    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 0)
+    batch = driver.write(*pairs, url=proxy.url)
+    assert (list(batch.rejections), batch.handled, set(index.documents())) == ([0], 3, {"a", "b"})
+
+
+def test_a_message_that_chooses_a_blocked_index_holds_the_rest_back_only_for_a_while(driver, index, monkeypatch):
+    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 0)
+    index.call("PUT", f"/{index.name}-old", {"settings": {"index.blocks.write": True}})
+    with pytest.raises(Misconfigured, match="block"):
+        driver.write((b"old", b"{}"), index=index.name + "-{key}")
+    batch = driver.write((b"old", b"{}"), (b"new", b"{}"), index=index.name + "-{key}")
+    assert ("block" in batch.rejections[0], batch.handled, set(index.documents())) == (True, 2, {"new"})
 
 
 def test_the_documented_privileges_are_enough(driver, index, cluster):

@@ -41,8 +41,9 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
 
     **Dead letters** are faults of one message: no JSON object, an id that is missing, empty or over 512 bytes, a null
     that cannot delete, a value that the mapping refuses, or a document that gets 413 on its own. A fault of the index,
-    the privileges or the cluster makes messages wait. Under `on_error: halt`, documents that shared a request with the
-    refused one are already indexed.
+    the privileges or the cluster makes messages wait. Where one lasts for 30 s while other documents are indexed, as
+    with a 500 to one document or a blocked index that a field chose, its messages are dead letters too. Under
+    `on_error: halt`, documents that shared a request with the refused one are already indexed.
 
     **Load.** A copy sends one bulk request at a time, of up to 5 MiB, and halves that after a 413. Of the documents
     that get 429, only those with no newer write are sent again.

@@ -1,10 +1,12 @@
-"""Reading the server's answer to one action of a bulk request."""
+"""Reading the server's answer to each action of a bulk request."""
 
 import re
 from typing import Any
 
 from duto_nodes.connections.elasticsearch.client import explain, failure
-from duto_runtime import Failure, Rejected, Unavailable
+from duto_nodes.outputs.elasticsearch.actions import Action
+from duto_nodes.outputs.lasting import LastingRefusals
+from duto_runtime import Failure, Misconfigured, Rejected, Unavailable
 
 # Status 400 is mostly about the document, under type names that change between versions. These are the exceptions.
 _INDEX_TYPES = re.compile(r"index_|alias|routing|shard|cluster|validation|settings|resource_|illegal_state")
@@ -12,6 +14,26 @@ _INDEX_REASONS = re.compile(r"Failed to parse mapping|_id must be unset")
 # An illegal argument can be either. It is about the document only if it speaks of a part of one.
 _DOCUMENT_WORDS = re.compile(r"field|mapper|mapping|document|limit of|unable to (parse|convert)", re.IGNORECASE)
 _QUOTED = re.compile(r"\[[^\[\]]*\]")
+
+
+def item_outcomes(
+    actions: list[Action], items: list[dict[str, Any]], refusals: LastingRefusals
+) -> list[Failure | None]:
+    """An error that names no fault of the document also rejects it, once it has lasted while others were indexed."""
+    pairs = list(zip(actions, items, strict=True))
+    outcomes = [outcome(item, action.index) for action, item in pairs]
+    taken = [pair for pair, failed in zip(pairs, outcomes, strict=True) if not failed]
+    refusals.forget({(action.index, action.id) for action, _ in taken})
+    indexed = any("delete" not in item for _, item in taken)
+    for at, (action, item) in enumerate(pairs):
+        if isinstance(outcomes[at], Misconfigured):
+            [(verb, result)] = item.items()
+            kind = result["error"].get("type")
+            if (verb, kind) == ("delete", "security_exception"):  # Every delete needs that privilege.
+                continue
+            if refusals.is_final((action.index, kind), (action.index, action.id), others_taken=indexed):
+                outcomes[at] = Rejected(str(outcomes[at]))
+    return outcomes
 
 
 def outcome(item: dict[str, Any], index: str) -> Failure | None:

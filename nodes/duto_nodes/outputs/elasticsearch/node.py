@@ -10,9 +10,10 @@ from duto_nodes.connections.elasticsearch.client import classify, connect
 from duto_nodes.outputs.elasticsearch.actions import Action, Actions
 from duto_nodes.outputs.elasticsearch.check import check_index
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
-from duto_nodes.outputs.elasticsearch.items import outcome
+from duto_nodes.outputs.elasticsearch.items import item_outcomes
 from duto_nodes.outputs.elasticsearch.mappings import Mappings
 from duto_nodes.outputs.elasticsearch.unchanged import complete
+from duto_nodes.outputs.lasting import lasting_refusals
 from duto_runtime import Batch, Context, Failure, Output, Rejected, Unavailable
 
 REQUEST_BYTES = 5 * 1024 * 1024
@@ -26,6 +27,7 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
         super().__init__(config, context)
         self._actions = Actions(config, context)
         self._request_bytes = REQUEST_BYTES
+        self._refusals = lasting_refusals(context.scratch)
         self._client: Elasticsearch | None = None
 
     def open(self) -> None:
@@ -93,7 +95,7 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
         return None
 
     def _send(self, actions: list[Action]) -> Outcomes:
-        """An outcome for each action, or an empty list if all went in."""
+        """An outcome for each action. An empty list means that all went in."""
         assert self._client is not None
         body: Any = b"".join([action.lines for action in actions])
         try:
@@ -106,9 +108,9 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
             if (failure := classify(error)) is None:
                 raise
             return [failure] * len(actions)
-        if not answer["errors"]:
+        if not (answer["errors"] or self._refusals):
             return []
-        return [outcome(item, action.index) for action, item in zip(actions, answer["items"], strict=True)]
+        return item_outcomes(actions, answer["items"], self._refusals)
 
     def _send_halves(self, actions: list[Action], size: int) -> Outcomes:
         if len(actions) == 1:
