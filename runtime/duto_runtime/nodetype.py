@@ -1,5 +1,6 @@
 """Declaring a node type, and finding the installed ones."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -80,7 +81,7 @@ class NodeType:
 def is_installed(module: str) -> bool:
     """Found without importing it, though the packages above it are imported."""
     try:
-        return find_spec(module) is not None
+        return module in sys.modules or find_spec(module) is not None  # Once imported, Faust has no spec.
     except ModuleNotFoundError:
         return False
 

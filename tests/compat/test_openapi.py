@@ -1,6 +1,5 @@
 """A program written for format 1's API keeps working: today's description offers all of it, and requires no more."""
 
-import copy
 import json
 from pathlib import Path
 
@@ -137,6 +136,7 @@ def model(api, name):
     ],
 )
 def test_the_comparison_finds_each_kind_of_break_and_lets_additions_pass(edit, found):
-    edit(edited := copy.deepcopy(FORMAT_1))
-    breaks = list(Comparison(FORMAT_1, edited).breaks())
+    paths = {path: methods for path, methods in FORMAT_1["paths"].items() if LETTERS in path or "tokens" in path}
+    edit(edited := json.loads(json.dumps(part := FORMAT_1 | {"paths": paths})))
+    breaks = list(Comparison(part, edited).breaks())
     assert any(found in each for each in breaks) if found else breaks == []
