@@ -22,6 +22,10 @@ _BATCH_SHARE = 0.25
 """Of the room, the most that one batch may take, since other copies see the same room."""
 
 
+class DiskShort(Unavailable):
+    """Nothing was written."""
+
+
 def reserve(capacity: int) -> int:
     """The bytes that Inputs leave free on a disk of this size: a quarter of a tiny one, and 1 GiB of a large one."""
     return min(capacity // 4, 64 * _MIB + capacity // 50, 1024 * _MIB)
@@ -50,14 +54,14 @@ class DiskGuard:
         return sum(record_size(each.key, each.value, each.headers) + _FRAMING for each in messages)
 
     def require(self, size: int = 0, read: int = 0) -> None:
-        """Raise `Unavailable` unless `size` more bytes fit. `read` counts the messages of a batch that made them."""
+        """Raise `DiskShort` unless `size` more bytes fit. `read` counts the messages of a batch that made them."""
         room, least = self._room(), self._reserve / 50
         self._bytes_each = size / read if size and read else self._bytes_each
         if not self.is_waiting():
             if room >= max(least, size / _BATCH_SHARE if read > 1 else size):
                 return
             self._awaited = max(2 * least, 0 if read > 1 else min(size, self._reserve))
-        raise Unavailable(
+        raise DiskShort(
             f"{HELD_BACK}, at {self._folder}. It goes on by itself once there is room. Free some space there, or "
             "resume or delete the nodes that have a backlog"
         )

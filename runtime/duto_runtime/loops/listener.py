@@ -10,6 +10,7 @@ import uvloop
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka import Message as Record
 
+from duto_runtime.disk import DiskShort
 from duto_runtime.errors import Misconfigured, Rejected, Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, kafka_failure
 from duto_runtime.kafka.partitioner import ANY, partitioner
@@ -92,7 +93,7 @@ class Intake:
             return
         size = self._copy.disk.weigh(messages)
         if not self._has_room(self._unconfirmed + size):
-            raise Unavailable(_FULL)  # a sender is not told the folder
+            raise DiskShort(_FULL)  # a sender is not told the folder
         self._unconfirmed += size
         self._receipts.append(receipt := _Receipt(len(messages)))
         try:
@@ -129,7 +130,7 @@ class Intake:
     def _has_room(self, size: int) -> bool:
         try:
             self._copy.disk.require(size)
-        except Unavailable as shortage:
+        except DiskShort as shortage:
             if not self._held_back:
                 self._copy.status.failed(shortage)
             self._held_back = self._suspect = True
