@@ -49,6 +49,7 @@ from duto_runtime.kafka.clients import deliver, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.state import State
 from duto_runtime.message import Anchor, Partition, Redrive
+from duto_runtime.redrive.marks import unmarked
 from duto_runtime.spec import Spec
 from duto_runtime.testing.rig import Rig
 from tests.support import file_writer, postgres_output
@@ -204,6 +205,22 @@ def test_a_dead_letter(golden):
     message = letter.message()
     assert (message.key, message.value) == (b"7", '{"uf":"São"}'.encode())
     assert (message.headers, message.place) == ([("a", b"\xff"), ("a", None)], ("vendas-n1-out", 2, 41))
+
+
+@reads("Dead letters", "format2/closed-letters.json")
+def test_closed_letters(golden):
+    sent, discarded = (DeadLetter.decode(value) for _, value in records(golden))
+    assert (sent.closed, sent.value, discarded.closed, discarded.value) == ("redriven", b"mended", "discarded", None)
+    for key, value in records(golden):
+        again = DeadLetter.decode(value).record()
+        assert (again[0], missing(msgspec.msgpack.decode(value), msgspec.msgpack.decode(again[1]))) == (key, [])
+
+
+@reads("Where a redriven letter's result belongs", "format2/origin.json")
+def test_an_origin(golden):
+    origin = unmarked(Message(headers=[("duto-origin", golden.read_bytes())]), TOPIC_ID).redrive.origin
+    assert_whole(loaded(golden)["origin"], origin)
+    assert (origin.slot(TOPIC_ID, 0), origin.forced) == ((7, 9), True)
 
 
 @reads("Redriven letters, in the same encoding", "format1/redrive.json")

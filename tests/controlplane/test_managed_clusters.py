@@ -79,7 +79,7 @@ def test_tuning_that_a_cluster_refuses_is_left_out_of_creations_and_changes(mana
     more = {"segment.bytes": "99999999", "max.message.bytes": "5000000"}
     wanted = {name: replace(topic, config=topic.config | more) for name, topic in wanted.items()}
     assert reconciled(topics, owned, wanted) == set()
-    wait_for(lambda: has(managed, wanted, but=["segment.bytes"]))
+    wait_for(lambda: has(managed, wanted, but=["segment.bytes", "max.compaction.lag.ms"]))
 
 
 def test_what_keeps_messages_safe_is_never_left_out(managed, owned):

@@ -1,8 +1,10 @@
 """Dead letters, from their causes to their redrive, with real processes."""
 
 import json
+import re
 import signal
 import threading
+from base64 import b64decode
 from contextlib import suppress
 
 import httpx
@@ -10,6 +12,7 @@ import pytest
 
 from tests.support.duto import Duto, http_input, postgres, query, row_count
 from tests.support.http_receiver import receiver  # noqa: F401
+from tests.support.restores import dump, restore
 from tests.support.waiting import wait_for
 
 STRICT = """
@@ -355,7 +358,15 @@ def test_corrections_survive_replays_and_a_discarded_payload_is_gone(duto, pipel
     assert duto.call("GET", path)["value"] == "secret-ana"
     assert duto.cli(*command, "--if-match", answers[0].json()["etag"], env=colleague).returncode == 0
 
+    def stored():
+        paths = (f"/topics/_duto-{pipeline.name}-n2-{kind}/messages" for kind in ("dead-letters", "redrive-1"))
+        items = (item for path in paths for item in duto.call("GET", path, start="earliest", limit=1000)["items"])
+        return b"".join(b64decode(item.get("value_base64") or "") for item in items)
+
+    assert b"secret-caio" in stored()
     duto.call("DELETE", path, expect=204)
+    assert not re.findall(rb"secret-(?:2|4|again|ana|caio)", stored())
+
     replay()
     assert (rows(), totals(database, "made")) == ([(1, 1), (2, 2)], {1: 1, 2: 2})
     for node, id in waiting.items():
@@ -364,6 +375,37 @@ def test_corrections_survive_replays_and_a_discarded_payload_is_gone(duto, pipel
     pipeline.wait_caught_up()
     replay()
     assert (rows(), totals(database, "made")) == ([(1, 1), (2, 2), (3, 3)], {1: 1, 2: 2, 3: 3})
+
+
+def test_a_restored_destination_takes_each_redriven_letter_once_and_in_its_turn(
+    pipeline, database, warehouse, programs
+):
+    for table, key in (("orders", "PRIMARY KEY"), ("log", "")):
+        query(database, f"CREATE TABLE {table} (id int {key}, total int CHECK (total > 0), status text)")
+    pipeline.publish(http_input(), upsert(2, ["n1"], warehouse), postgres(3, ["n1"], warehouse, "log"))
+    send_apart(pipeline, {"id": 0, "total": 1})
+    for table in ("orders", "log"):
+        query(database, f"ALTER TABLE {table} DROP CONSTRAINT {table}_total_check")
+    old = dump(programs, database)
+    for table in ("orders", "log"):
+        query(database, f"ALTER TABLE {table} ADD CHECK (total > 0)")
+    send_apart(pipeline, {"id": 1, "total": 1}, {"id": 1, "total": -2, "status": "new"}, {"id": 1, "status": "paid"})
+    for node in (2, 3):
+        (letter,) = pipeline.dead_letters(node)
+        value = '{"id": 1, "total": 2, "status": "new"}'
+        letters(pipeline, "PATCH", node, f"/{letter['id']}", {"value": value})
+        assert redrive(pipeline, node) == (1, 0, 0)
+    wait_for(lambda: row_count(database, "log") == 4 and orders(database)[1] == (2, "paid"))
+    pipeline.wait_caught_up()
+
+    # The restored tables would take the original too.
+    restore(programs, database, old)
+    pipeline.send({"id": 2, "total": 9})
+    wait_for(lambda: row_count(database, "log") >= 5 and orders(database).get(1) == (2, "paid"))
+    pipeline.wait_caught_up()
+    assert orders(database) == {0: (1, None), 1: (2, "paid"), 2: (9, None)}
+    assert query(database, "SELECT total FROM log WHERE id = 1 ORDER BY total") == [(1,), (2,), (None,)]
+    assert pipeline.dead_letters(2) == pipeline.dead_letters(3) == []
 
 
 @pytest.mark.soak

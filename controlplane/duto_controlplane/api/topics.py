@@ -14,6 +14,7 @@ from duto_controlplane.api.paging import Page, Paged, bad_cursor
 from duto_controlplane.errors import Forbidden, NotFound, Refusal
 from duto_controlplane.kafka.admin import Extent, Kafka, asking_kafka
 from duto_controlplane.kafka.messages import ShownMessage, read_key, read_last, read_on, shown
+from duto_controlplane.letters.listing import without_replaced
 from duto_controlplane.pipeline.names import INTERNAL, build_topic
 
 router = APIRouter(prefix="/topics", tags=["topics"], dependencies=VIEWERS)
@@ -82,7 +83,7 @@ def list_messages(
         raise Forbidden("this topic holds compiled code, with any credential typed into it, and needs the role editor")
     with asking_kafka():
         extent = platform.kafka.extents({name: topic.topic_id}).get(name) if topic else None
-        if extent is None:
+        if topic is None or extent is None:
             raise no_topic(name)
         spans = {number: extent.spans[number] for number in seek.partitions(extent)}
         asked = seek.offsets(platform.kafka, extent, backwards) if cursor is None else _offsets(cursor)
@@ -94,6 +95,7 @@ def list_messages(
                 messages, reached = read_key(scanner, side, window.limit, seek.key.encode(), _SEARCH_SECONDS)
             else:
                 messages, reached = (read_last if backwards else read_on)(scanner, side, window.limit)
+        messages = without_replaced(platform, topic, messages)
     first, after = (at | reached, at) if backwards else (at, at | reached)
     has_older = seek.key is None and any(first[number] > span.start for number, span in spans.items())
     return MessagePage(

@@ -14,13 +14,11 @@ from duto_runtime.kafka.clients import deliver, scan
 _SKEW_MS = 60_000
 
 
-def clean_up(
-    kafka: Kafka, letters: DeadLetters, pipeline: Pipeline, owned: Mapping[str, OwnedTopic], now: float | None = None
-) -> None:
+def clean_up(kafka: Kafka, letters: DeadLetters, pipeline: Pipeline, owned: Mapping[str, OwnedTopic]) -> None:
     """Call under the pipeline's lock, so that no letter is redriven meanwhile."""
     ids = {name: topic.topic_id for name, topic in owned.items() if topic.pipeline_id == pipeline.id and topic.topic_id}
     extents = kafka.extents(ids)
-    now_ms = (now or time.time()) * 1000
+    now_ms = time.time() * 1000
     for node in pipeline.published.nodes:
         if (topic := extents.get(names.dead_letter_topic(pipeline.name, node))) is None:
             continue

@@ -18,7 +18,7 @@ from duto_controlplane.store.owned import Owned, OwnedTopic
 _CLAIM = "retention.bytes"
 """Carries a creation's claim, as a number of bytes so large that it limits nothing."""
 
-_TUNING = frozenset({"segment.bytes"})
+_TUNING = frozenset({"segment.bytes", "max.compaction.lag.ms"})
 """Settings that are left out where the cluster refuses them. Without any other, messages could be lost."""
 _IN_SYNC = "min.insync.replicas"
 

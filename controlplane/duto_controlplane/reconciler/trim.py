@@ -20,9 +20,9 @@ log = structlog.get_logger()
 def retentions(pipeline: Pipeline) -> dict[str, float]:
     """Seconds, for each topic that is trimmed."""
     topics = pipeline.published.kept | pipeline.published.topics
-    seconds = {name: topic.retention for name, topic in topics.items() if topic.retention and not topic.compact}
+    seconds = {name: topic.retention for name, topic in topics.items() if topic.retention}
     # What was redriven counts in the verdict on older letters, so it is kept as long as the node's sources are.
-    return seconds | {
+    return {name: each for name, each in seconds.items() if not topics[name].compact} | {
         name: max(seconds[source] for source in node.sources)
         for name, node in pipeline.redrive_topics().items()
         if seconds.keys() >= set(node.sources)

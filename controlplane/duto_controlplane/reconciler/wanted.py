@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from duto_controlplane.kafka.dead_letters import COMPACTION_LAG_MS
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
 from duto_controlplane.store.owned import OwnedTopic
@@ -23,6 +24,7 @@ _BUNDLED_SMALL_SEGMENT = 16 * _MIB
 _TOMBSTONE_MS = 60_566_400_000  # 701 days, the most that Confluent Cloud takes
 _COMPACT = _SMALL | {"cleanup.policy": "compact"}
 _ROOMY = {"max.message.bytes": str(DEAD_LETTER_MAX_BYTES)}
+_SOON_COMPACTED = {"max.compaction.lag.ms": str(COMPACTION_LAG_MS)}
 
 
 def wanted_topics(pipelines: Iterable[Pipeline], largest_segment: int | None = None) -> dict[str, OwnedTopic]:
@@ -46,7 +48,7 @@ def internal_topics(pipeline: Compiled, node: Node) -> dict[str, dict[str, str]]
     topics = {}
     if node.endpoint is None:
         topics[names.state_topic(pipeline.name, node.id)] = _COMPACT
-        topics[names.dead_letter_topic(pipeline.name, node.id)] = _COMPACT | _ROOMY
+        topics[names.dead_letter_topic(pipeline.name, node.id)] = _COMPACT | _ROOMY | _SOON_COMPACTED
     if node.build:
         topics[names.build_topic(pipeline.name, node.id)] = _SMALL
     return topics
