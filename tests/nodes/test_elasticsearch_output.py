@@ -419,3 +419,30 @@ def test_only_an_id_that_messages_can_share_makes_an_upsert():
     choices = [{}, {"id": {"field": "a"}}, {"id": "position"}, {"id": {"field": "a"}, "data_stream": True}]
     traits = [ElasticsearchConfig(url="http://127.0.0.1", index="a", **each).traits() for each in choices]
     assert [(each.on_repeat, each.upsert) for each in traits] == [("harmless", n < 2) for n in range(4)]
+
+
+def test_an_index_that_is_deleted_stops_the_node_until_an_operator_agrees(index, tmp_path):
+    agreed = {}
+
+    def agree(name, proposal):
+        return agreed.get(name) if proposal is None else agreed.setdefault(name, proposal)
+
+    def deliver(key, **context):
+        config = ElasticsearchConfig(url=index.cluster.url, index=index.name, **index.cluster.user("admin"))
+        given = {"agree": agree, "has_delivered": lambda: True} | context
+        with closing(
+            ElasticsearchOutput(config, Context(pipeline="p", pipeline_id="p", node=2, scratch=tmp_path, **given))
+        ) as node:
+            node.open()
+            node.write(Batch.of([Message(key, b"{}")]))
+            node.commit({})
+
+    deliver(b"a")
+    deliver(b"b")
+    for key in ("c", "d"):
+        index.clear()
+        with pytest.raises(Misconfigured, match="was deleted, made anew or restored"):
+            deliver(key.encode())
+        assert index.documents() == {}
+        deliver(key.encode(), confirm_loss=lambda *_: None)
+        assert list(index.documents()) == [key]

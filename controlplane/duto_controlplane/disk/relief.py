@@ -48,7 +48,7 @@ class Relief:
             if pipeline is None or (pipeline.id, pipeline.version) != (surveyed.id, surveyed.version):
                 return
             names = {name for name, _ in cuts}
-            topics = survey(self._kafka, [pipeline], Owned(self._store).topics(pipeline.name), names)
+            topics = survey(self._kafka, [pipeline], Owned(self._store).topics(pipeline.name), names, prove=True)
             doomed = []
             for name, topic in topics.items():
                 self._tell(pipeline, name, topic.extent.id)

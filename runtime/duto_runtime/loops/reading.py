@@ -81,7 +81,8 @@ class ReadingLoop(Loop):
         if issubclass(self._kind, Transform):
             return None
         published = replace_secrets(self.copy.spec.config, lambda name, _: Unresolved(f"{{secret:{name}}}"))
-        place = type(self.copy.config).model_validate(published).traits().destination
+        traits = type(self.copy.config).model_validate(published).traits()
+        place = traits.destination or [published.get(name) for name in traits.destination_settings]
         return hashlib.sha256(f"{self.copy.spec.type} {place}".encode()).hexdigest()[:8]
 
     def _close(self, *, leave: bool) -> None:

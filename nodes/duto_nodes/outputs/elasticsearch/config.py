@@ -51,8 +51,8 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
     **Privileges:** `index`, `delete` and `auto_configure` on the indices; for a data stream, `create_doc` and
     `auto_configure`. An index that exists and needs no new fields does without `auto_configure`. Add `create_index`,
     or else Elasticsearch creates missing indices and guesses numbers its own way, as it does in a data stream. Add
-    `view_index_metadata` for the check on wide documents; `duto check` then also finds an index that is closed, blocked
-    or of the wrong kind.
+    `view_index_metadata` for the check on wide documents, and for the node to stop when its index is deleted or
+    restored; `duto check` then also finds an index that is closed, blocked or of the wrong kind.
 
     **Tested against** Elasticsearch 8.19 with its own passwords and privileges. A proxy in front of it
     stands in for TLS, API keys, and a 429 on chosen documents. Version 9 has not been tested.

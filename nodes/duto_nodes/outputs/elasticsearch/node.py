@@ -10,11 +10,12 @@ from duto_nodes.connections.elasticsearch.client import classify, connect
 from duto_nodes.outputs.elasticsearch.actions import Action, Actions
 from duto_nodes.outputs.elasticsearch.check import check_index
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
+from duto_nodes.outputs.elasticsearch.identity import IndexIdentity
 from duto_nodes.outputs.elasticsearch.items import item_outcomes
 from duto_nodes.outputs.elasticsearch.mappings import Mappings
 from duto_nodes.outputs.elasticsearch.unchanged import complete
 from duto_nodes.outputs.lasting import lasting_refusals
-from duto_runtime import Batch, Context, Failure, Output, Rejected, Unavailable
+from duto_runtime import Batch, Context, Failure, Offsets, Output, Rejected, Unavailable
 
 REQUEST_BYTES = 5 * 1024 * 1024
 _ANSWER = "errors,items.*.status,items.*.error"
@@ -35,6 +36,14 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
         self._mappings = Mappings(self._client)
         with suppress(AuthorizationException):  # Signed in, as a user who may only write.
             self._client.cluster.health(local=True, filter_path="status")
+        self._identity = IndexIdentity(self._client, self.context, self.config.index)
+        self._identity.verify()
+
+    def verify(self) -> None:
+        self._identity.verify()
+
+    def commit(self, offsets: Offsets) -> None:
+        self._identity.learn()
 
     def close(self) -> None:
         if self._client is not None:
@@ -49,6 +58,7 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
         return classify(error)
 
     def write(self, batch: Batch) -> None:
+        self._identity.verify()
         for actions in self._requests(self._actions.of(batch)):
             admitted = self._admit(actions, batch)
             if admitted and (stuck := self._deliver(admitted, batch)):
