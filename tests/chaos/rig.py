@@ -19,6 +19,7 @@ from tests.chaos.checker import Arrival, Evidence
 from tests.chaos.load import KEYS, Load
 from tests.chaos.receiver import Receiver
 from tests.support.duto import Duto, query
+from tests.support.small_disk import MIB, SmallDisk
 from tests.support.waiting import wait_for
 
 PATIENCE = 180
@@ -36,12 +37,15 @@ class Copy(NamedTuple):
 
 
 class Rig:
+    """With no `cluster`, Duto runs its bundled broker, and has its home on a small disk."""
+
     def __init__(self, folder, cluster, programs, seed, env=None, refused_share=0.003):
         self.folder = folder
         self.cluster = cluster
         self.postgres = ThrowawayPostgres(programs)
-        self.duto = Duto(folder / "home", "--kafka", cluster.bootstrap_servers, env=env)
-        self.pipeline = self.duto.pipeline()
+        self.programs = programs
+        self._env = env
+        self._kept_letters = {name: [] for name in _READERS}
         self._load_at = partial(Load, seed=seed, refused_share=refused_share)
 
     def __enter__(self):
@@ -54,7 +58,8 @@ class Rig:
             for gate in self.gates.values():
                 gate.open()
                 stack.callback(gate.shut)
-            stack.enter_context(self.duto)
+            self._place_duto(stack)
+            self.pipeline = stack.enter_context(self.duto).pipeline()
             self.load = self._load_at(self._publish()[pipeline.INPUT]["endpoint"])
             self._running = stack.pop_all()
         return self
@@ -101,7 +106,24 @@ class Rig:
                 for table in ("appended", "upserted")
             )
         letters = {name: list(self._dead_letters(node)) for name, node in _READERS.items()}
+        for name, kept in self._kept_letters.items():
+            letters[name] += set(kept).difference(letters[name])
         return Evidence(appended, upserted, list(self.receiver.requests), letters)
+
+    def keep_dead_letters(self):
+        """Before a restore of the home, which takes those that are newer than its copy."""
+        for name, node in _READERS.items():
+            self._kept_letters[name] += self._dead_letters(node)
+
+    def _place_duto(self, stack):
+        """`home` is where this process finds Duto's."""
+        if self.cluster:
+            self.duto = Duto(self.folder / "home", "--kafka", self.cluster.bootstrap_servers, env=self._env)
+            self.home = self.duto.home
+            return
+        self.disk = stack.enter_context(SmallDisk(self.folder, 1024 * MIB))
+        self.duto, self.home = self.disk.duto(env=self._env), self.disk.outside / "home"
+        stack.callback(shutil.copytree, self.home / "nodes" / "logs", self.folder / "logs")
 
     def _publish(self):
         query(self.postgres.dsn(), pipeline.TABLES)

@@ -59,7 +59,7 @@ def judge(rig, outcome):
     outcome.unanswered = len(sent) - outcome.acknowledged
     outcome.dead_letters = sum(map(len, evidence.dead_letters.values()))
     outcome.retried_requests = len(evidence.requests) - len({each.idempotency_key for each in evidence.requests})
-    logs = (rig.duto.home / "nodes" / "logs").rglob("*.log*")
+    logs = (rig.home / "nodes" / "logs").rglob("*.log*")
     outcome.crashes = [
         f"{log.name}: {line}" for log in logs for line in log.read_text().splitlines() if _CRASH.search(line)
     ]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tests.chaos import pipeline
-from tests.chaos.faults import network, nodes, publishing, servers
+from tests.chaos.faults import history, network, nodes, publishing, servers
 
 KINDS = {
     nodes.kill_node: (3, pipeline.NODES),
@@ -25,7 +25,16 @@ KINDS = {
     publishing.freeze_control_plane: (1, ["control plane"]),
 }
 """How often each is in a deck, and its possible targets. The HTTP Input's copies hold no slot, so none is replaced."""
-DECK = [kind for kind, (count, _) in KINDS.items() for _ in range(count)]
+ONE_MACHINE = {
+    history.restore_home: (1, ["history"]),
+    history.restore_destination: (1, ["history"]),
+    history.lose_tail: (1, ["history"]),
+    history.fill_disk: (1, ["history"]),
+    nodes.kill_node: (2, pipeline.NODES),
+    network.cut_postgres: (1, ["postgres gate"]),
+    network.cut_receiver: (1, ["receiver gate"]),
+}
+"""The same for a Duto on its bundled broker."""
 
 
 class Fault(NamedTuple):
@@ -36,12 +45,15 @@ class Fault(NamedTuple):
     seed: float
 
 
-def draw(seed, count):
+def draw(seed, count, faults=KINDS):
     """From one shuffled deck after another, so every kind has come by the end of the first."""
     chance, kinds = random.Random(seed), []
+    deck = [kind for kind, (copies, _) in faults.items() for _ in range(copies)]
     while len(kinds) < count:
-        kinds += chance.sample(DECK, len(DECK))
-    return [Fault(kind, chance.choice(KINDS[kind][1]), chance.uniform(0, 2), chance.random()) for kind in kinds[:count]]
+        kinds += chance.sample(deck, len(deck))
+    return [
+        Fault(kind, chance.choice(faults[kind][1]), chance.uniform(0, 2), chance.random()) for kind in kinds[:count]
+    ]
 
 
 def take_round(waiting, size):
