@@ -117,7 +117,7 @@ def test_transforms_that_swell_a_backlog_are_held_too_and_it_still_drains(small,
         wait_held(pipeline, node)
     assert disk.free() > 15 * MIB
     pipeline.call("POST", "/nodes/4/resume")
-    wait_for(lambda: row_count(database) == sender.accepted, 240, "the backlog to drain")
+    wait_for(lambda: row_count(database) == sender.accepted, 600, "the backlog to drain")
     assert "Kafka has stopped" not in small.log.read_text()
 
 

@@ -142,7 +142,7 @@ class HttpInputConfig(NodeConfig):
     | 413 | A message passes 1 MiB, or a request 16 MiB (inflated or not), 100,000 lines or 32 MiB of headers over all its lines |
     | 415 | The encoding is not gzip |
     | 431 | The request line and headers pass 32 KiB |
-    | 503 | Kafka is away, or the copy is full or stopping. Send again after `Retry-After` |
+    | 503 | Kafka is away, its disk is nearly full, or the copy is full or stopping. Send again after `Retry-After` |
 
     Errors are RFC 9457 problem details. After a 4xx nothing of the request was taken. After a 503 or no answer some of
     it may have been, so a sender that retries can repeat messages.

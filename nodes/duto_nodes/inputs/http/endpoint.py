@@ -17,6 +17,7 @@ from duto_nodes.inputs.http.config import HttpInputConfig
 from duto_nodes.inputs.http.headers import index_fields, message_headers
 from duto_nodes.inputs.http.keys import field_reader
 from duto_nodes.inputs.http.refusal import Fields, Refusal, try_later
+from duto_runtime.disk import DiskShort
 from duto_runtime.errors import Failure, Rejected
 from duto_runtime.message import MAX_MESSAGE_BYTES, Message, record_size
 from duto_runtime.node import Emit
@@ -170,6 +171,8 @@ class Endpoint:
                 return error
             case Rejected():
                 return Refusal(400, str(error))
+            case DiskShort():
+                return try_later("Kafka's disk is nearly full, and nothing was taken.")
             case Failure():  # Its text is about the cluster, and not for senders.
                 return try_later("Kafka has not confirmed these messages.")
             case asyncio.CancelledError():
