@@ -14,7 +14,8 @@ HIDDEN = "[duto:hidden]"
 Span = tuple[int, int]
 
 _CERTAIN = re.compile(
-    r"(pass(word|wd|phrase)|pwd|senha|secret|segredo|token|credentials?|(api|access|account|private|secret)[-_.]?key)\d*$",
+    r"(pass(word|wd|phrase)|pwd|senha|secret|segredo|token|credentials?|authorization"
+    r"|(api|access|account|private|secret)[-_.]?key)\d*$",
     re.IGNORECASE,
 )
 """Names that mean a credential even in code."""
@@ -38,9 +39,12 @@ _PAIR = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]+)["']?
     (?: \s*(?::=|=|:)\s*b?(?: "(?P<double>(?:[^"\\\n]|\\.){1,4096})" | '(?P<single>(?:[^'\\\n]|\\.){1,4096})' )
       | ={(?P<braced>[^}\n]{1,512}+)}(?=;|$)
+      | :\ ?(?P<told>(?=\S{0,100}\d)[^\s"'(\[{=,;]{4,512}+)(?=[\s,;]|$)
       | =(?P<bare>[^\s"'&;(\[{=][^\s"'&;(\[{]{0,512}+)(?<![,)])(?=[\s"'&;]|$) )""",
     re.VERBOSE,
 )
+_SPACED = re.compile(r";\s?(?:password|pwd)=(?P<value>[^;\n\"'{(]{1,512})", re.IGNORECASE)
+"""Between semicolons, a password may hold spaces."""
 _NAME = re.compile(r"(?<![\w.-])[\w.-]++(?=[\"']?\s{0,20}[:=])")
 _LINE = re.compile(r"^[ \t]*(?:export )?(?P<name>[\w.-]+)[ \t]*(?:=|: )[ \t]*(?P<value>.+)$", re.MULTILINE)
 _FIXED = re.compile(
@@ -62,8 +66,8 @@ def is_credential_name(name: str) -> bool:
 
 def in_text(text: str) -> list[Span]:
     """Passwords and tokens in URLs, connection strings, assignments and headers, and private keys."""
-    spans = [match.span(match.lastgroup or 0) for match in _FIXED.finditer(text)]
-    spans += (span for url in _URL.finditer(text) for span in _in_url(text, *url.span("rest")))
+    spans = [match.span(match.lastgroup or 0) for each in (_FIXED, _SPACED) for match in each.finditer(text)]
+    spans += (span for url in _URL.finditer(text) for span in _in_url(url))
     end = 0
     for name in _NAME.finditer(text):
         if name.start() >= end and _CERTAIN.search(name[0][-100:]) and (pair := _PAIR.match(text, name.start())):
@@ -121,15 +125,17 @@ def masked(text: AnyStr, spans: Iterable[Span], mark: AnyStr) -> AnyStr:
     return mark.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
-def _in_url(text: str, start: int, end: int) -> Iterator[Span]:
+def _in_url(url: re.Match[str]) -> Iterator[Span]:
+    text, (start, end) = url.string, url.span("rest")
     if login := _USER.match(text, start, end):
-        if login["password"] or (login["password"] is not None and login["user"]) or _is_random(login["user"]):
+        is_template = re.fullmatch(r"\$?{.*}|%[sv]", login["password"] or "")
+        if not is_template and (login["password"] is not None or _is_random(login["user"])):
             yield login.span("password" if login["password"] else "user")
         start = login.end()
     yield from (
         each.span("value") for each in _PARAMETER.finditer(text, start, end) if is_credential_name(each["name"])
     )
-    if path := re.compile(r"[/?]").search(text, start, end):
+    if url[0].lower().startswith(("http", "ws")) and (path := re.compile(r"[/?]").search(text, start, end)):
         for word in _WORD.finditer(text, path.start(), end):
             name, equals, value = word[0].rstrip("=").rpartition("=")
             if _is_random(value):
@@ -152,11 +158,9 @@ def _fields(secret: str) -> Iterator[str]:
         pairs = list(_leaves(json.loads(secret, parse_int=str, parse_float=str), ""))
     except (ValueError, RecursionError):
         pairs = [(each["name"], each["value"].strip().strip("\"'")) for each in _LINE.finditer(secret)]
-        pairs += re.findall(r"(?:^|[\s;&])([\w.-]+)=([^\s;&]+)", secret)
+        pairs += re.findall(r"(?:^|[\s;&])([\w.-]+) ?= ?([^\s;&]+)", secret)
         pairs = [(name, value) for name, value in pairs if is_credential_name(name) or _is_random(value)]
-    for name, value in pairs:
-        if is_credential_name(name) or (len(value) >= 6 and not _ADDRESS.fullmatch(name)):
-            yield value
+    return (value for name, value in pairs if not _ADDRESS.fullmatch(name))
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:

@@ -62,6 +62,8 @@ PIPELINES = [
     {"name": "p", "nodes": {"n1": {"config": {"pw": "hunter2"}}}},
     {"name": "p", "nodes": ["hunter2", [{"pw": "hunter2"}]]},
     {"name": "p", "nodes": "hunter2"},
+    {"name": "p", "description": "usuário: ana, senha: hunter2"},
+    of_node("transform.python", {"source": 'get(url, headers={"Authorization": "hunter2"})'}),
 ]
 PROJECTS = [
     {"name": "p", "warehouse": {"type": "postgres", "dsn": DSN}},

@@ -60,7 +60,7 @@ function Published({ pipeline }: { pipeline: Pipeline }) {
     <>
       {pipeline.error && (
         <Alert color="red" icon={<CircleAlert aria-hidden />} title={t.away} mx="xl" my="xs" flex="none">
-          {pipeline.error}
+          {pipeline.error.replace(/^Kafka does not answer\. /, "")}
         </Alert>
       )}
       <Box flex={1} mih={0}>
