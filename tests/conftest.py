@@ -34,6 +34,9 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+_STARTED_A_PROCESS = pytest.StashKey[bool]()
+
+
 def pytest_addoption(parser):
     parser.addoption("--no-servers", action="store_true", help="run only the tests that start no other process")
 
@@ -73,6 +76,7 @@ def _no_servers(pytestconfig):
 
     def guarded(self, *arguments, **options):
         if threading.current_thread() is threading.main_thread():  # No other can end a test.
+            pytestconfig.stash[_STARTED_A_PROCESS] = True
             pytest.skip("starts a process")
         start(self, *arguments, **options)
 
@@ -80,6 +84,17 @@ def _no_servers(pytestconfig):
         if pytestconfig.getoption("no_servers"):
             patch.setattr(subprocess.Popen, "__init__", guarded)
         yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Skips the test also where the code under test has caught the skip, or raised something else in its place."""
+    item.config.stash[_STARTED_A_PROCESS] = False
+    try:
+        return (yield)
+    finally:
+        if item.config.stash[_STARTED_A_PROCESS]:
+            pytest.skip("starts a process")
 
 
 @pytest.fixture(scope="session")
