@@ -6,6 +6,7 @@ import pytest
 from duto_runtime import MAX_MESSAGE_BYTES, Message, Unavailable
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.loops import listener
+from duto_runtime.spec import Target
 
 
 @pytest.mark.parametrize("count", [1, 40], ids=["queued", "waiting for room"])
@@ -13,7 +14,7 @@ def test_one_unconfirmed_request_fails_the_later_ones_and_none_is_sent_again(mon
     """Kafka may have a later one already, and would not know it under a new producer epoch."""
     producers, failures, nowhere = [], [], Cluster({})
     copy = SimpleNamespace(
-        spec=SimpleNamespace(targets={"": SimpleNamespace(name="t", compact=False)}),
+        spec=SimpleNamespace(targets={"": Target("t", "id")}),
         cluster=SimpleNamespace(producer=lambda more: producers.append(nowhere.producer(more)) or producers[-1]),
         status=SimpleNamespace(failed=failures.append),
     )
