@@ -145,15 +145,15 @@ def test_an_outage_makes_no_dead_letter(server, tmp_path, batch, status, begins)
     assert_arrived(server, 250, 50)
 
 
-def test_a_batch_that_a_gateway_may_have_passed_on_keeps_its_key_and_body_through_an_outage(server, tmp_path):
+def test_what_a_gateway_may_have_passed_on_in_an_outage_is_repeated_only_under_the_same_key(server, tmp_path):
     server.answer = lambda seen: 504
-    copy = Copy(server, tmp_path, messages(40, 40), batch={"size": 10})
+    copy = Copy(server, tmp_path, messages(100, 100), batch={"size": 10}, concurrency=3)
     assert not copy.run(attempts=5)
-    sent = {(seen.headers["Idempotency-Key"], seen.body) for seen in server.requests if len(numbers(seen.body)) > 1}
-    server.requests.clear()
     server.answer = lambda seen: 200
     assert copy.run(attempts=1)
-    assert {(seen.headers["Idempotency-Key"], seen.body) for seen in server.requests} == sent
+    sent = {(n, seen.headers["Idempotency-Key"]) for seen in server.requests for n in numbers(seen.body)}
+    assert sorted(n for n, _ in sent) == list(range(100))
+    assert any(len(numbers(seen.body)) == 1 for seen in server.requests if seen.status == 504)
 
 
 def test_a_receiver_that_fails_at_random_makes_no_dead_letter(server, tmp_path):

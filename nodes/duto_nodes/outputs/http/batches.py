@@ -9,7 +9,7 @@ from itertools import chain
 from duto_nodes.outputs.http.bundles import Bundle, Item, body, cut, json_line
 from duto_nodes.outputs.http.config import Batching
 from duto_nodes.outputs.http.courier import Courier
-from duto_nodes.outputs.http.poison import FAULTS, Refusal, ServerError, Suspect
+from duto_nodes.outputs.http.poison import FAULTS, Refusal, Suspect, may_be_taken
 from duto_nodes.outputs.http.schedule import Schedule
 from duto_nodes.outputs.http.targets import Target
 from duto_runtime.duration import seconds
@@ -81,8 +81,8 @@ class Batches:
             self._resolve(overdue, bundles, seal)
         if not resumed:
             self._adapt(time.monotonic() - began)
-        if progress.probes:
-            progress.probes.difference_update(_identity(item.message) for item in self.items)
+        for probes in filter(None, (progress.probes, progress.unsure_probes)):
+            probes.difference_update(_identity(item.message) for item in self.items)
         self._clear()
 
     def _send(self, bundles: list[Bundle]) -> dict[Suspect, Sequence[Item]]:
@@ -114,6 +114,9 @@ class Batches:
         """
         progress = self._courier.progress
         key = self._courier.key(item.message for item in items)
+        unsure = progress.unsure_probes
+        if unsure and len(items) > 1 and any(_identity(item.message) in unsure for item in items):
+            progress.requests.setdefault(key, "one of its messages must go alone")
         if key not in progress.requests:
             if not await progress.pace.wait(schedule.stopped):
                 return False
@@ -157,8 +160,7 @@ class Batches:
         suspect = suspects.note(key, messages, fault)
         if suspects.patience_left(suspect):
             raise fault
-        may_be_taken = not isinstance(fault, ServerError) or fault.from_gateway
-        if len(items) == 1 or (may_be_taken and not whole):
+        if len(items) == 1 or (may_be_taken(fault) and not whole):
             self._overdue[suspect] = items
             raise fault
         return suspect.reason
@@ -182,14 +184,24 @@ class Batches:
                 self._reject([(message, str(rejected))])
                 return False
             await progress.pace.wait(lambda: False)
-            if (refusal := await self._request([item], courier.key((message,)))) is not None:
+            try:
+                refusal = await self._request([item], courier.key((message,)))
+            except FAULTS as fault:
+                if may_be_taken(fault):
+                    progress.unsure_probes.add(_identity(message))
+                raise
+            if refusal is not None:
                 self._reject([(message, refusal)])
             progress.probes.add(_identity(message))
             return refusal is None
 
         sealed = [item.message for bundle in bundles for item in self._unsent(bundle.items)]
-        known = progress.probes | {_identity(message) for suspect in overdue for message in suspect.messages}
-        others = (message for message in chain(sealed, seal.following()) if _identity(message) not in known)
+        # A request that has failed keeps its messages, so that it is repeated under the same key.
+        failed = [each for key, each in progress.suspects.open.items() if key not in progress.requests]
+        taken = progress.probes | {_identity(message) for each in failed for message in each.messages}
+        behind = {message.key for each in failed for message in each.messages} - {None}
+        unsent = chain(sealed, seal.following())
+        others = (message for message in unsent if _identity(message) not in taken and message.key not in behind)
         courier.client.run(progress.suspects.resolve(list(overdue), others, retry, settle, probe))
 
     def _unsent(self, items: Sequence[Item]) -> Sequence[Item]:

@@ -34,13 +34,17 @@ class ServerError(Unavailable):
 
     def __init__(self, message: str, status: int, excerpt: str) -> None:
         super().__init__(message)
-        self.from_gateway = status in (502, 504)
-        """The server behind it may have taken the request."""
+        self.status = status
         self.excerpt = excerpt
 
 
 FAULTS = (ServerError, Unanswered)
 """The failures that a request's own content can cause."""
+
+
+def may_be_taken(fault: Unavailable) -> bool:
+    """Whether the receiver may have the request all the same, since the error is not its own answer."""
+    return not isinstance(fault, ServerError) or fault.status in (502, 504)
 
 
 @dataclass(eq=False)

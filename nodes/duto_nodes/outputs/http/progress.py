@@ -90,6 +90,8 @@ class Progress:
     suspects: Suspects = field(default_factory=Suspects)
     probes: set[tuple[Place, int]] = field(default_factory=set)
     """The place and timestamp of each message that got its final answer alone, ahead of its batch."""
+    unsure_probes: set[tuple[Place, int]] = field(default_factory=set)
+    """Those that may have been taken so. Each must go alone again, for the receiver to know its key."""
     uncertain_at: float = field(default_factory=time.monotonic)
     """When a request may last have been left running: at the start, or when one got no answer."""
 
