@@ -1,6 +1,7 @@
 """Today's code reads whole what earlier releases stored.
 
-A golden file never changes. Only names, keys and what a built executable is sent are also pinned as they are written.
+A golden file never changes. Those in `format2` are of formats that came after commit a3f35e5.
+Only names, keys and what a built executable is sent are also pinned as they are written.
 """
 
 import json
@@ -12,6 +13,7 @@ from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 from uuid import UUID
 
 import msgspec
@@ -31,6 +33,7 @@ from duto_controlplane.store.shares import Shares
 from duto_controlplane.store.tokens import Tokens
 from duto_medallion.runs import Runs
 from duto_medallion.workspace import Workspace
+from duto_nodes.connections.postgres import connect
 from duto_nodes.formats.changes import read_types
 from duto_nodes.inputs import cron
 from duto_nodes.inputs.kafka.bookmarks import Bookmarks
@@ -38,7 +41,9 @@ from duto_nodes.inputs.kafka.proof import Mark
 from duto_nodes.inputs.kafka.topics import Place
 from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint
 from duto_nodes.outputs import postgres, snowflake
-from duto_nodes.outputs.postgres.catalog import lock_id
+from duto_nodes.outputs.postgres.catalog import Catalog, lock_id
+from duto_nodes.outputs.snowflake.catalog import describe
+from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.transforms.faust import entries
 from duto_nodes.transforms.faust.journal import Journal
 from duto_nodes.transforms.function import protocol
@@ -335,6 +340,22 @@ def test_the_schema_of_a_nodes_files(golden, tmp_path):
     assert list(writer.deliver(file_writer.messages('{"total":"7"}', '{"nota":1,"dia":"2026-03-01"}'))) == [0]
     table = pyarrow.parquet.read_table(pyarrow.BufferReader(writer.only()))
     assert list(table.to_pylist()[0].items()) == [("total", None), ("dia", date(2026, 3, 1)), ("nota", "1")]
+
+
+@reads("Which columns Duto typed, and how", "format2/column-comments.json")
+def test_the_comments_on_columns_that_duto_typed(golden, db):
+    stored = loaded(golden)
+    db.sql("CREATE TABLE t ()")
+    for number, (declared, comment, _) in enumerate(stored["postgres"]):
+        db.sql(f"ALTER TABLE t ADD c{number} {declared}; COMMENT ON COLUMN t.c{number} IS $${comment}$$")
+    with connect(db.dsn) as connection, connection.transaction():
+        table = Catalog(connection, follow_search_path=True).find(TableName("", "t"))
+    assert [column.origin.name for column in table.columns.values()] == [origin for *_, origin in stored["postgres"]]
+
+    described = {"type": "NUMBER(38,0)", "null?": "Y", "default": None, "kind": "COLUMN", "primary key": "N"}
+    rows = [described | {"name": f"C{n}", "comment": comment} for n, (comment, _) in enumerate(stored["snowflake"])]
+    table = describe(SimpleNamespace(database="D", find=lambda _: rows), TableName("S", "T"))
+    assert [column.origin.name for column in table.columns.values()] == [origin for _, origin in stored["snowflake"]]
 
 
 @reads("Faust's tables", "format1/changelog.json")
