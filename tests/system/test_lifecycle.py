@@ -54,7 +54,8 @@ def test_one_topic_feeds_two_outputs_that_pause_and_reload_apart(duto, pipeline,
     before = pipeline.pids()
 
     pipeline.save(http_input(), reloads | {"label": "not published"}, other)
-    assert duto.cli("replay", pipeline.name, "2").returncode == 0
+    assert "public.a (81 rows)" in duto.cli("replay", pipeline.name, "2").stderr  # one was there before the node
+    assert duto.cli("replay", pipeline.name, "2", "--allow-data-loss").returncode == 0
     pipeline.wait_caught_up()
     assert (row_count(database, "a"), row_count(database, "b")) == (80, 80)
     assert pipeline.call("GET", "/draft")["nodes"][1] == reloads | {"label": "not published", "group_suffix": "v2"}
@@ -177,7 +178,7 @@ def test_topics_follow_the_draft_until_they_are_published_and_go_with_the_pipeli
     pipeline.save(http_input() | {"topic": {"partitions": 5}}, output)
     assert pipeline.topics()["n1-out"].items() >= {"partitions": 3, "messages": 4}.items()
     assert pipeline.publish(expect=409)["plan"]["topics"] == [
-        {"name": resource.name, "action": "recreate", "unread": 4}
+        {"name": resource.name, "action": "recreate", "unread": 4, "exact": True}
     ]
     assert "4 unread" in pipeline.call("DELETE", expect=409)["data_loss"][0]["message"]
     pipeline.publish(allow_data_loss=True)
