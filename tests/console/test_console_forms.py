@@ -127,6 +127,7 @@ def test_a_form_writes_only_what_is_set_and_shows_each_problem_on_its_field(page
     press(page, "Undo")
     expect(box(panel, "max")).to_be_hidden()
     saved(pipeline, None, "scale")
+    press(panel, "Show memory")
     box(panel, "memory").fill("512MiB")
     saved(pipeline, "512MiB", "memory")
 
