@@ -77,7 +77,7 @@ def test_a_topic_is_read_from_any_place_in_either_direction_and_no_group_moves(d
     group = f"{pipeline.name}-n2-v1"
     assert detail.pop("by_partition") == [
         {"partition": n, "start": 0, "end": count, "messages": count, "exact": True}
-        | {"groups": [{"group": group, "offset": 0, "lag": count}]}
+        | {"groups": [{"group": group, "offset": 0, "lag": count, "lag_exact": True}]}
         for n, count in ((n, sum(item["partition"] == n for item in everything)) for n in range(3))
     ]
     assert detail == pipeline.topics()["n1-out"]

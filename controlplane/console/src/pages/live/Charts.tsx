@@ -23,7 +23,7 @@ const useWords = defineWords({
 });
 
 type Moment = Schemas["Moment"];
-type Figure = Exclude<keyof Moment, "time">;
+type Figure = Exclude<keyof Moment, "time" | "lag_exact">;
 
 const COLOURS = {
   read: "blue.6",
