@@ -1,6 +1,6 @@
 """The format of change events, and PostgreSQL's side of them."""
 
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
@@ -33,13 +33,13 @@ def test_a_table_gets_the_types_and_key_of_its_source_even_from_nulls(db):
     assert list(db.types().values()) == [
         "integer", "boolean", "smallint", "integer", "bigint", "real", "double precision", "numeric(30,10)", "text",
         "bytea", "date", "time without time zone", "timestamp without time zone", "timestamp with time zone",
-        "uuid", "jsonb",
+        "uuid", "jsonb", "time with time zone", "interval",
     ]  # fmt: skip
     assert db.load(change({"id": 1}, EVERY_VALUE, types)) == {}
     assert db.sql("SELECT * FROM t") == [(
         1, True, -32768, 7, 2**63 - 1, 0.1, 1e-300, Decimal(EVERY_VALUE["c_decimal"]), "ação", b"\0\xff", date.min,
         time.max, datetime.fromisoformat("9999-12-31T23:59:59.999999"), datetime(2031, 5, 6, 5, 8, 9, 123456, UTC),
-        UUID(EVERY_VALUE["c_uuid"]), {"a": [1]},
+        UUID(EVERY_VALUE["c_uuid"]), {"a": [1]}, time(7, 8, 9, tzinfo=UTC), timedelta(seconds=90),
     )]  # fmt: skip
 
 

@@ -4,6 +4,7 @@ import json
 import struct
 from base64 import b64decode, b64encode
 from contextlib import closing
+from datetime import timedelta
 from io import BytesIO
 
 import fastavro
@@ -176,6 +177,12 @@ def test_every_logical_type_arrives_as_the_source_had_it(db, mirrored):
     for at, (type_, text) in enumerate(zip(types, texts, strict=True)):
         if not (mirrored and db.types()[f"c{at}"] == "jsonb"):  # As Duto keeps arrays and maps.
             assert db.column(f"SELECT format('%s', c{at}::{type_}) FROM t") == [text]
+
+
+def test_a_mirrored_column_that_holds_microseconds_takes_intervals_as_text(db):
+    assert db.load(*unwrap(envelope("c", [{"type": "int64"}], [90_000_000]))) == {}
+    assert db.load(*unwrap(envelope("u", [DURATION, DURATION], [90_000_000] * 2))) == {}
+    assert db.sql("SELECT c0, c1 FROM t") == [("PT1M30S", timedelta(seconds=90))]
 
 
 @pytest.mark.parametrize("form", ["schema", "no schema", "avro"])

@@ -5,8 +5,10 @@ import os
 import random
 import uuid
 from contextlib import closing, contextmanager, suppress
+from decimal import Decimal
 from pathlib import PurePosixPath
 
+import duckdb
 import pytest
 from google.cloud.storage import Client
 from pydantic import ValidationError
@@ -14,8 +16,9 @@ from pydantic import ValidationError
 from duto_deploy.ports import free_port
 from duto_nodes.connections.gcs.folder import CHUNK_BYTES, GcsFolder
 from duto_nodes.connections.gcs.settings import GcsSettings
-from duto_runtime import Failure, Misconfigured, Unavailable
+from duto_runtime import Failure, Message, Misconfigured, Unavailable
 from duto_runtime.testing import OutputConformance
+from duto_runtime.testing.rig import Rig
 from tests.support.gcs import GcsBucket, SecuredGcs, gcs_port, refusal  # noqa: F401
 
 NAME = PurePosixPath("2025/preço #1?%41+.ndjson")
@@ -165,6 +168,20 @@ def test_refusals_are_sorted_and_hide_the_upload_id(bucket, emulated, file_of, s
     bucket.proxy.meddle = lambda request: refusal(status, request.path) if request.method == "PUT" else None
     with pytest.raises(failure, match=rf"{status}.*upload_id=\*\*\*"), opened(**emulated) as folder:
         folder.put(file_of(CHUNK_BYTES + 1), NAME, "text/csv")
+
+
+def test_a_new_process_writes_parquet_with_the_schema_of_the_last(bucket, broker, tmp_path):
+    with closing(Rig(tmp_path, broker.client_settings, bucket.type)) as rig:
+        rig.change(config=bucket.config(bucket.port) | {"format": "parquet"})
+        for values in ([b'{"total":10,"desconto":null}'], [b'{"desconto":2,"total":10.5}', b'{"total":"007"}']):
+            copy = rig.start(bucket.secrets(bucket.port))
+            rig.send(Message(b"k", value) for value in values)
+            rig.wait_committed()
+            assert copy.stop() == 0
+        assert [letter.value for letter in rig.dead_letters()] == [b'{"total":"007"}']
+    for number, name in enumerate(bucket.names()):
+        (tmp_path / f"{number}.parquet").write_bytes(bucket.read(name))
+    assert duckdb.read_parquet(f"{tmp_path}/*.parquet").fetchall() == [(10, None), (Decimal("10.5"), "2")]
 
 
 def test_a_missing_bucket_needs_a_person_and_a_missing_server_does_not(emulated):

@@ -296,6 +296,14 @@ def test_avro_is_bare_without_a_registry(writer):
     assert "field id" in dead[1]
 
 
+def test_a_value_that_an_update_left_alone_is_not_written_as_null_in_avro(writer):
+    schema = ORDER | {"fields": [*ORDER["fields"], {"name": "nota", "type": ["null", "string"]}]}
+    update = Message(b"1", b'{"id":1}', [("duto-unchanged", b'["nota"]')], timestamp=1)
+    assert "leaves nota unchanged" in writer.send([update], format="avro", avro_schema=json.dumps(schema))[0]
+    assert writer.send([update], format="json") == {}
+    assert writer.received() == [update.value]
+
+
 def test_avro_is_registered_once_and_sent_in_the_wire_format(writer, registry):
     config = AVRO | {"schema_registry": registry.settings}
     assert "yet to be registered" in writer.check(**config)

@@ -23,6 +23,8 @@ EVERY_VALUE = {
     "c_timestamptz": "2031-05-06T07:08:09.1234560+02:00",
     "c_uuid": "6f9619ff-8b86-d011-b42d-00c04fc964ff",
     "c_json": {"a": [1]},
+    "c_timetz": "07:08:09Z",
+    "c_interval": "PT1M30S",
 }
 
 

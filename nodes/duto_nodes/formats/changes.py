@@ -11,6 +11,8 @@ Every event, a delete too, carries the headers named here. `duto-types` is a JSO
 | `bytes` | A string of base64 |
 | `date`, `time` | `2031-05-06`, `07:08:09.1234567`, with up to 7 digits of fraction |
 | `timestamp`, `timestamptz` | `2031-05-06T07:08:09.1234567`, and the same followed by `Z` or `+02:00` |
+| `timetz` | `07:08:09.5Z`, or with an offset like `+02:00` |
+| `interval` | ISO 8601, with a sign on each part: `P1Y2M`, `PT-1M-30S` |
 | `uuid` | A string in the usual form, with hyphens |
 | `json` | The document itself, not a string that holds it |
 
@@ -66,6 +68,8 @@ class Kind(StrEnum):
     TIMESTAMPTZ = "timestamptz"
     UUID = "uuid"
     JSON = "json"
+    TIMETZ = "timetz"
+    INTERVAL = "interval"
 
 
 class SourceType(NamedTuple):

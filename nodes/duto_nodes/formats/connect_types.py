@@ -61,7 +61,7 @@ def _clock(kind: Kind, unit: str) -> Column:
 
 
 def _duration(unit: str) -> Column:
-    return Column(SourceType(Kind.TEXT), (int, msgspec.Raw), partial(decode.duration, logical.DIGITS[unit]))
+    return Column(SourceType(Kind.INTERVAL), (int, msgspec.Raw), partial(decode.duration, logical.DIGITS[unit]))
 
 
 def _iso(kind: Kind) -> Column:
@@ -101,20 +101,20 @@ _DEBEZIUM = {
     "time.MicroTimestamp": _clock(Kind.TIMESTAMP, "micros"),
     "time.NanoTimestamp": _clock(Kind.TIMESTAMP, "nanos"),
     "time.ZonedTimestamp": _ZONED,
-    "time.ZonedTime": _TEXT,
+    "time.ZonedTime": Column(SourceType(Kind.TIMETZ), (str,)),
     "time.IsoDate": _iso(Kind.DATE),
     "time.IsoTime": _iso(Kind.TIME),
     "time.IsoTimestamp": _iso(Kind.TIMESTAMP),
     "time.Year": _PLAIN["int32"],
-    "time.Interval": _TEXT,
+    "time.Interval": Column(SourceType(Kind.INTERVAL), (str,)),
     "time.MicroDuration": _duration("micros"),
     "time.NanoDuration": _duration("nanos"),
     "time.StructuredDate": _struct(Kind.DATE, decode.structured_date),
     "time.StructuredTime": _struct(Kind.TIME, decode.structured_time),
-    "time.StructuredZonedTime": _struct(Kind.TEXT, decode.structured_time),
+    "time.StructuredZonedTime": _struct(Kind.TIMETZ, decode.structured_time),
     "time.StructuredTimestamp": _struct(Kind.TIMESTAMP, decode.structured_timestamp),
     "time.StructuredZonedTimestamp": _struct(Kind.TIMESTAMPTZ, decode.structured_timestamp),
-    "time.StructuredDuration": _struct(Kind.TEXT, decode.structured_duration),
+    "time.StructuredDuration": _struct(Kind.INTERVAL, decode.structured_duration),
     "data.VariableScaleDecimal": _struct(Kind.DECIMAL, decode.variable_decimal),
     "data.Uuid": _UUID,
     "data.Json": _JSON,

@@ -83,7 +83,7 @@ class KafkaInputConfig(KafkaConfig):
     | Debezium's type | Becomes |
     |---|---|
     | Dates and times, in every `time.precision.mode` | ISO 8601, `infinity` or `-infinity` |
-    | Intervals | Text in ISO 8601: `PT1M30S` |
+    | Intervals | ISO 8601, like `PT1M30S`: an `interval` in PostgreSQL, and text in Snowflake |
     | `json`, `hstore`, arrays, `vector`, `halfvec` | JSON |
     | Bit strings, `sparsevec`, PostgreSQL's geometric types | Text as PostgreSQL writes it: `0101`, `(1.5,2)` |
     | `geometry`, `geography` | Extended well-known text: `SRID=4326;POINT(1 2)` |
@@ -93,7 +93,8 @@ class KafkaInputConfig(KafkaConfig):
 
     **Large values that an update left alone** come as Debezium's default "unavailable" marker. Such a column is left
     out of the row and named in the header `duto-unchanged`, so it keeps its value. If the update changed the row's
-    key there is no value to keep, and the event is a dead letter.
+    key there is no value to keep, and the event is a dead letter. Do not compact the topics that carry such updates:
+    the value is only in an earlier message.
 
     **Set these at the source**, because Debezium otherwise drops something before Duto sees the event:
 

@@ -40,7 +40,8 @@ class KafkaOutputConfig(KafkaConfig):
     **Avro** is made from plain JSON, with no union wrappers. With a `schema_registry`, values are in its wire format,
     under `avro_schema` or else the subject's latest schema, which is looked up every 30 seconds. Without one they are
     bare Avro binary. An absent field takes its default, or null if it may be null. A field that the schema lacks, or a
-    value that does not fit, gives a dead letter that names the field. Only `float` and `double` round.
+    value that does not fit, gives a dead letter that names the field. So does an update that leaves a large value out
+    as unchanged, which Avro cannot say. Only `float` and `double` round.
 
     | Avro type | JSON |
     |---|---|

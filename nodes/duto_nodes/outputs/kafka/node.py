@@ -75,6 +75,7 @@ class KafkaOutput(Output[KafkaOutputConfig]):
                     held.append((index, topic))
                     continue
                 if values and value is not None:
+                    values.require_whole(headers)
                     value = values.encoder(topic)(value)
                 stamp = None
                 for name, content in headers or ():

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from functools import partial
 
 from duto_nodes.connections.schema_registry.client import Registered, Registry
+from duto_nodes.formats.changes import UNCHANGED_HEADER, read_unchanged
 from duto_nodes.formats.json_text import require_json
 from duto_nodes.formats.json_to_avro import AvroEncoder
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
-from duto_runtime.errors import Misconfigured
+from duto_runtime.errors import Misconfigured, Rejected
+from duto_runtime.message import Headers
 
 LATEST_SECONDS = 30.0
 """How long a subject's latest schema is used before the registry is asked again."""
@@ -40,6 +42,14 @@ class Values:
             encode = partial((self._inline or _encoder(subject, found)).encode, prefix=found.prefix)
             self._known[subject] = time.monotonic() + LATEST_SECONDS, encode
         return self._known[subject][1]
+
+    def require_whole(self, headers: Headers | None) -> None:
+        """Raises `Rejected` for an update that leaves columns out, where the format cannot say so."""
+        if self._config.format == "avro" and (names := dict(headers or ()).get(UNCHANGED_HEADER)):
+            raise Rejected(
+                f"the update leaves {', '.join(read_unchanged(names))[:200]} unchanged, which Avro would write as "
+                "null. Have the source send whole rows, as with REPLICA IDENTITY FULL"
+            )
 
     def check(self, topic: str | None) -> str | None:
         """What works of the registry, if there is one. Registers nothing."""

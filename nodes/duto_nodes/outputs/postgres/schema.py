@@ -36,6 +36,8 @@ _SOURCE_TYPES = {
     Kind.TIMESTAMPTZ: "timestamp with time zone",
     Kind.UUID: "uuid",
     Kind.JSON: "jsonb",
+    Kind.TIMETZ: "time with time zone",
+    Kind.INTERVAL: "interval",
 }
 _KINDS = {declared: kind for kind, declared in reversed(_SOURCE_TYPES.items())}
 _BOUNDS = re.compile(r"numeric\(([0-9]+),([0-9]+)\)")

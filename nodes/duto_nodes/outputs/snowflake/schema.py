@@ -34,6 +34,8 @@ _SOURCE_TYPES = {
     Kind.TIMESTAMPTZ: "TIMESTAMP_TZ(9)",
     Kind.UUID: "VARCHAR(36)",
     Kind.JSON: "VARIANT",
+    Kind.TIMETZ: "VARCHAR",
+    Kind.INTERVAL: "VARCHAR",
 }
 _KINDS = {declared.partition("(")[0]: kind for kind, declared in reversed(_SOURCE_TYPES.items())}
 _UUID_LENGTH = 36
