@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from duto_runtime import MAX_MESSAGE_BYTES, Message, Unavailable
+from duto_runtime.disk import DiskGuard
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.loops import listener
 from duto_runtime.spec import Target
@@ -17,6 +18,7 @@ def test_one_unconfirmed_request_fails_the_later_ones_and_none_is_sent_again(mon
         spec=SimpleNamespace(targets={"": Target("t", "id")}),
         cluster=SimpleNamespace(producer=lambda more: producers.append(nowhere.producer(more)) or producers[-1]),
         status=SimpleNamespace(failed=failures.append),
+        disk=DiskGuard(SimpleNamespace(disk=None, depth=0, targets={})),
     )
 
     async def send_two():
