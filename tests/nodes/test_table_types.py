@@ -156,6 +156,26 @@ def test_a_mirrored_column_follows_its_source_and_never_narrows(db, when):
     )
 
 
+def test_stored_values_survive_a_change_of_type(db):
+    uuid, moment = "6f9619ff-8b86-d011-b42d-00c04fc964ff", "2031-05-06T07:08:09.123456"
+    before = {
+        "ok": ("bool", True),
+        "doc": ("json", [1]),
+        "u": ("uuid", uuid),
+        "n": ("decimal", 1.5),
+        "ten": ("decimal", 10),
+    }
+    before |= {"at": ("timestamp", moment), "small": ("float32", 0.1), "whole": ("int32", 7)}
+    after = dict.fromkeys(before, ("text", "x" * 40)) | {"small": ("float64", 1e-300), "whole": ("float64", 0.1 + 0.2)}
+    node = db.open()
+    assert deliver(node, event(1, **before), event(3, **before | {"ten": ("decimal", 0.5)})) == {}
+    assert deliver(node, event(2, **after)) == {}
+    old, new, _ = db.sql("SELECT * FROM t ORDER BY id")
+    assert (*old[1:6], *old[7:]) == ("true", "[1]", uuid, "1.5", "10", 0.1, 7)
+    assert datetime.fromisoformat(old[6]) == datetime.fromisoformat(moment)
+    assert new[1:] == tuple(value for _, value in after.values())
+
+
 def test_a_mirrored_key_that_becomes_text_merges_no_rows(db):
     node = db.open()
     deliver(node, event(7, v=("text", "old")))

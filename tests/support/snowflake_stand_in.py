@@ -342,6 +342,7 @@ def _mend():
     transforms.merge = lambda statement: [statement]  # Its own fails in a transaction, and DuckDB has MERGE.
     transforms.integer_precision = lambda node: node  # It holds NUMBER(38,0) in 64 bits.
     transforms.extract_text_length = lambda node: node
+    transforms.trim_cast_varchar = lambda node: node  # It drops the side and the characters to trim.
     # Its COPY does not find a temporary table.
     copy_into._describe_table = lambda table, duck, *_: duck.execute(f"DESCRIBE {table.sql('duckdb')}").fetchall()
     copy_into._source_urls = lambda folder, files: [folder + file for file in files]  # FILES fails on a stage.
