@@ -8,6 +8,7 @@ from hashlib import sha256
 from types import SimpleNamespace
 
 import httpx
+from confluent_kafka import murmur2
 
 from tests.compat.release import FORMAT_1, ROOT, install
 from tests.support.duto import Duto, go, http_input, postgres, query
@@ -123,6 +124,25 @@ def leave_in_mid_work(duto, database, receiver):
     )
 
 
+def leave_updates_unread(duto, database):
+    """A paused upsert, with a long backlog in every partition but the first. Returns the ids of its rows."""
+    pipeline = duto.pipeline("precos")
+    pipeline.publish(http_input(), postgres(2, ["n1"], duto.secret(database), "prices", mode="upsert", key=["id"]))
+    pipeline.call("POST", "/nodes/2/pause")
+    ids = [id for id in range(200) if murmur2(b"%d.0" % id, 6)]
+    pipeline.send(*({"id": float(id), "n": 0, "filler": "x" * 10_000} for id in ids * 8))
+    return ids
+
+
+def assert_later_updates_win(duto, database, ids):
+    pipeline = duto.pipeline("precos")
+    for n, spell in enumerate((float, int), 1):
+        pipeline.send(*({"id": spell(id), "n": n} for id in ids))
+    pipeline.call("POST", "/nodes/2/resume")
+    pipeline.wait_caught_up()
+    assert query(database, "SELECT n, count(*) FROM prices GROUP BY n") == [(2, len(ids))]
+
+
 def assert_delivered(pipeline, database, receiver, total, absent=()):
     """Every Output has each of the first messages once, and those of a key in order."""
 
@@ -146,6 +166,7 @@ def test_a_home_that_format_1_left_in_mid_work_goes_on_whole_with_nothing_repeat
     with Receiver() as receiver:
         with Duto(home, env=compiling, command=install(FORMAT_1, tmp_path)) as old:
             left = leave_in_mid_work(old, database, receiver)
+            updated = leave_updates_unread(old, database)
             assert_counted(database, 150, tmp_path / "source")
             described = json.loads((ROOT / "tests/compat/golden/format1/openapi.json").read_bytes())
             assert old.api.get(f"{old.url}/api/v1/openapi.json").json()["paths"].keys() == described["paths"].keys()
@@ -159,6 +180,8 @@ def test_a_home_that_format_1_left_in_mid_work_goes_on_whole_with_nothing_repeat
             assert (found[1]["endpoint"], letters(pipeline)) == (left.endpoint, left.letters)
             viewer = {"Authorization": f"Bearer {left.token}"}
             assert httpx.get(f"{duto.url}/api/v1/me", headers=viewer, trust_env=False).json()["role"] == "viewer"
+
+            assert_later_updates_win(duto, database, updated)
 
             # The backlog and the redrive go through the old Go build, Faust's state and the stored offsets.
             for node in GO, APPEND, FAUST:
