@@ -103,6 +103,9 @@ class KafkaInputConfig(KafkaConfig):
     | `REPLICA IDENTITY FULL` | An untouched large geometry, vector, `varbit`, or array of floats or times is null |
     | `interval.handling.mode=string` | An interval is one length of time, with 30.4375 days for each month |
     | The converter's `replace.null.with.default=false` | A null is sent as the column's default |
+    | `decimal.handling.mode=string`, where needed | A `numeric` that is `NaN` or infinite is null |
+
+    In every mode it sends an infinite interval as zero, and a `varbit` without its length, so with other leading zeros.
 
     The registry's client is tested against a stand-in for its REST API, not against a real Schema Registry, and
     Debezium against values recorded from version 3.7 and constructed events, not against a running connector.
