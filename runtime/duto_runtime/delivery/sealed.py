@@ -67,8 +67,9 @@ class SealedHandler(OutputHandler):
 
     def resend(self, seal: Seal, spans: Spans) -> None:
         """Read a seal's messages, and send them. A seal cannot shrink, so a halt within it holds back all of it."""
-        if self._screen:
-            self._screen.sealed_at = seal.time / 1000
+        if screen := self._screen:
+            screen.sealed_at, following = seal.time / 1000, seal.following
+            seal = replace(seal, following=lambda: screen.taken(following()))
         try:
             with self._copy.cluster.scanner() as scanner:
                 for records in read_spans(scanner, self._copy.spec, spans):
@@ -77,8 +78,8 @@ class SealedHandler(OutputHandler):
             self._node.send(replace(seal, late=self._is_late(seal)))
         except Halted:
             raise self._batcher.stuck() from None
-        if self._screen:
-            self._screen.sealed_at = math.inf
+        if screen:
+            screen.sealed_at = math.inf
         self._health.took_messages()
         self._health.committed()
         self._meter.count(*self._take_counts())

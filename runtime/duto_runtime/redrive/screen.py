@@ -1,6 +1,6 @@
 """What a node is given in place of the messages that have been dead letters."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import compress, count
 from operator import itemgetter
 
@@ -55,6 +55,11 @@ class Screen:
             handle_edited(batch, edits, handle)
         else:
             handle(batch)
+
+    def taken(self, messages: Sequence[Message]) -> list[Message]:
+        """The same for messages that are read ahead of their turn."""
+        edits = self._edits(Batch.of(messages).part(range(len(messages)), dict(enumerate(messages))))
+        return list(filter(None, (edits.get(index, message) for index, message in enumerate(messages))))
 
     def _edits(self, batch: Batch) -> Edits:
         index = self._index or self._read_index()

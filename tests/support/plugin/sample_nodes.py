@@ -3,7 +3,6 @@
 import json
 import os
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
@@ -82,7 +81,8 @@ class Journal(SealedOutput):
     def send(self, seal):
         values, self.values = sorted(self.values, key=lambda value: value["n"]), []
         with Path(self.config.path).open("a") as journal:
-            journal.write(json.dumps(asdict(seal) | {"values": values, "pid": os.getpid()}) + "\n")
+            about = {"id": seal.id, "time": seal.time, "late": seal.late}
+            journal.write(json.dumps(about | {"values": values, "pid": os.getpid()}) + "\n")
         if self.config.fail:
             raise Unavailable("no answer")
 
