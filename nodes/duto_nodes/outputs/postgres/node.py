@@ -1,10 +1,12 @@
 """The Output itself: one transaction from the first `write` to the `commit`."""
 
 from collections import defaultdict
+from functools import partial
 
 from duto_nodes.connections import postgres
 from duto_nodes.outputs.postgres.catalog import Catalog
 from duto_nodes.outputs.postgres.config import PostgresConfig
+from duto_nodes.outputs.postgres.holdings import table_id
 from duto_nodes.outputs.postgres.ledger import Ledger
 from duto_nodes.outputs.postgres.loader import Loader
 from duto_nodes.outputs.postgres.reload import PostgresReload
@@ -28,6 +30,7 @@ class PostgresOutput(Output[PostgresConfig]):
     def open(self) -> None:
         connection = self._connection = postgres.connect(self.config.dsn)
         self._catalog = Catalog(connection, follow_search_path=self._template.fixed is not None)
+        self._table_id = partial(table_id, connection)
         self._ledger = Ledger(connection, self.context, self.config.table)
         self._loader = Loader(connection, self._catalog, self.config, self.context.allow)
         self._reload = PostgresReload(connection, self._catalog, self._ledger, self.config, self.context)
@@ -87,7 +90,7 @@ class PostgresOutput(Output[PostgresConfig]):
         """The table, or its shadow until the swap."""
         name = self._loader.look_up(name)
         if (shadow := self._reload.shadows.get(name)) is None:
-            self._ledger.tables.before_loading(name, exists=self._loader.tables[name] is not None)
+            self._ledger.tables.before_loading(name, self._table_id(name))
             return name
         if self._loader.tables[self._loader.look_up(shadow.name)] is None:
             raise shadow.lost()

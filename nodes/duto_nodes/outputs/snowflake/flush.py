@@ -104,7 +104,7 @@ class Flush:
                 if not table.columns:
                     raise shadow.lost()
             else:
-                self._ledger.tables.before_loading(table.name, exists=bool(table.columns))
+                self._ledger.tables.before_loading(table.name, 0 if table.columns else None)
             self._names[name] = table.name
             if table.name not in self._loads:
                 self._loads[table.name] = Load(

@@ -113,19 +113,19 @@ class LoadedTables:
     def verify(self) -> None:
         """A template's tables are checked only when a message is for them, since old ones may be dropped for good."""
         for name in list(self._tables) if self._is_fixed else ():
-            self._require(name)
+            self._require(name, self._identify(name))
 
-    def before_loading(self, name: TableName, *, exists: bool) -> None:
-        """Raises if the table is no longer the one that was loaded."""
+    def before_loading(self, name: TableName, id: int | None) -> None:
+        """Raises if the table is no longer the one that was loaded. `id` is as `identify` gives it."""
         if name in self._tables:
-            self._require(name)
+            self._require(name, id)
         else:
             # A table is found under several spellings of its name, and one that is gone under none.
             folded = str(name).casefold()
             for known in [each for each in self._tables if self._is_fixed or str(each).casefold() == folded]:
-                self._require(known)
-        if exists and name not in self._tables:
-            self.adopt([name], foreign=self._has_rows(name))
+                self._require(known, self._identify(known))
+        if id is not None and name not in self._tables:
+            self._tables[name] = LoadedTable(name, id, foreign=self._has_rows(name))
 
     def after_loading(self, names: Iterable[TableName]) -> None:
         """Of those that the load may have created."""
@@ -133,19 +133,20 @@ class LoadedTables:
 
     def reloading(self, except_for: Collection[TableName]) -> None:
         """A replay fills the tables again, so one that is gone or is another no longer stops the node."""
-        for name in [name for name in self._tables if name not in except_for and self._problem(name)]:
-            del self._tables[name]
+        for name in self._tables.keys() - except_for:
+            if self._problem(name, self._identify(name)):
+                del self._tables[name]
 
     def mark_foreign(self) -> None:
         self._tables = {name: replace(table, foreign=True) for name, table in self._tables.items()}
 
-    def _require(self, name: TableName) -> None:
-        if problem := self._problem(name):
+    def _require(self, name: TableName, id: int | None) -> None:
+        if problem := self._problem(name, id):
             self._context.confirm_loss(str(name), f"table {name}, which this node has loaded, {problem}")
             del self._tables[name]
 
-    def _problem(self, name: TableName) -> str | None:
-        known, id = self._tables[name], self._identify(name)
+    def _problem(self, name: TableName, id: int | None) -> str | None:
+        known = self._tables[name]
         if id is None:
             return "is gone"
         if known.id == _UNKNOWN_ID:
