@@ -81,7 +81,8 @@ class NodeType:
 def is_installed(module: str) -> bool:
     """Found without importing it, though the packages above it are imported."""
     try:
-        return module in sys.modules or find_spec(module) is not None  # Once imported, Faust has no spec.
+        # Once imported, Faust has no spec.
+        return sys.modules.get(module) is not None or find_spec(module) is not None
     except ModuleNotFoundError:
         return False
 
