@@ -25,7 +25,7 @@ class Refused(Loop):
 
 def test_the_clients_of_a_failed_attempt_are_gone_before_the_next():
     status = SimpleNamespace(meter=Mock(), failed=lambda *_: None)
-    loop = Refused(SimpleNamespace(stopping=threading.Event(), status=status))
+    loop = Refused(SimpleNamespace(stopping=threading.Event(), status=status, disk=Mock(is_waiting=lambda: False)))
     gc.disable()
     try:
         loop.run()
