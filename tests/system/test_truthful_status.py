@@ -115,6 +115,8 @@ def test_a_field_of_a_secret_that_a_function_quotes_encoded_is_blanked_everywher
     wait_for(lambda: blanked in [record["event"] for record in pipeline.logs(2)])
     [item] = pipeline.call("POST", "/try")["items"]
     assert blanked in item["draft"]["rejections"][0]["error"]
+    pipeline.call("POST", "/nodes/2/pause")  # or the old copy might take the next message
     publish(pipeline, config=config, on_error="halt")
     pipeline.send({"id": 2})
+    pipeline.call("POST", "/nodes/2/resume")
     assert blanked in pipeline.wait_failing(2)
