@@ -13,6 +13,7 @@ import msgspec
 from pydantic import BaseModel
 
 from duto_controlplane.errors import Invalid, NotFound
+from duto_controlplane.kafka.admin import asking_kafka
 from duto_controlplane.pipeline.compiled import Compiled
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.outline import Outline, outline
@@ -73,9 +74,13 @@ def with_holdings(
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         asked = pool.map(lambda id: _verdict(platform, pipeline, understood, id, holdings=True), outputs)
         verdicts = dict(zip(outputs, asked, strict=True))
+    with asking_kafka():
+        extents = platform.kafka.extents({name: topic.id for name, topic in facts.topics.items()})
+    ends = {name: sum(span.stop for span in extent.spans.values()) for name, extent in extents.items()}
     return replace(
         facts,
         holdings={id: verdict.holdings for id, verdict in verdicts.items() if verdict.holdings is not None},
+        arrived={name: end - sum(facts.topics[name].ends.values()) for name, end in ends.items()},
         unanswered={id: verdict.message for id, verdict in verdicts.items() if verdict.state == "failed"},
     )
 

@@ -8,6 +8,8 @@ from tests.support.planning import Life, append, go, http, node, sender, tables,
 V2 = {"group_suffix": "v2"}
 OWN, EMPTY = [Holding("public.t3", 10)], [Holding("public.t3", 0, earlier=True)]
 INHERITED = [Holding("public.t3", 1010, foreign=True, earlier=True)]
+SHARED = [Holding("public.t3", 1_000_000)]
+"""It has more rows than the topics have messages."""
 SILENT = "connection refused"
 
 
@@ -21,7 +23,10 @@ def answering(life, answer):
 
 
 @pytest.mark.parametrize("on_reload", ["truncate", "swap"])
-@pytest.mark.parametrize(("answer", "codes"), [(OWN, []), (INHERITED, ["cannot_rebuild"]), (SILENT, ["unverified"])])
+@pytest.mark.parametrize(
+    ("answer", "codes"),
+    [(OWN, []), (INHERITED, ["cannot_rebuild"]), (SHARED, ["cannot_rebuild"]), (SILENT, ["unverified"])],
+)
 def test_emptying_a_table_needs_consent_unless_it_says_that_the_topics_filled_it(on_reload, answer, codes):
     config = {"on_reload": on_reload}
     life = answering(Life(http(), append(3, 1, config=config)).fill("n1-out"), answer)

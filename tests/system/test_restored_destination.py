@@ -36,12 +36,12 @@ def go_on(pipeline, node):
 
 @pytest.fixture
 def loaded(pipeline, warehouse):
-    pipeline.publish(INPUT, postgres(2, ["n1"], warehouse, on_reload="truncate"))
+    pipeline.publish(INPUT, postgres(2, ["n1"], warehouse))
     load(pipeline, 0, 1000)
     return pipeline
 
 
-def test_a_restored_destination_gets_again_what_it_lacks(loaded, database, programs, broker):
+def test_a_restored_destination_gets_again_what_it_lacks(loaded, warehouse, database, programs, broker):
     old = dump(programs, database)
     load(loaded, 1000, 2000)
     restore(programs, database, old)
@@ -49,6 +49,7 @@ def test_a_restored_destination_gets_again_what_it_lacks(loaded, database, progr
     assert ids(database) == list(range(3000))
 
     # The same while it is paused, from before its last replay.
+    loaded.publish(INPUT, postgres(2, ["n1"], warehouse, on_reload="truncate"))
     loaded.call("POST", "/nodes/2/replay", {})
     loaded.wait_caught_up()
     loaded.call("POST", "/nodes/2/pause")

@@ -22,14 +22,20 @@ def questions(outline: Outline, compiled: Compiled, facts: Facts) -> set[int]:
     refused = {loss.node for loss in losses}
     emptying = {replay.node for replay in replayed if replay.on_reload}
     emptying -= {loss.node for loss in losses if loss.code == "cannot_rebuild"}
-    filling = {replay.node for replay in replayed if _may_be_empty(replay, outline, compiled, facts)}
+    filling = {replay.node for replay in replayed if _may_be_empty(replay, outline)}
     return emptying | (filling & refused) | {node.id for node, _ in _refed(outline, compiled, facts)}
 
 
 def found_empty(replayed: Sequence[Replay], outline: Outline, compiled: Compiled, facts: Facts) -> set[int]:
-    """The Outputs that replay into a new table which has no rows yet, and so can repeat and remove none."""
-    asked = (replay.node for replay in replayed if _may_be_empty(replay, outline, compiled, facts))
-    return {id for id in asked if id in facts.holdings and not any(each.rows for each in facts.holdings[id])}
+    """The Outputs that replay into a table that is gone, or is new and has no rows, and so repeat and remove none."""
+
+    def is_empty(node: Node) -> bool:
+        before, holdings = facts.published.nodes[node.id], facts.holdings[node.id]
+        moved = before.moved or before.destination != node.destination
+        return not holdings or (moved and not any(each.rows for each in holdings))
+
+    asked = (replay.node for replay in replayed if _may_be_empty(replay, outline))
+    return {id for id in asked if id in facts.holdings and is_empty(compiled.nodes[id])}
 
 
 def with_doubts(outline: Outline, compiled: Compiled, facts: Facts) -> Compiled:
@@ -48,7 +54,7 @@ def destination_losses(
 ) -> Iterator[Problem]:
     for node in (compiled.nodes[replay.node] for replay in replayed if replay.on_reload):
         hint = "Use `on_reload: keep`, or add an Output that loads another table"
-        if foreign := [each for each in _reloaded(node, facts) if each.foreign and each.rows]:
+        if foreign := _irreplaceable(node, facts):
             message = f"it would empty {_tables(foreign)}, and the topics cannot bring all of those back"
             yield Problem(code="cannot_rebuild", node=node.id, path="group_suffix", message=message, hint=hint)
         elif node.id in facts.unanswered:
@@ -101,12 +107,10 @@ def _left_out(node: Node, sure: bool, outline: Outline, compiled: Compiled, fact
     yield Problem(code="new_destination", node=node.id, path="config", message=message, hint=hint)
 
 
-def _may_be_empty(replay: Replay, outline: Outline, compiled: Compiled, facts: Facts) -> bool:
+def _may_be_empty(replay: Replay, outline: Outline) -> bool:
     """A template may name tables that the node has never heard of, so only a fixed table can be found empty."""
-    node, before = compiled.nodes[replay.node], facts.published.nodes.get(replay.node)
-    traits = outline.steps[node.id].traits
-    moved = before is not None and (before.moved or before.destination != node.destination)
-    return moved and replay.reason == "group_suffix" and traits.destination is not None and not traits.row_scope
+    traits = outline.steps[replay.node].traits
+    return replay.reason == "group_suffix" and traits.destination is not None and not traits.row_scope
 
 
 def _rereading(node: Node, outline: Outline, compiled: Compiled) -> Iterator[tuple[str, Node]]:
@@ -165,6 +169,13 @@ def _inputs_brought_back(outline: Outline, compiled: Compiled, facts: Facts) -> 
 
 def _loaded_earlier(node: Node, facts: Facts) -> list[Holding]:
     return [each for each in facts.holdings.get(node.id, ()) if each.earlier and each.rows]
+
+
+def _irreplaceable(node: Node, facts: Facts) -> list[Holding]:
+    """A message makes at most one row, so tables with more rows than there are messages have had another writer."""
+    filled = [each for each in _reloaded(node, facts) if each.rows]
+    outnumbered = not node.reload_only and sum(each.rows for each in filled) > facts.most_messages(node)
+    return [each for each in filled if each.foreign or outnumbered]
 
 
 def _reloaded(node: Node, facts: Facts) -> Sequence[Holding]:

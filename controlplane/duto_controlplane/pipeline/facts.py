@@ -60,10 +60,17 @@ class Facts:
     """Every version, gathered only when an Input is added."""
     holdings: Mapping[int, Sequence[Holding]] = field(default_factory=dict)
     """By Output, what its destination holds, where a guard has asked."""
+    arrived: Mapping[str, int] = field(default_factory=dict)
+    """By topic, the offsets that it gained until those answers came."""
     unanswered: Mapping[int, str] = field(default_factory=dict)
     """By Output, why its destination gave no answer."""
     sharers: Mapping[int, Sequence[tuple[str, Node]]] = field(default_factory=dict)
     """Where something replays: by Output, the other published ones that write there too, each with its pipeline."""
+
+    def most_messages(self, node: Node) -> int:
+        """The most that its sources held when the destinations answered."""
+        known = (name for name in node.sources if name in self.topics)
+        return sum(self.topics[name].messages + self.arrived.get(name, 0) for name in known)
 
     def has_read(self, node: Node) -> bool:
         """Whether the published node of this id is past the beginning of any of these sources."""

@@ -38,7 +38,7 @@ def rereading_nodes(cluster: Cluster, spec: Spec, topic: str, time: int) -> dict
     """The nodes above this topic that have started since `time`, with unread input from before it."""
     with cluster.scanner() as scanner:
         existing = set(scanner.list_topics(timeout=TIMEOUT).topics)
-    found, seen = {}, set()
+    seen: set[int] = set()
 
     def visit(source: str) -> Iterator[tuple[int, Start]]:
         writer = re.match(rf"{re.escape(spec.pipeline)}-n(\d+)-", source)
@@ -57,5 +57,4 @@ def rereading_nodes(cluster: Cluster, spec: Spec, topic: str, time: int) -> dict
             for name in start.sources:
                 yield from visit(name)
 
-    found.update(visit(topic))
-    return found
+    return dict(visit(topic))

@@ -32,7 +32,7 @@ class _ExactJson(JsonSerializer):
 
 def connect(settings: ElasticsearchSettings) -> Elasticsearch:
     """A client with one connection, which it makes when first used. It retries nothing."""
-    options = _credentials(settings) | {"serializer": _ExactJson()}
+    options: dict[str, Any] = _credentials(settings) | {"serializer": _ExactJson()}
     if settings.url.startswith("https:"):
         options["ssl_context"] = _trust(settings.ca_certificate)
     elif settings.ca_certificate:

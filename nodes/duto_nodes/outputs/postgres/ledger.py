@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 import psycopg
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 from psycopg import errors, sql
 
 from duto_nodes.connections.postgres import Connection, explain
@@ -143,7 +143,7 @@ class Ledger:
         self._require_unchanged("", "")
 
     def commit(self, offsets: Offsets) -> None:
-        state = _State(*astuple(self.swap), evidence=self.tables.evidence(offsets, self.offsets))
+        state = _State(**asdict(self.swap), evidence=self.tables.evidence(offsets, self.offsets))
         self._store(offsets)
         if state != self._stored:
             self._execute(_SET_STATE, msgspec.json.encode(state).decode())
