@@ -18,7 +18,7 @@ test-fast: .venv/.dev ## Run the tests that start no server or other process
 soak: .venv/.dev console ## Run the long scenarios of traffic, kills and restarts
 	$(PYTEST) -m soak
 
-chaos: .venv/.dev ## Run 200 faults over five seeds on three brokers; ARGS="7 --faults 10" for others
+chaos: .venv/.dev ## Run 240 random faults over five seeds; ARGS="7 --faults 10" for others
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 fuzz: .venv/.dev ## Send far more bad input than `make test` does; SEED=N repeats a run

@@ -43,6 +43,7 @@ from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint
 from duto_nodes.outputs import postgres, snowflake
 from duto_nodes.outputs.postgres.catalog import Catalog, lock_id
 from duto_nodes.outputs.snowflake.catalog import describe
+from duto_nodes.outputs.tables.ledger import Evidence, LoadedTable
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.transforms.faust import entries
 from duto_nodes.transforms.faust.journal import Journal
@@ -52,6 +53,8 @@ from duto_runtime.kafka import groups, seals
 from duto_runtime.kafka.builds import download_build
 from duto_runtime.kafka.clients import deliver, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
+from duto_runtime.kafka.resuming import Resumer
+from duto_runtime.kafka.starts import Start
 from duto_runtime.kafka.state import State
 from duto_runtime.message import Anchor, Partition, Redrive
 from duto_runtime.redrive.marks import unmarked
@@ -266,7 +269,7 @@ def test_what_a_built_go_function_is_sent_and_answers(golden, tmp_path):
         assert (ledger.handled, results) == (2, [(0, b"k", b"v", None), (0, b"copy", b"v", [])])
 
 
-@reads("The generation of a group's offset, and a seal", "format1/commits.json")
+@reads("The generation of a group's offset, its anchor, and a seal", "format1/commits.json")
 def test_a_commits_metadata(golden):
     plain = TopicPartition("vendas-n1-out", 0, 5, loaded(golden)["plain"])
     assert (groups.committed_offset(plain, 2), groups.committed_offset(plain, 3)) == (5, None)
@@ -275,6 +278,35 @@ def test_a_commits_metadata(golden):
         commit = TopicPartition("vendas-n1-out", partition, offset, metadata)
         assert groups.committed_offset(commit, 2) == offset
         assert_whole(json.loads(metadata)["sealed"], groups.sealed_part(commit, 2))
+
+
+@reads("The generation of a group's offset, its anchor, and a seal", "format2/commit.json")
+def test_a_commits_anchors(golden):
+    commit = groups.commit_of(TopicPartition("vendas-n1-out", 0, 5, loaded(golden)), 2)
+    assert_whole(json.loads(loaded(golden)), commit.stamp)
+    assert commit.position == (5, Anchor(4, 1772355500000, 1772355400000))
+
+
+@reads("A table Output's anchors, and the tables that it has loaded", "format2/evidence.json")
+def test_a_ledgers_evidence(golden):
+    evidence = msgspec.json.decode(golden.read_bytes(), type=Evidence)
+    assert_whole(loaded(golden), evidence)
+    assert evidence.tables == [LoadedTable(TableName("public", "t_pedidos"), id=16401, foreign=True)]
+    assert evidence.anchors == [(Partition(TOPIC_ID, 0), Anchor(offset=4, timestamp=1772355500000))]
+
+
+@reads("Consents, tracked partitions, starts and agreed values", "format2/state-records.json")
+def test_the_other_records_of_a_state_topic(golden, rig):
+    stored = loaded(golden)
+    written = [(key.encode(), json.dumps(value).encode()) for key, value in stored.items()]
+    deliver(rig.cluster.producer(), rig.spec.state_topic, written)
+    state = State(rig.cluster, spec(state_topic=rig.spec.state_topic), 0)
+    assert state.is_accepted("5ea1c0de5ea1c0de")
+    assert state.agree("index/2/pedidos/0", None) == "kX3vQeJ2Sn6nZ0Qd1c5w8A"
+    assert_whole(stored["start/0"], msgspec.convert(state.get("start/")["start/0"], Start))
+
+    Resumer(rig.cluster, spec(state_topic=rig.spec.state_topic), 0, print).track([Partition(TOPIC_ID, 0)])
+    assert list(state.get("tracked/")) == [key for key in stored if key.startswith("tracked/")]
 
 
 def finish_swap(node_type, settings, scratch):
@@ -441,6 +473,8 @@ def test_names_keys_and_locks_are_made_as_in_format_1(tmp_path):
     context = Context(**copy, scratch=tmp_path, timed_since=1772355600001)
     message = Message(topic="t", partition=2, offset=41, timestamp=1772355600000)
     assert context.position(message) == context.delivery(message) == f"{TOPIC_ID}:2:41"
+    later = Message(topic="t", partition=2, offset=41, timestamp=1772355600001)
+    assert context.position(later) == f"{TOPIC_ID}:2:41:1772355600001"
     message.redrive = Redrive(("redrive", 0, 3), TOPIC_ID, 1, False)
     assert (context.position(message), context.delivery(message)) == (
         f"{TOPIC_ID}:2:41",
