@@ -1,10 +1,15 @@
 """A topic as a source, on a real Kafka."""
 
+import time
+
 import pytest
 from confluent_kafka import TopicPartition
 
+from duto_medallion.sources import topic as source
 from tests.support.topic_source import Topic
 from tests.support.waiting import wait_for
+
+NOW = time.time_ns() // 1_000_000
 
 
 @pytest.fixture
@@ -69,6 +74,25 @@ def test_what_was_lost_is_never_passed_over_in_silence(topic):
     assert "was made anew" in warnings
     assert "not UTF-8" in warnings
     assert topic.numbers() == "145"
+
+
+@pytest.mark.parametrize("later", [[5], [5, 6, 7]])
+def test_a_log_that_was_cut_is_read_from_its_first_new_message(topic, monkeypatch, later):
+    """The topic stands for one that has kept its id. Its third and fourth messages are lost, and others come."""
+    describe = source.Topic._describe
+    monkeypatch.setattr(source.Topic, "_describe", lambda self: ("same", describe(self)[1]))
+    for number in range(1, 5):
+        topic.send(("a", number), timestamp=NOW + number)
+    topic.load()
+    topic.admin.delete_topics([topic.name])[topic.name].result()
+    wait_for(lambda: topic.name not in topic.admin.list_topics(timeout=10).topics)
+    topic.create()
+    for number in (1, 2, *later):
+        topic.send(("a", number), timestamp=NOW + number)
+    new, warnings = topic.load()
+    assert (new, "lost the newest 2 offsets" in warnings) == (len(later), True)
+    assert topic.load(backfill="")[0] == 0
+    assert topic.numbers() == "1234567"[: 4 + len(later)]
 
 
 def test_without_kafka_the_cause_is_named(medallion):

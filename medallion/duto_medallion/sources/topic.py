@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka import Message as Record
 
 from duto_medallion import engine
@@ -19,6 +19,9 @@ from duto_medallion.sources.landing import Landing
 from duto_medallion.sources.origin import Origin
 from duto_runtime import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
+from duto_runtime.kafka.log import Log
+from duto_runtime.message import Anchor, Offsets, Partition, Position
+from duto_runtime.spec import Source
 
 _SAMPLE = 200
 _CONSUMER = {"group.id": "_duto-scan", "enable.partition.eof": True, "fetch.wait.max.ms": 10}
@@ -36,7 +39,7 @@ COPY (
 
 
 class Topic(Origin):
-    """Its memory has the topic's `id`, and by partition the offset that is `next` and the `first` that was loaded."""
+    """Its memory has the topic's `id`, and by partition: the `next` offset, its anchor, and the `first` loaded."""
 
     def __init__(self, task: Bronze, context: Context, memory: dict[str, Any]) -> None:
         super().__init__(task, context, memory)
@@ -51,11 +54,8 @@ class Topic(Origin):
         with self._explained():
             self._consumer = self._resources.enter_context(closing(self._cluster.consumer(_CONSUMER)))
             identity, partitions = self._describe()
-            held = {
-                number: range(*self._consumer.get_watermark_offsets(TopicPartition(self._name, number), TIMEOUT))
-                for number in partitions
-            }
-            self._spans = self._plan(identity, held)
+            with Log(self._cluster, self._consumer, [Source(self._name, identity)]) as log:
+                self._spans = self._plan(log, identity, [Partition(identity, number) for number in partitions])
             with closing(scan(self._consumer, self._name, self._spans)) as records:
                 sizes = [len(each.key() or b"") + len(each.value() or b"") for each in islice(records, _SAMPLE)]
         return sum(sizes) if len(sizes) < _SAMPLE else sum(sizes) * sum(map(len, self._spans.values())) // _SAMPLE
@@ -83,36 +83,59 @@ class Topic(Origin):
         topic = admin.describe_topics(TopicCollection([self._name]), request_timeout=TIMEOUT)[self._name].result()
         return str(topic.topic_id), [partition.id for partition in topic.partitions]
 
-    def _plan(self, identity: str, held: dict[int, range]) -> dict[int, range]:
+    def _plan(self, log: Log, identity: str, partitions: list[Partition]) -> dict[int, range]:
         """The offsets to read, of those that each partition holds."""
-        starts = {str(number): span.start for number, span in held.items()}
-        first = self.memory.get("first", starts)
-        following = self.memory.get("next", {} if self._task.incremental else starts)
+        starts = {at: log.bounds(at).start for at in partitions}
+        first = self.memory.get("first", {str(at.number): start for at, start in starts.items()})
+        following = dict.fromkeys(partitions, 0) if self._task.incremental else starts
         if self.memory.get("id", identity) != identity:
             self._warn(
                 f"the topic {self._name} was made anew. It is read from its beginning, after the rows of the old one, "
                 "whose last messages may never have been read. To drop the old rows, run once with load: full"
             )
-            first, following = None, {}
+            first, following = None, dict.fromkeys(partitions, 0)
+        elif self.memory:
+            following, is_whole = self._resume(log, partitions)
+            first = first if is_whole else None
         if self._context.backfill is not None and self.memory:
-            if first is not None and all(first.get(number, 0) == start for number, start in starts.items()):
+            if first is not None and all(first.get(str(at.number), 0) == start for at, start in starts.items()):
                 self.keep, following = None, starts
             else:
                 self._warn(f"{self._name} no longer has all that was loaded, so the backfill only adds what is new")
-        ends = {str(number): span.stop for number, span in held.items()}
-        self.memory = {"id": identity, "first": first, "next": ends}
-        return {number: self._unread(number, span, following.get(str(number), 0)) for number, span in held.items()}
+        ends = {at: log.bounds(at).stop for at in partitions}
+        self.memory = {
+            "id": identity,
+            "first": first,
+            "next": {str(at.number): end for at, end in ends.items()},
+            "anchors": {str(at.number): log.anchor_before(at, end) for at, end in ends.items()},
+        }
+        return {at.number: self._unread(at.number, log.bounds(at), following[at]) for at in partitions}
+
+    def _resume(self, log: Log, partitions: list[Partition]) -> tuple[Offsets, bool]:
+        """The first offsets that were not loaded, and whether the log under them is as it was."""
+        following = self.memory["next"]
+        anchors = msgspec.convert(self.memory.get("anchors", {}), dict[str, Anchor | None])
+        stored = {at: Position(following.get(str(at.number), 0), anchors.get(str(at.number))) for at in partitions}
+        findings = log.prove(stored).items()
+        if any(finding.state == "rewritten" for _, finding in findings):
+            raise MedallionError(
+                f"the topic {self._name} was rewritten with messages that are no newer than those that were loaded, "
+                "so which of them are new is unknown. To load what it holds now, run once with load: full"
+            )
+        if lost := sum(finding.lost for _, finding in findings):
+            self._warn(
+                f"Kafka has lost the newest {lost:,} offsets that were loaded from {self._name}. Their rows stay, and "
+                "reading goes on with the first message that came since"
+            )
+        return {at: finding.offset for at, finding in findings}, not lost
 
     def _unread(self, partition: int, held: range, following: int) -> range:
-        where = f"partition {partition} of {self._name}"
         if following < held.start:
             self._warn(
-                f"up to {held.start - following:,} messages were removed from {where} before they were read "
-                f"(offsets {following} to {held.start - 1}). Run more often, or raise the topic's retention"
+                f"up to {held.start - following:,} messages were removed from partition {partition} of {self._name} "
+                f"before they were read (offsets {following} to {held.start - 1}). Run more often, or raise the "
+                "topic's retention"
             )
-        if following > held.stop:
-            self._warn(f"{where} ends before offset {following}, which was read: Kafka lost data. It is read again")
-            return held
         return range(max(following, held.start), held.stop)
 
     def _write(self, records: Iterator[Record], path: Path) -> None:
