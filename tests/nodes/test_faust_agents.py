@@ -372,6 +372,26 @@ def test_lint_finds_what_duto_lacks_and_not_its_namesakes(source, found):
     assert [(flaw.line, flaw.message.split("`")[1]) for flaw in flaws] == found
 
 
+@pytest.mark.parametrize(
+    ("statement", "is_lost"),
+    [
+        ("counts[k].append(1)", True),
+        ("counts.setdefault(k, []).append(1)", True),
+        ("counts[k]['total'] += 1", True),
+        ("counts[k].items[0].price = 1", True),
+        ("del counts[k]['old']", True),
+        ("hourly[k].current().add(1)", True),
+        ("counts[k] += [1]; hourly[k] += 1; hourly[k][1.0] = 2; del counts[k]", False),
+        ("counts.pop(k); counts.update({}); first = counts[k].pop()", False),
+        ("row = counts[k]; row['a'] = 1; other[k].append(counts[k])", False),
+    ],
+)
+def test_lint_refuses_a_change_that_the_table_would_not_keep(statement, is_lost):
+    source = f"{HEAD}\nhourly = app.Table('h').tumbling(3600).relative_to_now()\ndef change(k, other): {statement}"
+    flaws = NODE.lint(FaustConfig(source=source))
+    assert [(flaw.line, "would be lost" in flaw.message) for flaw in flaws] == [(3, True)] * is_lost
+
+
 def test_lint_finds_a_syntax_error_and_runs_nothing(tmp_path):
     touch = f"open({str(tmp_path / 'ran')!r}, 'w')\n"
     assert list(NODE.lint(FaustConfig(source=touch))) == []

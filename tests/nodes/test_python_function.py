@@ -95,6 +95,8 @@ def test_a_message_kept_from_an_earlier_batch_has_its_own_headers(start):
         ("yield 5", "TypeError at line 5: `process` gave a result of type int"),
         ("yield {'a': object()}", "TypeError at line 5: Encoding objects of type object"),
         ("yield {'a': decimal.Decimal('NaN')}", "ValueError at line 5: Cannot encode as a number"),
+        ("yield {'a': None, 'b': [{'c': float('-inf')}]}", "ValueError at line 5: JSON has no number for -inf"),
+        ("yield message.replace(value=[float('nan')])", "ValueError at line 5: JSON has no number for nan"),
         ("yield message.replace(key=1.5)", "at line 5: a key must be bytes, str, int or None, not float"),
         ("yield message.replace(route=1)", "at line 5: a route must be a str"),
         ("yield message.replace(headers={1: ''})", "at line 5: the header name 1 must be a str"),

@@ -21,6 +21,7 @@ from mode.utils.times import want_seconds
 from duto_nodes.transforms.faust.journal import Journal
 from duto_nodes.transforms.faust.lint import ABSENT
 from duto_nodes.transforms.faust.tables import Table
+from duto_nodes.transforms.python.sdk.duto.message import write_json
 from duto_runtime.errors import Misconfigured, Rejected
 from duto_runtime.message import Headers, Result
 from duto_runtime.node import Context
@@ -40,7 +41,7 @@ class _DecimalJson(codecs.Codec):
     """JSON whose fractions are `Decimal`, both ways."""
 
     _loads: Any = msgspec.json.Decoder(float_hook=Decimal).decode
-    _dumps: Any = msgspec.json.Encoder(decimal_format="number").encode
+    _dumps: Any = staticmethod(write_json)
 
 
 codecs.register("decimal_json", _DecimalJson())

@@ -1,6 +1,7 @@
 """What Duto's app lacks, and what can be found wrong with a source without running any of it."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from duto_nodes.transforms.faust.config import FILENAME, FaustConfig
@@ -30,12 +31,16 @@ _YIELDS = {
     ("duto", "app"): "app",
     ("app", "Table"): "table",
     ("app", "agent"): "agent",
-    ("table", "tumbling"): "table",
-    ("table", "hopping"): "table",
+    ("table", "tumbling"): "windowed",
+    ("table", "hopping"): "windowed",
+    **{("windowed", f"relative_to_{time}"): "windowed" for time in ("field", "now", "stream")},
     ("stream", "filter"): "stream",
     ("stream", "echo"): "stream",
 }
+_TABLES = ("table", "windowed")
 _Names = dict[str, str | None]
+_MUTATORS = re.compile("add|(append|extend|pop)(left)?|clear|discard|insert|remove|reverse|setdefault|sort|update")
+_LOST_CHANGE = "a table's value is a copy, so this change would be lost. Assign it, as in `table[key] += [item]`"
 
 
 def lint(config: FaustConfig) -> Iterator[Flaw]:
@@ -50,6 +55,8 @@ def lint(config: FaustConfig) -> Iterator[Flaw]:
 
 def _absences(node: ast.AST, names: _Names) -> Iterator[Flaw]:
     """`names` has the kind of each variable in scope, so that another library's `group_by` passes."""
+    if line := _lost_change(node, names):
+        yield Flaw("source", _LOST_CHANGE, line)
     match node:
         case ast.Import():
             names.update({each.asname or each.name: each.name for each in node.names if each.name in ("duto", "faust")})
@@ -71,6 +78,28 @@ def _absences(node: ast.AST, names: _Names) -> Iterator[Flaw]:
     inner = names if own is None else names | own
     for child in ast.iter_child_nodes(node):
         yield from _absences(child, inner)
+
+
+def _lost_change(node: ast.AST, names: _Names) -> int | None:
+    """The line of a statement that changes a value in place, straight from its table."""
+    match node:
+        case ast.Expr(ast.Call(func=ast.Attribute(changed, attr))) if _MUTATORS.fullmatch(attr):
+            return node.lineno if _is_stored_value(changed, names) else None
+        case ast.Subscript(changed, ctx=ast.Store() | ast.Del()) | ast.Attribute(changed, ctx=ast.Store() | ast.Del()):
+            # `windowed[key][time] = value` writes to one window.
+            is_window = isinstance(changed, ast.Subscript) and _kind(changed.value, names) == "windowed"
+            return node.lineno if _is_stored_value(changed, names) and not is_window else None
+    return None
+
+
+def _is_stored_value(node: ast.expr, names: _Names) -> bool:
+    """Whether it is `table[key]` or `table.get(key)`, or a part of one."""
+    match node:
+        case ast.Subscript(value) | ast.Call(func=ast.Attribute(value, "get" | "setdefault")):
+            return _kind(value, names) in _TABLES or _is_stored_value(value, names)
+        case ast.Attribute(value) | ast.Call(func=ast.Attribute(value, "current" | "now" | "value")):
+            return _is_stored_value(value, names)
+    return False
 
 
 def _locals(node: ast.AST, names: _Names) -> _Names | None:
@@ -100,5 +129,5 @@ def _kind(node: ast.expr, names: _Names) -> str | None:
 
 
 def _refusal(kind: str | None, name: str | None, line: int | None) -> Iterator[Flaw]:
-    if reason := ABSENT.get(kind or "", {}).get(name or ""):
+    if reason := ABSENT.get("table" if kind in _TABLES else kind or "", {}).get(name or ""):
         yield Flaw("source", reason, line)

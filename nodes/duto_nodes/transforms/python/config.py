@@ -37,7 +37,7 @@ class PythonConfig(FunctionConfig):
 
     `json()` loses no digit: a number with a fraction or an exponent is a `decimal.Decimal`, and is written back as a
     number. Python does not mix those with floats, so multiply by `Decimal("1.1")`, not `1.1`. Dates, times, UUIDs and
-    dataclasses can be written too. A float that is not finite is written as `null`.
+    dataclasses can be written too.
 
     An exception or passing `timeout` makes that message a dead letter, and nothing that it yielded is sent. The error
     of an exception names its line in `source`. If the process exits or crashes, the message is tried once more in a

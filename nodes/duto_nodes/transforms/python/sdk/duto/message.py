@@ -1,6 +1,7 @@
 """A message as a function sees it, and the bytes that its parts stand for."""
 
 from decimal import Decimal
+from math import isfinite
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ HeaderList = list[tuple[str, bytes | None]]
 NO_HEADERS = msgspec.Raw(b"\xc0")
 
 _parse = msgspec.json.Decoder(float_hook=Decimal).decode
-write_json = msgspec.json.Encoder(decimal_format="number").encode
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 _decode_headers = msgspec.msgpack.Decoder(HeaderList | None).decode
 
 
@@ -59,6 +60,19 @@ class Message:
 
     def __repr__(self) -> str:
         return f"Message(key={self.key!r}, value={self.value!r}, headers={self.headers!r}, route={self.route!r})"
+
+
+def write_json(value: Any) -> bytes:
+    """The encoder writes a float that is not finite as null, which an upsert would store."""
+    written = _encode(value)
+    if b"null" in written:
+        parts = [msgspec.to_builtins(value, builtin_types=(Decimal,))]
+        for part in parts:
+            if (kind := type(part)) is float and not isfinite(part):
+                raise ValueError(f"JSON has no number for {part}. Give None, or a text")
+            if kind is dict or kind is list or kind is tuple:
+                parts += part.values() if kind is dict else part
+    return written
 
 
 def value_bytes(value: Any) -> bytes | None:
