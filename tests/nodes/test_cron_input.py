@@ -241,6 +241,21 @@ def test_a_refused_or_oversized_reply_costs_only_its_tick(runtime, server):
     assert "over 1,048,576 bytes" in oversized
 
 
+def test_a_tick_that_alone_always_fails_is_given_up_and_an_outage_costs_none(runtime, server):
+    def attempts(count):
+        for _ in range(count):
+            with pytest.raises(Unavailable, match="500"):
+                runtime.reopen("12:00").run()
+
+    runtime.start("09:30", request={"url": server.url + "/{tick}"})
+    server.answer = lambda seen: 500
+    attempts(12)
+    server.answer = lambda seen: 500 if "T10" in seen.path else 200
+    attempts(9)
+    assert times(runtime.reopen("12:00").run()) == ["11:00", "12:00"]
+    assert ["for the tick of 2026-03-01T10:00" in reason for _, reason in runtime.rejected] == [True]
+
+
 def test_a_reply_that_breaks_off_is_asked_for_again(runtime, server):
     def partial(seen):
         response = web.Response(headers={"Content-Length": "100"})

@@ -1,5 +1,7 @@
 """The HTTP request of a tick."""
 
+from functools import lru_cache
+from pathlib import Path
 from urllib.parse import quote
 
 from yarl import URL
@@ -7,11 +9,28 @@ from yarl import URL
 from duto_nodes.connections.http.client import Client
 from duto_nodes.connections.http.replies import Reply
 from duto_nodes.inputs.cron.config import TICK, Request
-from duto_runtime import MAX_MESSAGE_BYTES, Misconfigured, Rejected, Unavailable
+from duto_runtime import MAX_MESSAGE_BYTES, Context, Misconfigured, Rejected, Unavailable
+from duto_runtime.cron import Cron
+from duto_runtime.errors import Failure
+
+_FAILURES_ALONE = 10
+"""With the runtime's backoff they take most of a minute, and a server that fails at random seldom gives so many."""
+
+
+@lru_cache(maxsize=8)
+def _failed_alone(scratch: Path) -> dict[int, int]:
+    """By tick, how often in a row it has failed while a later one was answered. It lasts as long as the copy."""
+    return {}
+
+
+class ServerError(Unavailable):
+    """A failure that may be about this tick alone."""
 
 
 class Caller:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, context: Context) -> None:
+        self._node = f"{context.pipeline_id}-{context.node}"
+        self._failed_alone = _failed_alone(context.scratch)
         self._request = request
         self._headers = dict(request.headers)
         if request.body is not None and "content-type" not in map(str.lower, request.headers):
@@ -21,14 +40,42 @@ class Caller:
     def close(self) -> None:
         self._client.close()
 
-    def fetch(self, time: str, identity: str) -> Reply:
+    def fetch_tick(self, cron: Cron, tick: int, now: int) -> Reply:
         """A successful, whole reply. Raises `Rejected` if this tick can have none."""
+        try:
+            reply = self._fetch(cron, tick)
+        except ServerError as error:
+            count = self._failed_alone.pop(tick, 0) + 1
+            if not self._answers_a_later_tick(cron, tick, now):
+                raise
+            if count < _FAILURES_ALONE:
+                self._failed_alone[tick] = count
+                raise
+            time = cron.local(tick).isoformat()
+            raise Rejected(f"{error} for the tick of {time}, {count} times, while it answered later ones") from None
+        self._failed_alone.pop(tick, None)
+        return reply
+
+    def _answers_a_later_tick(self, cron: Cron, tick: int, now: int) -> bool:
+        """This tells a bad tick from an outage. Only a GET may be made ahead of its turn."""
         request = self._request
+        if request.method != "GET" or TICK not in request.url or (newest := cron.last(tick, now)) is None:
+            return False
+        try:
+            self._fetch(cron, newest)
+        except Failure:
+            return False
+        return True
+
+    def _fetch(self, cron: Cron, tick: int) -> Reply:
+        request, time, identity = self._request, cron.local(tick).isoformat(), f"{self._node}-{tick}"
         body = None if request.body is None else str(request.body).replace(TICK, time).encode()
         headers = self._headers | {"Idempotency-Key": identity}
         reply = self._client.run(
             self._client.request(request.method, self._url(time), headers, body, MAX_MESSAGE_BYTES)
         )
+        if reply.status >= 500 and reply.status != 503 and reply.retry_after() is None:
+            raise ServerError(reply.summary)
         if failure := reply.failure():
             raise failure
         if reply.status in (404, 410) and TICK not in request.url:

@@ -114,7 +114,8 @@ class CronConfig(NodeConfig):
     as in GraphQL, write `{ id }`, or `%7Bid%7D` in a URL.
 
     **A request** is repeated until it is answered and its message is committed, always with the same
-    `Idempotency-Key`. Later ticks wait for it.
+    `Idempotency-Key`. Later ticks wait for it. A GET with `{tick}` that gets a server error ten times in a row, while
+    the newest tick's is answered each time, is a dead letter. A 503 or a `Retry-After` never counts.
 
     | Answer | Outcome |
     |---|---|

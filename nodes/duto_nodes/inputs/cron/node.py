@@ -63,12 +63,11 @@ class CronInput(Input[CronConfig]):
         if self.config.request:
             from duto_nodes.inputs.cron.caller import Caller  # A node with a payload needs no HTTP client.
 
-            self._caller = Caller(self.config.request)
+            self._caller = Caller(self.config.request, self.context)
 
     def _fetch(self, caller: "Caller", tick: int, headers: Headers) -> bytes:
         """Adds the reply's content type to `headers`."""
-        identity = f"{self.context.pipeline_id}-{self.context.node}-{tick}"
-        reply = caller.fetch(self._ticker.cron.local(tick).isoformat(), identity)
+        reply = caller.fetch_tick(self._ticker.cron, tick, int(clock()))
         if kind := reply.headers.get("Content-Type"):
             headers.append(("content-type", kind.encode(errors="surrogateescape")))
         return reply.body
