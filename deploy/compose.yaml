@@ -11,6 +11,8 @@ services:
     stop_grace_period: 45s
     environment:
       DUTO_KAFKA: kafka:9092
+      DUTO_KAFKA_USERNAME: duto
+      DUTO_KAFKA_PASSWORD: ${KAFKA_PASSWORD:?set it in deploy/.env}
       DUTO_DATABASE: postgresql://duto:${STORE_PASSWORD:?set it in deploy/.env}@store/duto
       DUTO_MASTER_KEY: ${DUTO_MASTER_KEY:?set it in deploy/.env}
       DUTO_TOKEN: ${DUTO_TOKEN:?set it in deploy/.env}
@@ -33,8 +35,17 @@ services:
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller
-      KAFKA_LISTENERS: PLAINTEXT://:9092,CONTROLLER://localhost:9093
-      KAFKA_ADVERTISED_LISTENERS: PLAINTEXT://kafka:9092
+      KAFKA_LISTENERS: CLIENT://:9092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: CLIENT://kafka:9092
+      # Functions have the network, so the broker must ask for a password.
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: CLIENT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: CLIENT
+      KAFKA_SASL_ENABLED_MECHANISMS: PLAIN
+      KAFKA_SASL_MECHANISM_INTER_BROKER_PROTOCOL: PLAIN
+      KAFKA_LISTENER_NAME_CLIENT_PLAIN_SASL_JAAS_CONFIG: >-
+        org.apache.kafka.common.security.plain.PlainLoginModule required
+        username="duto" password="${KAFKA_PASSWORD}" user_duto="${KAFKA_PASSWORD}";
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1
       KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
       KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
       KAFKA_LOG_DIRS: /var/lib/kafka/data
@@ -45,7 +56,7 @@ services:
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
     volumes: [kafka:/var/lib/kafka/data]
     healthcheck:
-      test: [CMD, /opt/kafka/bin/kafka-cluster.sh, cluster-id, --bootstrap-server, "kafka:9092"]
+      test: [CMD, /opt/kafka/bin/kafka-cluster.sh, cluster-id, --bootstrap-controller, "localhost:9093"]
       interval: 30s
       timeout: 20s
       start_period: 60s

@@ -52,6 +52,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--status-fd", type=int, help="an inherited socket on which to serve /status and /metrics")
     parser.add_argument("--status-host", default="127.0.0.1", help="where to serve them without --status-fd")
     parser.add_argument("--status-port", type=int, default=0)
+    parser.add_argument("--open-metrics", action="store_true", help="serve /metrics without the status token")
     parser.add_argument("--listen-fd", type=int, help="an inherited socket for the node's endpoint")
     parser.add_argument("--listen-host", help="where to listen without --listen-fd, in place of the spec's host")
     parser.add_argument("--listen-port", type=int, help="and in place of its port")
@@ -137,7 +138,8 @@ def _run(spec: Spec, arguments: argparse.Namespace, scratch: Path) -> int:
     redact = Redactor()
     configure_logs(redact, pipeline=spec.pipeline, node=spec.node, slot=arguments.slot)
     status = Status(spec, redact, stopping)
-    status.serve(_socket(arguments.status_fd, arguments.status_host, arguments.status_port), token)
+    listening = _socket(arguments.status_fd, arguments.status_host, arguments.status_port)
+    status.serve(listening, token, open_metrics=arguments.open_metrics)
     upkeep = Upkeep(spec.memory, status.meter, stopping, lambda: os.kill(os.getpid(), signal.SIGTERM))
     log.info("starting", type=spec.type, generation=spec.generation, pid=os.getpid())
     try:

@@ -37,6 +37,7 @@ class Status:
         self._has_worked = self._hang_logged = False
         self._redact = redact
         self._token: str | None = None
+        self._open_paths: tuple[str, ...] = ()
         self._earlier_warnings: deque[str] = deque(maxlen=20)
         self.meter = Meter()
         self._labels = [spec.pipeline, str(spec.node)]
@@ -79,9 +80,10 @@ class Status:
             self._earlier_warnings.append(self.report.warning)
         self.report = msgspec.structs.replace(self.report, warning=warning)
 
-    def serve(self, listening: socket.socket, token: str | None = None) -> None:
+    def serve(self, listening: socket.socket, token: str | None = None, *, open_metrics: bool = False) -> None:
         """With a `token`, only its bearer gets more than the probes: an error can quote a message."""
         self._token = token
+        self._open_paths = ("/livez", "/readyz", "/metrics") if open_metrics else ("/livez", "/readyz")
         threading.Thread(target=self._answer, args=(listening,), name="status", daemon=True).start()
 
     def _answer(self, listening: socket.socket) -> None:
@@ -93,7 +95,7 @@ class Status:
                     _Request(connection, address, self)  # type: ignore[arg-type]
 
     def allows(self, path: str, authorization: str) -> bool:
-        if self._token is None or path in ("/livez", "/readyz"):
+        if self._token is None or path in self._open_paths:
             return True
         return hmac.compare_digest(authorization.encode(), f"Bearer {self._token}".encode())
 

@@ -127,7 +127,7 @@ def _container(workload: Workload, secret: str, options: Options) -> Object:
         "command": ["python", "-P", "-m", "duto_runtime"],
         "args": [
             *("--spec", f"{_MOUNT}/{secrets.SPEC_FILE}", "--secrets", f"{_MOUNT}/{secrets.SECRETS_FOLDER}"),
-            *("--status-host", "$(DUTO_BIND)", "--status-port", str(STATUS_PORT)),
+            *("--status-host", "$(DUTO_BIND)", "--status-port", str(STATUS_PORT), "--open-metrics"),
         ],
         "workingDir": "/tmp",
         "env": [

@@ -31,13 +31,13 @@ class Reports:
     def __init__(self) -> None:
         self._memories: dict[str, _Memory] = {}
 
-    def of(self, pod: Pod, address: str) -> Report:
+    def of(self, pod: Pod, address: str, token: str) -> Report:
         memory, now = self._memories.get(pod.uid), time.monotonic()
         if memory is None or memory.restarts != pod.restarts:
             memory = self._memories[pod.uid] = _Memory(pod.restarts, Report("starting"))
         if now >= memory.ask_at:
             try:
-                memory.report, memory.silent_since = _ask(address), None
+                memory.report, memory.silent_since = _ask(address, token), None
             except (OSError, HTTPException, msgspec.DecodeError) as error:
                 memory.silent_since = (memory.silent_since or now) if pod.started else None
                 memory.ask_at = now + (_REST_SECONDS if isinstance(error, TimeoutError) else 0)
@@ -51,7 +51,7 @@ class Reports:
             del self._memories[uid]
 
 
-def _ask(address: str) -> Report:
+def _ask(address: str, token: str) -> Report:
     with closing(HTTPConnection(address, STATUS_PORT, timeout=_TIMEOUT_SECONDS)) as connection:
-        connection.request("GET", "/status")
+        connection.request("GET", "/status", headers={"Authorization": f"Bearer {token}"})
         return msgspec.json.decode(connection.getresponse().read(), type=Report)

@@ -20,6 +20,7 @@ from duto_deploy.kubernetes.names import OF_ANY_DUTO, STORE, name_of
 from duto_deploy.kubernetes.options import Options
 from duto_deploy.kubernetes.pods import Pod, last_warning
 from duto_deploy.kubernetes.reports import Reports
+from duto_deploy.kubernetes.secrets import status_token
 from duto_deploy.kubernetes.view import Found, Snapshot, View
 from duto_deploy.runner import NodeRef, Replica, Workload
 from duto_runtime.spec import Report, Spec
@@ -195,7 +196,7 @@ class KubernetesRunner:
         if pod is None:
             report = Report("starting", None if slot in found.pods else self._why_no_pod(found))
         elif pod.address:
-            report = self._reports.of(pod, pod.address)
+            report = self._reports.of(pod, pod.address, status_token(wanted.workload.ref, self._options))
         else:
             report = pod.excuse(self._view.warnings.all())
         if pod and pod.secret != wanted.secret:

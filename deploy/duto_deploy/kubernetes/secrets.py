@@ -10,7 +10,7 @@ from duto_deploy.kubernetes.api import Object
 from duto_deploy.kubernetes.names import labels_of, name_of
 from duto_deploy.kubernetes.options import Options
 from duto_deploy.runner import NodeRef, Workload
-from duto_runtime.spec import Spec
+from duto_runtime.spec import STATUS_TOKEN_VARIABLE, Spec
 
 SPEC_FILE = "spec.json"
 SECRETS_FOLDER = "secrets"
@@ -26,10 +26,16 @@ def sealed(ref: NodeRef, content: Mapping[str, str], options: Options) -> Object
     }
 
 
+def status_token(ref: NodeRef, options: Options) -> str:
+    """It opens a pod's `/status`, whose errors can quote messages. Every replica of the control plane can derive it."""
+    return hmac.new(options.key.encode(), f"status {name_of(ref)}".encode(), "sha256").hexdigest()
+
+
 def node_secret(workload: Workload, options: Options) -> Object:
     content = {SPEC_FILE: msgspec.json.encode(workload.spec).decode()}
     content |= {f"secret.{name}": value for name, value in workload.secrets.items()}
     content |= {f"env.{name}": value for name, value in options.environment.items()}
+    content[f"env.{STATUS_TOKEN_VARIABLE}"] = status_token(workload.ref, options)
     return sealed(workload.ref, content, options)
 
 
@@ -42,7 +48,7 @@ def volume(secret: str, workload: Workload) -> Object:
 def variables(secret: str, options: Options) -> list[Object]:
     return [
         {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": f"env.{name}"}}}
-        for name in sorted(options.environment)
+        for name in sorted({*options.environment, STATUS_TOKEN_VARIABLE})
     ]
 
 
