@@ -100,6 +100,8 @@ class Anchor(NamedTuple):
 
 
 Anchors = dict[Partition, Anchor]
+DEAD_LETTERS = Partition("dead-letters", 0)
+"""Among the anchors that a destination stores, that of the node's last dead letter. Only its offset counts."""
 
 
 class Position(NamedTuple):

@@ -1,5 +1,6 @@
 """The contracts that node types implement. The runtime owns polling, batching, retries, commits and dead letters."""
 
+import math
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -84,7 +85,7 @@ class Context:
     checkpoints: Mapping[str, Any] = field(default_factory=dict)
     """What an Input last committed in this generation."""
     anchors: Callable[[Offsets], Anchors] = lambda offsets: {}
-    """For `Output.commit`: the anchors of the offsets that it was given, to store with them."""
+    """For `Output.commit`: the anchors of the offsets that it was given, and of its dead letters. Store them all."""
     has_delivered: Callable[[], bool] = lambda: False
     """Asks Kafka whether this generation of an Output has committed any message to this destination."""
     holds_slot: Callable[[], bool] = lambda: False
@@ -94,6 +95,8 @@ class Context:
 
     It raises, with the choices and their commands, until an operator has agreed to go on.
     """
+    warn: Callable[[str], None] = lambda warning: None
+    """Shows in the node's status and events. The node goes on running."""
     agree: Callable[[str, Any], Any] = lambda name, proposal: proposal
     """Stores a JSON value under a name, unless a copy of the node ever has, and returns the first that was stored.
 
@@ -108,6 +111,14 @@ class Context:
         """Tells a message from every other, for good, and is the same each time that it is read or redriven."""
         topic = message.redrive.origin_id if message.redrive else self.source_ids.get(message.topic, message.topic)
         return f"{topic}:{message.partition}:{message.offset}{time_suffix(message.timestamp, self.timed_since)}"
+
+    def rank(self, seal: "Seal", partition: int) -> float:
+        """Where a partition's messages go among a seal's others.
+
+        The first partition comes last, since it has the newer messages of a topic that went over to `ordering: total`.
+        A seal of format 1 keeps its order, so that it is sent again unchanged.
+        """
+        return math.inf if partition == 0 and seal.time >= self.timed_since else partition
 
     def delivery(self, message: Message) -> str:
         """As `position`, but new with each redrive: for a receiver that would remember having refused the message."""

@@ -115,6 +115,7 @@ class Copy:
             allow=self.status.meter.beat,
             require_room=self.disk.require,
             await_swap=self.status.meter.await_swap,
+            warn=self.status.warn,
             agree=self.state.agree,
             holds_slot=self._holds_slot,
             timed_since=spec.timed_since,

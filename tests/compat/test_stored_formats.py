@@ -469,6 +469,9 @@ def test_names_keys_and_locks_are_made_as_in_format_1(tmp_path):
     anchors = {at: Anchor(span[-1], 1772355600000) for at, span in spans.items()}
     assert seals.seal(spec(timed_since=1772355600001), spans, anchors, 0)[0].id == "3170a86be6e259a08706763faf9c034e"
 
+    others = [anchors, {at: anchor._replace(timestamp=1772355600002) for at, anchor in anchors.items()}]
+    assert len({seals.seal(spec(), spans, each, 0)[0].id for each in others}) == 2  # A cut log reuses its offsets.
+
     copy = {"pipeline": "vendas", "pipeline_id": PIPELINE_ID, "node": 3, "source_ids": {"t": TOPIC_ID}}
     context = Context(**copy, scratch=tmp_path, timed_since=1772355600001)
     message = Message(topic="t", partition=2, offset=41, timestamp=1772355600000)

@@ -327,9 +327,15 @@ def test_a_message_that_chooses_a_blocked_index_holds_the_rest_back_only_for_a_w
     assert ("block" in batch.rejections[0], batch.handled, set(index.documents())) == (True, 2, {"new"})
 
 
-def test_the_documented_privileges_are_enough(driver, index, cluster):
-    user = cluster.user("writer")
-    assert "may write" in driver.check(**user)
+@pytest.mark.parametrize("name", ["writer", "blind"])
+def test_the_documented_privileges_are_enough_and_fewer_are_warned_of(driver, index, cluster, name, tmp_path):
+    user, warnings = cluster.user(name), []
+    config = ElasticsearchConfig(url=cluster.url, index=index.name, **user)
+    context = Context(pipeline="p", pipeline_id="p", node=2, scratch=tmp_path, warn=warnings.append)
+    with closing(ElasticsearchOutput(config, context)) as node:
+        node.open()
+    assert [each.count("without the privilege") for each in warnings] == ([2] if name == "blind" else [])
+    assert ("view_index_metadata" in driver.check(**user)) == (name == "blind")
     assert index.call("GET", f"/{index.name}*") == {}
     wide = json.dumps({f"f{n}": n for n in range(200)}).encode()
     assert driver.write((b"a", b'{"v":1}'), (b"b", wide), (b"b", None), **user).rejections == {}
@@ -428,7 +434,7 @@ def test_an_index_that_is_deleted_stops_the_node_until_an_operator_agrees(index,
         return agreed.get(name) if proposal is None else agreed.setdefault(name, proposal)
 
     def deliver(key, **context):
-        config = ElasticsearchConfig(url=index.cluster.url, index=index.name, **index.cluster.user("admin"))
+        config = ElasticsearchConfig(url=index.cluster.url, index=index.name, **index.cluster.user("writer"))
         given = {"agree": agree, "has_delivered": lambda: True} | context
         with closing(
             ElasticsearchOutput(config, Context(pipeline="p", pipeline_id="p", node=2, scratch=tmp_path, **given))

@@ -175,3 +175,9 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, format):
     finally:
         tracemalloc.stop()
     assert len(writer.files()) == 2
+
+
+def test_a_key_that_has_moved_to_the_first_partition_keeps_its_order_in_a_file(tmp_path):
+    writer = Writer(tmp_path)
+    writer.deliver([message('"old"', "k", partition=3), message('"new"', "k", partition=0)])
+    assert writer.only() == b'"old"\n"new"\n'

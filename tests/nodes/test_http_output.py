@@ -340,6 +340,13 @@ def test_a_key_keeps_its_order_across_batches_for_different_urls(sender, server)
     assert [[each["n"] for each in json.loads(body)] for body in server.accepted()] == [[0, 1], [2], [3], [4]]
 
 
+@pytest.mark.parametrize(("timed_since", "order"), [(0, [3, 0]), (1, [0, 3])])
+def test_a_batch_has_the_first_partition_last_unless_format_1_sealed_it(sender, server, timed_since, order):
+    sender.another_copy(timed_since=timed_since)
+    sender.send([Message(b"k", b"%d" % number, partition=number) for number in (3, 0)], batch={})
+    assert list(map(json.loads, server.accepted())) == [order]
+
+
 def test_a_batch_holds_one_json_value_for_each_message_within_its_size(sender, server):
     long = b'"%s"' % (b"x" * 2000)
     values = [b'\xef\xbb\xbf{\r\n"a": 0.10}\n', b"1,2", b"1\n2", b"", None, b'"\xff"', b"[" * 100_000, b"3", long, b"4"]

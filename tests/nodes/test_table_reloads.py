@@ -310,6 +310,17 @@ def test_a_table_that_is_gone_stops_the_node_unless_it_is_replayed(db, table):
     assert ids(db) == [1, 2]
 
 
+@pytest.mark.parametrize("table", ["t", "{topic}"])
+def test_a_table_that_is_made_anew_stops_the_node(db, table):
+    node = db.open(table=table)
+    deliver(node, of("t", 1), offsets={A0: 1})
+    db.sql("DROP TABLE t")
+    db.sql("CREATE TABLE t (id integer)")
+    with pytest.raises(Misconfigured, match="were not made or restored together"):
+        deliver(node, of("t", 2), offsets={A0: 2})
+    assert ids(db) == []
+
+
 @postgres_only
 @pytest.mark.parametrize("restored", ["t", "_duto_*"])
 def test_a_table_and_its_offsets_that_are_restored_apart_stop_the_node(db, programs, restored):
@@ -336,6 +347,23 @@ def test_offsets_and_anchors_hold_whichever_side_was_restored_to_another_generat
         assert (node.stored_offsets(), node.stored_anchors()) == ({A0: 5}, anchors)
     db.close_nodes()
     assert db.open(generation=2, reload=True, context={"holds_slot": lambda: True}).stored_offsets() == {}
+
+
+def test_offsets_that_go_back_under_a_running_node_fail_its_next_transaction(db):
+    node = db.open()
+    deliver(node, {"id": 1}, offsets={A0: 1})
+    tables = db.column(f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{db.schema}'")
+    own = [name for name in tables if name.lower().startswith("_duto")]
+    for name in own:
+        db.sql(f"CREATE TABLE old{name} AS SELECT * FROM {name}")
+    deliver(node, {"id": 2}, offsets={A0: 2})
+    for name in own:
+        db.sql(f"DELETE FROM {name}")
+        db.sql(f"INSERT INTO {name} SELECT * FROM old{name}")
+    with pytest.raises(Unavailable, match="changed"):
+        deliver(node, {"id": 3}, offsets={A0: 3})
+    db.close_nodes()
+    assert (db.open().stored_offsets(), ids(db)) == ({A0: 1}, [1, 2])
 
 
 def test_a_second_duto_at_one_destination_stops_the_first(db):

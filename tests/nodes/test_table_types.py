@@ -244,3 +244,12 @@ def test_one_message_cannot_use_up_the_columns(db, exists):
 def test_a_source_may_have_as_many_columns_as_a_table(db):
     assert db.load(event(1, **{f"c{n}": ("bool", None) for n in range(1599)})) == {}
     assert len(db.types()) == 1600
+
+
+def test_an_update_that_leaves_out_an_untouched_value_keeps_it(db):
+    node = db.open()
+    deliver(node, event(1, nota=("string", "long"), uf=("string", "sp")))
+    update = change({"id": 1}, {"uf": "rj"}, types(id="int32", nota="string", uf="string"))
+    update.headers.append(("duto-unchanged", b'["nota"]'))
+    assert deliver(node, update) == {}
+    assert db.sql("SELECT nota, uf FROM t") == [("long", "rj")]

@@ -22,8 +22,9 @@ from tests.support.waiting import wait_for
 LARGEST_REQUEST = 2 * 1024 * 1024
 _SETTINGS = {"http.max_content_length": f"{LARGEST_REQUEST}b"}
 _PRIVILEGES = {
-    "writer": ["index", "delete", "auto_configure"],
-    "streamer": ["create_doc", "auto_configure"],
+    "writer": ["index", "delete", "auto_configure", "create_index", "view_index_metadata"],
+    "streamer": ["create_doc", "auto_configure", "view_index_metadata"],
+    "blind": ["index", "delete", "auto_configure"],
     "no_index": ["delete", "auto_configure"],
     "no_delete": ["index", "auto_configure"],
     "no_auto_configure": ["index", "delete", "view_index_metadata"],

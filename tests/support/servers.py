@@ -68,7 +68,7 @@ class SecureBroker(Broker):
             "sasl.mechanism": "PLAIN",
             "sasl.username": self.username,
             "sasl.password": self.password,
-            "ssl.ca.location": str(self.ca_file),
+            "ssl.ca.pem": self.ca_file.read_text(),
         }
 
     def properties(self):

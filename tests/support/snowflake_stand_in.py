@@ -10,6 +10,7 @@ import json
 import re
 import sys
 from collections import defaultdict
+from datetime import UTC, datetime
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
@@ -37,6 +38,10 @@ _SPELLINGS = {"DECIMAL": "NUMBER", "DOUBLE": "FLOAT", "TIMESTAMPNTZ": "TIMESTAMP
 _COLUMNS = """SELECT column_name, comment, data_type, is_nullable, column_default FROM duckdb_columns()
 WHERE (database_name, schema_name, table_name) = (?, ?, ?) ORDER BY column_index"""
 _DEFINITION = "SELECT sql FROM duckdb_tables() WHERE (database_name, schema_name, table_name) = (?, ?, ?)"
+_TABLES = "SELECT table_name FROM duckdb_tables() WHERE (database_name, schema_name) = (?, ?) AND table_name ILIKE ?"
+_SHOW_TABLES = re.compile(r"""SHOW TERSE TABLES LIKE '(.*)' IN SCHEMA (.*)""", re.DOTALL)
+_CREATE_TABLE = re.compile(r'CREATE (OR REPLACE )?TABLE (?:IF NOT EXISTS )?((?:"[^"]*"|[\w.])+)')
+_STARTED = datetime.now(UTC)
 _DESCRIPTION = ("name", "type", "kind", "null?", "default", "primary key", "comment", "policy name")
 _PROPERTY = re.compile(
     r"ALTER TABLE (\w+) (?:MODIFY COLUMN (\w+) )?(?:SET |ADD )?"
@@ -52,6 +57,8 @@ _ACCOUNT_PARAMETERS = {"WEEK_START": 7, "WEEK_OF_YEAR_POLICY": 1, "DEFAULT_NULL_
 _database = {"collation": ""}
 _star_views = {}
 """For each view of `SELECT *`, its table and the columns that this had then."""
+_created = {}
+"""When each table was last created."""
 _statements = defaultdict(list)
 _properties = defaultdict(dict)
 """For each table, what `_PROPERTY` has set, by property and column. They are reported, and not applied."""
@@ -105,6 +112,22 @@ def _describe(cursor, table):
     if not rows:
         raise ProgrammingError(f"Table '{table.name}' does not exist or not authorized.", errno=2003, sqlstate="42S02")
     _answer(cursor, _DESCRIPTION, rows)
+
+
+def _show_tables(cursor, pattern, database, schema):
+    """fakesnow dates every table 1970."""
+    rows = [
+        (exp.cast(exp.convert(_created.get((database, schema, name), _STARTED).isoformat()), "timestamptz"), name)
+        for (name,) in cursor._duck_conn.execute(_TABLES, [database, schema, pattern]).fetchall()
+    ]
+    _answer(cursor, ("created_on", "name"), rows)
+
+
+def _note_creation(cursor, command):
+    if found := _CREATE_TABLE.match(command):
+        place = _place(cursor, exp.to_table(found[2], dialect="snowflake"))
+        if found[1] or not cursor._duck_conn.execute(_DEFINITION, place).fetchall():
+            _created[tuple(place)] = datetime.now(UTC)
 
 
 def _define(cursor, statement, options):
@@ -314,6 +337,7 @@ def _mended_execute(cursor, command, params=None, **options):
     verb = command.split()[0].upper()
     if verb in ("COMMIT", "ROLLBACK", "CREATE", "ALTER", "DROP"):
         _open_transactions.pop(cursor._conn, None)
+    _note_creation(cursor, command)
     if verb in ("SELECT", "WITH", "INSERT"):
         _refuse_as_snowflake(cursor, command)
     if verb in ("CREATE", "ALTER") and _reshape(cursor, command, options):
@@ -322,6 +346,8 @@ def _mended_execute(cursor, command, params=None, **options):
         _change(cursor, command, options)
     elif command.startswith("DESCRIBE TABLE"):
         _describe(cursor, parse_one(command).find(exp.Table))
+    elif found := _SHOW_TABLES.fullmatch(command):
+        _show_tables(cursor, found[1], *(part.name for part in exp.to_table(found[2], dialect="snowflake").parts))
     elif command == "SHOW LOCKS":
         _answer(cursor, ("resource", "transaction"), _locks())
     elif aborted := re.fullmatch(r"SELECT SYSTEM\$ABORT_TRANSACTION\((\d+)\)", command):

@@ -49,9 +49,10 @@ def world(kafka_programs, postgres_server, tmp_path_factory):
 
         nodes = {
             "cut": [*through_go("cut"), postgres(4, ["n1"], secret, "cut_direct")],
-            "plain": through_go("plain"),
+            "plain": [http_input(), *through_go("plain")[1:]],
             "replayed": [INPUT, postgres(3, ["n1"], secret, "replayed", on_reload="truncate")],
             "backlog": through_go("backlog"),
+            "letters": [INPUT, postgres(3, ["n1"], secret, "letters")],
             "keys": [INPUT, http(2), http(3, batch={"size": 500})],
         }
         pipelines = {name: duto.pipeline(name) for name in nodes}
@@ -61,14 +62,16 @@ def world(kafka_programs, postgres_server, tmp_path_factory):
             send(pipeline, 0, 1000 if name == "cut" else 500)
         for pipeline in pipelines.values():
             pipeline.wait_caught_up()
-        for name, node in [("cut", 2), ("cut", 4), ("backlog", 2)]:
+        for name, node in [("cut", 2), ("cut", 4), ("backlog", 2), ("letters", 3)]:
             pipelines[name].call("POST", f"/nodes/{node}/pause")
+        pipelines["letters"].send({"id": "007"})
         send(pipelines["backlog"], 500, 1000)
         assert duto.stop() == 0
         shutil.copytree(duto.home, folder / "copy")
 
         duto.start()
         pipelines["backlog"].call("POST", "/nodes/2/resume")
+        pipelines["letters"].call("POST", "/nodes/3/resume")
         pipelines["replayed"].call("POST", "/nodes/3/replay", {})
         for name in ("plain", "replayed", "keys"):
             send(pipelines[name], 500, 1000)
@@ -134,3 +137,11 @@ def test_an_append_stops_and_asks_where_a_restored_backlog_would_repeat_rows(wor
     assert ids(world, "backlog") == list(range(1000))
     assert world.duto.cli("resume", "backlog", 3, "--allow-data-loss").returncode == 0
     require_rows(world, "backlog", sorted([*range(2000), *range(500, 1000)]))
+
+
+def test_a_message_that_was_rejected_after_the_copy_is_not_passed_over_unasked(world):
+    pipeline = world.pipelines["letters"]
+    pipeline.call("POST", "/nodes/3/resume")
+    assert "handled 1 offsets of letters-n1-out, and dead letters that it has made since" in pipeline.wait_failing(3)
+    assert world.duto.cli("resume", "letters", 3, "--allow-data-loss").returncode == 0
+    require_rows(world, "letters", [*range(500), *range(1000, 2000)])

@@ -12,6 +12,7 @@ from duto_runtime.delivery.stateful import open_stateful
 from duto_runtime.delivery.transactional import open_transactional
 from duto_runtime.errors import Misconfigured
 from duto_runtime.kafka.windows import Windows
+from duto_runtime.message import Anchors, Offsets
 from duto_runtime.node import Output, SealedOutput, Transform
 from duto_runtime.node_copy import Copy
 from duto_runtime.stateful import StatefulTransform
@@ -41,7 +42,11 @@ def _open_output(attempt: Attempt, kind: type[Output[Any]]) -> Iterator[Delivery
     reload = copy.spec.reload and _RELOADED not in copy.state.checkpoints()
     dead_letters = DeadLetterSink(attempt)
     reader = attempt.reader
-    asking = {"anchors": reader.anchors, "has_delivered": reader.has_delivered, "confirm_loss": reader.confirm_loss}
+
+    def anchors(offsets: Offsets) -> Anchors:
+        return reader.anchors(offsets) | dead_letters.anchors
+
+    asking = {"anchors": anchors, "has_delivered": reader.has_delivered, "confirm_loss": reader.confirm_loss}
     with copy.opened(kind, reload=reload, reject=dead_letters.store, **asking) as node, ExitStack() as stack:
         if reload:
             copy.state.save({_RELOADED: True})

@@ -11,8 +11,9 @@ from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler, Pendin
 from duto_runtime.errors import Halted
 from duto_runtime.kafka.clients import deliver
 from duto_runtime.kafka.dead_letters import DeadLetter
+from duto_runtime.kafka.ends import confirmed_end
 from duto_runtime.kafka.starts import Start
-from duto_runtime.message import Batch, Position, Positions
+from duto_runtime.message import DEAD_LETTERS, Anchor, Anchors, Batch, Position, Positions
 from duto_runtime.node import Output, Rejections
 from duto_runtime.redrive.upserts import UpsertGuard
 
@@ -32,6 +33,8 @@ class DeadLetterSink:
         self._copy = attempt.copy
         self._batcher = attempt.batcher
         self.count = 0
+        self.anchors: Anchors = {}
+        """Of the last letter, for the destination to store. A restored home may have lost letters that it counts on."""
 
     @cached_property
     def _producer(self) -> Producer:
@@ -47,8 +50,17 @@ class DeadLetterSink:
 
     def write(self, records: Sequence[tuple[bytes, bytes | None]]) -> None:
         self._copy.disk.require(sum(len(key) + len(value or b"") for key, value in records))
-        deliver(self._producer, self._copy.spec.dead_letter_topic, records)
+        last = deliver(self._producer, self._copy.spec.dead_letter_topic, records)
+        self.anchors = {DEAD_LETTERS: Anchor(last, 0)}
         self.count += len(records)
+
+    def has_lost(self, stored: Anchor) -> bool:
+        """Whether the topic ends before this letter. The next commit then stores where it does end."""
+        spec, cluster = self._copy.spec, self._copy.cluster
+        end = confirmed_end(cluster, spec.dead_letter_topic, 0, stored.offset + 1)
+        if end <= stored.offset:
+            self.anchors = {DEAD_LETTERS: Anchor(end - 1, 0)}
+        return end <= stored.offset
 
 
 class OutputHandler(DeliveryHandler):
@@ -63,6 +75,10 @@ class OutputHandler(DeliveryHandler):
     def stored_positions(self) -> Positions:
         anchors = self._node.stored_anchors()
         return {at: Position(offset, anchors.get(at)) for at, offset in self._node.stored_offsets().items()}
+
+    def has_lost_letters(self) -> bool:
+        stored = self._node.stored_anchors().get(DEAD_LETTERS)
+        return stored is not None and self._dead_letters.has_lost(stored)
 
     def takes_repeats(self, start: Start) -> bool:
         traits = self._copy.config.traits()

@@ -37,6 +37,10 @@ class RebalanceListener:
         """The destination's, which outrank the group's."""
         return {}
 
+    def has_lost_letters(self) -> bool:
+        """Whether dead letters are gone that the destination's offsets have passed over."""
+        return False
+
     def takes_repeats(self, start: Start) -> bool:
         """Whether it does no harm if the node that began so makes messages again."""
         return False
@@ -274,6 +278,8 @@ class Reader:
                 found = seals.committed(consumer, partitions)
             commits, stored = self._commits(found), listener.stored_positions()
             resumed = self._resumer.resume(log, commits, stored, listener.takes_repeats)
+        if stored and listener.has_lost_letters():
+            self._resumer.confirm_lost_letters(commits, resumed.positions)
         self.exactly_once = bool(stored)
         self._begin_at(resumed.positions, commits)
         if resumed.cut:

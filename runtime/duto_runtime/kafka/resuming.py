@@ -75,6 +75,21 @@ class Resumer:
             (subject, sorted(delivered.items())), f"{problem}. Restore it, and the node goes on", choices
         )
 
+    def confirm_lost_letters(self, commits: Mapping[Partition, Commit | None], positions: Positions) -> None:
+        """For a restored home that held a backlog: what the destination refused of it is no longer a dead letter."""
+        starts = {at: commit.offset if commit else self.start_of(at) for at, commit in commits.items()}
+        passed = {at: position.offset - starts[at] for at, position in positions.items()}
+        if backlog := self._count(passed):
+            self._decisions.require(
+                ("letters", sorted(starts.items()), sorted(passed.items())),
+                f"Duto was restored to before this node handled {backlog}, and dead letters that it has made since "
+                "are gone. Restore the destination to the same time",
+                Choices(
+                    "makes those letters again, and an append repeats its rows unless it has `on_reload: truncate`",
+                    "goes on, and any of those messages that were rejected are neither loaded nor listed",
+                ),
+            )
+
     def _from_group(self, log: Log, commits: Mapping[Partition, Commit | None]) -> Positions:
         present = {at: commit for at, commit in commits.items() if commit}
         if any(commit.stamp.exactly_once and commit.offset for commit in present.values()):

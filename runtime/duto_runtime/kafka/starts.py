@@ -5,7 +5,6 @@ pulls has its old checkpoints. What they make of those is new to Kafka, and may 
 """
 
 import re
-import uuid
 from collections.abc import Iterator
 
 import msgspec
@@ -19,7 +18,7 @@ _PREFIX = "start/"
 
 
 class Start(msgspec.Struct, omit_defaults=True):
-    """Stored in the node's state topic: the last under `start/SLOT`, and each with a backlog under a key of its own."""
+    """Stored in the node's state topic: the last under `start/SLOT`, and one for each backlog that it has met."""
 
     sources: list[str] = []
     oldest_unread: int | None = None
@@ -30,8 +29,10 @@ class Start(msgspec.Struct, omit_defaults=True):
 
 def record_start(state: State, slot: int, start: Start) -> None:
     """Call before anything is sent."""
-    has_backlog = bool(start.sources) and start.oldest_unread is not None
-    state.put({f"{_PREFIX}{name}": start for name in [slot, *[uuid.uuid4().hex] * has_backlog]})
+    records = {f"{_PREFIX}{slot}": start}
+    if start.sources and start.oldest_unread is not None:
+        records[f"{_PREFIX}unread-{start.oldest_unread}"] = start
+    state.put(records)
 
 
 def rereading_nodes(cluster: Cluster, spec: Spec, topic: str, time: int) -> dict[int, Start]:

@@ -63,7 +63,7 @@ class KafkaInputConfig(KafkaConfig):
     It tells these by the checksums and leader epochs of some messages that it has read, kept with its offsets, so it
     also does where topics have no ids, as before Kafka 2.8.
 
-    A warning is in the log, and in the node's status until its process restarts.
+    A warning is an event, and is in the node's status until its process restarts.
 
     **A message is a dead letter**, with its original bytes, if it does not fit the `format` or its value is over 1 MiB.
     Of a message over 3 MiB, the dead letter keeps only the value's first 64 KiB.

@@ -198,4 +198,7 @@ class Table:
         if self.at:
             require_same(self.name, self.at.key, spelling(layout.key))
         if columns := layout.miscaptured(self._catalog.collation):
-            self._log.warning("text may be captured wrongly: its collation is not the database's", columns=columns)
+            self.warnings.append(
+                f"text in {', '.join(columns)} of {self.name} may be captured wrongly outside ASCII: its collation is "
+                "not the database's. Use nvarchar, or the database's collation"
+            )

@@ -29,13 +29,30 @@ def check_index(client: Elasticsearch, config: ElasticsearchConfig) -> str:
         return f"reached Elasticsearch, which reports no privileges, and found nothing against writing to {name}"
     if lacking:
         return f"signed in to Elasticsearch. The user lacks {', '.join(lacking)} on some or all of {name}"
-    return f"signed in to Elasticsearch, and may write to {name}"
+    warning = unguarded(client, config)
+    return f"signed in to Elasticsearch, and may write to {name}" + (f". But {warning}" if warning else "")
+
+
+def unguarded(client: Elasticsearch, config: ElasticsearchConfig) -> str | None:
+    """What a user who may only write costs. It still delivers."""
+    name = "*".join(Template(config.index).literals)
+    costs = {"view_index_metadata": "a deleted index or a document with too many fields goes unnoticed"}
+    if not config.data_stream:
+        costs["create_index"] = "a new index may round numbers in searches and sums"
+    try:
+        lacking = _lacking(client, name, list(costs))
+    except ApiError:  # Writing will say what is wrong, if anything is.
+        return None
+    return "; ".join(f"without the privilege {each} on {name}, {costs[each]}" for each in lacking or ()) or None
 
 
 def _lacking_privileges(client: Elasticsearch, name: str, config: ElasticsearchConfig) -> list[str] | None:
     """None where security is off."""
     needed = ["create_doc"] if config.data_stream else ["index"] if config.id == "position" else ["index", "delete"]
-    needed.append(_CONFIGURE)
+    return _lacking(client, name, [*needed, _CONFIGURE])
+
+
+def _lacking(client: Elasticsearch, name: str, needed: list[str]) -> list[str] | None:
     try:
         answer = client.security.has_privileges(index=[{"names": [name], "privileges": needed}])
     except ApiError as error:

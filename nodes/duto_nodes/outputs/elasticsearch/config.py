@@ -48,11 +48,10 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
     **Load.** A copy sends one bulk request at a time, of up to 5 MiB, and halves that after a 413. Of the documents
     that get 429, only those with no newer write are sent again.
 
-    **Privileges:** `index`, `delete` and `auto_configure` on the indices; for a data stream, `create_doc` and
-    `auto_configure`. An index that exists and needs no new fields does without `auto_configure`. Add `create_index`,
-    or else Elasticsearch creates missing indices and guesses numbers its own way, as it does in a data stream. Add
-    `view_index_metadata` for the check on wide documents, and for the node to stop when its index is deleted or
-    restored; `duto check` then also finds an index that is closed, blocked or of the wrong kind.
+    **Privileges:** `index`, `delete`, `auto_configure`, `create_index` and `view_index_metadata` on the indices; for a
+    data stream, `create_doc`, `auto_configure` and `view_index_metadata`. An index that exists and needs no new fields
+    does without `auto_configure`. Without `create_index` or `view_index_metadata` the node delivers, and its status
+    says which guard it lacks. A data stream's numbers are mapped by its template alone.
 
     **Tested against** Elasticsearch 8.19 with its own passwords and privileges. A proxy in front of it
     stands in for TLS, API keys, and a 429 on chosen documents. Version 9 has not been tested.

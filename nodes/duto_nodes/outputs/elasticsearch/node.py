@@ -8,7 +8,7 @@ from elasticsearch import ApiError, AuthorizationException, Elasticsearch
 
 from duto_nodes.connections.elasticsearch.client import classify, connect
 from duto_nodes.outputs.elasticsearch.actions import Action, Actions
-from duto_nodes.outputs.elasticsearch.check import check_index
+from duto_nodes.outputs.elasticsearch.check import check_index, unguarded
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
 from duto_nodes.outputs.elasticsearch.identity import IndexIdentity
 from duto_nodes.outputs.elasticsearch.items import item_outcomes
@@ -38,6 +38,8 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
             self._client.cluster.health(local=True, filter_path="status")
         self._identity = IndexIdentity(self._client, self.context, self.config.index)
         self._identity.verify()
+        if warning := unguarded(self._client, self.config):
+            self.context.warn(warning)
 
     def verify(self) -> None:
         self._identity.verify()

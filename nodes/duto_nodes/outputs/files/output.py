@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from datetime import date, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from math import inf
 from pathlib import Path
@@ -146,7 +146,7 @@ class FileOutput(SealedOutput[ConfigT]):
         local = staging.folder / "file"
         spellings: dict[str, str] = {}
         for stem in sorted(staging.stems):
-            for file in self._format.files(staging.lines(stem), columns[stem]):
+            for file in self._format.files(staging.lines(stem, partial(self.context.rank, seal)), columns[stem]):
                 self._render(file, local)
                 if self._schedule is None:
                     publisher.put_unique(local, stem, seal, file.tag)

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -52,8 +52,10 @@ class Staging:
         self.count += count
         self.size += len(lines)
 
-    def lines(self, stem: str) -> Lines:
-        return Lines([file for _, file in sorted(self.stems[stem].items())])
+    def lines(self, stem: str, rank: Callable[[int], float]) -> Lines:
+        """`rank` orders a topic's partitions."""
+        files = self.stems[stem]
+        return Lines([files[lane] for lane in sorted(files, key=lambda lane: (lane.topic, rank(lane.partition)))])
 
     def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from duto_nodes.outputs.http.bundles import Bundle, Item, body, cut, json_line
@@ -75,7 +76,7 @@ class Batches:
             progress.seal, progress.requests = seal.id, {}
             progress.suspects.open.clear()
         resumed, began = bool(progress.requests), time.monotonic()
-        bundles = cut(self.items, self._batching)
+        bundles = cut(self.items, self._batching, partial(self._courier.rank, seal))
         while overdue := self._send(bundles):
             resumed = True
             self._resolve(overdue, bundles, seal)

@@ -1,7 +1,7 @@
 """Cutting a set of messages into request bodies, in the same way whenever it is done."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,12 +38,17 @@ def json_line(value: bytes | None) -> bytes:
     return value.strip().replace(b"\r", b" ").replace(b"\n", b" ")
 
 
-def cut(items: Iterable[Item], batching: Batching) -> list[Bundle]:
-    """No message is in an earlier bundle than an older one of its key."""
+def cut(items: Iterable[Item], batching: Batching, rank: Callable[[int], float]) -> list[Bundle]:
+    """No message is in an earlier bundle than an older one of its key. `rank` orders a topic's partitions."""
+
+    def order(item: Item) -> tuple[str, float, int]:
+        topic, partition, offset = item.message.place
+        return topic, rank(partition), offset
+
     bundles: list[Bundle] = []
     by_target: dict[Target, int] = {}
     by_key: dict[bytes | None, int] = {}
-    for item in sorted(items, key=lambda item: item.message.place):
+    for item in sorted(items, key=order):
         number = by_target.get(item.target, -1)
         if (
             number < by_key.get(item.message.key, 0)

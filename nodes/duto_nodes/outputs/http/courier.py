@@ -28,6 +28,7 @@ class Courier:
         self.progress = progress_of(context.scratch, context.generation, config.rate_limit)
         self.progress.pace.on_new_loop()
         self._delivery = context.delivery
+        self.rank = context.rank
         self._timeout = seconds(config.timeout)
         self._carries_trace = not {"traceparent", "tracestate"}.intersection(map(str.lower, config.headers))
         form = config.batch.format if config.batch else "message"

@@ -20,8 +20,8 @@ class PostgresConfig(TableConfig):
     **A type that Duto chose never changes a value.** Its column takes a value of another JSON type only if it reads
     back with the same characters: `"7"` as a number, `"true"` as a boolean, and anything as text. `"007"` for a number
     and `"n"` or `1` for a boolean are dead letters, as is `7.0` for a text key. The column's comment says that Duto
-    chose the type. Change the type or the comment, and the column is yours: Duto never alters it, and PostgreSQL reads
-    its values.
+    chose the type. Change the type or write another comment, and the column is yours: Duto never alters it, and
+    PostgreSQL reads its values.
 
     **Values** are read as PostgreSQL reads text (`bytea` as `\\x00ff`), and a JSON array fills an array column. A time
     with no offset is UTC, and a `timestamp` column holds UTC. A message is a dead letter if it is no JSON object, if a

@@ -100,6 +100,18 @@ def describe(session: Session, name: TableName) -> Table:
     return Table(name, sql, {each.name: each for each in _with_first_guesses(list(map(_column, rows)), key)}, key)
 
 
+def table_id(session: Session, name: TableName) -> int | None:
+    """When it was created, in milliseconds, which tells it from one that has replaced it. It needs no warehouse.
+
+    None if there is no such table, and zero for one that Snowflake describes and does not list.
+    """
+    pattern, schema = re.sub(r"[^A-Za-z0-9]", "_", name.table), quoted(session.database, name.schema)
+    for row in session.find(f"SHOW TERSE TABLES LIKE '{pattern}' IN SCHEMA {schema}") or []:
+        if row["name"] == name.table:
+            return round(float(row["created_on"].timestamp()) * 1000)
+    return 0 if describe(session, name).columns else None
+
+
 def _column(row: dict[str, Any]) -> Column:
     return Column(
         row["name"],

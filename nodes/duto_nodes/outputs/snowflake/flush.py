@@ -7,7 +7,7 @@ from functools import partial
 from snowflake.connector import errors
 
 from duto_nodes.connections.snowflake.session import Session, explain, is_about_row
-from duto_nodes.outputs.snowflake.catalog import describe, find_table
+from duto_nodes.outputs.snowflake.catalog import describe, find_table, table_id
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
 from duto_nodes.outputs.snowflake.ledger import Ledger
 from duto_nodes.outputs.snowflake.loads import Load
@@ -104,7 +104,7 @@ class Flush:
                 if not table.columns:
                     raise shadow.lost()
             else:
-                self._ledger.tables.before_loading(table.name, 0 if table.columns else None)
+                self._ledger.tables.before_loading(table.name, table_id(self._session, table.name))
             self._names[name] = table.name
             if table.name not in self._loads:
                 self._loads[table.name] = Load(

@@ -6,13 +6,14 @@ expects, so neither a stale read nor a transaction that was aborted unseen can l
 
 import hashlib
 import re
+from functools import partial
 from typing import Any
 
 import msgspec
 from snowflake.connector import errors
 
 from duto_nodes.connections.snowflake.session import Session, classify, quoted
-from duto_nodes.outputs.snowflake.catalog import describe, find_table
+from duto_nodes.outputs.snowflake.catalog import find_table, table_id
 from duto_nodes.outputs.tables.ledger import Evidence, LoadedTables, begins_generation, require_newest
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.scope import Feed, carried_offsets
@@ -50,7 +51,7 @@ class Ledger:
         self._state = _State()
         self.offsets: Offsets = {}
         self.swap = Swap()
-        self.tables = LoadedTables(context, template, self._identify, self._has_rows)
+        self.tables = LoadedTables(context, template, partial(table_id, session), self._has_rows)
 
     def exists(self) -> bool:
         return self._session.find(f"DESCRIBE TABLE {self._table}") is not None
@@ -69,7 +70,8 @@ class Ledger:
         stored = {Partition(topic, number): at for topic, number, at in self._state.offsets}
         self.offsets = carried_offsets(stored, self._context) if is_new else stored
         self.swap = self._state.swap
-        self.tables.restore(self._state.evidence or Evidence(self._template))
+        own_id = table_id(self._session, TableName(self._session.schema, self._name))
+        self.tables.restore(self._state.evidence or Evidence(self._template), own_id or 0)
         if generation and self._state.evidence is None:
             self.tables.adopt([*self._fixed(), *self.peek(self._template)], foreign=bool(self._earlier_ledgers()))
         return is_new
@@ -124,9 +126,6 @@ class Ledger:
 
     def _sql(self, table: TableName) -> str:
         return quoted(self._session.database, *table)
-
-    def _identify(self, table: TableName) -> int | None:
-        return 0 if describe(self._session, table).columns else None
 
     def _has_rows(self, table: TableName) -> bool:
         """A table that the role may not read may have some."""

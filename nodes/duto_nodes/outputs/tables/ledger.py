@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_runtime.errors import Fenced, Stuck
-from duto_runtime.message import Anchor, Anchors, Offsets, Partition
+from duto_runtime.message import DEAD_LETTERS, Anchor, Anchors, Offsets, Partition
 from duto_runtime.node import Context
 
 Owner = tuple[int, int]
@@ -20,7 +20,7 @@ _OTHER_ID = -1
 class LoadedTable(msgspec.Struct, frozen=True, array_like=True):
     name: TableName
     id: int = _UNKNOWN_ID
-    """Changes when the table is dropped and made again, where the database has such a number."""
+    """Changes when the table is dropped and made again."""
     foreign: bool = False
     """It holds rows that the node's topics never had, or have lost."""
 
@@ -106,7 +106,8 @@ class LoadedTables:
 
     def evidence(self, offsets: Offsets, stored: Offsets) -> Evidence:
         """To store with these offsets, which are added to those that are `stored`."""
-        anchors = {at: anchor for at, anchor in self.anchors.items() if at in stored and at not in offsets}
+        kept = (stored.keys() - offsets.keys()) | {DEAD_LETTERS}
+        anchors = {at: anchor for at, anchor in self.anchors.items() if at in kept}
         self.anchors = anchors | self._context.anchors(offsets)
         return Evidence(self._template, list(self._tables.values()), sorted(self.anchors.items()), self._ledger_id)
 
