@@ -37,6 +37,7 @@ def gather(platform: Platform, pipeline: Pipeline, outline: Outline) -> Facts:
         builds=builds,
         flaws=flaws,
         history=list(platform.pipelines.history(pipeline)) if adds_input else (),
+        past_feeds=platform.pipelines.past_feeds(pipeline.name),
         foreign_topics=_foreign_topics(platform, outline),
         services=services,
         taken_ports=taken,

@@ -16,8 +16,9 @@ from duto_controlplane.gather import data_facts, gather, with_sharers
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compile import compile_pipeline
 from duto_controlplane.pipeline.compiled import Compiled, Scope, Topic
-from duto_controlplane.pipeline.destinations import found_empty, questions, with_doubts
+from duto_controlplane.pipeline.destinations import delivered_feeds, found_empty, questions, with_doubts
 from duto_controlplane.pipeline.document import with_suffixes
+from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import repartitioned
 from duto_controlplane.pipeline.outline import outline
 from duto_controlplane.pipeline.plan import Plan, handed_over, plan, removal_losses
@@ -153,11 +154,12 @@ class Publishing:
     def delete(self, name: str, allow_data_loss: bool, actor: str) -> None:
         nothing = Compiled(name=name)
         with self._changing(name) as pipeline:
-            losses = list(removal_losses(nothing, data_facts(self._platform, pipeline))) if pipeline.version else []
+            facts = data_facts(self._platform, pipeline) if pipeline.version else Facts(published=nothing)
+            losses = list(removal_losses(nothing, facts))
             _require_consent(losses, allow_data_loss)
             with nullcontext(losses) if allow_data_loss else drained(self._platform, pipeline, nothing, []) as losses:
                 _require_consent(losses, allow_data_loss)
-                self._pipelines.delete(pipeline, list(map(str, losses)), actor)
+                self._pipelines.delete(pipeline, list(map(str, losses)), actor, delivered_feeds(facts))
 
     @contextmanager
     def _changing(self, name: str) -> Iterator[Pipeline]:

@@ -64,13 +64,17 @@ def _at_time(platform: Platform, topics: Sequence[str], time: datetime, facts: F
         # Where no message is that young, Kafka answers -1.
         starts[name][number] = facts.topics[name].ends[number] if offset < 0 else offset
 
+    owned = platform.owned.topics(facts.published.name)
+
     def is_whole(name: str) -> bool:
         known, retention = facts.topics[name], facts.published.topics[name].retention
         trimmed = {number: oldest for number, oldest in known.oldest.items() if oldest}
         if not trimmed:
             return known.holds_beginning
         young = retention is not None and (facts.now - time).total_seconds() <= retention
-        return young or all(starts[name][number] > oldest for number, oldest in trimmed.items())
+        if young and (owned[name].trimmed_early_at or 0) < time.timestamp():
+            return True
+        return all(starts[name][number] > oldest for number, oldest in trimmed.items())
 
     return starts, all(map(is_whole, topics))
 

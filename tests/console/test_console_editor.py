@@ -278,7 +278,10 @@ def test_yaml_goes_in_and_out_as_the_server_reads_it_and_a_viewer_only_looks(bro
     button(viewer, "YAML").click()
     with viewer.expect_download() as download:
         button(viewer, "Exportar").click()
-    assert json.dumps(parse_document(download.value.path().read_bytes(), is_json=False)) == json.dumps(expected)
+    hidden = json.dumps(expected)
+    for text in ("p", "dados", "green", "not a node"):  # A password, and the values that Duto cannot tell from one.
+        hidden = hidden.replace(f'"{text}"', '"[duto:hidden]"')
+    assert json.dumps(parse_document(download.value.path().read_bytes(), is_json=False)) == hidden
 
 
 def test_an_unsaved_draft_outlasts_its_token_and_signing_out_saves_first(duto, page, pipeline):

@@ -100,7 +100,7 @@ def test_retention_goes_on_when_earlier_steps_and_another_pipeline_s_retention_r
     trimmed = []
     monkeypatch.setattr(cluster, "trim_interval", lambda pipeline: 0)
     monkeypatch.setattr(cluster.Topics, "reconcile", MagicMock(side_effect=KeyError))
-    trim = fails_for_bad(lambda _, pipeline, __: pipeline.name, lambda _, pipeline, __: trimmed.append(pipeline.name))
+    trim = fails_for_bad(lambda _, pipeline, *__: pipeline.name, lambda _, pipeline, *__: trimmed.append(pipeline.name))
     monkeypatch.setattr(cluster.Trimmer, "trim", trim)
     monkeypatch.setattr(cluster.Visits, "step", visit := MagicMock())
     parts = MagicMock(), MagicMock(ended=[]), PipelineLocks(), Sizes(), MagicMock()

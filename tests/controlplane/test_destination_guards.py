@@ -2,6 +2,7 @@
 
 import pytest
 
+from duto_controlplane.pipeline.destinations import delivered_feeds
 from duto_runtime.node import Holding
 from tests.support.planning import Life, append, go, http, node, sender, tables, truncating, upsert
 
@@ -91,6 +92,30 @@ SFTP = {"host": "a", "username": "u", "password": {"secret": "warehouse"}, "host
 
 
 @pytest.mark.parametrize(
+    ("type", "config", "elsewhere", "repeats"),
+    [
+        ("http", {"url": "http://localhost/a"}, {"url": "http://localhost/b"}, True),
+        ("kafka", {"topic": "a"}, {"topic": "b"}, True),
+        ("sftp", SFTP, {"folder": "b"}, True),
+        ("gcs", {"bucket": "first"}, {"bucket": "second"}, True),
+        ("elasticsearch", {"url": "http://localhost", "index": "a", "id": "position"}, {"index": "b"}, True),
+        ("elasticsearch", {"url": "http://localhost", "index": "a", "id": "key"}, {"index": "b"}, False),
+    ],
+)
+def test_a_deleted_pipeline_is_remembered_for_destinations_that_keep_no_ledger(type, config, elsewhere, repeats):
+    source, output = [kafka(), go(2, 1)], node(3, f"output.{type}", [2], config)
+    deleted = Life(*source, output)
+    assert delivered_feeds(deleted.facts) == set()
+    past = {"past_feeds": delivered_feeds(deleted.fill("n1-out").fill("n2-out").facts)}
+    assert Life().losses(*source, output, **past) == [("repeats", 3)] * repeats
+    assert Life(*source).losses(*source, output, **past) == [("repeats", 3)] * repeats
+    assert Life(*source, output).losses(*source, output, **past) == []
+    assert Life().losses(*source, node(3, f"output.{type}", [2], config | elsewhere), **past) == []
+    assert Life().losses(kafka(topics=["other"]), go(2, 1), output, **past) == []
+    assert Life().losses(kafka() | {"start": "latest"}, go(2, 1), output, **past) == []
+
+
+@pytest.mark.parametrize(
     ("type", "config", "elsewhere", "same_place"),
     [
         ("postgres", {"dsn": {"secret": "warehouse"}, "table": "a"}, {"table": "b"}, {"table": "public.a"}),
@@ -119,6 +144,7 @@ def test_another_destination_gets_only_later_messages_and_the_plan_offers_the_re
 def test_the_replay_into_another_table_needs_no_consent_while_that_is_empty():
     life = answering(Life(http(), append(3, 1)).fill("n1-out"), [])
     replayed = [http(), append(3, 1, config={"table": "other"}, **V2)]
-    assert (life.losses(*replayed), life.losses(http(), append(3, 1, **V2))) == ([], [("repeats", 3)])
+    assert (life.losses(*replayed), life.losses(http(), append(3, 1, **V2))) == ([], [])  # Neither table exists.
+    assert answering(life, OWN).losses(http(), append(3, 1, **V2)) == [("repeats", 3)]
     life.publish(http(), append(3, 1, config={"table": "other"}))
     assert [answering(life, answer).losses(*replayed) for answer in ([], OWN, SILENT)] == [[], *[[("repeats", 3)]] * 2]

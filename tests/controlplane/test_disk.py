@@ -1,6 +1,7 @@
 """The thresholds on disks of every size, and the choice of what goes first. `test_full_disk.py` has a real disk."""
 
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ from duto_controlplane.disk.relief import expendable, oldest_read
 from duto_controlplane.disk.segments import Segment, segments
 from duto_controlplane.kafka.admin import Extent
 from duto_controlplane.kafka.survey import Progress
+from duto_controlplane.store.pipelines import Pipeline
 from duto_runtime import Unavailable
 from duto_runtime.disk import DiskGuard
 from tests.support.planning import Life, go, http, node, sender
@@ -109,7 +111,7 @@ def test_segments_are_read_from_kafka_s_folders(tmp_path):
 
 def test_a_topic_keeps_its_retention_if_it_is_for_ever_or_its_readers_are_unknown():
     def pipeline(*nodes):
-        return SimpleNamespace(published=Life().publish(*nodes))
+        return replace(Pipeline.blank("p"), published=Life().publish(*nodes))
 
     kept = go(3, topic={"retention": "forever"}) | {"from": ["n2-out"]}
     main = pipeline(http(), go(2, 1, config={"routes": ["unread"]}), kept, sender(4, 3))

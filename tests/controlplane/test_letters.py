@@ -89,12 +89,12 @@ def test_a_correction_does_not_replace_one_that_its_author_has_not_seen():
         edit.require_unchanged(anas, expected, actor)
 
 
-def checks(*versions, at=2):
+def checks(*versions, at=2, trimmed_early=None):
     """`versions` are newest first, each a compiled pipeline and its time, or one `Life`."""
     versions = [(each.facts.published, 0) if isinstance(each, Life) else each for each in versions]
     nodes = versions[0][0].nodes
     traits = {id: TYPES[n.type].config.model_validate(unresolved(n.config)).traits() for id, n in nodes.items()}
-    return RedriveChecks(at, versions, traits)
+    return RedriveChecks(at, versions, traits, trimmed_early or {})
 
 
 DEAD = letter(message(b"7", {"id": 7}, 5))
@@ -123,6 +123,12 @@ def test_a_longer_retention_does_not_hide_what_the_shorter_one_trimmed():
     long = life.publish(http(topic={"retention": "30d"}), upsert(2, 1))
     assert checks((long, 2 * HOUR), (short, 0)).origin(DEAD).kept_until == 0
     assert checks((long, HOUR), (short, 0)).origin(DEAD).kept_until == DEAD.timestamp + 30 * 24 * HOUR
+
+
+def test_the_retention_vouches_for_nothing_that_a_short_disk_may_have_taken():
+    life = Life(http(), upsert(2, 1))
+    found = [checks(life, trimmed_early={"p-n1-out": DEAD.timestamp + later}).origin(DEAD) for later in (1, -1)]
+    assert [origin.kept_until for origin in found] == [0, DEAD.timestamp + 7 * 24 * HOUR]
 
 
 def test_a_letter_stays_superseded_after_the_evidence_is_trimmed():

@@ -54,6 +54,20 @@ def test_a_kafka_input_that_is_published_again_appends_nothing_twice_unasked(dut
     wait_for(lambda: row_count(database) == 2000)
 
 
+def test_a_kafka_input_that_is_published_again_sends_nothing_twice_unasked(pipeline, broker):
+    source, copy = SourceTopic(broker), SourceTopic(broker)
+    source.send(b'{"id": 1}')
+    nodes = (
+        {"id": 1, "type": "input.kafka", "config": {"topics": [source.name]}},
+        {"id": 2, "type": "output.kafka", "from": ["n1"], "config": {"topic": copy.name}},
+    )
+    pipeline.publish(*nodes)
+    wait_for(lambda: pipeline.topics()["n1-out"]["messages"], what="the Input to read")
+    pipeline.wait_caught_up()
+    pipeline.delete()
+    assert codes(pipeline.publish(*nodes, expect=409)) == ["repeats"]
+
+
 def test_the_replay_that_a_plan_offers_fills_another_table(duto, pipeline, database, warehouse):
     pipeline.publish(http_input(), postgres(2, ["n1"], warehouse))
     load(pipeline, database, 100, 100)

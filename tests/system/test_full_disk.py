@@ -102,6 +102,13 @@ def test_a_paused_output_s_backlog_warns_then_holds_the_input_and_a_resume_frees
     assert query(database, "SELECT count(*), count(DISTINCT id) FROM orders") == [(sender.accepted,) * 2]
     wait_for(lambda: events(pipeline) == {(1, "low"), (1, "held"), (1, "trimmed"), (1, "ok")})
     assert pipeline.messages("n1-out"), "only as much as was needed has gone"
+    recent = pipeline.call("GET", "/nodes/2/replay/plan", from_time="1h")
+    assert [replay["holds_beginning"] for replay in recent["replays"]] == [False]
+
+    pipeline.call("POST", "/nodes/2/pause")
+    sender.until_refused()
+    pipeline.call("DELETE", expect=204, allow_data_loss=True)
+    wait_for(lambda: disk.free() > 125 * MIB, what="the space of the deleted backlog")
 
 
 @pytest.mark.soak

@@ -72,7 +72,9 @@ def test_one_topic_feeds_two_outputs_that_pause_and_reload_apart(duto, pipeline,
     pipeline.send(*orders(80, 81))
     pipeline.wait_caught_up()
     assert row_count(database, "a") == 82
-    pipeline.publish(http_input(), reloads | {"group_suffix": "v1"}, other)
+    refusal = pipeline.publish(http_input(), reloads | {"group_suffix": "v1"}, other, expect=409)
+    assert "public.a (82 rows)" in refusal["data_loss"][0]["message"]  # The topic has 81 messages.
+    pipeline.publish(allow_data_loss=True)
     pipeline.wait_caught_up()
     assert (row_count(database, "a"), row_count(database, "b")) == (81, 81)
 

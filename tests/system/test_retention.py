@@ -56,6 +56,24 @@ def test_a_paused_node_outlasts_the_retention_of_its_topic_and_of_its_offsets_an
     assert query(database, "SELECT id FROM orders ORDER BY id") == [(id,) for id in range(50)]
 
 
+def test_retention_waits_for_a_kafka_input_of_another_pipeline(pipeline, database, warehouse):
+    brief = {"topic": {"retention": "1s", "partitions": 1}}
+    pipeline.publish(http_input() | brief, http_input(2) | brief)
+    follower = pipeline.duto.pipeline()
+    source = {"id": 1, "type": "input.kafka", "config": {"topics": [f"{pipeline.name}-n1-out"]}}
+    follower.publish(source, postgres(2, ["n1"], warehouse))
+    follower.wait_running()
+    follower.call("POST", "/nodes/1/pause")
+    pipeline.send(*orders(0, 5))
+    for tick in range(2):  # Trimming younger messages of the other topic shows that their time has come and gone.
+        pipeline.send({"id": tick}, node=2)
+        wait_for(lambda: pipeline.topics()["n2-out"]["messages"] == 0)
+    assert pipeline.topics()["n1-out"]["messages"] == 5
+    follower.call("POST", "/resume")
+    wait_for(lambda: row_count(database) == 5 and pipeline.topics()["n1-out"]["messages"] == 0)
+    follower.delete()
+
+
 def test_max_unread_warns_at_half_and_drops_the_oldest_only_beyond_it(pipeline, database, warehouse):
     source = http_input() | {"topic": {"retention": "1s", "max_unread": "1MiB", "partitions": 1}}
     pipeline.publish(source, postgres(2, ["n1"], warehouse), postgres(3, ["n1"], warehouse, "sibling"))

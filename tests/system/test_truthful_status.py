@@ -29,7 +29,10 @@ def publish(pipeline, **transform):
 
 def test_a_lag_is_exact_or_marked_and_a_frozen_broker_shows(duto, pipeline, broker):
     publish(pipeline)
-    pipeline.send(*({"id": n} for n in range(100)))
+    pipeline.send(*({"id": n} for n in range(80)))
+    for n in range(80, 100):  # Each has a transaction, and so a marker, of its own.
+        pipeline.send({"id": n})
+        wait_for(lambda: lag_of(pipeline, 2) == 0)
     pipeline.wait(lambda nodes: (nodes[3]["lag"], nodes[3]["lag_exact"]) == (100, True), "an exact lag")
     assert metrics(duto, pipeline, 3)["duto_lag_exact"] == 1
 

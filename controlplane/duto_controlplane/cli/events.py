@@ -13,7 +13,7 @@ app = typer.Typer()
 
 @app.command(rich_help_panel="Observe")
 def events(name: Name, node: OptionalNode = None, limit: Limit = 50, as_json: AsJson = False) -> None:
-    """List the latest scaling decisions, stalls and hung copies, each with its reason."""
+    """List what Duto saw or did by itself: scaling, stalls, hangs, memory, disk and warnings."""
     items = list(islice(Client.configured().items(route("pipelines", name, "events"), node=node), limit))[::-1]
     rows = ([moment(each["time"]), f"n{each['node']}", each["kind"], each["reason"]] for each in items)
     show_list(items, as_json, ["time", "node", "event", "reason"], rows, "No events.")

@@ -33,7 +33,7 @@ def up(
         bool | None,
         Option(
             "--fsync/--no-fsync",
-            help="Have the bundled broker flush every write to disk. Without it, a power cut can cost the last second.",
+            help="Have the bundled broker flush every write. With --no-fsync, a power cut can cost the last second.",
             show_default="--fsync",
         ),
     ] = None,

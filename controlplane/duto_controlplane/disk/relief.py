@@ -1,6 +1,5 @@
 """Freeing a short disk: deleting what every reader has read before its retention ends, oldest first."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import structlog
@@ -9,9 +8,9 @@ from confluent_kafka import TopicPartition
 from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.disk.segments import Segment, segments
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, Place
+from duto_controlplane.kafka.followers import followers
 from duto_controlplane.kafka.survey import Progress, survey
 from duto_controlplane.locks import PipelineLocks
-from duto_controlplane.pipeline.compiled import Node
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.medallions import Medallions
@@ -49,6 +48,7 @@ class Relief:
                 return
             names = {name for name, _ in cuts}
             topics = survey(self._kafka, [pipeline], Owned(self._store).topics(pipeline.name), names, prove=True)
+            Owned(self._store).note_early_trim(topics.keys())
             doomed = []
             for name, topic in topics.items():
                 self._tell(pipeline, name, topic.extent.id)
@@ -71,21 +71,14 @@ class Relief:
 
 
 def expendable(pipelines: Sequence[Pipeline]) -> set[str]:
-    """The topics that expire, and that only their own pipeline reads. How far another reader is, Duto cannot tell."""
-    inputs = [node for each in pipelines for node in each.published.nodes.values() if node.type == "input.kafka"]
+    """The topics that expire, and that only their own pipeline reads."""
     return {
         name
         for pipeline in pipelines
         for name, topic in pipeline.published.topics.items()
         if topic.retention and not topic.compact and pipeline.published.readers(name)
-        if not any(_reads(node, name) for node in inputs)
+        if not followers(pipelines, name)
     }
-
-
-def _reads(kafka_input: Node, topic: str) -> bool:
-    config = kafka_input.config
-    named = topic in (config.get("topics") or ()) or re.fullmatch(config.get("pattern") or "", topic) is not None
-    return named and not config.get("bootstrap_servers")
 
 
 def oldest_read(found: Iterable[Segment], topics: Mapping[str, Progress], lacking: int) -> dict[Place, int]:

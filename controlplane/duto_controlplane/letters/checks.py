@@ -24,8 +24,18 @@ class _Upsert(NamedTuple):
 
 
 class RedriveChecks:
-    def __init__(self, node: int, versions: Sequence[tuple[Compiled, int]], traits: Mapping[int, Traits]) -> None:
-        """`versions` are newest first, each with the time of its publishing. `traits` has the nodes at or below."""
+    def __init__(
+        self,
+        node: int,
+        versions: Sequence[tuple[Compiled, int]],
+        traits: Mapping[int, Traits],
+        trimmed_early: Mapping[str, int],
+    ) -> None:
+        """`versions` are newest first, each with the time of its publishing. `traits` has the nodes at or below.
+
+        `trimmed_early` has the time at which a short disk last cut each topic.
+        """
+        self._trimmed_early = trimmed_early
         self._published = versions[0][0]
         self._node = self._published.nodes[node]
         self._upserts = list(_upserts(node, versions, traits))
@@ -77,7 +87,7 @@ class RedriveChecks:
         """For each topic of an upsert, when it may begin to lose the messages of this time."""
         for upsert in self._upserts:
             for name in upsert.node.sources:
-                if upsert.past.trimmed_until.get(name, 0) > time:
+                if max(upsert.past.trimmed_until.get(name, 0), self._trimmed_early.get(name, 0)) > time:
                     yield 0
                 elif (retention := self._published.topics[name].retention) is not None:
                     yield time + int(retention * 1000)

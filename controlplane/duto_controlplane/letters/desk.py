@@ -210,7 +210,10 @@ class Desk:
         store = self._platform.pipelines
         versions = list(store.history(self._pipeline))
         times = [int(each.created_at.timestamp() * 1000) for each in store.versions(self._pipeline)]
-        return RedriveChecks(self._node.id, list(zip(versions, times[-len(versions) :], strict=True)), self._traits)
+        owned = self._platform.owned.topics(self._pipeline.name)
+        trimmed_early = {name: int((topic.trimmed_early_at or 0) * 1000) for name, topic in owned.items()}
+        dated = list(zip(versions, times[-len(versions) :], strict=True))
+        return RedriveChecks(self._node.id, dated, self._traits, trimmed_early)
 
     @contextmanager
     def _admitted(self, entries: Sequence[Entry], checker: ConflictChecker) -> Iterator[list[_Letter]]:

@@ -1,5 +1,7 @@
 """What a plan asks of destinations, which remember more than the store does, and what it makes of their answers."""
 
+import hashlib
+import json
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -67,6 +69,19 @@ def destination_losses(
         elif node.id in facts.unanswered and not node.unverified:
             yield _unanswered(node, f"if an earlier pipeline of this name has loaded the table, {again}", facts)
     yield from _inputs_brought_back(outline, compiled, facts)
+    yield from _feeds_brought_back(outline, compiled, facts)
+
+
+def delivered_feeds(facts: Facts) -> set[str]:
+    """To remember when a pipeline is deleted: each Input with each Output that has delivered, and keeps no ledger."""
+    published = facts.published
+    return {
+        _feed(source, node)
+        for node in published.nodes.values()
+        if _keeps_no_ledger(node) and facts.has_read(node)
+        for name in published.seen_by(node)
+        if name in published.topics and not (source := published.nodes[published.topics[name].node]).sources
+    }
 
 
 def destination_warnings(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Problem]:
@@ -128,15 +143,45 @@ def _refed(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[tuple
         empties = traits.truncates and before is not None and before.generation != node.generation
         if traits.on_repeat != "appends" or empties or takes_repeats(node, outline, compiled):
             continue
-        waits = before is not None and before.unverified and not facts.has_read(node)
-        seen = {topic.node for name, topic in facts.published.topics.items() if before and name in before.seen}
-        new = (
-            source
-            for name, source in _rereading(node, outline, compiled)
-            if name not in node.starts and (waits or source.id not in seen)
-        )
-        if source := next(new, None):
+        if source := next(_newly_read(node, outline, compiled, facts), None):
             yield node, source
+
+
+def _newly_read(node: Node, outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Node]:
+    """The Inputs whose sources will reach the node from their beginning, for the first time in this pipeline."""
+    before = facts.published.nodes.get(node.id)
+    waits = before is not None and before.unverified and not facts.has_read(node)
+    seen = {topic.node for name, topic in facts.published.topics.items() if before and name in before.seen}
+    for name, source in _rereading(node, outline, compiled):
+        if name not in node.starts and (waits or source.id not in seen):
+            yield source
+
+
+def _feeds_brought_back(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+    for node in filter(_keeps_no_ledger, compiled.nodes.values()) if facts.past_feeds else ():
+        sources = _newly_read(node, outline, compiled, facts)
+        if source := next((each for each in sources if _feed(each, node) in facts.past_feeds), None):
+            yield Problem(
+                code="repeats",
+                node=node.id,
+                path="from",
+                message=f"n{source.id} would read from the beginning what an earlier pipeline of this name has read, "
+                f"and n{node.id} would deliver it to the same destination again",
+                hint=f"Set `start: latest` on n{source.id} to read only what comes from now on",
+            )
+
+
+def _keeps_no_ledger(node: Node) -> bool:
+    """An Output in which a source that is read again shows twice, and which cannot say what it holds."""
+    return node.destination is not None and (traits := stored_traits(node)).destination is None and not traits.upsert
+
+
+def _feed(source: Node, output: Node) -> str:
+    """A stored format. It outlives the pipeline, so it is a hash that holds none of the settings."""
+    names = stored_traits(output).destination_settings or output.config
+    place = {name: output.config.get(name) for name in names}
+    pair = json.dumps([source.type, source.config, output.type, place], sort_keys=True)
+    return hashlib.sha256(pair.encode()).hexdigest()
 
 
 def _inputs_brought_back(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Problem]:

@@ -58,6 +58,8 @@ class Facts:
     """The partial replay that is asked for, by node."""
     history: Sequence[Compiled] = ()
     """Every version, gathered only when an Input is added."""
+    past_feeds: Collection[str] = ()
+    """What deleted pipelines of this name have delivered to destinations that cannot be asked."""
     holdings: Mapping[int, Sequence[Holding]] = field(default_factory=dict)
     """By Output, what its destination holds, where a guard has asked."""
     arrived: Mapping[str, int] = field(default_factory=dict)

@@ -72,7 +72,9 @@ def plan(document: dict[str, Any], outline: Outline, compiled: Compiled, facts: 
     abandoned = list(_abandoned(compiled, facts))
     losses += (problem for problem in abandoned if problem.code == "unread_messages")
     losses += replay_losses(replayed, outline, compiled, facts, found_empty(replayed, outline, compiled, facts))
-    losses += destination_losses(replayed, outline, compiled, facts)
+    refused = {(loss.code, loss.node) for loss in losses if loss.code == "cannot_rebuild"}
+    at_destinations = destination_losses(replayed, outline, compiled, facts)
+    losses += (loss for loss in at_destinations if (loss.code, loss.node) not in refused)
     losses += state_losses(replayed, compiled, facts)
     losses += [*order_losses(compiled, facts), *split_state(compiled, facts)]
     order = order_notes(outline, compiled)

@@ -175,7 +175,7 @@ class ClusterKeeper:
         with self._locks.if_free(stale.name) as free:
             if free and (pipeline := Pipelines(self._store).find(stale.name)):
                 self._trimmed[stale.id] = now
-                self._trimmer.trim(pipeline, self._owned.topics(pipeline.name))
+                self._trimmer.trim(pipeline, self._owned.topics(pipeline.name), self._pipelines)
                 clean_up(self._kafka, self._dead_letters, pipeline, self._owned.topics(pipeline.name))
 
 

@@ -1,13 +1,14 @@
 """Retention: deleting what is old enough, and is read by every published reader or beyond `max_unread`."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import structlog
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, Place
+from duto_controlplane.kafka.followers import followers, next_offsets
 from duto_controlplane.kafka.survey import Progress, survey
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.owned import OwnedTopic
@@ -39,9 +40,9 @@ class Trimmer:
         self._sizes = sizes
         self._events = events
 
-    def trim(self, pipeline: Pipeline, owned: Mapping[str, OwnedTopic]) -> None:
+    def trim(self, pipeline: Pipeline, owned: Mapping[str, OwnedTopic], others: Sequence[Pipeline]) -> None:
         topics = survey(self._kafka, [pipeline], owned, retentions(pipeline), prove=True)
-        if not (cuts := self._cuts(pipeline, topics)):
+        if not (cuts := self._read_by_followers(pipeline, topics, self._cuts(pipeline, topics), others)):
             return
         self._report_losses(pipeline, topics, cuts)
         doomed = [TopicPartition(*place, cut) for place, cut in cuts.items()]
@@ -62,6 +63,16 @@ class Trimmer:
         cuts = {
             at: spare[at] if young < 0 else min(young, spare[at]) for at, young in self._kafka.offsets(cutoffs).items()
         }
+        return {at: cut for at, cut in cuts.items() if cut > topics[at[0]].extent.spans[at[1]].start}
+
+    def _read_by_followers(
+        self, pipeline: Pipeline, topics: Mapping[str, Progress], cuts: dict[Place, int], others: Sequence[Pipeline]
+    ) -> dict[Place, int]:
+        """The cuts, short of what other pipelines' Kafka Inputs have yet to read. `max_unread` waits for none."""
+        for name in {name for name, _ in cuts} - size_limits([pipeline]).keys():
+            for owner, node in followers(others, name):
+                read = next_offsets(self._kafka, owner, node, name, topics[name].extent.id)
+                cuts = cuts | {at: min(cut, read.get(at[1], 0)) for at, cut in cuts.items() if at[0] == name}
         return {at: cut for at, cut in cuts.items() if cut > topics[at[0]].extent.spans[at[1]].start}
 
     def _report_losses(self, pipeline: Pipeline, topics: Mapping[str, Progress], cuts: Mapping[Place, int]) -> None:

@@ -1,5 +1,7 @@
 """The topics and groups that Duto has made, and so may delete."""
 
+import time
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 
 from duto_controlplane.store.database import Store
@@ -24,6 +26,8 @@ class OwnedTopic:
     build: str | None = None
     """For a build topic, the key of the build that it holds."""
     error: str | None = None
+    trimmed_early_at: float | None = None
+    """When a short disk last cut it. Any message from before then may be gone, whatever the retention."""
 
 
 class Owned:
@@ -40,6 +44,11 @@ class Owned:
             with self._store.write() as connection:
                 connection.execute(topics.delete().where(topics.c.name.in_([topic.name for topic in changed])))
                 connection.execute(topics.insert(), [asdict(topic) for topic in changed])
+
+    def note_early_trim(self, names: Collection[str]) -> None:
+        """Call before the messages go."""
+        with self._store.write(quiet=True) as connection:
+            connection.execute(topics.update().where(topics.c.name.in_(names)).values(trimmed_early_at=time.time()))
 
     def forget(self, *names: str) -> None:
         if names:

@@ -1,7 +1,7 @@
 """Pipelines: their drafts, their versions, and what is paused."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
 from duto_controlplane.pipeline.document import with_suffixes
 from duto_controlplane.pipeline.ordering import with_orderings
 from duto_controlplane.store.database import record
-from duto_controlplane.store.schema import events, groups, pipelines, versions
+from duto_controlplane.store.schema import events, groups, past_feeds, pipelines, versions
 from duto_controlplane.store.versioned import Document, Subject, Versioned
 
 
@@ -133,10 +133,18 @@ class Pipelines(Versioned[Pipeline]):
             redriven = self._get(connection, pipeline.name).redriven | {node.id: node.generation}
             self._update(connection, pipeline, redriven=list(redriven.items()))
 
-    def delete(self, pipeline: Pipeline, losses: list[str], actor: str) -> None:
+    def past_feeds(self, name: str) -> set[str]:
+        """What deleted pipelines of this name have delivered, as `delivered_feeds` gave it."""
+        with self._store.read() as connection:
+            return set(connection.scalars(select(past_feeds.c.feed).where(past_feeds.c.pipeline == name)))
+
+    def delete(self, pipeline: Pipeline, losses: list[str], actor: str, feeds: Set[str] = frozenset()) -> None:
+        new_feeds = feeds - self.past_feeds(pipeline.name)
         with self._store.write() as connection:
             connection.execute(events.delete().where(events.c.pipeline_id == pipeline.id))
             self._delete(connection, pipeline)
+            for feed in new_feeds:
+                connection.execute(past_feeds.insert().values(pipeline=pipeline.name, feed=feed))
             record(connection, actor, "pipeline.delete", pipeline.name, **({"data_loss": losses} if losses else {}))
 
     def history(self, pipeline: Pipeline) -> Iterator[Compiled]:

@@ -84,9 +84,17 @@ topics = Table(
     Column("intact", Boolean, nullable=False),
     Column("build", Text),
     Column("error", Text),
+    Column("trimmed_early_at", Double),
 )
 
 groups = Table("duto_groups", metadata, Column("name", Text, primary_key=True))
+
+past_feeds = Table(
+    "duto_past_feeds",
+    metadata,
+    Column("pipeline", Text, primary_key=True),
+    Column("feed", Text, primary_key=True),
+)
 
 secrets = Table(
     "duto_secrets",

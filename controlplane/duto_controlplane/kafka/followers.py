@@ -1,0 +1,38 @@
+"""Kafka Inputs that read another pipeline's topic. They have checkpoints where other readers have a group."""
+
+import re
+import sys
+from collections.abc import Sequence
+
+from duto_controlplane.kafka.admin import Kafka
+from duto_controlplane.pipeline import names
+from duto_controlplane.pipeline.compiled import Node
+from duto_controlplane.store.pipelines import Pipeline
+from duto_runtime.kafka.clients import scan
+
+
+def followers(pipelines: Sequence[Pipeline], topic: str) -> list[tuple[str, Node]]:
+    """Each with its pipeline's name."""
+    return [
+        (pipeline.name, node)
+        for pipeline in pipelines
+        for node in pipeline.published.nodes.values()
+        if node.type == "input.kafka" and topic not in pipeline.topics() and _reads(node, topic)
+    ]
+
+
+def next_offsets(kafka: Kafka, pipeline: str, follower: Node, topic: str, topic_id: str) -> dict[int, int]:
+    """By partition, for those in which it has committed a checkpoint."""
+    state_topic = names.state_topic(pipeline, follower.id)
+    if not kafka.describe({state_topic}):
+        return {}
+    prefix = f"checkpoint/{follower.generation}/offset/{topic}/{topic_id}/".encode()
+    with kafka.cluster.scanner() as scanner:
+        records = ((each.key() or b"", each.value()) for each in scan(scanner, state_topic, {0: range(sys.maxsize)}))
+        return {int(key.removeprefix(prefix)): int(value or 0) for key, value in records if key.startswith(prefix)}
+
+
+def _reads(kafka_input: Node, topic: str) -> bool:
+    config = kafka_input.config
+    named = topic in (config.get("topics") or ()) or re.fullmatch(config.get("pattern") or "", topic) is not None
+    return named and not config.get("bootstrap_servers")
