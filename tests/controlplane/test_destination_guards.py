@@ -108,7 +108,7 @@ def test_a_deleted_pipeline_is_remembered_for_destinations_that_keep_no_ledger(t
     assert delivered_feeds(deleted.facts) == set()
     past = {"past_feeds": delivered_feeds(deleted.fill("n1-out").fill("n2-out").facts)}
     assert Life().losses(*source, output, **past) == [("repeats", 3)] * repeats
-    assert Life(*source).losses(*source, output, **past) == [("repeats", 3)] * repeats
+    assert Life(*source, upsert(4, 2)).losses(*source, output, upsert(4, 2), **past) == [("repeats", 3)] * repeats
     assert Life(*source, output).losses(*source, output, **past) == []
     assert Life().losses(*source, node(3, f"output.{type}", [2], config | elsewhere), **past) == []
     assert Life().losses(kafka(topics=["other"]), go(2, 1), output, **past) == []

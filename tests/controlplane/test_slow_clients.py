@@ -14,6 +14,8 @@ from duto_controlplane.api import connections
 from duto_controlplane.api.app import BodyLimit
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.server
+
 LARGE = 32 * 1024 * 1024
 HEAD = b"POST / HTTP/1.1\r\nHost: duto\r\nContent-Length: 100000\r\n\r\n"
 

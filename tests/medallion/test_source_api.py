@@ -10,6 +10,8 @@ import pytest
 from duto_medallion.sources import api as api_module
 from tests.support.checking_proxy import CheckingProxy, Reply
 
+pytestmark = pytest.mark.server
+
 ROWS = [{"id": number} for number in range(10)]
 CAP = 3
 """The servers' own limit on a page."""

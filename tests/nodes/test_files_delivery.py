@@ -97,7 +97,7 @@ def test_a_daily_file_has_the_exact_name_and_the_local_date(tmp_path):
     writer = Writer(tmp_path, **DAILY)
     evening = at("2031-05-06T23:59:59.999-03:00")
     assert writer.window_end(NOON) == writer.window_end(evening) == evening + 1
-    writer.deliver([message('{"a":2}', partition=1), message('{"a":1}', timestamp=evening)])
+    writer.deliver([message('{"a":2}', partition=2), message('{"a":1}', partition=1, timestamp=evening)])
     writer.deliver([message('{"a":3}', timestamp=evening + 1)], "second", evening + 1)
     assert writer.files() == {"pedidos_2031-05-06.csv": b"a\r\n1\r\n2\r\n", "pedidos_2031-05-07.csv": b"a\r\n3\r\n"}
 

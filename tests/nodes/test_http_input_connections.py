@@ -8,6 +8,8 @@ from tests.support import http_input
 from tests.support.http_input import NDJSON, answer_on
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.server
+
 serve = http_input.serve
 
 

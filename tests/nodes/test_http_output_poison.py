@@ -17,6 +17,8 @@ from duto_runtime.testing.rig import Rig
 from tests.support.http_receiver import receiver  # noqa: F401
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.server
+
 BOTH = pytest.mark.parametrize("batch", [None, {"size": 100, "flush": "1ms"}], ids=["single", "batched"])
 
 

@@ -58,7 +58,7 @@ def test_a_paused_node_outlasts_the_retention_of_its_topic_and_of_its_offsets_an
 
 def test_retention_waits_for_a_kafka_input_of_another_pipeline(pipeline, database, warehouse):
     brief = {"topic": {"retention": "1s", "partitions": 1}}
-    pipeline.publish(http_input() | brief, http_input(2) | brief)
+    pipeline.publish(http_input() | brief, http_input(2) | brief, postgres(3, ["n1", "n2"], warehouse, "own"))
     follower = pipeline.duto.pipeline()
     source = {"id": 1, "type": "input.kafka", "config": {"topics": [f"{pipeline.name}-n1-out"]}}
     follower.publish(source, postgres(2, ["n1"], warehouse))
