@@ -248,8 +248,8 @@ def test_a_source_may_have_as_many_columns_as_a_table(db):
 
 def test_an_update_that_leaves_out_an_untouched_value_keeps_it(db):
     node = db.open()
-    deliver(node, event(1, nota=("string", "long"), uf=("string", "sp")))
-    update = change({"id": 1}, {"uf": "rj"}, types(id="int32", nota="string", uf="string"))
+    deliver(node, event(1, nota=("text", "long"), uf=("text", "sp")))
+    update = change({"id": 1}, {"uf": "rj"}, types(id="int32", nota="text", uf="text"))
     update.headers.append(("duto-unchanged", b'["nota"]'))
     assert deliver(node, update) == {}
     assert db.sql("SELECT nota, uf FROM t") == [("long", "rj")]
