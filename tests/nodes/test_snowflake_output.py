@@ -356,7 +356,7 @@ def test_it_loads_by_the_interval_or_at_the_end_of_a_backlog_and_is_silent_while
     assert db.statements() == sent
     node.write(batch(Message(value=b'{"id":2}', timestamp=time.time_ns() // 10**6)))
     assert [node.due(), node.due()] == [False, False]
-    assert [each.split()[0] for each in db.statements()[len(sent) :]] == ["DESCRIBE"]
+    assert [each.split()[0] for each in db.statements()[len(sent) :]] == ["DESCRIBE", "SHOW"]  # No warehouse wakes.
     later = time.monotonic() + 3600
     monkeypatch.setattr(time, "monotonic", lambda: later)
     assert node.due()
