@@ -1,0 +1,12 @@
+"""Fetches the servers that the tests would otherwise fetch on first use: `python -m tests.support.fetch`."""
+
+from duto_deploy.kafka_jars import kafka_class_path
+from duto_deploy.programs import Programs, default_cache
+from tests.support.elasticsearch_server import distribution
+
+if __name__ == "__main__":
+    programs = Programs(default_cache())
+    for name in ("java", "go", "postgres", "etcd", "kube-apiserver", "helm"):
+        programs.find(name)
+    kafka_class_path(programs)
+    distribution(programs)
