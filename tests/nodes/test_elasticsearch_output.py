@@ -335,7 +335,9 @@ def test_the_documented_privileges_are_enough_and_fewer_are_warned_of(driver, in
     with closing(ElasticsearchOutput(config, context)) as node:
         node.open()
     assert [each.count("without the privilege") for each in warnings] == ([2] if name == "blind" else [])
-    assert ("view_index_metadata" in driver.check(**user)) == (name == "blind")
+    verdict = driver.check(**user)
+    assert "may write" in verdict
+    assert ("view_index_metadata" in verdict) == (name == "blind")
     assert index.call("GET", f"/{index.name}*") == {}
     wide = json.dumps({f"f{n}": n for n in range(200)}).encode()
     assert driver.write((b"a", b'{"v":1}'), (b"b", wide), (b"b", None), **user).rejections == {}

@@ -176,7 +176,7 @@ def test_the_old_rows_stay_readable_through_a_kill_in_mid_swap_and_a_second_relo
     )
     with psycopg.connect(database) as gate:
         gate.execute("SELECT pg_advisory_xact_lock(77)")
-        [planned] = pipeline.call("POST", "/nodes/2/replay", {"allow_data_loss": True})["plan"]["replays"]
+        [planned] = pipeline.call("POST", "/nodes/2/replay", {"allow_data_loss": True}, expect=201)["plan"]["replays"]
         assert (planned["messages"], planned["on_reload"]) == (500, "swap")
         sessions = next_swap(set())
         assert ids(database, "seen") == list(range(-1, 500))
