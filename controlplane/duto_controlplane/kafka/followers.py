@@ -17,7 +17,7 @@ def followers(pipelines: Sequence[Pipeline], topic: str) -> list[tuple[str, Node
         (pipeline.name, node)
         for pipeline in pipelines
         for node in pipeline.published.nodes.values()
-        if node.type == "input.kafka" and topic not in pipeline.topics() and _reads(node, topic)
+        if node.type == "input.kafka" and _reads(node, topic) and topic not in pipeline.topics()
     ]
 
 

@@ -161,14 +161,7 @@ def _feeds_brought_back(outline: Outline, compiled: Compiled, facts: Facts) -> I
     for node in filter(_keeps_no_ledger, compiled.nodes.values()) if facts.past_feeds else ():
         sources = _newly_read(node, outline, compiled, facts)
         if source := next((each for each in sources if _feed(each, node) in facts.past_feeds), None):
-            yield Problem(
-                code="repeats",
-                node=node.id,
-                path="from",
-                message=f"n{source.id} would read from the beginning what an earlier pipeline of this name has read, "
-                f"and n{node.id} would deliver it to the same destination again",
-                hint=f"Set `start: latest` on n{source.id} to read only what comes from now on",
-            )
+            yield _read_again(source, node, "an earlier pipeline of this name", "to the same destination again")
 
 
 def _keeps_no_ledger(node: Node) -> bool:
@@ -202,14 +195,18 @@ def _inputs_brought_back(outline: Outline, compiled: Compiled, facts: Facts) -> 
         ]
         for source in new.values():
             if old := next((each for each in fed if (each.type, each.config) == (source.type, source.config)), None):
-                yield Problem(
-                    code="repeats",
-                    node=node.id,
-                    path="from",
-                    message=f"n{source.id} would read from the beginning what n{old.id} of an earlier version has "
-                    f"read, and n{node.id} would deliver it again",
-                    hint=f"Set `start: latest` on n{source.id} to read only what comes from now on",
-                )
+                yield _read_again(source, node, f"n{old.id} of an earlier version", "again")
+
+
+def _read_again(source: Node, output: Node, earlier_reader: str, again: str) -> Problem:
+    return Problem(
+        code="repeats",
+        node=output.id,
+        path="from",
+        message=f"n{source.id} would read from the beginning what {earlier_reader} has read, "
+        f"and n{output.id} would deliver it {again}",
+        hint=f"Set `start: latest` on n{source.id} to read only what comes from now on",
+    )
 
 
 def _loaded_earlier(node: Node, facts: Facts) -> list[Holding]:

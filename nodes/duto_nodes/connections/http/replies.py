@@ -32,6 +32,11 @@ class Reply(NamedTuple):
         return 200 <= self.status < 300
 
     @property
+    def is_server_error(self) -> bool:
+        """A 5xx that may be about this request alone. A 503 or a `Retry-After` is about the server."""
+        return self.status >= 500 and self.status != 503 and self.retry_after() is None
+
+    @property
     def summary(self) -> str:
         """Safe to show: it holds no text of the server's."""
         return f"{self.origin} answered {self.status} {responses.get(self.status, '')}".rstrip()

@@ -74,7 +74,7 @@ class Caller:
         reply = self._client.run(
             self._client.request(request.method, self._url(time), headers, body, MAX_MESSAGE_BYTES)
         )
-        if reply.status >= 500 and reply.status != 503 and reply.retry_after() is None:
+        if reply.is_server_error:
             raise ServerError(reply.summary)
         if failure := reply.failure():
             raise failure

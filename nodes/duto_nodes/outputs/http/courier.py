@@ -58,7 +58,7 @@ class Courier:
         return None if reply.ok else self._refusal(reply)
 
     def _refusal(self, reply: Reply) -> str:
-        if reply.status >= 500 and reply.status != 503 and reply.retry_after() is None:
+        if reply.is_server_error:
             raise ServerError(reply.summary, reply.status, self._excerpt(reply))
         if failure := reply.failure():
             raise failure

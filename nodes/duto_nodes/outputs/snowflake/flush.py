@@ -104,7 +104,8 @@ class Flush:
                 if not table.columns:
                     raise shadow.lost()
             else:
-                self._ledger.tables.before_loading(table.name, table_id(self._session, table.name))
+                id = table_id(self._session, table.name) if table.columns else None
+                self._ledger.tables.before_loading(table.name, id)
             self._names[name] = table.name
             if table.name not in self._loads:
                 self._loads[table.name] = Load(
