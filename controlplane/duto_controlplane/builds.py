@@ -12,7 +12,7 @@ from duto_controlplane.sandboxing import grants_of
 from duto_controlplane.settings import NodeSettings
 from duto_deploy.programs import Programs, default_cache
 from duto_runtime import BuildFailed, Flaw, Workshop
-from duto_runtime.nodetype import installed_types
+from duto_runtime.sdk.nodetype import installed_types
 
 
 class Builds:

@@ -22,10 +22,10 @@ from duto_controlplane.platform import Platform
 from duto_controlplane.store.database import record
 from duto_controlplane.store.pipelines import Pipeline
 from duto_controlplane.store.versioned import Document
-from duto_runtime.check import Request, Verdict
-from duto_runtime.nodetype import installed_types
-from duto_runtime.secrets import secret_references
-from duto_runtime.spec import KAFKA_FILE
+from duto_runtime.dry_run.check import Request, Verdict
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.sdk.spec import KAFKA_FILE
+from duto_runtime.secrets.redaction import secret_references
 
 CHECK_SECONDS = 60
 HOLDINGS_SECONDS = 20
@@ -97,7 +97,7 @@ def _verdict(
     try:
         with tempfile.TemporaryDirectory(prefix="duto-check-", ignore_cleanup_errors=True) as folder:
             done = subprocess.run(
-                [sys.executable, "-P", "-m", "duto_runtime.check"],
+                [sys.executable, "-P", "-m", "duto_runtime.dry_run.check"],
                 input=msgspec.json.encode(
                     Request(pipeline.name, pipeline.id, id, node.type, node.config, secrets, holdings)
                 ),

@@ -15,8 +15,8 @@ from duto_controlplane.platform import Platform
 from duto_controlplane.store.pipelines import Pipeline
 from duto_deploy.ports import free_port
 from duto_deploy.runner import NodeRef
-from duto_runtime.nodetype import installed_types
-from duto_runtime.secrets import replace_secrets
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.secrets.redaction import replace_secrets
 
 _COUNT_SECONDS = 5.0
 

@@ -17,9 +17,9 @@ from duto_controlplane.pipeline.explain import dotted
 from duto_controlplane.pipeline.names import SECRET_NAME
 from duto_controlplane.store.versioned import Document
 from duto_medallion.project import TASK_MODELS, Project
-from duto_runtime.credentials import HIDDEN, in_setting, masked, without_credentials
-from duto_runtime.nodetype import installed_types
-from duto_runtime.secrets import SettingPath
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.secrets.credentials import HIDDEN, in_setting, masked, without_credentials
+from duto_runtime.secrets.redaction import SettingPath
 
 Schema = dict[str, Any]
 

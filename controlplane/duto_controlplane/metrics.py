@@ -13,7 +13,7 @@ from duto_controlplane.monitor.samples import Sample
 from duto_controlplane.platform import Platform
 from duto_controlplane.status.models import NodeStatus
 from duto_controlplane.status.pipelines import pipeline_statuses
-from duto_runtime.spec import LATENCY_BOUNDS
+from duto_runtime.sdk.spec import LATENCY_BOUNDS
 
 _LABELS = ["pipeline", "node"]
 

@@ -32,8 +32,8 @@ from duto_controlplane.store.database import record
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_controlplane.store.versioned import Document
 from duto_deploy.runner import NodeRef
-from duto_runtime.nodetype import installed_types
-from duto_runtime.spec import DRAIN_SECONDS
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.sdk.spec import DRAIN_SECONDS
 
 _DRAIN_MARGIN = 0.5
 

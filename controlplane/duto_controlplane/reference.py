@@ -9,7 +9,7 @@ from typing import Any
 
 from duto_controlplane.documents import to_yaml
 from duto_runtime import NodeType
-from duto_runtime.nodetype import installed_types
+from duto_runtime.sdk.nodetype import installed_types
 
 Schema = dict[str, Any]
 

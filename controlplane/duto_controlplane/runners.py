@@ -10,7 +10,7 @@ from duto_controlplane.settings import ServerSettings
 from duto_deploy.local import LocalRunner
 from duto_deploy.processes import child_environment
 from duto_deploy.runner import Runner
-from duto_runtime.nodetype import is_installed
+from duto_runtime.sdk.nodetype import is_installed
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from duto_runtime.spec import Report, Spec
+from duto_runtime.sdk.spec import Report, Spec
 
 
 class NodeRef(NamedTuple):

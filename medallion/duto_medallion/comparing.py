@@ -25,7 +25,7 @@ from duto_medallion.steps.mart import build_mart
 from duto_medallion.tables import Relation, Table
 from duto_medallion.warehouses.base import Warehouse
 from duto_medallion.workspace import Workspace
-from duto_runtime.secrets import Redactor
+from duto_runtime.secrets.redaction import Redactor
 
 MOST_ROWS = 200
 

@@ -10,7 +10,7 @@ from duto_medallion.errors import MedallionError
 from duto_medallion.runs import Event, Run, Runs, SourceStep, State, StepName, TaskRun
 from duto_medallion.tables import Table
 from duto_runtime import Failure
-from duto_runtime.secrets import Redactor
+from duto_runtime.secrets.redaction import Redactor
 
 _MOST_WARNINGS = 200
 

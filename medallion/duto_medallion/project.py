@@ -22,8 +22,8 @@ from duto_medallion.tables import LAYERS, RUNS, Layer, Table, sanitised
 from duto_medallion.warehouses.settings import WarehouseSetting
 from duto_nodes.connections.http.settings import Url
 from duto_runtime import Duration, Settings, setting
-from duto_runtime.cron import Cron, zone
-from duto_runtime.settings import checked_by
+from duto_runtime.sdk.cron import Cron, zone
+from duto_runtime.sdk.settings import checked_by
 
 MAX_TASKS = 200
 LONGEST_TABLE = 53

@@ -27,7 +27,7 @@ from duto_medallion.runs import Event, Run, Runs, TaskRun, new_run_id
 from duto_medallion.tables import Table
 from duto_medallion.warehouses.base import Warehouse
 from duto_medallion.workspace import Secrets, Workspace
-from duto_runtime.secrets import Redactor, replace_secrets
+from duto_runtime.secrets.redaction import Redactor, replace_secrets
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from duto_medallion.errors import MedallionError
 from duto_medallion.warehouses.base import Warehouse
 from duto_medallion.warehouses.embedded import Embedded
 from duto_medallion.warehouses.settings import PostgresWarehouse, WarehouseSetting
-from duto_runtime.secrets import replace_secrets
+from duto_runtime.secrets.redaction import replace_secrets
 
 Secrets = Callable[[str], str]
 """A secret's value, by its name. Raises `MedallionError` if there is none."""

@@ -1,13 +1,23 @@
 """What runs inside a node's process, and the SDK for writing a node type."""
 
-from duto_runtime.duration import Duration, seconds
-from duto_runtime.errors import Failure, Fenced, Misconfigured, Rejected, Unavailable
-from duto_runtime.message import MAX_MESSAGE_BYTES, Anchor, Anchors, Batch, Headers, Message, Offsets, Partition, Result
-from duto_runtime.node import Context, Emit, Holding, Input, Listener, Output, Read, Seal, SealedOutput, Transform
-from duto_runtime.nodetype import Build, BuildFailed, Flaw, NodeType, Workshop
-from duto_runtime.settings import Listen, NodeConfig, Settings, Suffix, Traits, checked_by, setting
-from duto_runtime.stateful import StatefulTransform
-from duto_runtime.template import Template, TemplateText
+from duto_runtime.sdk.duration import Duration, seconds
+from duto_runtime.sdk.errors import Failure, Fenced, Misconfigured, Rejected, Unavailable
+from duto_runtime.sdk.message import (
+    MAX_MESSAGE_BYTES,
+    Anchor,
+    Anchors,
+    Batch,
+    Headers,
+    Message,
+    Offsets,
+    Partition,
+    Result,
+)
+from duto_runtime.sdk.node import Context, Emit, Holding, Input, Listener, Output, Read, Seal, SealedOutput, Transform
+from duto_runtime.sdk.nodetype import Build, BuildFailed, Flaw, NodeType, Workshop
+from duto_runtime.sdk.settings import Listen, NodeConfig, Settings, Suffix, Traits, checked_by, setting
+from duto_runtime.sdk.stateful import StatefulTransform
+from duto_runtime.sdk.template import Template, TemplateText
 
 __all__ = [
     "MAX_MESSAGE_BYTES",

@@ -1,6 +1,6 @@
 """The process of one copy of a node."""
 
-import duto_runtime.startup  # noqa: F401
+import duto_runtime.process.startup  # noqa: F401
 
 # isort: split
 import argparse
@@ -19,17 +19,17 @@ import msgspec
 import structlog
 
 from duto_runtime import sandbox
-from duto_runtime.errors import Fenced, Misconfigured
-from duto_runtime.logs import configure_logs
 from duto_runtime.loops.retry import Loop
-from duto_runtime.node import Input, Listener, Output, Transform
-from duto_runtime.node_copy import Copy
-from duto_runtime.nodetype import node_type
-from duto_runtime.resolve import resolve_cluster, resolve_config
-from duto_runtime.secrets import Redactor
-from duto_runtime.spec import DRAIN_SECONDS, EXIT_FENCED, SPEC_FORMAT, STATUS_TOKEN_VARIABLE, Address, Spec
-from duto_runtime.status import Status
-from duto_runtime.upkeep import Upkeep
+from duto_runtime.process.logs import configure_logs
+from duto_runtime.process.memory_watchdog import Upkeep
+from duto_runtime.process.node_copy import Copy
+from duto_runtime.process.resolve import resolve_cluster, resolve_config
+from duto_runtime.process.status import Status
+from duto_runtime.sdk.errors import Fenced, Misconfigured
+from duto_runtime.sdk.node import Input, Listener, Output, Transform
+from duto_runtime.sdk.nodetype import node_type
+from duto_runtime.sdk.spec import DRAIN_SECONDS, EXIT_FENCED, SPEC_FORMAT, STATUS_TOKEN_VARIABLE, Address, Spec
+from duto_runtime.secrets.redaction import Redactor
 
 _LOOPS = {
     Input: "input:InputLoop",

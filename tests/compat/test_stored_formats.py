@@ -56,9 +56,9 @@ from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.resuming import Resumer
 from duto_runtime.kafka.starts import Start
 from duto_runtime.kafka.state import State
-from duto_runtime.message import Anchor, Partition, Redrive
 from duto_runtime.redrive.marks import unmarked
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.message import Anchor, Partition, Redrive
+from duto_runtime.sdk.spec import Spec
 from duto_runtime.testing.rig import Rig
 from tests.support import file_writer, postgres_output
 from tests.support.kafka_origin import SourceTopic

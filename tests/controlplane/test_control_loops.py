@@ -24,9 +24,9 @@ from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.unread import Sizes
 from duto_deploy.runner import Replica
-from duto_runtime.secrets import Redactor
-from duto_runtime.spec import Report
-from duto_runtime.status import Status
+from duto_runtime.process.status import Status
+from duto_runtime.sdk.spec import Report
+from duto_runtime.secrets.redaction import Redactor
 from tests.support.planning import Life, append, http
 from tests.support.waiting import wait_for
 

@@ -13,7 +13,7 @@ from duto_controlplane.kafka.admin import Extent
 from duto_controlplane.kafka.survey import Progress
 from duto_controlplane.store.pipelines import Pipeline
 from duto_runtime import Unavailable
-from duto_runtime.disk import DiskGuard
+from duto_runtime.process.disk import DiskGuard
 from tests.support.planning import Life, go, http, node, sender
 
 MIB, GIB, TIB = 1 << 20, 1 << 30, 1 << 40

@@ -6,7 +6,7 @@ from duto_controlplane.monitor.health import Backlog, Stall, bottleneck, trimmed
 from duto_controlplane.monitor.samples import Sample
 from duto_controlplane.monitor.totals import Totals
 from duto_deploy.runner import Replica
-from duto_runtime.spec import Activity, Report
+from duto_runtime.sdk.spec import Activity, Report
 
 
 def after(seconds, fields, stalled_after=60):

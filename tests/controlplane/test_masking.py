@@ -14,8 +14,8 @@ from duto_controlplane.medallions.review import review
 from duto_controlplane.pipeline.outline import outline
 from duto_controlplane.reference import example
 from duto_deploy.ports import free_port
-from duto_runtime.credentials import HIDDEN
-from duto_runtime.nodetype import installed_types
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.secrets.credentials import HIDDEN
 from tests.support.duto import http_input
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ import yaml
 
 from duto_controlplane.builds import validate_alone
 from duto_controlplane.reference import page
-from duto_runtime.nodetype import installed_types
+from duto_runtime.sdk.nodetype import installed_types
 from tests.support.planning import append, http
 
 PAGES = Path(__file__).parents[2] / "docs" / "nodes"

@@ -15,7 +15,7 @@ from duto_controlplane.trials.message_files import read_messages
 from duto_controlplane.trials.models import Trial
 from duto_controlplane.trials.saving import save_cases
 from duto_runtime import Message
-from duto_runtime.secrets import Redactor
+from duto_runtime.secrets.redaction import Redactor
 
 ORDERS = ['{"id": 1, "preco": 19.90}', '{"id": 2, "cidade": "São\u2028Paulo"}']
 

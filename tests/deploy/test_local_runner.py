@@ -10,7 +10,7 @@ import pytest
 from duto_deploy.local import LocalRunner, copy, slot
 from duto_deploy.ports import free_port
 from duto_deploy.runner import NodeRef, Workload
-from duto_runtime.spec import Address, Spec
+from duto_runtime.sdk.spec import Address, Spec
 from tests.support.waiting import wait_for
 
 COMMAND = [sys.executable, "-S", str(Path(__file__).with_name("scripted_copy.py"))]

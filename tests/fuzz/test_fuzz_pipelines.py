@@ -16,8 +16,8 @@ from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.outline import outline
 from duto_controlplane.pipeline.plan import plan
 from duto_controlplane.pipeline.validate import validate
-from duto_runtime.nodetype import installed_types
-from duto_runtime.secrets import secret_references
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.secrets.redaction import secret_references
 from tests.support.odd import ODD, spoilt
 
 TYPES = installed_types()

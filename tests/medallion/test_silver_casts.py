@@ -13,7 +13,7 @@ from duto_medallion.silver.formats import compile_format
 from duto_medallion.tables import Column
 from duto_medallion.warehouses.settings import WarehouseSetting
 from duto_medallion.workspace import Workspace
-from duto_runtime.secrets import replace_secrets
+from duto_runtime.secrets.redaction import replace_secrets
 
 INTEGER, FLOAT, BOOLEAN = Column("v", "integer"), Column("v", "float"), Column("v", "boolean")
 DATE, TIMESTAMP = Column("v", "date"), Column("v", "timestamp")

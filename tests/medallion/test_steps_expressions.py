@@ -16,7 +16,7 @@ from duto_medallion.steps.guard import COMPILED, FUNCTIONS
 from duto_medallion.steps.names import Marks
 from duto_medallion.tables import Column, Shape
 from duto_medallion.warehouses.settings import WarehouseSetting
-from duto_runtime.secrets import replace_secrets
+from duto_runtime.secrets.redaction import replace_secrets
 
 D = Decimal
 ROW = {

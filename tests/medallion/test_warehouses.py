@@ -15,7 +15,7 @@ from duto_medallion.tables import Column, Shape, Table
 from duto_medallion.warehouses.base import Change, select_all
 from duto_medallion.warehouses.settings import WarehouseSetting
 from duto_medallion.workspace import Workspace
-from duto_runtime.secrets import replace_secrets
+from duto_runtime.secrets.redaction import replace_secrets
 
 A, B = Table("gold", "a"), Table("gold", "order")
 NUMBER = Shape((Column("n", "integer"),))

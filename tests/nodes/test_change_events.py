@@ -7,7 +7,7 @@ from uuid import UUID
 import pytest
 
 from duto_nodes.formats.changes import Kind, SourceType, read_types, write_types
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 from tests.support.change_events import EVERY_TYPE, EVERY_VALUE, change
 from tests.support.postgres_output import destination  # noqa: F401
 

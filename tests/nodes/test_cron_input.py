@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from duto_controlplane.cli.plans import show_plan
 from duto_nodes.inputs.cron import NODE
 from duto_runtime import MAX_MESSAGE_BYTES, Context, Misconfigured, Unavailable
-from duto_runtime.cron import Cron
+from duto_runtime.sdk.cron import Cron
 from tests.support.http_receiver import Receiver
 from tests.support.planning import Life, append, node
 

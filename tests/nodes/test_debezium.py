@@ -12,8 +12,8 @@ import pytest
 
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_nodes.inputs.kafka.values import Values
-from duto_runtime.errors import Rejected
-from duto_runtime.message import Message
+from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.message import Message
 from tests.support.postgres_output import destination  # noqa: F401
 from tests.support.schema_registry import SchemaRegistry
 

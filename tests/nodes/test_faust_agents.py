@@ -11,7 +11,7 @@ import pytest
 from duto_nodes.transforms.faust import NODE
 from duto_nodes.transforms.faust.config import FaustConfig
 from duto_runtime import Batch, Context, Message, Misconfigured
-from duto_runtime.errors import Halted
+from duto_runtime.sdk.errors import Halted
 from tests.support.waiting import wait_for
 
 EXAMPLE = (Path(__file__).parents[2] / "examples/receita-por-uf/agents.py").read_text()

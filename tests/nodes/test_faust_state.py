@@ -9,7 +9,7 @@ from contextlib import closing
 
 from duto_runtime import Message
 from duto_runtime.kafka.clients import Cluster
-from duto_runtime.spec import Source
+from duto_runtime.sdk.spec import Source
 from duto_runtime.testing.rig import PARTITIONS, Rig
 
 COUNTER = """

@@ -6,8 +6,9 @@ from contextlib import ExitStack, closing
 import pytest
 
 from duto_nodes.transforms import go, python
-from duto_runtime import Batch, Context, Message, Misconfigured, Workshop, memory
-from duto_runtime.memory import MemoryLimit
+from duto_runtime import Batch, Context, Message, Misconfigured, Workshop
+from duto_runtime.sdk import memory
+from duto_runtime.sdk.memory import MemoryLimit
 from tests.support.servers import obtaining
 
 MIB = 2**20

@@ -12,10 +12,10 @@ from pydantic import ValidationError
 
 from duto_nodes.transforms.go import NODE, toolchain
 from duto_runtime import sandbox
-from duto_runtime.message import Batch, Message
-from duto_runtime.node import Context
-from duto_runtime.nodetype import BuildFailed, Flaw, Workshop
-from duto_runtime.settings import Unresolved
+from duto_runtime.sdk.message import Batch, Message
+from duto_runtime.sdk.node import Context
+from duto_runtime.sdk.nodetype import BuildFailed, Flaw, Workshop
+from duto_runtime.sdk.settings import Unresolved
 from tests.support.servers import obtaining
 
 HEAD = 'package main\n\nimport "duto"\n\n'

@@ -15,10 +15,10 @@ from structlog.testing import LogCapture
 
 from duto_nodes.transforms.function.child import Child
 from duto_nodes.transforms.go import NODE
-from duto_runtime.errors import Halted, Misconfigured
-from duto_runtime.message import Batch, Message, Result
-from duto_runtime.node import Context
-from duto_runtime.nodetype import Workshop
+from duto_runtime.sdk.errors import Halted, Misconfigured
+from duto_runtime.sdk.message import Batch, Message, Result
+from duto_runtime.sdk.node import Context
+from duto_runtime.sdk.nodetype import Workshop
 from tests.support.servers import obtaining
 from tests.support.waiting import wait_for
 
@@ -329,8 +329,8 @@ def test_the_child_and_its_children_die_with_a_killed_node(executable, tmp_path)
 import sys
 from pathlib import Path
 from duto_nodes.transforms.go import NODE
-from duto_runtime.message import Batch, Message
-from duto_runtime.node import Context
+from duto_runtime.sdk.message import Batch, Message
+from duto_runtime.sdk.node import Context
 context = Context(pipeline="p", pipeline_id="p", node=2, scratch=Path(), build=Path(sys.argv[1]))
 node = NODE.load()(NODE.config(source="built", timeout=120), context)
 node.open()

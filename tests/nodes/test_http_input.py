@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from duto_runtime.errors import Misconfigured, Rejected, Unavailable
-from duto_runtime.message import MAX_MESSAGE_BYTES
+from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
+from duto_runtime.sdk.message import MAX_MESSAGE_BYTES
 from tests.support import http_input
 from tests.support.http_input import NDJSON
 

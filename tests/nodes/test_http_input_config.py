@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from duto_nodes.inputs.http import NODE
-from duto_runtime.settings import Listen, Unresolved
+from duto_runtime.sdk.settings import Listen, Unresolved
 
 
 def test_every_setting_is_optional():

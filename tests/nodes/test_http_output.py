@@ -18,10 +18,10 @@ from duto_deploy.ports import free_port
 from duto_nodes.outputs.http import progress
 from duto_nodes.outputs.http.config import HttpOutputConfig
 from duto_nodes.outputs.http.node import HttpOutput
-from duto_runtime.errors import Halted, Misconfigured, Unavailable
-from duto_runtime.message import Batch, Message
-from duto_runtime.node import Context, Seal
-from duto_runtime.settings import Unresolved
+from duto_runtime.sdk.errors import Halted, Misconfigured, Unavailable
+from duto_runtime.sdk.message import Batch, Message
+from duto_runtime.sdk.node import Context, Seal
+from duto_runtime.sdk.settings import Unresolved
 from tests.support.http_receiver import Receiver, receiver  # noqa: F401
 from tests.support.servers import write_certificates
 

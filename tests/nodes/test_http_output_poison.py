@@ -12,7 +12,7 @@ from duto_nodes.outputs.http import poison, progress
 from duto_nodes.outputs.http.config import HttpOutputConfig
 from duto_nodes.outputs.http.node import HttpOutput
 from duto_runtime import Batch, Context, Message, Seal, Unavailable
-from duto_runtime.errors import Halted
+from duto_runtime.sdk.errors import Halted
 from duto_runtime.testing.rig import Rig
 from tests.support.http_receiver import receiver  # noqa: F401
 from tests.support.waiting import wait_for

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from duto_nodes.formats.json_to_avro import AvroEncoder
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 
 def logical(kind, name, **more):

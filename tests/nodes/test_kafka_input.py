@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from duto_nodes.inputs.kafka import feed
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
-from duto_runtime.errors import Misconfigured
+from duto_runtime.sdk.errors import Misconfigured
 from tests.support.kafka_origin import SourceTopic
 from tests.support.kafka_reading import new_reading, new_topic  # noqa: F401
 from tests.support.waiting import wait_for

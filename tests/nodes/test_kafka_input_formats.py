@@ -13,8 +13,8 @@ from duto_nodes.formats.avro_to_json import AvroDecoder
 from duto_nodes.formats.json_to_avro import AvroEncoder
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_nodes.inputs.kafka.values import Values
-from duto_runtime.errors import Misconfigured, Rejected
-from duto_runtime.message import Message
+from duto_runtime.sdk.errors import Misconfigured, Rejected
+from duto_runtime.sdk.message import Message
 from tests.support.schema_registry import SchemaRegistry
 
 MONEY = {"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2}

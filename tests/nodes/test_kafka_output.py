@@ -21,10 +21,10 @@ from pydantic import ValidationError
 from duto_nodes.outputs import lasting
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
 from duto_nodes.outputs.kafka.node import KafkaOutput
-from duto_runtime.errors import Halted, Misconfigured, Unavailable
-from duto_runtime.message import Batch, Message
-from duto_runtime.node import Context
-from duto_runtime.settings import Unresolved
+from duto_runtime.sdk.errors import Halted, Misconfigured, Unavailable
+from duto_runtime.sdk.message import Batch, Message
+from duto_runtime.sdk.node import Context
+from duto_runtime.sdk.settings import Unresolved
 from tests.support.kafka_destination import KafkaDestination
 from tests.support.schema_registry import SchemaRegistry
 from tests.support.servers import write_certificates

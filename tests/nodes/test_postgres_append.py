@@ -6,8 +6,8 @@ from uuid import UUID
 import pytest
 
 from duto_nodes.outputs.tables.isolation import load_isolating
-from duto_runtime.errors import Halted, Misconfigured, Rejected
-from duto_runtime.message import Message
+from duto_runtime.sdk.errors import Halted, Misconfigured, Rejected
+from duto_runtime.sdk.message import Message
 from tests.support.postgres_output import batch, deliver, destination, failure  # noqa: F401
 
 MODES = pytest.mark.parametrize("mode", [{}, {"mode": "upsert", "key": ["id"]}], ids=["append", "upsert"])

@@ -8,9 +8,9 @@ from psycopg.conninfo import make_conninfo
 from pydantic import ValidationError
 
 from duto_nodes.outputs.postgres import NODE
-from duto_runtime.errors import Fenced, Misconfigured, Unavailable
-from duto_runtime.message import Partition
-from duto_runtime.settings import Traits, Unresolved
+from duto_runtime.sdk.errors import Fenced, Misconfigured, Unavailable
+from duto_runtime.sdk.message import Partition
+from duto_runtime.sdk.settings import Traits, Unresolved
 from tests.support.postgres_output import batch, deliver, destination, failure, new_role  # noqa: F401
 
 A0, A1, B0 = Partition("a", 0), Partition("a", 1), Partition("b", 0)

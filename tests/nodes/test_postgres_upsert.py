@@ -5,8 +5,8 @@ from decimal import Decimal
 import pytest
 
 from duto_nodes.outputs.postgres import loader
-from duto_runtime.errors import Misconfigured
-from duto_runtime.message import Message
+from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.message import Message
 from tests.support.postgres_output import delete, deliver, destination, failure  # noqa: F401
 
 BY_ID = {"mode": "upsert", "key": ["id"]}

@@ -16,7 +16,7 @@ from duto_nodes.connections.sftp.folder import SftpFolder
 from duto_nodes.connections.sftp.settings import SftpSettings
 from duto_nodes.outputs.sftp.config import SftpConfig
 from duto_runtime import Misconfigured
-from duto_runtime.settings import Unresolved
+from duto_runtime.sdk.settings import Unresolved
 from tests.support.file_destinations import openssh  # noqa: F401
 from tests.support.folder_cases import NAME, FileServerConformance, SharedFolderCases, names
 from tests.support.password_ssh import PasswordSsh

@@ -18,8 +18,8 @@ from duto_nodes.outputs.snowflake import NODE, flush
 from duto_nodes.outputs.snowflake.catalog import WIDENS, Column
 from duto_nodes.outputs.snowflake.values import fit
 from duto_nodes.outputs.tables.rows import Cells, Number
-from duto_runtime.errors import Fenced, Misconfigured, Rejected, Unavailable
-from duto_runtime.message import Message, Partition
+from duto_runtime.sdk.errors import Fenced, Misconfigured, Rejected, Unavailable
+from duto_runtime.sdk.message import Message, Partition
 from duto_runtime.testing import OutputConformance
 from tests.support.change_events import EVERY_TYPE, EVERY_VALUE, change
 from tests.support.postgres_output import batch, delete, failure

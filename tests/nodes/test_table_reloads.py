@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing
 import psycopg
 import pytest
 
-from duto_runtime.errors import Fenced, Misconfigured, Stuck, Unavailable
-from duto_runtime.message import Anchor, Message, Partition
+from duto_runtime.sdk.errors import Fenced, Misconfigured, Stuck, Unavailable
+from duto_runtime.sdk.message import Anchor, Message, Partition
 from tests.support.postgres_output import Destination, delete, deliver, new_role
 from tests.support.restores import dump, restore
 from tests.support.snowflake_output import Driver, snowflake_stand_in  # noqa: F401

@@ -9,7 +9,7 @@ import pytest
 
 from duto_nodes.formats.changes import read_types
 from duto_nodes.outputs.tables.types import wider
-from duto_runtime.message import Partition
+from duto_runtime.sdk.message import Partition
 from tests.support.change_events import change
 from tests.support.postgres_output import Destination, delete, deliver
 from tests.support.snowflake_output import Driver, snowflake_stand_in  # noqa: F401

@@ -4,7 +4,7 @@ import pytest
 
 from duto_controlplane.builds import validate_alone
 from duto_controlplane.medallions.review import review
-from duto_runtime.nodetype import installed_types
+from duto_runtime.sdk.nodetype import installed_types
 from tests.support.projects import document
 
 URL = "https://api.example.com/orders"

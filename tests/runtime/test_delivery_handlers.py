@@ -13,13 +13,13 @@ from duto_runtime.delivery import stateful, transactional
 from duto_runtime.delivery.handler import Attempt
 from duto_runtime.delivery.output import DeadLetterSink, OutputHandler
 from duto_runtime.delivery.sealed import SealedHandler
-from duto_runtime.errors import Halted, Stuck
 from duto_runtime.loops.reading import ReadingLoop
-from duto_runtime.node import Output, SealedOutput
-from duto_runtime.node_copy import Copy
-from duto_runtime.secrets import Redactor
-from duto_runtime.spec import Source, Spec, Target
-from duto_runtime.status import Status
+from duto_runtime.process.node_copy import Copy
+from duto_runtime.process.status import Status
+from duto_runtime.sdk.errors import Halted, Stuck
+from duto_runtime.sdk.node import Output, SealedOutput
+from duto_runtime.sdk.spec import Source, Spec, Target
+from duto_runtime.secrets.redaction import Redactor
 
 AT = Partition("id", 0)
 REBALANCE = "rebalance"

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 
 from duto_runtime import MAX_MESSAGE_BYTES, Message, Unavailable
-from duto_runtime.disk import DiskGuard
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.loops import listener
-from duto_runtime.spec import Target
+from duto_runtime.process.disk import DiskGuard
+from duto_runtime.sdk.spec import Target
 
 
 @pytest.mark.parametrize("count", [1, 40], ids=["queued", "waiting for room"])

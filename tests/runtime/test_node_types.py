@@ -6,7 +6,7 @@ import pytest
 
 from duto_nodes.outputs.http import NODE
 from duto_runtime import Misconfigured, NodeConfig, NodeType, Transform
-from duto_runtime.nodetype import ENTRY_POINTS, declared_type
+from duto_runtime.sdk.nodetype import ENTRY_POINTS, declared_type
 
 TRANSFORM = NodeType(NodeConfig, Transform)
 

@@ -9,7 +9,7 @@ from duto_runtime import Message
 from duto_runtime.kafka.partitioner import canonical, partitioner
 from duto_runtime.kafka.reader import Reader, RebalanceListener
 from duto_runtime.kafka.writer import Writer
-from duto_runtime.spec import Target
+from duto_runtime.sdk.spec import Target
 from duto_runtime.testing.rig import PARTITIONS, Rig
 
 SPELLINGS = [

@@ -4,13 +4,13 @@ import pytest
 from confluent_kafka import TopicCollection
 from confluent_kafka.admin import NewTopic
 
-from duto_runtime.errors import Undecided
 from duto_runtime.kafka.groups import Commit, Stamp
 from duto_runtime.kafka.log import Finding, Log
 from duto_runtime.kafka.resuming import Resumer
 from duto_runtime.kafka.state import State
-from duto_runtime.message import Anchor, Partition, Position
-from duto_runtime.spec import Source
+from duto_runtime.sdk.errors import Undecided
+from duto_runtime.sdk.message import Anchor, Partition, Position
+from duto_runtime.sdk.spec import Source
 from tests.support.waiting import wait_for
 
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from duto_runtime.spec import Target
+from duto_runtime.sdk.spec import Target
 
 
 @pytest.fixture

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from duto_runtime import Batch, Message, Result, Traits
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.message import Partition, Redrive
-from duto_runtime.origin import Origin
 from duto_runtime.redrive.conflicts import ConflictChecker
 from duto_runtime.redrive.letter_index import LetterIndex
 from duto_runtime.redrive.marks import mark, unmarked
-from duto_runtime.spec import Target
+from duto_runtime.sdk.message import Partition, Redrive
+from duto_runtime.sdk.origin import Origin
+from duto_runtime.sdk.spec import Target
 
 TABLE = Traits(upsert=True, partial_updates=True, row_key=("id",))
 NEW = {"id": 7, "total": 500, "status": "new"}

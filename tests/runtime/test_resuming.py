@@ -6,7 +6,7 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from duto_runtime import Message
 from duto_runtime.kafka import groups
 from duto_runtime.kafka.reader import Reader, RebalanceListener
-from duto_runtime.message import Partition, Position
+from duto_runtime.sdk.message import Partition, Position
 
 
 class Misled(Consumer):

@@ -4,8 +4,8 @@ import weakref
 from types import SimpleNamespace
 from unittest.mock import Mock
 
-from duto_runtime.errors import Misconfigured
 from duto_runtime.loops.retry import Loop
+from duto_runtime.sdk.errors import Misconfigured
 
 
 class Client:

@@ -8,7 +8,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from duto_runtime import Message
 from duto_runtime.kafka.clients import deliver
-from duto_runtime.spec import Source
+from duto_runtime.sdk.spec import Source
 
 
 @pytest.fixture

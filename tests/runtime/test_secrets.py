@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from duto_runtime.secrets import Redactor, replace_secrets, secret_references
+from duto_runtime.secrets.redaction import Redactor, replace_secrets, secret_references
 
 CONFIG = {"dsn": {"secret": "a"}, "env": {"X": {"secret": "b"}}, "auth": {"type": "github", "secret": {"secret": "c"}}}
 

@@ -1,5 +1,5 @@
-from duto_runtime.message import Batch, Message, Result
-from duto_runtime.tracing import carry_trace, trace_headers
+from duto_runtime.sdk.message import Batch, Message, Result
+from duto_runtime.sdk.tracing import carry_trace, trace_headers
 
 ONE, OTHER = (("traceparent", b"00-%b-00f067aa0ba902b7-01" % (digit * 32)) for digit in (b"a", b"b"))
 

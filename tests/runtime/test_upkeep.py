@@ -4,9 +4,10 @@ import threading
 
 import pytest
 
-from duto_runtime import sandbox, upkeep
-from duto_runtime.meter import Meter
-from duto_runtime.spec import EXIT_OUT_OF_MEMORY
+from duto_runtime import sandbox
+from duto_runtime.process import memory_watchdog as upkeep
+from duto_runtime.process.metrics import Meter
+from duto_runtime.sdk.spec import EXIT_OUT_OF_MEMORY
 from tests.support.waiting import wait_for
 
 

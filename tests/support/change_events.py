@@ -4,7 +4,7 @@ import json
 
 from duto_nodes.formats import changes
 from duto_nodes.formats.changes import Kind, Op, SourceType
-from duto_runtime.message import Message
+from duto_runtime.sdk.message import Message
 
 EVERY_TYPE = {f"c_{kind}": SourceType(kind) for kind in Kind} | {"c_decimal": SourceType(Kind.DECIMAL, 30, 10)}
 EVERY_VALUE = {

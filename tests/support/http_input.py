@@ -12,7 +12,7 @@ import pytest
 import uvloop
 
 from duto_nodes.inputs.http import NODE
-from duto_runtime.node import Context
+from duto_runtime.sdk.node import Context
 
 NDJSON = {"Content-Type": "application/x-ndjson"}
 

@@ -7,7 +7,7 @@ from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
-from duto_runtime.message import Batch
+from duto_runtime.sdk.message import Batch
 from duto_runtime.testing import Destination
 from tests.support.waiting import wait_for
 

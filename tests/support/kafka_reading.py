@@ -8,7 +8,7 @@ import pytest
 from duto_nodes.inputs.kafka import feed
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_nodes.inputs.kafka.node import KafkaInput
-from duto_runtime.node import Context
+from duto_runtime.sdk.node import Context
 from tests.support.kafka_destination import sign_in
 from tests.support.kafka_origin import SourceTopic
 from tests.support.waiting import wait_for

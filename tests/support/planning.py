@@ -13,8 +13,8 @@ from duto_controlplane.pipeline.outline import outline
 from duto_controlplane.pipeline.plan import plan
 from duto_controlplane.pipeline.validate import validate
 from duto_runtime import NodeConfig, NodeType, Traits
-from duto_runtime.nodetype import installed_types
-from duto_runtime.settings import setting
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.sdk.settings import setting
 
 
 class Tables(NodeConfig):

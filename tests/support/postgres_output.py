@@ -9,8 +9,8 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from duto_nodes.outputs.postgres import NODE
-from duto_runtime.message import Batch, Message
-from duto_runtime.node import Context
+from duto_runtime.sdk.message import Batch, Message
+from duto_runtime.sdk.node import Context
 
 
 class Destination:

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from duto_nodes.outputs.snowflake import NODE
-from duto_runtime.node import Context
+from duto_runtime.sdk.node import Context
 from tests.support.postgres_output import batch
 from tests.support.snowflake_server import Warehouse, running_snowflake
 

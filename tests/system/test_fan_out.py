@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from duto_runtime.nodetype import installed_types
+from duto_runtime.sdk.nodetype import installed_types
 from tests.support.duto import http_input
 from tests.support.elasticsearch import ElasticsearchIndex, elasticsearch  # noqa: F401
 from tests.support.file_destinations import FolderDestination, openssh, samba  # noqa: F401

@@ -7,7 +7,7 @@ from itertools import count
 import httpx
 import pytest
 
-from duto_runtime.disk import HELD_BACK
+from duto_runtime.process.disk import HELD_BACK
 from tests.support.duto import http_input, postgres, query, row_count
 from tests.support.small_disk import MIB, SmallDisk
 from tests.support.waiting import wait_for

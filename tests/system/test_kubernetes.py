@@ -17,7 +17,7 @@ from duto_deploy.kubernetes.api import Api
 from duto_deploy.kubernetes.options import Options
 from duto_deploy.kubernetes.runner import KubernetesRunner, choose_scaling
 from duto_deploy.runner import NodeRef, Workload
-from duto_runtime.spec import KAFKA_FILE, Address, Source, Spec
+from duto_runtime.sdk.spec import KAFKA_FILE, Address, Source, Spec
 from tests.support.duto import PASS_THROUGH, Duto, go, http_input, postgres, query, row_count
 from tests.support.kubelet import Kubelet
 from tests.support.kubernetes import Cluster

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from duto_controlplane.documents import to_yaml
 from duto_runtime import sandbox
-from duto_runtime.spec import KAFKA_FILE
+from duto_runtime.sdk.spec import KAFKA_FILE
 from tests.support.duto import Duto, go, http_input, postgres
 from tests.support.probing import FAUST_PROBE, PROBE, reading, writing
 from tests.support.trials import python, write_pipeline

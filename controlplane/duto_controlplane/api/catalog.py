@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from duto_controlplane.api.depends import VIEWERS, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.pipeline.document import NodeDocument
-from duto_runtime.nodetype import installed_types
+from duto_runtime.sdk.nodetype import installed_types
 
 router = APIRouter(tags=["platform"], dependencies=VIEWERS)
 

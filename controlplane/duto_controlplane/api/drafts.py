@@ -11,7 +11,7 @@ from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.documents import parse_document
 from duto_controlplane.masking import masked_pipeline, unmasked
 from duto_controlplane.store.versioned import Document, Subject, Version, VersionDocument, Versioned, etag
-from duto_runtime.credentials import HIDDEN, without_credentials
+from duto_runtime.secrets.credentials import HIDDEN, without_credentials
 
 TAKES_DOCUMENT: dict[str, Any] = {
     "requestBody": {

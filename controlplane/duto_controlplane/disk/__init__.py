@@ -1,1 +1,1 @@
-"""Keeping the bundled broker's disk from filling. Nodes hold themselves back: see `duto_runtime.disk`."""
+"""Keeping the bundled broker's disk from filling. Nodes hold themselves back: see `duto_runtime.process.disk`."""

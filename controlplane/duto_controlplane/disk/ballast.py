@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from duto_runtime.disk import reserve
+from duto_runtime.process.disk import reserve
 
 _LARGEST = 16 << 20
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ByteSize
 
 from duto_controlplane.disk.segments import segments
-from duto_runtime.disk import reserve
+from duto_runtime.process.disk import reserve
 
 # In reserves of free space: where a shortage begins, where it ends, and what is aimed for meanwhile.
 _SHORT, _ENOUGH, _AIM = 2, 2.5, 3

@@ -9,7 +9,7 @@ from duto_controlplane.reconciler.passes import Passes
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
-from duto_runtime.disk import HELD_BACK
+from duto_runtime.process.disk import HELD_BACK
 
 log = structlog.get_logger()
 

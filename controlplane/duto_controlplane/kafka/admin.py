@@ -23,8 +23,8 @@ from confluent_kafka.admin import NewTopic, OffsetSpec
 
 from duto_controlplane.errors import Away, CannotStart
 from duto_controlplane.kafka.group_admin import GroupAdmin
-from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import Cluster
+from duto_runtime.sdk.errors import Unavailable
 
 TIMEOUT = 5.0
 

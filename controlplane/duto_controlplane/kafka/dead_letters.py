@@ -13,7 +13,7 @@ from duto_controlplane.kafka.admin import Extent
 from duto_controlplane.letters.causes import Cause, cause_of
 from duto_runtime.kafka.clients import Cluster, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.message import Message, Partition
+from duto_runtime.sdk.message import Message, Partition
 
 State = Literal["rejected", "superseded", "uncertain"]
 

@@ -9,8 +9,8 @@ from duto_controlplane.letters.past import Past, past_of
 from duto_controlplane.pipeline.compiled import Compiled, Node
 from duto_runtime import Traits
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip
-from duto_runtime.origin import Origin
 from duto_runtime.redrive.rows import is_upserted
+from duto_runtime.sdk.origin import Origin
 
 
 class _Upsert(NamedTuple):

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 
 from duto_controlplane.errors import Overwrite, TooLarge
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.message import MAX_RECORD_BYTES, record_size
+from duto_runtime.sdk.message import MAX_RECORD_BYTES, record_size
 
 
 def _unicode(text: str) -> str:

@@ -30,12 +30,12 @@ from duto_controlplane.store.pipelines import Pipeline
 from duto_deploy.runner import NodeRef
 from duto_runtime import Traits
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip, Verdict
-from duto_runtime.nodetype import installed_types
-from duto_runtime.origin import Origin
 from duto_runtime.redrive.conflicts import Arrival, ConflictChecker
 from duto_runtime.redrive.history import taken_since
 from duto_runtime.redrive.rows import is_upserted
-from duto_runtime.spec import DRAIN_SECONDS
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.sdk.origin import Origin
+from duto_runtime.sdk.spec import DRAIN_SECONDS
 
 _NAMED = 100
 """The most letters that an answer or an audit entry names."""

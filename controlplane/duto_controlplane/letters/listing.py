@@ -18,7 +18,7 @@ from duto_controlplane.platform import Platform
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.message import Message, record_size
+from duto_runtime.sdk.message import Message, record_size
 
 Id = Annotated[str, StringConstraints(max_length=64, pattern=r"^[0-9A-Za-z]+$")]
 

@@ -6,10 +6,10 @@ from confluent_kafka import TopicPartition
 from msgspec.structs import replace
 
 from duto_controlplane.reconciler.passes import wait_until
-from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.writer import Writer, fence
+from duto_runtime.sdk.errors import Unavailable
 
 _MOST_LETTERS = 5000
 _MOST_BYTES = 8 * 1024 * 1024

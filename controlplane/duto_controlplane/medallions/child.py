@@ -75,7 +75,7 @@ def _obey(orders: Orders) -> None:
     from duto_medallion.running import Request, run_project
     from duto_medallion.runs import Runs
     from duto_medallion.workspace import Workspace
-    from duto_runtime.secrets import Redactor
+    from duto_runtime.secrets.redaction import Redactor
 
     document, request = orders["document"], Request(**orders["request"])
     host = Host(

@@ -30,7 +30,7 @@ from duto_medallion.project import prefix_of
 from duto_medallion.running import Request
 from duto_medallion.runs import Run, Runs
 from duto_medallion.workspace import Workspace
-from duto_runtime.secrets import replace_secrets, secret_references
+from duto_runtime.secrets.redaction import replace_secrets, secret_references
 
 log = structlog.get_logger()
 

@@ -26,7 +26,7 @@ from duto_medallion.comparing import Comparison, compare
 from duto_medallion.errors import MedallionError
 from duto_medallion.project import Project, prefix_of
 from duto_medallion.workspace import Workspace
-from duto_runtime.secrets import secret_references
+from duto_runtime.secrets.redaction import secret_references
 
 log = structlog.get_logger()
 

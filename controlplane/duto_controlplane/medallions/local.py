@@ -25,7 +25,7 @@ from duto_medallion.errors import MedallionError
 from duto_medallion.running import run_project
 from duto_medallion.runs import Event, Run, Runs
 from duto_medallion.workspace import Workspace
-from duto_runtime.secrets import replace_secrets
+from duto_runtime.secrets.redaction import replace_secrets
 
 
 class Local:

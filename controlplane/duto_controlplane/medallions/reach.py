@@ -7,7 +7,7 @@ from duto_controlplane.errors import Forbidden, Problem
 from duto_controlplane.medallions.hosting import sources, topics
 from duto_controlplane.pipeline.explain import dotted
 from duto_controlplane.store.tokens import Token
-from duto_runtime.secrets import secret_references
+from duto_runtime.secrets.redaction import secret_references
 
 
 def require_within(token: Token, document: dict[str, Any], granted: Collection[str]) -> None:

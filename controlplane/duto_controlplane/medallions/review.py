@@ -15,8 +15,8 @@ from duto_medallion.dashboard.check import check_tiles
 from duto_medallion.errors import Flaw
 from duto_medallion.gate import Gate
 from duto_medallion.project import MAX_TASKS, TASK_MODELS, Project, layer_of
-from duto_runtime.placeholders import DRAFT
-from duto_runtime.secrets import SettingPath, flagged, secret_references
+from duto_runtime.sdk.placeholders import DRAFT
+from duto_runtime.secrets.redaction import SettingPath, flagged, secret_references
 
 _TAGS = re.compile(r"^warehouse\.(postgres|snowflake)\b")
 """Pydantic puts a union's tag in the path, where the user wrote none."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from duto_controlplane.store.medallions import Job, Medallion
 from duto_medallion.project import prefix_of
 from duto_medallion.runs import new_run_id
-from duto_runtime.cron import Cron
+from duto_runtime.sdk.cron import Cron
 
 LONGEST_PAUSE = 600
 

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from duto_controlplane.monitor.samples import Sample
 from duto_deploy.runner import Replica
-from duto_runtime.spec import Activity
+from duto_runtime.sdk.spec import Activity
 
 _NOTHING = Activity(started=0)
 

@@ -26,7 +26,7 @@ from duto_controlplane.store.events import Events, Kind
 from duto_controlplane.store.owned import Owned, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_deploy.runner import NodeRef, Replica, Runner
-from duto_runtime.memory import in_words
+from duto_runtime.sdk.memory import in_words
 
 log = structlog.get_logger()
 

@@ -13,7 +13,7 @@ from duto_controlplane.pipeline.facts import Facts, TopicFacts
 from duto_controlplane.pipeline.ordering import ordered_topics
 from duto_controlplane.pipeline.outline import Outline, Step
 from duto_controlplane.pipeline.wiring import in_order, sources
-from duto_runtime.duration import seconds
+from duto_runtime.sdk.duration import seconds
 
 DEFAULT_MAX_COPIES = 4
 

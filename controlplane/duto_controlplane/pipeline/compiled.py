@@ -8,8 +8,8 @@ import msgspec
 
 from duto_controlplane.counts import bounded
 from duto_controlplane.pipeline import names
-from duto_runtime.secrets import secret_references
-from duto_runtime.spec import Ordering
+from duto_runtime.sdk.spec import Ordering
+from duto_runtime.secrets.redaction import secret_references
 
 
 class Topic(msgspec.Struct, frozen=True, kw_only=True):

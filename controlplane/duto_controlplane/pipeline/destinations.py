@@ -12,7 +12,7 @@ from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.outline import Outline, stored_traits
 from duto_controlplane.pipeline.replays import Replay, replay_losses, replays, takes_repeats
 from duto_controlplane.wording import counted
-from duto_runtime.node import Holding
+from duto_runtime.sdk.node import Holding
 
 _START_OVER = "Empty the table, use `mode: upsert`, or set `start: latest` on the Input"
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 
 from duto_runtime import Suffix
-from duto_runtime.duration import Duration, seconds
+from duto_runtime.sdk.duration import Duration, seconds
 
 MAX_NODES = 200
 MAX_PARTITIONS = 4096

@@ -10,8 +10,8 @@ from pydantic_core import ErrorDetails
 
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.names import SECRET_NAME
-from duto_runtime.credentials import without_credentials
-from duto_runtime.settings import Suffix, Unresolved
+from duto_runtime.sdk.settings import Suffix, Unresolved
+from duto_runtime.secrets.credentials import without_credentials
 
 _SUFFIX_PATTERN = f"match pattern '{get_args(Suffix)[1].pattern}'"
 _SUFFIX_RULE = "have only lower-case letters, digits, hyphens and underscores, and begin with a letter or digit"

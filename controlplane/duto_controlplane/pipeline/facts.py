@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from duto_controlplane.pipeline.compiled import Compiled, Node, Rerun
 from duto_runtime import Flaw
-from duto_runtime.node import Holding
+from duto_runtime.sdk.node import Holding
 
 
 @dataclass(frozen=True)

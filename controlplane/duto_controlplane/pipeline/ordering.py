@@ -15,7 +15,7 @@ from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
 from duto_controlplane.pipeline.outline import Outline, stored_traits
 from duto_runtime import Traits
-from duto_runtime.spec import Ordering
+from duto_runtime.sdk.spec import Ordering
 
 _REMAKE = "another `topic.suffix`, which makes the topic anew"
 

@@ -12,11 +12,11 @@ from duto_controlplane.pipeline.compiled import Node, Topic
 from duto_controlplane.pipeline.document import FOREVER, MAX_NODES, NodeDocument, PipelineDocument
 from duto_controlplane.pipeline.explain import choices, explain
 from duto_runtime import NodeConfig, NodeType, Traits
-from duto_runtime.duration import seconds
-from duto_runtime.nodetype import installed_types
-from duto_runtime.placeholders import DRAFT
-from duto_runtime.secrets import replace_secrets
-from duto_runtime.settings import Unresolved
+from duto_runtime.sdk.duration import seconds
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.sdk.placeholders import DRAFT
+from duto_runtime.sdk.settings import Unresolved
+from duto_runtime.secrets.redaction import replace_secrets
 
 
 @dataclass(frozen=True)

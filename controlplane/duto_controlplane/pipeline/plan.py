@@ -22,7 +22,7 @@ from duto_controlplane.reconciler.wanted import wanted_topics
 from duto_controlplane.reconciler.workloads import spec_of
 from duto_controlplane.store.pipelines import Pipeline
 from duto_controlplane.wording import counted
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.spec import Spec
 
 _SETTINGS = {
     **dict.fromkeys(["group", "generation", "reload", "reload_only", "changelog"], "group_suffix"),

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 from duto_controlplane.errors import Refusal
-from duto_runtime.duration import seconds
+from duto_runtime.sdk.duration import seconds
 
 _AGO = re.compile(r"-?([\d.]+ ?[a-z]+?)(?: ago)?", re.IGNORECASE)
 _CLOCK = re.compile(r"(\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?)?)(.*)", re.IGNORECASE)

@@ -10,8 +10,8 @@ from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.outline import Outline, Step
 from duto_controlplane.pipeline.state import state_problems
 from duto_controlplane.pipeline.wiring import wiring_problems
-from duto_runtime.nodetype import is_installed
-from duto_runtime.secrets import SettingPath, flagged, secret_references
+from duto_runtime.sdk.nodetype import is_installed
+from duto_runtime.secrets.redaction import SettingPath, flagged, secret_references
 
 Finding = tuple[str, str, str, str]
 """Code, path, message and hint."""

@@ -12,7 +12,7 @@ from duto_controlplane.pipeline.explain import dotted, written_out
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import order_warnings
 from duto_controlplane.pipeline.outline import Outline, Step
-from duto_runtime.secrets import flagged, secret_references
+from duto_runtime.secrets.redaction import flagged, secret_references
 
 
 def warnings(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Problem]:

@@ -30,7 +30,7 @@ from duto_deploy.errors import DeployError
 from duto_deploy.runner import NodeRef
 from duto_runtime import BuildFailed
 from duto_runtime.kafka.builds import upload_build
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.spec import Spec
 
 _RECHECK = 10.0
 """The least seconds between looks at every topic, for what was changed outside Duto."""

@@ -8,7 +8,7 @@ from duto_runtime.kafka.groups import member
 from duto_runtime.kafka.librdkafka import leave
 from duto_runtime.kafka.state import State
 from duto_runtime.kafka.writer import fence
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.spec import Spec
 
 
 def fence_slot(kafka: Kafka, spec: Spec, slot: int) -> None:

@@ -17,7 +17,7 @@ from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_deploy.runner import NodeRef, Runner, Workload
 from duto_runtime.kafka.clients import Cluster
-from duto_runtime.spec import KAFKA_FILE, Spec
+from duto_runtime.sdk.spec import KAFKA_FILE, Spec
 
 DRAIN_SECONDS = 30
 

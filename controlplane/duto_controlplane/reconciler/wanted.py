@@ -7,8 +7,8 @@ from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
-from duto_runtime.duration import LONGEST
 from duto_runtime.kafka.clients import DEAD_LETTER_MAX_BYTES, TOPIC_MAX_BYTES
+from duto_runtime.sdk.duration import LONGEST
 
 _MIB = 1024 * 1024
 _COMMON = {

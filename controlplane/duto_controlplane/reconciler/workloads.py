@@ -7,7 +7,7 @@ from duto_controlplane.pipeline.compiled import Compiled, Node
 from duto_controlplane.reconciler.wanted import internal_topics
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
-from duto_runtime.spec import Address, Report, Source, Spec, Target
+from duto_runtime.sdk.spec import Address, Report, Source, Spec, Target
 
 
 def obstacle(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> Report | None:

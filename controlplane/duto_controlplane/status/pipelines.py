@@ -27,9 +27,9 @@ from duto_controlplane.status.models import (
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
 from duto_deploy.runner import NodeRef
-from duto_runtime.credentials import without_credentials
-from duto_runtime.nodetype import installed_types
-from duto_runtime.spec import Report
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.sdk.spec import Report
+from duto_runtime.secrets.credentials import without_credentials
 
 KAFKA_AWAY = "Kafka does not answer. Messages wait until it is back, and lag and dead letters cannot be counted"
 

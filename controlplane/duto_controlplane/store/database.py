@@ -119,7 +119,7 @@ class Store:
             return str(connection.execute(select(schema.installation.c.identity)).scalar_one())
 
     def timed_since(self) -> int:
-        """When a store of format 1 was migrated, in milliseconds: see `duto_runtime.message.time_suffix`."""
+        """When a store of format 1 was migrated, in milliseconds: see `duto_runtime.sdk.message.time_suffix`."""
         with self.read() as connection:
             return int(connection.execute(select(schema.installation.c.timed_since)).scalar_one())
 

@@ -10,7 +10,7 @@ from duto_controlplane.trials.differences import ABSENT, MAX_DIFFERENCES, Differ
 from duto_controlplane.trials.flow import Delivered, Outcome
 from duto_controlplane.trials.models import Delivery, Difference, Handling, Taken, TrialItem, Verdict
 from duto_runtime import Message
-from duto_runtime.secrets import Redactor
+from duto_runtime.secrets.redaction import Redactor
 
 
 def compare(topic: str, before: Outcome | None, after: Outcome, differ: Differ, redact: Redactor) -> TrialItem:

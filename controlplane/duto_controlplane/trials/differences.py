@@ -11,7 +11,7 @@ import msgspec
 
 from duto_controlplane.trials.models import Difference
 from duto_runtime import Message
-from duto_runtime.secrets import Redactor
+from duto_runtime.secrets.redaction import Redactor
 
 MAX_DIFFERENCES = 100
 """For one message."""

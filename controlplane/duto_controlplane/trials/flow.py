@@ -19,11 +19,11 @@ from duto_controlplane.pipeline.outline import Step
 from duto_controlplane.trials.models import Given, Printed, Rejection
 from duto_controlplane.trials.wiring import Place, Wiring, secrets_of
 from duto_runtime import Message, Rejected
+from duto_runtime.dry_run.trial import Reply, Request
 from duto_runtime.kafka.writer import unfit
-from duto_runtime.keying import Keying
-from duto_runtime.secrets import Redactor
-from duto_runtime.spec import Target
-from duto_runtime.trial import Reply, Request
+from duto_runtime.sdk.keying import Keying
+from duto_runtime.sdk.spec import Target
+from duto_runtime.secrets.redaction import Redactor
 
 RUN_SECONDS = 120
 _LONGEST_TEXT = 8192
@@ -162,7 +162,7 @@ def _ask(request: bytes, environment: Mapping[str, str], seconds: float) -> Repl
     with tempfile.TemporaryDirectory(prefix="duto-trial-", ignore_cleanup_errors=True) as scratch:
         try:
             done = subprocess.run(
-                [sys.executable, "-P", "-m", "duto_runtime.trial"],
+                [sys.executable, "-P", "-m", "duto_runtime.dry_run.trial"],
                 input=request,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

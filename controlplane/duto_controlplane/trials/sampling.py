@@ -12,7 +12,7 @@ from duto_controlplane.trials.flow import Sample
 from duto_controlplane.trials.models import TrialRequest
 from duto_controlplane.trials.wiring import Place, Wiring
 from duto_runtime import Message
-from duto_runtime.message import record_size
+from duto_runtime.sdk.message import record_size
 
 
 def samples(

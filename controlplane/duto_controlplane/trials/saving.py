@@ -15,7 +15,7 @@ from duto_controlplane.trials.cases import MAX_CASES_BYTES, Case, Cases, parse_c
 from duto_controlplane.trials.comparing import handling
 from duto_controlplane.trials.models import MAX_MESSAGES, Content, Given, Handling, Trial, TrialItem
 from duto_controlplane.trials.testing import Bench
-from duto_runtime.secrets import Redactor
+from duto_runtime.secrets.redaction import Redactor
 
 _HEADING = "# Cases for `duto test`: each input, with what the pipeline's Transforms must make of it.\n"
 

@@ -17,8 +17,8 @@ from duto_controlplane.trials.models import Difference, Printed
 from duto_controlplane.trials.wiring import Wiring
 from duto_deploy.programs import Programs, default_cache
 from duto_runtime import Message
-from duto_runtime.nodetype import installed_types
-from duto_runtime.secrets import Redactor
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.secrets.redaction import Redactor
 
 
 class Checked(BaseModel):

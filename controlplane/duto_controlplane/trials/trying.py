@@ -18,7 +18,7 @@ from duto_controlplane.trials.models import Trial, TrialRequest, Verdict
 from duto_controlplane.trials.sampling import samples
 from duto_controlplane.trials.wiring import Wiring
 from duto_runtime import Message
-from duto_runtime.nodetype import installed_types
+from duto_runtime.sdk.nodetype import installed_types
 
 
 def try_draft(platform: Platform, name: str, request: TrialRequest, actor: str) -> Trial:

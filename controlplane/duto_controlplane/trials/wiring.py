@@ -11,7 +11,7 @@ from duto_controlplane.pipeline.outline import Outline, Step
 from duto_controlplane.pipeline.validate import validate
 from duto_controlplane.pipeline.wiring import in_order, sources
 from duto_runtime import Flaw
-from duto_runtime.secrets import secret_references
+from duto_runtime.secrets.redaction import secret_references
 
 
 class Place(NamedTuple):

@@ -11,8 +11,8 @@ from duto_deploy.kubernetes.names import CONTAINER, labels_of, name_of, selector
 from duto_deploy.kubernetes.options import Options
 from duto_deploy.kubernetes.scalers import scaler
 from duto_deploy.runner import Workload
-from duto_runtime.memory import LIMIT_VARIABLE
 from duto_runtime.sandbox import Grants
+from duto_runtime.sdk.memory import LIMIT_VARIABLE
 
 STATUS_PORT = 8421
 LISTEN_PORT = 8422

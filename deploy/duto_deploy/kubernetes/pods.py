@@ -9,7 +9,7 @@ from duto_deploy.kubernetes.logs import parse
 from duto_deploy.kubernetes.manifests import POD_INDEX
 from duto_deploy.kubernetes.names import CONTAINER
 from duto_deploy.kubernetes.secrets import mounted_secret
-from duto_runtime.spec import EXIT_FENCED, EXIT_OUT_OF_MEMORY, Report
+from duto_runtime.sdk.spec import EXIT_FENCED, EXIT_OUT_OF_MEMORY, Report
 
 _ON_THE_WAY = ("ContainerCreating", "PodInitializing")
 _PROBE_TO_EXIT_SECONDS = 45

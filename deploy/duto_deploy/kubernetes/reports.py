@@ -10,7 +10,7 @@ import msgspec
 
 from duto_deploy.kubernetes.manifests import STATUS_PORT
 from duto_deploy.kubernetes.pods import Pod
-from duto_runtime.spec import Report
+from duto_runtime.sdk.spec import Report
 
 SILENCE_SECONDS = 20.0
 """For how long a copy that stopped answering keeps its last report."""

@@ -23,7 +23,7 @@ from duto_deploy.kubernetes.reports import Reports
 from duto_deploy.kubernetes.secrets import status_token
 from duto_deploy.kubernetes.view import Found, Snapshot, View
 from duto_deploy.runner import NodeRef, Replica, Workload
-from duto_runtime.spec import Report, Spec
+from duto_runtime.sdk.spec import Report, Spec
 
 log = structlog.get_logger()
 

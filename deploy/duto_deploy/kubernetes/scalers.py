@@ -8,7 +8,7 @@ from duto_deploy.kubernetes.names import CONTAINER, labels_of, name_of
 from duto_deploy.kubernetes.options import Options
 from duto_deploy.kubernetes.secrets import sealed
 from duto_deploy.runner import Workload
-from duto_runtime.spec import KAFKA_FILE
+from duto_runtime.sdk.spec import KAFKA_FILE
 
 _BUSY_CPU = "700m"
 """A copy works on about one core, whatever its pod requests."""

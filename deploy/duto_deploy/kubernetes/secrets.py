@@ -10,7 +10,7 @@ from duto_deploy.kubernetes.api import Object
 from duto_deploy.kubernetes.names import labels_of, name_of
 from duto_deploy.kubernetes.options import Options
 from duto_deploy.runner import NodeRef, Workload
-from duto_runtime.spec import STATUS_TOKEN_VARIABLE, Spec
+from duto_runtime.sdk.spec import STATUS_TOKEN_VARIABLE, Spec
 
 SPEC_FILE = "spec.json"
 SECRETS_FOLDER = "secrets"

@@ -12,7 +12,7 @@ from duto_deploy.kubernetes.names import OF_ANY_DUTO, STORE, ref_of
 from duto_deploy.kubernetes.pods import Pod
 from duto_deploy.kubernetes.secrets import mounted_secret, spec_in
 from duto_deploy.runner import NodeRef
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.spec import Spec
 
 
 @dataclass

@@ -21,7 +21,7 @@ from duto_deploy.local.secrets import SecretFolders
 from duto_deploy.ports import LOOPBACK
 from duto_deploy.processes import kill_group
 from duto_deploy.runner import Workload
-from duto_runtime.spec import STATUS_TOKEN_VARIABLE, Report, Spec
+from duto_runtime.sdk.spec import STATUS_TOKEN_VARIABLE, Report, Spec
 
 SILENCE_SECONDS = 20.0
 """For how long a copy that stopped answering keeps its last report."""

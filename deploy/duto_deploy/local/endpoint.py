@@ -3,7 +3,7 @@
 import errno
 import socket
 
-from duto_runtime.spec import Address
+from duto_runtime.sdk.spec import Address
 
 BACKLOG = 4096
 

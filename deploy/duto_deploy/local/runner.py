@@ -21,7 +21,7 @@ from duto_deploy.local.status import ask
 from duto_deploy.processes import child_environment
 from duto_deploy.runner import NodeRef, Replica, Workload
 from duto_runtime.sandbox import Grants
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.spec import Spec
 
 RUNTIME_COMMAND = (sys.executable, "-P", "-m", "duto_runtime")
 

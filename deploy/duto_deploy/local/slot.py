@@ -6,7 +6,7 @@ from duto_deploy.local.copy import Copy, Host
 from duto_deploy.local.endpoint import Endpoint
 from duto_deploy.processes import describe_exit
 from duto_deploy.runner import NodeRef, Workload
-from duto_runtime.spec import EXIT_OUT_OF_MEMORY, Report
+from duto_runtime.sdk.spec import EXIT_OUT_OF_MEMORY, Report
 
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 30.0

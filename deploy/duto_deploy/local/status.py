@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from duto_deploy.ports import LOOPBACK
-from duto_runtime.spec import Report
+from duto_runtime.sdk.spec import Report
 
 TIMEOUT_SECONDS = 0.3
 _CONNECT_SECONDS = 0.05

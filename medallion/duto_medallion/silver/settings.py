@@ -11,7 +11,7 @@ from duto_medallion.silver.locales import LocaleName
 from duto_medallion.silver.patterns import portable
 from duto_medallion.tables import ColumnType
 from duto_runtime import Settings, setting
-from duto_runtime.settings import checked_by
+from duto_runtime.sdk.settings import checked_by
 
 MOST_DIGITS = 38
 

@@ -12,7 +12,7 @@ from duto_medallion.errors import MedallionError
 from duto_medallion.sources.settings import Source
 from duto_nodes.connections.filesystem import Entry
 from duto_runtime import Failure, Misconfigured
-from duto_runtime.nodetype import is_installed
+from duto_runtime.sdk.nodetype import is_installed
 
 _SERVERS = {
     "sftp": ("paramiko", "SftpFolder"),

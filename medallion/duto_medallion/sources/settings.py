@@ -11,7 +11,7 @@ from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Lin
 from duto_nodes.connections.sftp.settings import SftpSettings
 from duto_nodes.connections.smb.settings import SmbSettings
 from duto_runtime import Settings, setting
-from duto_runtime.placeholders import IN_TEXT, only_fields
+from duto_runtime.sdk.placeholders import IN_TEXT, only_fields
 
 KINDS = ("file", "topic", "api", "sftp", "smb", "gcs")
 

@@ -20,8 +20,8 @@ from duto_medallion.sources.origin import Origin
 from duto_runtime import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
 from duto_runtime.kafka.log import Log
-from duto_runtime.message import Anchor, Offsets, Partition, Position
-from duto_runtime.spec import Source
+from duto_runtime.sdk.message import Anchor, Offsets, Partition, Position
+from duto_runtime.sdk.spec import Source
 
 _SAMPLE = 200
 _CONSUMER = {"group.id": "_duto-scan", "enable.partition.eof": True, "fetch.wait.max.ms": 10}

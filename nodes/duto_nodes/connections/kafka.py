@@ -9,9 +9,9 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from duto_runtime.errors import Failure, Misconfigured, Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
-from duto_runtime.settings import NodeConfig, setting
+from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
+from duto_runtime.sdk.settings import NodeConfig, setting
 
 TIMESTAMP_HEADER = "duto-timestamp"
 """Holds a source's own timestamp, as decimal milliseconds since 1970."""

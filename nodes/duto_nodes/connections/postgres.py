@@ -6,7 +6,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from duto_runtime.errors import Failure, Misconfigured, Unavailable
+from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 

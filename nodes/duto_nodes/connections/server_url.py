@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
-from duto_runtime.placeholders import NO_FIELDS
+from duto_runtime.sdk.placeholders import NO_FIELDS
 
 _FORM = "write the address like https://host:port, with no query and no credentials, which have their own settings"
 

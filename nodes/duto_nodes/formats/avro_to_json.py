@@ -12,7 +12,7 @@ from fastavro.read import LOGICAL_READERS
 
 from duto_nodes.formats import logical
 from duto_nodes.formats.avro_schemas import parse, schema_errors
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 _READER = "duto-reader"
 _RECORDS = ("record", "error")

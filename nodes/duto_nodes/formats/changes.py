@@ -31,7 +31,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 OP_HEADER = "duto-op"
 SCHEMA_HEADER = "duto-schema"

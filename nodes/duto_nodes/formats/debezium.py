@@ -13,8 +13,8 @@ import msgspec
 from duto_nodes.formats import changes
 from duto_nodes.formats.changes import Op, write_types
 from duto_nodes.formats.connect_types import FAULTS, Schema, UnknownType, column, stated_column
-from duto_runtime.errors import Rejected
-from duto_runtime.message import Headers, Message
+from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.message import Headers, Message
 
 Row = dict[str, Any]
 

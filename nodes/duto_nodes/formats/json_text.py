@@ -2,7 +2,7 @@
 
 import msgspec
 
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 scan = msgspec.json.Decoder(msgspec.Raw).decode
 """Raises `ValueError` or `RecursionError`. Of bytes, it does not check that they are UTF-8."""

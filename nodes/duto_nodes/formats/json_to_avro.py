@@ -10,7 +10,7 @@ from fastavro import schemaless_writer
 
 from duto_nodes.formats.avro_scalars import Convert, Misfit, needs, scalar
 from duto_nodes.formats.avro_schemas import parse, schema_errors
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _REQUIRED = object()

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from confluent_kafka import Message as Record
 
-from duto_runtime.errors import Halted, Stuck
 from duto_runtime.kafka.redrives import redriven
-from duto_runtime.message import Batch, Message, Place
-from duto_runtime.meter import Meter
+from duto_runtime.process.metrics import Meter
 from duto_runtime.redrive.screen import Screen
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.errors import Halted, Stuck
+from duto_runtime.sdk.message import Batch, Message, Place
+from duto_runtime.sdk.spec import Spec
 
 
 class Batcher:

@@ -8,8 +8,8 @@ from confluent_kafka import Message as Record
 from duto_runtime.delivery.batches import Batcher
 from duto_runtime.delivery.health import Health
 from duto_runtime.kafka.reader import Reader, RebalanceListener
-from duto_runtime.message import Batch, Offsets
-from duto_runtime.node_copy import Copy
+from duto_runtime.process.node_copy import Copy
+from duto_runtime.sdk.message import Batch, Offsets
 
 POLL = 0.25
 

@@ -10,12 +10,12 @@ from duto_runtime.delivery.output import DeadLetterSink, OutputHandler
 from duto_runtime.delivery.sealed import SealedHandler, WindowedHandler, now_ms
 from duto_runtime.delivery.stateful import open_stateful
 from duto_runtime.delivery.transactional import open_transactional
-from duto_runtime.errors import Misconfigured
 from duto_runtime.kafka.windows import Windows
-from duto_runtime.message import Anchors, Offsets
-from duto_runtime.node import Output, SealedOutput, Transform
-from duto_runtime.node_copy import Copy
-from duto_runtime.stateful import StatefulTransform
+from duto_runtime.process.node_copy import Copy
+from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.message import Anchors, Offsets
+from duto_runtime.sdk.node import Output, SealedOutput, Transform
+from duto_runtime.sdk.stateful import StatefulTransform
 
 ReadingNode = Transform[Any] | Output[Any]
 

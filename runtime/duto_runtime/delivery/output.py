@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from confluent_kafka import Producer
 
 from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler, Pending
-from duto_runtime.errors import Halted
 from duto_runtime.kafka.clients import deliver
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.ends import confirmed_end
 from duto_runtime.kafka.starts import Start
-from duto_runtime.message import DEAD_LETTERS, Anchor, Anchors, Batch, Position, Positions
-from duto_runtime.node import Output, Rejections
 from duto_runtime.redrive.upserts import UpsertGuard
+from duto_runtime.sdk.errors import Halted
+from duto_runtime.sdk.message import DEAD_LETTERS, Anchor, Anchors, Batch, Position, Positions
+from duto_runtime.sdk.node import Output, Rejections
 
 VERIFY_SECONDS = 15.0
 

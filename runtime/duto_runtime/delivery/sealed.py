@@ -10,11 +10,11 @@ from confluent_kafka import Message as Record
 
 from duto_runtime.delivery.handler import Attempt, Pending
 from duto_runtime.delivery.output import Counts, DeadLetterSink, OutputHandler
-from duto_runtime.errors import Halted
 from duto_runtime.kafka.seals import Spans, read_spans
 from duto_runtime.kafka.windows import Windows
-from duto_runtime.message import Offsets, Positions
-from duto_runtime.node import Seal, SealedOutput
+from duto_runtime.sdk.errors import Halted
+from duto_runtime.sdk.message import Offsets, Positions
+from duto_runtime.sdk.node import Seal, SealedOutput
 
 _WINDOW = "window"
 _LOOK_EVERY = 1.0

@@ -6,10 +6,10 @@ from typing import Any
 
 from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler
 from duto_runtime.delivery.transactional import PendingBatch, TransactionalHandler
-from duto_runtime.errors import Misconfigured, Unavailable
 from duto_runtime.kafka.changelog import read_changelog
 from duto_runtime.kafka.writer import Writer
-from duto_runtime.stateful import Changes, StatefulTransform
+from duto_runtime.sdk.errors import Misconfigured, Unavailable
+from duto_runtime.sdk.stateful import Changes, StatefulTransform
 
 
 class StatefulHandler(TransactionalHandler):

@@ -9,11 +9,11 @@ from typing import Any
 from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler, Pending
 from duto_runtime.kafka.starts import Start, record_start
 from duto_runtime.kafka.writer import Writer, unfit
-from duto_runtime.message import Batch, Offsets, Result
-from duto_runtime.node import Transform
 from duto_runtime.redrive.results import ResultSender
-from duto_runtime.spec import Target
-from duto_runtime.tracing import carry_trace
+from duto_runtime.sdk.message import Batch, Offsets, Result
+from duto_runtime.sdk.node import Transform
+from duto_runtime.sdk.spec import Target
+from duto_runtime.sdk.tracing import carry_trace
 
 _SETTLE_SECONDS = 0.015
 """Kafka refuses a transaction until the last one's markers are written, and librdkafka then waits 20 ms."""

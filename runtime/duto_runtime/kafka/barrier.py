@@ -8,8 +8,8 @@ from confluent_kafka import Consumer, TopicPartition
 from duto_runtime.kafka import groups, seals
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.kafka.ends import source_ends
-from duto_runtime.message import Offsets, Partition
-from duto_runtime.spec import Source, Spec
+from duto_runtime.sdk.message import Offsets, Partition
+from duto_runtime.sdk.spec import Source, Spec
 
 _Place = tuple[str, int]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import Cluster, deliver, scan
+from duto_runtime.sdk.errors import Unavailable
 
 _CHUNK_BYTES = 512 * 1024
 

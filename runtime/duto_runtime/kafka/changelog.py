@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 from confluent_kafka import Consumer, TopicPartition
 
-from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
+from duto_runtime.sdk.errors import Unavailable
 
 
 def read_changelog(cluster: Cluster, topic: str, partitions: Collection[int]) -> dict[int, dict[bytes, bytes]]:

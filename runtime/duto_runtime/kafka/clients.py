@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, Topi
 from confluent_kafka import Message as Record
 from confluent_kafka.admin import AdminClient
 
-from duto_runtime.errors import Failure, Misconfigured, Unavailable
+from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
 TIMEOUT = 10.0
 """Seconds that one request to Kafka may take."""

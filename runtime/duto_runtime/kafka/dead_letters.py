@@ -6,9 +6,9 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from duto_runtime.message import Headers, Message, Place, Redrive, time_suffix
-from duto_runtime.origin import Origin
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.message import Headers, Message, Place, Redrive, time_suffix
+from duto_runtime.sdk.origin import Origin
+from duto_runtime.sdk.spec import Spec
 
 _LONGEST_REASON = 4000
 

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from duto_runtime.errors import Undecided
 from duto_runtime.kafka.state import State
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.errors import Undecided
+from duto_runtime.sdk.spec import Spec
 
 
 class Choices(NamedTuple):

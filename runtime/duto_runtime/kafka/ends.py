@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from confluent_kafka import TopicPartition
 
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
-from duto_runtime.message import Offsets, Partition
-from duto_runtime.spec import Source
+from duto_runtime.sdk.message import Offsets, Partition
+from duto_runtime.sdk.spec import Source
 
 
 def source_ends(cluster: Cluster, sources: Sequence[Source], *, committed: bool = True) -> Offsets:

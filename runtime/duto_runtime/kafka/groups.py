@@ -6,8 +6,8 @@ import msgspec
 from confluent_kafka import Consumer, TopicPartition
 
 from duto_runtime.kafka.clients import Cluster
-from duto_runtime.message import Anchor, Position
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.message import Anchor, Position
+from duto_runtime.sdk.spec import Spec
 
 
 class Sealed(msgspec.Struct, frozen=True):

@@ -6,8 +6,8 @@ from queue import Empty, SimpleQueue
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
-from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT
+from duto_runtime.sdk.errors import Unavailable
 
 _FENCING_SECONDS = 1.0
 

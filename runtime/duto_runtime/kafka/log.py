@@ -14,8 +14,8 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
 from duto_runtime.kafka.ends import confirmed_end
-from duto_runtime.message import Anchor, Offsets, Partition, Position
-from duto_runtime.spec import Source
+from duto_runtime.sdk.message import Anchor, Offsets, Partition, Position
+from duto_runtime.sdk.spec import Source
 
 _LOOK_BACK = 4
 """Offsets in which the message before a position is first sought. Markers and aborted messages lie between."""

@@ -5,7 +5,7 @@ from duto_runtime.kafka.decisions import Choices, Decisions
 from duto_runtime.kafka.ends import source_ends
 from duto_runtime.kafka.log import Log
 from duto_runtime.kafka.state import State
-from duto_runtime.spec import Source, Spec
+from duto_runtime.sdk.spec import Source, Spec
 
 
 def require_first_start(cluster: Cluster, spec: Spec, state: State, decisions: Decisions) -> None:

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from confluent_kafka import murmur2
 
-from duto_runtime.spec import Target
+from duto_runtime.sdk.spec import Target
 
 Partitioner = Callable[[bytes | None], int]
 """From a key to its partition."""

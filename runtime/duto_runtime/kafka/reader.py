@@ -8,7 +8,6 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
 from msgspec.structs import replace
 
-from duto_runtime.errors import Unavailable
 from duto_runtime.kafka import groups, librdkafka, seals
 from duto_runtime.kafka.barrier import Barrier
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
@@ -17,9 +16,10 @@ from duto_runtime.kafka.log import Log
 from duto_runtime.kafka.resuming import Resumer
 from duto_runtime.kafka.seals import Spans
 from duto_runtime.kafka.starts import Start
-from duto_runtime.message import Anchor, Anchors, Offsets, Partition, Positions
-from duto_runtime.node import Seal
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.errors import Unavailable
+from duto_runtime.sdk.message import Anchor, Anchors, Offsets, Partition, Positions
+from duto_runtime.sdk.node import Seal
+from duto_runtime.sdk.spec import Spec
 
 BATCH_MESSAGES = 20_000
 _HELD_BYTES = 8 * 1024 * 1024

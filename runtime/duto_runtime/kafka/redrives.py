@@ -3,7 +3,7 @@
 from confluent_kafka import Message as Record
 
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.message import Message
+from duto_runtime.sdk.message import Message
 
 
 def redriven(records: list[Record], topic: str) -> dict[int, Message]:

@@ -11,8 +11,8 @@ from duto_runtime.kafka.groups import Commit
 from duto_runtime.kafka.log import Finding, Log
 from duto_runtime.kafka.starts import Start, rereading_nodes
 from duto_runtime.kafka.state import State
-from duto_runtime.message import Anchor, Offsets, Partition, Position, Positions
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.message import Anchor, Offsets, Partition, Position, Positions
+from duto_runtime.sdk.spec import Spec
 
 _TRACKED = "tracked"
 

@@ -13,13 +13,13 @@ from itertools import islice
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
 
-from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, scan
 from duto_runtime.kafka.groups import Sealed, commit_of, sealed_part
 from duto_runtime.kafka.log import Log
-from duto_runtime.message import Anchors, Message, Offsets, Partition, Position, message_of, time_suffix
-from duto_runtime.node import Seal
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.errors import Unavailable
+from duto_runtime.sdk.message import Anchors, Message, Offsets, Partition, Position, message_of, time_suffix
+from duto_runtime.sdk.node import Seal
+from duto_runtime.sdk.spec import Spec
 
 Spans = dict[Partition, range]
 

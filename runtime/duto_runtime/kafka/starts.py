@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
 from duto_runtime.kafka.state import State, latest
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.errors import Unavailable
+from duto_runtime.sdk.spec import Spec
 
 _PREFIX = "start/"
 

@@ -19,9 +19,9 @@ import msgspec
 from confluent_kafka import Message as Record
 from confluent_kafka import TopicPartition
 
-from duto_runtime.errors import Fenced, Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, deliver, scan
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.errors import Fenced, Unavailable
+from duto_runtime.sdk.spec import Spec
 
 
 def latest(cluster: Cluster, topic: str, prefix: str) -> dict[str, tuple[int, Any]]:

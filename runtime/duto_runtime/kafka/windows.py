@@ -5,8 +5,8 @@ from contextlib import closing
 from confluent_kafka import Consumer, TopicPartition
 
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
-from duto_runtime.message import Offsets, Partition
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.message import Offsets, Partition
+from duto_runtime.sdk.spec import Spec
 
 
 class Windows:

@@ -11,8 +11,8 @@ from confluent_kafka import Producer, TopicPartition
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
 from duto_runtime.kafka.librdkafka import send_offsets
 from duto_runtime.kafka.partitioner import ANY, partitioner
-from duto_runtime.message import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, Message, Result, record_size
-from duto_runtime.spec import Target
+from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, Message, Result, record_size
+from duto_runtime.sdk.spec import Target
 
 Outgoing = Message | Result
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from duto_runtime.errors import Stuck
 from duto_runtime.kafka.decisions import Decisions
 from duto_runtime.kafka.lost_checkpoints import require_first_start
 from duto_runtime.kafka.starts import Start, record_start
 from duto_runtime.kafka.writer import Writer, unfit
 from duto_runtime.loops.retry import Loop
-from duto_runtime.node import Input, Read
-from duto_runtime.node_copy import Copy
+from duto_runtime.process.node_copy import Copy
+from duto_runtime.sdk.errors import Stuck
+from duto_runtime.sdk.node import Input, Read
 
 
 class InputLoop(Loop):

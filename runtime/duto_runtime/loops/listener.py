@@ -10,15 +10,15 @@ import uvloop
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka import Message as Record
 
-from duto_runtime.disk import DiskShort
-from duto_runtime.errors import Misconfigured, Rejected, Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, kafka_failure
 from duto_runtime.kafka.partitioner import ANY, partitioner
 from duto_runtime.kafka.writer import unfit
 from duto_runtime.loops.retry import Loop
-from duto_runtime.message import Message
-from duto_runtime.node import Listener
-from duto_runtime.node_copy import Copy
+from duto_runtime.process.disk import DiskShort
+from duto_runtime.process.node_copy import Copy
+from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
+from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.node import Listener
 
 _AWAY = "Kafka is not reachable"
 _FULL = "Kafka's disk is nearly full"

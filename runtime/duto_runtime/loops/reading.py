@@ -8,14 +8,14 @@ from duto_runtime.delivery.batches import Batcher
 from duto_runtime.delivery.handler import Attempt, DeliveryHandler
 from duto_runtime.delivery.health import Health
 from duto_runtime.delivery.opening import ReadingNode, open_handler
-from duto_runtime.errors import Halted
 from duto_runtime.kafka.reader import Reader
 from duto_runtime.loops.retry import Loop
-from duto_runtime.node import Transform
-from duto_runtime.node_copy import Copy
+from duto_runtime.process.node_copy import Copy
 from duto_runtime.redrive.screen import Screen
-from duto_runtime.secrets import replace_secrets
-from duto_runtime.settings import Unresolved
+from duto_runtime.sdk.errors import Halted
+from duto_runtime.sdk.node import Transform
+from duto_runtime.sdk.settings import Unresolved
+from duto_runtime.secrets.redaction import replace_secrets
 
 
 class ReadingLoop(Loop):

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 
 from confluent_kafka import KafkaException
 
-from duto_runtime.errors import Failure, Fenced, Stuck, Unavailable
-from duto_runtime.node_copy import Copy, failure_of
+from duto_runtime.process.node_copy import Copy, failure_of
+from duto_runtime.sdk.errors import Failure, Fenced, Stuck, Unavailable
 
 FIRST_BACKOFF = 0.1
 LONGEST_BACKOFF = 10.0

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from duto_runtime.kafka.dead_letters import Skip
-from duto_runtime.message import Message, Partition
-from duto_runtime.origin import Origin
 from duto_runtime.redrive.rows import Update, update_of, without_fields
-from duto_runtime.settings import Traits
+from duto_runtime.sdk.message import Message, Partition
+from duto_runtime.sdk.origin import Origin
+from duto_runtime.sdk.settings import Traits
 
 Firsts = Mapping[Partition, int]
 """The first offset that each partition of the upsert's topics still has."""

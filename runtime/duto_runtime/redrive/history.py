@@ -6,10 +6,10 @@ from confluent_kafka import Consumer, TopicPartition
 
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan_all
 from duto_runtime.kafka.redrives import redriven_message
-from duto_runtime.message import Message, Offsets, Partition, message_of
 from duto_runtime.redrive.letter_index import LetterIndex
 from duto_runtime.redrive.marks import unmarked
-from duto_runtime.spec import Source
+from duto_runtime.sdk.message import Message, Offsets, Partition, message_of
+from duto_runtime.sdk.spec import Source
 
 _CLOCK_SKEW_MS = 60_000
 """Brokers' clocks differ, and can step back, so reading begins this much before the oldest origin."""

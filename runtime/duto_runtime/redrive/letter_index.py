@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.message import Message, Redrive
+from duto_runtime.sdk.message import Message, Redrive
 
 
 class _Entry(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from duto_runtime.message import Batch, Message, Redrive, Result
-from duto_runtime.origin import ORIGIN_HEADER, Origin
-from duto_runtime.spec import Target
+from duto_runtime.sdk.message import Batch, Message, Redrive, Result
+from duto_runtime.sdk.origin import ORIGIN_HEADER, Origin
+from duto_runtime.sdk.spec import Target
 
 
 class _Mark(msgspec.Struct):

@@ -15,16 +15,16 @@ from msgspec.structs import replace
 from duto_runtime.kafka.clients import TIMEOUT
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip
 from duto_runtime.kafka.writer import Writer
-from duto_runtime.message import Batch, Message, Redrive, Result
-from duto_runtime.node import Rejections
-from duto_runtime.node_copy import Copy
-from duto_runtime.origin import Origin, Slots
+from duto_runtime.process.node_copy import Copy
 from duto_runtime.redrive.conflicts import ConflictChecker
 from duto_runtime.redrive.history import History
 from duto_runtime.redrive.letter_index import LetterIndex
 from duto_runtime.redrive.marks import mark, unmarked
-from duto_runtime.settings import Traits
-from duto_runtime.spec import Source
+from duto_runtime.sdk.message import Batch, Message, Redrive, Result
+from duto_runtime.sdk.node import Rejections
+from duto_runtime.sdk.origin import Origin, Slots
+from duto_runtime.sdk.settings import Traits
+from duto_runtime.sdk.spec import Source
 
 _Ends = dict[tuple[str, int], int]
 """By topic and partition."""

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from duto_runtime.errors import Rejected
-from duto_runtime.message import Message
-from duto_runtime.settings import Traits
-from duto_runtime.template import field_text
+from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.settings import Traits
+from duto_runtime.sdk.template import field_text
 
 _CHANGE_HEADERS = {"duto-op", "duto-types"}
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import compress, count
 from operator import itemgetter
 
-from duto_runtime.errors import Halted
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.reader import Reader
-from duto_runtime.message import Batch, Message, Offsets, Partition
-from duto_runtime.origin import ORIGIN_HEADER
 from duto_runtime.redrive.letter_index import LetterIndex
 from duto_runtime.redrive.marks import unmarked
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.errors import Halted
+from duto_runtime.sdk.message import Batch, Message, Offsets, Partition
+from duto_runtime.sdk.origin import ORIGIN_HEADER
+from duto_runtime.sdk.spec import Spec
 
 Edits = Mapping[int, Message | None]
 """By index in a batch, what replaces a message. None leaves it out."""

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip
 from duto_runtime.kafka.reader import Reader
-from duto_runtime.message import Batch, Message
-from duto_runtime.node_copy import Copy
+from duto_runtime.process.node_copy import Copy
 from duto_runtime.redrive.conflicts import Arrival, ConflictChecker
 from duto_runtime.redrive.history import History, taken_since
 from duto_runtime.redrive.screen import handle_edited
+from duto_runtime.sdk.message import Batch, Message
 
 _MOST_REPAIRS = 10
 """A row that is updated during each of this many writes is about to be updated again."""

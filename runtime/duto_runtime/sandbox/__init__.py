@@ -13,10 +13,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from duto_runtime.errors import Misconfigured
 from duto_runtime.sandbox import confinement
 from duto_runtime.sandbox.confinement import landlock, seccomp
 from duto_runtime.sandbox.paths import GRANTS_VARIABLE, NAME_SERVICE, Grants, python_paths, rules
+from duto_runtime.sdk.errors import Misconfigured
 
 __all__ = [
     "Grants",

@@ -19,7 +19,7 @@ from duto_runtime.delivery.output import OutputHandler
 from duto_runtime.kafka.reader import Reader
 from duto_runtime.kafka.writer import Outgoing, Writer
 from duto_runtime.loops.listener import Intake
-from duto_runtime.message import Batch, Message
+from duto_runtime.sdk.message import Batch, Message
 
 
 def _die(*_: object) -> None:

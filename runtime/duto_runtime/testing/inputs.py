@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from duto_runtime.message import Message
-from duto_runtime.spec import EXIT_FENCED, Address
+from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.spec import EXIT_FENCED, Address
 from duto_runtime.testing.gate import LOOPBACK, Gate
 from duto_runtime.testing.origin import Origin
 from duto_runtime.testing.rig import Process, Rig

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from duto_runtime.message import Message
+from duto_runtime.sdk.message import Message
 
 
 class Origin(ABC):

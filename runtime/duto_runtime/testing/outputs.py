@@ -11,7 +11,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from duto_runtime.message import Message
+from duto_runtime.sdk.message import Message
 from duto_runtime.testing.destination import Destination, Oddity, Received
 from duto_runtime.testing.gate import Gate
 from duto_runtime.testing.rig import Process, Rig

@@ -20,11 +20,11 @@ from duto_runtime.kafka.builds import upload_build
 from duto_runtime.kafka.clients import DEAD_LETTER_MAX_BYTES, TIMEOUT, Cluster, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.groups import committed_offset
-from duto_runtime.message import Batch, Message
-from duto_runtime.nodetype import Workshop, node_type
-from duto_runtime.secrets import replace_secrets
-from duto_runtime.settings import Unresolved
-from duto_runtime.spec import KAFKA_FILE, Report, Source, Spec, Target
+from duto_runtime.sdk.message import Batch, Message
+from duto_runtime.sdk.nodetype import Workshop, node_type
+from duto_runtime.sdk.settings import Unresolved
+from duto_runtime.sdk.spec import KAFKA_FILE, Report, Source, Spec, Target
+from duto_runtime.secrets.redaction import replace_secrets
 from duto_runtime.testing.gate import LOOPBACK, unused_port
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
-from duto_runtime.message import Message
-from duto_runtime.nodetype import Workshop
+from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.nodetype import Workshop
 from duto_runtime.testing.rig import Process, Rig
 
 ROUTE = "aside"

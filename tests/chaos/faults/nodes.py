@@ -12,7 +12,7 @@ import psutil
 
 from duto_deploy.ports import LOOPBACK, free_port
 from duto_deploy.processes import child_environment
-from duto_runtime.spec import STATUS_TOKEN_VARIABLE
+from duto_runtime.sdk.spec import STATUS_TOKEN_VARIABLE
 from tests.chaos.faults import Missed, signals
 from tests.chaos.rig import PATIENCE
 from tests.support.waiting import wait_for

@@ -12,7 +12,7 @@ from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig
 from duto_nodes.inputs.sqlserver_cdc.node import CdcInput
 from duto_runtime import Context
 from duto_runtime.kafka.clients import Cluster, scan
-from duto_runtime.node_copy import attempting
+from duto_runtime.process.node_copy import attempting
 from tests.support.waiting import wait_for
 
 

@@ -4,7 +4,7 @@ from pydantic import AfterValidator
 
 from duto_nodes.connections.server_url import ServerUrl
 from duto_runtime import Settings, setting
-from duto_runtime.placeholders import NO_FIELDS_IN_FOLDER
+from duto_runtime.sdk.placeholders import NO_FIELDS_IN_FOLDER
 
 LONGEST_FOLDER = 200
 

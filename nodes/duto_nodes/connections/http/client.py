@@ -15,8 +15,8 @@ from yarl import URL
 from duto_nodes.connections.http.credentials import credentials_for
 from duto_nodes.connections.http.replies import Reply
 from duto_nodes.connections.http.settings import ClientSettings
-from duto_runtime.duration import seconds
-from duto_runtime.errors import Failure, Misconfigured, Unavailable
+from duto_runtime.sdk.duration import seconds
+from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ import msgspec
 
 from duto_nodes.connections.http.replies import Reply
 from duto_nodes.connections.http.settings import Auth
-from duto_runtime.errors import Misconfigured
+from duto_runtime.sdk.errors import Misconfigured
 
 _ERRORS = re.compile(rb"invalid_(?:request|client|grant|scope)|unauthorized_client|unsupported_grant_type")
 

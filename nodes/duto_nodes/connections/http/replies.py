@@ -7,7 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 from typing import NamedTuple
 
-from duto_runtime.errors import Failure, Misconfigured, Unavailable
+from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
 LONGEST_WAIT = 300.0
 

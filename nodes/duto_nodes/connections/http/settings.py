@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, model_validator
 from pydantic_core import PydanticCustomError
 
-from duto_runtime.duration import Duration
-from duto_runtime.placeholders import IN_URL, only_fields
-from duto_runtime.settings import Settings, setting
+from duto_runtime.sdk.duration import Duration
+from duto_runtime.sdk.placeholders import IN_URL, only_fields
+from duto_runtime.sdk.settings import Settings, setting
 
 CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 """What no header may hold."""

@@ -9,8 +9,8 @@ import httpx
 import msgspec
 
 from duto_nodes.connections.schema_registry.settings import RegistrySettings
-from duto_runtime.errors import Misconfigured, Rejected, Unavailable
 from duto_runtime.kafka.clients import TIMEOUT
+from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
 
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 

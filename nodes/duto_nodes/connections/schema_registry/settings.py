@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from duto_nodes.connections.kafka import Pem
 from duto_nodes.connections.server_url import ServerUrl
-from duto_runtime.settings import Settings, setting
+from duto_runtime.sdk.settings import Settings, setting
 
 
 def _avro_schema(text: str) -> str:

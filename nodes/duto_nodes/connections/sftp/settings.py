@@ -5,8 +5,8 @@ from pydantic import model_validator
 from duto_nodes.connections.host import Host
 from duto_nodes.connections.sftp.host_keys import trusted_keys
 from duto_runtime import Duration, Settings, setting
-from duto_runtime.placeholders import NO_FIELDS_IN_FOLDER
-from duto_runtime.settings import checked_by
+from duto_runtime.sdk.placeholders import NO_FIELDS_IN_FOLDER
+from duto_runtime.sdk.settings import checked_by
 
 
 class SftpSettings(Settings):

@@ -5,7 +5,7 @@ from pydantic import AfterValidator, model_validator
 
 from duto_nodes.connections.host import Host
 from duto_runtime import Duration, Settings, setting
-from duto_runtime.placeholders import NO_FIELDS_IN_FOLDER
+from duto_runtime.sdk.placeholders import NO_FIELDS_IN_FOLDER
 
 
 def _one_name(text: str) -> str:

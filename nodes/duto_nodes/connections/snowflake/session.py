@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import serialization
 from snowflake.connector import DictCursor, SnowflakeConnection, errors
 
 from duto_nodes.connections.snowflake.settings import SnowflakeSettings
-from duto_runtime.errors import Failure, Misconfigured, Unavailable
+from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
 MISSING = 2003
 """The error number of an object that does not exist, or that the role may not see."""

@@ -3,8 +3,8 @@ from typing import Annotated
 from pydantic import StringConstraints
 
 from duto_nodes.connections.server_url import ServerUrl
-from duto_runtime.placeholders import NO_FIELDS
-from duto_runtime.settings import Settings, setting
+from duto_runtime.sdk.placeholders import NO_FIELDS
+from duto_runtime.sdk.settings import Settings, setting
 
 
 class SnowflakeSettings(Settings):

@@ -9,8 +9,8 @@ import mssql_python
 from mssql_python.exceptions import Error, OperationalError, ProgrammingError
 
 from duto_nodes.connections.sqlserver.settings import SqlServerSettings
-from duto_runtime.duration import seconds
-from duto_runtime.errors import Failure, Misconfigured, Unavailable
+from duto_runtime.sdk.duration import seconds
+from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
 Row = Sequence[Any]
 

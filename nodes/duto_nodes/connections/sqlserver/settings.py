@@ -3,8 +3,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator
 
 from duto_nodes.connections.host import Host
-from duto_runtime.duration import Duration
-from duto_runtime.settings import Settings, setting
+from duto_runtime.sdk.duration import Duration
+from duto_runtime.sdk.settings import Settings, setting
 
 Tls = Literal["verify", "trust", "optional"]
 

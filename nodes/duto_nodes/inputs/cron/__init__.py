@@ -1,6 +1,6 @@
 """`input.cron`."""
 
 from duto_nodes.inputs.cron.config import CronConfig
-from duto_runtime.nodetype import NodeType
+from duto_runtime.sdk.nodetype import NodeType
 
 NODE = NodeType(CronConfig, "duto_nodes.inputs.cron.node:CronInput")

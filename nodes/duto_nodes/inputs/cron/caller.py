@@ -10,8 +10,8 @@ from duto_nodes.connections.http.client import Client
 from duto_nodes.connections.http.replies import Reply
 from duto_nodes.inputs.cron.config import TICK, Request
 from duto_runtime import MAX_MESSAGE_BYTES, Context, Misconfigured, Rejected, Unavailable
-from duto_runtime.cron import Cron
-from duto_runtime.errors import Failure
+from duto_runtime.sdk.cron import Cron
+from duto_runtime.sdk.errors import Failure
 
 _FAILURES_ALONE = 10
 """With the runtime's backoff they take most of a minute, and a server that fails at random seldom gives so many."""

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, StringConstraints, model_validator
 
 from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Line, checked_url
-from duto_runtime.cron import Cron, zone
-from duto_runtime.message import MAX_MESSAGE_BYTES
-from duto_runtime.placeholders import IN_TEXT, IN_URL, only_fields
-from duto_runtime.settings import NodeConfig, Settings, Traits, setting
+from duto_runtime.sdk.cron import Cron, zone
+from duto_runtime.sdk.message import MAX_MESSAGE_BYTES
+from duto_runtime.sdk.placeholders import IN_TEXT, IN_URL, only_fields
+from duto_runtime.sdk.settings import NodeConfig, Settings, Traits, setting
 
 TICK = "{tick}"
 _ONLY_TICK = only_fields(TICK, fix=IN_TEXT)

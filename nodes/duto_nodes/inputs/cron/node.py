@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from duto_nodes.inputs.cron.config import TICK, CronConfig, payload_text
 from duto_nodes.inputs.cron.ticker import Ticker
 from duto_runtime import Context, Headers, Input, Message, Read, Rejected
-from duto_runtime.cron import Cron
+from duto_runtime.sdk.cron import Cron
 
 if TYPE_CHECKING:
     from duto_nodes.inputs.cron.caller import Caller

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from duto_nodes.inputs.cron.config import CronConfig
-from duto_runtime.cron import Cron
+from duto_runtime.sdk.cron import Cron
 
 LATE_SECONDS = 60
 _MOST_SKIPS = 1000

@@ -7,7 +7,7 @@ import msgspec
 
 from duto_nodes.inputs.http.keys import KeyReader, NoKey, check_json
 from duto_nodes.inputs.http.refusal import Refusal
-from duto_runtime.message import MAX_MESSAGE_BYTES, Headers, Message, record_size
+from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Headers, Message, record_size
 
 MIB = 1024 * 1024
 MAX_REQUEST_BYTES = 16 * MIB

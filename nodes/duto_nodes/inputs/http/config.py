@@ -9,9 +9,9 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_vali
 from pydantic_core import PydanticCustomError
 
 from duto_nodes.inputs.http.sample import sample_key
-from duto_runtime.message import Message
-from duto_runtime.placeholders import NO_FIELDS
-from duto_runtime.settings import Listen, NodeConfig, Settings, Traits, setting
+from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.placeholders import NO_FIELDS
+from duto_runtime.sdk.settings import Listen, NodeConfig, Settings, Traits, setting
 
 _CREDENTIALS = {"none": None, "bearer": "token", "github": "secret", "standard_webhooks": "secret"}
 

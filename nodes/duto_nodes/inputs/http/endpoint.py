@@ -17,10 +17,10 @@ from duto_nodes.inputs.http.config import HttpInputConfig
 from duto_nodes.inputs.http.headers import index_fields, message_headers
 from duto_nodes.inputs.http.keys import field_reader
 from duto_nodes.inputs.http.refusal import Fields, Refusal, try_later
-from duto_runtime.disk import DiskShort
-from duto_runtime.errors import Failure, Rejected
-from duto_runtime.message import MAX_MESSAGE_BYTES, Message, record_size
-from duto_runtime.node import Emit
+from duto_runtime.process.disk import DiskShort
+from duto_runtime.sdk.errors import Failure, Rejected
+from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Message, record_size
+from duto_runtime.sdk.node import Emit
 
 Event = Mapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]

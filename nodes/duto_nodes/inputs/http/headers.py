@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from duto_nodes.inputs.http.refusal import Fields
-from duto_runtime.message import Headers
+from duto_runtime.sdk.message import Headers
 
 _TRANSPORT = re.compile(
     r"""host | connection | keep-alive | te | trailer | transfer-encoding | upgrade(-.*)? | http2-settings | expect

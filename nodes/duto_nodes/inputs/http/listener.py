@@ -13,7 +13,7 @@ from uvicorn.server import ServerState
 from duto_nodes.inputs.http.config import HttpInputConfig
 from duto_nodes.inputs.http.connection import Connection
 from duto_nodes.inputs.http.endpoint import Endpoint
-from duto_runtime.node import Emit, Listener
+from duto_runtime.sdk.node import Emit, Listener
 
 DRAIN_SECONDS = 14.0
 TICK_SECONDS = 1.0

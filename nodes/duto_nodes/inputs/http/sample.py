@@ -3,8 +3,8 @@
 from duto_nodes.inputs.http.body import body_key
 from duto_nodes.inputs.http.keys import field_reader
 from duto_nodes.inputs.http.refusal import Refusal
-from duto_runtime.errors import Rejected
-from duto_runtime.message import Message
+from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.message import Message
 
 
 def sample_key(message: Message, field: str | None, header: str | None) -> bytes | None:

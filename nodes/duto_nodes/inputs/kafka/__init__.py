@@ -1,6 +1,6 @@
 """`input.kafka`."""
 
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
-from duto_runtime.nodetype import NodeType
+from duto_runtime.sdk.nodetype import NodeType
 
 NODE = NodeType(config=KafkaInputConfig, node="duto_nodes.inputs.kafka.node:KafkaInput")

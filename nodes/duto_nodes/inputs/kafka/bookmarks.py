@@ -12,7 +12,7 @@ from confluent_kafka import Message as Record
 
 from duto_nodes.inputs.kafka.proof import Mark, epoch, extended, unproven
 from duto_nodes.inputs.kafka.topics import Place, Topics
-from duto_runtime.errors import Misconfigured
+from duto_runtime.sdk.errors import Misconfigured
 
 _LOOK_BACK = 16
 """How many offsets to search for a record to mark, since a transaction's markers take offsets too."""

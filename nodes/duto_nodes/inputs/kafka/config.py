@@ -8,7 +8,7 @@ from pydantic import AfterValidator, ConfigDict, StringConstraints, model_valida
 from duto_nodes.connections.kafka import KafkaConfig, name_problem
 from duto_nodes.connections.schema_registry.settings import AvroSchema, RegistrySettings
 from duto_nodes.formats.connect_types import STATED
-from duto_runtime.settings import Traits, setting
+from duto_runtime.sdk.settings import Traits, setting
 
 
 def _topic(text: str) -> str:

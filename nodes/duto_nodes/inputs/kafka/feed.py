@@ -10,7 +10,7 @@ from duto_nodes.connections.kafka import Link, failure
 from duto_nodes.inputs.kafka.bookmarks import Bookmarks
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_nodes.inputs.kafka.topics import Place, Topics
-from duto_runtime.errors import Misconfigured
+from duto_runtime.sdk.errors import Misconfigured
 
 SURVEY_SECONDS = 3.0
 """How often the cluster is asked for its topics, which also shows that it is still there."""

@@ -14,10 +14,10 @@ from duto_nodes.inputs.kafka.bookmarks import Bookmarks
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_nodes.inputs.kafka.feed import Feed
 from duto_nodes.inputs.kafka.topics import Topics
-from duto_runtime.errors import Misconfigured, Rejected
 from duto_runtime.kafka.clients import DEAD_LETTER_MAX_BYTES
-from duto_runtime.message import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, Message, record_size
-from duto_runtime.node import Context, Input, Read
+from duto_runtime.sdk.errors import Misconfigured, Rejected
+from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, Message, record_size
+from duto_runtime.sdk.node import Context, Input, Read
 
 if TYPE_CHECKING:
     from duto_nodes.inputs.kafka.values import Values

@@ -12,9 +12,9 @@ from confluent_kafka.admin import AclOperation, OffsetSpec
 
 from duto_nodes.connections.kafka import Link, failure, is_pipeline_topic, name_problem
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
-from duto_runtime.errors import Misconfigured
 from duto_runtime.kafka.clients import TIMEOUT, scan_all
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.node import Context
 
 
 class Place(NamedTuple):

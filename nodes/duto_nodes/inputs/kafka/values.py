@@ -12,8 +12,8 @@ from duto_nodes.formats.connect_types import from_avro
 from duto_nodes.formats.debezium import Document, Unwrapper
 from duto_nodes.formats.json_text import require_json
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
-from duto_runtime.errors import Misconfigured, Rejected
-from duto_runtime.message import Message
+from duto_runtime.sdk.errors import Misconfigured, Rejected
+from duto_runtime.sdk.message import Message
 
 _ID_HEADERS = {"key": "__key_schema_id", "value": "__value_schema_id"}
 

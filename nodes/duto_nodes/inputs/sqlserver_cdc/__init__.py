@@ -1,7 +1,7 @@
 """`input.sqlserver_cdc`."""
 
 from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig
-from duto_runtime.nodetype import NodeType
+from duto_runtime.sdk.nodetype import NodeType
 
 NODE = NodeType(
     config=CdcConfig,

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
 from duto_nodes.inputs.sqlserver_cdc.catalog import Catalog
-from duto_runtime.errors import Misconfigured
+from duto_runtime.sdk.errors import Misconfigured
 
 _AGENT_RUNNING = 4
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from duto_nodes.connections.sqlserver.names import TableName, literal, quoted
 from duto_nodes.connections.sqlserver.session import Session
 from duto_nodes.inputs.sqlserver_cdc.columns import Column
-from duto_runtime.errors import Misconfigured
+from duto_runtime.sdk.errors import Misconfigured
 
 
 class Instance(NamedTuple):

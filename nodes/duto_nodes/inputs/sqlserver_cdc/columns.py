@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from duto_nodes.connections.sqlserver.names import quoted
 from duto_nodes.connections.sqlserver.session import Row
 from duto_nodes.formats.changes import Kind, SourceType
-from duto_runtime.message import MAX_MESSAGE_BYTES
+from duto_runtime.sdk.message import MAX_MESSAGE_BYTES
 
 LONGEST_VALUE = 2 * MAX_MESSAGE_BYTES
 """A large object is read no further than this, which is already too much for a message."""

@@ -7,8 +7,8 @@ from pydantic import AfterValidator
 
 from duto_nodes.connections.sqlserver.names import TableName
 from duto_nodes.connections.sqlserver.settings import SqlServerSettings
-from duto_runtime.duration import Duration
-from duto_runtime.settings import NodeConfig, Settings, Suffix, Traits, setting
+from duto_runtime.sdk.duration import Duration
+from duto_runtime.sdk.settings import NodeConfig, Settings, Suffix, Traits, setting
 
 _PLAIN = re.compile(r"[a-z0-9][a-z0-9_]*-[a-z0-9_]+")
 

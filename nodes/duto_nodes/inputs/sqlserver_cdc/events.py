@@ -21,7 +21,7 @@ from duto_nodes.formats.changes import (
 )
 from duto_nodes.inputs.sqlserver_cdc.columns import LONGEST_VALUE, Column
 from duto_nodes.inputs.sqlserver_cdc.keys import SPELLING_HEADER, is_outlined, spelling
-from duto_runtime.message import MAX_MESSAGE_BYTES, Headers, Message
+from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Headers, Message
 
 PAGE_BYTES = 8 * 1024 * 1024
 

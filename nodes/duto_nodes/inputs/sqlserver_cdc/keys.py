@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from duto_nodes.connections.sqlserver.names import TableName
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.inputs.sqlserver_cdc.columns import Column
-from duto_runtime.errors import Misconfigured
+from duto_runtime.sdk.errors import Misconfigured
 
 SPELLING_HEADER = "duto-key-types"
 """The `spelling` as a JSON array, on the events of a table whose `outline` does not settle it."""

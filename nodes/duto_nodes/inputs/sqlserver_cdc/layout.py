@@ -4,7 +4,7 @@ from duto_nodes.connections.sqlserver.names import TableName
 from duto_nodes.inputs.sqlserver_cdc.catalog import Catalog, Instance
 from duto_nodes.inputs.sqlserver_cdc.columns import Column
 from duto_nodes.inputs.sqlserver_cdc.keyset import Keyset, Sort
-from duto_runtime.errors import Misconfigured, Unavailable
+from duto_runtime.sdk.errors import Misconfigured, Unavailable
 
 LSN = "t.[__$start_lsn]"
 _COMMAND = "__$command_id"

@@ -13,9 +13,9 @@ from duto_nodes.inputs.sqlserver_cdc.events import PAGE_BYTES, Page
 from duto_nodes.inputs.sqlserver_cdc.layout import Layout
 from duto_nodes.inputs.sqlserver_cdc.table import Table
 from duto_nodes.inputs.sqlserver_cdc.topics import Topics
-from duto_runtime.duration import seconds
-from duto_runtime.errors import Failure, Misconfigured, Unavailable
-from duto_runtime.node import Context, Input, Read
+from duto_runtime.sdk.duration import seconds
+from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
+from duto_runtime.sdk.node import Context, Input, Read
 
 _READ_SECONDS = 0.5
 _SETTLE_SECONDS = 0.01

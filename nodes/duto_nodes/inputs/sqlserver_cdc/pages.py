@@ -14,7 +14,7 @@ from duto_nodes.formats.changes import Op
 from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint, Snapshot, shifted
 from duto_nodes.inputs.sqlserver_cdc.events import PAGE_BYTES, Events, Page, position
 from duto_nodes.inputs.sqlserver_cdc.layout import LSN, Layout
-from duto_runtime.message import Headers
+from duto_runtime.sdk.message import Headers
 
 _DELETE, _INSERT, _BEFORE = 1, 2, 3
 

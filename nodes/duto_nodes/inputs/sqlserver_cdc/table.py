@@ -15,8 +15,8 @@ from duto_nodes.inputs.sqlserver_cdc.keys import outline, require_same, spelling
 from duto_nodes.inputs.sqlserver_cdc.layout import Layout
 from duto_nodes.inputs.sqlserver_cdc.pages import Pages
 from duto_nodes.inputs.sqlserver_cdc.topics import Topics, Vanished
-from duto_runtime.errors import Misconfigured, Unavailable
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Misconfigured, Unavailable
+from duto_runtime.sdk.node import Context
 
 _REST_SECONDS = 5
 

@@ -16,9 +16,9 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from duto_nodes.formats.changes import TYPES_HEADER, SourceType, read_types
 from duto_nodes.inputs.sqlserver_cdc.keys import SPELLING_HEADER
-from duto_runtime.errors import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Unavailable
+from duto_runtime.sdk.node import Context
 
 _RECORDS_AT_ONCE = 50_000
 

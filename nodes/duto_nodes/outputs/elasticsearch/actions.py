@@ -9,7 +9,7 @@ from duto_nodes.formats.changes import UNCHANGED_HEADER, read_unchanged
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig, IdField
 from duto_nodes.outputs.elasticsearch.names import index_name
 from duto_runtime import Batch, Context, Message, Rejected, Template
-from duto_runtime.template import field_text
+from duto_runtime.sdk.template import field_text
 
 LONGEST_ID = 512
 """Bytes. A longer id would make the server refuse the whole request."""

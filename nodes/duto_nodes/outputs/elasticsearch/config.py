@@ -5,7 +5,7 @@ from pydantic import model_validator
 from duto_nodes.connections.elasticsearch.settings import ElasticsearchSettings
 from duto_nodes.outputs.elasticsearch.names import IndexTemplate
 from duto_runtime import NodeConfig, Settings, Template, Traits, setting
-from duto_runtime.settings import Unresolved
+from duto_runtime.sdk.settings import Unresolved
 
 
 class IdField(Settings):

@@ -8,7 +8,7 @@ from duto_nodes.outputs.files.column_types import column_type
 from duto_nodes.outputs.files.paths import PathTemplate
 from duto_nodes.outputs.files.schedule import Schedule
 from duto_runtime import Duration, NodeConfig, Traits, checked_by, setting
-from duto_runtime.cron import zone
+from duto_runtime.sdk.cron import zone
 
 _ROLLING = ("roll_size", "roll_count", "roll_age")
 _FORMATS_OF = {

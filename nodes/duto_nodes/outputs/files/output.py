@@ -24,7 +24,7 @@ from duto_nodes.outputs.files.schedule import Schedule
 from duto_nodes.outputs.files.schemas import Columns, Schema, Schemas
 from duto_nodes.outputs.files.staging import Staging
 from duto_runtime import Batch, Context, Failure, Seal, SealedOutput, seconds
-from duto_runtime.cron import zone
+from duto_runtime.sdk.cron import zone
 
 ConfigT = TypeVar("ConfigT", bound=FileConfig)
 

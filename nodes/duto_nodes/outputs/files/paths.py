@@ -4,7 +4,7 @@ import re
 from datetime import date
 
 from duto_runtime import Message, Rejected, Template
-from duto_runtime.template import field_text
+from duto_runtime.sdk.template import field_text
 
 MAX_NAME_BYTES = 180
 """Of one file or folder name. File systems allow 255, and the rest is kept for what Duto adds."""

@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from duto_runtime.cron import Cron
+from duto_runtime.sdk.cron import Cron
 
 
 class Schedule:

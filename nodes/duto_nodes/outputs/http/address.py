@@ -4,9 +4,9 @@ import re
 from urllib.parse import quote, unquote
 
 from duto_nodes.connections.http.settings import checked_url
-from duto_runtime.errors import Rejected
-from duto_runtime.message import Message
-from duto_runtime.template import Template
+from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.template import Template
 
 LONGEST_URL = 8000
 _FIELD = "\0"

@@ -13,10 +13,10 @@ from duto_nodes.outputs.http.courier import Courier
 from duto_nodes.outputs.http.poison import FAULTS, Refusal, Suspect, may_be_taken
 from duto_nodes.outputs.http.schedule import Schedule
 from duto_nodes.outputs.http.targets import Target
-from duto_runtime.duration import seconds
-from duto_runtime.errors import Rejected, Unavailable
-from duto_runtime.message import Batch, Message, Place
-from duto_runtime.node import Rejections, Seal
+from duto_runtime.sdk.duration import seconds
+from duto_runtime.sdk.errors import Rejected, Unavailable
+from duto_runtime.sdk.message import Batch, Message, Place
+from duto_runtime.sdk.node import Rejections, Seal
 
 SEAL_SECONDS = 2.0
 _SEAL_BYTES = 32 * 1024 * 1024

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from duto_nodes.formats.json_text import scan
 from duto_nodes.outputs.http.config import Batching
 from duto_nodes.outputs.http.targets import Target
-from duto_runtime.errors import Rejected
-from duto_runtime.message import Message
+from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.message import Message
 
 
 class Item(NamedTuple):

@@ -13,10 +13,10 @@ from pydantic import (
 
 from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Line
 from duto_nodes.outputs.http.address import Address
-from duto_runtime.duration import Duration
-from duto_runtime.placeholders import DRAFT, fields_in
-from duto_runtime.settings import NodeConfig, Settings, Traits, Unresolved, setting
-from duto_runtime.template import Template
+from duto_runtime.sdk.duration import Duration
+from duto_runtime.sdk.placeholders import DRAFT, fields_in
+from duto_runtime.sdk.settings import NodeConfig, Settings, Traits, Unresolved, setting
+from duto_runtime.sdk.template import Template
 
 WRITING_METHODS = ("POST", "PUT", "PATCH", "DELETE")
 

@@ -10,12 +10,12 @@ from duto_nodes.outputs.http.config import HttpOutputConfig
 from duto_nodes.outputs.http.poison import Refusal, ServerError
 from duto_nodes.outputs.http.progress import progress_of
 from duto_nodes.outputs.http.targets import Target, Targets
-from duto_runtime.duration import seconds
-from duto_runtime.errors import Misconfigured
-from duto_runtime.message import Message
-from duto_runtime.node import Context
-from duto_runtime.secrets import Redactor
-from duto_runtime.tracing import trace_headers
+from duto_runtime.sdk.duration import seconds
+from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.node import Context
+from duto_runtime.sdk.tracing import trace_headers
+from duto_runtime.secrets.redaction import Redactor
 
 _EXCERPT = 500
 

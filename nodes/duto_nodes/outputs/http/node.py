@@ -6,8 +6,8 @@ from duto_nodes.outputs.http.config import HttpOutputConfig
 from duto_nodes.outputs.http.courier import Courier
 from duto_nodes.outputs.http.singles import Singles
 from duto_nodes.outputs.http.targets import Targets
-from duto_runtime.message import Batch
-from duto_runtime.node import Seal, SealedOutput
+from duto_runtime.sdk.message import Batch
+from duto_runtime.sdk.node import Seal, SealedOutput
 
 
 class HttpOutput(SealedOutput[HttpOutputConfig]):

@@ -12,8 +12,8 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from duto_nodes.connections.http.client import Unanswered
-from duto_runtime.errors import Unavailable
-from duto_runtime.message import Message
+from duto_runtime.sdk.errors import Unavailable
+from duto_runtime.sdk.message import Message
 
 PATIENCE_SECONDS = 10.0
 """The least time for which a request is retried, unless another was given up within `_RECENT_SECONDS`."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from duto_nodes.outputs.http.poison import Refusal, Suspects
 from duto_nodes.outputs.http.schedule import Pace
-from duto_runtime.message import Message, Place
+from duto_runtime.sdk.message import Message, Place
 
 AWAY_SECONDS = 3.0
 """A partition that was out of sight for this long may have been with another copy."""

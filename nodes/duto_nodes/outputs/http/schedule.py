@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
 
-from duto_runtime.errors import Halted
+from duto_runtime.sdk.errors import Halted
 
 _CATCH_UP = 0.005
 """Timers fire late. Making up this many seconds lets a high cap be reached."""

@@ -5,8 +5,8 @@ from itertools import count, islice
 from duto_nodes.outputs.http.courier import Courier
 from duto_nodes.outputs.http.poison import FAULTS, Refusal, Suspect
 from duto_nodes.outputs.http.schedule import Schedule
-from duto_runtime.errors import Halted, Rejected
-from duto_runtime.message import Batch, Message
+from duto_runtime.sdk.errors import Halted, Rejected
+from duto_runtime.sdk.message import Batch, Message
 
 WINDOW = 2000
 """How far sending may run ahead of the last commit."""

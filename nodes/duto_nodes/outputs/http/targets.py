@@ -8,9 +8,9 @@ from yarl import URL
 from duto_nodes.connections.http.settings import CONTROL
 from duto_nodes.outputs.http.address import Address
 from duto_nodes.outputs.http.config import WRITING_METHODS, HttpOutputConfig
-from duto_runtime.errors import Rejected
-from duto_runtime.message import Message
-from duto_runtime.template import Template
+from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.template import Template
 
 LONGEST_HEADER = 8000
 _SHORTEST_SECRET = 8

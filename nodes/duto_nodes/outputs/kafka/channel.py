@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from duto_nodes.connections.kafka import Link
 from duto_runtime.kafka.clients import TIMEOUT
-from duto_runtime.message import Headers
+from duto_runtime.sdk.message import Headers
 
 Outgoing = tuple[int, str, bytes | None, bytes | None, Headers | None, int]
 """Index in its batch, topic, key, value, headers and timestamp."""

@@ -6,9 +6,9 @@ from pydantic import AfterValidator, ConfigDict, model_validator
 
 from duto_nodes.connections.kafka import KafkaConfig, name_problem
 from duto_nodes.connections.schema_registry.settings import AvroSchema, RegistrySettings
-from duto_runtime.placeholders import NO_FIELDS
-from duto_runtime.settings import Traits, setting
-from duto_runtime.template import Template, TemplateText
+from duto_runtime.sdk.placeholders import NO_FIELDS
+from duto_runtime.sdk.settings import Traits, setting
+from duto_runtime.sdk.template import Template, TemplateText
 
 
 def _topic(text: str) -> str:

@@ -15,7 +15,7 @@ from confluent_kafka import KafkaError, Producer, murmur2
 from duto_nodes.connections.kafka import Link, failure
 from duto_nodes.outputs.kafka.channel import Channel, Errors, Outgoing, unsent
 from duto_nodes.outputs.kafka.topics import Topics
-from duto_runtime.message import Batch, record_size
+from duto_runtime.sdk.message import Batch, record_size
 
 SIFTING_SECONDS = 60.0
 """How long a write may look for refused messages before it hands back the rest, so that progress is committed."""

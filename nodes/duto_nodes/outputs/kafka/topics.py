@@ -8,9 +8,9 @@ from confluent_kafka.admin import AclOperation, NewTopic
 
 from duto_nodes.connections.kafka import Link, failure, is_pipeline_topic, name_problem
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
-from duto_runtime.errors import Misconfigured, Rejected, Unavailable
 from duto_runtime.kafka.clients import TIMEOUT
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
+from duto_runtime.sdk.node import Context
 
 
 class Topics:

@@ -9,8 +9,8 @@ from duto_nodes.formats.changes import UNCHANGED_HEADER, read_unchanged
 from duto_nodes.formats.json_text import require_json
 from duto_nodes.formats.json_to_avro import AvroEncoder
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
-from duto_runtime.errors import Misconfigured, Rejected
-from duto_runtime.message import Headers
+from duto_runtime.sdk.errors import Misconfigured, Rejected
+from duto_runtime.sdk.message import Headers
 
 LATEST_SECONDS = 30.0
 """How long a subject's latest schema is used before the registry is asked again."""

@@ -1,6 +1,6 @@
 """`output.postgres`."""
 
 from duto_nodes.outputs.postgres.config import PostgresConfig
-from duto_runtime.nodetype import NodeType
+from duto_runtime.sdk.nodetype import NodeType
 
 NODE = NodeType(config=PostgresConfig, node="duto_nodes.outputs.postgres.node:PostgresOutput")

@@ -9,7 +9,7 @@ from duto_nodes.connections.postgres import Connection
 from duto_nodes.outputs.tables.columns import shortened
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.types import Origin
-from duto_runtime.errors import Misconfigured, Rejected
+from duto_runtime.sdk.errors import Misconfigured, Rejected
 
 MAX_NAME_BYTES = 63
 

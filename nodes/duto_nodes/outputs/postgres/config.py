@@ -1,7 +1,7 @@
 from duto_nodes.outputs.postgres.address import address
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import split_name
-from duto_runtime.settings import setting
+from duto_runtime.sdk.settings import setting
 
 
 class PostgresConfig(TableConfig):

@@ -15,9 +15,9 @@ from duto_nodes.outputs.tables.ledger import Evidence, LoadedTables, Owner, begi
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.scope import Feed, carried_offsets
 from duto_nodes.outputs.tables.swap import Swap
-from duto_runtime.errors import Misconfigured, Unavailable
-from duto_runtime.message import Offsets, Partition
-from duto_runtime.node import Context, Holding
+from duto_runtime.sdk.errors import Misconfigured, Unavailable
+from duto_runtime.sdk.message import Offsets, Partition
+from duto_runtime.sdk.node import Context, Holding
 
 _CREATE = """\
 CREATE TABLE IF NOT EXISTS {schema}._duto_nodes (pipeline_id text, node bigint, pipeline text NOT NULL, \

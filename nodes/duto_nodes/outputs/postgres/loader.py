@@ -24,7 +24,7 @@ from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.messages import Messages
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.rows import RowReader, Rows
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 CHUNK_ROWS = 1000
 FRESH_ROWS = 200

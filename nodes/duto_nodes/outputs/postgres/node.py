@@ -16,9 +16,9 @@ from duto_nodes.outputs.tables.isolation import load_isolating
 from duto_nodes.outputs.tables.messages import Messages, route
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.scope import Feed
-from duto_runtime.errors import Failure, Misconfigured, Rejected
-from duto_runtime.message import Anchors, Batch, Offsets
-from duto_runtime.node import Context, Holding, Output
+from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
+from duto_runtime.sdk.message import Anchors, Batch, Offsets
+from duto_runtime.sdk.node import Context, Holding, Output
 
 
 class PostgresOutput(Output[PostgresConfig]):

@@ -8,7 +8,7 @@ from psycopg import sql
 from duto_nodes.connections.postgres import Connection, classify, explain
 from duto_nodes.outputs.postgres.catalog import Table
 from duto_nodes.outputs.tables.swap import impossible
-from duto_runtime.errors import Unavailable
+from duto_runtime.sdk.errors import Unavailable
 
 SHAPING = "tgrelid = $1::regclass AND NOT tgisinternal AND tgtype & 3 = 3 AND tgenabled IN ('O', 'A')"
 """Picks a table's BEFORE ROW triggers, which decide what a row becomes, or whether it goes in."""

@@ -15,8 +15,8 @@ from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.reload import Reload
 from duto_nodes.outputs.tables.swap import Shadow
-from duto_runtime.errors import Misconfigured, Unavailable
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Misconfigured, Unavailable
+from duto_runtime.sdk.node import Context
 
 # With row-level security and no policy, default privileges show no other role a row.
 _CREATE = """

@@ -11,7 +11,7 @@ from duto_nodes.outputs.postgres.ledger import Ledger, usable_ledgers
 from duto_nodes.outputs.postgres.obstacles import require_swappable
 from duto_nodes.outputs.postgres.schema import column_name, require_unique
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
-from duto_runtime.errors import Misconfigured
+from duto_runtime.sdk.errors import Misconfigured
 
 
 def check_rights(connection: Connection, config: PostgresConfig, ledger: Ledger) -> str:

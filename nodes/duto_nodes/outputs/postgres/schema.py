@@ -16,7 +16,7 @@ from duto_nodes.outputs.tables.columns import match_name, require_room
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.rows import MAX_FIELDS, Absent, Cells, Number, Rows
 from duto_nodes.outputs.tables.types import Origin, require_held, wider
-from duto_runtime.errors import Misconfigured, Rejected, Unavailable
+from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
 
 _TYPES = {str: "text", bool: "boolean", Number: "numeric", dict: "jsonb", list: "jsonb"}
 # Spelled as PostgreSQL gives them back.

@@ -15,7 +15,7 @@ from duto_nodes.outputs.postgres.catalog import Column, Type
 from duto_nodes.outputs.tables.rows import ABSENT, Absent, Cells, Number
 from duto_nodes.outputs.tables.scalars import as_decimal, as_json, as_text, decimals, encode, fits_double, from_base64
 from duto_nodes.outputs.tables.types import Family, require_as_sent
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 INTEGERS = ("int2", "int4", "int8")
 _JSON = ("json", "jsonb")

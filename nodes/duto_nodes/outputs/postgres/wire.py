@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from duto_nodes.outputs.tables.rows import ABSENT, Cells, Rows
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 COPY_OPTIONS = "FORMAT csv, NULL 'null', ESCAPE E'\\\\'"
 

@@ -1,7 +1,7 @@
 """`output.snowflake`."""
 
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
-from duto_runtime.nodetype import NodeType
+from duto_runtime.sdk.nodetype import NodeType
 
 NODE = NodeType(
     SnowflakeConfig,

@@ -9,7 +9,7 @@ from duto_nodes.connections.snowflake.session import Session, folded, quoted
 from duto_nodes.outputs.tables.columns import shortened
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.types import Origin
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 MAX_DIGITS = 38
 # Stored formats: the comments on the columns that Duto typed, the only one that format 1 wrote, and the name of a

@@ -1,8 +1,8 @@
 from duto_nodes.connections.snowflake.settings import SnowflakeSettings
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import split_name, unquoted
-from duto_runtime.duration import Duration
-from duto_runtime.settings import setting
+from duto_runtime.sdk.duration import Duration
+from duto_runtime.sdk.settings import setting
 
 
 class SnowflakeConfig(TableConfig, SnowflakeSettings):

@@ -20,10 +20,10 @@ from duto_nodes.outputs.tables.isolation import load_isolating
 from duto_nodes.outputs.tables.messages import Messages, route
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.scope import Feed
-from duto_runtime.duration import seconds
-from duto_runtime.errors import Misconfigured, Rejected
-from duto_runtime.message import Batch, Offsets
-from duto_runtime.node import Context
+from duto_runtime.sdk.duration import seconds
+from duto_runtime.sdk.errors import Misconfigured, Rejected
+from duto_runtime.sdk.message import Batch, Offsets
+from duto_runtime.sdk.node import Context
 
 MAX_BYTES = 256 * 1024 * 1024
 CHUNK_ROWS = 5000

@@ -18,9 +18,9 @@ from duto_nodes.outputs.tables.ledger import Evidence, LoadedTables, begins_gene
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.scope import Feed, carried_offsets
 from duto_nodes.outputs.tables.swap import Swap
-from duto_runtime.errors import Unavailable
-from duto_runtime.message import Offsets, Partition
-from duto_runtime.node import Context, Holding
+from duto_runtime.sdk.errors import Unavailable
+from duto_runtime.sdk.message import Offsets, Partition
+from duto_runtime.sdk.node import Context, Holding
 
 _CREATE = """CREATE TABLE IF NOT EXISTS {table} AS SELECT CAST(0 AS NUMBER(19,0)) AS GENERATION,
 CAST(0 AS NUMBER(19,0)) AS EPOCH, CAST(0 AS NUMBER(19,0)) AS STEP, CAST('{{}}' AS VARCHAR(16777216)) AS STATE"""

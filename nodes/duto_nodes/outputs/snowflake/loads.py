@@ -14,7 +14,7 @@ from duto_nodes.outputs.tables.columns import by_column, match_name, reject_stra
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.messages import Messages
 from duto_nodes.outputs.tables.rows import ABSENT, RowReader, Rows
-from duto_runtime.errors import Misconfigured, Rejected
+from duto_runtime.sdk.errors import Misconfigured, Rejected
 
 
 class Load:

@@ -11,9 +11,9 @@ from duto_nodes.outputs.snowflake.loads import require_key_columns
 from duto_nodes.outputs.snowflake.reload import SnowflakeReload
 from duto_nodes.outputs.snowflake.rights import check_rights
 from duto_nodes.outputs.tables.names import TableTemplate
-from duto_runtime.errors import Failure, Misconfigured, Rejected
-from duto_runtime.message import Anchors, Batch, Offsets
-from duto_runtime.node import Holding, Output
+from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
+from duto_runtime.sdk.message import Anchors, Batch, Offsets
+from duto_runtime.sdk.node import Holding, Output
 
 
 class SnowflakeOutput(Output[SnowflakeConfig]):

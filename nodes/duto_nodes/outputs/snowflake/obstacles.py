@@ -9,7 +9,7 @@ from snowflake.connector import errors
 from duto_nodes.connections.snowflake.session import Session, classify, explain, quoted
 from duto_nodes.outputs.snowflake.catalog import Column, Table
 from duto_nodes.outputs.tables.swap import impossible
-from duto_runtime.errors import Unavailable
+from duto_runtime.sdk.errors import Unavailable
 
 _HIDDEN = "a row access policy hides rows from the role"
 

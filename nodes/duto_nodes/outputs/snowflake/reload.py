@@ -14,8 +14,8 @@ from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.reload import Reload
 from duto_nodes.outputs.tables.swap import Shadow, impossible
-from duto_runtime.errors import Unavailable
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Unavailable
+from duto_runtime.sdk.node import Context
 
 
 class SnowflakeReload(Reload):

@@ -6,7 +6,7 @@ from duto_nodes.outputs.snowflake.config import SnowflakeConfig
 from duto_nodes.outputs.snowflake.ledger import Ledger
 from duto_nodes.outputs.snowflake.obstacles import require_swappable
 from duto_nodes.outputs.snowflake.spool import STAGING
-from duto_runtime.errors import Misconfigured
+from duto_runtime.sdk.errors import Misconfigured
 
 
 def check_rights(session: Session, config: SnowflakeConfig, table: Table | None, ledger: Ledger) -> str:

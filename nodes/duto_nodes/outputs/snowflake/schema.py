@@ -15,7 +15,7 @@ from duto_nodes.outputs.tables.columns import require_room
 from duto_nodes.outputs.tables.rows import ABSENT, Cells, Number, Rows
 from duto_nodes.outputs.tables.scalars import as_decimal, as_text
 from duto_nodes.outputs.tables.types import Origin, require_held, wider
-from duto_runtime.errors import Misconfigured, Rejected, Unavailable
+from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
 
 _INTEGER = "NUMBER(38,0)"
 _TYPES = {str: "VARCHAR", bool: "BOOLEAN", int: _INTEGER, Number: _INTEGER, dict: "VARIANT", list: "VARIANT"}

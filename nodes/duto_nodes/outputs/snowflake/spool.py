@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from duto_nodes.connections.snowflake.session import NO_COLLATION, Session, literal
-from duto_runtime.errors import Unavailable
-from duto_runtime.message import Batch, Headers, Message, Redrive
-from duto_runtime.node import Rejections
+from duto_runtime.sdk.errors import Unavailable
+from duto_runtime.sdk.message import Batch, Headers, Message, Redrive
+from duto_runtime.sdk.node import Rejections
 
 STAGING = "_DUTO_STAGING"
 

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 TYPES = ("DATE", "TIME", "TIMESTAMP_NTZ", "TIMESTAMP_LTZ", "TIMESTAMP_TZ")
 

@@ -6,7 +6,7 @@ from types import NoneType
 
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.rows import ABSENT, MAX_FIELDS, Absent, Cells, Rows
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 
 def shortened(name: str, most_bytes: int) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import StringConstraints, model_validator
 
 from duto_nodes.outputs.tables.names import TableTemplate
-from duto_runtime.settings import NodeConfig, Traits, Unresolved, checked_by, setting
+from duto_runtime.sdk.settings import NodeConfig, Traits, Unresolved, checked_by, setting
 
 
 class TableConfig(NodeConfig):

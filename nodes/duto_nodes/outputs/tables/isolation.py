@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 MAX_SPAN = 10_000
 _STEP = 4

@@ -6,9 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
-from duto_runtime.errors import Fenced, Stuck
-from duto_runtime.message import DEAD_LETTERS, Anchor, Anchors, Offsets, Partition
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Fenced, Stuck
+from duto_runtime.sdk.message import DEAD_LETTERS, Anchor, Anchors, Offsets, Partition
+from duto_runtime.sdk.node import Context
 
 Owner = tuple[int, int]
 """The generation and epoch of the copy that last took a ledger."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from duto_nodes.formats.changes import OP_HEADER, TYPES_HEADER
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
-from duto_runtime.errors import Rejected
-from duto_runtime.message import Batch, Headers
+from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.message import Batch, Headers
 
 CHUNK_BYTES = 2 * 1024 * 1024
 

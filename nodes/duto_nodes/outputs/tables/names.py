@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from duto_runtime.errors import Rejected
-from duto_runtime.message import Message
-from duto_runtime.template import Template
+from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.template import Template
 
 _PART = r'"(?:[^"]|"")+"|(?:\{[^{}]*\}|[^."{]|\{(?![^{}]*\}))+'
 _NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")

@@ -16,9 +16,9 @@ from duto_nodes.outputs.tables.ledger import LoadedTables
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.scope import Feed, left_out, reloaded_tables
 from duto_nodes.outputs.tables.swap import Shadow, Swap
-from duto_runtime.errors import Misconfigured
-from duto_runtime.message import Offsets
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.message import Offsets
+from duto_runtime.sdk.node import Context
 
 _LONGEST_SWAP = 6 * 3600.0
 _DROP_EVERY = 30.0

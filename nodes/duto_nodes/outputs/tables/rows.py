@@ -15,7 +15,7 @@ from msgspec.structs import astuple
 from duto_nodes.formats.changes import SourceType, read_types
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.messages import Messages
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 MAX_FIELDS = 1600
 _MAX_SHAPE = 200

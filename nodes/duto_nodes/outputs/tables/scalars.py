@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 encode = msgspec.json.Encoder(enc_hook=lambda _absent: None).encode
 

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
-from duto_runtime.errors import Misconfigured
-from duto_runtime.message import Offsets
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.message import Offsets
+from duto_runtime.sdk.node import Context
 
 
 class Feed(NamedTuple):

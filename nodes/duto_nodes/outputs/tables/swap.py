@@ -6,9 +6,9 @@ import msgspec
 
 from duto_nodes.outputs.tables.columns import shortened
 from duto_nodes.outputs.tables.names import TableName
-from duto_runtime.errors import Misconfigured
-from duto_runtime.message import Offsets, Partition
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.message import Offsets, Partition
+from duto_runtime.sdk.node import Context
 
 _MAX_NAME_BYTES = 63
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.outputs.tables.rows import Absent, Cells, Number
 from duto_nodes.outputs.tables.scalars import as_json
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 
 class Origin(StrEnum):

@@ -2,7 +2,7 @@
 
 from duto_nodes.transforms.faust.config import FaustConfig
 from duto_nodes.transforms.faust.lint import lint
-from duto_runtime.nodetype import NodeType
+from duto_runtime.sdk.nodetype import NodeType
 
 NODE = NodeType(
     FaustConfig,

@@ -22,9 +22,9 @@ from duto_nodes.transforms.faust.journal import Journal
 from duto_nodes.transforms.faust.lint import ABSENT
 from duto_nodes.transforms.faust.tables import Table
 from duto_nodes.transforms.python.sdk.duto.message import write_json
-from duto_runtime.errors import Misconfigured, Rejected
-from duto_runtime.message import Headers, Result
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Misconfigured, Rejected
+from duto_runtime.sdk.message import Headers, Result
+from duto_runtime.sdk.node import Context
 
 # Faust swaps its module for one with no spec, and `find_spec` raises on that.
 faust.__spec__ = ModuleSpec("faust", None, is_package=True)

@@ -1,7 +1,7 @@
 """The settings of `transform.faust`, and what can be found wrong with its code without running any of it."""
 
 from duto_nodes.transforms.function.config import MAX_SOURCE_CHARACTERS, FunctionConfig
-from duto_runtime.settings import Traits, setting
+from duto_runtime.sdk.settings import Traits, setting
 
 FILENAME = "<source>"
 

@@ -11,7 +11,7 @@ from uuid import UUID
 import msgspec
 from faust.models import Record, registry
 
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 _SCALARS = {type(None), bool, float, str, bytes}

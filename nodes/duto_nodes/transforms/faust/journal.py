@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 import msgspec
 
-from duto_runtime.errors import Rejected
 from duto_runtime.kafka.writer import unfit
-from duto_runtime.message import MAX_MESSAGE_BYTES, Result, record_size
-from duto_runtime.spec import Target
-from duto_runtime.stateful import Changes
+from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Result, record_size
+from duto_runtime.sdk.spec import Target
+from duto_runtime.sdk.stateful import Changes
 
 _Place = tuple[int, str, bytes]
 """Partition, table and key."""

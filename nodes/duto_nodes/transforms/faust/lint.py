@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from duto_nodes.transforms.faust.config import FILENAME, FaustConfig
-from duto_runtime.nodetype import Flaw
+from duto_runtime.sdk.nodetype import Flaw
 
 
 def _lack(names: str, instead: str) -> dict[str, str]:

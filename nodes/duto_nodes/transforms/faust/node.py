@@ -21,9 +21,9 @@ from duto_nodes.transforms.faust.worker import Watchdog, Worker, explain
 from duto_nodes.transforms.function.node import BATCH_SECONDS
 from duto_nodes.transforms.function.protocol import BATCH_WEIGHT
 from duto_runtime import Batch, Context, Message, Misconfigured, Rejected, Result, StatefulTransform
-from duto_runtime.memory import LOOK_SECONDS, used_by
-from duto_runtime.spec import Target
-from duto_runtime.stateful import Changes
+from duto_runtime.sdk.memory import LOOK_SECONDS, used_by
+from duto_runtime.sdk.spec import Target
+from duto_runtime.sdk.stateful import Changes
 
 T = TypeVar("T")
 _LOG_APPEND_TIME = 1

@@ -10,7 +10,7 @@ import faust
 
 from duto_nodes.transforms.faust.entries import decode, encode
 from duto_nodes.transforms.faust.journal import Journal
-from duto_runtime.errors import Rejected
+from duto_runtime.sdk.errors import Rejected
 
 _CLOCKS = ""
 """The table that has each windowed table's time, under its name."""

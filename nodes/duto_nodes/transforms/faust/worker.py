@@ -12,8 +12,8 @@ from typing import Any, cast
 
 from duto_nodes.transforms.faust.app import Stream
 from duto_nodes.transforms.faust.config import FILENAME
-from duto_runtime.errors import Failure, Misconfigured, Rejected
-from duto_runtime.memory import in_words, used_by
+from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
+from duto_runtime.sdk.memory import in_words, used_by
 
 _WATCH_SECONDS = 0.05
 

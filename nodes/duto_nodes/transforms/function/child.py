@@ -18,9 +18,9 @@ from duto_nodes.transforms.function.gauge import MemoryGauge
 from duto_nodes.transforms.function.printout import Printout
 from duto_nodes.transforms.function.protocol import CHANNEL_VARIABLE, FAILED, GREETING, Ledger, Notice, Request
 from duto_runtime import sandbox
-from duto_runtime.errors import Misconfigured
-from duto_runtime.memory import in_words
-from duto_runtime.node import Context
+from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.memory import in_words
+from duto_runtime.sdk.node import Context
 
 Given = TypeVar("Given")
 Moved = TypeVar("Moved")

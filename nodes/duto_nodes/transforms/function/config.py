@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from duto_runtime.settings import NodeConfig, Suffix, Traits, setting
+from duto_runtime.sdk.settings import NodeConfig, Suffix, Traits, setting
 
 MAX_SOURCE_CHARACTERS = 500_000
 MAX_VARIABLE_BYTES = 100_000

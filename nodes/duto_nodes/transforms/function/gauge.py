@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from duto_runtime.memory import LOOK_SECONDS, MemoryLimit, used_by, used_by_descendants
+from duto_runtime.sdk.memory import LOOK_SECONDS, MemoryLimit, used_by, used_by_descendants
 
 _IDLE_SECONDS = 1.0
 _LOOKS_PER_SURVEY = 5

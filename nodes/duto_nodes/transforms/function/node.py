@@ -15,8 +15,8 @@ from duto_nodes.transforms.function.protocol import (
     Request,
     inherit_headers,
 )
-from duto_runtime.message import Batch, Result
-from duto_runtime.node import Context, Transform
+from duto_runtime.sdk.message import Batch, Result
+from duto_runtime.sdk.node import Context, Transform
 
 ConfigT = TypeVar("ConfigT", bound=FunctionConfig)
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from duto_runtime.message import Headers, Result
+from duto_runtime.sdk.message import Headers, Result
 
 VERSION = 1
 GREETING = b"DUTO" + VERSION.to_bytes(4)

@@ -3,6 +3,6 @@
 from duto_nodes.transforms.go.build import build
 from duto_nodes.transforms.go.config import GoConfig
 from duto_nodes.transforms.go.node import GoFunction
-from duto_runtime.nodetype import NodeType
+from duto_runtime.sdk.nodetype import NodeType
 
 NODE = NodeType(GoConfig, GoFunction, build=build, sandbox="child")

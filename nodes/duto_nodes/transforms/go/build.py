@@ -14,7 +14,7 @@ import msgspec
 from duto_nodes.transforms.go.compiler import MAIN, SDK, SourceRefused, compile_function
 from duto_nodes.transforms.go.config import GoConfig
 from duto_nodes.transforms.go.toolchain import BUILD_FLAGS, TARGET, Toolchain
-from duto_runtime.nodetype import Build, BuildFailed, Flaw, Workshop
+from duto_runtime.sdk.nodetype import Build, BuildFailed, Flaw, Workshop
 
 MAX_CACHE_BYTES = 1024**3
 _HOUR = 3600

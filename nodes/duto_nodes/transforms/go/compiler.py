@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from duto_nodes.transforms.go.toolchain import BUILD_FLAGS, Outcome, Toolchain
-from duto_runtime.nodetype import BuildFailed, Flaw
+from duto_runtime.sdk.nodetype import BuildFailed, Flaw
 
 SDK = Path(__file__).with_name("sdk")
 

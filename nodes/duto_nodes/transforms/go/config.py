@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from duto_nodes.transforms.function.config import MAX_SOURCE_CHARACTERS, FunctionConfig
-from duto_runtime.settings import setting
+from duto_runtime.sdk.settings import setting
 
 _MODULE = re.compile(
     r"[a-z0-9][a-z0-9-]*(\.[a-z0-9-]+)+(/[\w~-][\w.~-]*)*@v\d+\.\d+\.\d+(-[\w.-]+)?(\+incompatible)?", re.ASCII

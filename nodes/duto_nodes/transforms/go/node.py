@@ -4,7 +4,7 @@ import re
 
 from duto_nodes.transforms.function import Function, Program
 from duto_nodes.transforms.go.config import GoConfig
-from duto_runtime.errors import Misconfigured
+from duto_runtime.sdk.errors import Misconfigured
 
 _CRASH_STATUS = 2
 _CRASH_START = re.compile(r"panic: |fatal error: ")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from duto_runtime import sandbox
-from duto_runtime.nodetype import BuildFailed, Flaw
+from duto_runtime.sdk.nodetype import BuildFailed, Flaw
 
 BUILD_SECONDS = 300
 BUILD_FLAGS = ("-trimpath", "-buildvcs=false", "-ldflags=-s -w")

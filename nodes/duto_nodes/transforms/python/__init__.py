@@ -3,6 +3,6 @@
 from duto_nodes.transforms.python.config import PythonConfig
 from duto_nodes.transforms.python.lint import lint
 from duto_nodes.transforms.python.node import PythonFunction
-from duto_runtime.nodetype import NodeType
+from duto_runtime.sdk.nodetype import NodeType
 
 NODE = NodeType(PythonConfig, PythonFunction, lint=lint, sandbox="child")

@@ -1,7 +1,7 @@
 """The settings of `transform.python`."""
 
 from duto_nodes.transforms.function.config import MAX_SOURCE_CHARACTERS, FunctionConfig
-from duto_runtime.settings import setting
+from duto_runtime.sdk.settings import setting
 
 _EXAMPLE = """\
 def process(message):

@@ -5,7 +5,7 @@ import symtable
 from collections.abc import Iterator
 
 from duto_nodes.transforms.python.config import PythonConfig
-from duto_runtime.nodetype import Flaw
+from duto_runtime.sdk.nodetype import Flaw
 
 _FILE = "<source>"
 _CALLS = {"process": ("process(message)", 1), "init": ("init()", 0)}

@@ -18,7 +18,7 @@ from duto_nodes.outputs.files.formats.ndjson import DELETED, fields, json_line
 from duto_nodes.outputs.files.schemas import Columns, Schema
 from duto_nodes.outputs.files.staging import Lines
 from duto_runtime import Batch, Rejected
-from duto_runtime.message import Headers
+from duto_runtime.sdk.message import Headers
 
 MAX_FIELDS = 1000
 """Of one message that get columns of their own."""

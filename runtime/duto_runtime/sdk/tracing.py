@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import compress
 from operator import attrgetter, is_not
 
-from duto_runtime.message import Batch, Headers, Message, Result
+from duto_runtime.sdk.message import Batch, Headers, Message, Result
 
 _FORMS = {
     "traceparent": re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]{1,200})?"),

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import structlog
 
 from duto_runtime import sandbox
-from duto_runtime.memory import MemoryLimit, in_words, used_by, used_by_descendants
-from duto_runtime.meter import Meter
-from duto_runtime.spec import EXIT_OUT_OF_MEMORY
+from duto_runtime.process.metrics import Meter
+from duto_runtime.sdk.memory import MemoryLimit, in_words, used_by, used_by_descendants
+from duto_runtime.sdk.spec import EXIT_OUT_OF_MEMORY
 
 _LOOK_SECONDS = 1.0
 log = structlog.get_logger()

@@ -7,7 +7,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict
 
-from duto_runtime.secrets import Redactor
+from duto_runtime.secrets.redaction import Redactor
 
 
 def configure_logs(redact: Redactor, **fields: Any) -> None:

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from duto_runtime.logs import configure_logs
-from duto_runtime.node import Context, Holding, Output
-from duto_runtime.node_copy import attempting, failure_of
-from duto_runtime.nodetype import node_type
-from duto_runtime.resolve import resolve_cluster, resolve_config
+from duto_runtime.process.logs import configure_logs
+from duto_runtime.process.node_copy import attempting, failure_of
+from duto_runtime.process.resolve import resolve_cluster, resolve_config
 from duto_runtime.sandbox import confine_process, scratch_folder
-from duto_runtime.secrets import Redactor
+from duto_runtime.sdk.node import Context, Holding, Output
+from duto_runtime.sdk.nodetype import node_type
+from duto_runtime.secrets.redaction import Redactor
 
 
 class Request(msgspec.Struct):

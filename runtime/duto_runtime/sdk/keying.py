@@ -2,7 +2,7 @@
 
 from typing import Protocol, runtime_checkable
 
-from duto_runtime.message import Message
+from duto_runtime.sdk.message import Message
 
 
 @runtime_checkable

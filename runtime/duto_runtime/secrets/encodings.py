@@ -10,7 +10,7 @@ from os.path import commonprefix
 from string import ascii_letters, digits
 from typing import NamedTuple
 
-from duto_runtime.credentials import Span
+from duto_runtime.secrets.credentials import Span
 
 SHORTEST = 4
 """Blanking anything shorter would garble every text and hide nothing."""

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from duto_runtime.credentials import masked, parts_of, written_in
-from duto_runtime.spellings import SHORTEST, Form, find, forms_of
+from duto_runtime.secrets.credentials import masked, parts_of, written_in
+from duto_runtime.secrets.encodings import SHORTEST, Form, find, forms_of
 
 SettingPath = tuple[str | int, ...]
 

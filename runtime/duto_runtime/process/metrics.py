@@ -3,8 +3,8 @@
 import time
 from bisect import bisect_left
 
-from duto_runtime.memory import MemoryLimit
-from duto_runtime.spec import LATENCY_BOUNDS, Activity
+from duto_runtime.sdk.memory import MemoryLimit
+from duto_runtime.sdk.spec import LATENCY_BOUNDS, Activity
 
 
 class Meter:

@@ -14,20 +14,20 @@ import structlog
 from confluent_kafka import KafkaException
 from msgspec.structs import replace
 
-from duto_runtime.disk import DiskGuard
-from duto_runtime.errors import Failure, Fenced, Misconfigured
 from duto_runtime.kafka.builds import download_build
 from duto_runtime.kafka.clients import Cluster, kafka_failure
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.ends import source_ends
 from duto_runtime.kafka.state import State
 from duto_runtime.kafka.writer import Writer, fence
-from duto_runtime.message import Message
-from duto_runtime.node import Context, Node
-from duto_runtime.secrets import Redactor
-from duto_runtime.settings import NodeConfig
-from duto_runtime.spec import Source, Spec, Target
-from duto_runtime.status import Status
+from duto_runtime.process.disk import DiskGuard
+from duto_runtime.process.status import Status
+from duto_runtime.sdk.errors import Failure, Fenced, Misconfigured
+from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.node import Context, Node
+from duto_runtime.sdk.settings import NodeConfig
+from duto_runtime.sdk.spec import Source, Spec, Target
+from duto_runtime.secrets.redaction import Redactor
 
 NodeT = TypeVar("NodeT", bound=Node[Any])
 log = structlog.get_logger()

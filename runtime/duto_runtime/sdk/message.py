@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, cast
 import msgspec
 from confluent_kafka import Message as Record
 
-from duto_runtime.errors import Halted
-from duto_runtime.origin import Origin
+from duto_runtime.sdk.errors import Halted
+from duto_runtime.sdk.origin import Origin
 
 MAX_MESSAGE_BYTES = 1024 * 1024
 """The most that a message's value may hold."""

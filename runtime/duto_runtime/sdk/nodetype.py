@@ -10,9 +10,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-from duto_runtime.errors import Misconfigured
-from duto_runtime.node import Input, Listener, Node, Output, Transform
-from duto_runtime.settings import NodeConfig
+from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.node import Input, Listener, Node, Output, Transform
+from duto_runtime.sdk.settings import NodeConfig
 
 ENTRY_POINTS = "duto.nodes"
 _CONTRACTS: dict[str, tuple[type, ...]] = {"input": (Input, Listener), "transform": (Transform,), "output": (Output,)}

@@ -9,11 +9,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from duto_runtime.errors import Failure, Misconfigured, Rejected
-from duto_runtime.memory import MemoryLimit
-from duto_runtime.message import Anchors, Batch, Message, Offsets, Result, time_suffix
-from duto_runtime.settings import NodeConfig
-from duto_runtime.spec import Target
+from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
+from duto_runtime.sdk.memory import MemoryLimit
+from duto_runtime.sdk.message import Anchors, Batch, Message, Offsets, Result, time_suffix
+from duto_runtime.sdk.settings import NodeConfig
+from duto_runtime.sdk.spec import Target
 
 if TYPE_CHECKING:  # `startup` must be the first to load structlog
     from structlog.typing import FilteringBoundLogger

@@ -16,10 +16,10 @@ import structlog
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily
 
-from duto_runtime.errors import Failure, Unavailable, Undecided
-from duto_runtime.meter import Meter
-from duto_runtime.secrets import Redactor
-from duto_runtime.spec import Report, Spec
+from duto_runtime.process.metrics import Meter
+from duto_runtime.sdk.errors import Failure, Unavailable, Undecided
+from duto_runtime.sdk.spec import Report, Spec
+from duto_runtime.secrets.redaction import Redactor
 
 START_SECONDS = 60.0
 """The least that a step may take while the copy is starting: it loads its drivers then, perhaps on a busy machine."""

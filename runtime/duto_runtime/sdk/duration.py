@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from duto_runtime.settings import checked_by
+from duto_runtime.sdk.settings import checked_by
 
 _UNITS = {
     spelling: seconds

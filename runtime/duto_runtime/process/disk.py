@@ -5,9 +5,9 @@ import shutil
 import time
 from collections.abc import Iterable
 
-from duto_runtime.errors import Unavailable
-from duto_runtime.message import Message, Result, record_size
-from duto_runtime.spec import Spec
+from duto_runtime.sdk.errors import Unavailable
+from duto_runtime.sdk.message import Message, Result, record_size
+from duto_runtime.sdk.spec import Spec
 
 HELD_BACK = "held back: Kafka's disk is nearly full"
 """How the error of a node that waits for room begins."""

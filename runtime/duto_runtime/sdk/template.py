@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from duto_runtime.errors import Rejected
-from duto_runtime.message import Message
-from duto_runtime.settings import checked_by
+from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.settings import checked_by
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
 _FIELD = re.compile(r"schema|table|topic|date|key|value(\.[^.]+)+|header\..+")

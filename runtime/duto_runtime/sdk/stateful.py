@@ -3,8 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
-from duto_runtime.message import Result
-from duto_runtime.node import ConfigT, Transform
+from duto_runtime.sdk.message import Result
+from duto_runtime.sdk.node import ConfigT, Transform
 
 Changes = Mapping[int, Mapping[bytes, bytes | None]]
 """By partition, the new value of each key of the state; None removes it."""

@@ -13,17 +13,17 @@ import structlog
 from structlog.typing import EventDict
 
 from duto_runtime.delivery.transactional import transformed
-from duto_runtime.errors import Misconfigured
-from duto_runtime.memory import MemoryLimit
-from duto_runtime.message import Batch, Message, Result, record_size
-from duto_runtime.node import Context, Transform
-from duto_runtime.node_copy import attempting, failure_of
-from duto_runtime.nodetype import node_type
-from duto_runtime.resolve import resolve_config
+from duto_runtime.process.node_copy import attempting, failure_of
+from duto_runtime.process.resolve import resolve_config
 from duto_runtime.sandbox import confine_process
-from duto_runtime.secrets import Redactor
-from duto_runtime.spec import Target
-from duto_runtime.stateful import StatefulTransform
+from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.memory import MemoryLimit
+from duto_runtime.sdk.message import Batch, Message, Result, record_size
+from duto_runtime.sdk.node import Context, Transform
+from duto_runtime.sdk.nodetype import node_type
+from duto_runtime.sdk.spec import Target
+from duto_runtime.sdk.stateful import StatefulTransform
+from duto_runtime.secrets.redaction import Redactor
 
 MAX_RESULTS = 20_000
 MAX_RESULT_BYTES = 32 * 1024 * 1024

@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 from pydantic import ValidationError
 
-from duto_runtime.errors import Misconfigured
 from duto_runtime.kafka.clients import Cluster
-from duto_runtime.nodetype import node_type
-from duto_runtime.secrets import Redactor, replace_secrets
-from duto_runtime.settings import NodeConfig
-from duto_runtime.spec import KAFKA_FILE
+from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.nodetype import node_type
+from duto_runtime.sdk.settings import NodeConfig
+from duto_runtime.sdk.spec import KAFKA_FILE
+from duto_runtime.secrets.redaction import Redactor, replace_secrets
 
 
 def resolve_config(type: str, settings: dict[str, Any], secret: Callable[[str], str], redact: Redactor) -> NodeConfig:

@@ -1,0 +1,1 @@
+"""Finds secrets in settings, and keeps their values out of every text."""
