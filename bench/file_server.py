@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
-from bench.file_daemons import FileDaemon
 from bench.files import FileJob
+from tests.support.file_daemons import FileDaemon
 
 
 class FileServerJob(FileJob):

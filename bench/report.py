@@ -15,7 +15,7 @@ from bench.job import Job
 from bench.run import Run
 from bench.stage import Stage
 from bench.usage import Usage
-from duto_deploy.kafka_jars import KAFKA_VERSION
+from duto_deploy.broker.jars import KAFKA_VERSION
 
 MEGABYTE = 1_000_000
 MEMORY_LIMIT = 300 * MEGABYTE

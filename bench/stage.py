@@ -21,10 +21,10 @@ from bench.bare import sign_in
 from bench.clock import wait_until
 from duto_controlplane.client import Client, route
 from duto_deploy.errors import DeployError
-from duto_deploy.lifeline import Lifeline
-from duto_deploy.ports import LOOPBACK, free_port
+from duto_deploy.host.parent_watchdog import Lifeline
+from duto_deploy.host.ports import LOOPBACK, free_port
+from duto_deploy.host.processes import stop_child
 from duto_deploy.postgres import ThrowawayPostgres
-from duto_deploy.processes import stop_child
 from duto_deploy.programs import Programs, default_cache
 from duto_runtime.kafka.clients import Cluster
 

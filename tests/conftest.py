@@ -11,7 +11,7 @@ import hypothesis
 import pytest
 
 from duto_deploy.broker import Broker
-from duto_deploy.kafka_jars import kafka_class_path
+from duto_deploy.broker.jars import kafka_class_path
 from duto_deploy.postgres import ThrowawayPostgres
 from duto_deploy.programs import Programs, default_cache
 from tests.support.duto import Duto

@@ -5,7 +5,7 @@ from urllib.parse import quote
 import httpx
 
 from bench.files import FileJob
-from duto_deploy.ports import LOOPBACK
+from duto_deploy.host.ports import LOOPBACK
 from duto_nodes.connections.gcs.folder import CHUNK_BYTES
 from tests.support.gcs_server import running_emulator
 

@@ -8,7 +8,7 @@ from bench import orders
 from bench.clock import Timing, time_process, wait_until
 from bench.job import Job, Tally
 from bench.lane import Node
-from duto_deploy.ports import LOOPBACK, free_port
+from duto_deploy.host.ports import LOOPBACK, free_port
 
 _CONCURRENCY = 16
 

@@ -1,5 +1,5 @@
-from bench.file_daemons import OpenSsh
 from bench.file_server import FileServerJob
+from tests.support.file_daemons import OpenSsh
 
 
 class SftpFiles(FileServerJob):

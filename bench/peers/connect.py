@@ -9,7 +9,7 @@ from bench.lane import Lane
 from bench.orders import KEY
 from bench.peers.process import Peer, java_client, jvm, properties_file
 from bench.table import Table
-from duto_deploy.ports import LOOPBACK, free_port
+from duto_deploy.host.ports import LOOPBACK, free_port
 
 NAME = "Kafka Connect"
 UPSERT = {"insert.mode": "upsert", "primary.key.mode": "record_value", "primary.key.fields": KEY}

@@ -5,10 +5,9 @@ import sys
 from hashlib import sha256
 from pathlib import Path
 
-from duto_deploy import conda
-from duto_deploy.downloads import fetch_once
 from duto_deploy.errors import DeployError
-from duto_deploy.programs import Programs
+from duto_deploy.programs import Programs, conda
+from duto_deploy.programs.downloads import fetch_once
 
 JAVA_VERSION = 25
 """Connect is fastest on it."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from bench.clock import Failed
 from bench.lane import Lane
 from bench.peers import fetching
-from duto_deploy.broker_config import properties_text
+from duto_deploy.broker.config import properties_text
 
 
 class Peer:

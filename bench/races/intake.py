@@ -19,7 +19,7 @@ from bench.report import MEGABYTE
 from bench.stage import Stage
 from bench.topic import Topic
 from bench.usage import total_usage
-from duto_deploy.ports import LOOPBACK, free_port
+from duto_deploy.host.ports import LOOPBACK, free_port
 
 BARE = "bare server"
 _LINES = 100

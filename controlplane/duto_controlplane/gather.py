@@ -13,7 +13,7 @@ from duto_controlplane.pipeline.facts import Facts, TopicFacts
 from duto_controlplane.pipeline.outline import Outline
 from duto_controlplane.platform import Platform
 from duto_controlplane.store.pipelines import Pipeline
-from duto_deploy.ports import free_port
+from duto_deploy.host.ports import free_port
 from duto_deploy.runner import NodeRef
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.secrets.redaction import replace_secrets

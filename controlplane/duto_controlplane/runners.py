@@ -7,8 +7,8 @@ from duto_controlplane.errors import CannotStart
 from duto_controlplane.home import Home
 from duto_controlplane.sandboxing import grants_of, inherited_variables
 from duto_controlplane.settings import ServerSettings
+from duto_deploy.host.processes import child_environment
 from duto_deploy.local import LocalRunner
-from duto_deploy.processes import child_environment
 from duto_deploy.runner import Runner
 from duto_runtime.sdk.nodetype import is_installed
 

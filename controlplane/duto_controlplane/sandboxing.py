@@ -6,8 +6,8 @@ from pathlib import Path
 
 from duto_controlplane.home import Home
 from duto_controlplane.settings import NodeSettings, ServerSettings
+from duto_deploy.host.processes import child_environment
 from duto_deploy.local.secrets import secrets_pattern
-from duto_deploy.processes import child_environment
 from duto_deploy.programs import default_cache
 from duto_runtime.sandbox import Grants
 

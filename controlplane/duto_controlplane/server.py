@@ -33,7 +33,7 @@ from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import FIRST_ADMIN, Tokens, new_token
 from duto_deploy.broker import Broker
 from duto_deploy.errors import DeployError
-from duto_deploy.processes import sweep
+from duto_deploy.host.processes import sweep
 from duto_deploy.programs import Programs, default_cache
 from duto_runtime import sandbox
 from duto_runtime.kafka.clients import Cluster

@@ -15,9 +15,9 @@ from urllib.parse import quote
 import psycopg
 
 from duto_deploy.errors import DeployError
-from duto_deploy.lifeline import Lifeline
-from duto_deploy.ports import LOOPBACK, free_port
-from duto_deploy.processes import child_environment, describe_exit, stop_child
+from duto_deploy.host.parent_watchdog import Lifeline
+from duto_deploy.host.ports import LOOPBACK, free_port
+from duto_deploy.host.processes import child_environment, describe_exit, stop_child
 from duto_deploy.programs import Programs
 
 USER = "duto"

@@ -4,7 +4,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from duto_deploy.ports import LOOPBACK
+from duto_deploy.host.ports import LOOPBACK
 from tests.chaos.checker import Arrival, Request
 
 

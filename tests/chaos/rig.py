@@ -11,7 +11,7 @@ from typing import NamedTuple
 import psutil
 import psycopg
 
-from duto_deploy.ports import LOOPBACK
+from duto_deploy.host.ports import LOOPBACK
 from duto_deploy.postgres import ThrowawayPostgres
 from duto_runtime.testing.gate import Gate
 from tests.chaos import pipeline

@@ -4,7 +4,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from duto_deploy.ports import free_port
+from duto_deploy.host.ports import free_port
 from tests.support.browser import screenshot
 from tests.support.duto import http_input, postgres
 

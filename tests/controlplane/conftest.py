@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from duto_controlplane.cli import main
-from duto_deploy.ports import free_port
+from duto_deploy.host.ports import free_port
 from tests.support.duto import http_input, postgres
 
 

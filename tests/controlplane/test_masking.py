@@ -13,7 +13,7 @@ from duto_controlplane.masking import masked_pipeline, masked_project, unmasked
 from duto_controlplane.medallions.review import review
 from duto_controlplane.pipeline.outline import outline
 from duto_controlplane.reference import example
-from duto_deploy.ports import free_port
+from duto_deploy.host.ports import free_port
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.secrets.credentials import HIDDEN
 from tests.support.duto import http_input

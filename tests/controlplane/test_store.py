@@ -15,7 +15,7 @@ from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Tokens
 from duto_controlplane.store.versioned import etag
-from duto_deploy.ports import free_port
+from duto_deploy.host.ports import free_port
 from tests.support.planning import Life, append, http
 
 COMPILED = Life().publish(http(), append(3, 1))

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from duto_deploy.processes import sweep
+from duto_deploy.host.processes import sweep
 
 
 @pytest.fixture

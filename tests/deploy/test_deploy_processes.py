@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from duto_deploy import ports
 from duto_deploy.errors import DeployError
-from duto_deploy.processes import child_environment, sweep
+from duto_deploy.host import ports
+from duto_deploy.host.processes import child_environment, sweep
 
 
 def test_credentials_are_withheld_even_when_named(monkeypatch):

@@ -3,11 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from duto_deploy import conda
-from duto_deploy.downloads import fetch_once
+from duto_deploy.broker.jars import kafka_class_path
 from duto_deploy.errors import DeployError
-from duto_deploy.kafka_jars import kafka_class_path
-from duto_deploy.programs import Programs, default_cache
+from duto_deploy.programs import Programs, conda, default_cache
+from duto_deploy.programs.downloads import fetch_once
 
 
 def script(path, body):

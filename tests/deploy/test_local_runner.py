@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from duto_deploy.host.ports import free_port
 from duto_deploy.local import LocalRunner, copy, slot
-from duto_deploy.ports import free_port
 from duto_deploy.runner import NodeRef, Workload
 from duto_runtime.sdk.spec import Address, Spec
 from tests.support.waiting import wait_for

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from pydantic import ValidationError
 
-from duto_deploy.ports import free_port
+from duto_deploy.host.ports import free_port
 from duto_nodes.outputs import lasting
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
 from duto_nodes.outputs.elasticsearch.node import ElasticsearchOutput

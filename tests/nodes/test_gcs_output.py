@@ -13,7 +13,7 @@ import pytest
 from google.cloud.storage import Client
 from pydantic import ValidationError
 
-from duto_deploy.ports import free_port
+from duto_deploy.host.ports import free_port
 from duto_nodes.connections.gcs.folder import CHUNK_BYTES, GcsFolder
 from duto_nodes.connections.gcs.settings import GcsSettings
 from duto_runtime import Failure, Message, Misconfigured, Unavailable

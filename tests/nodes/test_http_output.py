@@ -14,7 +14,7 @@ import pytest
 from aiohttp import web
 from pydantic import ValidationError
 
-from duto_deploy.ports import free_port
+from duto_deploy.host.ports import free_port
 from duto_nodes.outputs.http import progress
 from duto_nodes.outputs.http.config import HttpOutputConfig
 from duto_nodes.outputs.http.node import HttpOutput

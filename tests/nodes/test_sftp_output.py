@@ -11,12 +11,12 @@ from cryptography.hazmat.primitives.serialization import PrivateFormat
 from paramiko.sftp import CMD_EXTENDED, CMD_READ, CMD_RENAME, CMD_WRITE
 from pydantic import ValidationError
 
-from bench.file_daemons import private_text, public_line
 from duto_nodes.connections.sftp.folder import SftpFolder
 from duto_nodes.connections.sftp.settings import SftpSettings
 from duto_nodes.outputs.sftp.config import SftpConfig
 from duto_runtime import Misconfigured
 from duto_runtime.sdk.settings import Unresolved
+from tests.support.file_daemons import private_text, public_line
 from tests.support.file_destinations import openssh  # noqa: F401
 from tests.support.folder_cases import NAME, FileServerConformance, SharedFolderCases, names
 from tests.support.password_ssh import PasswordSsh

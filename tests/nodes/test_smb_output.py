@@ -5,12 +5,12 @@ import pytest
 from pydantic import ValidationError
 from smbprotocol.header import Commands, Smb2Flags
 
-from bench.file_daemons import Samba
 from duto_nodes.connections.smb.folder import SmbFolder
 from duto_nodes.connections.smb.settings import SmbSettings
 from duto_nodes.outputs.smb.config import SmbConfig
 from duto_runtime import Misconfigured
 from duto_runtime.testing import gate
+from tests.support.file_daemons import Samba
 from tests.support.file_destinations import samba  # noqa: F401
 from tests.support.folder_cases import NAME, FileServerConformance, SharedFolderCases, names
 

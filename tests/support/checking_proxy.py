@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-from duto_deploy.ports import LOOPBACK
+from duto_deploy.host.ports import LOOPBACK
 from tests.support.servers import write_certificates
 
 _PER_HOP = {"connection", "content-length", "transfer-encoding", "date", "server"}

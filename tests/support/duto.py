@@ -13,8 +13,8 @@ import psutil
 import psycopg
 
 from duto_controlplane.home import Home
-from duto_deploy.ports import free_port
-from duto_deploy.processes import OWNER_VARIABLE
+from duto_deploy.host.ports import free_port
+from duto_deploy.host.processes import OWNER_VARIABLE
 from tests.support.waiting import wait_for
 
 COMMAND = str(Path(sys.executable).with_name("duto"))

@@ -12,7 +12,7 @@ from functools import partial
 import httpx
 import pytest
 
-from duto_deploy.ports import LOOPBACK
+from duto_deploy.host.ports import LOOPBACK
 from duto_runtime.testing import Destination
 from tests.support.checking_proxy import CheckingProxy, Reply
 from tests.support.elasticsearch_server import VERSION, User, distribution, running_elasticsearch

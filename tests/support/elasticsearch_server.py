@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from duto_deploy.maven import fetch_artifacts
-from duto_deploy.ports import LOOPBACK, free_port
+from duto_deploy.host.ports import LOOPBACK, free_port
 from duto_deploy.programs import Programs
+from duto_deploy.programs.maven import fetch_artifacts
 from tests.support.web_process import WebProcess
 
 VERSION = "8.19.21"

@@ -1,6 +1,6 @@
 """Fetches the servers that the tests would otherwise fetch on first use: `python -m tests.support.fetch`."""
 
-from duto_deploy.kafka_jars import kafka_class_path
+from duto_deploy.broker.jars import kafka_class_path
 from duto_deploy.programs import Programs, default_cache
 from tests.support.elasticsearch_server import distribution
 

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from bench.file_daemons import OpenSsh, Samba
 from duto_runtime.testing import Destination
+from tests.support.file_daemons import OpenSsh, Samba
 from tests.support.servers import obtaining
 
 

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from google.auth import jwt
 
-from duto_deploy.ports import LOOPBACK
+from duto_deploy.host.ports import LOOPBACK
 from duto_runtime.testing import Destination
 from tests.support.checking_proxy import CheckingProxy, Reply
 from tests.support.gcs_server import emulator_program, running_emulator

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from duto_deploy.downloads import fetch_once, is_fetched
 from duto_deploy.errors import DeployError
-from duto_deploy.ports import LOOPBACK, free_port
+from duto_deploy.host.ports import LOOPBACK, free_port
 from duto_deploy.programs import Programs
+from duto_deploy.programs.downloads import fetch_once, is_fetched
 from tests.support.web_process import WebProcess
 
 VERSION = "v1.56.1"

@@ -26,8 +26,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 from lightkube.utils.quantity import parse_quantity
 
-from duto_deploy.ports import LOOPBACK
-from duto_deploy.processes import child_environment
+from duto_deploy.host.ports import LOOPBACK
+from duto_deploy.host.processes import child_environment
 from duto_deploy.programs import default_cache
 from tests.support.kubernetes import spawn
 

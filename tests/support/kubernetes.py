@@ -13,9 +13,9 @@ import httpx
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from duto_deploy.lifeline import Lifeline
-from duto_deploy.ports import LOOPBACK, free_port
-from duto_deploy.processes import child_environment
+from duto_deploy.host.parent_watchdog import Lifeline
+from duto_deploy.host.ports import LOOPBACK, free_port
+from duto_deploy.host.processes import child_environment
 from tests.support.servers import obtaining, write_certificates
 from tests.support.waiting import wait_for
 

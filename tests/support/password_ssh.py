@@ -4,8 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from bench.file_daemons import OpenSsh, program
 from duto_deploy.errors import DeployError
+from tests.support.file_daemons import OpenSsh, program
 
 
 class PasswordSsh(OpenSsh):

@@ -16,7 +16,7 @@ from psycopg import sql
 
 from duto_deploy.broker import Broker
 from duto_deploy.errors import DeployError
-from duto_deploy.ports import LOOPBACK, free_port
+from duto_deploy.host.ports import LOOPBACK, free_port
 
 
 def missing(reason):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import paramiko
 
-from duto_deploy.ports import LOOPBACK
+from duto_deploy.host.ports import LOOPBACK
 
 
 class StandIn(paramiko.ServerInterface):

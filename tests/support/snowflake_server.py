@@ -10,7 +10,7 @@ from typing import Any
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from duto_deploy.ports import LOOPBACK, free_port
+from duto_deploy.host.ports import LOOPBACK, free_port
 from duto_nodes.connections.snowflake.session import Session
 from duto_nodes.connections.snowflake.settings import SnowflakeSettings
 from tests.support.web_process import WebProcess

@@ -12,8 +12,8 @@ from typing import Any
 
 import httpx
 
-from duto_deploy.lifeline import Lifeline
-from duto_deploy.processes import child_environment
+from duto_deploy.host.parent_watchdog import Lifeline
+from duto_deploy.host.processes import child_environment
 
 START_SECONDS = 240
 

@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource
 
 from duto_controlplane.settings import ServerSettings
 from duto_deploy.broker import Broker
-from duto_deploy.broker_probes import unregisters
+from duto_deploy.broker.probes import unregisters
 from tests.support.duto import Duto, http_input
 from tests.support.waiting import wait_for
 

@@ -8,8 +8,8 @@ import yaml
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from duto_deploy.kafka_jars import kafka_class_path
-from duto_deploy.ports import free_port
+from duto_deploy.broker.jars import kafka_class_path
+from duto_deploy.host.ports import free_port
 from tests.support.duto import Duto, http_input, postgres, row_count
 from tests.support.waiting import wait_for
 

@@ -7,7 +7,7 @@ import uuid
 
 from duto_controlplane.status.models import NodeStatus, PipelineStatus
 from duto_controlplane.status.withheld import WITHHELD, for_monitor
-from duto_deploy.ports import free_port
+from duto_deploy.host.ports import free_port
 from tests.support.duto import http_input
 from tests.support.waiting import wait_for
 from tests.system.test_monitoring import metrics

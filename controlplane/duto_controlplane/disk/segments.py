@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from duto_controlplane.kafka.admin import Place
-from duto_deploy.broker_config import DATA
+from duto_deploy.broker.config import DATA
 
 
 class Segment(NamedTuple):

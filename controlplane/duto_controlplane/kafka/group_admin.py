@@ -16,7 +16,7 @@ import msgspec
 from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
-from duto_deploy.processes import child_environment
+from duto_deploy.host.processes import child_environment
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.kafka.groups import Commit, commit_of
 

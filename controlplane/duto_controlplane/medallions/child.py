@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
-from duto_deploy.processes import describe_exit, kill_group
+from duto_deploy.host.processes import describe_exit, kill_group
 
 
 class Orders(TypedDict):

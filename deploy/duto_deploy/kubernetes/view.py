@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from duto_deploy.kubernetes.api import DEPLOYMENT, EVENT, POD, SECRET, STATEFUL_SET, Api, Kind, Object
-from duto_deploy.kubernetes.mirror import Mirror
+from duto_deploy.kubernetes.informer import Mirror
 from duto_deploy.kubernetes.names import OF_ANY_DUTO, STORE, ref_of
 from duto_deploy.kubernetes.pods import Pod
 from duto_deploy.kubernetes.secrets import mounted_secret, spec_in

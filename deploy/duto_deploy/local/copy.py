@@ -15,11 +15,11 @@ from secrets import token_hex
 import msgspec
 import psutil
 
+from duto_deploy.host.ports import LOOPBACK
+from duto_deploy.host.processes import kill_group
+from duto_deploy.local.liveness import Pulse
 from duto_deploy.local.logs import Logs
-from duto_deploy.local.pulse import Pulse
 from duto_deploy.local.secrets import SecretFolders
-from duto_deploy.ports import LOOPBACK
-from duto_deploy.processes import kill_group
 from duto_deploy.runner import Workload
 from duto_runtime.sdk.spec import STATUS_TOKEN_VARIABLE, Report, Spec
 

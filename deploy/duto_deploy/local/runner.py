@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from duto_deploy.faults import Faults
+from duto_deploy.host.processes import child_environment
 from duto_deploy.local.copy import Host
 from duto_deploy.local.endpoint import Endpoint
 from duto_deploy.local.logs import Logs
 from duto_deploy.local.secrets import SecretFolders
 from duto_deploy.local.slot import Slot
 from duto_deploy.local.status import ask
-from duto_deploy.processes import child_environment
 from duto_deploy.runner import NodeRef, Replica, Workload
 from duto_runtime.sandbox import Grants
 from duto_runtime.sdk.spec import Spec

@@ -2,9 +2,9 @@
 
 import time
 
+from duto_deploy.host.processes import describe_exit
 from duto_deploy.local.copy import Copy, Host
 from duto_deploy.local.endpoint import Endpoint
-from duto_deploy.processes import describe_exit
 from duto_deploy.runner import NodeRef, Workload
 from duto_runtime.sdk.spec import EXIT_OUT_OF_MEMORY, Report
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from duto_deploy.ports import LOOPBACK
+from duto_deploy.host.ports import LOOPBACK
 from duto_runtime.sdk.spec import Report
 
 TIMEOUT_SECONDS = 0.3

@@ -10,8 +10,8 @@ from pathlib import Path
 import httpx
 import psutil
 
-from duto_deploy.ports import LOOPBACK, free_port
-from duto_deploy.processes import child_environment
+from duto_deploy.host.ports import LOOPBACK, free_port
+from duto_deploy.host.processes import child_environment
 from duto_runtime.sdk.spec import STATUS_TOKEN_VARIABLE
 from tests.chaos.faults import Missed, signals
 from tests.chaos.rig import PATIENCE

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from duto_deploy.broker import Broker
-from duto_deploy.kafka_jars import kafka_class_path
-from duto_deploy.ports import LOOPBACK
+from duto_deploy.broker.jars import kafka_class_path
+from duto_deploy.host.ports import LOOPBACK
 from tests.support.servers import missing
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from duto_deploy.ports import LOOPBACK, free_port
+from duto_deploy.host.ports import LOOPBACK, free_port
 from duto_nodes.connections.sqlserver.names import TableName
 
 DRIVER_PATH = Path(__file__).with_name("driver")

@@ -1,8 +1,8 @@
 """Apache Kafka's own jars."""
 
 from duto_deploy.errors import DeployError
-from duto_deploy.maven import fetch_artifacts
 from duto_deploy.programs import Programs
+from duto_deploy.programs.maven import fetch_artifacts
 
 KAFKA_VERSION = "4.4.0"
 _ARTIFACTS = (

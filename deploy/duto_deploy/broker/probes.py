@@ -9,8 +9,8 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
-from duto_deploy.broker_config import NODE_ID, USER
-from duto_deploy.ports import LOOPBACK
+from duto_deploy.broker.config import NODE_ID, USER
+from duto_deploy.host.ports import LOOPBACK
 
 _PROBE = "_duto-ready"
 

@@ -16,7 +16,7 @@ from typing import Self
 
 import msgspec
 
-from duto_deploy.broker_config import (
+from duto_deploy.broker.config import (
     DATA,
     JVM_OPTIONS,
     LOG,
@@ -26,12 +26,12 @@ from duto_deploy.broker_config import (
     properties_text,
     server_properties,
 )
-from duto_deploy.broker_probes import serves, unregisters
+from duto_deploy.broker.jars import kafka_class_path
+from duto_deploy.broker.probes import serves, unregisters
 from duto_deploy.errors import DeployError
-from duto_deploy.kafka_jars import kafka_class_path
-from duto_deploy.lifeline import GRACE_SECONDS, Lifeline
-from duto_deploy.ports import LOOPBACK, free_port, is_free
-from duto_deploy.processes import child_environment, describe_exit, stop_child
+from duto_deploy.host.parent_watchdog import GRACE_SECONDS, Lifeline
+from duto_deploy.host.ports import LOOPBACK, free_port, is_free
+from duto_deploy.host.processes import child_environment, describe_exit, stop_child
 from duto_deploy.programs import Programs
 
 START_SECONDS = 600

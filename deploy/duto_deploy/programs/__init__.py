@@ -11,9 +11,9 @@ from pathlib import Path
 
 import platformdirs
 
-from duto_deploy.downloads import fetch_once
 from duto_deploy.errors import DeployError
-from duto_deploy.processes import child_environment
+from duto_deploy.host.processes import child_environment
+from duto_deploy.programs.downloads import fetch_once
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Programs:
 
     def postgres_in(self, prefix: Path) -> Path:
         """Put conda-forge's PostgreSQL into this folder, for a user who cannot reach the one that `find` gives."""
-        from duto_deploy import conda
+        from duto_deploy.programs import conda
 
         original = self._prefix("postgres")
         try:
@@ -78,7 +78,7 @@ class Programs:
         return fetch_once(self.cache / "programs" / name, title, lambda prefix: self._install(name, prefix))
 
     def _install(self, name: str, prefix: Path) -> None:
-        from duto_deploy import conda  # large, and most runs never need it
+        from duto_deploy.programs import conda  # large, and most runs never need it
 
         need = _NEEDS[name]
         advice = f"Install {need} and put `{name}` on PATH"

@@ -10,10 +10,10 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 
-from duto_deploy.downloads import fetch_once, is_fetched
 from duto_deploy.errors import DeployError
-from duto_deploy.processes import child_environment
+from duto_deploy.host.processes import child_environment
 from duto_deploy.programs import Programs
+from duto_deploy.programs.downloads import fetch_once, is_fetched
 
 _GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 _POM = """\

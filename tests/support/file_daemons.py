@@ -22,8 +22,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from duto_deploy.errors import DeployError
-from duto_deploy.lifeline import Lifeline
-from duto_deploy.ports import LOOPBACK, free_port
+from duto_deploy.host.parent_watchdog import Lifeline
+from duto_deploy.host.ports import LOOPBACK, free_port
 
 Key = ed25519.Ed25519PrivateKey | ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from duto_deploy.ports import LOOPBACK
+from duto_deploy.host.ports import LOOPBACK
 
 NODE_ID = 1
 DATA = "data"

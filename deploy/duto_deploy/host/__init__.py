@@ -1,0 +1,1 @@
+"""Starts, finds and stops processes on this machine, and chooses their ports."""
