@@ -18,10 +18,10 @@ from sqlglot import exp
 from bench.clock import Failed
 from bench.report import verdict
 from bench.usage import own_usage
-from duto_medallion.dialects import render
-from duto_medallion.tables import Table
+from duto_medallion.base.tables import Table
+from duto_medallion.sql.dialects import render
 from duto_medallion.warehouses.base import select_all
-from duto_medallion.workspace import Workspace
+from duto_medallion.warehouses.workspace import Workspace
 
 ROWS = 5_000_000
 MOST_RATIO = 1.5

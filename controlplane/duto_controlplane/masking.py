@@ -16,7 +16,7 @@ from duto_controlplane.pipeline.document import NodeDocument, PipelineDocument
 from duto_controlplane.pipeline.explain import dotted
 from duto_controlplane.pipeline.names import SECRET_NAME
 from duto_controlplane.store.versioned import Document
-from duto_medallion.project import TASK_MODELS, Project
+from duto_medallion.model.project import TASK_MODELS, Project
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.secrets.credentials import HIDDEN, in_setting, masked, without_credentials
 from duto_runtime.secrets.redaction import SettingPath

@@ -31,8 +31,8 @@ from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.shares import Shares
 from duto_controlplane.store.tokens import Tokens
-from duto_medallion.runs import Runs
-from duto_medallion.workspace import Workspace
+from duto_medallion.state.runs import Runs
+from duto_medallion.warehouses.workspace import Workspace
 from duto_nodes.connections.postgres import connect
 from duto_nodes.formats.changes import read_types
 from duto_nodes.inputs import cron

@@ -4,10 +4,10 @@ from decimal import Decimal
 
 import pytest
 
-from duto_medallion.comparing import compare
-from duto_medallion.context import Host
-from duto_medallion.deadline import TimedOut
-from duto_medallion.errors import MedallionError
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.run.comparison import compare
+from duto_medallion.state.context import Host
+from duto_medallion.warehouses.deadline import TimedOut
 
 ORDERS = "id,uf,valor,cpf,custo\n1,SP,10.00,cpf-1,7\n2,sp,5.50,cpf-2,7\n3,RJ,-1.00,cpf-3,7\n4,,2.00,cpf-4,7\n"
 BRONZE = {"bronze": "a", "source": {"file": "a.csv"}}

@@ -7,11 +7,11 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from duto_medallion.dashboard.check import check_tiles
 from duto_medallion.dashboard.publish import MOST_BYTES
 from duto_medallion.dashboard.snapshot import read_dashboard
-from duto_medallion.dashboard.tiles import Tile
-from duto_medallion.project import Project
+from duto_medallion.graph.dashboard_check import check_tiles
+from duto_medallion.model.project import Project
+from duto_medallion.model.tiles import Tile
 
 TASKS = """
 - {bronze: a, source: {file: a.csv}, hidden: [custo]}

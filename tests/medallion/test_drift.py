@@ -3,11 +3,11 @@
 import pytest
 import sqlglot
 
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Column, Shape, Table
 from duto_medallion.dashboard.snapshot import read_dashboard
-from duto_medallion.errors import MedallionError
 from duto_medallion.profiles.drift import accept_baseline, observe
 from duto_medallion.profiles.listing import list_tables
-from duto_medallion.tables import Column, Shape, Table
 
 BRONZE = "[{bronze: a, source: {file: a.csv}}]"
 TASKS = """

@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
-from duto_medallion.gate import Gate
-from duto_medallion.project import Project
-from duto_medallion.tables import Table
+from duto_medallion.base.tables import Table
+from duto_medallion.graph.task_graph import Gate
+from duto_medallion.model.project import Project
 
 BRONZES = """
 - {bronze: tb_vendas, source: {file: dados/Vendas 2026.csv}}

@@ -2,13 +2,13 @@
 
 import pytest
 
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Table
 from duto_medallion.dashboard.snapshot import read_dashboard
-from duto_medallion.errors import MedallionError
 from duto_medallion.profiles.listing import list_tables
 from duto_medallion.profiles.rejected import rejected_rows
 from duto_medallion.profiles.sampling import profile_table
-from duto_medallion.querying import query
-from duto_medallion.tables import Table
+from duto_medallion.run.query import query
 
 PEOPLE = "id,CPF,Salário,uf\n1,cpf-111,pay-1,SP\nx,cpf-222,pay-2,RJ\n3,cpf-333,pay-3,MG,cpf-999\n1,cpf-444,pay-4,BA\n"
 BRONZE = {"bronze": "a", "source": {"file": "a.csv"}}

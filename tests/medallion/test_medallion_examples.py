@@ -14,9 +14,9 @@ import yaml
 from bench import medallion as bench
 from bench.clock import Failed
 from duto_controlplane.demo.orders import orders
-from duto_medallion.dashboard.check import check_tiles
 from duto_medallion.dashboard.snapshot import read_dashboard
-from duto_medallion.project import Project
+from duto_medallion.graph.dashboard_check import check_tiles
+from duto_medallion.model.project import Project
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "medallion"
 

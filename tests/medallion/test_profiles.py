@@ -7,9 +7,9 @@ from decimal import Decimal
 
 import pytest
 
+from duto_medallion.base.tables import Column, Shape, Table
 from duto_medallion.profiles.profile import MOST_BYTES, profile
 from duto_medallion.profiles.sampling import SAMPLE_ROWS, profile_table
-from duto_medallion.tables import Column, Shape, Table
 
 
 def of(values, column=Column("a"), rows=None):  # noqa: B008

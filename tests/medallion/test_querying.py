@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from duto_medallion.deadline import TimedOut
-from duto_medallion.errors import MedallionError
-from duto_medallion.querying import query
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.run.query import query
+from duto_medallion.warehouses.deadline import TimedOut
 
 TASKS = """
 - {bronze: a, source: {file: a.csv}, pii: [cpf], hidden: [salario]}

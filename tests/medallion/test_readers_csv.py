@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from duto_medallion.readers import delimited
-from duto_medallion.readers.bronze import Landed
-from duto_medallion.readers.parts import Parts
-from duto_medallion.readers.settings import Reading
-from duto_medallion.readers.splitting import Splitter
-from duto_medallion.readers.text import LONGEST_LINE
+from duto_medallion.bronze.readers import delimited
+from duto_medallion.bronze.readers.parsing import Landed
+from duto_medallion.bronze.readers.parts import Parts
+from duto_medallion.bronze.readers.splitting import Splitter
+from duto_medallion.bronze.readers.text import LONGEST_LINE
+from duto_medallion.model.reading import Reading
 from tests.support.readers import INGEST_AT, Reader
 
 CLEAN = "id;cliente;preço\n1;João;1,50\n2;Ana;2,00\n"

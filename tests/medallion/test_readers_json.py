@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from duto_medallion.readers import objects
-from duto_medallion.readers.bronze import Landed
+from duto_medallion.bronze.readers import objects
+from duto_medallion.bronze.readers.parsing import Landed
 from tests.support.readers import Reader
 
 RECORDS = [{"id": 1, "nome": "João"}, {"id": 2, "nome": "Ana"}]

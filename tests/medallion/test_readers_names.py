@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from duto_medallion.readers.columns import Columns
+from duto_medallion.bronze.readers.columns import Columns
 from tests.support.readers import Reader
 
 

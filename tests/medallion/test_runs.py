@@ -8,8 +8,8 @@ from decimal import Decimal
 
 import pytest
 
-from duto_medallion.project import Guards
-from duto_medallion.runs import Runs
+from duto_medallion.model.project import Guards
+from duto_medallion.state.runs import Runs
 
 TASKS = """
 - {bronze: tb_vendas, source: {file: vendas.csv}}
@@ -24,8 +24,8 @@ DASHBOARD = [{"title": "Receita", "mart": "receita", "kind": "kpi", "y": "total"
 KILLED = """
 import json, os, signal, sys
 from pathlib import Path
-from duto_medallion.context import Host
-from duto_medallion.running import run_project
+from duto_medallion.state.context import Host
+from duto_medallion.run.entry import run_project
 
 document, secrets, root, files, at = json.load(sys.stdin)
 

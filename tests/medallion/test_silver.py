@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from pydantic import ValidationError
 
-from duto_medallion.project import Silver
+from duto_medallion.model.project import Silver
 
 
 def tasks(file="in.csv", bronze=None, **silver):

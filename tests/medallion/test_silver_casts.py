@@ -8,11 +8,11 @@ import pytest
 from pydantic import TypeAdapter
 from sqlglot import exp
 
-from duto_medallion.silver import casts
-from duto_medallion.silver.formats import compile_format
-from duto_medallion.tables import Column
-from duto_medallion.warehouses.settings import WarehouseSetting
-from duto_medallion.workspace import Workspace
+from duto_medallion.base.tables import Column
+from duto_medallion.model.date_formats import compile_format
+from duto_medallion.model.warehouses import WarehouseSetting
+from duto_medallion.sql import casts
+from duto_medallion.warehouses.workspace import Workspace
 from duto_runtime.secrets.redaction import replace_secrets
 
 INTEGER, FLOAT, BOOLEAN = Column("v", "integer"), Column("v", "float"), Column("v", "boolean")

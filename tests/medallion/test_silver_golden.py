@@ -2,8 +2,8 @@
 
 import re
 
-from duto_medallion import building
-from duto_medallion.dialects import render
+from duto_medallion.run import executor as building
+from duto_medallion.sql.dialects import render
 from tests.support.golden import frozen
 
 TASKS = """

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from duto_medallion.sources import api as api_module
+from duto_medallion.bronze.sources import api as api_module
 from tests.support.checking_proxy import CheckingProxy, Reply
 
 pytestmark = pytest.mark.server

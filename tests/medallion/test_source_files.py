@@ -7,8 +7,8 @@ import time
 import pytest
 from pydantic import ValidationError
 
-from duto_medallion.project import Bronze
-from duto_medallion.sources import folders
+from duto_medallion.bronze.sources import folders
+from duto_medallion.model.project import Bronze
 
 
 def bronze(path, source=None, **task):

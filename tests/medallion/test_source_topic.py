@@ -5,7 +5,7 @@ import time
 import pytest
 from confluent_kafka import TopicPartition
 
-from duto_medallion.sources import topic as source
+from duto_medallion.bronze.sources import topic as source
 from tests.support.topic_source import Topic
 from tests.support.waiting import wait_for
 

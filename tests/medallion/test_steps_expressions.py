@@ -10,12 +10,12 @@ import pytest
 from pydantic import TypeAdapter
 from sqlglot import exp, parse_one
 
-from duto_medallion.errors import MedallionError
-from duto_medallion.steps.expressions import Compiler
-from duto_medallion.steps.guard import COMPILED, FUNCTIONS
-from duto_medallion.steps.names import Marks
-from duto_medallion.tables import Column, Shape
-from duto_medallion.warehouses.settings import WarehouseSetting
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Column, Shape
+from duto_medallion.model.warehouses import WarehouseSetting
+from duto_medallion.sql.expressions import Compiler
+from duto_medallion.sql.guard import COMPILED, FUNCTIONS
+from duto_medallion.sql.names import Marks
 from duto_runtime.secrets.redaction import replace_secrets
 
 D = Decimal

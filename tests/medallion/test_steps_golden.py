@@ -2,8 +2,8 @@
 
 import sqlglot
 
-from duto_medallion.dialects import render
-from duto_medallion.steps import mart
+from duto_medallion.gold import build as mart
+from duto_medallion.sql.dialects import render
 from tests.support.golden import GOLDEN, frozen
 
 PEDIDOS = """pedido_id,dia,local,status,email,frete

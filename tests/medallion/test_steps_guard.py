@@ -2,12 +2,12 @@
 
 import pytest
 
-from duto_medallion.dialects import render
-from duto_medallion.errors import MedallionError
-from duto_medallion.gate import Gate
-from duto_medallion.project import Gold, Project
-from duto_medallion.steps.guard import guarded
-from duto_medallion.steps.reads import references
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.graph.reads import references
+from duto_medallion.graph.task_graph import Gate
+from duto_medallion.model.project import Gold, Project
+from duto_medallion.sql.dialects import render
+from duto_medallion.sql.guard import guarded
 
 
 @pytest.mark.parametrize(

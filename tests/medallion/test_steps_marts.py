@@ -8,8 +8,8 @@ import yaml
 from pydantic import ValidationError
 from sqlglot import exp
 
-from duto_medallion.project import Project
-from duto_medallion.tables import Table
+from duto_medallion.base.tables import Table
+from duto_medallion.model.project import Project
 
 FILES = {
     "pedidos.csv": "pedido_id,cliente_id,frete,dia\n1,1,10,31/01/2024\n2,1,10,01/02/2024\n",

@@ -9,12 +9,12 @@ import sqlglot
 from pydantic import TypeAdapter
 from sqlglot import exp
 
-from duto_medallion.catalog import Entry
-from duto_medallion.errors import MedallionError
-from duto_medallion.tables import Column, Shape, Table
+from duto_medallion.base.catalog import Entry
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Column, Shape, Table
+from duto_medallion.model.warehouses import WarehouseSetting
 from duto_medallion.warehouses.base import Change, select_all
-from duto_medallion.warehouses.settings import WarehouseSetting
-from duto_medallion.workspace import Workspace
+from duto_medallion.warehouses.workspace import Workspace
 from duto_runtime.secrets.redaction import replace_secrets
 
 A, B = Table("gold", "a"), Table("gold", "order")

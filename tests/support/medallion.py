@@ -5,11 +5,11 @@ import uuid
 import sqlglot
 import yaml
 
-from duto_medallion.context import Host
-from duto_medallion.errors import MedallionError
-from duto_medallion.running import Request, run_project
-from duto_medallion.tables import LAYERS
-from duto_medallion.workspace import Workspace
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import LAYERS
+from duto_medallion.run.entry import Request, run_project
+from duto_medallion.state.context import Host
+from duto_medallion.warehouses.workspace import Workspace
 
 
 class Medallion:

@@ -6,10 +6,10 @@ from itertools import count
 import duckdb
 import pytest
 
-from duto_medallion.errors import MedallionError
-from duto_medallion.readers.bronze import Landed, read_bronze
-from duto_medallion.readers.settings import Reading
-from duto_medallion.tables import STAMPS
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import STAMPS
+from duto_medallion.bronze.readers.parsing import Landed, read_bronze
+from duto_medallion.model.reading import Reading
 
 INGEST_AT = datetime(2025, 3, 1, 12, 30, tzinfo=UTC)
 _local = duckdb.connect()

@@ -7,7 +7,7 @@ from duto_controlplane.api.depends import ADMINS, Admin, Name, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.store.audit import AuditEntry, audit_entries
 from duto_controlplane.store.tokens import Role, Token
-from duto_medallion.project import WorkspaceName
+from duto_medallion.model.project import WorkspaceName
 
 router = APIRouter(tags=["access"], dependencies=ADMINS)
 

@@ -15,7 +15,7 @@ from duto_controlplane.errors import Away, Invalid, Problem, Refusal
 from duto_controlplane.pipeline.explain import dotted, reworded
 from duto_controlplane.pipeline.plan import Plan
 from duto_deploy.errors import DeployError
-from duto_medallion.errors import MedallionError
+from duto_medallion.base.errors import MedallionError
 
 MEDIA_TYPE = "application/problem+json"
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}

@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx
 
-from duto_medallion.runs import Run
+from duto_medallion.state.runs import Run
 
 _PAUSES = (0, 1, 2, 4)
 _TIMEOUT = 10

@@ -3,10 +3,10 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from duto_controlplane.errors import Conflict, NotFound
-from duto_medallion.gate import Gate
-from duto_medallion.project import Project
-from duto_medallion.running import Request
-from duto_medallion.runs import Runs
+from duto_medallion.graph.task_graph import Gate
+from duto_medallion.model.project import Project
+from duto_medallion.run.entry import Request
+from duto_medallion.state.runs import Runs
 
 _TEXT = r"^[^\x00]*$"
 

@@ -69,12 +69,12 @@ def _die_with_parent() -> None:
 def _obey(orders: Orders) -> None:
     from duto_controlplane.medallions.endings import close, never_began
     from duto_controlplane.medallions.hosting import looking_in
-    from duto_medallion.context import Host
-    from duto_medallion.errors import MedallionError
-    from duto_medallion.project import Guards, prefix_of
-    from duto_medallion.running import Request, run_project
-    from duto_medallion.runs import Runs
-    from duto_medallion.workspace import Workspace
+    from duto_medallion.base.errors import MedallionError
+    from duto_medallion.model.project import Guards, prefix_of
+    from duto_medallion.run.entry import Request, run_project
+    from duto_medallion.state.context import Host
+    from duto_medallion.state.runs import Runs
+    from duto_medallion.warehouses.workspace import Workspace
     from duto_runtime.secrets.redaction import Redactor
 
     document, request = orders["document"], Request(**orders["request"])

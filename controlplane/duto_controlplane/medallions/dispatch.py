@@ -23,13 +23,13 @@ from duto_controlplane.settings import ServerSettings
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.medallions import Job, Medallion, Medallions
 from duto_controlplane.store.secrets import Secrets
-from duto_medallion.context import Host
-from duto_medallion.errors import MedallionError
-from duto_medallion.history import mark_stale
-from duto_medallion.project import prefix_of
-from duto_medallion.running import Request
-from duto_medallion.runs import Run, Runs
-from duto_medallion.workspace import Workspace
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.model.project import prefix_of
+from duto_medallion.run.entry import Request
+from duto_medallion.state.context import Host
+from duto_medallion.state.history import mark_stale
+from duto_medallion.state.runs import Run, Runs
+from duto_medallion.warehouses.workspace import Workspace
 from duto_runtime.secrets.redaction import replace_secrets, secret_references
 
 log = structlog.get_logger()

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from duto_medallion.runs import Event, Run, Runs
+from duto_medallion.state.runs import Event, Run, Runs
 
 
 def close(runs: Runs, run: Run, reason: str | None = None) -> Run:

@@ -3,8 +3,8 @@
 import re
 
 from duto_controlplane.errors import Problem
-from duto_medallion.project import Bronze
-from duto_medallion.sources.settings import Source
+from duto_medallion.model.project import Bronze
+from duto_medallion.model.sources import Source
 
 STEPS = {
     "replace": "{column: uf, values: {Sampa: SP}}",

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from duto_controlplane.settings import ServerSettings
-from duto_medallion.errors import MedallionError
-from duto_medallion.project import Guards
-from duto_medallion.workspace import Secrets
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.model.project import Guards
+from duto_medallion.warehouses.workspace import Secrets
 
 
 def guards(settings: ServerSettings) -> Guards:

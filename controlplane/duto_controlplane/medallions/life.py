@@ -21,11 +21,11 @@ from duto_controlplane.publishing import named_draft
 from duto_controlplane.store.medallions import Job, Medallion, Summary
 from duto_controlplane.store.tokens import Token
 from duto_controlplane.store.versioned import Document, etag
-from duto_medallion.catalog import Catalog, Stale
-from duto_medallion.comparing import Comparison, compare
-from duto_medallion.errors import MedallionError
-from duto_medallion.project import Project, prefix_of
-from duto_medallion.workspace import Workspace
+from duto_medallion.base.catalog import Catalog, Stale
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.model.project import Project, prefix_of
+from duto_medallion.run.comparison import Comparison, compare
+from duto_medallion.warehouses.workspace import Workspace
 from duto_runtime.secrets.redaction import secret_references
 
 log = structlog.get_logger()

@@ -20,11 +20,11 @@ from duto_controlplane.medallions.review import review
 from duto_controlplane.medallions.witness import witnessed
 from duto_controlplane.settings import ServerSettings
 from duto_deploy.broker import saved_client_settings
-from duto_medallion.context import Host
-from duto_medallion.errors import MedallionError
-from duto_medallion.running import run_project
-from duto_medallion.runs import Event, Run, Runs
-from duto_medallion.workspace import Workspace
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.run.entry import run_project
+from duto_medallion.state.context import Host
+from duto_medallion.state.runs import Event, Run, Runs
+from duto_medallion.warehouses.workspace import Workspace
 from duto_runtime.secrets.redaction import replace_secrets
 
 

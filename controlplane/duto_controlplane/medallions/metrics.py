@@ -9,8 +9,8 @@ from pathlib import Path
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from duto_medallion.runs import Run, Runs
-from duto_medallion.workspace import Workspace
+from duto_medallion.state.runs import Run, Runs
+from duto_medallion.warehouses.workspace import Workspace
 
 _LABELS = ["workspace", "project"]
 

@@ -12,9 +12,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlglot import exp
 
 from duto_controlplane.errors import NotFound, Refusal
-from duto_medallion.project import WorkspaceName, prefix_of
-from duto_medallion.querying import MOST_ROWS, query
-from duto_medallion.workspace import Secrets, Workspace
+from duto_medallion.model.project import WorkspaceName, prefix_of
+from duto_medallion.run.query import MOST_ROWS, query
+from duto_medallion.warehouses.workspace import Secrets, Workspace
 
 _DATASET = re.compile(r"(.+)_(?:bronze|silver|gold)")
 

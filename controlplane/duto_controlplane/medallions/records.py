@@ -8,9 +8,9 @@ from typing import Literal
 from duto_controlplane.errors import NotFound
 from duto_controlplane.medallions.endings import never_began
 from duto_controlplane.store.medallions import Job, Medallion, Medallions
-from duto_medallion.project import prefix_of
-from duto_medallion.runs import Run, Runs
-from duto_medallion.workspace import Workspace
+from duto_medallion.model.project import prefix_of
+from duto_medallion.state.runs import Run, Runs
+from duto_medallion.warehouses.workspace import Workspace
 
 
 class RunStatus(Run):

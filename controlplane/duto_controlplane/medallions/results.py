@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from duto_controlplane.errors import NotFound
-from duto_medallion.catalog import Catalog
+from duto_medallion.base.catalog import Catalog
+from duto_medallion.base.tables import LAYERS, Layer, Table, sanitised
 from duto_medallion.dashboard.snapshot import Dashboard, read_dashboard
 from duto_medallion.profiles.drift import Drift, accept_baseline
 from duto_medallion.profiles.listing import ListedTable, list_tables
 from duto_medallion.profiles.profile import Profile
 from duto_medallion.profiles.rejected import RejectedRows, rejected_rows
 from duto_medallion.profiles.sampling import profile_table
-from duto_medallion.tables import LAYERS, Layer, Table, sanitised
 from duto_medallion.warehouses.base import Warehouse
-from duto_medallion.workspace import Secrets, Workspace
+from duto_medallion.warehouses.workspace import Secrets, Workspace
 
 
 class Tables(BaseModel):

@@ -11,10 +11,10 @@ from duto_controlplane.errors import Invalid, Problem
 from duto_controlplane.medallions.forms import with_form
 from duto_controlplane.pipeline.explain import dotted, explain, secret_problem, written_out
 from duto_controlplane.pipeline.outline import unresolved
-from duto_medallion.dashboard.check import check_tiles
-from duto_medallion.errors import Flaw
-from duto_medallion.gate import Gate
-from duto_medallion.project import MAX_TASKS, TASK_MODELS, Project, layer_of
+from duto_medallion.base.errors import Flaw
+from duto_medallion.graph.dashboard_check import check_tiles
+from duto_medallion.graph.task_graph import Gate
+from duto_medallion.model.project import MAX_TASKS, TASK_MODELS, Project, layer_of
 from duto_runtime.sdk.placeholders import DRAFT
 from duto_runtime.secrets.redaction import SettingPath, flagged, secret_references
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from duto_controlplane.store.medallions import Job, Medallion
-from duto_medallion.project import prefix_of
-from duto_medallion.runs import new_run_id
+from duto_medallion.model.project import prefix_of
+from duto_medallion.state.runs import new_run_id
 from duto_runtime.sdk.cron import Cron
 
 LONGEST_PAUSE = 600

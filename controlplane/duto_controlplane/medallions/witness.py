@@ -29,9 +29,9 @@ def witnessed(url: str, root: Path, workspace: str, project: str, run: str) -> I
 def _testify(url: str, root: str, workspace: str, project: str, id: str) -> None:
     from duto_controlplane.medallions.alerts import alert
     from duto_controlplane.medallions.endings import close, never_began
-    from duto_medallion.project import prefix_of
-    from duto_medallion.runs import Runs
-    from duto_medallion.workspace import Workspace
+    from duto_medallion.model.project import prefix_of
+    from duto_medallion.state.runs import Runs
+    from duto_medallion.warehouses.workspace import Workspace
 
     runs = Runs(Workspace(Path(root), prefix_of(workspace)), project)
     while (run := runs.find(id) or never_began(id, project, workspace, state="failed")).state == "running":

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from duto_controlplane.errors import Conflict, NotFound
 from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.schema import tokens
-from duto_medallion.project import prefix_of
+from duto_medallion.model.project import prefix_of
 
 Role = Literal["monitor", "viewer", "editor", "admin"]
 """Each may do all that those before it may."""

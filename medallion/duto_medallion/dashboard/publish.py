@@ -8,16 +8,16 @@ from typing import Any
 import msgspec
 from sqlglot import exp
 
-from duto_medallion.catalog import Catalog
-from duto_medallion.context import Context
+from duto_medallion.base.catalog import Catalog
+from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.dashboard.snapshot import Dashboard, DrawnTile
-from duto_medallion.dashboard.tiles import Tile
-from duto_medallion.dialects import Dialect
-from duto_medallion.ordering import ordered
+from duto_medallion.model.tiles import Tile
 from duto_medallion.profiles.drift import drift
 from duto_medallion.profiles.listing import ListedColumn, Staleness
 from duto_medallion.profiles.masking import Masks, masked, visible
-from duto_medallion.tables import Column, Relation, Shape
+from duto_medallion.sql.dialects import Dialect
+from duto_medallion.sql.ordering import ordered
+from duto_medallion.state.context import Context
 from duto_medallion.warehouses.base import Warehouse, select_all
 
 MOST_ROWS = {"kpi": 1, "bar": 100, "line": 1000, "table": 200}

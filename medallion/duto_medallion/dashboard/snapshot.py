@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from duto_medallion.catalog import Catalog
-from duto_medallion.dashboard.tiles import Format, Kind
+from duto_medallion.base.catalog import Catalog
+from duto_medallion.base.tables import Table
+from duto_medallion.model.tiles import Format, Kind
 from duto_medallion.profiles.drift import Drift, drift
 from duto_medallion.profiles.listing import ListedColumn, Staleness
 from duto_medallion.profiles.masking import MASK, Masks
-from duto_medallion.tables import Table
 
 
 class DrawnTile(BaseModel):

@@ -7,11 +7,11 @@ from typing import Literal, cast
 from pydantic import BaseModel
 from sqlglot import exp
 
-from duto_medallion.catalog import Catalog
-from duto_medallion.errors import MedallionError
+from duto_medallion.base.catalog import Catalog
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import ColumnType, Relation, Table
 from duto_medallion.profiles.inference import Texts, infer, share
 from duto_medallion.profiles.masking import Masks
-from duto_medallion.tables import ColumnType, Relation, Table
 from duto_medallion.warehouses.base import Warehouse
 
 Severity = Literal["ok", "info", "atencao", "quebra"]

@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from duto_medallion.tables import ColumnType
+from duto_medallion.base.tables import ColumnType
 
 Texts = Mapping[str, int]
 """Values that are not blank, each with how often it occurs."""

@@ -4,10 +4,10 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from duto_medallion.catalog import Catalog, Entry
+from duto_medallion.base.catalog import Catalog, Entry
+from duto_medallion.base.tables import LAYERS, Column, ColumnType, Layer, Table
 from duto_medallion.profiles.drift import Drift, drift
 from duto_medallion.profiles.masking import Masks, visible
-from duto_medallion.tables import LAYERS, Column, ColumnType, Layer, Table
 
 
 class ListedColumn(BaseModel):

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from sqlglot import exp, parse_one
 
-from duto_medallion.catalog import Catalog, Marks
-from duto_medallion.gate import Gate
-from duto_medallion.project import Silver
-from duto_medallion.steps.settings import Step
-from duto_medallion.tables import sanitised
+from duto_medallion.base.catalog import Catalog, Marks
+from duto_medallion.base.tables import sanitised
+from duto_medallion.graph.task_graph import Gate
+from duto_medallion.model.project import Silver
+from duto_medallion.model.steps import Step
 
 _Link = tuple[str, str]
 """A column, and one that its values come from."""

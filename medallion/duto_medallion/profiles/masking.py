@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from duto_medallion.catalog import Catalog
-from duto_medallion.steps.names import Marks
-from duto_medallion.tables import STAMPS, Column, Shape, Table, sanitised
+from duto_medallion.base.catalog import Catalog
+from duto_medallion.base.tables import STAMPS, Column, Shape, Table, sanitised
+from duto_medallion.sql.names import Marks
 
 MASK = "•••"
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from duto_medallion.base.tables import Column, ColumnType, Shape
 from duto_medallion.profiles.inference import infer, read
 from duto_medallion.profiles.masking import MASK, cut, visible
-from duto_medallion.tables import Column, ColumnType, Shape
 
 MOST_COLUMNS = 50
 MOST_EXAMPLES = 5

@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import BaseModel
 from sqlglot import exp
 
-from duto_medallion.errors import MedallionError
-from duto_medallion.ordering import ordered
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Table
 from duto_medallion.profiles.masking import Masks, masked, visible
-from duto_medallion.tables import Table
+from duto_medallion.sql.ordering import ordered
 from duto_medallion.warehouses.base import Warehouse, select_all
 
 MOST_ROWS = 1000

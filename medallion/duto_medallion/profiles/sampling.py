@@ -2,11 +2,11 @@
 
 from sqlglot import exp
 
-from duto_medallion.dialects import Dialect
-from duto_medallion.ordering import ordered
+from duto_medallion.base.tables import Relation, Table
 from duto_medallion.profiles.masking import Masks, visible
 from duto_medallion.profiles.profile import MOST_COLUMNS, Profile, profile
-from duto_medallion.tables import Relation, Table
+from duto_medallion.sql.dialects import Dialect
+from duto_medallion.sql.ordering import ordered
 from duto_medallion.warehouses.base import Warehouse, select_all
 
 SAMPLE_ROWS = 2000

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from sqlglot import exp
 
-from duto_medallion.context import Context, Refined
-from duto_medallion.errors import MedallionError
-from duto_medallion.gate import Gate
-from duto_medallion.project import Silver
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Column, Relation, Shape
+from duto_medallion.graph.task_graph import Gate
+from duto_medallion.model.project import Silver
 from duto_medallion.silver import intake
 from duto_medallion.silver.columns import assign_types
+from duto_medallion.silver.row_validator import PLACE, VERDICT, Reason, Sieve, named
 from duto_medallion.silver.rules import apply_rules
-from duto_medallion.silver.sieve import PLACE, VERDICT, Reason, Sieve, named
 from duto_medallion.silver.stepping import apply_steps, before_typing
 from duto_medallion.silver.verdicts import failure, stage_verdicts, tally
+from duto_medallion.sql.names import Marks
+from duto_medallion.state.context import Context, Refined
 from duto_medallion.steps.inputs import task_input
-from duto_medallion.steps.names import Marks
-from duto_medallion.tables import Column, Relation, Shape
 from duto_medallion.warehouses.base import Warehouse
 
 

@@ -6,21 +6,21 @@ from dataclasses import replace
 import msgspec
 from sqlglot import exp
 
-from duto_medallion.dialects import Dialect
-from duto_medallion.errors import MedallionError
-from duto_medallion.project import Silver
-from duto_medallion.silver import casts, numbers
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Column
+from duto_medallion.model.locales import CONVENTIONS
+from duto_medallion.model.project import Silver
+from duto_medallion.model.silver import MOST_DIGITS, Typing
+from duto_medallion.silver.cast_errors import explain
 from duto_medallion.silver.conversion import Conversion
 from duto_medallion.silver.intake import is_own
-from duto_medallion.silver.locales import CONVENTIONS
-from duto_medallion.silver.misfits import explain
-from duto_medallion.silver.settings import MOST_DIGITS, Typing
-from duto_medallion.silver.sieve import Sieve
-from duto_medallion.silver.text import choice, cleaned, matches
-from duto_medallion.steps.conversions import as_text
-from duto_medallion.steps.names import check_distinct, find, new_name
-from duto_medallion.steps.values import NUMBERS, Value
-from duto_medallion.tables import Column
+from duto_medallion.silver.row_validator import Sieve
+from duto_medallion.sql import casts, numbers
+from duto_medallion.sql.conversions import as_text
+from duto_medallion.sql.dialects import Dialect
+from duto_medallion.sql.names import check_distinct, find, new_name
+from duto_medallion.sql.text import choice, cleaned, matches
+from duto_medallion.sql.values import NUMBERS, Value
 from duto_medallion.warehouses.base import Warehouse
 
 _MONEY = Column("", "decimal", scale=2, precision=18)

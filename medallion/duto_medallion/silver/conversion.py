@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from duto_medallion.dialects import Dialect
-from duto_medallion.silver.locales import LocaleName
-from duto_medallion.silver.settings import Typing
-from duto_medallion.silver.sieve import named
-from duto_medallion.tables import Column
+from duto_medallion.base.tables import Column
+from duto_medallion.model.locales import LocaleName
+from duto_medallion.model.silver import Typing
+from duto_medallion.silver.row_validator import named
+from duto_medallion.sql.dialects import Dialect
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 from sqlglot import exp
 
-from duto_medallion.dialects import Dialect
-from duto_medallion.project import Silver
-from duto_medallion.silver.sieve import PLACE, Case, Sieve, named
-from duto_medallion.silver.text import call, choice, cleaned, trimmed
-from duto_medallion.steps.names import Marks, matching, new_name
-from duto_medallion.steps.values import Value
-from duto_medallion.tables import Column, Relation, Shape
+from duto_medallion.base.tables import Column, Relation, Shape
+from duto_medallion.model.project import Silver
+from duto_medallion.silver.row_validator import PLACE, Case, Sieve, named
+from duto_medallion.sql.dialects import Dialect
+from duto_medallion.sql.names import Marks, matching, new_name
+from duto_medallion.sql.text import call, choice, cleaned, trimmed
+from duto_medallion.sql.values import Value
 from duto_medallion.warehouses.base import Warehouse
 
 DELETED = "deleted: the topic has a delete for its key"

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from sqlglot import exp
 
-from duto_medallion.dialects import enclosed
-from duto_medallion.silver.patterns import portable
-from duto_medallion.silver.settings import Rule
-from duto_medallion.silver.sieve import Case, Sieve, named
-from duto_medallion.silver.text import matches
-from duto_medallion.steps.operators import boolean, comparable, compare, connect, operand
-from duto_medallion.steps.values import Value, expect, literal
-from duto_medallion.tables import Column
+from duto_medallion.base.tables import Column
+from duto_medallion.model.regex import portable
+from duto_medallion.model.silver import Rule
+from duto_medallion.silver.row_validator import Case, Sieve, named
+from duto_medallion.sql.dialects import enclosed
+from duto_medallion.sql.operators import boolean, comparable, compare, connect, operand
+from duto_medallion.sql.text import matches
+from duto_medallion.sql.values import Value, expect, literal
 
 _LONGEST_QUOTE = 200
 

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from duto_medallion.project import Silver
+from duto_medallion.base.tables import Column
+from duto_medallion.model.project import Silver
+from duto_medallion.model.steps import Dates, Step
+from duto_medallion.silver.row_validator import Sieve, named
 from duto_medallion.silver.rules import quoted
-from duto_medallion.silver.sieve import Sieve, named
-from duto_medallion.silver.text import call, cleaned
-from duto_medallion.steps.conversions import read
-from duto_medallion.steps.names import matching
-from duto_medallion.steps.operators import boolean
+from duto_medallion.sql.conversions import read
+from duto_medallion.sql.names import matching
+from duto_medallion.sql.operators import boolean
+from duto_medallion.sql.text import call, cleaned
+from duto_medallion.sql.values import Value
 from duto_medallion.steps.rowwise import advance
-from duto_medallion.steps.settings import Dates, Step
-from duto_medallion.steps.values import Value
-from duto_medallion.tables import Column
 
 
 def before_typing(sieve: Sieve, task: Silver) -> int:

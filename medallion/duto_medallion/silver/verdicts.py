@@ -5,9 +5,9 @@ from decimal import Decimal
 
 from sqlglot import exp
 
+from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.silver.intake import DELETED
-from duto_medallion.silver.sieve import PLACE, VERDICT, Reason, Sieve, named
-from duto_medallion.tables import Column, Relation, Shape
+from duto_medallion.silver.row_validator import PLACE, VERDICT, Reason, Sieve, named
 from duto_medallion.warehouses.base import Warehouse
 
 _SHAPE = Shape((PLACE, VERDICT))

@@ -6,11 +6,11 @@ from itertools import count
 from msgspec import structs
 from sqlglot import exp
 
-from duto_medallion.dialects import Dialect
-from duto_medallion.steps.expressions import Compiler
-from duto_medallion.steps.names import INTERNAL, Marks, check_distinct, find
-from duto_medallion.steps.values import Value
-from duto_medallion.tables import Column, Shape
+from duto_medallion.base.tables import Column, Shape
+from duto_medallion.sql.dialects import Dialect
+from duto_medallion.sql.expressions import Compiler
+from duto_medallion.sql.names import INTERNAL, Marks, check_distinct, find
+from duto_medallion.sql.values import Value
 
 
 class Flow:

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from duto_medallion.errors import MedallionError
-from duto_medallion.steps.aggregates import Aggregation, inflated
-from duto_medallion.steps.expressions import Compiler
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Column, Repeat
+from duto_medallion.model.steps import GroupBy
+from duto_medallion.sql.aggregates import Aggregation, inflated
+from duto_medallion.sql.expressions import Compiler
+from duto_medallion.sql.names import check_distinct, find, matching, new_name
+from duto_medallion.sql.values import NUMBERS, Value
 from duto_medallion.steps.flow import Flow, columns, rekeyed, repeated, row_number
-from duto_medallion.steps.names import check_distinct, find, matching, new_name
-from duto_medallion.steps.settings import GroupBy
-from duto_medallion.steps.values import NUMBERS, Value
-from duto_medallion.tables import Column, Repeat
 from duto_medallion.warehouses.base import Warehouse
 
 

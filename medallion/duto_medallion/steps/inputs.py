@@ -2,12 +2,12 @@
 
 from sqlglot import exp
 
-from duto_medallion.context import Context
-from duto_medallion.gate import Gate
-from duto_medallion.project import Gold, Silver
-from duto_medallion.steps.names import Marks
-from duto_medallion.steps.plain import compile_sql
-from duto_medallion.tables import Shape
+from duto_medallion.base.tables import Shape
+from duto_medallion.graph.task_graph import Gate
+from duto_medallion.model.project import Gold, Silver
+from duto_medallion.sql.names import Marks
+from duto_medallion.state.context import Context
+from duto_medallion.steps.raw_sql import compile_sql
 
 
 def task_input(task: Silver | Gold, gate: Gate, context: Context, marks: Marks) -> tuple[exp.Table | exp.Query, Shape]:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from sqlglot import exp
 
-from duto_medallion.errors import MedallionError
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Column, Relation, Repeat, Table
+from duto_medallion.model.steps import Join
+from duto_medallion.sql.names import find, matching, new_name
+from duto_medallion.sql.operators import compare, connect
+from duto_medallion.sql.values import Value
 from duto_medallion.steps.flow import Flow, columns, rekeyed, renamed, repeated, row_number
-from duto_medallion.steps.names import find, matching, new_name
-from duto_medallion.steps.operators import compare, connect
-from duto_medallion.steps.settings import Join
-from duto_medallion.steps.values import Value
-from duto_medallion.tables import Column, Relation, Repeat, Table
 from duto_medallion.warehouses.base import Warehouse
 
 

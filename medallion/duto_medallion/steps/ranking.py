@@ -4,9 +4,9 @@ import re
 
 from sqlglot import exp
 
+from duto_medallion.model.steps import Top
+from duto_medallion.sql.values import Value
 from duto_medallion.steps.flow import Flow, columns, row_number
-from duto_medallion.steps.settings import Top
-from duto_medallion.steps.values import Value
 
 
 def top(flow: Flow, step: Top) -> None:

@@ -4,17 +4,17 @@ from decimal import Decimal
 
 from sqlglot import exp
 
-from duto_medallion.dialects import Dialect
-from duto_medallion.errors import MedallionError
-from duto_medallion.steps.conversions import formatted, read
-from duto_medallion.steps.expressions import Compiler
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Column
+from duto_medallion.model.steps import Computed, Conditional, Dates, Replace, Scalar, Split, Step, Text
+from duto_medallion.sql.conversions import formatted, read
+from duto_medallion.sql.dialects import Dialect
+from duto_medallion.sql.expressions import Compiler
+from duto_medallion.sql.functions import call
+from duto_medallion.sql.names import check_distinct, new_name
+from duto_medallion.sql.operators import boolean, choose, compare
+from duto_medallion.sql.values import TIMES, Value, expect, literal
 from duto_medallion.steps.flow import Flow
-from duto_medallion.steps.functions import call
-from duto_medallion.steps.names import check_distinct, new_name
-from duto_medallion.steps.operators import boolean, choose, compare
-from duto_medallion.steps.settings import Computed, Conditional, Dates, Replace, Scalar, Split, Step, Text
-from duto_medallion.steps.values import TIMES, Value, expect, literal
-from duto_medallion.tables import Column
 
 
 def advance(flow: Flow, step: Step, *, windows: bool = False) -> None:

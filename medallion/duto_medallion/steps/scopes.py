@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from duto_medallion.dialects import Dialect
-from duto_medallion.errors import MedallionError
-from duto_medallion.steps.aggregates import Aggregation
-from duto_medallion.steps.expressions import Compiler
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Column, Repeat
+from duto_medallion.sql.aggregates import Aggregation
+from duto_medallion.sql.dialects import Dialect
+from duto_medallion.sql.expressions import Compiler
+from duto_medallion.sql.names import find
+from duto_medallion.sql.values import NUMBERS, Value
 from duto_medallion.steps.flow import row_number
-from duto_medallion.steps.names import find
-from duto_medallion.steps.values import NUMBERS, Value
-from duto_medallion.tables import Column, Repeat
 
 
 class Source(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from sqlglot import exp
 
-from duto_medallion.catalog import Catalog
-from duto_medallion.dialects import Dialect
-from duto_medallion.errors import MedallionError
-from duto_medallion.tables import Relation, Shape, Table
+from duto_medallion.base.catalog import Catalog
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Relation, Shape, Table
+from duto_medallion.sql.dialects import Dialect
 
 
 class Change(NamedTuple):

@@ -16,11 +16,11 @@ import msgspec
 from filelock import FileLock
 from sqlglot import exp
 
-from duto_medallion import engine
-from duto_medallion.catalog import Catalog
-from duto_medallion.dialects import render
-from duto_medallion.disk import replace_file, sync
-from duto_medallion.tables import LAYERS, Relation, Shape, Table
+from duto_medallion.base.catalog import Catalog
+from duto_medallion.base.disk import replace_file, sync
+from duto_medallion.base.tables import LAYERS, Relation, Shape, Table
+from duto_medallion.sql.dialects import render
+from duto_medallion.warehouses import engine
 from duto_medallion.warehouses.base import Change, Rows, Warehouse, select_all, typed
 
 _MOST_PARTS = 64

@@ -9,9 +9,9 @@ from typing import Any
 import psycopg
 from sqlglot import exp
 
-from duto_medallion import engine
-from duto_medallion.errors import MedallionError
-from duto_medallion.tables import Relation, Shape, Table
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Relation, Shape, Table
+from duto_medallion.warehouses import engine
 from duto_medallion.warehouses.base import Rows
 from duto_medallion.warehouses.server import Columns, ServerWarehouse
 from duto_nodes.connections import postgres

@@ -13,10 +13,10 @@ from typing import Any, ClassVar
 import msgspec
 from sqlglot import exp
 
-from duto_medallion.catalog import Catalog
-from duto_medallion.dialects import render
-from duto_medallion.errors import MedallionError
-from duto_medallion.tables import LAYERS, Relation, Shape, Table
+from duto_medallion.base.catalog import Catalog
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import LAYERS, Relation, Shape, Table
+from duto_medallion.sql.dialects import render
 from duto_medallion.warehouses.base import Change, Warehouse, select_all, typed
 
 CATALOG = Table("bronze", "_duto_catalog")

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlglot import exp
 
-from duto_medallion.errors import MedallionError
-from duto_medallion.tables import Shape, Table
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Shape, Table
 from duto_medallion.warehouses.base import Rows
 from duto_medallion.warehouses.server import Columns, ServerWarehouse
 from duto_nodes.connections.snowflake.session import NO_COLLATION, Session, classify

@@ -16,7 +16,7 @@ from duto_controlplane.medallions.review import ProjectValidation
 from duto_controlplane.medallions.schedule import next_tick
 from duto_controlplane.publishing import Noted
 from duto_controlplane.store.medallions import Medallion
-from duto_medallion.project import Project
+from duto_medallion.model.project import Project
 
 router = APIRouter(tags=["medallions"], dependencies=MEMBERS)
 _projects = APIRouter(prefix="/medallions")

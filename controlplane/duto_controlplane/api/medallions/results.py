@@ -14,13 +14,13 @@ from duto_controlplane.api.paging import Paged
 from duto_controlplane.errors import Away
 from duto_controlplane.medallions.queries import Question, answer
 from duto_controlplane.medallions.results import Accepted, Drifts, Results, Tables
-from duto_medallion.comparing import MOST_ROWS, Comparison
 from duto_medallion.dashboard.snapshot import Dashboard
+from duto_medallion.model.project import prefix_of
 from duto_medallion.profiles.profile import Profile
 from duto_medallion.profiles.rejected import RejectedRows
-from duto_medallion.project import prefix_of
-from duto_medallion.querying import QueryResult
-from duto_medallion.workspace import Workspace
+from duto_medallion.run.comparison import MOST_ROWS, Comparison
+from duto_medallion.run.query import QueryResult
+from duto_medallion.warehouses.workspace import Workspace
 
 router = APIRouter(prefix="/medallions", tags=["medallion results"], dependencies=MEMBERS)
 

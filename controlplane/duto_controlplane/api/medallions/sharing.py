@@ -15,11 +15,11 @@ from duto_controlplane.errors import Away, NotFound
 from duto_controlplane.medallions.results import Results
 from duto_controlplane.platform import Platform
 from duto_controlplane.store.shares import Shares, Sharing
+from duto_medallion.base.tables import ColumnType
 from duto_medallion.dashboard.snapshot import Dashboard, DrawnTile
-from duto_medallion.dashboard.tiles import Format, Kind, Tile
-from duto_medallion.project import prefix_of
-from duto_medallion.tables import ColumnType
-from duto_medallion.workspace import Workspace
+from duto_medallion.model.project import prefix_of
+from duto_medallion.model.tiles import Format, Kind, Tile
+from duto_medallion.warehouses.workspace import Workspace
 
 log = structlog.get_logger()
 router = APIRouter(prefix="/medallions/{name}/share", tags=["medallion sharing"], dependencies=MEMBERS)

@@ -99,7 +99,7 @@ def runs(
 
 @contextmanager
 def refusing() -> Iterator[None]:
-    from duto_medallion.errors import MedallionError
+    from duto_medallion.base.errors import MedallionError
 
     try:
         yield

@@ -1,0 +1,1 @@
+"""Defines what every other folder uses: errors, tables and the catalog."""

@@ -1,0 +1,1 @@
+"""Lands a source's data, and loads it unchanged into a Bronze table."""

@@ -1,0 +1,87 @@
+"""The folder in which a source's files lie, on this machine or on a server."""
+
+import os
+import shutil
+import stat
+from pathlib import Path, PurePosixPath
+from pkgutil import resolve_name
+from typing import Protocol
+
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.model.sources import Source
+from duto_medallion.state.context import Host
+from duto_nodes.connections.filesystem import Entry
+from duto_runtime import Failure, Misconfigured
+from duto_runtime.sdk.nodetype import is_installed
+
+_SERVERS = {
+    "sftp": ("paramiko", "SftpFolder"),
+    "smb": ("smbclient", "SmbFolder"),
+    "gcs": ("google.cloud.storage", "GcsFolder"),
+}
+
+
+class Folder(Protocol):
+    """The reading part of the connections' `ReadableFolder`."""
+
+    def open(self) -> None: ...
+    def find(self, path: PurePosixPath) -> Entry | None: ...
+    def entries(self, folder: PurePosixPath) -> dict[str, Entry]: ...
+    def get(self, path: PurePosixPath, local: Path) -> None: ...
+    def close(self) -> None: ...
+    def classify(self, error: Exception) -> Failure | None: ...
+
+
+def folder_of(source: Source, host: Host) -> tuple[Folder, str]:
+    """With how messages name it."""
+    for kind, (driver, name) in _SERVERS.items():
+        if settings := getattr(source, kind):
+            if not is_installed(driver):
+                raise MedallionError(f"this source needs its driver. Install it with: pip install 'duto[{kind}]'")
+            server = settings.bucket if kind == "gcs" else settings.host
+            place = "/".join(filter(None, [server, getattr(settings, "share", ""), settings.folder.strip("/.")]))
+            folder = resolve_name(f"duto_nodes.connections.{kind}.folder:{name}")(settings, reading=True)
+            return folder, f"{kind}://{place}"
+    return LocalFolder(host.files, confined=host.confined), str(host.files)
+
+
+class LocalFolder:
+    def __init__(self, base: Path, *, confined: bool) -> None:
+        self._base = Path(os.path.realpath(base))
+        self._confined = confined
+
+    def open(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def find(self, path: PurePosixPath) -> Entry | None:
+        return _entry(self._real(path))
+
+    def entries(self, folder: PurePosixPath) -> dict[str, Entry]:
+        real = self._real(folder)
+        return {path.name: entry for path in real.iterdir() if (entry := _entry(path))} if real.is_dir() else {}
+
+    def get(self, path: PurePosixPath, local: Path) -> None:
+        shutil.copyfile(self._real(path), local)
+
+    def classify(self, error: Exception) -> Failure | None:
+        if isinstance(error, OSError):
+            return Misconfigured(f"cannot read or copy {error.filename or 'a file'}: {error.strerror or error}")
+        return None
+
+    def _real(self, path: PurePosixPath) -> Path:
+        real = Path(os.path.realpath(self._base / path))
+        if self._confined and not real.is_relative_to(self._base):
+            raise MedallionError(f"{path} leads out of the workspace's folder. Put the file itself in {self._base}")
+        return real
+
+
+def _entry(path: Path) -> Entry | None:
+    """A pipe or a device counts as absent."""
+    if not (path.is_file() or path.is_dir()):
+        return None
+    found = path.stat()
+    version = f"{found.st_ino}:{found.st_ctime_ns}"
+    return Entry(found.st_size, stat.S_ISDIR(found.st_mode), found.st_mtime, version, path.is_symlink())

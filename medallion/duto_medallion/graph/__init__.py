@@ -1,0 +1,1 @@
+"""Works out which tables each task reads, and so in which order the tasks run."""

@@ -1,0 +1,1 @@
+"""Defines the project document, as users write it."""

@@ -1,0 +1,1 @@
+"""Runs a project, compares a draft with the published version, and answers queries."""

@@ -1,0 +1,171 @@
+"""Running a draft's Silver and Gold beside the published version's. Both are only staged, and no run is waited for."""
+
+import tempfile
+import threading
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from duto_medallion.base.catalog import Catalog
+from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.tables import Relation, Table
+from duto_medallion.gold.build import build_mart
+from duto_medallion.graph.task_graph import Gate
+from duto_medallion.model.project import Bronze, Gold, Silver
+from duto_medallion.profiles.marks import declared_marks
+from duto_medallion.profiles.masking import Masks
+from duto_medallion.run.differences import Differences, differences
+from duto_medallion.run.entry import resolve
+from duto_medallion.silver.build import refine
+from duto_medallion.state.context import Context, Host
+from duto_medallion.warehouses.base import Warehouse
+from duto_medallion.warehouses.deadline import deadline
+from duto_medallion.warehouses.workspace import Workspace
+from duto_runtime.secrets.redaction import Redactor
+
+MOST_ROWS = 200
+
+
+class Outcome(BaseModel):
+    state: Literal["succeeded", "failed", "blocked"]
+    reason: str | None = None
+    rows: int | None = None
+    rejected_rows: int | None = None
+
+
+class TableComparison(BaseModel):
+    name: str
+    state: Literal["same", "different", "added", "removed", "failed"]
+    """`failed` when a side that has the task could not build it."""
+    published: Outcome | None
+    draft: Outcome | None
+    differences: Differences | None = None
+
+
+class Comparison(BaseModel):
+    same: bool
+    tables: list[TableComparison]
+    warnings: list[str] = []
+
+
+def compare(
+    draft: dict[str, Any], published: dict[str, Any] | None, host: Host, *, rows: int = 20, seconds: float = 300
+) -> Comparison:
+    """Of two documents, on the Bronze tables that are stored. Shows up to `rows` differing rows of each table."""
+    if not 0 <= rows <= MOST_ROWS:
+        raise MedallionError(f"a comparison shows 0 to {MOST_ROWS} rows of each table")
+    redact = Redactor()
+    gates = [Gate(resolve(document, host.secrets, redact)) for document in (draft, published) if document is not None]
+    if problems := [problem.message for gate in gates for problem in gate.problems]:
+        raise MedallionError("; ".join(problems))
+    if len({gate.project.prefix for gate in gates}) > 1:
+        raise MedallionError("the draft is in another workspace than the published version, so they share no Bronze")
+    workspace, warnings = Workspace(host.root, gates[0].project.prefix), _unseen_changes(gates)
+    with ExitStack() as resources:
+        warehouse = resources.enter_context(workspace.open(host.secrets))
+        scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="spill-", dir=workspace.datasets)))
+        context = Context(
+            host=host,
+            project=gates[0].project,
+            workspace=workspace,
+            warehouse=warehouse,
+            started=datetime.now(UTC),
+            scratch=scratch,
+            warn=warnings.append,
+        )
+        sides = [_Side(gate, replace(context, project=gate.project, pending={}), redact) for gate in gates]
+        for side in sides:
+            resources.callback(side.discard)
+        masks = _masks(warehouse, gates)
+        with deadline(warehouse, seconds, "the comparison") as late:
+            for side in sides:
+                side.build(masks, late)
+            names = dict.fromkeys(table for side in sides for table in side.outcomes)
+            tables = [_compare(table, masks, rows, *sides) for table in names]
+    same = all(table.state == "same" for table in tables)
+    return Comparison(same=same, tables=tables, warnings=list(dict.fromkeys(map(redact, warnings))))
+
+
+@dataclass
+class _Side:
+    gate: Gate
+    context: Context
+    redact: Redactor
+    outcomes: dict[Table, Outcome] = field(default_factory=dict)
+    _staged: list[Relation] = field(default_factory=list)
+
+    def build(self, masks: Masks, late: threading.Event) -> None:
+        states: dict[Table, str] = {}
+        for table in self.gate.order:
+            if isinstance(task := self.gate.project.task(table), Silver | Gold):
+                self.outcomes[table] = self._attempt(task, states, late)
+                states[table] = self.outcomes[table].state
+                continue
+            states[table] = "succeeded"
+            if str(table) in self.context.warehouse.catalog.tables:
+                self.context.pending[table] = replace(self.context.relation(table), shape=masks.shape(table))
+
+    def discard(self) -> None:
+        for relation in self._staged:
+            with suppress(MedallionError):
+                self.context.warehouse.discard(relation)
+
+    def _attempt(self, task: Silver | Gold, states: dict[Table, str], late: threading.Event) -> Outcome:
+        if reason := self.gate.blocker(task.table, states):
+            return Outcome(state="blocked", reason=reason)
+        try:
+            return self._stage(task)
+        except MedallionError as error:
+            if late.is_set():
+                raise
+            return Outcome(state="failed", reason=self.redact(str(error)))
+
+    def _stage(self, task: Silver | Gold) -> Outcome:
+        rejected = failure = None
+        if isinstance(task, Silver):
+            built, rejected, failure = refine(task, self.gate, self.context)
+            self._staged.append(rejected)
+        else:
+            built = build_mart(task, self.gate, self.context)
+        self._staged.append(built)
+        self.context.pending[task.table] = built
+        state: Literal["failed", "succeeded"] = "failed" if failure else "succeeded"
+        return Outcome(state=state, reason=failure, rows=built.rows, rejected_rows=rejected.rows if rejected else None)
+
+
+def _masks(warehouse: Warehouse, gates: list[Gate]) -> Masks:
+    """What either version marks is masked in both, so a draft cannot uncover a column."""
+    catalog = Catalog(tables=warehouse.catalog.tables, marks=dict(warehouse.catalog.marks))
+    for number, gate in enumerate(gates):
+        catalog.marks[f"/{number}"] = declared_marks(gate)
+    return Masks(catalog)
+
+
+def _unseen_changes(gates: list[Gate]) -> list[str]:
+    """A comparison ingests nothing."""
+    draft, published = gates[0].project, gates[-1].project
+    return [
+        f"the source of {task.table} has changed, and both sides read the rows that were last ingested"
+        for task in draft.tasks
+        if isinstance(task, Bronze) and isinstance(before := published.task(task.table), Bronze)
+        if task.source != before.source
+    ]
+
+
+def _compare(table: Table, masks: Masks, rows: int, draft: _Side, published: _Side | None = None) -> TableComparison:
+    new, old = draft.outcomes.get(table), published.outcomes.get(table) if published else None
+    result = TableComparison(name=str(table), state="failed", published=old, draft=new)
+    if any(outcome and outcome.state != "succeeded" for outcome in (new, old)):
+        return result
+    if published is None or old is None or new is None:
+        result.state = "added" if new else "removed"
+        return result
+    relations = (side.context.pending[table] for side in (published, draft))
+    before, after = (replace(each, shape=masks.shape(table, each.shape)) for each in relations)
+    result.differences = differences(draft.context.warehouse, before, after, rows)
+    result.state = "different" if result.differences.any() or new != old else "same"
+    return result

@@ -1,0 +1,1 @@
+"""Compiles expressions and casts to SQL that gives the same result in every warehouse."""

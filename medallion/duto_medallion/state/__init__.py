@@ -1,0 +1,1 @@
+"""Holds a run's context, and records what the run does."""

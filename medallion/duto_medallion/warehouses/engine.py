@@ -1,0 +1,43 @@
+"""Embedded DuckDB, with bounded memory and no reach beyond the folders that it is given."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+from pydantic import ByteSize
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from duto_medallion.base.errors import MedallionError
+
+
+class _Limits(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="DUTO_MEDALLION_")
+
+    memory: ByteSize = ByteSize(1_000_000_000)
+
+
+def connect(spill: Path, folders: Sequence[Path]) -> duckdb.DuckDBPyConnection:
+    """What does not fit in memory goes to `spill`."""
+    connection = duckdb.connect(
+        config={
+            "memory_limit": f"{int(_Limits().memory)}B",
+            "temp_directory": str(spill),
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+        }
+    )
+    connection.execute("SET allowed_directories = ?", [[f"{folder}/" for folder in folders]])
+    connection.execute("SET enable_external_access = false; SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return connection
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.OutOfMemoryException:
+        raise MedallionError("DuckDB ran out of memory. Raise DUTO_MEDALLION_MEMORY, like 4GB") from None
+    except duckdb.Error as error:
+        raise MedallionError(f"DuckDB: {str(error).partition(chr(10) * 2)[0][:600]}") from None
