@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient
 
 from bench.clock import Failed, wait_until
 from bench.stage import Stage
-from duto_controlplane.client import route
+from duto_controlplane.cli.client import route
 
 Node = dict[str, Any]
 

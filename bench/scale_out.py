@@ -12,7 +12,7 @@ from bench import orders
 from bench.clock import Failed, wait_until
 from bench.report import verdict
 from bench.stage import Stage
-from duto_controlplane.client import route
+from duto_controlplane.cli.client import route
 
 TARGET_SECONDS = 15.0
 

@@ -19,7 +19,7 @@ import psycopg
 
 from bench.bare import sign_in
 from bench.clock import wait_until
-from duto_controlplane.client import Client, route
+from duto_controlplane.cli.client import Client, route
 from duto_deploy.errors import DeployError
 from duto_deploy.host.parent_watchdog import Lifeline
 from duto_deploy.host.ports import LOOPBACK, free_port

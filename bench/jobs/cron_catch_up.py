@@ -9,7 +9,7 @@ from bench.job import Job, Tally
 from bench.lane import Node
 from bench.table import Table
 from bench.topic import Topic, flat
-from duto_controlplane.client import route
+from duto_controlplane.cli.client import route
 from duto_controlplane.pipeline import names
 from duto_nodes.inputs.cron.node import CHECKPOINT
 from duto_nodes.inputs.cron.ticker import Progress

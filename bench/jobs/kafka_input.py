@@ -10,7 +10,7 @@ from bench.job import Job, Tally
 from bench.lane import Node
 from bench.table import Table
 from bench.topic import Topic, flat, time_relay
-from duto_controlplane.client import route
+from duto_controlplane.cli.client import route
 from duto_controlplane.pipeline.names import state_topic
 from duto_runtime.kafka.clients import scan
 

@@ -16,7 +16,7 @@ from bench.lane import Node
 from bench.orders import Order, orders
 from bench.table import Table
 from bench.topic import Topic
-from duto_controlplane.client import route
+from duto_controlplane.cli.client import route
 from duto_runtime.kafka.clients import TIMEOUT, scan
 from tests.support.sqlserver.back_ends import DRIVER_PATH, Source, running_stand_in
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from duto_controlplane.config.sandbox import grants_of
+from duto_controlplane.config.settings import NodeSettings
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.compiled import Compiled, Node
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.outline import Outline, Step, outline, unresolved
+from duto_controlplane.pipeline.parsing import Outline, Step, outline, unresolved
 from duto_controlplane.pipeline.validate import misplaced_secrets, validate
-from duto_controlplane.sandboxing import grants_of
-from duto_controlplane.settings import NodeSettings
 from duto_deploy.programs import Programs, default_cache
 from duto_runtime import BuildFailed, Flaw, Workshop
 from duto_runtime.sdk.nodetype import installed_types

@@ -2,32 +2,32 @@
 
 from collections.abc import Mapping
 
+from duto_controlplane.auth.sign_ins import SignIns
+from duto_controlplane.background import wait_until
 from duto_controlplane.builds import Builds
+from duto_controlplane.config.home import Home
+from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.disk.gauge import DiskGauge
-from duto_controlplane.disk.watch import DiskWatch
-from duto_controlplane.home import Home
 from duto_controlplane.kafka.admin import Kafka
-from duto_controlplane.kafka.census import Census
 from duto_controlplane.kafka.dead_letters import DeadLetters
 from duto_controlplane.kafka.heartbeat import Heartbeat
-from duto_controlplane.locks import PipelineLocks
+from duto_controlplane.kafka.message_counts import Census
+from duto_controlplane.kafka.unread import Sizes
 from duto_controlplane.medallions.dispatch import Dispatcher
 from duto_controlplane.medallions.metrics import RunMetrics
-from duto_controlplane.monitor.watch import Monitor
+from duto_controlplane.monitor.disk import DiskWatch
+from duto_controlplane.monitor.sampling import Monitor
+from duto_controlplane.planning.desired_topics import is_same_topic, wanted_topics
 from duto_controlplane.reconciler.cluster import MATCH_TOPICS, ClusterKeeper
-from duto_controlplane.reconciler.passes import wait_until
 from duto_controlplane.reconciler.processes import Processes
-from duto_controlplane.reconciler.wanted import is_same_topic, wanted_topics
-from duto_controlplane.settings import ServerSettings
-from duto_controlplane.sign_ins import SignIns
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
+from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.medallions import Medallions
 from duto_controlplane.store.owned import Owned
 from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Tokens
-from duto_controlplane.unread import Sizes
 from duto_deploy.programs import Programs
 from duto_deploy.runner import Runner
 

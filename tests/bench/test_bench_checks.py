@@ -9,7 +9,7 @@ from bench.report import MEMORY_LIMIT, Summary
 from bench.run import Run, run_once
 from bench.stage import Stage
 from bench.usage import Usage
-from duto_controlplane.client import Client
+from duto_controlplane.cli.client import Client
 from duto_runtime.kafka.clients import deliver
 from tests.support.duto import query
 

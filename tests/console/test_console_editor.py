@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from duto_controlplane.documents import parse_document
+from duto_controlplane.documents.parsing import parse_document
 from tests.support.browser import screenshot
 from tests.support.duto import Duto, http_input, postgres, query
 from tests.support.waiting import wait_for

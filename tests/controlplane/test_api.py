@@ -4,7 +4,7 @@ import uuid
 import httpx
 import pytest
 
-from duto_controlplane.documents import MAX_BYTES
+from duto_controlplane.documents.parsing import MAX_BYTES
 from tests.support.duto import http_input
 
 JSON = {"Content-Type": "application/json"}

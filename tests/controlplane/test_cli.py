@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from duto_controlplane.documents import parse_document, to_yaml
+from duto_controlplane.documents.parsing import parse_document, to_yaml
 from tests.support.duto import PASS_THROUGH, go, http_input, postgres
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "vendas"

@@ -12,9 +12,9 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
 from duto_controlplane.api import console
+from duto_controlplane.auth.sign_ins import LIFETIME_SECONDS, SignIns
 from duto_controlplane.cli.serve import may_print_link
-from duto_controlplane.settings import ServerSettings
-from duto_controlplane.sign_ins import LIFETIME_SECONDS, SignIns
+from duto_controlplane.config.settings import ServerSettings
 
 
 def test_a_code_works_once_until_it_expires_and_many_push_out_only_their_own():

@@ -10,19 +10,19 @@ import msgspec
 import pytest
 from structlog.testing import capture_logs
 
+from duto_controlplane.background import Passes
+from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import Away
-from duto_controlplane.locks import PipelineLocks
+from duto_controlplane.kafka.unread import Sizes
 from duto_controlplane.medallions.dispatch import Dispatcher
-from duto_controlplane.monitor.watch import Monitor
+from duto_controlplane.monitor.sampling import Monitor
 from duto_controlplane.reconciler import cluster, processes
-from duto_controlplane.reconciler.passes import Passes
-from duto_controlplane.settings import ServerSettings
 from duto_controlplane.store.database import NotLeader, Store, sqlite_url
 from duto_controlplane.store.events import Events
+from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.medallions import Job, Medallions
 from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
-from duto_controlplane.unread import Sizes
 from duto_deploy.runner import Replica
 from duto_runtime.process.status import Status
 from duto_runtime.sdk.spec import Report

@@ -2,7 +2,7 @@
 
 import pytest
 
-from duto_controlplane.pipeline.destinations import delivered_feeds
+from duto_controlplane.planning.destinations import delivered_feeds
 from duto_runtime.sdk.node import Holding
 from tests.support.planning import Life, append, go, http, node, sender, tables, truncating, upsert
 

@@ -10,7 +10,7 @@ from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.disk.relief import expendable, oldest_read
 from duto_controlplane.disk.segments import Segment, segments
 from duto_controlplane.kafka.admin import Extent
-from duto_controlplane.kafka.survey import Progress
+from duto_controlplane.kafka.offsets import Progress
 from duto_controlplane.store.pipelines import Pipeline
 from duto_runtime import Unavailable
 from duto_runtime.process.disk import DiskGuard

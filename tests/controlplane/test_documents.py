@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from duto_controlplane.documents import MAX_BYTES, MAX_DEPTH, MAX_VALUES, parse_document, to_yaml
+from duto_controlplane.documents.files import read_pipeline
+from duto_controlplane.documents.parsing import MAX_BYTES, MAX_DEPTH, MAX_VALUES, parse_document, to_yaml
 from duto_controlplane.errors import Refusal
-from duto_controlplane.files import read_pipeline
 
 
 def load(text, is_json=False):

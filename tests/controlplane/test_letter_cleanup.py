@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from duto_controlplane.kafka import dead_letters
 from duto_controlplane.kafka.admin import Kafka
-from duto_controlplane.letters import cleanup
 from duto_controlplane.pipeline import names
+from duto_controlplane.reconciler import dead_letter_cleanup as cleanup
 from duto_runtime import Message
 from duto_runtime.kafka.clients import deliver
 from duto_runtime.kafka.dead_letters import DeadLetter

@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 from pydantic import ValidationError
 
+from duto_controlplane.dead_letters.checks import RedriveChecks
+from duto_controlplane.dead_letters.correction import Correction, etag
 from duto_controlplane.errors import Overwrite, TooLarge
-from duto_controlplane.letters.causes import cause_of
-from duto_controlplane.letters.checks import RedriveChecks
-from duto_controlplane.letters.correction import Correction, etag
-from duto_controlplane.pipeline.outline import unresolved
+from duto_controlplane.kafka.dead_letter_causes import cause_of
+from duto_controlplane.pipeline.parsing import unresolved
 from duto_runtime import Message
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip
 from tests.support.planning import TYPES, Life, append, go, http, node, sender, upsert

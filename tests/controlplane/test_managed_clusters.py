@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 from confluent_kafka.admin import ConfigResource
 
+from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import CannotStart
 from duto_controlplane.kafka.admin import Kafka
+from duto_controlplane.planning.desired_topics import wanted_topics
 from duto_controlplane.reconciler.topics import Topics
-from duto_controlplane.reconciler.wanted import wanted_topics
-from duto_controlplane.server import serving
-from duto_controlplane.settings import ServerSettings
+from duto_controlplane.server.up import serving
 from duto_controlplane.store.database import Store, sqlite_url
 from duto_controlplane.store.owned import Owned
 from duto_runtime.kafka.clients import Cluster

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from duto_controlplane.documents import parse_document
+from duto_controlplane.auth.masking import masked_pipeline, masked_project, unmasked
+from duto_controlplane.cli.reference import example
+from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.errors import Invalid
-from duto_controlplane.masking import masked_pipeline, masked_project, unmasked
 from duto_controlplane.medallions.review import review
-from duto_controlplane.pipeline.outline import outline
-from duto_controlplane.reference import example
+from duto_controlplane.pipeline.parsing import outline
 from duto_deploy.host.ports import free_port
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.secrets.credentials import HIDDEN

@@ -12,7 +12,7 @@ import psutil
 import pytest
 import uvicorn
 
-from duto_controlplane.api.front import Front
+from duto_controlplane.api.leader_proxy import Front
 from duto_controlplane.store.database import Leader
 from tests.support.duto import Duto
 from tests.support.http_receiver import receiver  # noqa: F401

@@ -7,10 +7,10 @@ import pytest
 
 from duto_controlplane.errors import Refusal
 from duto_controlplane.pipeline.compiled import Rerun, Scope, Start, Stretch
-from duto_controlplane.pipeline.outline import outline
+from duto_controlplane.pipeline.parsing import outline
 from duto_controlplane.pipeline.progress import replay_progress
-from duto_controlplane.pipeline.scopes import covered, kept_sources, since_version
 from duto_controlplane.pipeline.times import read_time, with_zone
+from duto_controlplane.planning.partial_replays import covered, kept_sources, since_version
 from tests.support.planning import TYPES, Life, append, go, http, node, sender, tables, truncating, upsert
 
 V2 = {"group_suffix": "v2"}

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from duto_controlplane.builds import validate_alone
-from duto_controlplane.reference import page
+from duto_controlplane.cli.reference import page
 from duto_runtime.sdk.nodetype import installed_types
 from tests.support.planning import append, http
 

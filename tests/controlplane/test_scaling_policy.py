@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from duto_controlplane.monitor.health import trimmed
-from duto_controlplane.monitor.policy import Bounds, Scaling, decide
 from duto_controlplane.monitor.samples import Sample
-from duto_controlplane.monitor.watch import Watched
+from duto_controlplane.monitor.sampling import Watched
+from duto_controlplane.monitor.scaling import Bounds, Scaling, decide
 
 STEP = 2
 

@@ -6,9 +6,9 @@ from unittest.mock import Mock, create_autospec
 
 import pytest
 
+from duto_controlplane.planning.desired_topics import wanted_topics
+from duto_controlplane.planning.workloads import spec_of
 from duto_controlplane.reconciler.processes import Processes
-from duto_controlplane.reconciler.wanted import wanted_topics
-from duto_controlplane.reconciler.workloads import spec_of
 from duto_controlplane.store.database import NotLeader, Store, sqlite_url
 from duto_controlplane.store.owned import Owned
 from duto_controlplane.store.pipelines import Pipelines

@@ -1,5 +1,5 @@
+from duto_controlplane.monitor.history import KEPT, SPAN_SECONDS, Trail
 from duto_controlplane.monitor.samples import Sample
-from duto_controlplane.monitor.trail import KEPT, SPAN_SECONDS, Trail
 
 
 def trail_of(*samples):

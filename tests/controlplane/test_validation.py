@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from duto_controlplane.pipeline.compile import compile_pipeline
 from duto_controlplane.pipeline.document import MAX_NODES, with_suffixes
 from duto_controlplane.pipeline.names import is_pipeline_name
-from duto_controlplane.pipeline.outline import outline
-from duto_controlplane.pipeline.plan import plan
+from duto_controlplane.pipeline.parsing import outline
 from duto_controlplane.pipeline.validate import validate
+from duto_controlplane.planning.compile import compile_pipeline
+from duto_controlplane.planning.plan import plan
 from duto_runtime import Flaw
 from tests.support.odd import edited, paths
 from tests.support.planning import TYPES, Life, append, go, http, node, sender, tables, upsert

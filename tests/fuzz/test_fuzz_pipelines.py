@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from duto_controlplane.documents import parse_document, parse_exactly, to_yaml
+from duto_controlplane.documents.parsing import parse_document, parse_exactly, to_yaml
 from duto_controlplane.errors import Refusal
-from duto_controlplane.pipeline.compile import compile_pipeline
 from duto_controlplane.pipeline.compiled import Compiled
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.outline import outline
-from duto_controlplane.pipeline.plan import plan
+from duto_controlplane.pipeline.parsing import outline
 from duto_controlplane.pipeline.validate import validate
+from duto_controlplane.planning.compile import compile_pipeline
+from duto_controlplane.planning.plan import plan
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.secrets.redaction import secret_references
 from tests.support.odd import ODD, spoilt

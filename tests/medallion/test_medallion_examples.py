@@ -13,7 +13,7 @@ import yaml
 
 from bench import medallion as bench
 from bench.clock import Failed
-from duto_controlplane.demo.orders import orders
+from duto_controlplane.cli.demo.orders import orders
 from duto_medallion.dashboard.snapshot import read_dashboard
 from duto_medallion.graph.dashboard_check import check_tiles
 from duto_medallion.model.project import Project

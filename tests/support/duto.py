@@ -12,7 +12,7 @@ import httpx
 import psutil
 import psycopg
 
-from duto_controlplane.home import Home
+from duto_controlplane.config.home import Home
 from duto_deploy.host.ports import free_port
 from duto_deploy.host.processes import OWNER_VARIABLE
 from tests.support.waiting import wait_for

@@ -5,13 +5,13 @@ from typing import Literal
 
 import msgspec
 
-from duto_controlplane.pipeline.compile import compile_pipeline
 from duto_controlplane.pipeline.compiled import Compiled
-from duto_controlplane.pipeline.destinations import questions, with_doubts
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
-from duto_controlplane.pipeline.outline import outline
-from duto_controlplane.pipeline.plan import plan
+from duto_controlplane.pipeline.parsing import outline
 from duto_controlplane.pipeline.validate import validate
+from duto_controlplane.planning.compile import compile_pipeline
+from duto_controlplane.planning.destinations import questions, with_doubts
+from duto_controlplane.planning.plan import plan
 from duto_runtime import NodeConfig, NodeType, Traits
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.sdk.settings import setting

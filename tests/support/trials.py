@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from duto_controlplane.documents import to_yaml
+from duto_controlplane.documents.parsing import to_yaml
 
 SAME = "def process(message):\n    return message\n"
 

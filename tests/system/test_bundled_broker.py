@@ -11,7 +11,7 @@ import pytest
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource
 
-from duto_controlplane.settings import ServerSettings
+from duto_controlplane.config.settings import ServerSettings
 from duto_deploy.broker import Broker
 from duto_deploy.broker.probes import unregisters
 from tests.support.duto import Duto, http_input

@@ -6,7 +6,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from duto_controlplane.documents import MAX_BYTES
+from duto_controlplane.documents.parsing import MAX_BYTES
 from duto_controlplane.store.database import NotLeader, Store
 from tests.support.duto import Duto, http_input, postgres, query, row_count
 from tests.support.waiting import wait_for

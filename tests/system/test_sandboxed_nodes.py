@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from duto_controlplane.documents import to_yaml
+from duto_controlplane.documents.parsing import to_yaml
 from duto_runtime import sandbox
 from duto_runtime.sdk.spec import KAFKA_FILE
 from tests.support.duto import Duto, go, http_input, postgres

@@ -28,7 +28,7 @@ from duto_controlplane.api import (
 )
 from duto_controlplane.api.depends import Running
 from duto_controlplane.api.query import require_known_query
-from duto_controlplane.documents import MAX_BYTES
+from duto_controlplane.documents.parsing import MAX_BYTES
 from duto_controlplane.errors import TooLarge
 from duto_controlplane.kafka.admin import asking_kafka
 from duto_controlplane.platform import Platform

@@ -7,11 +7,11 @@ from pydantic import BaseModel, Field
 
 from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Running
 from duto_controlplane.api.paging import Page, Paged
+from duto_controlplane.dead_letters.correction import Correction
+from duto_controlplane.dead_letters.listing import Id, Listing, Selection, ShownCause, ShownDeadLetter
+from duto_controlplane.dead_letters.service import Redriven, desk
 from duto_controlplane.errors import Refusal
 from duto_controlplane.kafka.dead_letters import State
-from duto_controlplane.letters.correction import Correction
-from duto_controlplane.letters.desk import Redriven, desk
-from duto_controlplane.letters.listing import Id, Listing, Selection, ShownCause, ShownDeadLetter
 
 router = APIRouter(prefix="/pipelines/{name}/nodes/{id}/dead-letters", tags=["dead letters"], dependencies=VIEWERS)
 

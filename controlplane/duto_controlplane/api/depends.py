@@ -8,7 +8,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from duto_controlplane.errors import Forbidden, Unauthenticated
 from duto_controlplane.platform import Platform
-from duto_controlplane.publishing import Publishing
+from duto_controlplane.publishing.pipelines import Publishing
 from duto_controlplane.store.tokens import Role, Token
 
 Name = Annotated[str, Path(max_length=255, pattern=r"^[^\x00]*$")]

@@ -8,8 +8,8 @@ from starlette.concurrency import run_in_threadpool
 
 from duto_controlplane.api.depends import Member, MemberEditor, Name, Number
 from duto_controlplane.api.paging import Page, Paged
-from duto_controlplane.documents import parse_document
-from duto_controlplane.masking import masked_pipeline, unmasked
+from duto_controlplane.auth.masking import masked_pipeline, unmasked
+from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.store.versioned import Document, Subject, Version, VersionDocument, Versioned, etag
 from duto_runtime.secrets.credentials import HIDDEN, without_credentials
 

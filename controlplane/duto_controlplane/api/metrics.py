@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from duto_controlplane.api.depends import MONITORS, Running
-from duto_controlplane.metrics import Metrics
+from duto_controlplane.status.metrics import Metrics
 
 router = APIRouter(tags=["platform"], dependencies=MONITORS)
 

@@ -9,12 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Publisher, Running
 from duto_controlplane.api.paging import Page
 from duto_controlplane.api.versions import Published
-from duto_controlplane.decisions import accept_loss
 from duto_controlplane.errors import Refusal
 from duto_controlplane.pipeline.compiled import Scope
-from duto_controlplane.pipeline.plan import Plan
 from duto_controlplane.pipeline.times import read_time
-from duto_controlplane.publishing import Consent
+from duto_controlplane.planning.plan import Plan
+from duto_controlplane.publishing.consent import accept_loss
+from duto_controlplane.publishing.pipelines import Consent
 from duto_controlplane.store.pipelines import require_node
 from duto_deploy.runner import NodeRef
 from duto_runtime import Suffix

@@ -5,9 +5,9 @@ from pydantic import BaseModel
 
 from duto_controlplane.api.depends import VIEWERS, Editor, Name, Publisher, Running, publishing
 from duto_controlplane.api.drafts import MAY_TAKE_DOCUMENT, TAKES_DOCUMENT, Body, OptionalBody, add_history_routes
-from duto_controlplane.checks import Checks, check_pipeline
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.plan import Plan
+from duto_controlplane.planning.plan import Plan
+from duto_controlplane.publishing.connection_checks import Checks, check_pipeline
 
 router = APIRouter(prefix="/pipelines", tags=["pipelines"], dependencies=VIEWERS)
 add_history_routes(router, publishing)

@@ -12,8 +12,8 @@ from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from duto_controlplane.errors import Away, Invalid, Problem, Refusal
-from duto_controlplane.pipeline.explain import dotted, reworded
-from duto_controlplane.pipeline.plan import Plan
+from duto_controlplane.pipeline.validation_errors import dotted, reworded
+from duto_controlplane.planning.plan import Plan
 from duto_deploy.errors import DeployError
 from duto_medallion.base.errors import MedallionError
 

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request
 from starlette.concurrency import run_in_threadpool
 
 from duto_controlplane.errors import Invalid, Problem
-from duto_controlplane.pipeline.explain import choices
+from duto_controlplane.pipeline.validation_errors import choices
 
 _MOST_PROBLEMS = 20
 

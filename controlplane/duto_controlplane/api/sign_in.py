@@ -7,8 +7,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
 from duto_controlplane.api.depends import Caller, Running
+from duto_controlplane.auth.sign_ins import LIFETIME_SECONDS
 from duto_controlplane.errors import Forbidden
-from duto_controlplane.sign_ins import LIFETIME_SECONDS
 from duto_controlplane.store.database import record
 
 router = APIRouter(prefix="/sign-in", tags=["access"])

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request
 from duto_controlplane.api.depends import MONITORS, Caller, Name, Number, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.api.topics import no_topic
-from duto_controlplane.monitor.trail import Moment
+from duto_controlplane.monitor.history import Moment
 from duto_controlplane.pipeline.names import INTERNAL
 from duto_controlplane.platform import Platform
 from duto_controlplane.status.models import PipelineStatus, TopicDetail, TopicStatus

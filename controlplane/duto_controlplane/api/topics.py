@@ -11,10 +11,10 @@ from pydantic import AwareDatetime, Field
 
 from duto_controlplane.api.depends import VIEWERS, Member, Name, Running
 from duto_controlplane.api.paging import Page, Paged, bad_cursor
+from duto_controlplane.dead_letters.listing import without_replaced
 from duto_controlplane.errors import Forbidden, NotFound, Refusal
 from duto_controlplane.kafka.admin import Extent, Kafka, asking_kafka
 from duto_controlplane.kafka.messages import ShownMessage, read_key, read_last, read_on, shown
-from duto_controlplane.letters.listing import without_replaced
 from duto_controlplane.pipeline.names import INTERNAL, build_topic
 
 router = APIRouter(prefix="/topics", tags=["topics"], dependencies=VIEWERS)

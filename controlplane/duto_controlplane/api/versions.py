@@ -4,8 +4,8 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 
 from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Publisher
-from duto_controlplane.pipeline.plan import Plan
-from duto_controlplane.publishing import Consent
+from duto_controlplane.planning.plan import Plan
+from duto_controlplane.publishing.pipelines import Consent
 
 router = APIRouter(prefix="/pipelines/{name}", tags=["versions"], dependencies=VIEWERS)
 

@@ -9,8 +9,8 @@ import typer
 from typer import Argument, Option
 
 from duto_controlplane.cli.arguments import Limit
+from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import AsJson, moment, say, show_json, show_list
-from duto_controlplane.client import Client, route
 from duto_controlplane.errors import Refusal
 
 _PANEL = "Access"

@@ -11,9 +11,9 @@ import typer
 from typer import Argument, BadParameter, Option
 
 from duto_controlplane.cli.arguments import Name, Node, OptionalNode
+from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.observe import content, node_ids
 from duto_controlplane.cli.output import AsJson, moment, say, show_json, show_list
-from duto_controlplane.client import Client, route
 from duto_controlplane.errors import Refusal
 from duto_controlplane.wording import counted
 

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 from typer import Argument
 
+from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import AsJson, moment, say, show_json, show_list, show_problems
-from duto_controlplane.client import Client, route
-from duto_controlplane.documents import to_yaml
+from duto_controlplane.documents.files import SUFFIXES
+from duto_controlplane.documents.parsing import to_yaml
 from duto_controlplane.errors import Refusal
-from duto_controlplane.files import SUFFIXES
 from duto_controlplane.wording import counted
 
 

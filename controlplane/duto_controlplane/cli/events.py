@@ -5,8 +5,8 @@ from itertools import islice
 import typer
 
 from duto_controlplane.cli.arguments import Limit, Name, OptionalNode
+from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import AsJson, moment, show_list
-from duto_controlplane.client import Client, route
 
 app = typer.Typer()
 

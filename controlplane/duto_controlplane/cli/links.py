@@ -7,8 +7,8 @@ from pathlib import Path
 
 import typer
 
+from duto_controlplane.cli.client import Client
 from duto_controlplane.cli.output import AsJson, say, show_json
-from duto_controlplane.client import Client
 
 app = typer.Typer()
 

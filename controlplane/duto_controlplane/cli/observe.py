@@ -9,9 +9,9 @@ import typer
 from typer import Argument, Option
 
 from duto_controlplane.cli.arguments import Follow, Limit, Name, OptionalNode
+from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import AsJson, console, count_cell, moment, say, show_json, show_list, table
 from duto_controlplane.cli.replays import progress_line
-from duto_controlplane.client import Client, route
 
 _PANEL = "Observe"
 _FOLLOW_PAUSE = 0.5

@@ -6,12 +6,12 @@ import typer
 from typer import Argument, Option
 
 from duto_controlplane.cli.arguments import AllowLoss, Name, Note, OptionalNode
+from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.drafts import Kind, add_history_commands, show_validation
 from duto_controlplane.cli.output import AsJson, say, show_json
 from duto_controlplane.cli.plans import show_plan, show_published
-from duto_controlplane.client import Client, route
+from duto_controlplane.documents.files import read_pipeline
 from duto_controlplane.errors import Refusal
-from duto_controlplane.files import read_pipeline
 from duto_controlplane.pipeline.names import NAME_RULE, is_pipeline_name
 
 _PANEL = "Publish"

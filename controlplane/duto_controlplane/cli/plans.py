@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import say, show_json, show_problems
-from duto_controlplane.client import Client, route
-from duto_controlplane.counts import bounded
+from duto_controlplane.pipeline.counts import bounded
 from duto_controlplane.wording import counted
 
 _STYLES = {"start": "green", "create": "green", "stay": "dim", "stop": "red", "delete": "red", "recreate": "red"}

@@ -8,11 +8,11 @@ import typer
 from typer import Option
 
 from duto_controlplane.cli.arguments import AllowLoss, Name, Node, Note
+from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import AsJson, say, show_json
 from duto_controlplane.cli.plans import show_plan
-from duto_controlplane.client import Client, route
-from duto_controlplane.counts import bounded
 from duto_controlplane.errors import Refusal
+from duto_controlplane.pipeline.counts import bounded
 from duto_controlplane.wording import counted
 
 _LOOK_EVERY = 0.5

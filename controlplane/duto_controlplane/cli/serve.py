@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from duto_controlplane.cli.client import Client
 from duto_controlplane.cli.links import output_is_private, show_link
 from duto_controlplane.cli.output import say
-from duto_controlplane.client import Client
+from duto_controlplane.config.home import Home, read_line
+from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import Refusal
-from duto_controlplane.home import Home, read_line
-from duto_controlplane.settings import ServerSettings
 
 app = typer.Typer()
 _OWN = "Your own Kafka (its password comes from DUTO_KAFKA_PASSWORD)"
@@ -76,7 +76,7 @@ def up(
     ] = None,
 ) -> None:
     """Run the platform in the foreground, with a Kafka of its own unless --kafka names one."""
-    from duto_controlplane.server import interrupt_on_signals, log_to_console, serving
+    from duto_controlplane.server.up import interrupt_on_signals, log_to_console, serving
 
     settings = ServerSettings.read(
         api_port=port,
@@ -128,8 +128,8 @@ def demo(
     orders: Annotated[int, Option(help="How many orders to send.", min=100, max=1_000_000)] = 5000,
 ) -> None:
     """Run the example pipeline and medallion project on a throwaway Duto, Kafka and PostgreSQL."""
-    from duto_controlplane.demo.tour import run_demo
-    from duto_controlplane.server import interrupt_on_signals, log_to_console
+    from duto_controlplane.cli.demo.tour import run_demo
+    from duto_controlplane.server.up import interrupt_on_signals, log_to_console
 
     log_to_console(logging.WARNING)
     interrupt_on_signals()

@@ -7,13 +7,13 @@ import msgspec
 import typer
 from typer import Argument, Option
 
+from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import AsJson, say, show_json
 from duto_controlplane.cli.pipelines import Target, named, resolve
 from duto_controlplane.cli.trial_reports import show_report, show_saved, show_trial
-from duto_controlplane.client import Client, route
-from duto_controlplane.documents import MAX_BYTES
+from duto_controlplane.documents.files import pipeline_file, read_pipeline
+from duto_controlplane.documents.parsing import MAX_BYTES
 from duto_controlplane.errors import Refusal
-from duto_controlplane.files import pipeline_file, read_pipeline
 from duto_controlplane.trials.message_files import read_messages
 from duto_controlplane.trials.models import DEFAULT_MESSAGES, MAX_MESSAGES, Trial
 

@@ -9,10 +9,10 @@ from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.disk.segments import Segment, segments
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, Place
 from duto_controlplane.kafka.followers import followers
-from duto_controlplane.kafka.survey import Progress, survey
-from duto_controlplane.locks import PipelineLocks
+from duto_controlplane.kafka.offsets import Progress, survey
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
+from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.medallions import Medallions
 from duto_controlplane.store.owned import Owned
 from duto_controlplane.store.pipelines import Pipeline, Pipelines

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from confluent_kafka import Message as Record
 
 from duto_controlplane.kafka.admin import Extent
-from duto_controlplane.letters.causes import Cause, cause_of
+from duto_controlplane.kafka.dead_letter_causes import Cause, cause_of
 from duto_runtime.kafka.clients import Cluster, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.sdk.message import Message, Partition

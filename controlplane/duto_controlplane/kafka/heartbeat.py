@@ -7,9 +7,9 @@ from typing import ParamSpec, TypeVar
 
 from confluent_kafka import KafkaException
 
+from duto_controlplane.background import Passes
 from duto_controlplane.errors import Away
 from duto_controlplane.kafka.admin import Kafka
-from duto_controlplane.reconciler.passes import Passes
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -67,7 +67,7 @@ def _die_with_parent() -> None:
 
 
 def _obey(orders: Orders) -> None:
-    from duto_controlplane.medallions.endings import close, never_began
+    from duto_controlplane.medallions.aborted_runs import close, never_began
     from duto_controlplane.medallions.hosting import looking_in
     from duto_medallion.base.errors import MedallionError
     from duto_medallion.model.project import Guards, prefix_of

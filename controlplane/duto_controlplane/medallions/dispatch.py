@@ -10,16 +10,16 @@ from dataclasses import asdict
 import structlog
 from msgspec.structs import replace
 
+from duto_controlplane.background import Passes
+from duto_controlplane.config.home import Home
+from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import Conflict
-from duto_controlplane.home import Home
 from duto_controlplane.medallions import schedule
+from duto_controlplane.medallions.aborted_runs import close
 from duto_controlplane.medallions.alerts import alert
 from duto_controlplane.medallions.child import Child, Orders
-from duto_controlplane.medallions.endings import close
 from duto_controlplane.medallions.hosting import from_store, guards, topics
 from duto_controlplane.medallions.records import runs_of, unbegun
-from duto_controlplane.reconciler.passes import Passes
-from duto_controlplane.settings import ServerSettings
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.medallions import Job, Medallion, Medallions
 from duto_controlplane.store.secrets import Secrets

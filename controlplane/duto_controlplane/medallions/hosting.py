@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from duto_controlplane.settings import ServerSettings
+from duto_controlplane.config.settings import ServerSettings
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.project import Guards
 from duto_medallion.warehouses.workspace import Secrets

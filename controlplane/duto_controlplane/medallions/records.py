@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from duto_controlplane.errors import NotFound
-from duto_controlplane.medallions.endings import never_began
+from duto_controlplane.medallions.aborted_runs import never_began
 from duto_controlplane.store.medallions import Job, Medallion, Medallions
 from duto_medallion.model.project import prefix_of
 from duto_medallion.state.runs import Run, Runs

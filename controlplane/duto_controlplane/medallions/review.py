@@ -9,8 +9,8 @@ from pydantic import BaseModel, ValidationError
 
 from duto_controlplane.errors import Invalid, Problem
 from duto_controlplane.medallions.forms import with_form
-from duto_controlplane.pipeline.explain import dotted, explain, secret_problem, written_out
-from duto_controlplane.pipeline.outline import unresolved
+from duto_controlplane.pipeline.parsing import unresolved
+from duto_controlplane.pipeline.validation_errors import dotted, explain, secret_problem, written_out
 from duto_medallion.base.errors import Flaw
 from duto_medallion.graph.dashboard_check import check_tiles
 from duto_medallion.graph.task_graph import Gate

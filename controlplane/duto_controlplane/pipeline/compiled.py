@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from duto_controlplane.counts import bounded
 from duto_controlplane.pipeline import names
+from duto_controlplane.pipeline.counts import bounded
 from duto_runtime.sdk.spec import Ordering
 from duto_runtime.secrets.redaction import secret_references
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
-from duto_controlplane.pipeline.outline import Outline, stored_traits
+from duto_controlplane.pipeline.parsing import Outline, stored_traits
 from duto_runtime import Traits
 from duto_runtime.sdk.spec import Ordering
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from duto_controlplane.counts import Counted
 from duto_controlplane.pipeline.compiled import Node, Scope, Stretch
+from duto_controlplane.pipeline.counts import Counted
 from duto_controlplane.pipeline.times import with_zone
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.document import MAX_PARTITIONS
-from duto_controlplane.pipeline.explain import dotted, secret_problem
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.outline import Outline, Step
-from duto_controlplane.pipeline.state import state_problems
+from duto_controlplane.pipeline.parsing import Outline, Step
+from duto_controlplane.pipeline.validation_errors import dotted, secret_problem
 from duto_controlplane.pipeline.wiring import wiring_problems
+from duto_controlplane.planning.stateful import state_problems
 from duto_runtime.sdk.nodetype import is_installed
 from duto_runtime.secrets.redaction import SettingPath, flagged, secret_references
 

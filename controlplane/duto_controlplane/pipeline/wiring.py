@@ -6,8 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.explain import choices
-from duto_controlplane.pipeline.outline import Outline, Step
+from duto_controlplane.pipeline.parsing import Outline, Step
+from duto_controlplane.pipeline.validation_errors import choices
 
 _REFERENCE = re.compile(r"n(0|[1-9]\d{0,8})(?:-(.+))?")
 

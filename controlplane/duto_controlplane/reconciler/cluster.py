@@ -5,27 +5,27 @@ from dataclasses import replace
 
 from confluent_kafka import TopicPartition
 
+from duto_controlplane.background import Passes
 from duto_controlplane.builds import Builds
 from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.disk.relief import Relief
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, asking_kafka
 from duto_controlplane.kafka.dead_letters import DeadLetters
-from duto_controlplane.letters.cleanup import clean_up
-from duto_controlplane.locks import PipelineLocks
+from duto_controlplane.kafka.unread import Sizes, size_limits
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node
+from duto_controlplane.planning.desired_topics import wanted_topics
+from duto_controlplane.reconciler.dead_letter_cleanup import clean_up
+from duto_controlplane.reconciler.group_keepalive import Visits
 from duto_controlplane.reconciler.groups import fence_slot, remove_member
-from duto_controlplane.reconciler.passes import Passes
 from duto_controlplane.reconciler.processes import Processes
+from duto_controlplane.reconciler.retention import Trimmer, trim_interval
 from duto_controlplane.reconciler.topics import Topics
-from duto_controlplane.reconciler.trim import Trimmer, trim_interval
-from duto_controlplane.reconciler.visits import Visits
-from duto_controlplane.reconciler.wanted import wanted_topics
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
+from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.owned import Owned, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
-from duto_controlplane.unread import Sizes, size_limits
 from duto_deploy.errors import DeployError
 from duto_deploy.runner import NodeRef
 from duto_runtime import BuildFailed

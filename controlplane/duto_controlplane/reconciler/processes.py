@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from duto_controlplane.background import Passes, wait_until
 from duto_controlplane.pipeline.compiled import Node
-from duto_controlplane.reconciler.passes import Passes, wait_until
-from duto_controlplane.reconciler.workloads import obstacle, spec_of
+from duto_controlplane.planning.workloads import obstacle, spec_of
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.owned import Owned
 from duto_controlplane.store.pipelines import Pipeline, Pipelines

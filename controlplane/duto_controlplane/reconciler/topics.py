@@ -12,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, ResourceType
 
 from duto_controlplane.kafka.admin import Described, Kafka, is_error
-from duto_controlplane.reconciler.wanted import is_same_topic
+from duto_controlplane.planning.desired_topics import is_same_topic
 from duto_controlplane.store.owned import Owned, OwnedTopic
 
 _CLAIM = "retention.bytes"

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from ipaddress import ip_address
 
-from duto_controlplane.counts import is_exact
 from duto_controlplane.errors import Away
 from duto_controlplane.kafka.admin import asking_kafka
-from duto_controlplane.kafka.survey import Progress, read_ahead, survey
+from duto_controlplane.kafka.offsets import Progress, read_ahead, survey
 from duto_controlplane.monitor.health import Vitals, bottleneck
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Endpoint, Node
-from duto_controlplane.pipeline.outline import outline
+from duto_controlplane.pipeline.counts import is_exact
+from duto_controlplane.pipeline.parsing import outline
 from duto_controlplane.pipeline.progress import ReplayProgress, replay_progress
+from duto_controlplane.planning.workloads import obstacle
 from duto_controlplane.platform import Platform
-from duto_controlplane.reconciler.workloads import obstacle
 from duto_controlplane.status import COUNT_SECONDS
 from duto_controlplane.status.models import (
     Bottleneck,

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from duto_controlplane.counts import is_exact
 from duto_controlplane.kafka.admin import asking_kafka
-from duto_controlplane.kafka.survey import Progress, read_ahead, survey
+from duto_controlplane.kafka.offsets import Progress, read_ahead, survey
+from duto_controlplane.pipeline.counts import is_exact
 from duto_controlplane.platform import Platform
 from duto_controlplane.status import COUNT_SECONDS
 from duto_controlplane.status.models import GroupLag, PartitionLag, PartitionStatus, TopicDetail, TopicStatus

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Self
 import msgspec
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from duto_controlplane.documents import parse_exactly
+from duto_controlplane.documents.files import SUFFIXES, read_bytes
+from duto_controlplane.documents.parsing import parse_exactly
 from duto_controlplane.errors import Invalid, Refusal
-from duto_controlplane.files import SUFFIXES, read_bytes
-from duto_controlplane.pipeline.explain import explain
+from duto_controlplane.pipeline.validation_errors import explain
 from duto_controlplane.trials.models import MAX_MESSAGES, Content, Given, Ignored
 
 MAX_CASES_BYTES = 16 * 1024 * 1024

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from duto_controlplane.builds import Builds
 from duto_controlplane.errors import Invalid, Problem, TooLarge
-from duto_controlplane.pipeline.outline import Step
+from duto_controlplane.pipeline.parsing import Step
 from duto_controlplane.trials.models import Given, Printed, Rejection
 from duto_controlplane.trials.wiring import Place, Wiring, secrets_of
 from duto_runtime import Message, Rejected

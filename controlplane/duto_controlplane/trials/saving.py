@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from duto_controlplane.documents import to_yaml
+from duto_controlplane.documents.files import read_bytes
+from duto_controlplane.documents.parsing import to_yaml
 from duto_controlplane.errors import Invalid, Refusal, TooLarge
-from duto_controlplane.files import read_bytes
 from duto_controlplane.trials.cases import MAX_CASES_BYTES, Case, Cases, parse_cases
 from duto_controlplane.trials.comparing import handling
 from duto_controlplane.trials.models import MAX_MESSAGES, Content, Given, Handling, Trial, TrialItem

@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from duto_controlplane.builds import Builds
+from duto_controlplane.config.sandbox import node_environment
+from duto_controlplane.config.settings import NodeSettings
 from duto_controlplane.errors import Refusal
-from duto_controlplane.pipeline.outline import outline
-from duto_controlplane.sandboxing import node_environment
-from duto_controlplane.settings import NodeSettings
+from duto_controlplane.pipeline.parsing import outline
 from duto_controlplane.trials.cases import Case, Cases, Expected, read_cases
 from duto_controlplane.trials.differences import ABSENT, Differ, Fields, fields, pairing, without_lines
 from duto_controlplane.trials.flow import Flow, Outcome, Run, Sample

@@ -4,9 +4,9 @@ import json
 from collections import Counter
 from typing import get_args
 
-from duto_controlplane.documents import parse_document
+from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.errors import Invalid
-from duto_controlplane.pipeline.outline import outline
+from duto_controlplane.pipeline.parsing import outline
 from duto_controlplane.platform import Platform
 from duto_controlplane.store.database import record
 from duto_controlplane.store.pipelines import Pipeline

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from duto_controlplane.errors import Invalid, Problem, Refusal
 from duto_controlplane.pipeline.compiled import Compiled
-from duto_controlplane.pipeline.explain import choices
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.outline import Outline, Step
+from duto_controlplane.pipeline.parsing import Outline, Step
 from duto_controlplane.pipeline.validate import validate
+from duto_controlplane.pipeline.validation_errors import choices
 from duto_controlplane.pipeline.wiring import in_order, sources
 from duto_runtime import Flaw
 from duto_runtime.secrets.redaction import secret_references

@@ -9,12 +9,12 @@ from pydantic import BaseModel
 from duto_controlplane.api.depends import MEMBER_EDITORS, MEMBERS, Member, Name, Number, Running
 from duto_controlplane.api.drafts import Expected, add_history_routes
 from duto_controlplane.api.paging import Page, Paged
-from duto_controlplane.masking import masked_project
-from duto_controlplane.medallions.life import ProjectLife, PublishedProject
+from duto_controlplane.auth.masking import masked_project
 from duto_controlplane.medallions.records import RunStatus
 from duto_controlplane.medallions.review import ProjectValidation
 from duto_controlplane.medallions.schedule import next_tick
-from duto_controlplane.publishing import Noted
+from duto_controlplane.medallions.service import ProjectLife, PublishedProject
+from duto_controlplane.publishing.pipelines import Noted
 from duto_controlplane.store.medallions import Medallion
 from duto_medallion.model.project import Project
 

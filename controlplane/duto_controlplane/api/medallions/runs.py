@@ -14,8 +14,8 @@ from duto_controlplane.api.depends import MEMBER_EDITORS, MEMBERS, MemberEditor,
 from duto_controlplane.api.medallions.projects import Life
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.errors import NotFound
-from duto_controlplane.medallions.asking import Asked
 from duto_controlplane.medallions.records import Records, RunStatus
+from duto_controlplane.medallions.run_request import Asked
 
 router = APIRouter(prefix="/medallions/{name}/runs", tags=["medallion runs"], dependencies=MEMBERS)
 

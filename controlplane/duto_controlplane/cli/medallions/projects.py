@@ -6,10 +6,10 @@ import typer
 from typer import Argument
 
 from duto_controlplane.cli.arguments import Note
+from duto_controlplane.cli.client import Client
 from duto_controlplane.cli.drafts import Kind, add_history_commands, show_validation
 from duto_controlplane.cli.output import AsJson, moment, say, show_json, show_list, show_problems
-from duto_controlplane.client import Client
-from duto_controlplane.files import read_medallion
+from duto_controlplane.documents.files import read_medallion
 from duto_controlplane.medallions.names import NAME_RULE, is_project_name
 
 _PANEL = "Publish"

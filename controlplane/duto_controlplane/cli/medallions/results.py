@@ -9,14 +9,14 @@ import typer
 from pydantic import BaseModel
 from typer import Argument, Option
 
+from duto_controlplane.cli.client import Client
 from duto_controlplane.cli.medallions import reports
 from duto_controlplane.cli.medallions.projects import PROJECTS, Target
 from duto_controlplane.cli.medallions.runs import refusing
 from duto_controlplane.cli.output import AsJson, say, show_json
-from duto_controlplane.client import Client
+from duto_controlplane.config.home import Home
+from duto_controlplane.config.settings import ClientSettings
 from duto_controlplane.errors import Refusal
-from duto_controlplane.home import Home
-from duto_controlplane.settings import ClientSettings
 
 if TYPE_CHECKING:
     from duto_controlplane.medallions.results import Results
@@ -142,7 +142,7 @@ def _read(target: str, here: Callable[["Results"], BaseModel], *path: str, body:
     name, document = PROJECTS.resolve(target)
     if document is None:
         return Client.configured().call("POST" if body else "GET", PROJECTS.route(name, *path), body, **params)
-    from duto_controlplane.medallions.local import Local
+    from duto_controlplane.cli.medallions.local import Local
 
     with refusing():
         return here(Local().results(document)).model_dump(mode="json")
@@ -151,9 +151,9 @@ def _read(target: str, here: Callable[["Results"], BaseModel], *path: str, body:
 def _answer_here(question: dict[str, Any]) -> bytes:
     from pydantic import ValidationError
 
-    from duto_controlplane.medallions.local import Local
+    from duto_controlplane.cli.medallions.local import Local
     from duto_controlplane.medallions.queries import Question, answer
-    from duto_controlplane.pipeline.explain import explain
+    from duto_controlplane.pipeline.validation_errors import explain
 
     try:
         asked = Question(**question)

@@ -13,11 +13,11 @@ from pydantic import BaseModel
 from typer import Argument, Option
 
 from duto_controlplane.cli.arguments import Limit
+from duto_controlplane.cli.client import Client
 from duto_controlplane.cli.medallions.projects import PROJECTS, Name, Target
 from duto_controlplane.cli.output import AsJson, console, moment, say, show_json, show_list, table
-from duto_controlplane.client import Client
+from duto_controlplane.documents.files import medallion_file
 from duto_controlplane.errors import Refusal
-from duto_controlplane.files import medallion_file
 
 _PANEL = "Run"
 _STYLES = {"succeeded": "green", "failed": "red", "blocked": "yellow"}
@@ -129,8 +129,8 @@ def _start(target: str, asked: dict[str, Any], detach: bool, as_json: bool) -> N
 
 
 def _run_here(document: dict[str, Any], file: Path, asked: dict[str, Any], as_json: bool) -> dict[str, Any]:
-    from duto_controlplane.medallions.asking import Asked
-    from duto_controlplane.medallions.local import Local
+    from duto_controlplane.cli.medallions.local import Local
+    from duto_controlplane.medallions.run_request import Asked
 
     with refusing(), _interruptible() as check:
 

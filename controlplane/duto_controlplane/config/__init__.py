@@ -1,0 +1,1 @@
+"""Reads Duto's own settings, and knows its home folder."""

@@ -1,0 +1,1 @@
+"""Reads and writes the YAML and JSON files that users keep."""

@@ -1,0 +1,61 @@
+"""The files of projects, and of pipelines, which may keep their code in files beside them."""
+
+from io import BytesIO, TextIOWrapper
+from pathlib import Path
+from typing import Any
+
+from duto_controlplane.documents.parsing import MAX_BYTES, parse_document
+from duto_controlplane.errors import Refusal, TooLarge
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def pipeline_file(path: Path) -> Path:
+    """A folder stands for its `pipeline.yaml`."""
+    return path / "pipeline.yaml" if path.is_dir() else path
+
+
+def medallion_file(path: Path) -> Path:
+    return path / "medallion.yaml" if path.is_dir() else path
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    content = read_bytes(path)
+    try:
+        return parse_document(content, is_json=path.suffix.lower() == ".json")
+    except Refusal as refusal:
+        raise Refusal(f"{path}: {refusal}", code=refusal.code) from None
+
+
+def read_medallion(path: Path) -> dict[str, Any]:
+    return read_document(medallion_file(path))
+
+
+def read_pipeline(path: Path) -> dict[str, Any]:
+    """The document, with each `source: {file: …}` read in."""
+    document = read_document(path := pipeline_file(path))
+    nodes = document.get("nodes")
+    for node in nodes if isinstance(nodes, list) else ():
+        match node:
+            case {"config": {"source": {"file": str(name), **rest}}} if not rest:
+                node["config"]["source"] = _text(path.parent / name)
+    return document
+
+
+def _text(path: Path) -> str:
+    try:
+        # Line ends are evened out, so that a checkout on Windows publishes the same code.
+        return TextIOWrapper(BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise Refusal(f"{path} is not UTF-8. Save it as UTF-8") from None
+
+
+def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except (OSError, ValueError) as error:
+        raise Refusal(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from None
+    if len(content) > limit:
+        raise TooLarge(f"{path} is larger than the limit of {limit:,} bytes")
+    return content

@@ -1,0 +1,64 @@
+"""What a stateful node needs of its sources: partition numbers that line up, and every message once."""
+
+from collections.abc import Iterator, Sequence
+
+from duto_controlplane.errors import Problem
+from duto_controlplane.pipeline.compiled import Compiled
+from duto_controlplane.pipeline.facts import Facts
+from duto_controlplane.pipeline.parsing import Outline
+from duto_controlplane.pipeline.wiring import sources, wiring_problems
+from duto_controlplane.planning.replays import Replay
+
+
+def state_problems(outline: Outline, facts: Facts) -> Iterator[Problem]:
+    partitions = {topic.name: topic.partitions for topic in outline.topics()}
+    miswired = {problem.node for problem in wiring_problems(outline)}
+    for id, step in outline.steps.items():
+        if not step.traits.stateful or id in miswired:
+            continue
+        counts = sorted({partitions[source] for source in sources(outline, step) if source in partitions})
+        before = facts.published.nodes.get(id)
+        kept = before.state_partitions if before and step.node.group_suffix in (None, before.group_suffix) else 0
+        if len(counts) > 1:
+            yield Problem(
+                code="unequal_partitions",
+                node=id,
+                path="from",
+                message=f"it keeps state by partition, and reads topics of {' and '.join(map(str, counts))} partitions",
+                hint="Give the nodes that it reads the same `topic.partitions`",
+            )
+        elif kept and counts and counts != [kept]:
+            yield Problem(
+                code="state_repartitioned",
+                node=id,
+                path="group_suffix",
+                message=f"its state is kept in {kept} partitions, and what it reads would have {counts[0]}",
+                hint="Keep `topic.partitions`, or give this node a new `group_suffix` to start from empty state",
+            )
+
+
+def state_losses(replayed: Sequence[Replay], compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+    """An upsert below the node is no remedy for these: it would store the wrong totals."""
+    reading = {replay.node for replay in replayed if replay.messages}
+    for replay in replayed:
+        if replay.reason != "group_suffix":
+            continue
+        for node in (each for each in compiled.at_or_below(replay.node) if each.state_partitions):
+            before = facts.published.nodes.get(node.id)
+            keeps_state = before is not None and before.generation == node.generation
+            if node.id == replay.node and not replay.holds_beginning:
+                yield Problem(
+                    code="cannot_rebuild",
+                    node=node.id,
+                    path="group_suffix",
+                    message="its state would be emptied, and the topics no longer hold all the messages that made it",
+                    hint="Keep the suffix: a change of `source` alone keeps the state",
+                )
+            elif node.id != replay.node and replay.messages != 0 and (keeps_state or node.id in reading):
+                yield Problem(
+                    code="repeats",
+                    node=node.id,
+                    path="group_suffix",
+                    message=f"n{replay.node} would start again, and n{node.id} would count the same messages twice",
+                    hint=f"Give n{node.id} a new `group_suffix` too, and the topics between them a new `topic.suffix`",
+                )

@@ -1,0 +1,112 @@
+"""Trying nodes' connections, for `duto check` and for plans, each in a process with only what that node is given."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Literal
+
+import msgspec
+from pydantic import BaseModel
+
+from duto_controlplane.errors import Invalid, NotFound
+from duto_controlplane.kafka.admin import asking_kafka
+from duto_controlplane.pipeline.compiled import Compiled
+from duto_controlplane.pipeline.facts import Facts
+from duto_controlplane.pipeline.parsing import Outline, outline
+from duto_controlplane.pipeline.validate import obstacles_to_opening
+from duto_controlplane.platform import Platform
+from duto_controlplane.store.database import record
+from duto_controlplane.store.pipelines import Pipeline
+from duto_controlplane.store.versioned import Document
+from duto_runtime.dry_run.check import Request, Verdict
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.sdk.spec import KAFKA_FILE
+from duto_runtime.secrets.redaction import secret_references
+
+CHECK_SECONDS = 60
+HOLDINGS_SECONDS = 20
+_AT_ONCE = 4
+
+
+class Check(BaseModel):
+    node: int
+    type: str
+    state: Literal["ok", "failed", "skipped"]
+    message: str
+
+
+class Checks(BaseModel):
+    ok: bool
+    items: list[Check]
+
+
+def check_pipeline(platform: Platform, name: str, document: Document | None, node: int | None, actor: str) -> Checks:
+    """The rest of the pipeline may be incomplete."""
+    pipeline = (
+        platform.pipelines.get(name) if document is None else platform.pipelines.find(name) or Pipeline.blank(name)
+    )
+    understood = outline((pipeline.draft if document is None else document) | {"name": name}, installed_types())
+    if unreadable := [problem for problem in understood.problems if problem.node is None]:
+        raise Invalid(unreadable)
+    if node is not None and node not in understood.steps:
+        raise NotFound(f"the document has no node {node}")
+    ids = sorted(understood.steps) if node is None else [node]
+    # A check sends secrets wherever the document says, so it is on record like a publish.
+    with platform.store.write() as connection:
+        record(connection, actor, "pipeline.check", name, nodes=ids)
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        verdicts = pool.map(lambda id: _verdict(platform, pipeline, understood, id), ids)
+        items = [
+            Check(node=id, type=understood.steps[id].node.type, state=verdict.state, message=verdict.message)
+            for id, verdict in zip(ids, verdicts, strict=True)
+        ]
+    return Checks(ok=all(item.state != "failed" for item in items), items=items)
+
+
+def with_holdings(
+    platform: Platform, pipeline: Pipeline, understood: Outline, facts: Facts, outputs: Collection[int]
+) -> Facts:
+    """The facts, with what these Outputs' destinations hold or why they did not say."""
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        asked = pool.map(lambda id: _verdict(platform, pipeline, understood, id, holdings=True), outputs)
+        verdicts = dict(zip(outputs, asked, strict=True))
+    with asking_kafka():
+        extents = platform.kafka.extents({name: topic.id for name, topic in facts.topics.items()})
+    ends = {name: sum(span.stop for span in extent.spans.values()) for name, extent in extents.items()}
+    return replace(
+        facts,
+        holdings={id: verdict.holdings for id, verdict in verdicts.items() if verdict.holdings is not None},
+        arrived={name: end - sum(facts.topics[name].ends.values()) for name, end in ends.items()},
+        unanswered={id: verdict.message for id, verdict in verdicts.items() if verdict.state == "failed"},
+    )
+
+
+def _verdict(
+    platform: Platform, pipeline: Pipeline, understood: Outline, id: int, *, holdings: bool = False
+) -> Verdict:
+    seconds = HOLDINGS_SECONDS if holdings else CHECK_SECONDS
+    node = understood.steps[id].node
+    secrets = platform.secrets.values(set(secret_references(node.config).values()) & platform.secrets.names())
+    if problems := obstacles_to_opening(understood, id, Facts(published=Compiled(name=pipeline.name), secrets=secrets)):
+        return Verdict("failed", "; ".join(str(problem).removeprefix(f"n{id} ") for problem in problems))
+    secrets[KAFKA_FILE] = json.dumps(dict(platform.kafka.cluster.settings))
+    try:
+        with tempfile.TemporaryDirectory(prefix="duto-check-", ignore_cleanup_errors=True) as folder:
+            done = subprocess.run(
+                [sys.executable, "-P", "-m", "duto_runtime.dry_run.check"],
+                input=msgspec.json.encode(
+                    Request(pipeline.name, pipeline.id, id, node.type, node.config, secrets, holdings)
+                ),
+                capture_output=True,
+                env={**platform.node_environment, "TMPDIR": folder},
+                timeout=seconds,
+            )
+        return msgspec.json.decode(done.stdout, type=Verdict)
+    except subprocess.TimeoutExpired:
+        return Verdict("failed", f"nothing answered within {seconds} s. Check the address, and any firewall between")
+    except msgspec.DecodeError:
+        return Verdict("failed", f"the node's driver crashed, with exit status {done.returncode}")

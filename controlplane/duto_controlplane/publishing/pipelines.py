@@ -1,0 +1,292 @@
+"""The life of a pipeline: draft, validate, plan, publish, roll back, replay, pause and delete."""
+
+import hmac
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from duto_controlplane.background import wait_until
+from duto_controlplane.errors import Conflict, Invalid, Problem
+from duto_controlplane.pipeline import names
+from duto_controlplane.pipeline.compiled import Compiled, Scope, Topic
+from duto_controlplane.pipeline.document import with_suffixes
+from duto_controlplane.pipeline.facts import Facts
+from duto_controlplane.pipeline.ordering import repartitioned
+from duto_controlplane.pipeline.parsing import outline
+from duto_controlplane.pipeline.progress import in_words
+from duto_controlplane.pipeline.validate import oversized, validate
+from duto_controlplane.planning.compile import compile_pipeline
+from duto_controlplane.planning.destinations import delivered_feeds, found_empty, questions, with_doubts
+from duto_controlplane.planning.plan import Plan, handed_over, plan, removal_losses
+from duto_controlplane.planning.replays import replays
+from duto_controlplane.platform import Platform
+from duto_controlplane.publishing.connection_checks import with_holdings
+from duto_controlplane.publishing.drain import drained
+from duto_controlplane.publishing.facts import data_facts, gather, with_sharers
+from duto_controlplane.publishing.replay_offsets import Rewind, with_rewind
+from duto_controlplane.store.database import record
+from duto_controlplane.store.pipelines import Pipeline, require_node
+from duto_controlplane.store.versioned import Document
+from duto_deploy.runner import NodeRef
+from duto_runtime.sdk.nodetype import installed_types
+from duto_runtime.sdk.spec import DRAIN_SECONDS
+
+_DRAIN_MARGIN = 0.5
+
+
+class Noted(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    note: str | None = Field(None, max_length=2000, pattern=r"^[^\x00]*$")
+
+
+class Consent(Noted):
+    """What goes with a request to publish."""
+
+    allow_data_loss: bool = False
+    plan_id: str | None = Field(None, description="Publish only if the plan is still the one that was read.")
+
+
+@dataclass(frozen=True)
+class Proposal:
+    document: Document
+    compiled: Compiled
+    plan: Plan
+    asked: set[int]
+    """The Outputs whose destinations were asked what they hold."""
+    empty: set[int]
+    """Those whose replay needs no consent only for as long as they load nothing."""
+
+
+class Publishing:
+    def __init__(self, platform: Platform) -> None:
+        self._platform = platform
+        self._pipelines = self.stored = platform.pipelines
+
+    def get(self, name: str) -> Pipeline:
+        return self._pipelines.get(name)
+
+    def save_draft(self, name: str, document: Document, expected: list[str] | None, actor: str) -> Document:
+        draft = _named(name, document)
+        self._pipelines.save_draft(name, draft, _draft_topics(draft), expected, actor)
+        self._platform.settle(name)
+        return draft
+
+    def problems(self, name: str) -> list[Problem]:
+        pipeline = self._pipelines.get(name)
+        understood = outline(pipeline.draft, installed_types())
+        return validate(understood, gather(self._platform, pipeline, understood))
+
+    def plan(self, name: str) -> Plan:
+        pipeline = self._pipelines.get(name)
+        return self._propose(pipeline, pipeline.draft).plan
+
+    def plan_document(self, name: str, document: Document, actor: str) -> Plan:
+        """The plan that the draft would have if it were this document."""
+        draft = _named(name, document)
+        pipeline = self._pipelines.find(name) or Pipeline.blank(name)
+        proposal = self._propose(replace(pipeline, draft_topics=_draft_topics(draft)), draft)
+        if proposal.asked:
+            # Secrets went wherever a document that is stored nowhere says, so this is on record like a check.
+            with self._platform.store.write() as connection:
+                record(connection, actor, "pipeline.check", name, nodes=sorted(proposal.asked))
+        return proposal.plan
+
+    def plan_rollback(self, name: str, number: int) -> Plan:
+        pipeline = self._pipelines.get(name)
+        return self._propose(pipeline, self._rolled_back(pipeline, number)).plan
+
+    def plan_replay(self, name: str, node: int, suffix: str | None, scope: Scope | None) -> Plan:
+        pipeline = self._pipelines.get(name)
+        document, _ = self._replayed(pipeline, node, suffix)
+        return self._propose(pipeline, document, Rewind(node, scope) if scope else None).plan
+
+    def publish(self, name: str, consent: Consent, actor: str) -> Plan:
+        with self._changing(name) as pipeline:
+            return self._commit(pipeline, pipeline.draft, consent, actor, "pipeline.publish")
+
+    def roll_back(self, name: str, number: int, consent: Consent, actor: str) -> Plan:
+        with self._changing(name) as pipeline:
+            document = self._rolled_back(pipeline, number)
+            return self._commit(
+                pipeline, document, consent, actor, "pipeline.rollback", f"Roll back to version {number}"
+            )
+
+    def replay(
+        self, name: str, node: int, suffix: str | None, scope: Scope | None, consent: Consent, actor: str
+    ) -> Plan:
+        """Publish the current version again with one node's group suffix changed, in the draft too."""
+        with self._changing(name) as pipeline:
+            document, suffixes = self._replayed(pipeline, node, suffix)
+            note = f"Replay n{node}{f' {in_words(scope)}' if scope else ''} as {suffixes[node]}"
+            rewind = Rewind(node, scope) if scope else None
+            with self._standing_still(pipeline, document, rewind, consent):
+                return self._commit(pipeline, document, consent, actor, "pipeline.replay", note, suffixes, rewind)
+
+    def set_paused(self, name: str, node: int | None, paused: bool, actor: str) -> None:
+        """A pause returns once the nodes have drained, and raises if one took so long that its drain was cut short."""
+        deadline = time.monotonic() + DRAIN_SECONDS
+        self._pipelines.set_paused(name, node, paused, actor)
+        self._platform.processes.passes.catch_up(DRAIN_SECONDS)
+        if not paused:
+            return
+        refs = [NodeRef(name, id) for id in self._pipelines.get(name).published.nodes if node in (None, id)]
+
+        def running() -> list[NodeRef]:
+            live = self._platform.runner.live()
+            return [ref for ref in refs if live.get(ref)]
+
+        # A copy gives up only after the deadline, so whichever does is still seen here.
+        wait_until(lambda: not running(), deadline - time.monotonic() - _DRAIN_MARGIN)
+        if late := running():
+            fate = "was stopped by force" if self._platform.processes.wait_stopped(late) else "has not stopped yet"
+            raise Conflict(
+                f"the pause is in effect, but the drain of {', '.join(f'n{ref.node}' for ref in late)} timed out after "
+                f"{DRAIN_SECONDS} s, and it {fate}. What it had not committed is read again when it is resumed. "
+                f"See why with: duto logs {name} {late[0].node}",
+                code="drain_timeout",
+            )
+
+    def delete(self, name: str, allow_data_loss: bool, actor: str) -> None:
+        nothing = Compiled(name=name)
+        with self._changing(name) as pipeline:
+            facts = data_facts(self._platform, pipeline) if pipeline.version else Facts(published=nothing)
+            losses = list(removal_losses(nothing, facts))
+            _require_consent(losses, allow_data_loss)
+            with nullcontext(losses) if allow_data_loss else drained(self._platform, pipeline, nothing, []) as losses:
+                _require_consent(losses, allow_data_loss)
+                self._pipelines.delete(pipeline, list(map(str, losses)), actor, delivered_feeds(facts))
+
+    @contextmanager
+    def _changing(self, name: str) -> Iterator[Pipeline]:
+        with self._platform.locks.of(name):
+            yield self._pipelines.get(name)
+        self._platform.settle(name)
+
+    @contextmanager
+    def _standing_still(
+        self, pipeline: Pipeline, document: Document, rewind: Rewind | None, consent: Consent
+    ) -> Iterator[None]:
+        """For one table, the others must go on exactly where the node stopped. A refused replay stops nothing."""
+        if rewind is None or rewind.scope.table is None:
+            yield
+            return
+        _require_agreement(self._propose(pipeline, document, rewind).plan, consent)
+        with self._platform.processes.holding([NodeRef(pipeline.name, rewind.node)]) as stopped:
+            if not stopped:
+                raise Conflict(f"n{rewind.node} must stop for a moment, and has not stopped yet. Try again")
+            yield
+
+    def _propose(self, pipeline: Pipeline, document: Document, rewind: Rewind | None = None) -> Proposal:
+        understood = outline(document, installed_types())
+        facts = gather(self._platform, pipeline, understood)
+        if problems := validate(understood, facts):
+            raise Invalid(problems)
+        if rewind:
+            facts = with_rewind(self._platform, pipeline, understood, facts, rewind)
+        compiled = compile_pipeline(understood, facts)
+        if any(replays(understood, compiled, facts)):
+            facts = with_sharers(self._platform, pipeline, compiled, facts)
+        if asked := questions(understood, compiled, facts):
+            facts = with_holdings(self._platform, pipeline, understood, facts, asked)
+            compiled = with_doubts(understood, compiled, facts)
+        planned = plan(document, understood, compiled, facts)
+        # Keyed, or a viewer could test guesses at a password in the document against it.
+        planned.plan_id = hmac.new(
+            self._platform.store.identity().encode(), planned.plan_id.encode(), "sha256"
+        ).hexdigest()[:16]
+        return Proposal(document, compiled, planned, asked, found_empty(planned.replays, understood, compiled, facts))
+
+    def _commit(
+        self,
+        pipeline: Pipeline,
+        document: Document,
+        consent: Consent,
+        actor: str,
+        action: str,
+        default_note: str = "",
+        draft_suffixes: dict[int, str] | None = None,
+        rewind: Rewind | None = None,
+    ) -> Plan:
+        proposal = self._propose(pipeline, document, rewind)
+        _require_agreement(proposal.plan, consent)
+        losses = proposal.plan.data_loss
+        with drained(self._platform, pipeline, proposal.compiled, losses, proposal.empty) as new_losses:
+            # `start: latest` must be where the old readers ended, and what was empty may have been written to.
+            versions = proposal.compiled, pipeline.published
+            if new_losses or proposal.empty or handed_over(*versions) or repartitioned(*versions):
+                proposal = self._propose(pipeline, document, rewind)
+                _require_agreement(proposal.plan, consent)
+            self._pipelines.publish(
+                pipeline,
+                document,
+                proposal.compiled,
+                actor=actor,
+                action=action,
+                note=consent.note or default_note,
+                losses=list(map(str, proposal.plan.data_loss)),
+                draft_suffixes=draft_suffixes or {},
+            )
+        return proposal.plan
+
+    def _rolled_back(self, pipeline: Pipeline, number: int) -> Document:
+        """The old document, with today's suffix wherever it names one."""
+        document = self._pipelines.version(pipeline, number).document
+        named = {node["id"] for node in document["nodes"] if node.get("group_suffix") is not None}
+        today = pipeline.published.nodes.values()
+        return with_suffixes(document, {node.id: node.group_suffix for node in today if node.id in named})
+
+    def _replayed(self, pipeline: Pipeline, node: int, suffix: str | None) -> tuple[Document, dict[int, str]]:
+        """The published document with a new suffix for this node, and that change alone."""
+        require_node(pipeline, node)
+        published = pipeline.published.nodes[node]
+        if published.endpoint:
+            raise Conflict(f"n{node} is sent its messages, and has nothing to read again. Replay a node that reads it")
+        if suffix == published.group_suffix:
+            raise Conflict(f"n{node} already has the suffix {suffix}. Give another, or none")
+        suffixes = {node: suffix or self._unused_suffix(pipeline, node)}
+        return with_suffixes(self._pipelines.version(pipeline, pipeline.version or 0).document, suffixes), suffixes
+
+    def _unused_suffix(self, pipeline: Pipeline, node: int) -> str:
+        used = {
+            version.nodes[node].group_suffix for version in self._pipelines.history(pipeline) if node in version.nodes
+        }
+        numbers = (int(suffix[1:]) for suffix in used if re.fullmatch(r"v\d{1,9}", suffix))
+        return f"v{max(numbers, default=1) + 1}"
+
+
+def named_draft(name: str, document: Document, noun: str, broken_rule: str | None) -> Document:
+    """The document with its name first. `broken_rule` is the rule for names, if this one breaks it."""
+    if broken_rule:
+        raise Invalid(
+            [Problem(code="invalid_name", path="name", message=f"this cannot name a {noun}", hint=broken_rule)]
+        )
+    if document.get("name") is not None and str(document["name"]) != name:
+        message, hint = f'the document names another {noun} than "{name}"', f"A name never changes: make a new {noun}"
+        raise Invalid([Problem(code="invalid_name", path="name", message=message, hint=hint)])
+    return {"name": name} | document | {"name": name}
+
+
+def _named(name: str, document: Document) -> Document:
+    return named_draft(name, document, "pipeline", None if names.is_pipeline_name(name) else names.NAME_RULE)
+
+
+def _draft_topics(draft: Document) -> list[Topic]:
+    understood = outline(draft, installed_types())
+    return [] if oversized(understood) else understood.topics()
+
+
+def _require_agreement(planned: Plan, consent: Consent) -> None:
+    if consent.plan_id not in (None, planned.plan_id):
+        raise Conflict("the plan has changed since you read it. Plan again", code="stale_plan", plan=planned)
+    _require_consent(planned.data_loss, consent.allow_data_loss, plan=planned)
+
+
+def _require_consent(losses: list[Problem], allowed: bool, **details: object) -> None:
+    if losses and not allowed:
+        message = "this would lose or repeat data. To go ahead all the same, set allow_data_loss"
+        raise Conflict(message, code="data_loss", data_loss=losses, **details)

@@ -1,0 +1,52 @@
+"""Choosing where nodes run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+from duto_controlplane.config.home import Home
+from duto_controlplane.config.sandbox import grants_of, inherited_variables
+from duto_controlplane.config.settings import ServerSettings
+from duto_controlplane.errors import CannotStart
+from duto_deploy.host.processes import child_environment
+from duto_deploy.local import LocalRunner
+from duto_deploy.runner import Runner
+from duto_runtime.sdk.nodetype import is_installed
+
+
+@contextmanager
+def runner_maker(settings: ServerSettings, home: Home, master_key: str) -> Iterator[Callable[[str], Runner]]:
+    """Yields a function of the store's identity. What can be refused without that is, so a standby finds out early.
+
+    A runner changes nothing outside `home` until its first `apply`.
+    """
+    names = inherited_variables(settings)
+    if settings.runner == "local":
+        yield lambda _: LocalRunner(home.nodes, home.owner, names, grants=grants_of(settings))
+        return
+    if not is_installed("lightkube"):
+        raise CannotStart("the Kubernetes runner needs an extra. In Duto's folder, run: pip install '.[kubernetes]'")
+    from duto_deploy.kubernetes.api import Api
+    from duto_deploy.kubernetes.options import Options
+    from duto_deploy.kubernetes.runner import KubernetesRunner, choose_scaling, require_namespace
+
+    with closing(Api(settings.kubernetes_namespace)) as api:
+        require_namespace(api, None)
+        scaling = choose_scaling(api, settings.kubernetes_scaling)
+
+        def make(store: str) -> Runner:
+            options = Options(
+                store=store,
+                key=master_key,
+                image=settings.kubernetes_image or "",
+                scaling=scaling,
+                lag_per_copy=settings.kubernetes_lag_per_copy,
+                environment={name: value for name, value in child_environment(names).items() if name in names},
+                sandbox_read=list(map(str, settings.sandbox_read)),
+                sandbox_write=list(map(str, settings.sandbox_write)),
+                pod=settings.kubernetes_pod,
+                container=settings.kubernetes_container,
+                service=settings.kubernetes_service,
+            )
+            return KubernetesRunner(api, options)
+
+        yield make
