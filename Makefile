@@ -40,7 +40,7 @@ bench: .venv/.dev ## Measure Duto beside its peers and bare baselines; ARGS=peer
 	PYTHONPATH=$(CURDIR)/tests/support/sqlserver/driver $(BIN)/python -m bench $(ARGS)
 
 reference: .venv/.dev ## Write the node reference pages from the config models
-	$(BIN)/python -m duto_controlplane.reference docs/nodes
+	$(BIN)/python -m duto_controlplane.cli.reference docs/nodes
 
 lock: ## Pin every dependency anew; needs uv
 	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate pyproject.toml -o constraints.txt

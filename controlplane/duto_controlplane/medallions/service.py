@@ -9,9 +9,9 @@ from threading import Semaphore
 import structlog
 from pydantic import BaseModel
 
-from duto_controlplane.auth.project_scope import require_within
 from duto_controlplane.errors import Conflict, Overwrite, Problem
 from duto_controlplane.medallions import names
+from duto_controlplane.medallions.authorization import require_within
 from duto_controlplane.medallions.hosting import topics
 from duto_controlplane.medallions.records import Records, RunStatus, runs_of, waiting
 from duto_controlplane.medallions.review import Review, review

@@ -8,8 +8,7 @@ from duto_controlplane.pipeline.document import MAX_PARTITIONS
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import Outline, Step
 from duto_controlplane.pipeline.validation_errors import dotted, secret_problem
-from duto_controlplane.pipeline.wiring import wiring_problems
-from duto_controlplane.planning.stateful import state_problems
+from duto_controlplane.pipeline.wiring import sources, wiring_problems
 from duto_runtime.sdk.nodetype import is_installed
 from duto_runtime.secrets.redaction import SettingPath, flagged, secret_references
 
@@ -22,7 +21,7 @@ _FOLLOWING = ("invalid_name", "unknown_type", "type_changed", "reads_nothing")
 
 def validate(outline: Outline, facts: Facts) -> list[Problem]:
     problems = [*outline.problems, *_whole(outline, facts), *wiring_problems(outline), *_ports(outline, facts)]
-    problems += state_problems(outline, facts)
+    problems += _state_problems(outline, facts)
     for id, step in outline.steps.items():
         for check in (_type, _frame, _secrets):
             problems += [
@@ -134,3 +133,31 @@ def _secrets(step: Step, facts: Facts) -> Iterator[Finding]:
     for at, name in secret_references(step.node.config).items():
         if problem := secret_problem(name, dotted(["config", *at]), facts.secrets, misplaced=at in misplaced):
             yield problem.code, problem.path, problem.message, problem.hint
+
+
+def _state_problems(outline: Outline, facts: Facts) -> Iterator[Problem]:
+    """A stateful node keeps its state by partition, so its topics must keep equal numbers of them."""
+    partitions = {topic.name: topic.partitions for topic in outline.topics()}
+    miswired = {problem.node for problem in wiring_problems(outline)}
+    for id, step in outline.steps.items():
+        if not step.traits.stateful or id in miswired:
+            continue
+        counts = sorted({partitions[source] for source in sources(outline, step) if source in partitions})
+        before = facts.published.nodes.get(id)
+        kept = before.state_partitions if before and step.node.group_suffix in (None, before.group_suffix) else 0
+        if len(counts) > 1:
+            yield Problem(
+                code="unequal_partitions",
+                node=id,
+                path="from",
+                message=f"it keeps state by partition, and reads topics of {' and '.join(map(str, counts))} partitions",
+                hint="Give the nodes that it reads the same `topic.partitions`",
+            )
+        elif kept and counts and counts != [kept]:
+            yield Problem(
+                code="state_repartitioned",
+                node=id,
+                path="group_suffix",
+                message=f"its state is kept in {kept} partitions, and what it reads would have {counts[0]}",
+                hint="Keep `topic.partitions`, or give this node a new `group_suffix` to start from empty state",
+            )

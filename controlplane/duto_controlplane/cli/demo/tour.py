@@ -144,7 +144,7 @@ class _Tour:
 
 def _example(name: str) -> Path:
     in_wheel = Path(__file__).parent / name
-    return in_wheel if in_wheel.is_dir() else Path(__file__).parents[3] / "examples" / name
+    return in_wheel if in_wheel.is_dir() else Path(__file__).parents[4] / "examples" / name
 
 
 def _heading(text: str) -> None:
