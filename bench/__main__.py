@@ -18,7 +18,7 @@ from bench.races.figures import Figure
 from bench.races.programme import RACES
 from bench.run import Run, run_once
 from bench.stage import Stage, real_stage
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_deploy.errors import DeployError
 
 _SURVEYS = {"control-plane": control_plane.run, "scale-out": scale_out.run}
@@ -87,7 +87,7 @@ def _passes(name: str, benchmark: Callable[[], bool]) -> bool:
     print(f"\n{name}: ", end="")
     try:
         return benchmark()
-    except (Failed, Refusal) as error:
+    except (Failed, ApiError) as error:
         print(f"  FAILED: {error}", flush=True)
         return False
 

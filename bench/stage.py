@@ -21,7 +21,7 @@ from bench.bare import sign_in
 from bench.clock import wait_until
 from duto_controlplane.cli.client import Client, route
 from duto_deploy.errors import DeployError
-from duto_deploy.host.parent_watchdog import Lifeline
+from duto_deploy.host.parent_watchdog import ParentWatchdog
 from duto_deploy.host.ports import LOOPBACK, free_port
 from duto_deploy.host.processes import stop_child
 from duto_deploy.postgres import ThrowawayPostgres
@@ -89,7 +89,7 @@ def _duto_up(folder: Path) -> Iterator[tuple[Client, int]]:
     environment |= {"DUTO_HOME": str(folder / "home"), "DUTO_CACHE": str(default_cache()), "DUTO_TOKEN": token}
     command = [str(Path(sys.executable).with_name("duto")), "up", "--port", str(port)]
     with ExitStack() as stack:
-        lifeline = Lifeline(signal.SIGTERM, environment)
+        lifeline = ParentWatchdog(signal.SIGTERM, environment)
         stack.callback(lifeline.close)
         output = stack.enter_context(log.open("wb"))
         process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output)

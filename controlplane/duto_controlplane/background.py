@@ -8,7 +8,7 @@ from typing import ParamSpec
 import structlog
 from sqlalchemy.exc import OperationalError
 
-from duto_controlplane.errors import Away
+from duto_controlplane.errors import ServiceUnavailable
 from duto_controlplane.store.database import NotLeader
 
 log = structlog.get_logger()
@@ -20,7 +20,7 @@ _WHOLE = "pass"
 P = ParamSpec("P")
 
 
-class Passes:
+class ControlLoop:
     """`make_pass` says whether all is as it should be. Until it is, passes follow each other closely."""
 
     def __init__(self, name: str, make_pass: Callable[[], bool]) -> None:
@@ -96,7 +96,7 @@ class Passes:
         """A failure that repeats is logged once. An outage is no fault of Duto's, and needs no traceback."""
         cause = str(error).partition("\n")[0] or type(error).__name__
         if cause != self._failures.get(step):
-            fault = None if isinstance(error, Away | OperationalError) else error
+            fault = None if isinstance(error, ServiceUnavailable | OperationalError) else error
             log.error("the reconciler will try again", part=self._thread.name, step=step, error=cause, exc_info=fault)
         self._failures[step] = cause
 

@@ -6,9 +6,9 @@ from typing import Any
 from duto_controlplane.config.sandbox import grants_of
 from duto_controlplane.config.settings import NodeSettings
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.compiled import Compiled, Node
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.parsing import Outline, Step, outline, unresolved
+from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline, parse_pipeline, unresolved
 from duto_controlplane.pipeline.validate import misplaced_secrets, validate
 from duto_deploy.programs import Programs, default_cache
 from duto_runtime import BuildFailed, Flaw, Workshop
@@ -19,10 +19,10 @@ class Builds:
     def __init__(self, programs: Programs, settings: NodeSettings) -> None:
         self._workshop = Workshop(programs.cache, programs.find, grants_of(settings).withheld)
 
-    def of(self, outline: Outline) -> tuple[dict[int, str], dict[int, tuple[Flaw, ...]]]:
+    def of(self, parsed: ParsedPipeline) -> tuple[dict[int, str], dict[int, tuple[Flaw, ...]]]:
         """By node: the keys of the builds that succeed, and the flaws that linting or building finds."""
         keys, flaws = {}, {}
-        for id, step in outline.steps.items():
+        for id, step in parsed.steps.items():
             if not (step.type and step.config) or misplaced_secrets(step):
                 continue
             if step.type.lint and (found := tuple(step.type.lint(step.config))):
@@ -34,7 +34,7 @@ class Builds:
                     flaws[id] = failed.flaws
         return keys, flaws
 
-    def executable(self, step: Step) -> Path | None:
+    def executable(self, step: ParsedNode) -> Path | None:
         """Of a node that has no flaw, if its type is compiled."""
         return step.type.build(step.config, self._workshop).path if step.type and step.type.build else None
 
@@ -48,6 +48,6 @@ class Builds:
 
 def validate_alone(document: dict[str, Any]) -> list[Problem]:
     """The problems that can be found without a server, those of the compiler included."""
-    understood = outline(document, installed_types())
-    _, flaws = Builds(Programs(default_cache()), NodeSettings()).of(understood)
-    return validate(understood, Facts(published=Compiled(name=understood.name), flaws=flaws))
+    parsed = parse_pipeline(document, installed_types())
+    _, flaws = Builds(Programs(default_cache()), NodeSettings()).of(parsed)
+    return validate(parsed, Facts(published=CompiledPipeline(name=parsed.name), flaws=flaws))

@@ -24,7 +24,7 @@ class Problem(BaseModel, frozen=True):
         return ": ".join(filter(None, [place, ". ".join(filter(None, [self.message.rstrip("."), self.hint]))]))
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """Its text names the cause and the fix. `details` join the problem details as they are."""
 
     status = 400
@@ -36,44 +36,44 @@ class Refusal(Exception):
         self.details = details
 
 
-class Unauthenticated(Refusal):
+class Unauthenticated(ApiError):
     status, code = 401, "unauthenticated"
 
 
-class Forbidden(Refusal):
+class Forbidden(ApiError):
     status, code = 403, "forbidden"
 
 
-class NotFound(Refusal):
+class NotFound(ApiError):
     status, code = 404, "not_found"
 
 
-class TooSlow(Refusal):
+class RequestTimeout(ApiError):
     status, code = 408, "too_slow"
 
 
-class Conflict(Refusal):
+class Conflict(ApiError):
     status, code = 409, "conflict"
 
 
-class Overwrite(Refusal):
+class PreconditionFailed(ApiError):
     status, code = 412, "draft_changed"
 
 
-class TooLarge(Refusal):
+class TooLarge(ApiError):
     status, code = 413, "too_large"
 
 
-class Invalid(Refusal):
+class Invalid(ApiError):
     status, code = 422, "invalid"
 
     def __init__(self, problems: Sequence[Problem]) -> None:
         super().__init__(f"{counted(len(problems), 'problem')} to mend first", problems=list(problems))
 
 
-class Away(Refusal):
+class ServiceUnavailable(ApiError):
     status, code = 503, "unavailable"
 
 
-class CannotStart(Refusal):
+class CannotStart(ApiError):
     """`duto up` cannot run as asked."""

@@ -9,22 +9,22 @@ from duto_controlplane.config.home import Home
 from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.kafka.admin import Kafka
-from duto_controlplane.kafka.dead_letters import DeadLetters
+from duto_controlplane.kafka.dead_letters import DeadLetterReader
 from duto_controlplane.kafka.heartbeat import Heartbeat
-from duto_controlplane.kafka.message_counts import Census
-from duto_controlplane.kafka.unread import Sizes
+from duto_controlplane.kafka.message_counts import MessageCounter
+from duto_controlplane.kafka.unread import UnreadSizes
 from duto_controlplane.medallions.dispatch import Dispatcher
 from duto_controlplane.medallions.metrics import RunMetrics
 from duto_controlplane.monitor.disk import DiskWatch
 from duto_controlplane.monitor.sampling import Monitor
-from duto_controlplane.planning.desired_topics import is_same_topic, wanted_topics
-from duto_controlplane.reconciler.cluster import MATCH_TOPICS, ClusterKeeper
-from duto_controlplane.reconciler.processes import Processes
+from duto_controlplane.planning.desired_topics import desired_topics, is_same_topic
+from duto_controlplane.reconciler.cluster import MATCH_TOPICS, KafkaReconciler
+from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.medallions import Medallions
-from duto_controlplane.store.owned import Owned
+from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Tokens
@@ -54,24 +54,26 @@ class Platform:
         self.medallions = Medallions(store)
         self.tokens = Tokens(store)
         self.sign_ins = SignIns()
-        self.owned = Owned(store)
+        self.owned = OwnedResources(store)
         self.kafka = kafka
         self.heartbeat = Heartbeat(kafka)
-        self.census = Census(kafka.cluster)
-        self.dead_letters = DeadLetters(kafka.cluster)
+        self.counter = MessageCounter(kafka.cluster)
+        self.dead_letters = DeadLetterReader(kafka.cluster)
         self.runner = runner
         self.node_environment = node_environment
         self.builds = Builds(programs, settings)
         self.locks = PipelineLocks()
         self.disk = DiskGauge(Home(settings.home).kafka) if kafka.bundled else None
-        self.processes = Processes(store, secrets, kafka.cluster, runner, str(self.disk.folder) if self.disk else None)
+        self.processes = ProcessReconciler(
+            store, secrets, kafka.cluster, runner, str(self.disk.folder) if self.disk else None
+        )
         self.monitor = Monitor(store, kafka, runner, self.processes)
         self.events = Events(store)
-        self.sizes = Sizes()
+        self.sizes = UnreadSizes()
         self.dispatcher = Dispatcher(store, secrets, kafka.cluster.settings, node_environment, settings)
         self.run_metrics = RunMetrics(self.dispatcher.root)
         self._disk_watch = DiskWatch(self.disk, store, self.monitor) if self.disk else None
-        self._keeper = ClusterKeeper(
+        self._keeper = KafkaReconciler(
             store,
             kafka,
             replication_factor,
@@ -84,21 +86,21 @@ class Platform:
         )
 
     def __enter__(self) -> "Platform":
-        self.heartbeat.passes.start()
-        self._keeper.passes.start()
-        self.processes.passes.start()
-        self.monitor.passes.start()
-        self.dispatcher.passes.start()
+        self.heartbeat.loop.start()
+        self._keeper.loop.start()
+        self.processes.loop.start()
+        self.monitor.loop.start()
+        self.dispatcher.loop.start()
         if self._disk_watch:
-            self._disk_watch.passes.start()
+            self._disk_watch.loop.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._disk_watch:
-            self._disk_watch.passes.stop(timeout=1)
+            self._disk_watch.loop.stop(timeout=1)
         self.dispatcher.stop()
-        self.monitor.passes.stop(timeout=1)
-        self.processes.passes.stop()
+        self.monitor.loop.stop(timeout=1)
+        self.processes.loop.stop()
         self.runner.close()
         self._keeper.stop()
         self.heartbeat.stop()
@@ -106,12 +108,12 @@ class Platform:
 
     def settle(self, name: str) -> None:
         """Give the reconciler a moment to act on a change, so that the caller's next request sees it."""
-        self.processes.passes.catch_up(_SETTLE_SECONDS)
-        self._keeper.passes.wake()
+        self.processes.loop.catch_up(_SETTLE_SECONDS)
+        self._keeper.loop.wake()
         pipeline = self.pipelines.find(name)
 
         def topics_match() -> bool:
-            wanted = wanted_topics([pipeline] if pipeline else [], self._keeper.largest_segment)
+            wanted = desired_topics([pipeline] if pipeline else [], self._keeper.largest_segment)
             owned = self.owned.topics(name).values()
             done = (
                 is_same_topic(t, wanted.get(t.name)) and (t.error or (t.topic_id and t.config == wanted[t.name].config))
@@ -119,5 +121,5 @@ class Platform:
             )
             return len(owned) == len(wanted) and all(done)
 
-        wait_until(lambda: topics_match() or self._keeper.passes.failing(MATCH_TOPICS), _SETTLE_SECONDS)
-        self.processes.passes.catch_up(_SETTLE_SECONDS)
+        wait_until(lambda: topics_match() or self._keeper.loop.failing(MATCH_TOPICS), _SETTLE_SECONDS)
+        self.processes.loop.catch_up(_SETTLE_SECONDS)

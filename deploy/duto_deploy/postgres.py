@@ -15,7 +15,7 @@ from urllib.parse import quote
 import psycopg
 
 from duto_deploy.errors import DeployError
-from duto_deploy.host.parent_watchdog import Lifeline
+from duto_deploy.host.parent_watchdog import ParentWatchdog
 from duto_deploy.host.ports import LOOPBACK, free_port
 from duto_deploy.host.processes import child_environment, describe_exit, stop_child
 from duto_deploy.programs import Programs
@@ -40,7 +40,7 @@ class ThrowawayPostgres:
         self._account = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
         self._server = Path()
         self._process: subprocess.Popen[bytes] | None = None
-        self._lifeline: Lifeline | None = None
+        self._lifeline: ParentWatchdog | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -106,7 +106,7 @@ class ThrowawayPostgres:
         # Root's own TMPDIR may be closed to the other user.
         parent = None if self._can_run("test", "-x", tempfile.gettempdir()) else "/tmp"
         folder = self.folder = Path(tempfile.mkdtemp(prefix="duto-postgres-", dir=parent))
-        self._lifeline = Lifeline(signal.SIGQUIT, self._environment, remove=folder)
+        self._lifeline = ParentWatchdog(signal.SIGQUIT, self._environment, remove=folder)
         try:
             if not self._can_run(self._server, "--version"):
                 self._server = self._install_beside_data(folder)

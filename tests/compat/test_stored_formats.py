@@ -26,7 +26,7 @@ from duto_controlplane.store.audit import audit_entries
 from duto_controlplane.store.database import Store, sqlite_url
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.medallions import Medallions
-from duto_controlplane.store.owned import Owned
+from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.shares import Shares
@@ -151,8 +151,8 @@ def test_the_store(store, rows, keys):
     version = Pipelines(store).version(pipeline, 1)
     assert (version.document, version.author, version.note) == (stored["draft"], "ana", "first")
     assert store.identity() == rows("duto_installation")[0]["identity"]
-    assert_whole(rows("duto_topics"), list(Owned(store).topics().values()))
-    assert Owned(store).groups() == {"vendas-n3-v2"}
+    assert_whole(rows("duto_topics"), list(OwnedResources(store).topics().values()))
+    assert OwnedResources(store).groups() == {"vendas-n3-v2"}
     token = Tokens(store).find(keys["token"])
     assert (token.name, token.role, token.workspaces) == ("bi", "viewer", ["loja"])
     assert Shares(store).opened_by(keys["share"]) == "marts"

@@ -10,10 +10,10 @@ import msgspec
 import pytest
 from structlog.testing import capture_logs
 
-from duto_controlplane.background import Passes
+from duto_controlplane.background import ControlLoop
 from duto_controlplane.config.settings import ServerSettings
-from duto_controlplane.errors import Away
-from duto_controlplane.kafka.unread import Sizes
+from duto_controlplane.errors import ServiceUnavailable
+from duto_controlplane.kafka.unread import UnreadSizes
 from duto_controlplane.medallions.dispatch import Dispatcher
 from duto_controlplane.monitor.sampling import Monitor
 from duto_controlplane.reconciler import cluster, processes
@@ -78,20 +78,22 @@ def test_a_step_that_raises_is_logged_once_with_its_traceback_and_the_next_goes_
     def make_pass():
         return passes.attempt("divide", lambda: 1 / 0) & passes.attempt("count", taken.append, 1)
 
-    with running(passes := Passes("test", make_pass)) as logs:
+    with running(passes := ControlLoop("test", make_pass)) as logs:
         wait_for(lambda: len(taken) > 3)
     assert faults(logs) == [("divide", ZeroDivisionError)]
     assert (passes.failing("divide"), passes.failing("count")) == (True, False)
 
 
-@pytest.mark.parametrize(("error", "goes_on"), [(Away("Kafka is away"), True), (NotLeader("replaced"), False)])
+@pytest.mark.parametrize(
+    ("error", "goes_on"), [(ServiceUnavailable("Kafka is away"), True), (NotLeader("replaced"), False)]
+)
 def test_an_outage_needs_no_traceback_and_a_former_leader_takes_no_further_step(error, goes_on):
     taken = []
 
     def make_pass():
         return passes.attempt("ask", MagicMock(side_effect=error)) & passes.attempt("count", taken.append, 1)
 
-    with running(passes := Passes("test", make_pass)) as logs:
+    with running(passes := ControlLoop("test", make_pass)) as logs:
         passes.catch_up(30)
     assert ([each["error"] for each in logs], faults(logs), bool(taken)) == ([str(error)], [], goes_on)
 
@@ -103,8 +105,8 @@ def test_retention_goes_on_when_earlier_steps_and_another_pipeline_s_retention_r
     trim = fails_for_bad(lambda _, pipeline, *__: pipeline.name, lambda _, pipeline, *__: trimmed.append(pipeline.name))
     monkeypatch.setattr(cluster.Trimmer, "trim", trim)
     monkeypatch.setattr(cluster.Visits, "step", visit := MagicMock())
-    parts = MagicMock(), MagicMock(ended=[]), PipelineLocks(), Sizes(), MagicMock()
-    with running(cluster.ClusterKeeper(store, MagicMock(away=False), 1, *parts).passes) as logs:
+    parts = MagicMock(), MagicMock(ended=[]), PipelineLocks(), UnreadSizes(), MagicMock()
+    with running(cluster.KafkaReconciler(store, MagicMock(away=False), 1, *parts).loop) as logs:
         wait_for(lambda: trimmed and visit.called)
     assert {("match topics", KeyError), ("trim bad", ZeroDivisionError)} <= set(faults(logs))
     assert set(trimmed) == {"good"}
@@ -116,8 +118,8 @@ def test_other_pipelines_run_when_one_cannot_be_worked_out_and_it_joins_them_lat
 
     runner, spec_of = MagicMock(scales=True, live=dict), processes.spec_of
     monkeypatch.setattr(processes, "spec_of", fails_for_bad(lambda pipeline, *_: pipeline.name, spec_of))
-    keeper = processes.Processes(store, Secrets(store, "key"), SimpleNamespace(settings={}), runner)
-    with running(keeper.passes) as logs:
+    keeper = processes.ProcessReconciler(store, Secrets(store, "key"), SimpleNamespace(settings={}), runner)
+    with running(keeper.loop) as logs:
         assert wait_for(applied) == {"good"}
         monkeypatch.setattr(processes, "spec_of", spec_of)
         wait_for(lambda: applied() == {"bad", "good"})
@@ -126,7 +128,7 @@ def test_other_pipelines_run_when_one_cannot_be_worked_out_and_it_joins_them_lat
 
 def test_other_pipelines_are_watched_when_one_cannot_be_sampled(store):
     watcher = monitor(store, fails_for_bad(lambda ref: ref.pipeline, lambda ref: []))
-    with running(watcher.passes) as logs:
+    with running(watcher.loop) as logs:
         wait_for(lambda: watcher.watched(Pipelines(store).get("good"), 3).last)
     assert faults(logs) == [("sample bad n1", ZeroDivisionError), ("sample bad n3", ZeroDivisionError)]
 
@@ -138,7 +140,7 @@ def test_a_run_that_cannot_be_started_leaves_its_place_to_the_next(store, tmp_pa
         projects.enqueue(job, "ana")
     monkeypatch.setattr(Dispatcher, "_start", fails_for_bad(lambda _, job: job.project, lambda *_: started.set()))
     settings = ServerSettings(home=tmp_path, medallion_runs=1)
-    with running(Dispatcher(store, Secrets(store, "key"), {}, {}, settings).passes) as logs:
+    with running(Dispatcher(store, Secrets(store, "key"), {}, {}, settings).loop) as logs:
         wait_for(started.is_set)
     assert faults(logs) == [("start a run of bad", ZeroDivisionError)]
 
@@ -154,8 +156,8 @@ def test_each_warning_of_a_node_is_one_event_across_its_copies_and_restarts_of_t
 
     def look():
         watcher = monitor(store, replicas)
-        with running(watcher.passes):
-            watcher.passes.catch_up(30)
+        with running(watcher.loop):
+            watcher.loop.catch_up(30)
         return [(each.node, each.kind, each.reason) for each in Events(store).newest(good.id, None, None, 100)][::-1]
 
     for copy in copies:

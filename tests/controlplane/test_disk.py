@@ -9,8 +9,8 @@ import pytest
 from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.disk.relief import expendable, oldest_read
 from duto_controlplane.disk.segments import Segment, segments
-from duto_controlplane.kafka.admin import Extent
-from duto_controlplane.kafka.offsets import Progress
+from duto_controlplane.kafka.admin import TopicRange
+from duto_controlplane.kafka.offsets import TopicOffsets
 from duto_controlplane.store.pipelines import Pipeline
 from duto_runtime import Unavailable
 from duto_runtime.process.disk import DiskGuard
@@ -92,7 +92,7 @@ def test_a_batch_that_does_not_fit_is_followed_by_one_that_does(disk):
 
 
 def test_only_whole_segments_that_all_have_read_go_and_the_oldest_first():
-    topics = {"t": Progress(Extent("t", "id", {0: range(10, 50), 1: range(30)}), {2: {0: 35, 1: 30}}, True)}
+    topics = {"t": TopicOffsets(TopicRange("t", "id", {0: range(10, 50), 1: range(30)}), {2: {0: 35, 1: 30}}, True)}
     found = [Segment(end, 100, ("t", 0), end) for end in (10, 20, 30, 40)]
     found += [Segment(25, 100, ("t", 1), 15), Segment(26, 100, ("t", 1), None), Segment(0, 100, ("unread", 0), 5)]
     found += [Segment(0, 100, None, None)]

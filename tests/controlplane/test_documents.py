@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from duto_controlplane.documents.files import read_pipeline
 from duto_controlplane.documents.parsing import MAX_BYTES, MAX_DEPTH, MAX_VALUES, parse_document, to_yaml
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 
 
 def load(text, is_json=False):
@@ -14,7 +14,7 @@ def load(text, is_json=False):
 
 
 def refusal(text, is_json=False):
-    with pytest.raises(Refusal) as caught:
+    with pytest.raises(ApiError) as caught:
         load(text, is_json)
     return caught.value
 
@@ -142,5 +142,5 @@ def test_source_is_read_from_beside_the_file(tmp_path, code):
     ids=["absent", "latin-1", "large"],
 )
 def test_a_source_that_cannot_be_read_is_named(tmp_path, code, cause):
-    with pytest.raises(Refusal, match=rf"f\.go .*{cause}"):
+    with pytest.raises(ApiError, match=rf"f\.go .*{cause}"):
         read_pipeline(pipeline_file(tmp_path, code))

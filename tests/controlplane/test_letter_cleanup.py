@@ -28,7 +28,7 @@ def node(tmp_path, bootstrap_servers, monkeypatch):
     rig.send([Message(b"k", b"first secret"), Message(b"k", b"second secret")], source)
     pipeline = SimpleNamespace(id="id", name=name, published=SimpleNamespace(nodes=[2]), redrive_topic=lambda _: None)
     owned = {each: SimpleNamespace(pipeline_id="id", topic_id=id) for each, id in ids.items()}
-    kafka, index = Kafka(rig.cluster), dead_letters.DeadLetters(rig.cluster)
+    kafka, index = Kafka(rig.cluster), dead_letters.DeadLetterReader(rig.cluster)
 
     def cleaned():
         cleanup.clean_up(kafka, index, pipeline, owned)

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from duto_controlplane.dead_letters.checks import RedriveChecks
 from duto_controlplane.dead_letters.correction import Correction, etag
-from duto_controlplane.errors import Overwrite, TooLarge
+from duto_controlplane.errors import PreconditionFailed, TooLarge
 from duto_controlplane.kafka.dead_letter_causes import cause_of
 from duto_controlplane.pipeline.parsing import unresolved
 from duto_runtime import Message
@@ -76,9 +76,9 @@ def test_a_correction_does_not_replace_one_that_its_author_has_not_seen():
     seen = letter(message(b"k", b"old"))
     anas = Correction(value="ana's").applied(seen, "ana")
     for expected in ([etag(seen)], None):
-        with pytest.raises(Overwrite, match="corrected by ana"):
+        with pytest.raises(PreconditionFailed, match="corrected by ana"):
             Correction(value="bia's").require_unchanged(anas, expected, "bia")
-    with pytest.raises(Overwrite):
+    with pytest.raises(PreconditionFailed):
         Correction(key="k2").require_unchanged(anas, [etag(seen)], "ana")
     for edit, expected, actor in [
         (Correction(value="bia's"), [etag(anas)], "bia"),

@@ -10,11 +10,11 @@ from confluent_kafka.admin import ConfigResource
 from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import CannotStart
 from duto_controlplane.kafka.admin import Kafka
-from duto_controlplane.planning.desired_topics import wanted_topics
+from duto_controlplane.planning.desired_topics import desired_topics
 from duto_controlplane.reconciler.topics import Topics
 from duto_controlplane.server.up import serving
 from duto_controlplane.store.database import Store, sqlite_url
-from duto_controlplane.store.owned import Owned
+from duto_controlplane.store.owned import OwnedResources
 from duto_runtime.kafka.clients import Cluster
 from tests.support.managed_kafka import ManagedBroker, broker_without_topic_ids
 from tests.support.planning import Life, go, http, sender, tables
@@ -31,7 +31,7 @@ def managed(kafka_programs, tmp_path_factory):
 @pytest.fixture
 def owned(tmp_path):
     with closing(Store(sqlite_url(tmp_path / "duto.db"))) as store:
-        yield Owned(store)
+        yield OwnedResources(store)
 
 
 def every_kind(label):
@@ -41,7 +41,7 @@ def every_kind(label):
     pipeline = SimpleNamespace(
         id="id", name="p", published=compiled, topics=lambda: compiled.topics, redrive_topics=lambda: redrives
     )
-    return {f"{name}.{label}": replace(t, name=f"{name}.{label}") for name, t in wanted_topics([pipeline]).items()}
+    return {f"{name}.{label}": replace(t, name=f"{name}.{label}") for name, t in desired_topics([pipeline]).items()}
 
 
 def reconciled(topics, owned, wanted):

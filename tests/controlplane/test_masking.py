@@ -12,7 +12,7 @@ from duto_controlplane.cli.reference import example
 from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.errors import Invalid
 from duto_controlplane.medallions.review import review
-from duto_controlplane.pipeline.parsing import outline
+from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_deploy.host.ports import free_port
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.secrets.credentials import HIDDEN
@@ -112,7 +112,7 @@ def test_no_problem_quotes_a_credential_whichever_setting_it_was_typed_into():
         for setting in declared.config.model_json_schema()["properties"]
         for value in (DSN, [DSN], {"url": DSN}, {DSN: DSN})
     ]
-    problems = [each for document in documents + PIPELINES for each in outline(document, types).problems]
+    problems = [each for document in documents + PIPELINES for each in parse_pipeline(document, types).problems]
     problems += [each for document in PROJECTS for each in review(document).problems]
     assert len(problems) > 500
     assert [str(each) for each in problems if "hunter2" in str(each)] == []

@@ -12,7 +12,7 @@ import psutil
 import pytest
 import uvicorn
 
-from duto_controlplane.api.leader_proxy import Front
+from duto_controlplane.api.leader_proxy import LeaderProxy
 from duto_controlplane.store.database import Leader
 from tests.support.duto import Duto
 from tests.support.http_receiver import receiver  # noqa: F401
@@ -33,7 +33,7 @@ def built(duto):
 @pytest.fixture
 def standby(duto):
     """A client of a replica that passes requests on to `duto`."""
-    front = Front(None, patience=10)
+    front = LeaderProxy(None, patience=10)
     front.leader = Leader(1, duto.url)
     server = uvicorn.Server(uvicorn.Config(front, lifespan="off", log_config=None, timeout_graceful_shutdown=1))
     with socket.create_server(("127.0.0.1", 0)) as listening:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from duto_controlplane.pipeline.compiled import Compiled
+from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.ordering import with_orderings
 from tests.support.planning import Life, append, go, http, node, sender, tables, upsert
 
@@ -129,6 +129,6 @@ def test_a_version_stored_without_orderings_gets_them_and_keeps_them(nodes, expe
     del stored["ordered"]
     for topic in stored["topics"].values():
         del topic["ordering"], topic["key_fields"]
-    life.facts = replace(life.facts, published=with_orderings(msgspec.convert(stored, Compiled)))
+    life.facts = replace(life.facts, published=with_orderings(msgspec.convert(stored, CompiledPipeline)))
     assert orderings(life.facts.published) == expected
     assert {change.action for change in life.plan(*nodes).nodes} == {"stay"}

@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from duto_controlplane.errors import Refusal
-from duto_controlplane.pipeline.compiled import Rerun, Scope, Start, Stretch
-from duto_controlplane.pipeline.parsing import outline
+from duto_controlplane.errors import ApiError
+from duto_controlplane.pipeline.compiled import OffsetRange, ReplayScope, ReplaySpec, Start
+from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.progress import replay_progress
 from duto_controlplane.pipeline.times import read_time, with_zone
 from duto_controlplane.planning.partial_replays import covered, kept_sources, since_version
@@ -15,7 +15,7 @@ from tests.support.planning import TYPES, Life, append, go, http, node, sender, 
 
 V2 = {"group_suffix": "v2"}
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
-SINCE = Scope(from_version=1)
+SINCE = ReplayScope(from_version=1)
 SHOP = tables("pedidos", "hist.pedidos", "clientes")
 
 
@@ -24,14 +24,14 @@ def mirror(table, on_reload="truncate", **frame):
 
 
 def topics_of(nodes, id=3, **scope):
-    understood = outline({"name": "p", "nodes": nodes}, TYPES)
+    parsed = parse_pipeline({"name": "p", "nodes": nodes}, TYPES)
     life = Life(*nodes)
-    return covered(Scope(**scope), life.nodes[id], understood, life.facts)
+    return covered(ReplayScope(**scope), life.nodes[id], parsed, life.facts)
 
 
 def rerun(id, topic, scope, start=0, whole=True):
-    stretch = Stretch(topic_id=f"id-p-{topic}", starts={0: start}, ends={0: 100}, messages=100 - start)
-    return {id: Rerun(stretches={f"p-{topic}": stretch}, scope=scope, repeated=100 - start, holds_start=whole)}
+    stretch = OffsetRange(topic_id=f"id-p-{topic}", starts={0: start}, ends={0: 100}, messages=100 - start)
+    return {id: ReplaySpec(stretches={f"p-{topic}": stretch}, scope=scope, repeated=100 - start, holds_start=whole)}
 
 
 @pytest.mark.parametrize("name", ["dbo.clientes", "DBO.Clientes", "clientes", "n1-clientes", "p-n1-clientes"])
@@ -52,7 +52,7 @@ def test_a_table_is_named_by_itself_or_by_its_topic(name):
     ],
 )
 def test_a_table_that_cannot_be_replayed_alone_is_refused(nodes, id, table, words):
-    with pytest.raises(Refusal) as raised:
+    with pytest.raises(ApiError) as raised:
         topics_of(nodes, id, table=table)
     assert words in str(raised.value)
 
@@ -68,7 +68,7 @@ def test_a_stateful_node_is_replayed_whole_or_not_at_all():
         "import duto\n\n@app.agent(source)\nasync def count(stream):\n    async for each in stream:\n        pass\n"
     )
     nodes = [http(), node(2, "transform.faust", [1], {"source": source}), upsert(3, 2)]
-    with pytest.raises(Refusal, match="n2 keeps state"):
+    with pytest.raises(ApiError, match="n2 keeps state"):
         topics_of(nodes, 2, from_version=1)
 
 
@@ -84,7 +84,7 @@ def test_a_replay_from_a_version_empties_nothing_and_so_repeats(output, losses):
 
 
 def test_one_table_needs_only_its_own_beginning_and_the_others_go_on():
-    source, scope = tables("a", "b"), Scope(table="a")
+    source, scope = tables("a", "b"), ReplayScope(table="a")
     life = Life(source, mirror("{table}")).fill("n1-a").fill("n1-b", lags={3: 30}, holds_beginning=False)
     nodes = [source, mirror("{table}", **V2)]
     assert life.losses(*nodes, reruns=rerun(3, "n1-a", scope)) == []
@@ -156,5 +156,5 @@ def test_times_are_read_as_people_write_them(text, meant):
     ],
 )
 def test_what_is_no_single_moment_is_refused(text):
-    with pytest.raises(Refusal, match="is not a time"):
+    with pytest.raises(ApiError, match="is not a time"):
         read_time(text, NOW, UTC)

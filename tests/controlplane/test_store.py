@@ -6,11 +6,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from duto_controlplane.errors import CannotStart, Conflict, NotFound, Overwrite, Refusal
+from duto_controlplane.errors import ApiError, CannotStart, Conflict, NotFound, PreconditionFailed
 from duto_controlplane.store import schema
 from duto_controlplane.store.audit import audit_entries
 from duto_controlplane.store.database import VERSION_TABLE, Store, sqlite_url
-from duto_controlplane.store.owned import Owned, OwnedTopic
+from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Tokens
@@ -58,7 +58,7 @@ def race(attempt):
     """How many of eight simultaneous attempts are not refused."""
     with ThreadPoolExecutor(8) as pool:
         errors = [future.exception() for future in [pool.submit(attempt, n) for n in range(8)]]
-    assert all(error is None or isinstance(error, Refusal) for error in errors), errors
+    assert all(error is None or isinstance(error, ApiError) for error in errors), errors
     return errors.count(None)
 
 
@@ -176,7 +176,7 @@ def test_a_node_paused_by_itself_stays_paused_when_its_pipeline_resumes(pipeline
 
 def test_the_audit_log_has_deeds_and_no_refusals(store, pipelines):
     publish(pipelines)
-    with pytest.raises(Overwrite):
+    with pytest.raises(PreconditionFailed):
         pipelines.save_draft("p", {}, [], ['"old"'], "eva")
     entries = audit_entries(store, 10**17, 10)
     assert [(entry.actor, entry.action, entry.target, entry.detail) for entry in entries] == [
@@ -190,8 +190,8 @@ def test_the_audit_log_has_deeds_and_no_refusals(store, pipelines):
 def test_a_store_with_topics_keeps_to_its_cluster(store):
     store.bind_cluster("a", replace=False)
     topic = OwnedTopic(name="t", pipeline_id="i", pipeline="p", node=1, partitions=1, config={}, claim=2**62)
-    Owned(store).save(topic)
+    OwnedResources(store).save(topic)
     with pytest.raises(CannotStart, match="--new-cluster"):
         store.bind_cluster("b", replace=False)
     store.bind_cluster("b", replace=True)
-    assert Owned(store).topics() == {"t": topic}
+    assert OwnedResources(store).topics() == {"t": topic}

@@ -6,11 +6,11 @@ from unittest.mock import Mock, create_autospec
 
 import pytest
 
-from duto_controlplane.planning.desired_topics import wanted_topics
+from duto_controlplane.planning.desired_topics import desired_topics
 from duto_controlplane.planning.workloads import spec_of
-from duto_controlplane.reconciler.processes import Processes
+from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.store.database import NotLeader, Store, sqlite_url
-from duto_controlplane.store.owned import Owned
+from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_deploy.runner import NodeRef, Runner
@@ -29,18 +29,18 @@ def store(tmp_path):
         pipelines.save_draft("p", document, list(compiled.topics.values()), None, "ana")
         about = {"actor": "ana", "action": "pipeline.publish", "note": "", "losses": [], "draft_suffixes": {}}
         pipelines.publish(pipelines.get("p"), document, compiled, **about)
-        for topic in wanted_topics(pipelines.all()).values():
-            Owned(store).save(replace(topic, topic_id=topic.name))
+        for topic in desired_topics(pipelines.all()).values():
+            OwnedResources(store).save(replace(topic, topic_id=topic.name))
         yield store
 
 
 def taking_over(store, *, scales=False):
     """From a control plane that had n2 at three copies."""
     pipeline = Pipelines(store).get("p")
-    spec = spec_of(pipeline, pipeline.published.nodes[2], Owned(store).topics())
+    spec = spec_of(pipeline, pipeline.published.nodes[2], OwnedResources(store).topics())
     runner = create_autospec(Runner, instance=True)
     runner.scales, runner.live.return_value = scales, {N2: dict.fromkeys(range(3), spec)}
-    return Processes(store, Secrets(store, "key"), Cluster({}), runner), runner, spec
+    return ProcessReconciler(store, Secrets(store, "key"), Cluster({}), runner), runner, spec
 
 
 def test_nothing_is_applied_before_the_store_is_read_or_without_the_lead(store, monkeypatch):

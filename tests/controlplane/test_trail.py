@@ -1,9 +1,9 @@
-from duto_controlplane.monitor.history import KEPT, SPAN_SECONDS, Trail
+from duto_controlplane.monitor.history import KEPT, SPAN_SECONDS, MetricsHistory
 from duto_controlplane.monitor.samples import Sample
 
 
 def trail_of(*samples):
-    trail = Trail()
+    trail = MetricsHistory()
     for time, figures in samples:
         trail.add(Sample(**{"time": time, "copies": 1, "ready": 1, "lag": 0} | figures))
     return trail

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_controlplane.trials.cases import read_cases
 from duto_controlplane.trials.comparing import compare
 from duto_controlplane.trials.differences import Differ
@@ -56,7 +56,7 @@ def test_one_line_is_one_message_in_ndjson_and_a_long_file_is_read_in_part(tmp_p
     ids=lambda each: str(each)[:30],
 )
 def test_a_file_that_is_not_messages_is_refused_with_the_cause(tmp_path, content, words):
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(ApiError, match=words):
         values(tmp_path / "orders.json", content)
 
 
@@ -128,12 +128,12 @@ def test_saving_adds_to_a_file_and_keeps_what_it_has(tmp_path, before):
 @pytest.mark.parametrize("before", ["name: vendas\nnodes: []\n", json.dumps({"cases": []})])
 def test_a_file_that_cannot_be_added_to_is_left_alone(tmp_path, before):
     (path := tmp_path / "p.yaml").write_text(before)
-    with pytest.raises(Refusal):
+    with pytest.raises(ApiError):
         save_cases(path, trial_of(Message(b"k", b"new")), [], dict)
     assert path.read_text() == before
 
 
 def test_cases_that_could_not_be_read_back_are_not_saved(tmp_path):
-    with pytest.raises(Refusal, match="would pass 16 MiB"):
+    with pytest.raises(ApiError, match="would pass 16 MiB"):
         save_cases(tmp_path / "p.yaml", trial_of(*(Message(None, b"%d" % n * 2**20) for n in range(9))), [], dict)
     assert not list(tmp_path.iterdir())

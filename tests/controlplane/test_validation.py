@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from duto_controlplane.pipeline.document import MAX_NODES, with_suffixes
 from duto_controlplane.pipeline.names import is_pipeline_name
-from duto_controlplane.pipeline.parsing import outline
+from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.validate import validate
 from duto_controlplane.planning.compile import compile_pipeline
 from duto_controlplane.planning.plan import plan
@@ -151,7 +151,7 @@ def test_names():
     ],
 )
 def test_problems_of_the_whole_document(document, place):
-    assert places(validate(outline(document, TYPES), Life().facts)) == [place]
+    assert places(validate(parse_pipeline(document, TYPES), Life().facts)) == [place]
 
 
 FULL = {
@@ -179,10 +179,10 @@ JSON = st.recursive(
 def test_any_document_is_either_planned_or_explained(edits):
     document = edited(FULL, edits)
     facts = Life().facts
-    understood = outline(with_suffixes(document, {2: "v2"}), TYPES)
-    problems = validate(understood, facts)
+    parsed = parse_pipeline(with_suffixes(document, {2: "v2"}), TYPES)
+    problems = validate(parsed, facts)
     assert all(problem.message and problem.hint for problem in problems)
     assert edits or not problems
     if not problems:
-        planned = plan(document, understood, compile_pipeline(understood, facts), facts)
+        planned = plan(document, parsed, compile_pipeline(parsed, facts), facts)
         assert {change.action for change in planned.nodes} == {"start"}

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from duto_controlplane.documents.parsing import parse_document, parse_exactly, to_yaml
-from duto_controlplane.errors import Refusal
-from duto_controlplane.pipeline.compiled import Compiled
+from duto_controlplane.errors import ApiError
+from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.parsing import outline
+from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.validate import validate
 from duto_controlplane.planning.compile import compile_pipeline
 from duto_controlplane.planning.plan import plan
@@ -41,14 +41,17 @@ NEEDS = {
 def problems_or_plan(document):
     """The codes of its problems. Each of them, or else what it compiles to, can be stored and shown."""
     secrets = set(secret_references(document).values())
-    facts = Facts(published=Compiled(name="p"), secrets=secrets, ports={1: 9001, 2: 9002})
-    understood = outline(document, TYPES)
-    problems = validate(understood, facts)
+    facts = Facts(published=CompiledPipeline(name="p"), secrets=secrets, ports={1: 9001, 2: 9002})
+    parsed = parse_pipeline(document, TYPES)
+    problems = validate(parsed, facts)
     assert all(problem.message and problem.hint and problem.model_dump_json() for problem in problems)
     if not problems:
-        compiled = compile_pipeline(understood, facts)
-        assert msgspec.json.decode(msgspec.json.encode(compiled), type=Compiled).nodes.keys() == understood.steps.keys()
-        assert plan(document, understood, compiled, facts).model_dump_json()
+        compiled = compile_pipeline(parsed, facts)
+        assert (
+            msgspec.json.decode(msgspec.json.encode(compiled), type=CompiledPipeline).nodes.keys()
+            == parsed.steps.keys()
+        )
+        assert plan(document, parsed, compiled, facts).model_dump_json()
     return problems
 
 
@@ -75,11 +78,11 @@ def samples(schema, definitions):
 @settings(max_examples=5 * settings.default.max_examples)
 @given(CONTENTS, st.sampled_from([b"", b"a: ", b'{"a": ']), st.booleans())
 def test_any_text_is_a_document_or_is_refused_in_one_line(content, start, is_json):
-    with suppress(Refusal):
+    with suppress(ApiError):
         parse_exactly(start + content, is_json=is_json, limit=2**20)
     try:
         document = parse_document(start + content, is_json=is_json)
-    except Refusal as refusal:
+    except ApiError as refusal:
         document, reason = None, str(refusal)
     if document is None:
         assert len(reason.encode().splitlines()) == 1
@@ -103,7 +106,7 @@ def test_any_settings_are_planned_or_explained(type):
     @given(setting, setting.flatmap(lambda one: spoilt(one, ANY, most=1)), st.just({}) | spoilt(FRAME, most=1))
     def check(good, bad, frame):
         content = json.dumps(around({"type": type, "config": least | good | bad, **frame})).encode()
-        with suppress(Refusal):
+        with suppress(ApiError):
             problems_or_plan(parse_document(content, is_json=True))
 
     check()

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from duto_medallion.base.tables import Table
-from duto_medallion.graph.task_graph import Gate
+from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Project
 
 BRONZES = """
@@ -17,7 +17,9 @@ BRONZES = """
 
 
 def gate(tasks=""):
-    return Gate(Project.model_validate({"name": "p", "workspace": "acme", "tasks": yaml.safe_load(BRONZES + tasks)}))
+    return TaskGraph(
+        Project.model_validate({"name": "p", "workspace": "acme", "tasks": yaml.safe_load(BRONZES + tasks)})
+    )
 
 
 @pytest.mark.parametrize(

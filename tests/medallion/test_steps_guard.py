@@ -4,7 +4,7 @@ import pytest
 
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.graph.reads import references
-from duto_medallion.graph.task_graph import Gate
+from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Gold, Project
 from duto_medallion.sql.dialects import render
 from duto_medallion.sql.guard import guarded
@@ -84,6 +84,6 @@ def test_what_snowflake_lacks_is_found_before_any_run(task, reason):
     tasks = [{"gold": "a", "from": None if "sql" in task else "silver:t"} | task]
     account = {"type": "snowflake", "account": "a", "username": "u", "private_key": "k", "database": "d"}
     project = {"name": "p", "workspace": "acme", "tasks": tasks}
-    assert not any(reason in each.message for each in Gate(Project.model_validate(project)).problems)
-    [problem] = Gate(Project.model_validate(project | {"warehouse": account})).problems
+    assert not any(reason in each.message for each in TaskGraph(Project.model_validate(project)).problems)
+    [problem] = TaskGraph(Project.model_validate(project | {"warehouse": account})).problems
     assert reason in problem.message

@@ -29,4 +29,4 @@ def test_an_unfit_message_is_found_by_its_index_anywhere_in_a_batch():
     messages[127].route = messages[128].route = "unknown"
     messages[999].value = bytes(MAX_MESSAGE_BYTES + 1)
     targets = {"": SimpleNamespace(name="t", compact=False)}
-    assert [index for index, _ in writer.unfit(messages, targets)] == [127, 128, 999]
+    assert [index for index, _ in writer.unsendable(messages, targets)] == [127, 128, 999]

@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from duto_deploy.errors import DeployError
-from duto_deploy.host.parent_watchdog import Lifeline
+from duto_deploy.host.parent_watchdog import ParentWatchdog
 from duto_deploy.host.ports import LOOPBACK, free_port
 
 Key = ed25519.Ed25519PrivateKey | ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
@@ -62,7 +62,7 @@ class FileDaemon(ABC):
             # Root's own TMPDIR may be closed to the other user, and Samba's socket paths must be short.
             self.home = self.own(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="duto-", dir="/tmp"))))
             self.files = self._folder(self.home / "files")
-            lifeline = Lifeline(signal.SIGTERM, os.environ, remove=self.home)
+            lifeline = ParentWatchdog(signal.SIGTERM, os.environ, remove=self.home)
             stack.callback(lifeline.close)
             self._process = self._launch(self._prepare())
             stack.callback(self._stop)

@@ -13,7 +13,7 @@ import httpx
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from duto_deploy.host.parent_watchdog import Lifeline
+from duto_deploy.host.parent_watchdog import ParentWatchdog
 from duto_deploy.host.ports import LOOPBACK, free_port
 from duto_deploy.host.processes import child_environment
 from tests.support.servers import obtaining, write_certificates
@@ -33,7 +33,7 @@ _GROUPS = {
 def spawn(stack, command, **options):
     """A process that ends with `stack`, or with the test run however that ends."""
     process = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, **options)
-    lifeline = Lifeline(signal.SIGKILL, child_environment())
+    lifeline = ParentWatchdog(signal.SIGKILL, child_environment())
     lifeline.watch(process.pid)
     for step in (process.wait, lifeline.close, process.kill):
         stack.callback(step)

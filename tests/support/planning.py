@@ -5,9 +5,9 @@ from typing import Literal
 
 import msgspec
 
-from duto_controlplane.pipeline.compiled import Compiled
+from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
-from duto_controlplane.pipeline.parsing import outline
+from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.validate import validate
 from duto_controlplane.planning.compile import compile_pipeline
 from duto_controlplane.planning.destinations import questions, with_doubts
@@ -77,7 +77,7 @@ class Life:
     """The pipeline `p`, from version to version."""
 
     def __init__(self, *nodes):
-        self.facts = Facts(published=Compiled(name="p"), secrets={"warehouse"}, ports={1: 9001, 5: 9005})
+        self.facts = Facts(published=CompiledPipeline(name="p"), secrets={"warehouse"}, ports={1: 9001, 5: 9005})
         self.destinations = {}
         """By Output, what it answers when it is asked: its holdings, or an error."""
         if nodes:
@@ -98,7 +98,7 @@ class Life:
         return self
 
     def problems(self, *nodes, **facts):
-        return validate(outline({"name": "p", "nodes": list(nodes)}, TYPES), replace(self.facts, **facts))
+        return validate(parse_pipeline({"name": "p", "nodes": list(nodes)}, TYPES), replace(self.facts, **facts))
 
     def plan(self, *nodes, **facts):
         return self._propose(nodes, facts)[1]
@@ -111,7 +111,7 @@ class Life:
 
     def publish(self, *nodes, **facts):
         compiled, planned = self._propose(nodes, facts)
-        stored = msgspec.json.decode(msgspec.json.encode(compiled), type=Compiled)
+        stored = msgspec.json.decode(msgspec.json.encode(compiled), type=CompiledPipeline)
         gone = {topic.name for topic in planned.topics if topic.action in ("delete", "recreate")}
         topics = {name: known for name, known in self.facts.topics.items() if name not in gone}
         self.facts = replace(self.facts, published=stored, next_version=planned.version + 1, topics=topics)
@@ -120,15 +120,15 @@ class Life:
 
     def _propose(self, nodes, given):
         document, facts = {"name": "p", "nodes": list(nodes)}, replace(self.facts, **given)
-        understood = outline(document, TYPES)
-        assert validate(understood, facts) == []
-        compiled = compile_pipeline(understood, facts)
-        self.asked = questions(understood, compiled, facts)
+        parsed = parse_pipeline(document, TYPES)
+        assert validate(parsed, facts) == []
+        compiled = compile_pipeline(parsed, facts)
+        self.asked = questions(parsed, compiled, facts)
         answers = {id: self.destinations[id] for id in self.asked & self.destinations.keys()}
         facts = replace(
             facts,
             holdings={id: answer for id, answer in answers.items() if isinstance(answer, list)},
             unanswered={id: answer for id, answer in answers.items() if isinstance(answer, str)},
         )
-        compiled = with_doubts(understood, compiled, facts)
-        return compiled, plan(document, understood, compiled, facts)
+        compiled = with_doubts(parsed, compiled, facts)
+        return compiled, plan(document, parsed, compiled, facts)

@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from duto_deploy.host.parent_watchdog import Lifeline
+from duto_deploy.host.parent_watchdog import ParentWatchdog
 from duto_deploy.host.processes import child_environment
 
 START_SECONDS = 240
@@ -25,7 +25,7 @@ class WebProcess:
         self.folder = folder
         self._stack = stack
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        self._lifeline = Lifeline(signal.SIGKILL, child_environment(), remove=folder)
+        self._lifeline = ParentWatchdog(signal.SIGKILL, child_environment(), remove=folder)
         stack.callback(self._lifeline.close)
 
     @classmethod

@@ -30,7 +30,7 @@ from duto_controlplane.api.depends import Running
 from duto_controlplane.api.query import require_known_query
 from duto_controlplane.documents.parsing import MAX_BYTES
 from duto_controlplane.errors import TooLarge
-from duto_controlplane.kafka.admin import asking_kafka
+from duto_controlplane.kafka.admin import kafka_errors
 from duto_controlplane.platform import Platform
 
 
@@ -65,8 +65,8 @@ def create_app(platform: Platform) -> FastAPI:
 def health(platform: Running) -> dict[str, str]:
     """200 once publishing can work: the store and Kafka both answer."""
     platform.store.revision()
-    with asking_kafka():
-        platform.kafka.identity()
+    with kafka_errors():
+        platform.kafka.cluster_id()
     return {"status": "ok"}
 
 

@@ -10,7 +10,7 @@ from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.dead_letters.correction import Correction
 from duto_controlplane.dead_letters.listing import Id, Listing, Selection, ShownCause, ShownDeadLetter
 from duto_controlplane.dead_letters.service import Redriven, desk
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_controlplane.kafka.dead_letters import State
 
 router = APIRouter(prefix="/pipelines/{name}/nodes/{id}/dead-letters", tags=["dead letters"], dependencies=VIEWERS)
@@ -63,7 +63,7 @@ def discard_dead_letters(
 ) -> Discarded:
     """Delete letters for good."""
     if not (request.all or request.ids or request.cause or request.state):
-        raise Refusal("say which letters to discard: give ids, cause or state, or all: true", code="nothing_chosen")
+        raise ApiError("say which letters to discard: give ids, cause or state, or all: true", code="nothing_chosen")
     with desk(platform, name, id, actor) as letters:
         return Discarded(discarded=letters.discard(request))
 

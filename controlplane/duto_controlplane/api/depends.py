@@ -8,7 +8,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from duto_controlplane.errors import Forbidden, Unauthenticated
 from duto_controlplane.platform import Platform
-from duto_controlplane.publishing.pipelines import Publishing
+from duto_controlplane.publishing.pipelines import PipelineService
 from duto_controlplane.store.tokens import Role, Token
 
 Name = Annotated[str, Path(max_length=255, pattern=r"^[^\x00]*$")]
@@ -23,11 +23,11 @@ async def _platform(request: Request) -> Platform:
 Running = Annotated[Platform, Depends(_platform)]
 
 
-async def publishing(platform: Running) -> Publishing:
-    return Publishing(platform)
+async def publishing(platform: Running) -> PipelineService:
+    return PipelineService(platform)
 
 
-Publisher = Annotated[Publishing, Depends(publishing)]
+Publisher = Annotated[PipelineService, Depends(publishing)]
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 

@@ -21,7 +21,7 @@ _OWN_TO_A_HOP = {b"connection", b"keep-alive", b"transfer-encoding", b"content-l
 _LOOK_SECONDS = 0.1
 
 
-class Front:
+class LeaderProxy:
     """A request that comes while nobody leads waits for up to `patience` seconds."""
 
     def __init__(self, store: Store, patience: float) -> None:

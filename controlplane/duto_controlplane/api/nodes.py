@@ -9,12 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Publisher, Running
 from duto_controlplane.api.paging import Page
 from duto_controlplane.api.versions import Published
-from duto_controlplane.errors import Refusal
-from duto_controlplane.pipeline.compiled import Scope
+from duto_controlplane.errors import ApiError
+from duto_controlplane.pipeline.compiled import ReplayScope
 from duto_controlplane.pipeline.times import read_time
 from duto_controlplane.planning.plan import Plan
 from duto_controlplane.publishing.consent import accept_loss
-from duto_controlplane.publishing.pipelines import Consent
+from duto_controlplane.publishing.pipelines import PublishOptions
 from duto_controlplane.store.pipelines import require_node
 from duto_deploy.runner import NodeRef
 from duto_runtime import Suffix
@@ -34,15 +34,15 @@ class ReplayChoice(BaseModel):
         None, min_length=1, max_length=300, description="Only this table, like `dbo.pedidos`, or this route or topic."
     )
 
-    def scope(self) -> Scope | None:
+    def scope(self) -> ReplayScope | None:
         if self.from_time is not None and self.from_version is not None:
-            raise Refusal("a replay starts from a time or from a version. Give one of the two")
+            raise ApiError("a replay starts from a time or from a version. Give one of the two")
         start = None if self.from_time is None else read_time(self.from_time, datetime.now(UTC), UTC)
-        scope = Scope(from_time=start, from_version=self.from_version, table=self.table)
-        return None if scope == Scope() else scope
+        scope = ReplayScope(from_time=start, from_version=self.from_version, table=self.table)
+        return None if scope == ReplayScope() else scope
 
 
-class ReplayRequest(ReplayChoice, Consent):
+class ReplayRequest(ReplayChoice, PublishOptions):
     pass
 
 

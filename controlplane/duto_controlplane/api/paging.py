@@ -7,7 +7,7 @@ from typing import Annotated, Generic, TypeVar
 from fastapi import Depends, Query
 from pydantic import BaseModel
 
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 
 T = TypeVar("T")
 
@@ -40,5 +40,5 @@ class Window:
 Paged = Annotated[Window, Depends()]
 
 
-def bad_cursor() -> Refusal:
-    return Refusal("the cursor is not one that this list gave. Pass `next` of the page before", code="bad_cursor")
+def bad_cursor() -> ApiError:
+    return ApiError("the cursor is not one that this list gave. Pass `next` of the page before", code="bad_cursor")

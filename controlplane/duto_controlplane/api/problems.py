@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
-from duto_controlplane.errors import Away, Invalid, Problem, Refusal
+from duto_controlplane.errors import ApiError, Invalid, Problem, ServiceUnavailable
 from duto_controlplane.pipeline.validation_errors import dotted, reworded
 from duto_controlplane.planning.plan import Plan
 from duto_deploy.errors import DeployError
@@ -42,7 +42,7 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
-def response(refusal: Refusal, headers: dict[str, str] | None = None) -> JSONResponse:
+def response(refusal: ApiError, headers: dict[str, str] | None = None) -> JSONResponse:
     status = refusal.status
     body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": str(refusal)}
     content = body | {"code": refusal.code} | jsonable_encoder(refusal.details)
@@ -51,7 +51,7 @@ def response(refusal: Refusal, headers: dict[str, str] | None = None) -> JSONRes
 
 def install(app: FastAPI) -> None:
     for kind in (
-        Refusal,
+        ApiError,
         RequestValidationError,
         HTTPException,
         OperationalError,
@@ -64,10 +64,10 @@ def install(app: FastAPI) -> None:
 
 def _handle(_request: Request, error: Exception) -> JSONResponse:
     match error:
-        case Refusal():
+        case ApiError():
             return response(error)
         case MedallionError():
-            return response(Refusal(str(error)))
+            return response(ApiError(str(error)))
         case RequestValidationError():
             return response(Invalid([_problem(each) for each in error.errors()]))
         case HTTPException(status_code=404):
@@ -75,9 +75,9 @@ def _handle(_request: Request, error: Exception) -> JSONResponse:
         case HTTPException():
             return response(_plain(error.status_code, error.detail), dict(error.headers or {}))
         case OperationalError():
-            return response(Away("the store did not answer. Try again when it is back"))
+            return response(ServiceUnavailable("the store did not answer. Try again when it is back"))
         case DeployError():
-            return response(Away(str(error)))
+            return response(ServiceUnavailable(str(error)))
     return response(_plain(500, "Duto has a fault; the log of `duto up` has the details"))
 
 
@@ -89,7 +89,7 @@ def _problem(error: dict[str, Any]) -> Problem:
     return Problem(code="invalid_request", path=dotted(error["loc"]), message=reworded(error["msg"]))
 
 
-def _plain(status: int, detail: str) -> Refusal:
-    refusal = Refusal(detail, code=HTTPStatus(status).name.lower())
+def _plain(status: int, detail: str) -> ApiError:
+    refusal = ApiError(detail, code=HTTPStatus(status).name.lower())
     refusal.status = status
     return refusal

@@ -42,7 +42,7 @@ def put_secret(
     """A new value restarts the nodes that use the secret."""
     _require_own(platform, token, name)
     platform.secrets.put(name, body.value, token.name, replace=if_none_match != "*")
-    platform.processes.passes.catch_up(5)
+    platform.processes.loop.catch_up(5)
 
 
 @router.delete("/{name}", status_code=204)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request
 from duto_controlplane.api.depends import MONITORS, Caller, Name, Number, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.api.topics import no_topic
-from duto_controlplane.monitor.history import Moment
+from duto_controlplane.monitor.history import MetricsPoint
 from duto_controlplane.pipeline.names import INTERNAL
 from duto_controlplane.platform import Platform
 from duto_controlplane.status.models import PipelineStatus, TopicDetail, TopicStatus
@@ -34,7 +34,7 @@ def get_pipeline(name: Name, platform: Running, token: Caller, request: Request)
 
 
 @router.get("/pipelines/{name}/nodes/{id}/history", tags=["nodes"])
-def list_node_history(name: Name, id: Number, platform: Running) -> Page[Moment]:
+def list_node_history(name: Name, id: Number, platform: Running) -> Page[MetricsPoint]:
     """Its rates, lag, copies and latency over the last 15 minutes, oldest first. It starts again with the server."""
     pipeline = platform.pipelines.get(name)
     require_node(pipeline, id)

@@ -12,8 +12,8 @@ from pydantic import AwareDatetime, Field
 from duto_controlplane.api.depends import VIEWERS, Member, Name, Running
 from duto_controlplane.api.paging import Page, Paged, bad_cursor
 from duto_controlplane.dead_letters.listing import without_replaced
-from duto_controlplane.errors import Forbidden, NotFound, Refusal
-from duto_controlplane.kafka.admin import Extent, Kafka, asking_kafka
+from duto_controlplane.errors import ApiError, Forbidden, NotFound
+from duto_controlplane.kafka.admin import Kafka, TopicRange, kafka_errors
 from duto_controlplane.kafka.messages import ShownMessage, read_key, read_last, read_on, shown
 from duto_controlplane.pipeline.names import INTERNAL, build_topic
 
@@ -40,26 +40,26 @@ class Seek:
 
     def is_backwards(self, cursor: str | None) -> bool:
         if sum(each is not None for each in (self.start, self.offset, self.time)) > 1:
-            raise Refusal("start, offset and time each say where to start. Give one of them")
+            raise ApiError("start, offset and time each say where to start. Give one of them")
         if cursor is not None and self.before is not None:
-            raise Refusal("cursor leads to newer messages and before to older ones. Give one of them")
+            raise ApiError("cursor leads to newer messages and before to older ones. Give one of them")
         newest = self.start == "latest" or all(each is None for each in (self.start, self.offset, self.time, self.key))
         backwards = self.before is not None or (cursor is None and newest)
         if backwards and self.key is not None:
-            raise Refusal("a search by key reads from older to newer. Start it at earliest, an offset or a time")
+            raise ApiError("a search by key reads from older to newer. Start it at earliest, an offset or a time")
         return backwards
 
-    def partitions(self, topic: Extent) -> list[int]:
+    def partitions(self, topic: TopicRange) -> list[int]:
         if self.partition is not None:
             if self.partition not in topic.spans:
-                raise Refusal(f'"{topic.name}" has the partitions 0 to {len(topic.spans) - 1}. Choose one of them')
+                raise ApiError(f'"{topic.name}" has the partitions 0 to {len(topic.spans) - 1}. Choose one of them')
             return [self.partition]
         # The platform's own topics do not all place a message by its key.
         if self.key and not topic.name.startswith(INTERNAL):
             return [murmur2(self.key.encode(), len(topic.spans))]
         return list(topic.spans)
 
-    def offsets(self, kafka: Kafka, topic: Extent, backwards: bool) -> dict[int, int]:
+    def offsets(self, kafka: Kafka, topic: TopicRange, backwards: bool) -> dict[int, int]:
         ends = {number: span.stop for number, span in topic.spans.items()}
         if self.time is None:
             return ends if backwards else dict.fromkeys(ends, self.offset or 0)
@@ -81,7 +81,7 @@ def list_messages(
     topic = platform.owned.topics().get(name)
     if topic and name == build_topic(topic.pipeline, topic.node) and not token.may("editor"):
         raise Forbidden("this topic holds compiled code, with any credential typed into it, and needs the role editor")
-    with asking_kafka():
+    with kafka_errors():
         extent = platform.kafka.extents({name: topic.topic_id}).get(name) if topic else None
         if topic is None or extent is None:
             raise no_topic(name)

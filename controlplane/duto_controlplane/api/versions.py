@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Publisher
 from duto_controlplane.planning.plan import Plan
-from duto_controlplane.publishing.pipelines import Consent
+from duto_controlplane.publishing.pipelines import PublishOptions
 
 router = APIRouter(prefix="/pipelines/{name}", tags=["versions"], dependencies=VIEWERS)
 
@@ -20,9 +20,9 @@ class Published(BaseModel):
 
 
 @router.post("/publish", status_code=201)
-def publish_draft(name: Name, actor: Editor, publisher: Publisher, consent: Consent | None = None) -> Published:
+def publish_draft(name: Name, actor: Editor, publisher: Publisher, consent: PublishOptions | None = None) -> Published:
     """422 with `problems`; 409 when it needs `allow_data_loss`, or the plan is stale."""
-    return Published.of(publisher.publish(name, consent or Consent(), actor))
+    return Published.of(publisher.publish(name, consent or PublishOptions(), actor))
 
 
 @router.get("/versions/{n}/plan")
@@ -31,6 +31,8 @@ def plan_rollback(name: Name, n: Number, publisher: Publisher) -> Plan:
 
 
 @router.post("/versions/{n}/publish", status_code=201)
-def roll_back(name: Name, n: Number, actor: Editor, publisher: Publisher, consent: Consent | None = None) -> Published:
+def roll_back(
+    name: Name, n: Number, actor: Editor, publisher: Publisher, consent: PublishOptions | None = None
+) -> Published:
     """Publish an old version again as a new one, with today's group suffixes. The draft is left alone."""
-    return Published.of(publisher.roll_back(name, n, consent or Consent(), actor))
+    return Published.of(publisher.roll_back(name, n, consent or PublishOptions(), actor))

@@ -20,7 +20,7 @@ from duto_controlplane.cli import (
     trials,
 )
 from duto_controlplane.cli.output import show_refusal
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_deploy.errors import DeployError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -44,9 +44,9 @@ def _options(
 def main() -> None:
     try:
         app()
-    except (Refusal, DeployError) as error:
+    except (ApiError, DeployError) as error:
         try:
-            show_refusal(error if isinstance(error, Refusal) else Refusal(str(error)), as_json="--json" in sys.argv)
+            show_refusal(error if isinstance(error, ApiError) else ApiError(str(error)), as_json="--json" in sys.argv)
         except BrokenPipeError:  # the reader has left, as head does, and the flush at exit would fail again
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from duto_controlplane.cli.arguments import Limit
 from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import AsJson, moment, say, show_json, show_list
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 
 _PANEL = "Access"
 app = typer.Typer()
@@ -34,7 +34,7 @@ class Role(StrEnum):
 def set_secret(name: SecretName, context: typer.Context) -> None:
     """Store a secret. Its value is asked for, or read from standard input, and is never an argument."""
     if context.args:
-        raise Refusal(f"a value on a command line can be read by others. Run `duto secret set {name}`, or pipe it in")
+        raise ApiError(f"a value on a command line can be read by others. Run `duto secret set {name}`, or pipe it in")
     try:
         value = (
             typer.prompt("Value", hide_input=True)
@@ -42,9 +42,9 @@ def set_secret(name: SecretName, context: typer.Context) -> None:
             else sys.stdin.buffer.read().decode("utf-8-sig")
         )
     except UnicodeDecodeError:
-        raise Refusal("a secret is UTF-8 text. Encode a binary one, as base64 for instance") from None
+        raise ApiError("a secret is UTF-8 text. Encode a binary one, as base64 for instance") from None
     if not (value := value.removesuffix("\n").removesuffix("\r")):
-        raise Refusal(f"no value came on standard input. Run `duto secret set {name} < FILE`")
+        raise ApiError(f"no value came on standard input. Run `duto secret set {name} < FILE`")
     Client.configured().call("PUT", route("secrets", name), {"value": value})
     say(f"Stored the secret {name}.")
 

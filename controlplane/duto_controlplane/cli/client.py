@@ -11,7 +11,7 @@ import httpx
 
 from duto_controlplane.config.home import Home, read_line
 from duto_controlplane.config.settings import DEFAULT_PORT, ClientSettings
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 
 _TIMEOUT = httpx.Timeout(900, connect=10)
 """A first publish may have to fetch a compiler."""
@@ -21,7 +21,7 @@ def route(*parts: object) -> str:
     """A path in which each part stays one part. The server would split even an escaped slash, so that is refused."""
     for text in map(str, parts):
         if not text or "/" in text or not text.isprintable():
-            raise Refusal(f"{text!r} cannot be a name. Give the name alone, such as vendas, and not a file")
+            raise ApiError(f"{text!r} cannot be a name. Give the name alone, such as vendas, and not a file")
     return "".join(f"/{quote(str(part), safe='').replace('.', '%2E')}" for part in parts)
 
 
@@ -37,7 +37,7 @@ class Client:
                 base_url=f"{self.url}/api/v1", headers=headers, timeout=_TIMEOUT, trust_env=not local, verify=verify
             )
         except (httpx.InvalidURL, UnicodeError):
-            raise Refusal("DUTO_URL must be like http://host:8420, and DUTO_TOKEN plain ASCII") from None
+            raise ApiError("DUTO_URL must be like http://host:8420, and DUTO_TOKEN plain ASCII") from None
 
     @classmethod
     def configured(cls) -> "Client":
@@ -53,22 +53,22 @@ class Client:
         )
 
     def send(self, method: str, path: str, *, stream: bool = False, **options: Any) -> httpx.Response:
-        """Raises `Refusal` with the server's problem details."""
+        """Raises `ApiError` with the server's problem details."""
         try:
             response = self._http.send(self._http.build_request(method, path, **options), stream=stream)
             if not response.is_success:
                 response.read()
         except httpx.TransportError as error:
-            raise Refusal(
+            raise ApiError(
                 f"cannot reach Duto at {self.url} ({type(error).__name__}). Start it with `duto up`, or set DUTO_URL",
                 code="unreachable",
             ) from None
         if response.is_success:
             return response
         if "problem+json" not in response.headers.get("content-type", ""):
-            raise Refusal(f"{self.url} answered {response.status_code}, and not as Duto does. Check DUTO_URL")
+            raise ApiError(f"{self.url} answered {response.status_code}, and not as Duto does. Check DUTO_URL")
         details = response.json()
-        raise Refusal(details.pop("detail"), **details)
+        raise ApiError(details.pop("detail"), **details)
 
     def call(self, method: str, path: str, body: Any = None, **params: Any) -> Any:
         given = {name: value for name, value in params.items() if value is not None}

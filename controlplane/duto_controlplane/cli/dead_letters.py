@@ -14,7 +14,7 @@ from duto_controlplane.cli.arguments import Name, Node, OptionalNode
 from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.observe import content, node_ids
 from duto_controlplane.cli.output import AsJson, moment, say, show_json, show_list
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_controlplane.wording import counted
 
 _PANEL = "Recover"
@@ -56,7 +56,7 @@ def dead_letters(
 ) -> None:
     """List the messages that were rejected, oldest first, each with its reason and origin."""
     if sum(map(bool, (ids, by_cause, cause or state))) > 1:
-        raise Refusal("ids, --by-cause, and --cause or --state each choose what to show. Give one of them")
+        raise ApiError("ids, --by-cause, and --cause or --state each choose what to show. Give one of them")
     client = Client.configured()
 
     def found(id: int) -> Any:
@@ -93,9 +93,9 @@ def correct(
 ) -> None:
     """Edit a dead letter's message, before you redrive it."""
     if value is not None and value_file is not None:
-        raise Refusal("give --value or --value-file, and not both")
+        raise ApiError("give --value or --value-file, and not both")
     if any("=" not in each for each in header or ()):
-        raise Refusal("write a header as NAME=VALUE")
+        raise ApiError("write a header as NAME=VALUE")
     body: dict[str, Any] = {} if key is None else _part("key", os.fsencode(key))
     if value is not None or value_file is not None:
         body |= _part("value", value_file.read(_MOST_BYTES + 1) if value_file else os.fsencode(value or ""))
@@ -104,9 +104,9 @@ def correct(
     if remove_header:
         body["headers"] = dict.fromkeys(remove_header)
     if not body:
-        raise Refusal("say what to change: --value, --value-file, --key, --header or --remove-header")
+        raise ApiError("say what to change: --value, --value-file, --key, --header or --remove-header")
     if if_match is not None and not re.fullmatch(r'\*|"?[0-9a-f]+"?', if_match):
-        raise Refusal(f"{if_match!r} is no etag. See the letter's with: duto dead-letters {name} {node} {id}")
+        raise ApiError(f"{if_match!r} is no etag. See the letter's with: duto dead-letters {name} {node} {id}")
     headers = {} if if_match is None else {"If-Match": if_match}
     letter = {"node": node} | Client.configured().send(
         "PATCH", _route(name, node, id), json=body, headers=headers
@@ -157,7 +157,7 @@ def discard(
 ) -> None:
     """Delete dead letters for good."""
     if not (ids or cause or state or every):
-        raise Refusal("say which letters to discard: their ids, --cause, --state or --all")
+        raise ApiError("say which letters to discard: their ids, --cause, --state or --all")
     body = {"ids": ids or None, "cause": cause, "state": state, "all": every}
     done = Client.configured().call("POST", _route(name, node, "discard"), body)
     if as_json:

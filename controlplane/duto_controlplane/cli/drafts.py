@@ -12,7 +12,7 @@ from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import AsJson, moment, say, show_json, show_list, show_problems
 from duto_controlplane.documents.files import SUFFIXES
 from duto_controlplane.documents.parsing import to_yaml
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_controlplane.wording import counted
 
 
@@ -36,9 +36,9 @@ class Kind:
 
     def named(self, name: str) -> str:
         if not name:
-            raise Refusal(f"the file does not name its {self.noun}. Add a line like `name: vendas`")
+            raise ApiError(f"the file does not name its {self.noun}. Add a line like `name: vendas`")
         if not self.is_name(name):
-            raise Refusal(f'"{name}" cannot name a {self.noun}. {self.name_rule}', code="invalid_name")
+            raise ApiError(f'"{name}" cannot name a {self.noun}. {self.name_rule}', code="invalid_name")
         return name
 
     def route(self, *parts: object) -> str:

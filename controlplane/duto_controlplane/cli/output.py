@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.table import Table
 
-from duto_controlplane.errors import Problem, Refusal
+from duto_controlplane.errors import ApiError, Problem
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -76,7 +76,7 @@ def show_problems(problems: Iterable[Any], label: str, style: str, *, error: boo
         say(f"{label}{Problem.model_validate(problem)}", style, error=error)
 
 
-def show_refusal(refusal: Refusal, *, as_json: bool) -> None:
+def show_refusal(refusal: ApiError, *, as_json: bool) -> None:
     if as_json:
         show_json(to_jsonable_python({"detail": str(refusal), "code": refusal.code, **refusal.details}))
         return

@@ -11,7 +11,7 @@ from duto_controlplane.cli.drafts import Kind, add_history_commands, show_valida
 from duto_controlplane.cli.output import AsJson, say, show_json
 from duto_controlplane.cli.plans import show_plan, show_published
 from duto_controlplane.documents.files import read_pipeline
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.names import NAME_RULE, is_pipeline_name
 
 _PANEL = "Publish"
@@ -110,7 +110,9 @@ def pause(name: Name, node: OptionalNode = None) -> None:
 def resume(name: Name, node: OptionalNode = None, allow_data_loss: AllowLoss = False) -> None:
     """Start a paused pipeline, or one node, where it stopped; or let a node that has stopped to ask go on."""
     if allow_data_loss and node is None:
-        raise Refusal(f"--allow-data-loss answers one node. Give its id, as in: duto resume {name} 3 --allow-data-loss")
+        raise ApiError(
+            f"--allow-data-loss answers one node. Give its id, as in: duto resume {name} 3 --allow-data-loss"
+        )
     say(f"Resumed {_switch(name, node, 'resume', **({'allow_data_loss': True} if allow_data_loss else {}))}.")
 
 

@@ -11,7 +11,7 @@ from duto_controlplane.cli.arguments import AllowLoss, Name, Node, Note
 from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import AsJson, say, show_json
 from duto_controlplane.cli.plans import show_plan
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.counts import bounded
 from duto_controlplane.wording import counted
 
@@ -77,7 +77,7 @@ def _wait(client: Client, name: str, id: int, version: int, as_json: bool) -> No
         node = _replaying(client, name, id, version)
         finished = bool(node["replay"] and node["replay"]["finished"])
         if node["state"] == "paused" and not finished:
-            raise Refusal(
+            raise ApiError(
                 f"n{id} is paused, so its replay waits. Start it with: duto resume {name} {id}", code="paused"
             )
         line = ". ".join(filter(None, [node["replay"] and progress_line(node), node["error"]]))
@@ -93,7 +93,7 @@ def _replaying(client: Client, name: str, id: int, version: int) -> dict[str, An
     nodes: list[dict[str, Any]] = client.call("GET", route("pipelines", name))["nodes"]
     node = next((each for each in nodes if each["id"] == id and each["generation"] == version), None)
     if node is None:
-        raise Refusal(f"a later version has removed n{id} or replayed it again", code="replay_replaced")
+        raise ApiError(f"a later version has removed n{id} or replayed it again", code="replay_replaced")
     if node["group"] is None:
-        raise Refusal(f"n{id} is replaying, but an Input's source has no known end to wait for. Leave out --wait")
+        raise ApiError(f"n{id} is replaying, but an Input's source has no known end to wait for. Leave out --wait")
     return node

@@ -14,7 +14,7 @@ from duto_controlplane.cli.links import output_is_private, show_link
 from duto_controlplane.cli.output import say
 from duto_controlplane.config.home import Home, read_line
 from duto_controlplane.config.settings import ServerSettings
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 
 app = typer.Typer()
 _OWN = "Your own Kafka (its password comes from DUTO_KAFKA_PASSWORD)"
@@ -111,7 +111,7 @@ def up(
 def _invite(settings: ServerSettings, url: str, address: str) -> None:
     token = settings.token.get_secret_value() if settings.token else read_line(Home(settings.home).token)
     if may_print_link(settings, address):
-        with suppress(Refusal):  # the admin token may be one that this start was not given
+        with suppress(ApiError):  # the admin token may be one that this start was not given
             return show_link(Client(url, token))
     return say("For a link that signs you in to the console, run: duto console")
 

@@ -13,7 +13,7 @@ from duto_controlplane.cli.pipelines import Target, named, resolve
 from duto_controlplane.cli.trial_reports import show_report, show_saved, show_trial
 from duto_controlplane.documents.files import pipeline_file, read_pipeline
 from duto_controlplane.documents.parsing import MAX_BYTES
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_controlplane.trials.message_files import read_messages
 from duto_controlplane.trials.models import DEFAULT_MESSAGES, MAX_MESSAGES, Trial
 
@@ -49,7 +49,7 @@ def try_(
     It writes to no destination and moves no group. What a function's own code does outside does happen.
     """
     if cases and not save:
-        raise Refusal(f"say what {cases} is for: --file {cases} tries its messages, and --save {cases} writes cases")
+        raise ApiError(f"say what {cases} is for: --file {cases} tries its messages, and --save {cases} writes cases")
     name, document = resolve(target)
     client, path = Client.configured(), route("pipelines", named(name))
     request: dict[str, Any] = {"document": document, "dead_letters": dead_letters, "topic": topic}
@@ -92,7 +92,7 @@ def run_cases(
     expected = cases_beside(pipeline_file(file))
     if not (cases := cases or list(filter(Path.is_file, expected))):
         message = f"there are no cases in {expected[0]}. Write that file, or run: duto try {file} --save"
-        raise Refusal(message, code="no_cases")
+        raise ApiError(message, code="no_cases")
     report = check_cases(document, cases)
     if as_json:
         show_json(report.model_dump())

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from duto_controlplane.dead_letters.retention_history import Past, past_of
-from duto_controlplane.pipeline.compiled import Compiled, Node
+from duto_controlplane.dead_letters.retention_history import RetentionHistory, past_of
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node
 from duto_runtime import Traits
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip
 from duto_runtime.redrive.rows import is_upserted
@@ -20,14 +20,14 @@ class _Upsert(NamedTuple):
     traits: Traits
     through_state: int | None
     """A stateful node on some path to it."""
-    past: Past
+    past: RetentionHistory
 
 
 class RedriveChecks:
     def __init__(
         self,
         node: int,
-        versions: Sequence[tuple[Compiled, int]],
+        versions: Sequence[tuple[CompiledPipeline, int]],
         traits: Mapping[int, Traits],
         trimmed_early: Mapping[str, int],
     ) -> None:
@@ -93,7 +93,9 @@ class RedriveChecks:
                     yield time + int(retention * 1000)
 
 
-def _upserts(node: int, versions: Sequence[tuple[Compiled, int]], traits: Mapping[int, Traits]) -> Iterator[_Upsert]:
+def _upserts(
+    node: int, versions: Sequence[tuple[CompiledPipeline, int]], traits: Mapping[int, Traits]
+) -> Iterator[_Upsert]:
     published = versions[0][0]
     stateful: dict[int, int | None] = {}
     for each in published.at_or_below(node):

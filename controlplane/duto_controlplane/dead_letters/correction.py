@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from duto_controlplane.errors import Overwrite, TooLarge
+from duto_controlplane.errors import PreconditionFailed, TooLarge
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.sdk.message import MAX_RECORD_BYTES, record_size
 
@@ -75,7 +75,7 @@ class Correction(BaseModel):
             changed = not {etag(letter).strip('"'), "*"}.intersection(tag.strip('"') for tag in expected)
         if changed:
             who = ", ".join(sorted(set(letter.corrected_by.values())))
-            raise Overwrite(
+            raise PreconditionFailed(
                 f"the letter has been {f'corrected by {who}' if who else 'rejected again'} meanwhile. Read it again, "
                 "and redo your edit with its etag in If-Match, or in --if-match",
                 code="letter_changed",

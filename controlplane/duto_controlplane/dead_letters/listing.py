@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from duto_controlplane.dead_letters.correction import etag
 from duto_controlplane.errors import NotFound
-from duto_controlplane.kafka.admin import Extent, asking_kafka
+from duto_controlplane.kafka.admin import TopicRange, kafka_errors
 from duto_controlplane.kafka.dead_letter_causes import Cause
 from duto_controlplane.kafka.dead_letters import Entry, State
 from duto_controlplane.kafka.messages import PAGE_BYTES, ShownMessage, shown
@@ -91,8 +91,8 @@ class Listing:
         self._owner = f"{pipeline.name} {node}"
         owned = platform.owned.topics().get(names.dead_letter_topic(pipeline.name, node))
         ids = {owned.name: owned.topic_id} if owned and owned.pipeline_id == pipeline.id else {}
-        with asking_kafka():
-            self.topic: Extent | None = next(iter(platform.kafka.extents(ids).values()), None)
+        with kafka_errors():
+            self.topic: TopicRange | None = next(iter(platform.kafka.extents(ids).values()), None)
             self.entries = self._letters.entries(self.topic) if self.topic else []
 
     def choose(self, selection: Selection) -> list[Entry]:
@@ -106,7 +106,7 @@ class Listing:
 
     def one(self, id: str) -> tuple[Entry, DeadLetter]:
         chosen = self.choose(Selection(ids=[id]))
-        with asking_kafka():
+        with kafka_errors():
             for found in self._letters.read(self.topic, chosen) if self.topic else ():
                 return found
         raise NotFound(f"dead letter {id} has just changed. Try again")
@@ -116,7 +116,7 @@ class Listing:
         entries = [entry for entry in selection.among(self.entries) if entry.offset >= start]
         letters: list[ShownDeadLetter] = []
         size = 0
-        with asking_kafka():
+        with kafka_errors():
             for entry, letter in self._letters.read(self.topic, entries[:limit]) if self.topic else ():
                 if size > PAGE_BYTES:
                     return letters, entry.offset

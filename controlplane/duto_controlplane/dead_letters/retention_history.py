@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from duto_controlplane.pipeline.compiled import Compiled, Node
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node
 
 _DRAIN_MS = 60_000
 """A version's processes may go on for this long after the next is published."""
 
 
 @dataclass(frozen=True)
-class Past:
+class RetentionHistory:
     """Both by topic, in milliseconds since 1970."""
 
     trimmed_until: Mapping[str, int] = field(default_factory=dict)
@@ -20,7 +20,7 @@ class Past:
     """The node no longer reads the topic, or the topic was made anew, and it did until this time."""
 
 
-def past_of(node: Node, versions: Iterable[tuple[Compiled, int]]) -> Past:
+def past_of(node: Node, versions: Iterable[tuple[CompiledPipeline, int]]) -> RetentionHistory:
     """`versions` are newest first, each with the time of its publishing."""
     trimmed: dict[str, int] = {}
     read: dict[str, int] = {}
@@ -34,4 +34,4 @@ def past_of(node: Node, versions: Iterable[tuple[Compiled, int]]) -> Past:
                     read.setdefault(name, ended + _DRAIN_MS)
                 elif not later.survives(version.topics[name]):
                     read.setdefault(name, ended)
-    return Past(trimmed, read)
+    return RetentionHistory(trimmed, read)

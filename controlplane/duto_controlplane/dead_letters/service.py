@@ -15,9 +15,9 @@ from duto_controlplane.background import wait_until
 from duto_controlplane.dead_letters.checks import RedriveChecks
 from duto_controlplane.dead_letters.correction import Correction
 from duto_controlplane.dead_letters.listing import Listing, Selection, ShownDeadLetter
-from duto_controlplane.dead_letters.writer import Mover
-from duto_controlplane.errors import Away, Conflict
-from duto_controlplane.kafka.admin import asking_kafka
+from duto_controlplane.dead_letters.writer import DeadLetterWriter
+from duto_controlplane.errors import Conflict, ServiceUnavailable
+from duto_controlplane.kafka.admin import kafka_errors
 from duto_controlplane.kafka.dead_letters import Entry
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node
@@ -78,13 +78,13 @@ class _Letter(NamedTuple):
 
 
 @contextmanager
-def desk(platform: Platform, name: str, node: int, actor: str) -> Iterator["Desk"]:
+def desk(platform: Platform, name: str, node: int, actor: str) -> Iterator["DeadLetterEditor"]:
     """Holds the pipeline's lock, so that no publish, trim or other redrive comes between a verdict and its deed."""
-    with platform.locks.of(name), asking_kafka():
-        yield Desk(platform, platform.pipelines.get(name), node, actor)
+    with platform.locks.of(name), kafka_errors():
+        yield DeadLetterEditor(platform, platform.pipelines.get(name), node, actor)
 
 
-class Desk:
+class DeadLetterEditor:
     def __init__(self, platform: Platform, pipeline: Pipeline, node: int, actor: str) -> None:
         self._platform = platform
         self._pipeline = pipeline
@@ -93,7 +93,7 @@ class Desk:
         self._node = pipeline.published.nodes[node]
         if topic := self._listing.topic:
             id = names.qualified(pipeline.name, node, f"{pipeline.id[:8]}-dead-letters")
-            self._mover = Mover(platform.kafka.cluster, id, topic.name)
+            self._mover = DeadLetterWriter(platform.kafka.cluster, id, topic.name)
             self._listing = Listing(platform, pipeline, node)
 
     def correct(self, id: str, correction: Correction, expected: Sequence[str] | None) -> ShownDeadLetter:
@@ -162,7 +162,9 @@ class Desk:
             checker.watch(arrival)
         spec = spec_of(self._pipeline, self._node, self._platform.owned.topics())
         if not all(source.id for source in spec.sources):
-            raise Away(f"nothing was redriven, because a topic of n{spec.node} has not been made yet. Try again")
+            raise ServiceUnavailable(
+                f"nothing was redriven, because a topic of n{spec.node} has not been made yet. Try again"
+            )
         since = min(arrival.origin.timestamp for arrival in arrivals.values())
         cluster = self._platform.kafka.cluster
         history = taken_since(cluster, spec.sources, spec.dead_letter_topic, spec.redrive_topic, spec.generation, since)
@@ -242,7 +244,7 @@ class Desk:
         if topic and topic.error:
             raise Conflict(f"nothing was redriven: {topic.error}")
         if topic is None or topic.pipeline_id != pipeline.id or not platform.kafka.extents({name: topic.topic_id}):
-            raise Away(f"nothing was redriven, because {name} has not been made yet. Try again")
+            raise ServiceUnavailable(f"nothing was redriven, because {name} has not been made yet. Try again")
         return topic
 
     def _await_readers(self) -> None:
@@ -255,7 +257,9 @@ class Desk:
             return all(spec.reads_origins for ref in below for spec in live.get(ref, {}).values())
 
         if not wait_until(are_ready, 2 * DRAIN_SECONDS):
-            raise Away(f"nothing was redriven, because the nodes below n{self._node.id} are restarting. Try again")
+            raise ServiceUnavailable(
+                f"nothing was redriven, because the nodes below n{self._node.id} are restarting. Try again"
+            )
 
     def _read(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, DeadLetter]]:
         topic = self._listing.topic

@@ -16,7 +16,7 @@ _MOST_BYTES = 8 * 1024 * 1024
 """Of one transaction, which must end well within its timeout."""
 
 
-class Mover:
+class DeadLetterWriter:
     """Making one ends the transaction of any before it, and waits until the topic shows the outcome."""
 
     def __init__(self, cluster: Cluster, transactional_id: str, topic: str) -> None:

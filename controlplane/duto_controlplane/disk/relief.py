@@ -9,12 +9,12 @@ from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.disk.segments import Segment, segments
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, Place
 from duto_controlplane.kafka.followers import followers
-from duto_controlplane.kafka.offsets import Progress, survey
+from duto_controlplane.kafka.offsets import TopicOffsets, fetch_offsets
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.medallions import Medallions
-from duto_controlplane.store.owned import Owned
+from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 
 log = structlog.get_logger()
@@ -34,7 +34,9 @@ class Relief:
             self._told.clear()
             return
         sources = {name for each in Medallions(self._store).all() if each.published for name in each.published.topics}
-        topics = survey(self._kafka, pipelines, Owned(self._store).topics(), expendable(pipelines) - sources)
+        topics = fetch_offsets(
+            self._kafka, pipelines, OwnedResources(self._store).topics(), expendable(pipelines) - sources
+        )
         cuts = oldest_read(segments(self._gauge.folder), topics, self._gauge.lacking)
         for pipeline in pipelines:
             if own := {place: cut for place, cut in cuts.items() if place[0] in pipeline.published.topics}:
@@ -47,8 +49,10 @@ class Relief:
             if pipeline is None or (pipeline.id, pipeline.version) != (surveyed.id, surveyed.version):
                 return
             names = {name for name, _ in cuts}
-            topics = survey(self._kafka, [pipeline], Owned(self._store).topics(pipeline.name), names, prove=True)
-            Owned(self._store).note_early_trim(topics.keys())
+            topics = fetch_offsets(
+                self._kafka, [pipeline], OwnedResources(self._store).topics(pipeline.name), names, prove=True
+            )
+            OwnedResources(self._store).note_early_trim(topics.keys())
             doomed = []
             for name, topic in topics.items():
                 self._tell(pipeline, name, topic.extent.id)
@@ -81,7 +85,7 @@ def expendable(pipelines: Sequence[Pipeline]) -> set[str]:
     }
 
 
-def oldest_read(found: Iterable[Segment], topics: Mapping[str, Progress], lacking: int) -> dict[Place, int]:
+def oldest_read(found: Iterable[Segment], topics: Mapping[str, TopicOffsets], lacking: int) -> dict[Place, int]:
     """New first offsets that free `lacking` bytes, or as many as can be. Only whole segments free any."""
     read = {(name, number): end for name, topic in topics.items() for number, end in topic.read_by_all().items()}
     candidates = []

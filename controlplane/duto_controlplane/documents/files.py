@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from duto_controlplane.documents.parsing import MAX_BYTES, parse_document
-from duto_controlplane.errors import Refusal, TooLarge
+from duto_controlplane.errors import ApiError, TooLarge
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -23,8 +23,8 @@ def read_document(path: Path) -> dict[str, Any]:
     content = read_bytes(path)
     try:
         return parse_document(content, is_json=path.suffix.lower() == ".json")
-    except Refusal as refusal:
-        raise Refusal(f"{path}: {refusal}", code=refusal.code) from None
+    except ApiError as refusal:
+        raise ApiError(f"{path}: {refusal}", code=refusal.code) from None
 
 
 def read_medallion(path: Path) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def _text(path: Path) -> str:
         # Line ends are evened out, so that a checkout on Windows publishes the same code.
         return TextIOWrapper(BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
-        raise Refusal(f"{path} is not UTF-8. Save it as UTF-8") from None
+        raise ApiError(f"{path} is not UTF-8. Save it as UTF-8") from None
 
 
 def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
@@ -55,7 +55,7 @@ def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
         with path.open("rb") as file:
             content = file.read(limit + 1)
     except (OSError, ValueError) as error:
-        raise Refusal(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from None
+        raise ApiError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from None
     if len(content) > limit:
         raise TooLarge(f"{path} is larger than the limit of {limit:,} bytes")
     return content

@@ -9,7 +9,7 @@ from typing import Any, cast
 import msgspec
 import yaml
 
-from duto_controlplane.errors import Refusal, TooLarge
+from duto_controlplane.errors import ApiError, TooLarge
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
@@ -97,7 +97,7 @@ def parse_document(content: bytes, *, is_json: bool) -> dict[str, Any]:
         # Refuses what JSON cannot hold, and gives each alias its own copy.
         document = json.loads(json.dumps(document, allow_nan=False, ensure_ascii=False).encode())
     if not isinstance(document, dict):
-        raise Refusal("the document must be a mapping, with `name`, and `nodes` or `tasks`", code="syntax")
+        raise ApiError("the document must be a mapping, with `name`, and `nodes` or `tasks`", code="syntax")
     return document
 
 
@@ -123,14 +123,14 @@ def _reading(is_json: bool) -> Iterator[None]:
             raise _too_deep() from None
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = next((f". {hint}" for words, hint in _HINTS.items() if words in str(error.problem)), "")
-        raise Refusal(f"the document is not valid YAML{line}: {error.problem}{hint}", code="syntax") from None
+        raise ApiError(f"the document is not valid YAML{line}: {error.problem}{hint}", code="syntax") from None
     except yaml.YAMLError as error:
         cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
-        raise Refusal(f"the document is not UTF-8 text ({cause}). Save it as UTF-8", code="syntax") from None
+        raise ApiError(f"the document is not UTF-8 text ({cause}). Save it as UTF-8", code="syntax") from None
     except UnicodeError as error:
-        raise Refusal(f"the document is not UTF-8 text ({error}). Save it as UTF-8", code="syntax") from None
+        raise ApiError(f"the document is not UTF-8 text ({error}). Save it as UTF-8", code="syntax") from None
     except (ValueError, TypeError) as error:
-        raise Refusal(
+        raise ApiError(
             f"the document cannot be read as {'JSON' if is_json else 'YAML'}: {error}", code="syntax"
         ) from None
     except RecursionError:
@@ -185,15 +185,15 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _too_deep() -> Refusal:
-    return Refusal(f"the document is nested more than {MAX_DEPTH} levels deep", code="too_deep")
+def _too_deep() -> ApiError:
+    return ApiError(f"the document is nested more than {MAX_DEPTH} levels deep", code="too_deep")
 
 
 def _most_values(limit: int) -> int:
     return MAX_VALUES * limit // MAX_BYTES
 
 
-def _too_many(limit: int) -> Refusal:
+def _too_many(limit: int) -> ApiError:
     return TooLarge(
         f"with its aliases expanded, the document has over {_most_values(limit):,} values or {limit:,} characters"
     )

@@ -21,7 +21,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import NewTopic, OffsetSpec
 
-from duto_controlplane.errors import Away, CannotStart
+from duto_controlplane.errors import CannotStart, ServiceUnavailable
 from duto_controlplane.kafka.group_admin import GroupAdmin
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.sdk.errors import Unavailable
@@ -54,7 +54,7 @@ class Described(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Extent:
+class TopicRange:
     """A topic's readable offsets, by partition: from the oldest retained to the end of what is committed."""
 
     name: str
@@ -63,14 +63,14 @@ class Extent:
 
 
 @contextmanager
-def asking_kafka() -> Iterator[None]:
+def kafka_errors() -> Iterator[None]:
     """Turns Kafka's trouble into a refusal."""
     try:
         yield
     except KafkaException as error:
-        raise Away(f"Kafka did not answer: {error.args[0].str()}. Try again when it is back") from None
+        raise ServiceUnavailable(f"Kafka did not answer: {error.args[0].str()}. Try again when it is back") from None
     except Unavailable as error:
-        raise Away(str(error)) from None
+        raise ServiceUnavailable(str(error)) from None
 
 
 def is_error(error: KafkaException, *codes: int) -> bool:
@@ -102,8 +102,8 @@ class Kafka:
         self.away = False
         """The last `identity` went unanswered."""
 
-    def identity(self) -> tuple[str, int]:
-        """The cluster's id, and how many brokers are live."""
+    def cluster_id(self) -> str:
+        """Asks the cluster for its id, and so also finds out whether it answers."""
         try:
             cluster = self.admin.describe_cluster(request_timeout=TIMEOUT).result()
         except KafkaException:
@@ -114,7 +114,7 @@ class Kafka:
         if self.away:
             self.groups.close()
             self.away = False
-        return cluster.cluster_id, len(cluster.nodes)
+        return str(cluster.cluster_id)
 
     def broker_count(self) -> int:
         """Kafka lists only live brokers, so one that is down is found by the replicas that it holds."""
@@ -153,18 +153,18 @@ class Kafka:
             raise CannotStart(_NO_IDS)
         return found
 
-    def extents(self, ids: Mapping[str, str | None]) -> dict[str, Extent]:
+    def extents(self, ids: Mapping[str, str | None]) -> dict[str, TopicRange]:
         """Of each named topic that exists with the given id."""
         return self.measure(self.existing(ids))
 
     def existing(self, ids: Mapping[str, str | None]) -> dict[str, Described]:
         return {name: topic for name, topic in self.describe(ids).items() if topic.id == ids[name]}
 
-    def measure(self, topics: Mapping[str, Described]) -> dict[str, Extent]:
+    def measure(self, topics: Mapping[str, Described]) -> dict[str, TopicRange]:
         places = [(name, number) for name, topic in topics.items() for number in range(topic.partitions)]
         lows, ends = self._bounds(places)
         return {
-            name: Extent(name, topic.id, {n: range(lows[name, n], ends[name, n]) for n in range(topic.partitions)})
+            name: TopicRange(name, topic.id, {n: range(lows[name, n], ends[name, n]) for n in range(topic.partitions)})
             for name, topic in topics.items()
         }
 

@@ -7,7 +7,7 @@ from typing import cast
 
 from confluent_kafka import Consumer
 
-from duto_controlplane.kafka.admin import Extent
+from duto_controlplane.kafka.admin import TopicRange
 from duto_runtime import Headers
 from duto_runtime.kafka.clients import scan
 
@@ -62,11 +62,11 @@ class Backlog:
             else:
                 known.start, known.blocks = start, [block for block in known.blocks if block.start >= start]
 
-    def unweighed(self, topic: Extent) -> dict[int, range]:
+    def unweighed(self, topic: TopicRange) -> dict[int, range]:
         spans = {number: range(known.stop, topic.spans[number].stop) for number, known in self._partitions.items()}
         return {number: span for number, span in spans.items() if span}
 
-    def weigh(self, scanner: Consumer, topic: Extent, deadline: float) -> None:
+    def weigh(self, scanner: Consumer, topic: TopicRange, deadline: float) -> None:
         spans = self.unweighed(topic)
         for record in scan(scanner, topic.name, spans):
             pairs = cast(Headers, record.headers() or [])

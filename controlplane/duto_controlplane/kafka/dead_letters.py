@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from confluent_kafka import Message as Record
 
-from duto_controlplane.kafka.admin import Extent
+from duto_controlplane.kafka.admin import TopicRange
 from duto_controlplane.kafka.dead_letter_causes import Cause, cause_of
 from duto_runtime.kafka.clients import Cluster, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
@@ -87,22 +87,22 @@ class _Index:
             self.entries[id] = Entry.of(key, offset, letter)
 
 
-class DeadLetters:
+class DeadLetterReader:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._lock = threading.Lock()
         self._indexes: dict[str, _Index] = {}
 
-    def count(self, topic: Extent) -> int:
+    def count(self, topic: TopicRange) -> int:
         return len(self._index(topic).entries)
 
-    def entries(self, topic: Extent) -> list[Entry]:
+    def entries(self, topic: TopicRange) -> list[Entry]:
         """In the order in which they last changed."""
         index = self._index(topic)
         with index.lock:
             return list(index.entries.values())
 
-    def read(self, topic: Extent, entries: Sequence[Entry]) -> Iterator[tuple[Entry, DeadLetter]]:
+    def read(self, topic: TopicRange, entries: Sequence[Entry]) -> Iterator[tuple[Entry, DeadLetter]]:
         """The letters of these entries, in the topic's order. One that has changed since may be left out."""
         if not entries:
             return
@@ -112,15 +112,15 @@ class DeadLetters:
                 if entry := wanted.get(record.offset() or 0):
                     yield entry, DeadLetter.decode(record.value() or b"")
 
-    def closed(self, topic: Extent) -> list[Closed]:
+    def closed(self, topic: TopicRange) -> list[Closed]:
         index = self._index(topic)
         with index.lock:
             return list(index.closed.values())
 
-    def replaced_at(self, topic: Extent) -> int | None:
+    def replaced_at(self, topic: TopicRange) -> int | None:
         return self._index(topic).replaced_at
 
-    def current(self, topic: Extent, messages: Iterable[Message]) -> list[Message]:
+    def current(self, topic: TopicRange, messages: Iterable[Message]) -> list[Message]:
         """Of messages from the dead-letter topic or the node's redrive topic, those that nothing has replaced.
 
         Kafka keeps the others, with payloads that were corrected or discarded, until it compacts or trims them.
@@ -144,7 +144,7 @@ class DeadLetters:
         with self._lock:
             self._indexes = {name: index for name, index in self._indexes.items() if name in topics}
 
-    def _index(self, topic: Extent) -> _Index:
+    def _index(self, topic: TopicRange) -> _Index:
         with self._lock:
             index = self._indexes.get(topic.name)
             if index is None or index.topic_id != topic.id:

@@ -7,8 +7,8 @@ from typing import ParamSpec, TypeVar
 
 from confluent_kafka import KafkaException
 
-from duto_controlplane.background import Passes
-from duto_controlplane.errors import Away
+from duto_controlplane.background import ControlLoop
+from duto_controlplane.errors import ServiceUnavailable
 from duto_controlplane.kafka.admin import Kafka
 
 P = ParamSpec("P")
@@ -21,10 +21,10 @@ class Heartbeat:
     def __init__(self, kafka: Kafka) -> None:
         self._kafka = kafka
         self._askers = ThreadPoolExecutor(40, "asking-kafka")
-        self.passes = Passes("heartbeat", self._beat)
+        self.loop = ControlLoop("heartbeat", self._beat)
 
     def stop(self) -> None:
-        self.passes.stop(timeout=1)
+        self.loop.stop(timeout=1)
         self._askers.shutdown(wait=False, cancel_futures=True)
 
     def unless_away(self, question: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -35,9 +35,9 @@ class Heartbeat:
                 if wait([asked], timeout=0.1).done:
                     return asked.result()
             asked.cancel()
-        raise Away("Kafka does not answer. Try again when it is back")
+        raise ServiceUnavailable("Kafka does not answer. Try again when it is back")
 
     def _beat(self) -> bool:
         with suppress(KafkaException):
-            self._kafka.identity()
+            self._kafka.cluster_id()
         return True

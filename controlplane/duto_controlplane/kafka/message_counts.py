@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
-from duto_controlplane.kafka.admin import TIMEOUT, Extent, Place
+from duto_controlplane.kafka.admin import TIMEOUT, Place, TopicRange
 from duto_controlplane.pipeline.counts import bounded
 from duto_runtime.kafka.clients import Cluster, scan_all
 
@@ -52,7 +52,7 @@ class _Stretch:
         return bisect_left(self.gaps, span.stop) - bisect_left(self.gaps, span.start)
 
 
-class Census:
+class MessageCounter:
     """Reads short spans to find their gaps, and remembers them, so that no offset is read twice."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -77,7 +77,7 @@ class Counting:
     _cleanup: ExitStack
     _scanner: Consumer | None = None
 
-    def read_ahead(self, counts: Iterable[tuple[Extent, Mapping[int, int]]]) -> None:
+    def read_ahead(self, counts: Iterable[tuple[TopicRange, Mapping[int, int]]]) -> None:
         """Read for many counts in one go, which is far quicker than for each in turn."""
         unread: dict[Place, tuple[_Stretch, int]] = {}
         for topic, starts in counts:
@@ -86,7 +86,7 @@ class Counting:
         for first in range(0, len(places), _AT_ONCE):
             self._read({place: unread[place] for place in places[first : first + _AT_ONCE]})
 
-    def count(self, topic: Extent, starts: Mapping[int, int], *, gapless: bool) -> Count:
+    def count(self, topic: TopicRange, starts: Mapping[int, int], *, gapless: bool) -> Count:
         """The messages from `starts` on; a partition that has none is counted from its beginning."""
         spans = _rest(topic, starts)
         offsets = sum(map(len, spans.values()))
@@ -98,13 +98,13 @@ class Counting:
         exact = all(stretches[number].stop >= span.stop for number, span in spans.items())
         return Count(bounded(offsets - gaps, exact), exact)
 
-    def expire(self, topic: Extent) -> None:
+    def expire(self, topic: TopicRange) -> None:
         """For a compacted topic, where offsets that were read may since have lost their messages."""
         oldest = time.monotonic() - _COMPACTED_SECONDS
         for known in filter(None, (self._stretches.get((topic.id, number)) for number in topic.spans)):
             known[:] = [each for each in known if each.began > oldest]
 
-    def _unread(self, topic: Extent, spans: Mapping[int, range]) -> dict[Place, tuple[_Stretch, int]]:
+    def _unread(self, topic: TopicRange, spans: Mapping[int, range]) -> dict[Place, tuple[_Stretch, int]]:
         """Each stretch that a short read would complete, with where it should end."""
         stretches = ((number, self._stretch(topic.id, number, span), span.stop) for number, span in spans.items())
         return {(topic.name, n): (each, stop) for n, each, stop in stretches if 0 < stop - each.stop <= MOST_TO_READ}
@@ -134,5 +134,5 @@ class Counting:
             stretch.reach(stop)
 
 
-def _rest(topic: Extent, starts: Mapping[int, int]) -> dict[int, range]:
+def _rest(topic: TopicRange, starts: Mapping[int, int]) -> dict[int, range]:
     return {n: rest for n, span in topic.spans.items() if (rest := span[max(0, starts.get(n, 0) - span.start) :])}

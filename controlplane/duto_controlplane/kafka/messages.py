@@ -11,7 +11,7 @@ from confluent_kafka import Consumer
 from confluent_kafka import Message as Record
 from pydantic import BaseModel
 
-from duto_controlplane.kafka.admin import Extent
+from duto_controlplane.kafka.admin import TopicRange
 from duto_runtime import Batch, Headers, Message
 from duto_runtime.kafka.clients import scan
 
@@ -55,20 +55,20 @@ def _texts(pairs: Headers) -> tuple[dict[str, str | None], dict[str, str]]:
     return texts, encoded
 
 
-def read_on(scanner: Consumer, topic: Extent, limit: int) -> tuple[list[Message], dict[int, int]]:
+def read_on(scanner: Consumer, topic: TopicRange, limit: int) -> tuple[list[Message], dict[int, int]]:
     """The oldest messages, and where to go on from."""
     messages, beyond = _read_nearest(scanner, topic, limit, 1)
     return messages, {number: beyond.get(number, span.stop) for number, span in topic.spans.items()}
 
 
-def read_last(scanner: Consumer, topic: Extent, limit: int) -> tuple[list[Message], dict[int, int]]:
+def read_last(scanner: Consumer, topic: TopicRange, limit: int) -> tuple[list[Message], dict[int, int]]:
     """The newest messages, and where the older ones end."""
     messages, beyond = _read_nearest(scanner, topic, limit, -1)
     return messages, {number: beyond.get(number, span.start - 1) + 1 for number, span in topic.spans.items()}
 
 
 def read_key(
-    scanner: Consumer, topic: Extent, limit: int, key: bytes, seconds: float
+    scanner: Consumer, topic: TopicRange, limit: int, key: bytes, seconds: float
 ) -> tuple[list[Message], dict[int, int]]:
     """The oldest messages with this key that can be found in that time, and where to go on from."""
     reached = {number: span.start for number, span in topic.spans.items()}
@@ -87,7 +87,7 @@ def read_key(
 
 
 def _read_nearest(
-    scanner: Consumer, topic: Extent, limit: int, step: Literal[1, -1]
+    scanner: Consumer, topic: TopicRange, limit: int, step: Literal[1, -1]
 ) -> tuple[list[Message], dict[int, int]]:
     """A page from one end of the topic, and by partition the nearest offset that did not fit.
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from confluent_kafka.admin import OffsetSpec
 
-from duto_controlplane.errors import Away
-from duto_controlplane.kafka.admin import Extent, Kafka
+from duto_controlplane.errors import ServiceUnavailable
+from duto_controlplane.kafka.admin import Kafka, TopicRange
 from duto_controlplane.kafka.message_counts import Counting
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
@@ -15,10 +15,10 @@ from duto_runtime.kafka.groups import Commit
 
 
 @dataclass(frozen=True)
-class Progress:
+class TopicOffsets:
     """One topic, with the next offsets of each published node that reads it."""
 
-    extent: Extent
+    extent: TopicRange
     readers: dict[int, dict[int, int]]
     gapless: bool
     """Written outside transactions and never compacted, so each offset is a message."""
@@ -45,7 +45,7 @@ class Progress:
         }
 
 
-def read_ahead(counting: Counting, topics: Collection[Progress]) -> None:
+def read_ahead(counting: Counting, topics: Collection[TopicOffsets]) -> None:
     """For their lags."""
     for compacted in (each for each in topics if each.compact):
         counting.expire(compacted.extent)
@@ -54,21 +54,21 @@ def read_ahead(counting: Counting, topics: Collection[Progress]) -> None:
     )
 
 
-def survey(
+def fetch_offsets(
     kafka: Kafka,
     pipelines: Sequence[Pipeline],
     owned: Mapping[str, OwnedTopic],
     names: Collection[str],
     *,
     prove: bool = False,
-) -> dict[str, Progress]:
+) -> dict[str, TopicOffsets]:
     """Of those named topics that exist and belong to these pipelines.
 
     A reader that runs moves its own offsets back over a cut in the log. For one that is paused, and with `prove` for
     all, that is worked out here.
     """
     if kafka.away:
-        raise Away("Kafka does not answer. Try again when it is back")
+        raise ServiceUnavailable("Kafka does not answer. Try again when it is back")
     by_id = {pipeline.id: pipeline for pipeline in pipelines}
     homes = {
         name: by_id[owned[name].pipeline_id] for name in names if name in owned and owned[name].pipeline_id in by_id
@@ -95,7 +95,7 @@ def survey(
                 readers[node.id] |= _cuts(kafka, extent, commits)
         topic = home.topics.get(name)
         gapless = topic is not None and not topic.compact and home.nodes[topic.node].endpoint is not None
-        found[name] = Progress(extent, readers, gapless, owned[name].config.get("cleanup.policy") == "compact")
+        found[name] = TopicOffsets(extent, readers, gapless, owned[name].config.get("cleanup.policy") == "compact")
     return found
 
 
@@ -105,7 +105,7 @@ def _next_offset(commit: Commit | None, start: int) -> int:
     return commit.offset if commit.stamp.start == start else max(start, commit.offset)
 
 
-def _cuts(kafka: Kafka, extent: Extent, commits: Mapping[int, Commit]) -> dict[int, int]:
+def _cuts(kafka: Kafka, extent: TopicRange, commits: Mapping[int, Commit]) -> dict[int, int]:
     """By partition, the first message that is newer than the reader's last, if it lies under the reader's offset."""
     anchors = {number: commit.stamp.anchor for number, commit in commits.items() if commit.stamp.anchor}
     later = {(extent.name, n): OffsetSpec.for_timestamp(anchor.timestamp + 1) for n, anchor in anchors.items()}

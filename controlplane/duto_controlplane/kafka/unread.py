@@ -9,7 +9,7 @@ from pydantic import ByteSize
 
 from duto_controlplane.kafka.admin import Kafka
 from duto_controlplane.kafka.backlog import Backlog
-from duto_controlplane.kafka.offsets import Progress, survey
+from duto_controlplane.kafka.offsets import TopicOffsets, fetch_offsets
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
 
@@ -18,7 +18,7 @@ _READ_SECONDS = 0.5
 """Of one look, for all topics."""
 
 
-class Sizes:
+class UnreadSizes:
     """The reconciler weighs the topics that have a limit, and status reads what it found."""
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class Sizes:
     def look(self, kafka: Kafka, pipelines: Sequence[Pipeline], owned: Mapping[str, OwnedTopic]) -> bool:
         """False if time ran out before all was weighed."""
         limits = size_limits(pipelines)
-        topics = survey(kafka, pipelines, owned, limits)
+        topics = fetch_offsets(kafka, pipelines, owned, limits)
         # Least recently weighed first, so that one large backlog starves no other.
         ranks = {id: rank for rank, id in enumerate(self._backlogs)}
         turns = sorted(topics.values(), key=lambda topic: ranks.get(topic.extent.id, -1))
@@ -46,18 +46,18 @@ class Sizes:
         }
         return finished
 
-    def excess(self, topic: Progress, limit: int | None) -> dict[int, int]:
+    def excess(self, topic: TopicOffsets, limit: int | None) -> dict[int, int]:
         """By partition, the offset before which even unread messages may go, once they are old enough."""
         return self._backlog(topic, limit).excess() if limit else {}
 
-    def _backlog(self, topic: Progress, limit: int) -> Backlog:
+    def _backlog(self, topic: TopicOffsets, limit: int) -> Backlog:
         backlog = self._backlogs.get(topic.extent.id)
         if backlog is None or backlog.limit != limit:
             backlog = Backlog(limit)
         backlog.begin_at(topic.read_by_all())
         return backlog
 
-    def _weigh(self, kafka: Kafka, topics: Sequence[Progress]) -> bool:
+    def _weigh(self, kafka: Kafka, topics: Sequence[TopicOffsets]) -> bool:
         deadline = time.monotonic() + _READ_SECONDS
         scanner: Consumer | None = None
         with ExitStack() as cleanup:

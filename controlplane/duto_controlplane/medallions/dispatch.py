@@ -10,7 +10,7 @@ from dataclasses import asdict
 import structlog
 from msgspec.structs import replace
 
-from duto_controlplane.background import Passes
+from duto_controlplane.background import ControlLoop
 from duto_controlplane.config.home import Home
 from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import Conflict
@@ -59,7 +59,7 @@ class Dispatcher:
         self._alerts: dict[str, threading.Thread] = {}
         self.root = self._home.medallion
         self.secret = from_store(secrets.values)
-        self.passes = Passes("medallions", self._pass)
+        self.loop = ControlLoop("medallions", self._pass)
 
     def host(self, workspace: str) -> Host:
         """For work in the server's own process, which reads no source."""
@@ -72,7 +72,7 @@ class Dispatcher:
                 message = f"{job.project} has {MOST_QUEUED} runs waiting already. Wait for them, or cancel one"
                 raise Conflict(message, code="queue_full")
             self._projects.enqueue(job, actor)
-        self.passes.wake()
+        self.loop.wake()
 
     def cancel(self, project: str, id: str, actor: str) -> None:
         """It fails, and is not retried."""
@@ -88,7 +88,7 @@ class Dispatcher:
             else:
                 self._projects.advance(job, replace(job, retries=0))
                 self._children[id][1].kill(reason)
-        self.passes.catch_up(5)
+        self.loop.catch_up(5)
 
     @contextmanager
     def idle(self, project: str) -> Iterator[None]:
@@ -105,7 +105,7 @@ class Dispatcher:
 
     def stop(self) -> None:
         """What is still owed, a retry or an alert, is done by the next server."""
-        self.passes.stop()
+        self.loop.stop()
         with self._turn:
             for _, child in self._children.values():
                 child.kill("the server was stopped during the run")
@@ -117,10 +117,10 @@ class Dispatcher:
             self._store.require_lead()
             for job in self._projects.jobs():
                 if job.stage == "started" and job.id not in self._children:
-                    self.passes.attempt(f"conclude a run of {job.project}", self._conclude, job)
+                    self.loop.attempt(f"conclude a run of {job.project}", self._conclude, job)
             jobs = self._projects.jobs()
             for project in self._projects.all():
-                self.passes.attempt(f"schedule {project.name}", self._tick, project, jobs)
+                self.loop.attempt(f"schedule {project.name}", self._tick, project, jobs)
             self._start_due()
             self._alert(jobs)
             return not self._children
@@ -137,7 +137,7 @@ class Dispatcher:
             if (job := next(schedule.startable(jobs, self._settings.medallion_runs, time.time()), None)) is None:
                 return
             tried.add(job.id)
-            self.passes.attempt(f"start a run of {job.project}", self._start, job)
+            self.loop.attempt(f"start a run of {job.project}", self._start, job)
 
     def _start(self, job: Job) -> None:
         """The version that is published now, whose secrets are sure to exist."""
@@ -175,7 +175,7 @@ class Dispatcher:
                 child.kill(f"the run was stopped after {limit:g} s. Raise DUTO_MEDALLION_TIMEOUT_SECONDS, or load less")
             if ending := child.ending():
                 del self._children[job.id]
-                self.passes.attempt(f"close a run of {job.project}", self._ended, job, ending)
+                self.loop.attempt(f"close a run of {job.project}", self._ended, job, ending)
 
     def _ended(self, job: Job, reason: str) -> Run:
         """Its record, which is closed for `reason` if its process has gone without doing so."""

@@ -11,7 +11,7 @@ import sqlglot
 from pydantic import BaseModel, ConfigDict, Field
 from sqlglot import exp
 
-from duto_controlplane.errors import NotFound, Refusal
+from duto_controlplane.errors import ApiError, NotFound
 from duto_medallion.model.project import WorkspaceName, prefix_of
 from duto_medallion.run.query import MOST_ROWS, query
 from duto_medallion.warehouses.workspace import Secrets, Workspace
@@ -41,12 +41,12 @@ def answer(
 def _workspace(question: Question, known: list[str]) -> str:
     named = [prefix_of(question.workspace)] if question.workspace else _named(question.sql)
     if len(named) > 1:
-        raise Refusal(f"a query reads one workspace, and this one names {' and '.join(named)}")
+        raise ApiError(f"a query reads one workspace, and this one names {' and '.join(named)}")
     if not known or (named and named[0] not in known):
         others = f"These have: {', '.join(known)}" if known else "Run a project first"
         raise NotFound(f"nothing has run in {f'the workspace {named[0]}' if named else 'any workspace'}. {others}")
     if not named and len(known) > 1:
-        raise Refusal(f"name each table with its dataset, like {known[0]}_gold.NAME, or give the workspace")
+        raise ApiError(f"name each table with its dataset, like {known[0]}_gold.NAME, or give the workspace")
     return (named or known)[0]
 
 

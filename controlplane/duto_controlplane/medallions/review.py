@@ -13,7 +13,7 @@ from duto_controlplane.pipeline.parsing import unresolved
 from duto_controlplane.pipeline.validation_errors import dotted, explain, secret_problem, written_out
 from duto_medallion.base.errors import Flaw
 from duto_medallion.graph.dashboard_check import check_tiles
-from duto_medallion.graph.task_graph import Gate
+from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import MAX_TASKS, TASK_MODELS, Project, layer_of
 from duto_runtime.sdk.placeholders import DRAFT
 from duto_runtime.secrets.redaction import SettingPath, flagged, secret_references
@@ -61,7 +61,7 @@ def review(document: dict[str, Any], secrets: Collection[str] | None = None, *, 
         written_out(dotted(at)) for at, value in _flagged(found.project, "secret") if value and at not in references
     )
     if whole := found.project or _with_sound_tasks(given):
-        gate = Gate(whole)
+        gate = TaskGraph(whole)
         found.problems += map(_problem, gate.problems)
         found.warnings += map(_problem, gate.warnings)
     if found.project:

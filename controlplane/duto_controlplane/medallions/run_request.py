@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from duto_controlplane.errors import Conflict, NotFound
-from duto_medallion.graph.task_graph import Gate
+from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Project
 from duto_medallion.run.entry import Request
 from duto_medallion.state.runs import Runs
@@ -11,7 +11,7 @@ from duto_medallion.state.runs import Runs
 _TEXT = r"^[^\x00]*$"
 
 
-class Asked(BaseModel):
+class RunRequest(BaseModel):
     """With nothing set, a whole run."""
 
     model_config = ConfigDict(extra="forbid")
@@ -46,7 +46,7 @@ class Asked(BaseModel):
 
 
 def _bronze(project: Project, source: str) -> str:
-    _, tables = Gate(project).resolve(f"bronze:{source.removeprefix('bronze:')}")
+    _, tables = TaskGraph(project).resolve(f"bronze:{source.removeprefix('bronze:')}")
     if len(tables) != 1:
         known = ", ".join(task.table.name for task in project.tasks if task.layer == "bronze")
         raise NotFound(f'"{source}" does not name one source of {project.name}. Choose from: {known}')

@@ -9,13 +9,13 @@ from threading import Semaphore
 import structlog
 from pydantic import BaseModel
 
-from duto_controlplane.errors import Conflict, Overwrite, Problem
+from duto_controlplane.errors import Conflict, PreconditionFailed, Problem
 from duto_controlplane.medallions import names
 from duto_controlplane.medallions.authorization import require_within
 from duto_controlplane.medallions.hosting import topics
 from duto_controlplane.medallions.records import Records, RunStatus, runs_of, waiting
 from duto_controlplane.medallions.review import Review, review
-from duto_controlplane.medallions.run_request import Asked
+from duto_controlplane.medallions.run_request import RunRequest
 from duto_controlplane.platform import Platform
 from duto_controlplane.publishing.pipelines import named_draft
 from duto_controlplane.store.medallions import Job, Medallion, Summary
@@ -36,7 +36,7 @@ class PublishedProject(BaseModel):
     warnings: list[Problem]
 
 
-class ProjectLife:
+class ProjectService:
     """A project beyond the token's workspaces does not exist for it."""
 
     def __init__(self, platform: Platform, token: Token) -> None:
@@ -90,7 +90,7 @@ class ProjectLife:
         with self._lock(name):
             project = self.get(name)
             if expected is not None and not {etag(project.draft), "*"} & set(expected):
-                raise Overwrite("someone has changed the draft since you saved it. Read it, and publish again")
+                raise PreconditionFailed("someone has changed the draft since you saved it. Read it, and publish again")
             return self._commit(project, project.draft, "medallion.publish", note or "")
 
     def roll_back(self, name: str, number: int, note: str | None) -> PublishedProject:
@@ -98,7 +98,7 @@ class ProjectLife:
             document = self.stored.version(project := self.get(name), number).document
             return self._commit(project, document, "medallion.rollback", note or f"Roll back to version {number}")
 
-    def start(self, name: str, asked: Asked) -> RunStatus:
+    def start(self, name: str, asked: RunRequest) -> RunStatus:
         with self._lock(name):
             project, summary = self.published(name)
             runs = runs_of(self._dispatcher.root, summary.workspace, name)

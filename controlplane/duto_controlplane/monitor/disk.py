@@ -2,7 +2,7 @@
 
 import structlog
 
-from duto_controlplane.background import Passes
+from duto_controlplane.background import ControlLoop
 from duto_controlplane.disk.ballast import tend_ballast
 from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.monitor.sampling import Monitor
@@ -22,7 +22,7 @@ class DiskWatch:
         self._told: set[tuple[str, int, str]] = set()
         """The events since the disk became low, by pipeline id, node and state."""
         self._logged = False
-        self.passes = Passes("disk", self._pass)
+        self.loop = ControlLoop("disk", self._pass)
 
     def _pass(self) -> bool:
         tend_ballast(self._gauge.folder)

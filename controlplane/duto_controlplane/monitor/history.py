@@ -15,7 +15,7 @@ KEPT = 180
 SPAN_SECONDS = KEPT * STEP_SECONDS
 
 
-class Moment(BaseModel):
+class MetricsPoint(BaseModel):
     """Rates are messages a second since the moment before."""
 
     time: datetime
@@ -43,7 +43,7 @@ class _Mark(NamedTuple):
     copies: int
 
 
-class Trail:
+class MetricsHistory:
     """One thread adds, and any may read."""
 
     def __init__(self) -> None:
@@ -57,15 +57,15 @@ class Trail:
         counts = sample.read, sample.written, sample.dead_letters, sum(sample.latencies)
         marks.append(_Mark(sample.time, *counts, sample.latency_seconds, sample.lag, sample.ready))
 
-    def moments(self, clock: float, unix_time: float) -> list[Moment]:
+    def moments(self, clock: float, unix_time: float) -> list[MetricsPoint]:
         """Those of the last `SPAN_SECONDS`, oldest first. Both arguments are now; `clock` is the samples'."""
         pairs = pairwise(self._marks.copy())
         return [_moment(a, b, unix_time - clock) for a, b in pairs if b.time > max(clock - SPAN_SECONDS, a.time)]
 
 
-def _moment(before: _Mark, now: _Mark, epoch: float) -> Moment:
+def _moment(before: _Mark, now: _Mark, epoch: float) -> MetricsPoint:
     seconds, commits = now.time - before.time, now.commits - before.commits
-    return Moment(
+    return MetricsPoint(
         time=datetime.fromtimestamp(epoch + now.time, UTC),
         read=(now.read - before.read) / seconds,
         written=(now.written - before.written) / seconds,

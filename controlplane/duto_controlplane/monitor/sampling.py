@@ -10,20 +10,20 @@ from typing import Any
 
 import structlog
 
-from duto_controlplane.background import Passes
-from duto_controlplane.errors import Away
-from duto_controlplane.kafka.admin import Kafka, asking_kafka
-from duto_controlplane.kafka.offsets import survey
+from duto_controlplane.background import ControlLoop
+from duto_controlplane.errors import ServiceUnavailable
+from duto_controlplane.kafka.admin import Kafka, kafka_errors
+from duto_controlplane.kafka.offsets import fetch_offsets
 from duto_controlplane.monitor import health
-from duto_controlplane.monitor.history import Trail
+from duto_controlplane.monitor.history import MetricsHistory
 from duto_controlplane.monitor.samples import Sample
 from duto_controlplane.monitor.scaling import Bounds, Scaling, decide
 from duto_controlplane.monitor.totals import Totals
 from duto_controlplane.pipeline.compiled import Node
-from duto_controlplane.reconciler.processes import Processes
+from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events, Kind
-from duto_controlplane.store.owned import Owned, OwnedTopic
+from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_deploy.runner import NodeRef, Replica, Runner
 from duto_runtime.sdk.memory import in_words
@@ -44,7 +44,7 @@ Lags = dict[tuple[str, int], list[int]]
 class Watched:
     totals: Totals = field(default_factory=Totals)
     history: list[Sample] = field(default_factory=list)
-    trail: Trail = field(default_factory=Trail)
+    trail: MetricsHistory = field(default_factory=MetricsHistory)
     vitals: health.Vitals = field(default_factory=health.Vitals)
     scaling: Scaling | None = None
     least: int | None = None
@@ -85,7 +85,7 @@ class _Turn:
 
 
 class Monitor:
-    def __init__(self, store: Store, kafka: Kafka, runner: Runner, processes: Processes) -> None:
+    def __init__(self, store: Store, kafka: Kafka, runner: Runner, processes: ProcessReconciler) -> None:
         self._store = store
         self._events = Events(store)
         self._kafka = kafka
@@ -97,7 +97,7 @@ class Monitor:
         self._turns: dict[str, _Turn] = {}
         self._nodes: dict[tuple[str, int], Watched] = {}
         self._unrecorded: deque[Callable[[], None]] = deque(maxlen=10_000)
-        self.passes = Passes("monitor", self._pass)
+        self.loop = ControlLoop("monitor", self._pass)
 
     def watched(self, pipeline: Pipeline, node: int) -> Watched:
         return self._nodes.get((pipeline.id, node)) or Watched()
@@ -114,13 +114,13 @@ class Monitor:
             for spec, slot, cause in self._runner.hangs():
                 self._note(spec.pipeline_id, spec.node, "hung", cause, slot=slot)
         while self._unrecorded:
-            self.passes.attempt("record an event", self._unrecorded[0])
+            self.loop.attempt("record an event", self._unrecorded[0])
             self._unrecorded.popleft()
         return True
 
     def _refresh(self) -> None:
         pipelines = {each.id: each for each in Pipelines(self._store).all() if each.version}
-        self._owned = Owned(self._store).topics()
+        self._owned = OwnedResources(self._store).topics()
         self._nodes = {
             (id, node): self.watched(each, node) for id, each in pipelines.items() for node in each.published.nodes
         }
@@ -133,13 +133,13 @@ class Monitor:
         samples: dict[str, dict[int, Sample]] = {each.id: {} for each in pipelines}
         for each in pipelines:
             for id in each.published.nodes:
-                self.passes.attempt(f"sample {each.name} n{id}", self._sample, each, id, samples[each.id])
+                self.loop.attempt(f"sample {each.name} n{id}", self._sample, each, id, samples[each.id])
         now = time.monotonic()
         busy = {each.id for each in pipelines if not self._is_quiet(each, samples[each.id])}
         running = {each.id for each in pipelines if not all(map(each.is_paused, each.published.nodes))}
         asked = {id for id in running if id in busy or now >= self._turns[id].survey_at}
         lags: Lags = {}
-        measured = self.passes.attempt("measure lag", self._measure, [self._pipelines[id] for id in asked], lags)
+        measured = self.loop.attempt("measure lag", self._measure, [self._pipelines[id] for id in asked], lags)
         for pipeline in pipelines:
             turn = self._turns[pipeline.id]
             pause = _LOOK_SECONDS if pipeline.id in busy else _QUIET_LOOK_SECONDS
@@ -151,7 +151,7 @@ class Monitor:
                 if node.sources and not pipeline.is_paused(id) and (measured or pipeline.id not in asked):
                     behind = lags.get((pipeline.id, id), [])
                     sample = replace(sample, lag=sum(behind), partitions_behind=sum(map(bool, behind)))
-                self.passes.attempt(f"judge {pipeline.name} n{id}", self._judge, pipeline, node, sample)
+                self.loop.attempt(f"judge {pipeline.name} n{id}", self._judge, pipeline, node, sample)
 
     def _sample(self, pipeline: Pipeline, node: int, into: dict[int, Sample]) -> None:
         ref, watched = NodeRef(pipeline.name, node), self._nodes[pipeline.id, node]
@@ -177,8 +177,8 @@ class Monitor:
     def _measure(self, pipelines: Sequence[Pipeline], lags: Lags) -> bool:
         """Fills in `lags`, in offsets, which costs no reading. False while Kafka is away."""
         names = {name for each in pipelines for node in each.published.nodes.values() for name in each.sources(node)}
-        with suppress(Away), asking_kafka():
-            for name, topic in (survey(self._kafka, pipelines, self._owned, names) if names else {}).items():
+        with suppress(ServiceUnavailable), kafka_errors():
+            for name, topic in (fetch_offsets(self._kafka, pipelines, self._owned, names) if names else {}).items():
                 for node, starts in topic.readers.items():
                     lags.setdefault((self._owned[name].pipeline_id, node), []).extend(
                         max(0, span.stop - max(span.start, starts[n])) for n, span in topic.extent.spans.items()

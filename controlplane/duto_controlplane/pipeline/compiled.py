@@ -34,7 +34,7 @@ class Start(msgspec.Struct, frozen=True):
     offsets: dict[int, int]
 
 
-class Scope(msgspec.Struct, frozen=True, kw_only=True):
+class ReplayScope(msgspec.Struct, frozen=True, kw_only=True):
     """What a replay is limited to."""
 
     from_time: datetime | None = None
@@ -46,7 +46,7 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
         return self.from_time is None and self.from_version is None
 
 
-class Stretch(msgspec.Struct, frozen=True, kw_only=True):
+class OffsetRange(msgspec.Struct, frozen=True, kw_only=True):
     """What a replay reads of one topic: from its start to where the topic ended when the replay was published."""
 
     topic_id: str
@@ -56,11 +56,11 @@ class Stretch(msgspec.Struct, frozen=True, kw_only=True):
     exact: bool = True
 
 
-class Rerun(msgspec.Struct, frozen=True, kw_only=True):
+class ReplaySpec(msgspec.Struct, frozen=True, kw_only=True):
     """The replay that began a node's generation."""
 
-    stretches: dict[str, Stretch]
-    scope: Scope | None = None
+    stretches: dict[str, OffsetRange]
+    scope: ReplayScope | None = None
     """None for every topic from its beginning."""
     repeated: int | None = None
     """With a scope, how many of its messages the node had read before."""
@@ -103,7 +103,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     """Bytes."""
     reload_only: list[str] = []
     """For a replay of one table, the sources that are read again. The others go on where they were."""
-    rerun: Rerun | None = None
+    rerun: ReplaySpec | None = None
     state_partitions: int = 0
     """For a stateful node, how many partitions its changelog has, as each of its sources does."""
     destination: str | None = None
@@ -129,7 +129,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
         return start.offsets if start and start.topic_id == topic_id else {}
 
 
-class Departed(msgspec.Struct, frozen=True, kw_only=True):
+class RemovedOutput(msgspec.Struct, frozen=True, kw_only=True):
     """An Output that was removed. Its destination still has what it delivered."""
 
     id: int
@@ -139,14 +139,14 @@ class Departed(msgspec.Struct, frozen=True, kw_only=True):
     """The topics whose messages reached it."""
 
 
-class Compiled(msgspec.Struct, frozen=True, kw_only=True):
+class CompiledPipeline(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     nodes: dict[int, Node] = {}
     """Each after the nodes that it reads."""
     topics: dict[str, Topic] = {}
     kept: dict[str, Topic] = {}
     """Topics of earlier versions that stay, untouched, because the draft still has them."""
-    departed: list[Departed] = []
+    departed: list[RemovedOutput] = []
     """Remembered while a topic that fed them remains, so that bringing one back is known to repeat messages."""
     positions: dict[int, dict[str, Start]] = {}
     """By node and source, the offsets before which this version has handled nothing."""
@@ -178,7 +178,7 @@ class Compiled(msgspec.Struct, frozen=True, kw_only=True):
         """The topics whose messages reach the node."""
         return {topic for source in node.sources for topic in self.lineage(source)}
 
-    def outputs(self) -> list[Node | Departed]:
+    def outputs(self) -> list[Node | RemovedOutput]:
         """Those that have departed too."""
         return [*(node for node in self.nodes.values() if node.destination), *self.departed]
 

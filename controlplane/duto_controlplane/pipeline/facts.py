@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from duto_controlplane.pipeline.compiled import Compiled, Node, Rerun
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, ReplaySpec
 from duto_runtime import Flaw
 from duto_runtime.sdk.node import Holding
 
@@ -31,7 +31,7 @@ class TopicFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    published: Compiled
+    published: CompiledPipeline
     """Empty for a pipeline that has no version."""
     next_version: int = 1
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
@@ -54,9 +54,9 @@ class Facts:
     """By node, the dead letters that were redriven to it and that it has not read yet."""
     reloads_to_come: Collection[int] = ()
     """Nodes that were replayed and have read nothing since."""
-    reruns: Mapping[int, Rerun] = field(default_factory=dict)
+    reruns: Mapping[int, ReplaySpec] = field(default_factory=dict)
     """The partial replay that is asked for, by node."""
-    history: Sequence[Compiled] = ()
+    history: Sequence[CompiledPipeline] = ()
     """Every version, gathered only when an Input is added."""
     past_feeds: Collection[str] = ()
     """What deleted pipelines of this name have delivered to destinations that cannot be asked."""

@@ -11,9 +11,9 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, Topic
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
-from duto_controlplane.pipeline.parsing import Outline, stored_traits
+from duto_controlplane.pipeline.parsing import ParsedPipeline, stored_traits
 from duto_runtime import Traits
 from duto_runtime.sdk.spec import Ordering
 
@@ -23,13 +23,13 @@ _REMAKE = "another `topic.suffix`, which makes the topic anew"
 class Paths:
     """What lies below each topic of a version."""
 
-    def __init__(self, compiled: Compiled, traits: Mapping[int, Traits]) -> None:
+    def __init__(self, compiled: CompiledPipeline, traits: Mapping[int, Traits]) -> None:
         self._compiled = compiled
         self._traits = traits
 
     @classmethod
-    def of(cls, outline: Outline, compiled: Compiled) -> "Paths":
-        return cls(compiled, {id: step.traits for id, step in outline.steps.items()})
+    def of(cls, parsed: ParsedPipeline, compiled: CompiledPipeline) -> "Paths":
+        return cls(compiled, {id: step.traits for id, step in parsed.steps.items()})
 
     @cached_property
     def _lineages(self) -> dict[int, set[str]]:
@@ -83,15 +83,15 @@ class Paths:
         return replace(topic, key_fields=writer.key_fields) if _rests_on_keys(topic, self._compiled) else topic
 
 
-def ordered_topics(outline: Outline, compiled: Compiled, facts: Facts) -> dict[str, Topic]:
-    paths = Paths.of(outline, compiled)
+def ordered_topics(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> dict[str, Topic]:
+    paths = Paths.of(parsed, compiled)
     return {
-        name: paths.placed(topic, _filled(name, compiled, facts), outline.steps[topic.node].node.topic.ordering)
+        name: paths.placed(topic, _filled(name, compiled, facts), parsed.steps[topic.node].node.topic.ordering)
         for name, topic in compiled.topics.items()
     }
 
 
-def with_orderings(compiled: Compiled) -> Compiled:
+def with_orderings(compiled: CompiledPipeline) -> CompiledPipeline:
     """For a version from before topics had an ordering. Its topics are taken to hold messages."""
     if compiled.ordered:
         return compiled
@@ -100,7 +100,7 @@ def with_orderings(compiled: Compiled) -> Compiled:
     return replace(compiled, topics=topics, ordered=True)
 
 
-def repartitioned(compiled: Compiled, published: Compiled) -> list[Topic]:
+def repartitioned(compiled: CompiledPipeline, published: CompiledPipeline) -> list[Topic]:
     """The topics that stay, and in which a row's next message may go to another partition than its last."""
 
     def moves(before: Topic, topic: Topic) -> bool:
@@ -111,12 +111,12 @@ def repartitioned(compiled: Compiled, published: Compiled) -> list[Topic]:
     return [topic for before, topic in staying if moves(before, topic)]
 
 
-def overtaking(compiled: Compiled, published: Compiled) -> list[Topic]:
+def overtaking(compiled: CompiledPipeline, published: CompiledPipeline) -> list[Topic]:
     """Those of them whose new messages could be read before older ones of the same row."""
     return [topic for topic in repartitioned(compiled, published) if _rests_on_keys(topic, compiled)]
 
 
-def order_losses(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def order_losses(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
     for topic in overtaking(compiled, facts.published):
         known = facts.topics.get(topic.name)
         staying = (node.id for node in compiled.readers(topic.name))
@@ -130,7 +130,7 @@ def order_losses(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
             )
 
 
-def split_state(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def split_state(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
     """A stateful node needs each key in one partition, and in the same one of all its sources."""
     for node in (node for node in compiled.nodes.values() if node.state_partitions > 1):
         before = facts.published.nodes.get(node.id)
@@ -153,8 +153,8 @@ def split_state(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
                 )
 
 
-def order_warnings(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Problem]:
-    paths = Paths.of(outline, compiled)
+def order_warnings(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
+    paths = Paths.of(parsed, compiled)
     moved = {topic.name for topic in overtaking(compiled, facts.published)}
     for name, topic in compiled.topics.items():
         upserts = paths.upserts(name)
@@ -163,7 +163,7 @@ def order_warnings(outline: Outline, compiled: Compiled, facts: Facts) -> Iterat
             message = f"keys move to other partitions of {name}, so a replay of its messages can end on an older update"
             hint = f"Replay only from this version on, or give n{topic.node} {_REMAKE}"
             yield Problem(code="replay_order", node=topic.node, path="topic.ordering", message=message, hint=hint)
-        unkeyed = paths.needed(topic) == "total" and outline.steps[topic.node].kind == "input"
+        unkeyed = paths.needed(topic) == "total" and parsed.steps[topic.node].kind == "input"
         if known and unkeyed and _reads_spread(topic, known, upserts, compiled, facts):
             message = (
                 f"older messages of {name} are spread over its partitions, so among those of one row of "
@@ -182,17 +182,17 @@ def order_warnings(outline: Outline, compiled: Compiled, facts: Facts) -> Iterat
                 yield Problem(code="key_order", node=id, path="from", message=message, hint=hint)
 
 
-def order_notes(outline: Outline, compiled: Compiled) -> dict[int, list[str]]:
+def order_notes(parsed: ParsedPipeline, compiled: CompiledPipeline) -> dict[int, list[str]]:
     """By node, what its topics do for the upserts below, and what that rests on."""
-    paths = Paths.of(outline, compiled)
+    paths = Paths.of(parsed, compiled)
     notes: dict[int, dict[str, None]] = {}
     for name, topic in compiled.topics.items():
         upserts = paths.upserts(name)
         if topic.ordering == "total":
             note = "its messages keep to one partition, in order"
-            if paths.needed(topic) != "total" and not outline.steps[topic.node].node.topic.ordering:
+            if paths.needed(topic) != "total" and not parsed.steps[topic.node].node.topic.ordering:
                 note += f", behind older ones that were placed otherwise. To spread them, give it {_REMAKE}"
-            elif not all(outline.steps[node.id].traits.single_copy for node in compiled.readers(name)):
+            elif not all(parsed.steps[node.id].traits.single_copy for node in compiled.readers(name)):
                 note += ", so one copy of each reader does the work. If one key is one row, set `topic.ordering: key`"
         elif any(paths.transformed(name, id) for id in upserts):
             note = (
@@ -205,18 +205,20 @@ def order_notes(outline: Outline, compiled: Compiled) -> dict[int, list[str]]:
     return {id: list(lines) for id, lines in notes.items()}
 
 
-def _rests_on_keys(topic: Topic, compiled: Compiled) -> bool:
+def _rests_on_keys(topic: Topic, compiled: CompiledPipeline) -> bool:
     stateful = any(node.state_partitions for node in compiled.readers(topic.name))
     return topic.ordering == "key" or (topic.ordering == "none" and stateful)
 
 
-def _filled(name: str, compiled: Compiled, facts: Facts) -> Topic | None:
+def _filled(name: str, compiled: CompiledPipeline, facts: Facts) -> Topic | None:
     """The topic as it was, if this version takes it over with messages in it."""
     earlier, known = (facts.published.kept | facts.published.topics).get(name), facts.topics.get(name)
     return earlier if earlier and compiled.survives(earlier) and known and known.messages else None
 
 
-def _reads_spread(topic: Topic, known: TopicFacts, upserts: list[int], compiled: Compiled, facts: Facts) -> bool:
+def _reads_spread(
+    topic: Topic, known: TopicFacts, upserts: list[int], compiled: CompiledPipeline, facts: Facts
+) -> bool:
     """Whether this version sends messages from outside the first partition on their way to one of these upserts."""
     was = facts.published.topics.get(topic.name)
     for node in compiled.readers(topic.name):

@@ -20,7 +20,7 @@ from duto_runtime.secrets.redaction import replace_secrets
 
 
 @dataclass(frozen=True)
-class Step:
+class ParsedNode:
     """A node with its settings understood. `type` is None if unknown, and `config` if it has problems."""
 
     node: NodeDocument
@@ -46,9 +46,9 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Outline:
+class ParsedPipeline:
     name: str
-    steps: dict[int, Step] = field(default_factory=dict)
+    steps: dict[int, ParsedNode] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
 
     def topics(self) -> list[Topic]:
@@ -68,8 +68,8 @@ class Outline:
         return list(found.values())
 
 
-def outline(document: dict[str, Any], types: Mapping[str, NodeType]) -> Outline:
-    result = Outline(str(_given(document).get("name", "")))
+def parse_pipeline(document: dict[str, Any], types: Mapping[str, NodeType]) -> ParsedPipeline:
+    result = ParsedPipeline(str(_given(document).get("name", "")))
     try:
         PipelineDocument.model_validate(_given(document))
     except ValidationError as error:
@@ -117,22 +117,22 @@ def _node(raw: Any, index: int, problems: list[Problem]) -> NodeDocument | None:
         return NodeDocument.model_validate({"type": ""} | {key: raw[key] for key in raw if key not in faulty})
 
 
-def _step(node: NodeDocument, types: Mapping[str, NodeType], problems: list[Problem]) -> Step:
+def _step(node: NodeDocument, types: Mapping[str, NodeType], problems: list[Problem]) -> ParsedNode:
     declared = types.get(node.type)
     if declared is None:
         message, hint = f'there is no node type "{node.type}"', choices(node.type, types)
         problems.append(Problem(code="unknown_type", node=node.id, path="type", message=message, hint=hint))
-        return Step(node, None, None)
+        return ParsedNode(node, None, None)
     if node.start != "earliest" and "start" in declared.config.model_fields:
         # Only an Input itself can find the end of its source.
         node = node.model_copy(update={"config": {"start": node.start} | node.config})
     required = {each.alias or name for name, each in declared.config.model_fields.items() if each.is_required()}
     given = {key: value for key, value in node.config.items() if key not in required or not _blank(value)}
     try:
-        return Step(node, declared, declared.config.model_validate(unresolved(given), context=DRAFT))
+        return ParsedNode(node, declared, declared.config.model_validate(unresolved(given), context=DRAFT))
     except ValidationError as error:
         problems.extend(explain(error, declared.config, node.id, "config"))
-        return Step(node, declared, None)
+        return ParsedNode(node, declared, None)
 
 
 def _blank(value: Any) -> bool:

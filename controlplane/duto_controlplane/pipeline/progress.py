@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from duto_controlplane.pipeline.compiled import Node, Scope, Stretch
+from duto_controlplane.pipeline.compiled import Node, OffsetRange, ReplayScope
 from duto_controlplane.pipeline.counts import Counted
 from duto_controlplane.pipeline.times import with_zone
 
@@ -34,7 +34,7 @@ def replay_progress(
     """
     if node.rerun is None:
         return None
-    scope = node.rerun.scope or Scope()
+    scope = node.rerun.scope or ReplayScope()
     read = [
         (
             stretch,
@@ -55,18 +55,18 @@ def replay_progress(
     )
 
 
-def in_words(scope: Scope) -> str:
+def in_words(scope: ReplayScope) -> str:
     start = with_zone(scope.from_time) if scope.from_time else "the beginning"
     if scope.from_version is not None:
         start = f"version {scope.from_version}"
     return f"of {scope.table} from {start}" if scope.table else f"from {start}"
 
 
-def _left(stretch: Stretch, offsets: Mapping[int, int]) -> int:
+def _left(stretch: OffsetRange, offsets: Mapping[int, int]) -> int:
     spans = (range(max(stretch.starts.get(n, 0), offsets.get(n, 0)), end) for n, end in stretch.ends.items())
     return sum(map(len, spans)) if stretch.messages else 0
 
 
-def _done(stretch: Stretch, left: int) -> int:
+def _done(stretch: OffsetRange, left: int) -> int:
     whole = _left(stretch, {})
     return stretch.messages * (whole - left) // whole if left else stretch.messages

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_runtime.sdk.duration import seconds
 
 _AGO = re.compile(r"-?([\d.]+ ?[a-z]+?)(?: ago)?", re.IGNORECASE)
@@ -24,8 +24,8 @@ def read_time(text: str, now: datetime, zone: tzinfo | None) -> datetime:
             named = clock[2].strip()
             return _placed(datetime.fromisoformat(clock[1].upper()), _zone(named) if named else zone)
     except (ValueError, OverflowError) as error:
-        raise Refusal(f'"{text}" is not a time: {error}. {_FORMS}', code="invalid_time") from None
-    raise Refusal(f'"{text}" is not a time. {_FORMS}', code="invalid_time")
+        raise ApiError(f'"{text}" is not a time: {error}. {_FORMS}', code="invalid_time") from None
+    raise ApiError(f'"{text}" is not a time. {_FORMS}', code="invalid_time")
 
 
 def with_zone(moment: datetime) -> str:

@@ -6,7 +6,7 @@ from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.document import MAX_PARTITIONS
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.parsing import Outline, Step
+from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.validation_errors import dotted, secret_problem
 from duto_controlplane.pipeline.wiring import sources, wiring_problems
 from duto_runtime.sdk.nodetype import is_installed
@@ -19,10 +19,10 @@ _UNREADABLE = ("required", "invalid_setting")
 _FOLLOWING = ("invalid_name", "unknown_type", "type_changed", "reads_nothing")
 
 
-def validate(outline: Outline, facts: Facts) -> list[Problem]:
-    problems = [*outline.problems, *_whole(outline, facts), *wiring_problems(outline), *_ports(outline, facts)]
-    problems += _state_problems(outline, facts)
-    for id, step in outline.steps.items():
+def validate(parsed: ParsedPipeline, facts: Facts) -> list[Problem]:
+    problems = [*parsed.problems, *_whole(parsed, facts), *wiring_problems(parsed), *_ports(parsed, facts)]
+    problems += _state_problems(parsed, facts)
+    for id, step in parsed.steps.items():
         for check in (_type, _frame, _secrets):
             problems += [
                 Problem(code=code, node=id, path=path, message=message, hint=hint)
@@ -53,34 +53,32 @@ def _causes(problems: list[Problem]) -> Iterator[Problem]:
             yield problem
 
 
-def obstacles_to_opening(outline: Outline, id: int, facts: Facts) -> list[Problem]:
+def obstacles_to_opening(parsed: ParsedPipeline, id: int, facts: Facts) -> list[Problem]:
     """The problems of one node that keep it from even trying its connection."""
-    own = [
-        problem for problem in outline.problems if problem.node == id and problem.path.startswith(("config", "type"))
-    ]
-    findings = [*_type(outline.steps[id], facts), *_secrets(outline.steps[id], facts)]
+    own = [problem for problem in parsed.problems if problem.node == id and problem.path.startswith(("config", "type"))]
+    findings = [*_type(parsed.steps[id], facts), *_secrets(parsed.steps[id], facts)]
     return own + [
         Problem(code=code, node=id, path=path, message=text, hint=hint) for code, path, text, hint in findings
     ]
 
 
-def oversized(outline: Outline) -> bool:
-    return sum(topic.partitions for topic in outline.topics()) > MAX_PARTITIONS
+def oversized(parsed: ParsedPipeline) -> bool:
+    return sum(topic.partitions for topic in parsed.topics()) > MAX_PARTITIONS
 
 
-def misplaced_secrets(step: Step) -> list[SettingPath]:
+def misplaced_secrets(step: ParsedNode) -> list[SettingPath]:
     """Secrets within settings that Duto has to read itself."""
     plain = [path for path, _ in flagged(step.config, "plain")] if step.config else []
     return [at for at in secret_references(step.node.config) if any(at[: len(path)] == path for path in plain)]
 
 
-def _whole(outline: Outline, facts: Facts) -> Iterator[Problem]:
-    if not names.is_pipeline_name(outline.name):
+def _whole(parsed: ParsedPipeline, facts: Facts) -> Iterator[Problem]:
+    if not names.is_pipeline_name(parsed.name):
         yield Problem(code="invalid_name", path="name", message="this cannot name a pipeline", hint=names.NAME_RULE)
-    if oversized(outline):
+    if oversized(parsed):
         message = f"the topics have more than {MAX_PARTITIONS} partitions in all"
         yield Problem(code="too_many_partitions", path="nodes", message=message, hint="Lower `topic.partitions`")
-    writers = {topic.name: topic.node for topic in outline.topics()}
+    writers = {topic.name: topic.node for topic in parsed.topics()}
     for topic in sorted(facts.foreign_topics):
         yield Problem(
             code="topic_taken",
@@ -91,9 +89,9 @@ def _whole(outline: Outline, facts: Facts) -> Iterator[Problem]:
         )
 
 
-def _ports(outline: Outline, facts: Facts) -> Iterator[Problem]:
+def _ports(parsed: ParsedPipeline, facts: Facts) -> Iterator[Problem]:
     taken = {port: f"n{id}" for id, port in facts.ports.items()} | dict(facts.taken_ports)
-    for id, step in outline.steps.items():
+    for id, step in parsed.steps.items():
         if (listen := step.traits.listen) and listen.port:
             if taken.setdefault(listen.port, f"n{id}") == f"n{id}":
                 continue
@@ -102,7 +100,7 @@ def _ports(outline: Outline, facts: Facts) -> Iterator[Problem]:
             yield Problem(code="port_taken", node=id, path="config.port", message=message, hint=hint)
 
 
-def _type(step: Step, facts: Facts) -> Iterator[Finding]:
+def _type(step: ParsedNode, facts: Facts) -> Iterator[Finding]:
     before = facts.published.nodes.get(step.node.id)
     if before and before.type != step.node.type:
         yield "type_changed", "type", f"this id is published as {before.type}", "Give the new node an id of its own"
@@ -113,7 +111,7 @@ def _type(step: Step, facts: Facts) -> Iterator[Finding]:
         yield "missing_extra", "type", message, f"Install it with: pip install {extras}"
 
 
-def _frame(step: Step, _facts: Facts) -> Iterator[Finding]:
+def _frame(step: ParsedNode, _facts: Facts) -> Iterator[Finding]:
     node, traits = step.node, step.traits
     if traits.single_copy and max(node.scale.min, node.scale.max or 1) > 1:
         yield "single_copy", "scale", f"{node.type} always runs as one copy", "Remove `scale`"
@@ -128,21 +126,21 @@ def _frame(step: Step, _facts: Facts) -> Iterator[Finding]:
         yield "needs_key", "topic.compact", "a compacted topic takes only messages with a key", "Set `config.key`"
 
 
-def _secrets(step: Step, facts: Facts) -> Iterator[Finding]:
+def _secrets(step: ParsedNode, facts: Facts) -> Iterator[Finding]:
     misplaced = misplaced_secrets(step)
     for at, name in secret_references(step.node.config).items():
         if problem := secret_problem(name, dotted(["config", *at]), facts.secrets, misplaced=at in misplaced):
             yield problem.code, problem.path, problem.message, problem.hint
 
 
-def _state_problems(outline: Outline, facts: Facts) -> Iterator[Problem]:
+def _state_problems(parsed: ParsedPipeline, facts: Facts) -> Iterator[Problem]:
     """A stateful node keeps its state by partition, so its topics must keep equal numbers of them."""
-    partitions = {topic.name: topic.partitions for topic in outline.topics()}
-    miswired = {problem.node for problem in wiring_problems(outline)}
-    for id, step in outline.steps.items():
+    partitions = {topic.name: topic.partitions for topic in parsed.topics()}
+    miswired = {problem.node for problem in wiring_problems(parsed)}
+    for id, step in parsed.steps.items():
         if not step.traits.stateful or id in miswired:
             continue
-        counts = sorted({partitions[source] for source in sources(outline, step) if source in partitions})
+        counts = sorted({partitions[source] for source in sources(parsed, step) if source in partitions})
         before = facts.published.nodes.get(id)
         kept = before.state_partitions if before and step.node.group_suffix in (None, before.group_suffix) else 0
         if len(counts) > 1:

@@ -6,49 +6,49 @@ from graphlib import CycleError, TopologicalSorter
 
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.parsing import Outline, Step
+from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.validation_errors import choices
 
 _REFERENCE = re.compile(r"n(0|[1-9]\d{0,8})(?:-(.+))?")
 
 
-def sources(outline: Outline, step: Step) -> list[str]:
+def sources(parsed: ParsedPipeline, step: ParsedNode) -> list[str]:
     """The topics that a node of a valid pipeline reads."""
     found: set[str] = set()
     for node, suffix in _references(step):
-        suffixes = [suffix] if suffix else outline.steps[node].suffixes.values()
-        found.update(names.qualified(outline.name, node, each) for each in suffixes)
+        suffixes = [suffix] if suffix else parsed.steps[node].suffixes.values()
+        found.update(names.qualified(parsed.name, node, each) for each in suffixes)
     return sorted(found)
 
 
-def in_order(outline: Outline) -> list[Step]:
+def in_order(parsed: ParsedPipeline) -> list[ParsedNode]:
     """Each node after those that it reads. Raises `CycleError`."""
-    graph = {id: {node for node, _ in _references(step) if node in outline.steps} for id, step in outline.steps.items()}
-    return [outline.steps[id] for id in TopologicalSorter(graph).static_order()]
+    graph = {id: {node for node, _ in _references(step) if node in parsed.steps} for id, step in parsed.steps.items()}
+    return [parsed.steps[id] for id in TopologicalSorter(graph).static_order()]
 
 
-def wiring_problems(outline: Outline) -> Iterator[Problem]:
-    kinds = {step.kind for step in outline.steps.values()}
+def wiring_problems(parsed: ParsedPipeline) -> Iterator[Problem]:
+    kinds = {step.kind for step in parsed.steps.values()}
     for kind, example in (("input", "input.http"), ("output", "output.postgres")):
         if kind not in kinds:
             message = f"the pipeline has no {kind.title()}"
             yield Problem(code=f"no_{kind}", path="nodes", message=message, hint=f"Add one, such as {example}")
-    for id, step in outline.steps.items():
-        for code, message, hint in _reading(outline, step):
+    for id, step in parsed.steps.items():
+        for code, message, hint in _reading(parsed, step):
             yield Problem(code=code, node=id, path="from", message=message, hint=hint)
     try:
-        in_order(outline)
+        in_order(parsed)
     except CycleError as error:
         circle = error.args[1]
         message = f"messages would go round for ever: {' → '.join(f'n{id}' for id in circle)}"
         yield Problem(code="cycle", node=circle[0], path="from", message=message, hint="Remove one of these links")
 
 
-def _references(step: Step) -> Iterator[tuple[int, str | None]]:
+def _references(step: ParsedNode) -> Iterator[tuple[int, str | None]]:
     return ((int(match[1]), match[2]) for match in map(_REFERENCE.fullmatch, step.node.reads) if match)
 
 
-def _reading(outline: Outline, step: Step) -> Iterator[tuple[str, str, str]]:
+def _reading(parsed: ParsedPipeline, step: ParsedNode) -> Iterator[tuple[str, str, str]]:
     if step.kind == "input":
         if step.node.reads:
             yield "input_reads", "an Input reads no other node", "Remove `from`"
@@ -59,7 +59,7 @@ def _reading(outline: Outline, step: Step) -> Iterator[tuple[str, str, str]]:
         if not _REFERENCE.fullmatch(text):
             yield "bad_reference", f'"{text}" names no node', "Write n1 for all topics of node 1, or n1-out for one"
     for id, suffix in _references(step):
-        writer = outline.steps.get(id)
+        writer = parsed.steps.get(id)
         if writer is None:
             yield "missing_node", f"there is no node n{id}", "Add that node, or remove it from `from`"
         elif writer.kind == "output":

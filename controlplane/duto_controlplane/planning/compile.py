@@ -7,27 +7,35 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.compiled import Compiled, Departed, Endpoint, Node, Rerun, Start, Stretch
+from duto_controlplane.pipeline.compiled import (
+    CompiledPipeline,
+    Endpoint,
+    Node,
+    OffsetRange,
+    RemovedOutput,
+    ReplaySpec,
+    Start,
+)
 from duto_controlplane.pipeline.counts import is_exact
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
 from duto_controlplane.pipeline.ordering import ordered_topics
-from duto_controlplane.pipeline.parsing import Outline, Step
+from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.wiring import in_order, sources
 from duto_runtime.sdk.duration import seconds
 
 DEFAULT_MAX_COPIES = 4
 
 
-def compile_pipeline(outline: Outline, facts: Facts) -> Compiled:
-    topics = {topic.name: topic for topic in outline.topics()}
+def compile_pipeline(parsed: ParsedPipeline, facts: Facts) -> CompiledPipeline:
+    topics = {topic.name: topic for topic in parsed.topics()}
     earlier = facts.published.kept | facts.published.topics
     kept = {name: topic for name, topic in earlier.items() if name not in topics and name in facts.draft_topics}
-    compiled = Compiled(name=outline.name, topics=topics, kept=kept, ordered=True)
-    for step in in_order(outline):
-        compiled.nodes[step.node.id] = _node(step, sources(outline, step), compiled, facts)
-    compiled.topics.update(ordered_topics(outline, compiled, facts))
+    compiled = CompiledPipeline(name=parsed.name, topics=topics, kept=kept, ordered=True)
+    for step in in_order(parsed):
+        compiled.nodes[step.node.id] = _node(step, sources(parsed, step), compiled, facts)
+    compiled.topics.update(ordered_topics(parsed, compiled, facts))
     remaining = {name for name, topic in earlier.items() if name in kept or compiled.survives(topic)}
-    for id, step in outline.steps.items():
+    for id, step in parsed.steps.items():
         if step.kind == "output":
             compiled.nodes[id] = _with_history(step, compiled, facts, remaining)
     compiled.positions.update({id: _positions(node, facts) for id, node in compiled.nodes.items() if node.sources})
@@ -35,7 +43,7 @@ def compile_pipeline(outline: Outline, facts: Facts) -> Compiled:
     return compiled
 
 
-def _with_history(step: Step, compiled: Compiled, facts: Facts, remaining: set[str]) -> Node:
+def _with_history(step: ParsedNode, compiled: CompiledPipeline, facts: Facts, remaining: set[str]) -> Node:
     node, before = compiled.nodes[step.node.id], facts.published.nodes.get(step.node.id)
     seen = compiled.seen_by(node)
     if before and not (step.traits.truncates and node.generation != before.generation and node.rereads_all):
@@ -49,9 +57,9 @@ def _with_history(step: Step, compiled: Compiled, facts: Facts, remaining: set[s
     return replace(node, unverified=before.unverified and not step.traits.truncates and not facts.has_read(before))
 
 
-def _departed(compiled: Compiled, published: Compiled, remaining: set[str]) -> Iterator[Departed]:
+def _departed(compiled: CompiledPipeline, published: CompiledPipeline, remaining: set[str]) -> Iterator[RemovedOutput]:
     leaving = [
-        Departed(id=id, type=node.type, destination=node.destination, seen=node.seen)
+        RemovedOutput(id=id, type=node.type, destination=node.destination, seen=node.seen)
         for id, node in published.nodes.items()
         if id not in compiled.nodes and node.destination
     ]
@@ -60,7 +68,7 @@ def _departed(compiled: Compiled, published: Compiled, remaining: set[str]) -> I
             yield replace(output, seen=seen)
 
 
-def _node(step: Step, reads: list[str], compiled: Compiled, facts: Facts) -> Node:
+def _node(step: ParsedNode, reads: list[str], compiled: CompiledPipeline, facts: Facts) -> Node:
     node, listen = step.node, step.traits.listen
     before = facts.published.nodes.get(node.id)
     suffix = node.group_suffix or (before.group_suffix if before else names.FIRST_SUFFIX)
@@ -96,17 +104,17 @@ def _node(step: Step, reads: list[str], compiled: Compiled, facts: Facts) -> Nod
     )
 
 
-def held(topic: str, compiled: Compiled, facts: Facts) -> TopicFacts | None:
+def held(topic: str, compiled: CompiledPipeline, facts: Facts) -> TopicFacts | None:
     """What the topic holds, unless this version makes it anew."""
     earlier = (facts.published.kept | facts.published.topics).get(topic)
     return facts.topics.get(topic) if earlier is None or compiled.survives(earlier) else None
 
 
-def _whole(reads: list[str], compiled: Compiled, facts: Facts) -> Rerun:
+def _whole(reads: list[str], compiled: CompiledPipeline, facts: Facts) -> ReplaySpec:
     topics = {name: known for name in reads if (known := held(name, compiled, facts))}
-    return Rerun(
+    return ReplaySpec(
         stretches={
-            name: Stretch(
+            name: OffsetRange(
                 topic_id=known.id,
                 starts=known.oldest,
                 ends=known.ends,
@@ -119,7 +127,7 @@ def _whole(reads: list[str], compiled: Compiled, facts: Facts) -> Rerun:
     )
 
 
-def _rewound(node: int, reads: list[str], part: Rerun | None, facts: Facts) -> dict[str, Start]:
+def _rewound(node: int, reads: list[str], part: ReplaySpec | None, facts: Facts) -> dict[str, Start]:
     """Where a replay starts. The topics that a partial one leaves out go on where they were."""
     if part is None:
         return {}
@@ -139,7 +147,7 @@ def _positions(node: Node, facts: Facts) -> dict[str, Start]:
     return node.starts | {name: start for name, start in read.items() if any(start.offsets.values())}
 
 
-def lost_a_source(before: Node | None, reads: list[str], compiled: Compiled, facts: Facts) -> bool:
+def lost_a_source(before: Node | None, reads: list[str], compiled: CompiledPipeline, facts: Facts) -> bool:
     """Whether the node has ever read something that its topics will not hold."""
     if before is None:
         return False
@@ -156,7 +164,7 @@ def lost_a_source(before: Node | None, reads: list[str], compiled: Compiled, fac
     return before.partial or any(map(is_lost, before.sources))
 
 
-def relayed_anew(reads: list[str], compiled: Compiled, published: Compiled) -> set[str]:
+def relayed_anew(reads: list[str], compiled: CompiledPipeline, published: CompiledPipeline) -> set[str]:
     """The topics that new Transforms will pass on to these, from the beginning."""
     found: set[str] = set()
     pending = list(reads)
@@ -169,7 +177,7 @@ def relayed_anew(reads: list[str], compiled: Compiled, published: Compiled) -> s
     return found
 
 
-def _starts(step: Step, reads: list[str], before: Node | None, facts: Facts) -> dict[str, Start]:
+def _starts(step: ParsedNode, reads: list[str], before: Node | None, facts: Facts) -> dict[str, Start]:
     starts = {}
     for source in reads:
         if before and source in before.sources:
@@ -180,7 +188,7 @@ def _starts(step: Step, reads: list[str], before: Node | None, facts: Facts) -> 
     return starts
 
 
-def _most_copies(step: Step, reads: list[str], compiled: Compiled) -> int:
+def _most_copies(step: ParsedNode, reads: list[str], compiled: CompiledPipeline) -> int:
     if step.traits.single_copy:
         return 1
     if step.traits.stateful:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from duto_controlplane.kafka.dead_letters import COMPACTION_LAG_MS
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, Topic
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
 from duto_runtime.kafka.clients import DEAD_LETTER_MAX_BYTES, TOPIC_MAX_BYTES
@@ -27,7 +27,7 @@ _ROOMY = {"max.message.bytes": str(DEAD_LETTER_MAX_BYTES)}
 _SOON_COMPACTED = {"max.compaction.lag.ms": str(COMPACTION_LAG_MS)}
 
 
-def wanted_topics(pipelines: Iterable[Pipeline], largest_segment: int | None = None) -> dict[str, OwnedTopic]:
+def desired_topics(pipelines: Iterable[Pipeline], largest_segment: int | None = None) -> dict[str, OwnedTopic]:
     """`largest_segment` is for the bundled broker: Kafka frees its disk only by whole segments."""
     return {
         name: OwnedTopic(
@@ -43,7 +43,7 @@ def wanted_topics(pipelines: Iterable[Pipeline], largest_segment: int | None = N
     }
 
 
-def internal_topics(pipeline: Compiled, node: Node) -> dict[str, dict[str, str]]:
+def internal_topics(pipeline: CompiledPipeline, node: Node) -> dict[str, dict[str, str]]:
     """An Input that listens keeps no state, and answers the sender in place of a dead letter."""
     topics = {}
     if node.endpoint is None:

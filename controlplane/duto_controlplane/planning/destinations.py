@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.compiled import Compiled, Node
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.parsing import Outline, stored_traits
+from duto_controlplane.pipeline.parsing import ParsedPipeline, stored_traits
 from duto_controlplane.planning.replays import Replay, replay_losses, replays, takes_repeats
 from duto_controlplane.wording import counted
 from duto_runtime.sdk.node import Holding
@@ -17,18 +17,20 @@ from duto_runtime.sdk.node import Holding
 _START_OVER = "Empty the table, use `mode: upsert`, or set `start: latest` on the Input"
 
 
-def questions(outline: Outline, compiled: Compiled, facts: Facts) -> set[int]:
+def questions(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> set[int]:
     """The Outputs whose destinations a guard needs to ask."""
-    replayed = list(replays(outline, compiled, facts))
-    losses = list(replay_losses(replayed, outline, compiled, facts))
+    replayed = list(replays(parsed, compiled, facts))
+    losses = list(replay_losses(replayed, parsed, compiled, facts))
     refused = {loss.node for loss in losses}
     emptying = {replay.node for replay in replayed if replay.on_reload}
     emptying -= {loss.node for loss in losses if loss.code == "cannot_rebuild"}
-    filling = {replay.node for replay in replayed if _may_be_empty(replay, outline)}
-    return emptying | (filling & refused) | {node.id for node, _ in _refed(outline, compiled, facts)}
+    filling = {replay.node for replay in replayed if _may_be_empty(replay, parsed)}
+    return emptying | (filling & refused) | {node.id for node, _ in _refed(parsed, compiled, facts)}
 
 
-def found_empty(replayed: Sequence[Replay], outline: Outline, compiled: Compiled, facts: Facts) -> set[int]:
+def found_empty(
+    replayed: Sequence[Replay], parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts
+) -> set[int]:
     """The Outputs that replay into a table that is gone, or is new and has no rows, and so repeat and remove none."""
 
     def is_empty(node: Node) -> bool:
@@ -36,14 +38,14 @@ def found_empty(replayed: Sequence[Replay], outline: Outline, compiled: Compiled
         moved = before.moved or before.destination != node.destination
         return not holdings or (moved and not any(each.rows for each in holdings))
 
-    asked = (replay.node for replay in replayed if _may_be_empty(replay, outline))
+    asked = (replay.node for replay in replayed if _may_be_empty(replay, parsed))
     return {id for id in asked if id in facts.holdings and is_empty(compiled.nodes[id])}
 
 
-def with_doubts(outline: Outline, compiled: Compiled, facts: Facts) -> Compiled:
+def with_doubts(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> CompiledPipeline:
     """A new Output whose destination did not answer asks it again before it loads, unless it has consent."""
     nodes = dict(compiled.nodes)
-    for node, _ in _refed(outline, compiled, facts):
+    for node, _ in _refed(parsed, compiled, facts):
         if node.id in facts.unanswered and node.id not in facts.published.nodes:
             nodes[node.id] = replace(node, unverified=True)
         elif _loaded_earlier(node, facts):
@@ -52,7 +54,7 @@ def with_doubts(outline: Outline, compiled: Compiled, facts: Facts) -> Compiled:
 
 
 def destination_losses(
-    replayed: Sequence[Replay], outline: Outline, compiled: Compiled, facts: Facts
+    replayed: Sequence[Replay], parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts
 ) -> Iterator[Problem]:
     for node in (compiled.nodes[replay.node] for replay in replayed if replay.on_reload):
         hint = "Use `on_reload: keep`, or add an Output that loads another table"
@@ -61,15 +63,15 @@ def destination_losses(
             yield Problem(code="cannot_rebuild", node=node.id, path="group_suffix", message=message, hint=hint)
         elif node.id in facts.unanswered:
             yield _unanswered(node, "the table would be emptied, and may hold rows that the topics lack", facts)
-    for node, source in _refed(outline, compiled, facts):
+    for node, source in _refed(parsed, compiled, facts):
         again = f"n{source.id} would read its source from the beginning, and n{node.id} append the same rows again"
         if earlier := _loaded_earlier(node, facts):
             message = f"an earlier pipeline of this name has loaded {_tables(earlier)}: {again}"
             yield Problem(code="repeats", node=node.id, path="config", message=message, hint=_START_OVER)
         elif node.id in facts.unanswered and not node.unverified:
             yield _unanswered(node, f"if an earlier pipeline of this name has loaded the table, {again}", facts)
-    yield from _inputs_brought_back(outline, compiled, facts)
-    yield from _feeds_brought_back(outline, compiled, facts)
+    yield from _inputs_brought_back(parsed, compiled, facts)
+    yield from _feeds_brought_back(parsed, compiled, facts)
 
 
 def delivered_feeds(facts: Facts) -> set[str]:
@@ -84,7 +86,7 @@ def delivered_feeds(facts: Facts) -> set[str]:
     }
 
 
-def destination_warnings(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def destination_warnings(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
     for id, node in compiled.nodes.items():
         before = facts.published.nodes.get(id)
         if node.unverified and id in facts.unanswered:
@@ -92,13 +94,13 @@ def destination_warnings(outline: Outline, compiled: Compiled, facts: Facts) -> 
             hint = "The node asks again before it loads, and stops if an earlier pipeline of this name has left rows"
             yield Problem(code="unverified", node=id, path="config", message=message, hint=hint)
         goes_on = before is not None and before.generation == node.generation and facts.has_read(node)
-        if before and goes_on and (sure := _has_moved(before, node, outline)) is not False:
-            yield from _left_out(node, bool(sure), outline, compiled, facts)
+        if before and goes_on and (sure := _has_moved(before, node, parsed)) is not False:
+            yield from _left_out(node, bool(sure), parsed, compiled, facts)
 
 
-def _has_moved(before: Node, node: Node, outline: Outline) -> bool | None:
+def _has_moved(before: Node, node: Node, parsed: ParsedPipeline) -> bool | None:
     """None for an Output whose settings have changed, and whose type does not say which of them name a place."""
-    step = outline.steps[node.id]
+    step = parsed.steps[node.id]
     if step.kind != "output" or before.config == node.config:
         return False
     if step.traits.destination:
@@ -107,7 +109,9 @@ def _has_moved(before: Node, node: Node, outline: Outline) -> bool | None:
     return any(before.config.get(name) != node.config.get(name) for name in names) if names else None
 
 
-def _left_out(node: Node, sure: bool, outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def _left_out(
+    node: Node, sure: bool, parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts
+) -> Iterator[Problem]:
     topics = [facts.topics[name] for name in node.sources if name in facts.topics]
     message = "only later messages go to its new destination"
     if not sure:
@@ -116,50 +120,50 @@ def _left_out(node: Node, sure: bool, outline: Outline, compiled: Compiled, fact
     if not all(topic.holds_beginning for topic in topics):
         message += ", the oldest of which its topics no longer hold"
     hint = f"To send what its topics hold, run: duto replay {compiled.name} {node.id}"
-    traits = outline.steps[node.id].traits
-    if not traits.truncates and not takes_repeats(node, outline, compiled):
+    traits = parsed.steps[node.id].traits
+    if not traits.truncates and not takes_repeats(node, parsed, compiled):
         hint = f"A later replay repeats what arrives until then, and a new `group_suffix` now does not. {hint}"
     yield Problem(code="new_destination", node=node.id, path="config", message=message, hint=hint)
 
 
-def _may_be_empty(replay: Replay, outline: Outline) -> bool:
+def _may_be_empty(replay: Replay, parsed: ParsedPipeline) -> bool:
     """A template may name tables that the node has never heard of, so only a fixed table can be found empty."""
-    traits = outline.steps[replay.node].traits
+    traits = parsed.steps[replay.node].traits
     return replay.reason == "group_suffix" and traits.destination is not None and not traits.row_scope
 
 
-def _rereading(node: Node, outline: Outline, compiled: Compiled) -> Iterator[tuple[str, Node]]:
+def _rereading(node: Node, parsed: ParsedPipeline, compiled: CompiledPipeline) -> Iterator[tuple[str, Node]]:
     """The topics above the node whose Inputs begin with all that their source holds, each with its Input."""
     for name in sorted(compiled.seen_by(node)):
         writer = compiled.nodes[compiled.topics[name].node]
-        if not (writer.sources or writer.endpoint or outline.steps[writer.id].traits.only_new):
+        if not (writer.sources or writer.endpoint or parsed.steps[writer.id].traits.only_new):
             yield name, writer
 
 
-def _refed(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[tuple[Node, Node]]:
+def _refed(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> Iterator[tuple[Node, Node]]:
     """The Outputs that will begin to append what an Input reads from the beginning, each with such an Input."""
     for node in compiled.nodes.values():
-        traits, before = outline.steps[node.id].traits, facts.published.nodes.get(node.id)
+        traits, before = parsed.steps[node.id].traits, facts.published.nodes.get(node.id)
         empties = traits.truncates and before is not None and before.generation != node.generation
-        if traits.on_repeat != "appends" or empties or takes_repeats(node, outline, compiled):
+        if traits.on_repeat != "appends" or empties or takes_repeats(node, parsed, compiled):
             continue
-        if source := next(_newly_read(node, outline, compiled, facts), None):
+        if source := next(_newly_read(node, parsed, compiled, facts), None):
             yield node, source
 
 
-def _newly_read(node: Node, outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Node]:
+def _newly_read(node: Node, parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> Iterator[Node]:
     """The Inputs whose sources will reach the node from their beginning, for the first time in this pipeline."""
     before = facts.published.nodes.get(node.id)
     waits = before is not None and before.unverified and not facts.has_read(node)
     seen = {topic.node for name, topic in facts.published.topics.items() if before and name in before.seen}
-    for name, source in _rereading(node, outline, compiled):
+    for name, source in _rereading(node, parsed, compiled):
         if name not in node.starts and (waits or source.id not in seen):
             yield source
 
 
-def _feeds_brought_back(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def _feeds_brought_back(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
     for node in filter(_keeps_no_ledger, compiled.nodes.values()) if facts.past_feeds else ():
-        sources = _newly_read(node, outline, compiled, facts)
+        sources = _newly_read(node, parsed, compiled, facts)
         if source := next((each for each in sources if _feed(each, node) in facts.past_feeds), None):
             yield _read_again(source, node, "an earlier pipeline of this name", "to the same destination again")
 
@@ -177,15 +181,15 @@ def _feed(source: Node, output: Node) -> str:
     return hashlib.sha256(pair.encode()).hexdigest()
 
 
-def _inputs_brought_back(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def _inputs_brought_back(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
     """A new Input has no checkpoints, even if an Input with the same settings has fed the same Output before."""
     for node in compiled.nodes.values():
-        if node.destination is None or takes_repeats(node, outline, compiled):
+        if node.destination is None or takes_repeats(node, parsed, compiled):
             continue
         before = facts.published.nodes.get(node.id)
-        if outline.steps[node.id].traits.truncates and before and before.generation != node.generation:
+        if parsed.steps[node.id].traits.truncates and before and before.generation != node.generation:
             continue
-        new = {each.id: each for _, each in _rereading(node, outline, compiled) if each.id not in facts.published.nodes}
+        new = {each.id: each for _, each in _rereading(node, parsed, compiled) if each.id not in facts.published.nodes}
         fed = [
             version.nodes[version.topics[name].node]
             for version in facts.history

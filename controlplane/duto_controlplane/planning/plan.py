@@ -9,12 +9,12 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, Topic
 from duto_controlplane.pipeline.counts import Counted
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import order_losses, order_notes, split_state
-from duto_controlplane.pipeline.parsing import Outline
-from duto_controlplane.planning.desired_topics import wanted_topics
+from duto_controlplane.pipeline.parsing import ParsedPipeline
+from duto_controlplane.planning.desired_topics import desired_topics
 from duto_controlplane.planning.destinations import destination_losses, found_empty
 from duto_controlplane.planning.replays import Replay, replay_losses, replays
 from duto_controlplane.planning.stateful import state_losses
@@ -65,48 +65,48 @@ class Plan(BaseModel):
     """Unless this is empty, publishing needs `allow_data_loss`."""
 
 
-def plan(document: dict[str, Any], outline: Outline, compiled: Compiled, facts: Facts) -> Plan:
+def plan(document: dict[str, Any], parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> Plan:
     topics = list(_topic_changes(compiled, facts))
-    replayed = list(replays(outline, compiled, facts))
+    replayed = list(replays(parsed, compiled, facts))
     losses = [*handover_losses(compiled, facts), *removal_losses(compiled, facts)]
     abandoned = list(_abandoned(compiled, facts))
     losses += (problem for problem in abandoned if problem.code == "unread_messages")
-    losses += replay_losses(replayed, outline, compiled, facts, found_empty(replayed, outline, compiled, facts))
+    losses += replay_losses(replayed, parsed, compiled, facts, found_empty(replayed, parsed, compiled, facts))
     refused = {(loss.code, loss.node) for loss in losses if loss.code == "cannot_rebuild"}
-    at_destinations = destination_losses(replayed, outline, compiled, facts)
+    at_destinations = destination_losses(replayed, parsed, compiled, facts)
     losses += (loss for loss in at_destinations if (loss.code, loss.node) not in refused)
     losses += state_losses(replayed, compiled, facts)
     losses += [*order_losses(compiled, facts), *split_state(compiled, facts)]
-    order = order_notes(outline, compiled)
+    order = order_notes(parsed, compiled)
     identity = [document, facts.next_version, [(loss.code, loss.node, loss.path) for loss in losses]]
     identity += _scopes(replayed, compiled)
     return Plan(
         plan_id=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16],
         version=facts.next_version,
-        nodes=[_noted(change, outline, facts, order) for change in _node_changes(compiled, facts.published)],
+        nodes=[_noted(change, parsed, facts, order) for change in _node_changes(compiled, facts.published)],
         topics=topics,
         replays=replayed,
-        warnings=[*warnings(outline, compiled, facts), *(each for each in abandoned if each not in losses)],
+        warnings=[*warnings(parsed, compiled, facts), *(each for each in abandoned if each not in losses)],
         data_loss=losses,
     )
 
 
-def _scopes(replayed: list[Replay], compiled: Compiled) -> Iterator[list[object]]:
+def _scopes(replayed: list[Replay], compiled: CompiledPipeline) -> Iterator[list[object]]:
     """Of a start in time, only that there is one: "2h" is another instant at every request."""
     for replay in replayed:
         if (rerun := compiled.nodes[replay.node].rerun) and (scope := rerun.scope):
             yield [replay.node, scope.table, scope.from_version, scope.from_time is not None]
 
 
-def leaving(compiled: Compiled, published: Compiled) -> list[Topic]:
+def leaving(compiled: CompiledPipeline, published: CompiledPipeline) -> list[Topic]:
     """The published topics whose messages are no part of the new version."""
     return [topic for topic in published.topics.values() if not compiled.survives(topic)]
 
 
-def handed_over(compiled: Compiled, published: Compiled) -> dict[Topic, set[int]]:
+def handed_over(compiled: CompiledPipeline, published: CompiledPipeline) -> dict[Topic, set[int]]:
     """The topics that some readers leave while another takes them up at their end, with those that leave."""
 
-    def readers(version: Compiled, topic: Topic) -> set[int]:
+    def readers(version: CompiledPipeline, topic: Topic) -> set[int]:
         return {node.id for node in version.readers(topic.name)}
 
     found = {}
@@ -117,7 +117,7 @@ def handed_over(compiled: Compiled, published: Compiled) -> dict[Topic, set[int]
     return found
 
 
-def handover_losses(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def handover_losses(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
     for topic, readers in handed_over(compiled, facts.published).items():
         known = facts.topics.get(topic.name)
         if unread := max(known.lags.get(id, 0) for id in readers) if known else 0:
@@ -130,7 +130,7 @@ def handover_losses(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
             )
 
 
-def removal_losses(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def removal_losses(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
     for topic in leaving(compiled, facts.published):
         if unread := _unread(topic, facts):
             yield Problem(
@@ -152,7 +152,7 @@ def removal_losses(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
             yield Problem(code="unread_redrives", node=id, message=message, hint="Let the node catch up first")
 
 
-def _abandoned(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def _abandoned(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
     """A reader leaves a topic that stays. What it has not read is lost if no new reader takes that to its Outputs."""
     published, successions = facts.published, handed_over(compiled, facts.published)
     for name, topic in published.topics.items():
@@ -172,7 +172,7 @@ def _abandoned(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
             yield Problem(code=code, node=id, path=name, message=message, hint="Let it catch up first")
 
 
-def _outputs(version: Compiled, node: int) -> list[Node]:
+def _outputs(version: CompiledPipeline, node: int) -> list[Node]:
     return [each for each in version.at_or_below(node) if each.destination]
 
 
@@ -187,7 +187,7 @@ def _settings(topic: Topic) -> tuple[object, ...]:
     return topic.retention, topic.compact, topic.max_unread, topic.ordering
 
 
-def _topic_changes(compiled: Compiled, facts: Facts) -> Iterator[TopicChange]:
+def _topic_changes(compiled: CompiledPipeline, facts: Facts) -> Iterator[TopicChange]:
     earlier = facts.published.kept | facts.published.topics
     for name, topic in compiled.topics.items():
         if name not in earlier:
@@ -203,7 +203,7 @@ def _topic_changes(compiled: Compiled, facts: Facts) -> Iterator[TopicChange]:
             yield TopicChange(name=name, action="retire", unread=_unread(topic, facts))
 
 
-def _node_changes(compiled: Compiled, published: Compiled) -> Iterator[NodeChange]:
+def _node_changes(compiled: CompiledPipeline, published: CompiledPipeline) -> Iterator[NodeChange]:
     old, new = _specs(published), _specs(compiled)
     for id in sorted(compiled.nodes | published.nodes):
         node = compiled.nodes.get(id)
@@ -217,16 +217,16 @@ def _node_changes(compiled: Compiled, published: Compiled) -> Iterator[NodeChang
             yield NodeChange(id=id, type=node.type, action=action, reasons=reasons, copies=node.min_copies)
 
 
-def _noted(change: NodeChange, outline: Outline, facts: Facts, order: dict[int, list[str]]) -> NodeChange:
-    step = outline.steps.get(change.id)
+def _noted(change: NodeChange, parsed: ParsedPipeline, facts: Facts, order: dict[int, list[str]]) -> NodeChange:
+    step = parsed.steps.get(change.id)
     own = step.config.notes(facts.now) if step and step.config else []
     return change.model_copy(update={"notes": own + order.get(change.id, [])})
 
 
-def _specs(compiled: Compiled) -> dict[int, Spec]:
+def _specs(compiled: CompiledPipeline) -> dict[int, Spec]:
     """What each node's copies start from. A topic's id stands for its partitions, since another count makes it anew."""
     pipeline = replace(Pipeline.blank(compiled.name), id="", published=compiled)
-    owned = {name: replace(topic, topic_id=str(topic.partitions)) for name, topic in wanted_topics([pipeline]).items()}
+    owned = {name: replace(topic, topic_id=str(topic.partitions)) for name, topic in desired_topics([pipeline]).items()}
     return {id: spec_of(pipeline, node, owned) for id, node in compiled.nodes.items()}
 
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal
 
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.compiled import Compiled, Node, Scope
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, ReplayScope
 from duto_controlplane.pipeline.counts import Counted, bounded
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.parsing import Outline
+from duto_controlplane.pipeline.parsing import ParsedPipeline
 from duto_controlplane.pipeline.progress import in_words
 from duto_controlplane.planning.compile import held, lost_a_source, relayed_anew
 
@@ -20,18 +20,18 @@ class Replay(Counted):
     """Unknown for an Input, which reads its own source again."""
     holds_beginning: bool
     """Whether those topics still have every message that they were given, from its start on."""
-    start: str = in_words(Scope())
+    start: str = in_words(ReplayScope())
     repeated: int | None = None
     """For a partial replay, how many of the messages the node has read before."""
     on_reload: Literal["truncate", "swap"] | None = None
     """How the rows that are in its destination go, if they do."""
 
 
-def replays(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Replay]:
+def replays(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> Iterator[Replay]:
     for node in compiled.nodes.values():
         before = facts.published.nodes.get(node.id)
         again = before is not None and (node.generation != before.generation or _reloads_otherwise(node, facts))
-        traits = outline.steps[node.id].traits
+        traits = parsed.steps[node.id].traits
         removes: Literal["truncate", "swap"] = "swap" if traits.swaps else "truncate"
         on_reload = removes if again and node.reload and traits.truncates else None
         if again and node.rerun and node.rerun.scope:
@@ -67,7 +67,11 @@ def _reloads_otherwise(node: Node, facts: Facts) -> bool:
 
 
 def replay_losses(
-    replayed: Sequence[Replay], outline: Outline, compiled: Compiled, facts: Facts, empty: Collection[int] = ()
+    replayed: Sequence[Replay],
+    parsed: ParsedPipeline,
+    compiled: CompiledPipeline,
+    facts: Facts,
+    empty: Collection[int] = (),
 ) -> Iterator[Problem]:
     """The destinations of the `empty` Outputs hold nothing that their own replays could remove or repeat."""
     emptied = {replay.node for replay in replayed if replay.on_reload}
@@ -96,21 +100,21 @@ def replay_losses(
             twice = (
                 output
                 for output in compiled.at_or_below(replay.node)
-                if outline.steps[output.id].kind == "output"
-                and not takes_repeats(output, outline, compiled)
+                if parsed.steps[output.id].kind == "output"
+                and not takes_repeats(output, parsed, compiled)
                 and _gets_twice(output, replay, compiled, facts, emptied, reading)
             )
-            yield from _repeats(replay, twice, outline)
+            yield from _repeats(replay, twice, parsed)
 
 
-def takes_repeats(output: Node, outline: Outline, compiled: Compiled) -> bool:
+def takes_repeats(output: Node, parsed: ParsedPipeline, compiled: CompiledPipeline) -> bool:
     """What a Transform makes of change events is unknown, so only those straight from an Input count."""
-    traits = outline.steps[output.id].traits
-    writers = (outline.steps[compiled.topics[source].node] for source in output.sources)
+    traits = parsed.steps[output.id].traits
+    writers = (parsed.steps[compiled.topics[source].node] for source in output.sources)
     return traits.on_repeat == "harmless" or (traits.mirrors and all(step.traits.changes for step in writers))
 
 
-def _shares_destination(node: Node, compiled: Compiled, facts: Facts) -> str | None:
+def _shares_destination(node: Node, compiled: CompiledPipeline, facts: Facts) -> str | None:
     """Another Output that has put there what this one will not."""
     own = compiled.seen_by(node)
     sharing = [(compiled.name, other) for other in compiled.outputs() if other.destination == node.destination]
@@ -120,9 +124,9 @@ def _shares_destination(node: Node, compiled: Compiled, facts: Facts) -> str | N
     return None
 
 
-def _repeats(replay: Replay, outputs: Iterable[Node], outline: Outline) -> Iterator[Problem]:
+def _repeats(replay: Replay, outputs: Iterable[Node], parsed: ParsedPipeline) -> Iterator[Problem]:
     for output in outputs:
-        effect = outline.steps[output.id].traits.on_repeat
+        effect = parsed.steps[output.id].traits.on_repeat
         what = "append the same rows again" if effect == "appends" else "send the same messages again"
         count = "its source" if replay.messages is None else f"{bounded(replay.messages, replay.exact):,} messages"
         remedy = "Use `mode: upsert`, or `on_reload: truncate` and replay the Output alone from the beginning"
@@ -140,7 +144,7 @@ def _repeats(replay: Replay, outputs: Iterable[Node], outline: Outline) -> Itera
 
 
 def _gets_twice(
-    output: Node, replay: Replay, compiled: Compiled, facts: Facts, emptied: set[int], reading: set[int]
+    output: Node, replay: Replay, compiled: CompiledPipeline, facts: Facts, emptied: set[int], reading: set[int]
 ) -> bool:
     """Whether the Output's destination has had, by any path, messages of the same origin as those replayed.
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.compiled import Compiled
+from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.planning.replays import Replay
 
 
-def state_losses(replayed: Sequence[Replay], compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def state_losses(replayed: Sequence[Replay], compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
     """An upsert below the node is no remedy for these: it would store the wrong totals."""
     reading = {replay.node for replay in replayed if replay.messages}
     for replay in replayed:

@@ -6,20 +6,20 @@ from math import inf
 from pydantic import ByteSize
 
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, Topic
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import order_warnings
-from duto_controlplane.pipeline.parsing import Outline, Step
+from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.validation_errors import dotted, written_out
 from duto_controlplane.planning.destinations import destination_warnings
 from duto_runtime.secrets.redaction import flagged, secret_references
 
 
-def warnings(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def warnings(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
     paths: dict[int, int] = {}
     for id, node in compiled.nodes.items():
         paths[id] = _paths(node, compiled, paths)
-        step = outline.steps[id]
+        step = parsed.steps[id]
         if step.traits.upsert:
             yield from _order(node, paths[id])
         yield from _settings(step, node)
@@ -27,12 +27,12 @@ def warnings(outline: Outline, compiled: Compiled, facts: Facts) -> Iterator[Pro
             message = "on Kubernetes `host` does not apply: whatever reaches the node's Service can send it messages"
             hint = "Set `auth` to {type: bearer, token: {secret: NAME}}, or to none if that is meant"
             yield Problem(code="open_endpoint", node=id, path="config.auth", message=message, hint=hint)
-    yield from order_warnings(outline, compiled, facts)
+    yield from order_warnings(parsed, compiled, facts)
     yield from _dropping(compiled, facts)
-    yield from destination_warnings(outline, compiled, facts)
+    yield from destination_warnings(parsed, compiled, facts)
 
 
-def _paths(node: Node, compiled: Compiled, paths: dict[int, int]) -> int:
+def _paths(node: Node, compiled: CompiledPipeline, paths: dict[int, int]) -> int:
     """The ways from an Input to this node. An Input's own topics hold different things, so they count as one."""
     writers = [compiled.topics[source].node for source in node.sources]
     inputs = {id for id in writers if not compiled.nodes[id].sources}
@@ -46,7 +46,7 @@ def _order(node: Node, paths: int) -> Iterator[Problem]:
         yield Problem(code="several_paths", node=node.id, path="from", message=message, hint=hint)
 
 
-def _settings(step: Step, node: Node) -> Iterator[Problem]:
+def _settings(step: ParsedNode, node: Node) -> Iterator[Problem]:
     if step.node.scale.min > node.min_copies:
         message = f"only {node.min_copies} copies will run, one for each partition"
         yield Problem(code="few_partitions", node=node.id, path="scale", message=message, hint="Lower `scale.min`")
@@ -55,7 +55,7 @@ def _settings(step: Step, node: Node) -> Iterator[Problem]:
             yield written_out(dotted(["config", *at]), node.id)
 
 
-def _dropping(compiled: Compiled, facts: Facts) -> Iterator[Problem]:
+def _dropping(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
     """The settings of topics that let go of messages which were kept until now."""
     for name, topic in compiled.topics.items():
         before, known = facts.published.topics.get(name), facts.topics.get(name)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.compiled import Compiled, Node
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node
 from duto_controlplane.planning.desired_topics import internal_topics
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
@@ -34,7 +34,7 @@ def obstacle(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) ->
     return waiting
 
 
-def _depth(published: Compiled, node: Node) -> int:
+def _depth(published: CompiledPipeline, node: Node) -> int:
     depth, readers = 0, {node.id}
     while readers := {published.topics[name].node for id in readers for name in published.nodes[id].sources}:
         depth += 1

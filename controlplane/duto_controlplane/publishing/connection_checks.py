@@ -13,10 +13,10 @@ import msgspec
 from pydantic import BaseModel
 
 from duto_controlplane.errors import Invalid, NotFound
-from duto_controlplane.kafka.admin import asking_kafka
-from duto_controlplane.pipeline.compiled import Compiled
+from duto_controlplane.kafka.admin import kafka_errors
+from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.parsing import Outline, outline
+from duto_controlplane.pipeline.parsing import ParsedPipeline, parse_pipeline
 from duto_controlplane.pipeline.validate import obstacles_to_opening
 from duto_controlplane.platform import Platform
 from duto_controlplane.store.database import record
@@ -49,32 +49,32 @@ def check_pipeline(platform: Platform, name: str, document: Document | None, nod
     pipeline = (
         platform.pipelines.get(name) if document is None else platform.pipelines.find(name) or Pipeline.blank(name)
     )
-    understood = outline((pipeline.draft if document is None else document) | {"name": name}, installed_types())
-    if unreadable := [problem for problem in understood.problems if problem.node is None]:
+    parsed = parse_pipeline((pipeline.draft if document is None else document) | {"name": name}, installed_types())
+    if unreadable := [problem for problem in parsed.problems if problem.node is None]:
         raise Invalid(unreadable)
-    if node is not None and node not in understood.steps:
+    if node is not None and node not in parsed.steps:
         raise NotFound(f"the document has no node {node}")
-    ids = sorted(understood.steps) if node is None else [node]
+    ids = sorted(parsed.steps) if node is None else [node]
     # A check sends secrets wherever the document says, so it is on record like a publish.
     with platform.store.write() as connection:
         record(connection, actor, "pipeline.check", name, nodes=ids)
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        verdicts = pool.map(lambda id: _verdict(platform, pipeline, understood, id), ids)
+        verdicts = pool.map(lambda id: _verdict(platform, pipeline, parsed, id), ids)
         items = [
-            Check(node=id, type=understood.steps[id].node.type, state=verdict.state, message=verdict.message)
+            Check(node=id, type=parsed.steps[id].node.type, state=verdict.state, message=verdict.message)
             for id, verdict in zip(ids, verdicts, strict=True)
         ]
     return Checks(ok=all(item.state != "failed" for item in items), items=items)
 
 
 def with_holdings(
-    platform: Platform, pipeline: Pipeline, understood: Outline, facts: Facts, outputs: Collection[int]
+    platform: Platform, pipeline: Pipeline, parsed: ParsedPipeline, facts: Facts, outputs: Collection[int]
 ) -> Facts:
     """The facts, with what these Outputs' destinations hold or why they did not say."""
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        asked = pool.map(lambda id: _verdict(platform, pipeline, understood, id, holdings=True), outputs)
+        asked = pool.map(lambda id: _verdict(platform, pipeline, parsed, id, holdings=True), outputs)
         verdicts = dict(zip(outputs, asked, strict=True))
-    with asking_kafka():
+    with kafka_errors():
         extents = platform.kafka.extents({name: topic.id for name, topic in facts.topics.items()})
     ends = {name: sum(span.stop for span in extent.spans.values()) for name, extent in extents.items()}
     return replace(
@@ -86,12 +86,14 @@ def with_holdings(
 
 
 def _verdict(
-    platform: Platform, pipeline: Pipeline, understood: Outline, id: int, *, holdings: bool = False
+    platform: Platform, pipeline: Pipeline, parsed: ParsedPipeline, id: int, *, holdings: bool = False
 ) -> Verdict:
     seconds = HOLDINGS_SECONDS if holdings else CHECK_SECONDS
-    node = understood.steps[id].node
+    node = parsed.steps[id].node
     secrets = platform.secrets.values(set(secret_references(node.config).values()) & platform.secrets.names())
-    if problems := obstacles_to_opening(understood, id, Facts(published=Compiled(name=pipeline.name), secrets=secrets)):
+    if problems := obstacles_to_opening(
+        parsed, id, Facts(published=CompiledPipeline(name=pipeline.name), secrets=secrets)
+    ):
         return Verdict("failed", "; ".join(str(problem).removeprefix(f"n{id} ") for problem in problems))
     secrets[KAFKA_FILE] = json.dumps(dict(platform.kafka.cluster.settings))
     try:

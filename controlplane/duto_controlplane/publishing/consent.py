@@ -1,7 +1,7 @@
 """An operator's consent for a node that has stopped, because going on might lose or repeat data."""
 
 from duto_controlplane.errors import Conflict
-from duto_controlplane.kafka.admin import asking_kafka
+from duto_controlplane.kafka.admin import kafka_errors
 from duto_controlplane.platform import Platform
 from duto_controlplane.store.database import record
 from duto_controlplane.store.pipelines import require_node
@@ -22,6 +22,6 @@ def accept_loss(platform: Platform, name: str, node: int, actor: str) -> None:
         )
     with platform.store.write(quiet=True) as connection:
         record(connection, actor, "pipeline.resume", name, node=node, data_loss=list(asked.values()))
-    with asking_kafka():
+    with kafka_errors():
         for decision in asked:
             State(platform.kafka.cluster, spec, 0).accept(decision)

@@ -6,7 +6,7 @@ from functools import partial
 
 from duto_controlplane.background import wait_until
 from duto_controlplane.errors import Conflict, Problem
-from duto_controlplane.pipeline.compiled import Compiled, Topic
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Topic
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import order_losses, overtaking, repartitioned
 from duto_controlplane.planning.plan import handed_over, handover_losses, leaving, removal_losses
@@ -17,12 +17,16 @@ from duto_deploy.runner import NodeRef
 
 _CATCH_UP_SECONDS = 5
 
-Count = Callable[[Compiled, Facts], Iterable[Problem]]
+Count = Callable[[CompiledPipeline, Facts], Iterable[Problem]]
 
 
 @contextmanager
 def drained(
-    platform: Platform, pipeline: Pipeline, compiled: Compiled, accepted: Sequence[Problem], still: Iterable[int] = ()
+    platform: Platform,
+    pipeline: Pipeline,
+    compiled: CompiledPipeline,
+    accepted: Sequence[Problem],
+    still: Iterable[int] = (),
 ) -> Iterator[list[Problem]]:
     """Hold the writers of each topic that goes, changes readers or moves its keys, until it is read to its end.
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from duto_controlplane.kafka.admin import asking_kafka
-from duto_controlplane.kafka.offsets import survey
+from duto_controlplane.kafka.admin import kafka_errors
+from duto_controlplane.kafka.offsets import fetch_offsets
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.compiled import Compiled, Node
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
-from duto_controlplane.pipeline.parsing import Outline
+from duto_controlplane.pipeline.parsing import ParsedPipeline
 from duto_controlplane.platform import Platform
 from duto_controlplane.store.pipelines import Pipeline
 from duto_deploy.host.ports import free_port
@@ -21,8 +21,8 @@ from duto_runtime.secrets.redaction import replace_secrets
 _COUNT_SECONDS = 5.0
 
 
-def gather(platform: Platform, pipeline: Pipeline, outline: Outline) -> Facts:
-    builds, flaws = platform.builds.of(outline)
+def gather(platform: Platform, pipeline: Pipeline, parsed: ParsedPipeline) -> Facts:
+    builds, flaws = platform.builds.of(parsed)
     services = platform.runner.host(NodeRef(pipeline.name, 0)) is not None
     taken = {
         node.endpoint.port: f"n{node.id} of {other.name}"
@@ -30,7 +30,7 @@ def gather(platform: Platform, pipeline: Pipeline, outline: Outline) -> Facts:
         for node in other.published.nodes.values()
         if node.endpoint and other.name != pipeline.name and not services
     }
-    adds_input = any(step.kind == "input" and id not in pipeline.published.nodes for id, step in outline.steps.items())
+    adds_input = any(step.kind == "input" and id not in pipeline.published.nodes for id, step in parsed.steps.items())
     return replace(
         data_facts(platform, pipeline),
         secrets=platform.secrets.names(),
@@ -38,14 +38,14 @@ def gather(platform: Platform, pipeline: Pipeline, outline: Outline) -> Facts:
         flaws=flaws,
         history=list(platform.pipelines.history(pipeline)) if adds_input else (),
         past_feeds=platform.pipelines.past_feeds(pipeline.name),
-        foreign_topics=_foreign_topics(platform, outline),
+        foreign_topics=_foreign_topics(platform, parsed),
         services=services,
         taken_ports=taken,
-        ports=_ports(platform, pipeline, outline, set(taken)),
+        ports=_ports(platform, pipeline, parsed, set(taken)),
     )
 
 
-def with_sharers(platform: Platform, pipeline: Pipeline, compiled: Compiled, facts: Facts) -> Facts:
+def with_sharers(platform: Platform, pipeline: Pipeline, compiled: CompiledPipeline, facts: Facts) -> Facts:
     """Two secrets may name one database, so places are compared here with the secrets' values."""
     published = [
         (each.name, node)
@@ -80,12 +80,14 @@ def data_facts(platform: Platform, pipeline: Pipeline) -> Facts:
     """What the pipeline's topics hold now, and who has read how much of it."""
     owned = platform.owned.topics()
     letters = {names.dead_letter_topic(pipeline.name, id): id for id in pipeline.published.nodes}
-    with asking_kafka():
-        found = survey(platform.kafka, [pipeline], owned, [*pipeline.topics(), *letters, *pipeline.redrive_topics()])
+    with kafka_errors():
+        found = fetch_offsets(
+            platform.kafka, [pipeline], owned, [*pipeline.topics(), *letters, *pipeline.redrive_topics()]
+        )
         dead = {
             id: platform.dead_letters.count(found.pop(name).extent) for name, id in letters.items() if name in found
         }
-        with platform.census.counting(_COUNT_SECONDS) as counting:
+        with platform.counter.counting(_COUNT_SECONDS) as counting:
             redriven = {
                 node.id: found.pop(name).lags(counting)[node.id]
                 for name, node in pipeline.redrive_topics().items()
@@ -121,12 +123,12 @@ def _has_yet_to_reload(node: Node, topics: Mapping[str, TopicFacts]) -> bool:
     return node.reload and not any(any(topic.readers.get(node.id, {}).values()) for topic in reloaded)
 
 
-def _foreign_topics(platform: Platform, outline: Outline) -> set[str]:
+def _foreign_topics(platform: Platform, parsed: ParsedPipeline) -> set[str]:
     internal = (names.state_topic, names.dead_letter_topic, names.build_topic)
-    needed = {topic.name for topic in outline.topics()} | {
-        name(outline.name, id) for id in outline.steps for name in internal
+    needed = {topic.name for topic in parsed.topics()} | {
+        name(parsed.name, id) for id in parsed.steps for name in internal
     }
-    with asking_kafka():
+    with kafka_errors():
         seen = platform.kafka.describe(needed)
     owned = platform.owned.topics()
 
@@ -137,9 +139,9 @@ def _foreign_topics(platform: Platform, outline: Outline) -> set[str]:
     return {name for name in seen if not is_ours(name)}
 
 
-def _ports(platform: Platform, pipeline: Pipeline, outline: Outline, taken: set[int]) -> dict[int, int]:
+def _ports(platform: Platform, pipeline: Pipeline, parsed: ParsedPipeline, taken: set[int]) -> dict[int, int]:
     """A node gets the port that it last had, in any version, unless that has been given to another."""
-    listens = {id: step.traits.listen for id, step in outline.steps.items()}
+    listens = {id: step.traits.listen for id, step in parsed.steps.items()}
     taken = taken | {listen.port for listen in listens.values() if listen and listen.port}
     ports = {}
     for id in (id for id, listen in listens.items() if listen and listen.port is None):

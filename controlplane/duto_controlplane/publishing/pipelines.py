@@ -12,11 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from duto_controlplane.background import wait_until
 from duto_controlplane.errors import Conflict, Invalid, Problem
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.compiled import Compiled, Scope, Topic
+from duto_controlplane.pipeline.compiled import CompiledPipeline, ReplayScope, Topic
 from duto_controlplane.pipeline.document import with_suffixes
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import repartitioned
-from duto_controlplane.pipeline.parsing import outline
+from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.progress import in_words
 from duto_controlplane.pipeline.validate import oversized, validate
 from duto_controlplane.planning.compile import compile_pipeline
@@ -27,7 +27,7 @@ from duto_controlplane.platform import Platform
 from duto_controlplane.publishing.connection_checks import with_holdings
 from duto_controlplane.publishing.drain import drained
 from duto_controlplane.publishing.facts import data_facts, gather, with_sharers
-from duto_controlplane.publishing.replay_offsets import Rewind, with_rewind
+from duto_controlplane.publishing.replay_offsets import PartialReplay, with_rewind
 from duto_controlplane.store.database import record
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_controlplane.store.versioned import Document
@@ -38,13 +38,13 @@ from duto_runtime.sdk.spec import DRAIN_SECONDS
 _DRAIN_MARGIN = 0.5
 
 
-class Noted(BaseModel):
+class VersionNote(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     note: str | None = Field(None, max_length=2000, pattern=r"^[^\x00]*$")
 
 
-class Consent(Noted):
+class PublishOptions(VersionNote):
     """What goes with a request to publish."""
 
     allow_data_loss: bool = False
@@ -54,7 +54,7 @@ class Consent(Noted):
 @dataclass(frozen=True)
 class Proposal:
     document: Document
-    compiled: Compiled
+    compiled: CompiledPipeline
     plan: Plan
     asked: set[int]
     """The Outputs whose destinations were asked what they hold."""
@@ -62,7 +62,7 @@ class Proposal:
     """Those whose replay needs no consent only for as long as they load nothing."""
 
 
-class Publishing:
+class PipelineService:
     def __init__(self, platform: Platform) -> None:
         self._platform = platform
         self._pipelines = self.stored = platform.pipelines
@@ -78,8 +78,8 @@ class Publishing:
 
     def problems(self, name: str) -> list[Problem]:
         pipeline = self._pipelines.get(name)
-        understood = outline(pipeline.draft, installed_types())
-        return validate(understood, gather(self._platform, pipeline, understood))
+        parsed = parse_pipeline(pipeline.draft, installed_types())
+        return validate(parsed, gather(self._platform, pipeline, parsed))
 
     def plan(self, name: str) -> Plan:
         pipeline = self._pipelines.get(name)
@@ -100,16 +100,16 @@ class Publishing:
         pipeline = self._pipelines.get(name)
         return self._propose(pipeline, self._rolled_back(pipeline, number)).plan
 
-    def plan_replay(self, name: str, node: int, suffix: str | None, scope: Scope | None) -> Plan:
+    def plan_replay(self, name: str, node: int, suffix: str | None, scope: ReplayScope | None) -> Plan:
         pipeline = self._pipelines.get(name)
         document, _ = self._replayed(pipeline, node, suffix)
-        return self._propose(pipeline, document, Rewind(node, scope) if scope else None).plan
+        return self._propose(pipeline, document, PartialReplay(node, scope) if scope else None).plan
 
-    def publish(self, name: str, consent: Consent, actor: str) -> Plan:
+    def publish(self, name: str, consent: PublishOptions, actor: str) -> Plan:
         with self._changing(name) as pipeline:
             return self._commit(pipeline, pipeline.draft, consent, actor, "pipeline.publish")
 
-    def roll_back(self, name: str, number: int, consent: Consent, actor: str) -> Plan:
+    def roll_back(self, name: str, number: int, consent: PublishOptions, actor: str) -> Plan:
         with self._changing(name) as pipeline:
             document = self._rolled_back(pipeline, number)
             return self._commit(
@@ -117,13 +117,13 @@ class Publishing:
             )
 
     def replay(
-        self, name: str, node: int, suffix: str | None, scope: Scope | None, consent: Consent, actor: str
+        self, name: str, node: int, suffix: str | None, scope: ReplayScope | None, consent: PublishOptions, actor: str
     ) -> Plan:
         """Publish the current version again with one node's group suffix changed, in the draft too."""
         with self._changing(name) as pipeline:
             document, suffixes = self._replayed(pipeline, node, suffix)
             note = f"Replay n{node}{f' {in_words(scope)}' if scope else ''} as {suffixes[node]}"
-            rewind = Rewind(node, scope) if scope else None
+            rewind = PartialReplay(node, scope) if scope else None
             with self._standing_still(pipeline, document, rewind, consent):
                 return self._commit(pipeline, document, consent, actor, "pipeline.replay", note, suffixes, rewind)
 
@@ -131,7 +131,7 @@ class Publishing:
         """A pause returns once the nodes have drained, and raises if one took so long that its drain was cut short."""
         deadline = time.monotonic() + DRAIN_SECONDS
         self._pipelines.set_paused(name, node, paused, actor)
-        self._platform.processes.passes.catch_up(DRAIN_SECONDS)
+        self._platform.processes.loop.catch_up(DRAIN_SECONDS)
         if not paused:
             return
         refs = [NodeRef(name, id) for id in self._pipelines.get(name).published.nodes if node in (None, id)]
@@ -152,7 +152,7 @@ class Publishing:
             )
 
     def delete(self, name: str, allow_data_loss: bool, actor: str) -> None:
-        nothing = Compiled(name=name)
+        nothing = CompiledPipeline(name=name)
         with self._changing(name) as pipeline:
             facts = data_facts(self._platform, pipeline) if pipeline.version else Facts(published=nothing)
             losses = list(removal_losses(nothing, facts))
@@ -169,7 +169,7 @@ class Publishing:
 
     @contextmanager
     def _standing_still(
-        self, pipeline: Pipeline, document: Document, rewind: Rewind | None, consent: Consent
+        self, pipeline: Pipeline, document: Document, rewind: PartialReplay | None, consent: PublishOptions
     ) -> Iterator[None]:
         """For one table, the others must go on exactly where the node stopped. A refused replay stops nothing."""
         if rewind is None or rewind.scope.table is None:
@@ -181,36 +181,36 @@ class Publishing:
                 raise Conflict(f"n{rewind.node} must stop for a moment, and has not stopped yet. Try again")
             yield
 
-    def _propose(self, pipeline: Pipeline, document: Document, rewind: Rewind | None = None) -> Proposal:
-        understood = outline(document, installed_types())
-        facts = gather(self._platform, pipeline, understood)
-        if problems := validate(understood, facts):
+    def _propose(self, pipeline: Pipeline, document: Document, rewind: PartialReplay | None = None) -> Proposal:
+        parsed = parse_pipeline(document, installed_types())
+        facts = gather(self._platform, pipeline, parsed)
+        if problems := validate(parsed, facts):
             raise Invalid(problems)
         if rewind:
-            facts = with_rewind(self._platform, pipeline, understood, facts, rewind)
-        compiled = compile_pipeline(understood, facts)
-        if any(replays(understood, compiled, facts)):
+            facts = with_rewind(self._platform, pipeline, parsed, facts, rewind)
+        compiled = compile_pipeline(parsed, facts)
+        if any(replays(parsed, compiled, facts)):
             facts = with_sharers(self._platform, pipeline, compiled, facts)
-        if asked := questions(understood, compiled, facts):
-            facts = with_holdings(self._platform, pipeline, understood, facts, asked)
-            compiled = with_doubts(understood, compiled, facts)
-        planned = plan(document, understood, compiled, facts)
+        if asked := questions(parsed, compiled, facts):
+            facts = with_holdings(self._platform, pipeline, parsed, facts, asked)
+            compiled = with_doubts(parsed, compiled, facts)
+        planned = plan(document, parsed, compiled, facts)
         # Keyed, or a viewer could test guesses at a password in the document against it.
         planned.plan_id = hmac.new(
             self._platform.store.identity().encode(), planned.plan_id.encode(), "sha256"
         ).hexdigest()[:16]
-        return Proposal(document, compiled, planned, asked, found_empty(planned.replays, understood, compiled, facts))
+        return Proposal(document, compiled, planned, asked, found_empty(planned.replays, parsed, compiled, facts))
 
     def _commit(
         self,
         pipeline: Pipeline,
         document: Document,
-        consent: Consent,
+        consent: PublishOptions,
         actor: str,
         action: str,
         default_note: str = "",
         draft_suffixes: dict[int, str] | None = None,
-        rewind: Rewind | None = None,
+        rewind: PartialReplay | None = None,
     ) -> Plan:
         proposal = self._propose(pipeline, document, rewind)
         _require_agreement(proposal.plan, consent)
@@ -276,11 +276,11 @@ def _named(name: str, document: Document) -> Document:
 
 
 def _draft_topics(draft: Document) -> list[Topic]:
-    understood = outline(draft, installed_types())
-    return [] if oversized(understood) else understood.topics()
+    parsed = parse_pipeline(draft, installed_types())
+    return [] if oversized(parsed) else parsed.topics()
 
 
-def _require_agreement(planned: Plan, consent: Consent) -> None:
+def _require_agreement(planned: Plan, consent: PublishOptions) -> None:
     if consent.plan_id not in (None, planned.plan_id):
         raise Conflict("the plan has changed since you read it. Plan again", code="stale_plan", plan=planned)
     _require_consent(planned.data_loss, consent.allow_data_loss, plan=planned)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from confluent_kafka.admin import OffsetSpec
 
 from duto_controlplane.errors import Conflict
-from duto_controlplane.kafka.admin import Extent, asking_kafka
-from duto_controlplane.pipeline.compiled import Node, Rerun, Scope, Stretch
+from duto_controlplane.kafka.admin import TopicRange, kafka_errors
+from duto_controlplane.pipeline.compiled import Node, OffsetRange, ReplayScope, ReplaySpec
 from duto_controlplane.pipeline.counts import is_exact
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.parsing import Outline
+from duto_controlplane.pipeline.parsing import ParsedPipeline
 from duto_controlplane.pipeline.progress import in_words
 from duto_controlplane.planning.partial_replays import covered, kept_sources, since_version
 from duto_controlplane.platform import Platform
@@ -25,18 +25,20 @@ Starts = dict[str, dict[int, int]]
 """By topic and partition."""
 
 
-class Rewind(NamedTuple):
+class PartialReplay(NamedTuple):
     node: int
-    scope: Scope
+    scope: ReplayScope
 
 
-def with_rewind(platform: Platform, pipeline: Pipeline, outline: Outline, facts: Facts, rewind: Rewind) -> Facts:
+def with_rewind(
+    platform: Platform, pipeline: Pipeline, parsed: ParsedPipeline, facts: Facts, rewind: PartialReplay
+) -> Facts:
     """No start lies past what the node has committed, so a replay never skips an unread message."""
     node, scope = pipeline.published.nodes[rewind.node], rewind.scope
-    topics = covered(scope, node, outline, facts)
+    topics = covered(scope, node, parsed, facts)
     if missing := [name for name in node.sources if name not in facts.topics]:
         raise Conflict(f"the topic {missing[0]} is not ready. See why with: duto status {pipeline.name}")
-    with asking_kafka():
+    with kafka_errors():
         if scope.from_time:
             starts, whole = _at_time(platform, topics, scope.from_time, facts)
         elif scope.from_version is not None:
@@ -51,7 +53,7 @@ def with_rewind(platform: Platform, pipeline: Pipeline, outline: Outline, facts:
             code="nothing_to_replay",
         )
     return replace(
-        facts, reruns={node.id: Rerun(stretches=stretches, scope=scope, repeated=repeated, holds_start=whole)}
+        facts, reruns={node.id: ReplaySpec(stretches=stretches, scope=scope, repeated=repeated, holds_start=whole)}
     )
 
 
@@ -80,7 +82,7 @@ def _at_time(platform: Platform, topics: Sequence[str], time: datetime, facts: F
 
 
 def _at_version(
-    platform: Platform, pipeline: Pipeline, node: Node, topics: Sequence[str], scope: Scope, facts: Facts
+    platform: Platform, pipeline: Pipeline, node: Node, topics: Sequence[str], scope: ReplayScope, facts: Facts
 ) -> tuple[Starts, bool]:
     first = platform.pipelines.version(pipeline, scope.from_version or 0).version
     versions = list(islice(platform.pipelines.history(pipeline), facts.next_version - first))
@@ -89,23 +91,23 @@ def _at_version(
     return starts, kept and (scope.table is not None or kept_sources(versions, node, facts.published))
 
 
-def _measured(platform: Platform, node: Node, wanted: Starts, facts: Facts) -> tuple[dict[str, Stretch], int]:
+def _measured(platform: Platform, node: Node, wanted: Starts, facts: Facts) -> tuple[dict[str, OffsetRange], int]:
     """The stretches, and how many of their messages the node has read."""
     stretches, repeated = {}, 0
-    with platform.census.counting(_COUNT_SECONDS) as counting:
+    with platform.counter.counting(_COUNT_SECONDS) as counting:
         for name, offsets in wanted.items():
             known = facts.topics[name]
             read = known.position(node.id)
             starts = {n: max(known.oldest[n], min(offsets.get(n, 0), read[n])) for n in known.ends}
             messages, again = (
                 counting.count(
-                    Extent(name, known.id, {n: range(start, ends[n]) for n, start in starts.items()}),
+                    TopicRange(name, known.id, {n: range(start, ends[n]) for n, start in starts.items()}),
                     {},
                     gapless=known.gapless,
                 ).messages
                 for ends in (known.ends, read)
             )
-            stretches[name] = Stretch(
+            stretches[name] = OffsetRange(
                 topic_id=known.id, starts=starts, ends=known.ends, messages=messages, exact=is_exact(messages)
             )
             repeated += again

@@ -5,26 +5,26 @@ from dataclasses import replace
 
 from confluent_kafka import TopicPartition
 
-from duto_controlplane.background import Passes
+from duto_controlplane.background import ControlLoop
 from duto_controlplane.builds import Builds
 from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.disk.relief import Relief
-from duto_controlplane.kafka.admin import TIMEOUT, Kafka, asking_kafka
-from duto_controlplane.kafka.dead_letters import DeadLetters
-from duto_controlplane.kafka.unread import Sizes, size_limits
+from duto_controlplane.kafka.admin import TIMEOUT, Kafka, kafka_errors
+from duto_controlplane.kafka.dead_letters import DeadLetterReader
+from duto_controlplane.kafka.unread import UnreadSizes, size_limits
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node
-from duto_controlplane.planning.desired_topics import wanted_topics
+from duto_controlplane.planning.desired_topics import desired_topics
 from duto_controlplane.reconciler.dead_letter_cleanup import clean_up
-from duto_controlplane.reconciler.group_keepalive import Visits
+from duto_controlplane.reconciler.group_keepalive import GroupKeepAlive
 from duto_controlplane.reconciler.groups import fence_slot, remove_member
-from duto_controlplane.reconciler.processes import Processes
+from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.reconciler.retention import Trimmer, trim_interval
 from duto_controlplane.reconciler.topics import Topics
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.locks import PipelineLocks
-from duto_controlplane.store.owned import Owned, OwnedTopic
+from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_deploy.errors import DeployError
 from duto_deploy.runner import NodeRef
@@ -40,21 +40,21 @@ _REWEIGH = 5.0
 MATCH_TOPICS = "match topics"
 
 
-class ClusterKeeper:
+class KafkaReconciler:
     def __init__(
         self,
         store: Store,
         kafka: Kafka,
         replication_factor: int,
         builds: Builds,
-        processes: Processes,
+        processes: ProcessReconciler,
         locks: PipelineLocks,
-        sizes: Sizes,
-        dead_letters: DeadLetters,
+        sizes: UnreadSizes,
+        dead_letters: DeadLetterReader,
         disk: DiskGauge | None = None,
     ) -> None:
         self._store = store
-        self._owned = Owned(store)
+        self._owned = OwnedResources(store)
         self._kafka = kafka
         self._topics = Topics(kafka, self._owned, replication_factor)
         self._builds = builds
@@ -65,26 +65,26 @@ class ClusterKeeper:
         self._trimmer = Trimmer(kafka, sizes, Events(store))
         self._disk = disk
         self._relief = Relief(disk, store, kafka, locks) if disk else None
-        self._visits = Visits(kafka)
+        self._visits = GroupKeepAlive(kafka)
         self._dead_letters = dead_letters
         self._pipelines: list[Pipeline] = []
         self._settled_basis: object = None
         self._recheck_at = 0.0
         self._trimmed: dict[str, float] = {}
-        self.passes = Passes("kafka", self._pass)
+        self.loop = ControlLoop("kafka", self._pass)
 
     @property
     def largest_segment(self) -> int | None:
         return self._disk.largest_segment if self._disk else None
 
     def stop(self) -> None:
-        self.passes.stop(timeout=5)
+        self.loop.stop(timeout=5)
         self._visits.close()
 
     def _pass(self) -> bool:
-        with asking_kafka():
+        with kafka_errors():
             basis, now = (self._store.revision(), self.largest_segment), time.monotonic()
-            self._kafka.identity()
+            self._kafka.cluster_id()
             self._store.require_lead()
             thorough, began = now >= self._recheck_at, time.thread_time()
             settled = basis == self._settled_basis and not thorough
@@ -94,34 +94,34 @@ class ClusterKeeper:
             if thorough:
                 self._recheck_at = now + max(_RECHECK, (time.thread_time() - began) / _RECHECK_SHARE)
             while self._processes.ended:
-                self.passes.attempt("retire a copy", self._retire, *self._processes.ended.popleft())
+                self.loop.attempt("retire a copy", self._retire, *self._processes.ended.popleft())
             for group in self._owned.groups() - {group for each in self._pipelines for group in _groups(each)}:
-                settled &= self.passes.attempt(f"delete group {group}", self._delete_group, group)
-            self.passes.attempt("weigh backlogs", self._weigh, now)
+                settled &= self.loop.attempt(f"delete group {group}", self._delete_group, group)
+            self.loop.attempt("weigh backlogs", self._weigh, now)
             for pipeline in self._due_for_trimming(now):
-                self.passes.attempt(f"trim {pipeline.name}", self._trim, pipeline, now)
+                self.loop.attempt(f"trim {pipeline.name}", self._trim, pipeline, now)
             if self._relief:
-                self.passes.attempt("free the disk", self._relief.step, self._pipelines)
-            self.passes.attempt("keep offsets", self._visits.step, self._pipelines)
+                self.loop.attempt("free the disk", self._relief.step, self._pipelines)
+            self.loop.attempt("keep offsets", self._visits.step, self._pipelines)
         return settled
 
     def _match_store(self, thorough: bool) -> bool:
         self._pipelines = Pipelines(self._store).all()
         try:
-            settled = self.passes.attempt(MATCH_TOPICS, self._match_topics, thorough)
+            settled = self.loop.attempt(MATCH_TOPICS, self._match_topics, thorough)
             owned = self._owned.topics()
             self._dead_letters.keep_only(owned)
             for pipeline in self._pipelines:
                 for node in pipeline.published.nodes.values():
                     topic = owned.get(names.build_topic(pipeline.name, node.id))
                     if topic and topic.topic_id and topic.pipeline_id == pipeline.id:
-                        settled &= self.passes.attempt(f"ship {topic.name}", self._ship, node, topic)
+                        settled &= self.loop.attempt(f"ship {topic.name}", self._ship, node, topic)
         finally:
-            self._processes.passes.wake()
+            self._processes.loop.wake()
         return settled
 
     def _match_topics(self, thorough: bool) -> bool:
-        wanted, in_use = wanted_topics(self._pipelines, self.largest_segment), self._processes.topics_in_use()
+        wanted, in_use = desired_topics(self._pipelines, self.largest_segment), self._processes.topics_in_use()
         return self._topics.reconcile(wanted, in_use, thorough=thorough)
 
     def _ship(self, node: Node, topic: OwnedTopic) -> None:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
-from duto_controlplane.kafka.admin import Extent, Kafka
-from duto_controlplane.kafka.dead_letters import COMPACTION_LAG_MS, ROLL, DeadLetters
+from duto_controlplane.kafka.admin import Kafka, TopicRange
+from duto_controlplane.kafka.dead_letters import COMPACTION_LAG_MS, ROLL, DeadLetterReader
 from duto_controlplane.pipeline import names
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
@@ -14,7 +14,7 @@ from duto_runtime.kafka.clients import deliver, scan
 _SKEW_MS = 60_000
 
 
-def clean_up(kafka: Kafka, letters: DeadLetters, pipeline: Pipeline, owned: Mapping[str, OwnedTopic]) -> None:
+def clean_up(kafka: Kafka, letters: DeadLetterReader, pipeline: Pipeline, owned: Mapping[str, OwnedTopic]) -> None:
     """Call under the pipeline's lock, so that no letter is redriven meanwhile."""
     ids = {name: topic.topic_id for name, topic in owned.items() if topic.pipeline_id == pipeline.id and topic.topic_id}
     extents = kafka.extents(ids)
@@ -34,10 +34,10 @@ def clean_up(kafka: Kafka, letters: DeadLetters, pipeline: Pipeline, owned: Mapp
 
 def _outlived(
     kafka: Kafka,
-    letters: DeadLetters,
-    topic: Extent,
-    extents: Mapping[str, Extent],
-    redrives: Extent | None,
+    letters: DeadLetterReader,
+    topic: TopicRange,
+    extents: Mapping[str, TopicRange],
+    redrives: TopicRange | None,
     now: float,
 ) -> Iterator[bytes]:
     """The keys of closed letters that the node can no longer meet, in its sources or in its redrive topic."""

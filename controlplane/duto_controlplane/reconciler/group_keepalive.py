@@ -38,7 +38,7 @@ class _Visit:
         self.consumer.close()
 
 
-class Visits:
+class GroupKeepAlive:
     def __init__(self, kafka: Kafka) -> None:
         self._kafka = kafka
         self._retention: float | None = None

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from duto_controlplane.background import Passes, wait_until
+from duto_controlplane.background import ControlLoop, wait_until
 from duto_controlplane.pipeline.compiled import Node
 from duto_controlplane.planning.workloads import obstacle, spec_of
 from duto_controlplane.store.database import Store
-from duto_controlplane.store.owned import Owned
+from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_deploy.runner import NodeRef, Runner, Workload
@@ -22,7 +22,7 @@ from duto_runtime.sdk.spec import KAFKA_FILE, Spec
 DRAIN_SECONDS = 30
 
 
-class Processes:
+class ProcessReconciler:
     def __init__(
         self, store: Store, secrets: Secrets, cluster: Cluster, runner: Runner, disk: str | None = None
     ) -> None:
@@ -39,7 +39,7 @@ class Processes:
         self._ran: dict[tuple[NodeRef, int], Spec] = {}
         self.ended: deque[tuple[Spec, int]] = deque()
         """Copies that have exited, and were not replaced by their like, with their slots."""
-        self.passes = Passes("processes", self._pass)
+        self.loop = ControlLoop("processes", self._pass)
 
     def wanted(self, ref: NodeRef, slot: int) -> Spec | None:
         workload = self._workloads.get(ref)
@@ -59,7 +59,7 @@ class Processes:
         if copies != self._scaled.get(ref):
             others = {each: count for each, count in self._scaled.items() if each != ref}
             self._scaled = others | ({ref: copies} if copies else {})
-            self.passes.wake()
+            self.loop.wake()
 
     def topics_in_use(self) -> set[str]:
         specs = self._live_specs()
@@ -71,7 +71,7 @@ class Processes:
         return {spec.group for spec in self._live_specs()}
 
     def wait_stopped(self, refs: Collection[NodeRef]) -> bool:
-        self.passes.catch_up(DRAIN_SECONDS)
+        self.loop.catch_up(DRAIN_SECONDS)
         return wait_until(lambda: not any(self._runner.live().get(ref) for ref in refs), DRAIN_SECONDS)
 
     @contextmanager
@@ -82,7 +82,7 @@ class Processes:
             yield self.wait_stopped(refs)
         finally:
             self._held.difference_update(refs)
-            self.passes.wake()
+            self.loop.wake()
 
     def _sized(self, workload: Workload) -> Workload:
         copies = min(self._scaled.get(workload.ref, 0), workload.max_copies)
@@ -101,13 +101,13 @@ class Processes:
             # read, an empty list would remove the nodes that have outlived the last control plane.
             if self._basis is not None:
                 self._store.require_lead()
-                self.passes.attempt("run copies", self._runner.apply, list(map(self._sized, self._workloads.values())))
+                self.loop.attempt("run copies", self._runner.apply, list(map(self._sized, self._workloads.values())))
         self._note_ended()
         return self._runner.settled()
 
     def _refresh(self, held: frozenset[NodeRef]) -> bool:
         """False if some node could not be worked out. That one goes on as it was."""
-        pipelines, owned = Pipelines(self._store).all(), Owned(self._store).topics()
+        pipelines, owned = Pipelines(self._store).all(), OwnedResources(self._store).topics()
         nodes = {
             NodeRef(each.name, id): (each, node) for each in pipelines for id, node in each.published.nodes.items()
         }
@@ -123,7 +123,7 @@ class Processes:
             spec = structs.replace(spec_of(pipeline, node, owned), timed_since=timed_since, disk=self._disk)
             workloads[ref] = Workload(spec, secrets, copies, node.max_copies)
 
-        done = [self.passes.attempt(f"{ref.pipeline} n{ref.node}", work_out, ref, *running[ref]) for ref in running]
+        done = [self.loop.attempt(f"{ref.pipeline} n{ref.node}", work_out, ref, *running[ref]) for ref in running]
         self._workloads = workloads
         self._scaled = {ref: copies for ref, copies in self._scaled.items() if ref in workloads}
         self._runner.forget(nodes.keys())

@@ -9,8 +9,8 @@ from confluent_kafka.admin import OffsetSpec
 
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, Place
 from duto_controlplane.kafka.followers import followers, next_offsets
-from duto_controlplane.kafka.offsets import Progress, survey
-from duto_controlplane.kafka.unread import Sizes, size_limits
+from duto_controlplane.kafka.offsets import TopicOffsets, fetch_offsets
+from duto_controlplane.kafka.unread import UnreadSizes, size_limits
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
@@ -35,13 +35,13 @@ def trim_interval(pipeline: Pipeline) -> float:
 
 
 class Trimmer:
-    def __init__(self, kafka: Kafka, sizes: Sizes, events: Events) -> None:
+    def __init__(self, kafka: Kafka, sizes: UnreadSizes, events: Events) -> None:
         self._kafka = kafka
         self._sizes = sizes
         self._events = events
 
     def trim(self, pipeline: Pipeline, owned: Mapping[str, OwnedTopic], others: Sequence[Pipeline]) -> None:
-        topics = survey(self._kafka, [pipeline], owned, retentions(pipeline), prove=True)
+        topics = fetch_offsets(self._kafka, [pipeline], owned, retentions(pipeline), prove=True)
         if not (cuts := self._read_by_followers(pipeline, topics, self._cuts(pipeline, topics), others)):
             return
         self._report_losses(pipeline, topics, cuts)
@@ -49,7 +49,7 @@ class Trimmer:
         for future in self._kafka.admin.delete_records(doomed, request_timeout=TIMEOUT).values():
             future.result()
 
-    def _cuts(self, pipeline: Pipeline, topics: Mapping[str, Progress]) -> dict[Place, int]:
+    def _cuts(self, pipeline: Pipeline, topics: Mapping[str, TopicOffsets]) -> dict[Place, int]:
         """The new first offset of each partition that has something to give up."""
         kept_for, limits, now = retentions(pipeline), size_limits([pipeline]), time.time()
         spare = {
@@ -66,7 +66,7 @@ class Trimmer:
         return {at: cut for at, cut in cuts.items() if cut > topics[at[0]].extent.spans[at[1]].start}
 
     def _read_by_followers(
-        self, pipeline: Pipeline, topics: Mapping[str, Progress], cuts: dict[Place, int], others: Sequence[Pipeline]
+        self, pipeline: Pipeline, topics: Mapping[str, TopicOffsets], cuts: dict[Place, int], others: Sequence[Pipeline]
     ) -> dict[Place, int]:
         """The cuts, short of what other pipelines' Kafka Inputs have yet to read. `max_unread` waits for none."""
         for name in {name for name, _ in cuts} - size_limits([pipeline]).keys():
@@ -75,7 +75,7 @@ class Trimmer:
                 cuts = cuts | {at: min(cut, read.get(at[1], 0)) for at, cut in cuts.items() if at[0] == name}
         return {at: cut for at, cut in cuts.items() if cut > topics[at[0]].extent.spans[at[1]].start}
 
-    def _report_losses(self, pipeline: Pipeline, topics: Mapping[str, Progress], cuts: Mapping[Place, int]) -> None:
+    def _report_losses(self, pipeline: Pipeline, topics: Mapping[str, TopicOffsets], cuts: Mapping[Place, int]) -> None:
         for name, topic in topics.items():
             for node, starts in topic.readers.items():
                 unread = {number: max(span.start, starts[number]) for number, span in topic.extent.spans.items()}

@@ -13,7 +13,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from duto_controlplane.kafka.admin import Described, Kafka, is_error
 from duto_controlplane.planning.desired_topics import is_same_topic
-from duto_controlplane.store.owned import Owned, OwnedTopic
+from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 
 _CLAIM = "retention.bytes"
 """Carries a creation's claim, as a number of bytes so large that it limits nothing."""
@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 
 class Topics:
-    def __init__(self, kafka: Kafka, owned: Owned, replication_factor: int) -> None:
+    def __init__(self, kafka: Kafka, owned: OwnedResources, replication_factor: int) -> None:
         self._kafka = kafka
         self._owned = owned
         self._replication_factor = replication_factor

@@ -5,7 +5,7 @@ import time
 import structlog
 from sqlalchemy.exc import DBAPIError
 
-from duto_controlplane.api.leader_proxy import Front
+from duto_controlplane.api.leader_proxy import LeaderProxy
 from duto_controlplane.store.database import Store, opening, require_cluster
 from duto_controlplane.store.secrets import require_key
 
@@ -24,7 +24,7 @@ def require_fit_to_lead(store: Store, master_key: str, cluster_id: str | None) -
                     require_cluster(connection, cluster_id)
 
 
-def stand_by(store: Store, front: Front) -> None:
+def stand_by(store: Store, front: LeaderProxy) -> None:
     """Return once this replica leads. Until then, keep its front told of who does."""
     away = False
     while True:

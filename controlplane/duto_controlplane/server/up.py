@@ -18,12 +18,12 @@ from confluent_kafka import KafkaException
 
 from duto_controlplane.api.app import create_app
 from duto_controlplane.api.connections import http_server
-from duto_controlplane.api.leader_proxy import Front
+from duto_controlplane.api.leader_proxy import LeaderProxy
 from duto_controlplane.config.home import Home, read_line, write_private
 from duto_controlplane.config.sandbox import node_environment
 from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.disk.ballast import tend_ballast
-from duto_controlplane.errors import CannotStart, Refusal
+from duto_controlplane.errors import ApiError, CannotStart
 from duto_controlplane.kafka.admin import Kafka
 from duto_controlplane.platform import Platform
 from duto_controlplane.server.election import require_fit_to_lead, stand_by
@@ -61,7 +61,7 @@ class Server:
         while True:
             time.sleep(1)
             if self.store.replaced:
-                raise Refusal("another `duto up` has taken over the store, so this one has stopped", code="replaced")
+                raise ApiError("another `duto up` has taken over the store, so this one has stopped", code="replaced")
             if self.broker and not self.broker.alive():
                 log.error("Kafka has stopped; starting it again")
                 try:
@@ -122,7 +122,7 @@ def serving(settings: ServerSettings) -> Iterator[Server]:
 
         # A replica answers before it has a platform, and yet the platform must outlast the last request.
         platform_stack = stack.enter_context(ExitStack())
-        front = Front(store, patience=settings.lease_seconds + _TAKEOVER_SECONDS)
+        front = LeaderProxy(store, patience=settings.lease_seconds + _TAKEOVER_SECONDS)
         answering, url = _api(front, listening, home), None
         if settings.advertise_url:
             require_fit_to_lead(store, master_key, None if settings.new_cluster else cluster_id)
@@ -198,7 +198,7 @@ def _connect(cluster: Cluster, settings: ServerSettings) -> tuple[Kafka, str, in
     kafka = None
     try:
         kafka = Kafka(cluster, bundled=settings.kafka is None)
-        cluster_id, _ = kafka.identity()
+        cluster_id = kafka.cluster_id()
         brokers = kafka.broker_count()
         replication_factor = settings.kafka_replication_factor or min(3, brokers)
         kafka.require_topic_ids(replication_factor)
@@ -216,7 +216,7 @@ def _connect(cluster: Cluster, settings: ServerSettings) -> tuple[Kafka, str, in
 
 
 @contextmanager
-def _api(front: Front, listening: socket.socket, home: Home) -> Iterator[str]:
+def _api(front: LeaderProxy, listening: socket.socket, home: Home) -> Iterator[str]:
     server = http_server(front)
     host, port = listening.getsockname()[:2]
     thread = threading.Thread(target=server.run, args=([listening],), name="api", daemon=True)

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from ipaddress import ip_address
 
-from duto_controlplane.errors import Away
-from duto_controlplane.kafka.admin import asking_kafka
-from duto_controlplane.kafka.offsets import Progress, read_ahead, survey
+from duto_controlplane.errors import ServiceUnavailable
+from duto_controlplane.kafka.admin import kafka_errors
+from duto_controlplane.kafka.offsets import TopicOffsets, fetch_offsets, read_ahead
 from duto_controlplane.monitor.health import Vitals, bottleneck
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Endpoint, Node
 from duto_controlplane.pipeline.counts import is_exact
-from duto_controlplane.pipeline.parsing import outline
+from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.progress import ReplayProgress, replay_progress
 from duto_controlplane.planning.workloads import obstacle
 from duto_controlplane.platform import Platform
@@ -41,12 +41,12 @@ def pipeline_statuses(platform: Platform, pipelines: Sequence[Pipeline], own_hos
     """`own_host` is how the caller reached this machine, for endpoints that listen on every address."""
     owned = platform.owned.topics(pipelines[0].name if len(pipelines) == 1 else None)
     counts: tuple[Counts, Counts, Counts] | None = None
-    found: Mapping[str, Progress] | None = None
+    found: Mapping[str, TopicOffsets] | None = None
     trouble = None
     try:
-        with asking_kafka():
+        with kafka_errors():
             counts, found = platform.heartbeat.unless_away(_counts, platform, pipelines, owned)
-    except Away as error:
+    except ServiceUnavailable as error:
         trouble = KAFKA_AWAY if platform.kafka.away else str(error)
     statuses = []
     for pipeline in pipelines:
@@ -80,18 +80,18 @@ def pipeline_statuses(platform: Platform, pipelines: Sequence[Pipeline], own_hos
 
 def _counts(
     platform: Platform, pipelines: Sequence[Pipeline], owned: Mapping[str, OwnedTopic]
-) -> tuple[tuple[Counts, Counts, Counts], dict[str, Progress]]:
+) -> tuple[tuple[Counts, Counts, Counts], dict[str, TopicOffsets]]:
     """Each node's lag, its dead letters and its lag in each topic, and the topics that they were counted in."""
     letters = {names.dead_letter_topic(each.name, id) for each in pipelines for id in each.published.nodes}
     read = ({*each.published.topics, *each.redrive_topics()} for each in pipelines)
-    found = survey(platform.kafka, pipelines, owned, letters.union(*read))
+    found = fetch_offsets(platform.kafka, pipelines, owned, letters.union(*read))
     dead = {
         (owned[name].pipeline, owned[name].node): platform.dead_letters.count(found[name].extent)
         for name in letters & found.keys()
     }
     lags: Counts = {}
     unread: Counts = {}
-    with platform.census.counting(COUNT_SECONDS) as counting:
+    with platform.counter.counting(COUNT_SECONDS) as counting:
         read_ahead(counting, found.values())
         for name, topic in found.items():
             for id, lag in topic.lags(counting).items():
@@ -111,7 +111,7 @@ def _node(
     pipeline: Pipeline,
     node: Node,
     owned: Mapping[str, OwnedTopic],
-    found: Mapping[str, Progress] | None,
+    found: Mapping[str, TopicOffsets] | None,
     host: str,
 ) -> NodeStatus:
     ref = NodeRef(pipeline.name, node.id)
@@ -150,14 +150,14 @@ def _node(
     )
 
 
-def _replay(node: Node, found: Mapping[str, Progress], reports: Sequence[Report]) -> ReplayProgress | None:
+def _replay(node: Node, found: Mapping[str, TopicOffsets], reports: Sequence[Report]) -> ReplayProgress | None:
     positions = {found[name].extent.id: found[name].position(node.id) for name in node.sources if name in found}
     swap_pending = any(report.activity and report.activity.swap_pending for report in reports)
     return replay_progress(node, positions, swap_pending=swap_pending)
 
 
 def _draft_nodes(pipeline: Pipeline) -> list[NodeStatus]:
-    steps = outline(pipeline.draft, installed_types()).steps
+    steps = parse_pipeline(pipeline.draft, installed_types()).steps
     return [
         NodeStatus(
             id=id, type=step.node.type, label=step.node.label and without_credentials(step.node.label), state="stopped"

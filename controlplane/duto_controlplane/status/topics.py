@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from duto_controlplane.kafka.admin import asking_kafka
-from duto_controlplane.kafka.offsets import Progress, read_ahead, survey
+from duto_controlplane.kafka.admin import kafka_errors
+from duto_controlplane.kafka.offsets import TopicOffsets, fetch_offsets, read_ahead
 from duto_controlplane.pipeline.counts import is_exact
 from duto_controlplane.platform import Platform
 from duto_controlplane.status import COUNT_SECONDS
@@ -22,7 +22,7 @@ def topic_detail(platform: Platform, topic: OwnedTopic) -> TopicDetail | None:
     if not statuses:
         return None
     status, whole, partitions = statuses[0], found[topic.name], []
-    with asking_kafka(), platform.census.counting(COUNT_SECONDS) as counting:
+    with kafka_errors(), platform.counter.counting(COUNT_SECONDS) as counting:
         for number, span in whole.extent.spans.items():
             part = replace(whole, extent=replace(whole.extent, spans={number: span}))
             lags, (messages, exact) = part.lags(counting), part.messages(counting)
@@ -43,12 +43,14 @@ def topic_detail(platform: Platform, topic: OwnedTopic) -> TopicDetail | None:
     return TopicDetail(**dict(status), by_partition=partitions)
 
 
-def _surveyed_topics(platform: Platform, topics: Sequence[OwnedTopic]) -> tuple[list[TopicStatus], dict[str, Progress]]:
+def _surveyed_topics(
+    platform: Platform, topics: Sequence[OwnedTopic]
+) -> tuple[list[TopicStatus], dict[str, TopicOffsets]]:
     pipelines = {pipeline.id: pipeline for pipeline in platform.pipelines.all()}
     owned = {topic.name: topic for topic in topics}
-    with asking_kafka():
-        found = survey(platform.kafka, list(pipelines.values()), owned, owned)
-        with platform.census.counting(COUNT_SECONDS) as counting:
+    with kafka_errors():
+        found = fetch_offsets(platform.kafka, list(pipelines.values()), owned, owned)
+        with platform.counter.counting(COUNT_SECONDS) as counting:
             read_ahead(counting, found.values())
             counting.read_ahead((topic.extent, {}) for topic in found.values() if not topic.gapless)
             lags = {name: topic.lags(counting) for name, topic in found.items()}

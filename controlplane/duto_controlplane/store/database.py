@@ -12,13 +12,13 @@ from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from duto_controlplane.errors import Away, CannotStart
+from duto_controlplane.errors import CannotStart, ServiceUnavailable
 from duto_controlplane.store import lease, schema
 
 VERSION_TABLE = "duto_schema_version"
 
 
-class NotLeader(Away):
+class NotLeader(ServiceUnavailable):
     code = "no_leader"
 
 

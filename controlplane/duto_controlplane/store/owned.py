@@ -30,7 +30,7 @@ class OwnedTopic:
     """When a short disk last cut it. Any message from before then may be gone, whatever the retention."""
 
 
-class Owned:
+class OwnedResources:
     def __init__(self, store: Store) -> None:
         self._store = store
 

@@ -10,7 +10,7 @@ from sqlalchemy import Row, select
 
 from duto_controlplane.errors import Conflict, NotFound
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.compiled import Compiled, Node, Topic
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, Topic
 from duto_controlplane.pipeline.document import with_suffixes
 from duto_controlplane.pipeline.ordering import with_orderings
 from duto_controlplane.store.database import record
@@ -21,7 +21,7 @@ from duto_controlplane.store.versioned import Document, Subject, Versioned
 @dataclass(frozen=True)
 class Pipeline(Subject):
     draft_topics: list[Topic]
-    published: Compiled
+    published: CompiledPipeline
     paused: bool
     paused_nodes: frozenset[int]
     redriven: dict[int, int] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Pipeline(Subject):
 
     @classmethod
     def blank(cls, name: str) -> "Pipeline":
-        return cls(uuid.uuid4().hex, name, {}, None, [], Compiled(name=name), False, frozenset())
+        return cls(uuid.uuid4().hex, name, {}, None, [], CompiledPipeline(name=name), False, frozenset())
 
     def secrets(self) -> set[str]:
         return _secrets(self.published)
@@ -82,7 +82,7 @@ class Pipelines(Versioned[Pipeline]):
         self,
         planned: Pipeline,
         document: Document,
-        compiled: Compiled,
+        compiled: CompiledPipeline,
         *,
         actor: str,
         action: str,
@@ -147,7 +147,7 @@ class Pipelines(Versioned[Pipeline]):
                 connection.execute(past_feeds.insert().values(pipeline=pipeline.name, feed=feed))
             record(connection, actor, "pipeline.delete", pipeline.name, **({"data_loss": losses} if losses else {}))
 
-    def history(self, pipeline: Pipeline) -> Iterator[Compiled]:
+    def history(self, pipeline: Pipeline) -> Iterator[CompiledPipeline]:
         """Every version as compiled, newest first."""
         query = select(versions.c.compiled).where(versions.c.subject_id == pipeline.id)
         with self._store.read() as connection:
@@ -162,7 +162,7 @@ class Pipelines(Versioned[Pipeline]):
             draft=row.draft,
             draft_topics=msgspec.convert(row.draft_topics, list[Topic]),
             version=row.version,
-            published=with_orderings(_compiled(row.compiled)) if row.compiled else Compiled(name=row.name),
+            published=with_orderings(_compiled(row.compiled)) if row.compiled else CompiledPipeline(name=row.name),
             paused=row.paused,
             paused_nodes=frozenset(row.paused_nodes),
             redriven=dict(row.redriven or ()),
@@ -174,9 +174,9 @@ def require_node(pipeline: Pipeline, node: int) -> None:
         raise NotFound(f"{pipeline.name} has no published node {node}. See them with: duto status {pipeline.name}")
 
 
-def _secrets(compiled: Compiled) -> set[str]:
+def _secrets(compiled: CompiledPipeline) -> set[str]:
     return {name for node in compiled.nodes.values() for name in node.secrets}
 
 
-def _compiled(stored: Any) -> Compiled:
-    return msgspec.convert(stored, Compiled, str_keys=True)
+def _compiled(stored: Any) -> CompiledPipeline:
+    return msgspec.convert(stored, CompiledPipeline, str_keys=True)

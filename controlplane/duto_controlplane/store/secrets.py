@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import BaseModel
 from sqlalchemy import Connection, func, select
 
-from duto_controlplane.errors import CannotStart, Conflict, NotFound, Overwrite
+from duto_controlplane.errors import CannotStart, Conflict, NotFound, PreconditionFailed
 from duto_controlplane.store.database import Store, open_engine, opening, record
 from duto_controlplane.store.medallions import Medallions
 from duto_controlplane.store.pipelines import Pipelines
@@ -60,7 +60,9 @@ class Secrets:
         row = {"name": name, "sealed": self._seal(name, value), "updated_by": actor, "updated_at": time.time()}
         with self._store.write() as connection:
             if connection.execute(secrets.delete().where(secrets.c.name == name)).rowcount and not replace:
-                raise Overwrite(f'secret "{name}" exists. Rotate it, or choose another name', code="secret_exists")
+                raise PreconditionFailed(
+                    f'secret "{name}" exists. Rotate it, or choose another name', code="secret_exists"
+                )
             connection.execute(secrets.insert().values(row))
             record(connection, actor, "secret.set", name)
 

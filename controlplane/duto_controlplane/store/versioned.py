@@ -13,7 +13,7 @@ import msgspec
 from pydantic import BaseModel
 from sqlalchemy import Connection, Row, Select, Table, select
 
-from duto_controlplane.errors import Conflict, NotFound, Overwrite
+from duto_controlplane.errors import Conflict, NotFound, PreconditionFailed
 from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.schema import secrets, versions
 
@@ -132,7 +132,9 @@ class Versioned(ABC, Generic[S]):
         with self._store.write() as connection:
             found = self._find(connection, name)
             if expected is not None and not ({etag(found.draft), "*"} & set(expected) if found else not expected):
-                raise Overwrite("someone has changed the draft since you read it. Read it again and redo your edit")
+                raise PreconditionFailed(
+                    "someone has changed the draft since you read it. Read it again and redo your edit"
+                )
             if found:
                 self._update(connection, found, **values)
             else:

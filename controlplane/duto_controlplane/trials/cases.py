@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from duto_controlplane.documents.files import SUFFIXES, read_bytes
 from duto_controlplane.documents.parsing import parse_exactly
-from duto_controlplane.errors import Invalid, Refusal
+from duto_controlplane.errors import ApiError, Invalid
 from duto_controlplane.pipeline.validation_errors import explain
 from duto_controlplane.trials.models import MAX_MESSAGES, Content, Given, Ignored
 
@@ -91,10 +91,10 @@ def read_cases(path: Path) -> Cases:
 def parse_cases(content: bytes, path: Path) -> Cases:
     try:
         document = parse_exactly(content, is_json=path.suffix.lower() == ".json", limit=MAX_CASES_BYTES)
-    except Refusal as refusal:
-        raise Refusal(f"{path}: {refusal}", code=refusal.code) from None
+    except ApiError as refusal:
+        raise ApiError(f"{path}: {refusal}", code=refusal.code) from None
     if not isinstance(document, dict | None):
-        raise Refusal(f"{path}: the file must be a mapping, with a list under `cases`", code="syntax")
+        raise ApiError(f"{path}: the file must be a mapping, with a list under `cases`", code="syntax")
     try:
         return Cases.model_validate(document or {})
     except ValidationError as error:
@@ -119,4 +119,4 @@ def pipeline_beside(cases: Path) -> Path:
     candidates = [cases.with_name(cases.stem.removesuffix(".test") + suffix) for suffix in SUFFIXES]
     if found := next(filter(Path.is_file, candidates), None):
         return found
-    raise Refusal(f"{cases} has no pipeline {candidates[0].name} beside it. Run: duto test PIPELINE {cases}")
+    raise ApiError(f"{cases} has no pipeline {candidates[0].name} beside it. Run: duto test PIPELINE {cases}")

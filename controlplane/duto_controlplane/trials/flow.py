@@ -15,12 +15,12 @@ from msgspec.structs import replace
 
 from duto_controlplane.builds import Builds
 from duto_controlplane.errors import Invalid, Problem, TooLarge
-from duto_controlplane.pipeline.parsing import Step
+from duto_controlplane.pipeline.parsing import ParsedNode
 from duto_controlplane.trials.models import Given, Printed, Rejection
 from duto_controlplane.trials.wiring import Place, Wiring, secrets_of
 from duto_runtime import Message, Rejected
 from duto_runtime.dry_run.trial import Reply, Request
-from duto_runtime.kafka.writer import unfit
+from duto_runtime.kafka.writer import unsendable
 from duto_runtime.sdk.keying import Keying
 from duto_runtime.sdk.spec import Target
 from duto_runtime.secrets.redaction import Redactor
@@ -41,7 +41,7 @@ class Sample(NamedTuple):
         key, value, headers = given.parts()
         seconds = given.time.timestamp() if given.time else time.time()
         message = Message(key, value, headers or None, timestamp=round(seconds * 1000))
-        for _, reason in unfit([message], {"": Target("", "")}):
+        for _, reason in unsendable([message], {"": Target("", "")}):
             raise TooLarge(reason)
         return cls(place, message, given.has("key"))
 
@@ -106,7 +106,7 @@ class Flow:
                     run.outcomes[origin].results.append(Delivered(wiring.label(place), outputs, sent))
         return run
 
-    def _admit(self, writer: Step, sample: Sample, outcome: Outcome) -> bool:
+    def _admit(self, writer: ParsedNode, sample: Sample, outcome: Outcome) -> bool:
         if not sample.keyed and isinstance(writer.config, Keying):
             try:
                 outcome.input = replace(sample.message, key=writer.config.key_of(sample.message))
@@ -114,7 +114,7 @@ class Flow:
                 outcome.rejections.append(Rejection(node=writer.node.id, error=self._text(str(rejected)), halts=False))
         return not outcome.rejections
 
-    def _request(self, wiring: Wiring, step: Step, messages: list[Message], build: Path | None) -> Request:
+    def _request(self, wiring: Wiring, step: ParsedNode, messages: list[Message], build: Path | None) -> Request:
         node = step.node
         self.redact.add_written(node.config, step.config)
         read = [wiring.topics[place] for place in wiring.sources[node.id]]
@@ -132,7 +132,7 @@ class Flow:
             memory=int(node.memory) if node.memory else None,
         )
 
-    def _reply(self, step: Step, request: Request, deadline: float) -> Reply:
+    def _reply(self, step: ParsedNode, request: Request, deadline: float) -> Reply:
         encoded = msgspec.msgpack.encode(request)
         if encoded not in self._replies:
             self._replies[encoded] = _ask(encoded, self._environment, deadline - time.monotonic())
@@ -140,14 +140,14 @@ class Flow:
             raise Invalid([Problem(code="trial_failed", node=step.node.id, message=self._text(reply.error))])
         return reply
 
-    def _rejection(self, step: Step, reason: str) -> Rejection:
+    def _rejection(self, step: ParsedNode, reason: str) -> Rejection:
         return Rejection(node=step.node.id, error=self._text(reason), halts=step.node.on_error == "halt")
 
     def _text(self, text: str) -> str:
         return self.redact(text)[:_LONGEST_TEXT]
 
 
-def _inbox(wiring: Wiring, step: Step, topics: _Topics) -> tuple[list[int], list[Message]]:
+def _inbox(wiring: Wiring, step: ParsedNode, topics: _Topics) -> tuple[list[int], list[Message]]:
     """What the node reads, in the order of the samples. A key picks the partition that it would in Kafka."""
     waiting = [(*each, wiring.topics[place]) for place in wiring.sources[step.node.id] for each in topics[place]]
     waiting.sort(key=lambda each: each[0])

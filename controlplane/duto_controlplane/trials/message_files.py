@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from duto_controlplane.errors import Refusal, TooLarge
+from duto_controlplane.errors import ApiError, TooLarge
 from duto_controlplane.trials.models import Content
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
@@ -33,13 +33,13 @@ def read_messages(path: Path, limit: int, room: int) -> tuple[list[Entry], bool]
                 return taken, True
             taken.append(entry)
     except OSError as error:
-        raise Refusal(f"{path} cannot be read: {error.strerror}") from None
+        raise ApiError(f"{path} cannot be read: {error.strerror}") from None
     except UnicodeError:
-        raise Refusal(f"{path} is not UTF-8. Save it as UTF-8") from None
+        raise ApiError(f"{path} is not UTF-8. Save it as UTF-8") from None
     except RecursionError:
-        raise Refusal(f"{path} nests too deeply. Keep JSON to a few hundred levels") from None
+        raise ApiError(f"{path} nests too deeply. Keep JSON to a few hundred levels") from None
     if not taken:
-        raise Refusal(f"{path} has no messages. Put one JSON value on each line")
+        raise ApiError(f"{path} has no messages. Put one JSON value on each line")
     return taken, False
 
 
@@ -82,7 +82,9 @@ def _printed(item: Any) -> Entry:
 def _checked(text: str, path: Path, first_line: int) -> str:
     if fault := _fault(text):
         line = first_line + fault[0] - 1
-        raise Refusal(f"{path}: line {line} is not JSON: {fault[1]}. Give a JSON array, or one JSON value on each line")
+        raise ApiError(
+            f"{path}: line {line} is not JSON: {fault[1]}. Give a JSON array, or one JSON value on each line"
+        )
     return text
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from duto_controlplane.errors import Conflict, Refusal
-from duto_controlplane.kafka.admin import Extent, asking_kafka
+from duto_controlplane.errors import ApiError, Conflict
+from duto_controlplane.kafka.admin import TopicRange, kafka_errors
 from duto_controlplane.kafka.messages import PAGE_BYTES, read_last
 from duto_controlplane.pipeline import names
 from duto_controlplane.platform import Platform
@@ -21,7 +21,7 @@ def samples(
     """Oldest first, and never none."""
     if request.messages is not None:
         if request.dead_letters:
-            raise Refusal("try either given messages or the dead letters, and not both")
+            raise ApiError("try either given messages or the dead letters, and not both")
         entries = {
             topic: draft.entry(topic or request.topic, published) for topic in {m.topic for m in request.messages}
         }
@@ -31,7 +31,7 @@ def samples(
         wanted = list(draft.topics)
     existing = {name: Place(topic.node, topic.route) for name, topic in pipeline.topics().items()}
     places = {name: place for name, place in existing.items() if place in wanted}
-    with asking_kafka():
+    with kafka_errors():
         read = _dead_letters if request.dead_letters else _newest
         messages = read(platform, pipeline, places, request.limit)
     if not messages:
@@ -61,7 +61,7 @@ def _dead_letters(platform: Platform, pipeline: Pipeline, places: dict[str, Plac
     return oldest
 
 
-def _extents(platform: Platform, pipeline: Pipeline, topics: Iterable[str]) -> Iterable[Extent]:
+def _extents(platform: Platform, pipeline: Pipeline, topics: Iterable[str]) -> Iterable[TopicRange]:
     owned = platform.owned.topics()
     ours = (owned[name] for name in topics if name in owned and owned[name].pipeline_id == pipeline.id)
     return platform.kafka.extents({topic.name: topic.topic_id for topic in ours}).values()

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from duto_controlplane.documents.files import read_bytes
 from duto_controlplane.documents.parsing import to_yaml
-from duto_controlplane.errors import Invalid, Refusal, TooLarge
+from duto_controlplane.errors import ApiError, Invalid, TooLarge
 from duto_controlplane.trials.cases import MAX_CASES_BYTES, Case, Cases, parse_cases
 from duto_controlplane.trials.comparing import handling
 from duto_controlplane.trials.models import MAX_MESSAGES, Content, Given, Handling, Trial, TrialItem
@@ -34,7 +34,7 @@ class Saved(BaseModel):
 def save_cases(path: Path, trial: Trial, ignore: list[str], document: Callable[[], dict[str, Any]]) -> Saved:
     """What the file has stays as it is, comments included."""
     if path.suffix.lower() not in (".yaml", ".yml"):
-        raise Refusal(f"cases are saved as YAML. Name a file like {path.with_suffix('.yaml').name}")
+        raise ApiError(f"cases are saved as YAML. Name a file like {path.with_suffix('.yaml').name}")
     content = read_bytes(path, MAX_CASES_BYTES) if path.exists() else _HEADING.encode()
     old = parse_cases(content, path)
     items = _unknown(trial, old)
@@ -89,7 +89,7 @@ def _rerun(
         run, _ = Bench(document).run(Cases(secrets=old.secrets | stand_ins, cases=old.cases + added), path)
     except Invalid as invalid:
         message = f"nothing was saved: the Transforms do not run here with stand-in secrets. Set `secrets` in {path}"
-        raise Refusal(message, code="trial_failed", problems=invalid.details["problems"]) from None
+        raise ApiError(message, code="trial_failed", problems=invalid.details["problems"]) from None
     return [handling(outcome, Redactor()) for outcome in run.outcomes[len(old.cases) :]]
 
 
@@ -125,17 +125,17 @@ def _content(content: Content) -> dict[str, Any]:
 
 
 def _write(path: Path, content: bytes, old: Cases, stand_ins: dict[str, str], cases: list[dict[str, Any]]) -> None:
-    refusal = Refusal(f"nothing was saved: cases cannot be added to {path} as it is laid out. Name another file")
+    refusal = ApiError(f"nothing was saved: cases cannot be added to {path} as it is laid out. Name another file")
     try:
         text = content.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
-        raise Refusal(f"nothing was saved: {path} is not UTF-8. Save it as UTF-8") from None
+        raise ApiError(f"nothing was saved: {path} is not UTF-8. Save it as UTF-8") from None
     text = _extended(_extended(text, "secrets", stand_ins), "cases", cases)
     updated = (text.replace("\n", "\r\n") if b"\r\n" in content else text).encode()
     _require_room(path, len(updated))
     try:
         new = parse_cases(updated, path)
-    except Refusal:
+    except ApiError:
         raise refusal from None
     if new.cases != old.cases + list(map(Case.model_validate, cases)) or new.secrets != old.secrets | stand_ins:
         raise refusal
@@ -144,7 +144,7 @@ def _write(path: Path, content: bytes, old: Cases, stand_ins: dict[str, str], ca
         unfinished.write_bytes(updated)
         unfinished.replace(path)
     except OSError as error:
-        raise Refusal(f"{path} cannot be written: {error.strerror}") from None
+        raise ApiError(f"{path} cannot be written: {error.strerror}") from None
 
 
 def _extended(text: str, name: str, entries: list[Any] | dict[str, Any]) -> str:

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from duto_controlplane.builds import Builds
 from duto_controlplane.config.sandbox import node_environment
 from duto_controlplane.config.settings import NodeSettings
-from duto_controlplane.errors import Refusal
-from duto_controlplane.pipeline.parsing import outline
+from duto_controlplane.errors import ApiError
+from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.trials.cases import Case, Cases, Expected, read_cases
 from duto_controlplane.trials.differences import ABSENT, Differ, Fields, fields, pairing, without_lines
 from duto_controlplane.trials.flow import Flow, Outcome, Run, Sample
@@ -42,16 +42,16 @@ class Bench:
     """A pipeline that is compiled here."""
 
     def __init__(self, document: dict[str, Any]) -> None:
-        understood = outline(document, installed_types())
+        parsed = parse_pipeline(document, installed_types())
         self._builds = Builds(Programs(default_cache()), NodeSettings())
-        self._wiring = Wiring(understood, None, self._builds.of(understood)[1])
+        self._wiring = Wiring(parsed, None, self._builds.of(parsed)[1])
 
     def run(self, cases: Cases, path: Path) -> tuple[Run, Redactor]:
         """The cases go through in order, so a Transform's state carries from one to the next."""
         if missing := sorted(self._wiring.secrets - cases.secrets.keys()):
             example = ", ".join(f"{name}: VALUE" for name in missing)
             message = f"{path} must give a stand-in for each secret of a Transform. Add `secrets: {{{example}}}`"
-            raise Refusal(message, code="missing_secret")
+            raise ApiError(message, code="missing_secret")
         flow = Flow(self._builds, cases.secrets, node_environment(NodeSettings()))
         samples = [self._sample(case, f"{path}: case {number}") for number, case in enumerate(cases.cases, 1)]
         return flow.run(self._wiring, samples), flow.redact
@@ -59,14 +59,14 @@ class Bench:
     def _sample(self, case: Case, place: str) -> Sample:
         try:
             return Sample.of(case.input, self._wiring.entry(case.input.topic))
-        except Refusal as refusal:
-            raise Refusal(f"{place} input: {refusal}", code=refusal.code) from None
+        except ApiError as refusal:
+            raise ApiError(f"{place} input: {refusal}", code=refusal.code) from None
 
 
 def check_cases(document: dict[str, Any], paths: list[Path]) -> Report:
     files = {path: read_cases(path) for path in paths}
     if empty := [path for path, cases in files.items() if not cases.cases]:
-        raise Refusal(f"{empty[0]} has no cases. Write some under `cases`, or use `duto try --save`", code="no_cases")
+        raise ApiError(f"{empty[0]} has no cases. Write some under `cases`, or use `duto try --save`", code="no_cases")
     bench = Bench(document)
     items, printed = [], []
     for path, cases in files.items():

@@ -6,7 +6,7 @@ from typing import get_args
 
 from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.errors import Invalid
-from duto_controlplane.pipeline.parsing import outline
+from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.platform import Platform
 from duto_controlplane.store.database import record
 from duto_controlplane.store.pipelines import Pipeline
@@ -75,8 +75,8 @@ def _subject(platform: Platform, name: str, sent: Document | None) -> tuple[Pipe
 
 
 def _wiring(platform: Platform, document: Document) -> Wiring:
-    understood = outline(document, installed_types())
-    return Wiring(understood, platform.secrets.names(), platform.builds.of(understood)[1])
+    parsed = parse_pipeline(document, installed_types())
+    return Wiring(parsed, platform.secrets.names(), platform.builds.of(parsed)[1])
 
 
 def _add_untouched(taken: list[Sample], outcomes: list[Outcome], own: Wiring, other: Wiring) -> None:

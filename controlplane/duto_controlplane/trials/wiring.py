@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from duto_controlplane.errors import Invalid, Problem, Refusal
-from duto_controlplane.pipeline.compiled import Compiled
+from duto_controlplane.errors import ApiError, Invalid, Problem
+from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.parsing import Outline, Step
+from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.validate import validate
 from duto_controlplane.pipeline.validation_errors import choices
 from duto_controlplane.pipeline.wiring import in_order, sources
@@ -23,18 +23,18 @@ class Place(NamedTuple):
 
 class Wiring:
     def __init__(
-        self, outline: Outline, secrets: Collection[str] | None, flaws: Mapping[int, Collection[Flaw]]
+        self, parsed: ParsedPipeline, secrets: Collection[str] | None, flaws: Mapping[int, Collection[Flaw]]
     ) -> None:
         """Raises `Invalid`, but not for what only keeps an Input or an Output from running."""
-        facts = Facts(published=Compiled(name=outline.name), secrets=secrets, flaws=flaws)
-        if problems := [problem for problem in validate(outline, facts) if _is_obstacle(problem, outline)]:
+        facts = Facts(published=CompiledPipeline(name=parsed.name), secrets=secrets, flaws=flaws)
+        if problems := [problem for problem in validate(parsed, facts) if _is_obstacle(problem, parsed)]:
             raise Invalid(problems)
-        self.name = outline.name
-        self.steps = outline.steps
-        self.transforms = [step for step in in_order(outline) if step.kind == "transform"]
-        self.topics = {Place(topic.node, topic.route): topic for topic in outline.topics()}
+        self.name = parsed.name
+        self.steps = parsed.steps
+        self.transforms = [step for step in in_order(parsed) if step.kind == "transform"]
+        self.topics = {Place(topic.node, topic.route): topic for topic in parsed.topics()}
         places = {topic.name: place for place, topic in self.topics.items()}
-        self.sources = {id: [places[name] for name in sources(outline, step)] for id, step in self.steps.items()}
+        self.sources = {id: [places[name] for name in sources(parsed, step)] for id, step in self.steps.items()}
         self._readers: dict[tuple[Place, str], list[int]] = {}
         for id, reads in sorted(self.sources.items()):
             for place in reads:
@@ -55,29 +55,31 @@ class Wiring:
         """The topics that a Transform reads, here or in `other`: those that `reference` names, or else the Inputs'."""
         read = [p for p in self.topics if self.readers(p, "transform") or (other and other.readers(p, "transform"))]
         if not read:
-            raise Refusal(f"{self.name} has no Transform, so there is nothing to run", code="no_transform")
+            raise ApiError(f"{self.name} has no Transform, so there is nothing to run", code="no_transform")
         if reference is None:
             return [place for place in read if self.steps[place.node].kind == "input"]
         if named := [p for p in read if reference in (f"n{p.node}", self.label(p), self.topics[p].name)]:
             return named
         hint = choices("", map(self.label, read))
-        raise Refusal(f'"{reference}" names no topic that a Transform reads. {hint}', code="missing_topic")
+        raise ApiError(f'"{reference}" names no topic that a Transform reads. {hint}', code="missing_topic")
 
     def entry(self, reference: str | None, other: "Wiring | None" = None) -> Place:
         """Where a given message enters. A node's name stands for its main topic."""
         places = self.entries(reference, other)
         main = [place for place in places if reference and not place.route]
         if len(main or places) > 1:
-            raise Refusal(f"say in which topic messages enter. {choices('', map(self.label, places))}", code="no_topic")
+            raise ApiError(
+                f"say in which topic messages enter. {choices('', map(self.label, places))}", code="no_topic"
+            )
         return (main or places)[0]
 
 
-def secrets_of(step: Step) -> set[str]:
+def secrets_of(step: ParsedNode) -> set[str]:
     return set(secret_references(step.node.config).values())
 
 
-def _is_obstacle(problem: Problem, outline: Outline) -> bool:
-    step = None if problem.node is None else outline.steps.get(problem.node)
+def _is_obstacle(problem: Problem, parsed: ParsedPipeline) -> bool:
+    step = None if problem.node is None else parsed.steps.get(problem.node)
     if step is None or step.type is None:
         return problem.code != "no_output"
     if step.kind == "output":

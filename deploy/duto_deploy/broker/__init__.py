@@ -29,7 +29,7 @@ from duto_deploy.broker.config import (
 from duto_deploy.broker.jars import kafka_class_path
 from duto_deploy.broker.probes import serves, unregisters
 from duto_deploy.errors import DeployError
-from duto_deploy.host.parent_watchdog import GRACE_SECONDS, Lifeline
+from duto_deploy.host.parent_watchdog import GRACE_SECONDS, ParentWatchdog
 from duto_deploy.host.ports import LOOPBACK, free_port, is_free
 from duto_deploy.host.processes import child_environment, describe_exit, stop_child
 from duto_deploy.programs import Programs
@@ -80,7 +80,7 @@ class Broker:
         self._password = (saved or _new_password()) if private else None
         self._has_served = False
         self._process: subprocess.Popen[bytes] | None = None
-        self._lifeline: Lifeline | None = None
+        self._lifeline: ParentWatchdog | None = None
 
     def __enter__(self) -> Self:
         self.start()
@@ -218,7 +218,7 @@ class Broker:
         self.stop()
 
     def _launch(self, command: list[str]) -> subprocess.Popen[bytes]:
-        lifeline = Lifeline(signal.SIGTERM, self._environment)
+        lifeline = ParentWatchdog(signal.SIGTERM, self._environment)
         self._lifeline = lifeline
         with (self.folder / _CONSOLE).open("wb") as console:
             self._process = subprocess.Popen(

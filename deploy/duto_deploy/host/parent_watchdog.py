@@ -17,7 +17,7 @@ from pathlib import Path
 GRACE_SECONDS = 10
 
 
-class Lifeline:
+class ParentWatchdog:
     """The parent's end. If the parent dies, the watched process gets `signum`, later SIGKILL, and `remove` goes."""
 
     def __init__(self, signum: int, environment: Mapping[str, str], remove: Path | None = None) -> None:

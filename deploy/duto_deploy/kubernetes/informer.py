@@ -11,7 +11,7 @@ from duto_deploy.kubernetes.api import Api, Kind, Object
 log = structlog.get_logger()
 
 
-class Mirror:
+class Informer:
     """Filled before it is returned, and then kept current by a watch. While the server is away it stays as it was."""
 
     def __init__(self, api: Api, kind: Kind, query: Mapping[str, str]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from duto_deploy.kubernetes.api import DEPLOYMENT, EVENT, POD, SECRET, STATEFUL_SET, Api, Kind, Object
-from duto_deploy.kubernetes.informer import Mirror
+from duto_deploy.kubernetes.informer import Informer
 from duto_deploy.kubernetes.names import OF_ANY_DUTO, STORE, ref_of
 from duto_deploy.kubernetes.pods import Pod
 from duto_deploy.kubernetes.secrets import mounted_secret, spec_in
@@ -60,8 +60,8 @@ class Snapshot:
 class View:
     def __init__(self, api: Api, kinds: Iterable[Kind], store: str) -> None:
         own = {"labelSelector": f"{OF_ANY_DUTO},{STORE}={store}"}
-        self.mirrors = {kind: Mirror(api, kind, own) for kind in (*kinds, POD)}
-        self.warnings = Mirror(api, EVENT, {"fieldSelector": "type=Warning"})
+        self.mirrors = {kind: Informer(api, kind, own) for kind in (*kinds, POD)}
+        self.warnings = Informer(api, EVENT, {"fieldSelector": "type=Warning"})
         self._snapshot = Snapshot(-1, {}, {})
         self._specs: dict[str | None, Spec | None] = {}
         self._lock = threading.Lock()

@@ -17,7 +17,7 @@ import psutil
 
 from duto_deploy.host.ports import LOOPBACK
 from duto_deploy.host.processes import kill_group
-from duto_deploy.local.liveness import Pulse
+from duto_deploy.local.liveness import LivenessProbe
 from duto_deploy.local.logs import Logs
 from duto_deploy.local.secrets import SecretFolders
 from duto_deploy.runner import Workload
@@ -68,7 +68,7 @@ class Copy:
                 pass_fds=list(sockets.values()),
                 start_new_session=True,
             )
-            self.pulse = Pulse(self.status_port, workload.spec.hung_after)
+            self.pulse = LivenessProbe(self.status_port, workload.spec.hung_after)
             files.callback(self.pulse.close)
             self._files = files.pop_all()
 

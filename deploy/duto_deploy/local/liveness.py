@@ -11,7 +11,7 @@ _PROBES = 3
 """How many probes go out within the allowed silence."""
 
 
-class Pulse:
+class LivenessProbe:
     """Asks a copy's `/livez` in one call and reads the answer in a later one, so a busy machine makes none late."""
 
     def __init__(self, port: int, hung_after: float) -> None:

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Shape
-from duto_medallion.graph.task_graph import Gate
+from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Gold
 from duto_medallion.sql.names import Marks, find
 from duto_medallion.state.context import Context
@@ -19,7 +19,7 @@ from duto_medallion.steps.ranking import top
 from duto_medallion.warehouses.base import Warehouse
 
 
-def build_mart(task: Gold, gate: Gate, context: Context) -> Relation:
+def build_mart(task: Gold, gate: TaskGraph, context: Context) -> Relation:
     """Staged, and not committed."""
     marks = Marks(task.pii, task.hidden)
     query, shape = compile_mart(task, gate, context, marks)
@@ -35,7 +35,7 @@ def build_mart(task: Gold, gate: Gate, context: Context) -> Relation:
     return replace(mart, shape=Shape(shape.columns, key))
 
 
-def compile_mart(task: Gold, gate: Gate, context: Context, marks: Marks) -> tuple[exp.Select, Shape]:
+def compile_mart(task: Gold, gate: TaskGraph, context: Context, marks: Marks) -> tuple[exp.Select, Shape]:
     """Where the grains do not tell whether a join repeats rows, it asks the warehouse."""
     warehouse = context.warehouse
     flow = Flow(*task_input(task, gate, context, marks), warehouse.dialect, marks)

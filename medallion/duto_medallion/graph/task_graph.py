@@ -19,7 +19,7 @@ class Resolution(NamedTuple):
 
 
 @dataclass
-class Gate:
+class TaskGraph:
     """Of one version of a project. It has no order while it has `problems`."""
 
     project: Project

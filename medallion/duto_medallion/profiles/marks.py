@@ -7,7 +7,7 @@ from sqlglot import exp, parse_one
 
 from duto_medallion.base.catalog import Catalog, Marks
 from duto_medallion.base.tables import sanitised
-from duto_medallion.graph.task_graph import Gate
+from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Silver
 from duto_medallion.model.steps import Step
 
@@ -17,11 +17,11 @@ _Link = tuple[str, str]
 _WORD = re.compile(r"""'[^']*'|"([^"]+)"|(\w+)""")
 
 
-def remember_marks(catalog: Catalog, gate: Gate) -> None:
+def remember_marks(catalog: Catalog, gate: TaskGraph) -> None:
     catalog.marks[gate.project.name] = declared_marks(gate)
 
 
-def declared_marks(gate: Gate) -> list[Marks]:
+def declared_marks(gate: TaskGraph) -> list[Marks]:
     return [
         Marks(
             table=str(task.table),

@@ -14,7 +14,7 @@ from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Table
 from duto_medallion.gold.build import build_mart
-from duto_medallion.graph.task_graph import Gate
+from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Bronze, Gold, Silver
 from duto_medallion.profiles.marks import declared_marks
 from duto_medallion.profiles.masking import Masks
@@ -59,7 +59,9 @@ def compare(
     if not 0 <= rows <= MOST_ROWS:
         raise MedallionError(f"a comparison shows 0 to {MOST_ROWS} rows of each table")
     redact = Redactor()
-    gates = [Gate(resolve(document, host.secrets, redact)) for document in (draft, published) if document is not None]
+    gates = [
+        TaskGraph(resolve(document, host.secrets, redact)) for document in (draft, published) if document is not None
+    ]
     if problems := [problem.message for gate in gates for problem in gate.problems]:
         raise MedallionError("; ".join(problems))
     if len({gate.project.prefix for gate in gates}) > 1:
@@ -92,7 +94,7 @@ def compare(
 
 @dataclass
 class _Side:
-    gate: Gate
+    gate: TaskGraph
     context: Context
     redact: Redactor
     outcomes: dict[Table, Outcome] = field(default_factory=dict)
@@ -137,7 +139,7 @@ class _Side:
         return Outcome(state=state, reason=failure, rows=built.rows, rejected_rows=rejected.rows if rejected else None)
 
 
-def _masks(warehouse: Warehouse, gates: list[Gate]) -> Masks:
+def _masks(warehouse: Warehouse, gates: list[TaskGraph]) -> Masks:
     """What either version marks is masked in both, so a draft cannot uncover a column."""
     catalog = Catalog(tables=warehouse.catalog.tables, marks=dict(warehouse.catalog.marks))
     for number, gate in enumerate(gates):
@@ -145,7 +147,7 @@ def _masks(warehouse: Warehouse, gates: list[Gate]) -> Masks:
     return Masks(catalog)
 
 
-def _unseen_changes(gates: list[Gate]) -> list[str]:
+def _unseen_changes(gates: list[TaskGraph]) -> list[str]:
     """A comparison ingests nothing."""
     draft, published = gates[0].project, gates[-1].project
     return [

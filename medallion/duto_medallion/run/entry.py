@@ -17,10 +17,10 @@ from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Table
 from duto_medallion.dashboard.publish import publish_dashboard
-from duto_medallion.graph.task_graph import Gate
+from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Project
 from duto_medallion.profiles.drift import needs_attention
-from duto_medallion.run.executor import Building
+from duto_medallion.run.executor import RunExecutor
 from duto_medallion.state import history
 from duto_medallion.state.context import Context, Host
 from duto_medallion.state.journal import Journal
@@ -69,7 +69,7 @@ def run_project(
 ) -> Run:
     """Waits for the workspace's other runs. Raises `MedallionError` only if no run can begin."""
     request, redact = request or Request(), Redactor()
-    gate = Gate(project := resolve(document, host.secrets, redact))
+    gate = TaskGraph(project := resolve(document, host.secrets, redact))
     if gate.problems:
         raise MedallionError("; ".join(problem.message for problem in gate.problems))
     workspace = Workspace(host.root, project.prefix)
@@ -95,7 +95,7 @@ def run_project(
     return run
 
 
-def _new_run(document: dict[str, Any], gate: Gate, request: Request) -> Run:
+def _new_run(document: dict[str, Any], gate: TaskGraph, request: Request) -> Run:
     tables = gate.order
     if request.only is not None:
         tables = [gate.table(f"bronze:{request.only.removeprefix('bronze:')}")]
@@ -126,7 +126,7 @@ def _retried(runs: Runs, request: Request) -> Run | None:
     return earlier
 
 
-def _reuse(earlier: Run | None, gate: Gate, journal: Journal, catalog: Catalog) -> None:
+def _reuse(earlier: Run | None, gate: TaskGraph, journal: Journal, catalog: Catalog) -> None:
     """A task is not run again if its table is still what that run built, and the same holds for all before it."""
     if earlier is None:
         return
@@ -165,10 +165,10 @@ def _context(
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _work(context: Context, gate: Gate, journal: Journal, *, publishes: bool) -> None:
+def _work(context: Context, gate: TaskGraph, journal: Journal, *, publishes: bool) -> None:
     run, guards = journal.run, context.project.guards & context.host.guards
     try:
-        Building(context, gate, journal, guards).run()
+        RunExecutor(context, gate, journal, guards).run()
     except MedallionError as error:
         run.fail_unfinished(journal.explain(error))
         return

@@ -13,7 +13,7 @@ from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Layer, Relation, Table
 from duto_medallion.bronze.ingestion import Ingestion
 from duto_medallion.gold.build import build_mart
-from duto_medallion.graph.task_graph import Gate
+from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Bronze, Gold, Guards, Silver
 from duto_medallion.profiles.drift import next_baseline, observe
 from duto_medallion.profiles.marks import remember_marks
@@ -24,10 +24,10 @@ from duto_medallion.state.journal import Journal
 from duto_medallion.warehouses.base import Change
 
 
-class Building:
+class RunExecutor:
     """Of the tasks that are `pending` in the journal."""
 
-    def __init__(self, context: Context, gate: Gate, journal: Journal, guards: Guards) -> None:
+    def __init__(self, context: Context, gate: TaskGraph, journal: Journal, guards: Guards) -> None:
         self._context = context
         self._warehouse = context.warehouse
         self._gate = gate

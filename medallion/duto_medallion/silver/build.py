@@ -7,11 +7,11 @@ from sqlglot import exp
 
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Relation, Shape
-from duto_medallion.graph.task_graph import Gate
+from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Silver
 from duto_medallion.silver import intake
 from duto_medallion.silver.columns import assign_types
-from duto_medallion.silver.row_validator import PLACE, VERDICT, Reason, Sieve, named
+from duto_medallion.silver.row_validator import PLACE, VERDICT, Reason, RowValidator, named
 from duto_medallion.silver.rules import apply_rules
 from duto_medallion.silver.stepping import apply_steps, before_typing
 from duto_medallion.silver.verdicts import failure, stage_verdicts, tally
@@ -21,7 +21,7 @@ from duto_medallion.steps.inputs import task_input
 from duto_medallion.warehouses.base import Warehouse
 
 
-def refine(task: Silver, gate: Gate, context: Context) -> Refined:
+def refine(task: Silver, gate: TaskGraph, context: Context) -> Refined:
     warehouse, marks = context.warehouse, Marks(task.pii, task.hidden)
     with marks.explaining():
         read = _input(task, gate, context, marks)
@@ -47,7 +47,7 @@ def refine(task: Silver, gate: Gate, context: Context) -> Refined:
     return Refined(kept, rejected, failure(counts, read.rows, task.max_rejected))
 
 
-def _input(task: Silver, gate: Gate, context: Context, marks: Marks) -> Relation:
+def _input(task: Silver, gate: TaskGraph, context: Context, marks: Marks) -> Relation:
     if (table := gate.inputs.get(task.table)) and table.layer == "bronze":
         return context.relation(table)
     rows, shape = task_input(task, gate, context, marks)
@@ -55,13 +55,13 @@ def _input(task: Silver, gate: Gate, context: Context, marks: Marks) -> Relation
         return intake.numbered(rows, shape, context.warehouse)
 
 
-def _discreet(reason: Reason, sieve: Sieve) -> Reason:
+def _discreet(reason: Reason, sieve: RowValidator) -> Reason:
     if reason.uses & sieve.hidden:
         return reason._replace(text="a hidden column: its value is invalid" if reason.fault else "filtered: by a step")
     return reason if reason.text == intake.DELETED else reason._replace(text=sieve.marks.scrub(reason.text))
 
 
-def _kept(sieve: Sieve, verdicts: Relation, key: Sequence[Column], warehouse: Warehouse) -> Relation:
+def _kept(sieve: RowValidator, verdicts: Relation, key: Sequence[Column], warehouse: Warehouse) -> Relation:
     query, shape = sieve.result()
     columns = (replace(each, original=None, json_numbers=False, dotted_text=False) for each in shape.columns)
     if verdicts.rows:
@@ -72,7 +72,12 @@ def _kept(sieve: Sieve, verdicts: Relation, key: Sequence[Column], warehouse: Wa
 
 
 def _rejected(
-    read: Relation, verdicts: Relation, reasons: Sequence[Reason], sieve: Sieve, source: str, warehouse: Warehouse
+    read: Relation,
+    verdicts: Relation,
+    reasons: Sequence[Reason],
+    sieve: RowValidator,
+    source: str,
+    warehouse: Warehouse,
 ) -> Relation:
     """`source` stands in for the `_source` of rows that have none."""
     columns = [

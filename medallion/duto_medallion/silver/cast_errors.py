@@ -7,13 +7,13 @@ from sqlglot import exp
 from duto_medallion.base.tables import DOTTED
 from duto_medallion.model.locales import CONVENTIONS
 from duto_medallion.silver.conversion import Conversion
-from duto_medallion.silver.row_validator import Sieve
+from duto_medallion.silver.row_validator import RowValidator
 from duto_medallion.sql import datetimes as moments
 from duto_medallion.sql import numbers
 from duto_medallion.sql.text import matches, padded
 
 
-def explain(conversion: Conversion, sieve: Sieve) -> exp.Expr:
+def explain(conversion: Conversion, sieve: RowValidator) -> exp.Expr:
     """The verdict on a value that does not fit."""
 
     def reason(text: str) -> exp.Expr:

@@ -14,7 +14,7 @@ from duto_medallion.model.silver import MOST_DIGITS, Typing
 from duto_medallion.silver.cast_errors import explain
 from duto_medallion.silver.conversion import Conversion
 from duto_medallion.silver.intake import is_own
-from duto_medallion.silver.row_validator import Sieve
+from duto_medallion.silver.row_validator import RowValidator
 from duto_medallion.sql import casts, numbers
 from duto_medallion.sql.conversions import as_text
 from duto_medallion.sql.dialects import Dialect
@@ -27,7 +27,7 @@ _MONEY = Column("", "decimal", scale=2, precision=18)
 _MOST_PLACES = 18
 
 
-def assign_types(sieve: Sieve, task: Silver, warehouse: Warehouse, *, last: bool) -> None:
+def assign_types(sieve: RowValidator, task: Silver, warehouse: Warehouse, *, last: bool) -> None:
     """Unless this is the `last` that computes values, a misfit becomes null, so that no step stumbles on it."""
     conversions = list(_conversions(sieve.visible, task, sieve.dialect))
     check_distinct(each.to.name for each in conversions)
@@ -76,7 +76,7 @@ def _conversions(columns: Sequence[Column], task: Silver, dialect: Dialect) -> I
             yield Conversion(column, column, Typing(type=column.type), dialect)
 
 
-def _rewritten(conversions: list[Conversion], sieve: Sieve) -> list[Conversion]:
+def _rewritten(conversions: list[Conversion], sieve: RowValidator) -> list[Conversion]:
     """Numbers that JSON or a warehouse wrote get a column of their own, since reading one repeats its text."""
     texts: dict[str, Value] = {}
 
@@ -104,7 +104,7 @@ def _rewritten(conversions: list[Conversion], sieve: Sieve) -> list[Conversion]:
     return conversions
 
 
-def _measured(conversions: list[Conversion], sieve: Sieve, warehouse: Warehouse) -> list[Conversion]:
+def _measured(conversions: list[Conversion], sieve: RowValidator, warehouse: Warehouse) -> list[Conversion]:
     """A plain `decimal` has two places and 18 digits, or as many more as its values need."""
     plain = {each.to.name: each for each in conversions if each.typing.type == "decimal" and not each.is_typed}
     if not plain:

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.model.project import Silver
-from duto_medallion.silver.row_validator import PLACE, Case, Sieve, named
+from duto_medallion.silver.row_validator import PLACE, Case, RowValidator, named
 from duto_medallion.sql.dialects import Dialect
 from duto_medallion.sql.names import Marks, matching, new_name
 from duto_medallion.sql.text import call, choice, cleaned, trimmed
@@ -44,7 +44,7 @@ def place_in(read: Relation, table: str | None = None) -> exp.Column:
     return named(PLACE if read.shape.find(PLACE.name) else "_row", table)
 
 
-def begin(read: Relation, task: Silver, dialect: Dialect, marks: Marks) -> Sieve:
+def begin(read: Relation, task: Silver, dialect: Dialect, marks: Marks) -> RowValidator:
     columns = [each for each in read.shape.columns if each != PLACE]
     if task.pii or task.hidden or any(each.pii or each.hidden for each in columns):
         columns = [replace(each, pii=True) if _is_loose(each) else each for each in columns]
@@ -58,7 +58,7 @@ def begin(read: Relation, task: Silver, dialect: Dialect, marks: Marks) -> Sieve
         for name in dict.fromkeys(new_name(each) for each in [*sources, *task.key] if not matching(each, columns)):
             rows = rows.select(exp.cast(exp.null(), "text").as_(name, quoted=True), copy=False)
             columns.append(Column(name))
-    sieve = Sieve(rows, Shape(tuple(columns), read.shape.grain), dialect, marks)
+    sieve = RowValidator(rows, Shape(tuple(columns), read.shape.grain), dialect, marks)
     sieve.reject(list(_misfits(sieve, sources)))
     return sieve
 
@@ -72,7 +72,7 @@ def _deletes(read: Relation) -> exp.Select:
     )
 
 
-def _misfits(sieve: Sieve, declared: Sequence[str]) -> Iterator[Case]:
+def _misfits(sieve: RowValidator, declared: Sequence[str]) -> Iterator[Case]:
     """An extra field that the task has declared is no fault."""
 
     def empty(columns: Sequence[Column]) -> exp.Expr:

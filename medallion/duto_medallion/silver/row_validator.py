@@ -35,7 +35,7 @@ def named(column: Column | str, table: str | None = None) -> exp.Column:
     return exp.column(column if isinstance(column, str) else column.name, table, quoted=True)
 
 
-class Sieve(Flow):
+class RowValidator(Flow):
     def __init__(self, rows: exp.Select, shape: Shape, dialect: Dialect, marks: Marks) -> None:
         """The rows have its columns, and `PLACE`."""
         rows = rows.select(exp.cast(exp.null(), "int").as_(VERDICT.name, quoted=True))

@@ -7,7 +7,7 @@ from sqlglot import exp
 from duto_medallion.base.tables import Column
 from duto_medallion.model.regex import portable
 from duto_medallion.model.silver import Rule
-from duto_medallion.silver.row_validator import Case, Sieve, named
+from duto_medallion.silver.row_validator import Case, RowValidator, named
 from duto_medallion.sql.dialects import enclosed
 from duto_medallion.sql.operators import boolean, comparable, compare, connect, operand
 from duto_medallion.sql.text import matches
@@ -16,7 +16,7 @@ from duto_medallion.sql.values import Value, expect, literal
 _LONGEST_QUOTE = 200
 
 
-def apply_rules(sieve: Sieve, rules: Sequence[Rule], key: Sequence[Column]) -> None:
+def apply_rules(sieve: RowValidator, rules: Sequence[Rule], key: Sequence[Column]) -> None:
     cases: list[Case] = []
     for number, rule in enumerate(rules, 1):
         with sieve.marks.explaining(f"rule {number}"):
@@ -34,7 +34,7 @@ def quoted(formula: str, value: Value) -> str:
     return "" if value.pii or value.hidden else f" ({text[:_LONGEST_QUOTE]}{'…' * (len(text) > _LONGEST_QUOTE)})"
 
 
-def _demands(rule: Rule, sieve: Sieve) -> Iterator[tuple[exp.Expr, frozenset[str], str]]:
+def _demands(rule: Rule, sieve: RowValidator) -> Iterator[tuple[exp.Expr, frozenset[str], str]]:
     """What must not be false, the columns that it reads, and its name."""
     if rule.check:
         check = boolean(sieve.compiler().compile(rule.check))

@@ -7,7 +7,7 @@ from sqlglot import exp
 from duto_medallion.base.tables import Column
 from duto_medallion.model.project import Silver
 from duto_medallion.model.steps import Dates, Step
-from duto_medallion.silver.row_validator import Sieve, named
+from duto_medallion.silver.row_validator import RowValidator, named
 from duto_medallion.silver.rules import quoted
 from duto_medallion.sql.conversions import read
 from duto_medallion.sql.names import matching
@@ -17,7 +17,7 @@ from duto_medallion.sql.values import Value
 from duto_medallion.steps.rowwise import advance
 
 
-def before_typing(sieve: Sieve, task: Silver) -> int:
+def before_typing(sieve: RowValidator, task: Silver) -> int:
     """Applies the leading steps that make text of the input's text, and says how many they are."""
     for number, step in enumerate(task.steps, 1):
         columns = [matching(name, sieve.visible) for name in _text_read(step)]
@@ -30,7 +30,7 @@ def before_typing(sieve: Sieve, task: Silver) -> int:
     return len(task.steps)
 
 
-def apply_steps(sieve: Sieve, task: Silver, done: int) -> None:
+def apply_steps(sieve: RowValidator, task: Silver, done: int) -> None:
     for number, step in enumerate(task.steps[done:], done + 1):
         with sieve.marks.explaining(f"step {number} ({step.kind})"):
             if step.filter:
@@ -48,13 +48,13 @@ def _text_read(step: Step) -> list[str]:
     return [single.column] if single else step.text.column if step.text else []
 
 
-def _filter(sieve: Sieve, formula: str, number: int) -> None:
+def _filter(sieve: RowValidator, formula: str, number: int) -> None:
     stays = boolean(sieve.compiler().compile(formula))
     verdict = sieve.reason(f"filtered: by step {number}{quoted(formula, stays)}", stays.uses, fault=False)
     sieve.reject([(exp.not_(call("COALESCE", stays.tree, exp.false())), verdict)])
 
 
-def _reject_unreadable(sieve: Sieve, step: Dates, number: int) -> None:
+def _reject_unreadable(sieve: RowValidator, step: Dates, number: int) -> None:
     """The step itself would make a null of it."""
     if (column := sieve.find(step.column)).type == "text":
         day = read(Value.of(column), Column("", "date"), sieve.dialect, step.locale, step.parse)

@@ -7,14 +7,14 @@ from sqlglot import exp
 
 from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.silver.intake import DELETED
-from duto_medallion.silver.row_validator import PLACE, VERDICT, Reason, Sieve, named
+from duto_medallion.silver.row_validator import PLACE, VERDICT, Reason, RowValidator, named
 from duto_medallion.warehouses.base import Warehouse
 
 _SHAPE = Shape((PLACE, VERDICT))
 _LAST = "_duto_last"
 
 
-def stage_verdicts(sieve: Sieve, key: Sequence[Column], warehouse: Warehouse) -> Relation:
+def stage_verdicts(sieve: RowValidator, key: Sequence[Column], warehouse: Warehouse) -> Relation:
     """The `PLACE` and `VERDICT` of each rejected row.
 
     Only keys are grouped, since a window over whole rows would have to hold the table in memory.

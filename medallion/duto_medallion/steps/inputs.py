@@ -3,14 +3,16 @@
 from sqlglot import exp
 
 from duto_medallion.base.tables import Shape
-from duto_medallion.graph.task_graph import Gate
+from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Gold, Silver
 from duto_medallion.sql.names import Marks
 from duto_medallion.state.context import Context
 from duto_medallion.steps.raw_sql import compile_sql
 
 
-def task_input(task: Silver | Gold, gate: Gate, context: Context, marks: Marks) -> tuple[exp.Table | exp.Query, Shape]:
+def task_input(
+    task: Silver | Gold, gate: TaskGraph, context: Context, marks: Marks
+) -> tuple[exp.Table | exp.Query, Shape]:
     if task.sql is None:
         relation = context.relation(gate.input(task.table))
         return relation.table.copy(), Shape(marks.apply(relation.shape.columns), relation.shape.grain)

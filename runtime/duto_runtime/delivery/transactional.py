@@ -8,7 +8,7 @@ from typing import Any
 
 from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler, Pending
 from duto_runtime.kafka.starts import Start, record_start
-from duto_runtime.kafka.writer import Writer, unfit
+from duto_runtime.kafka.writer import Writer, unsendable
 from duto_runtime.redrive.results import ResultSender
 from duto_runtime.sdk.message import Batch, Offsets, Result
 from duto_runtime.sdk.node import Transform
@@ -30,7 +30,7 @@ def transformed(node: Transform[Any], batch: Batch, targets: Mapping[str, Target
     if batch.handled < len(batch):
         results = [result for result in results if result.source < batch.handled]
     carry_trace(results, batch)
-    for index, reason in unfit(results, targets):
+    for index, reason in unsendable(results, targets):
         batch.reject(results[index].source, f"the function's result cannot be sent: {reason}")
     return [result for result in results if result.source not in batch.rejections] if batch.rejections else results
 

@@ -21,7 +21,7 @@ _SCREENED = 128
 _route = attrgetter("route")
 
 
-def unfit(messages: Sequence[Outgoing], targets: Mapping[str, Target]) -> Iterator[tuple[int, str]]:
+def unsendable(messages: Sequence[Outgoing], targets: Mapping[str, Target]) -> Iterator[tuple[int, str]]:
     """The index of each message that no retry could get into its topic, with the reason."""
     for start in range(0, len(messages), _SCREENED):
         some = messages[start : start + _SCREENED]

@@ -5,7 +5,7 @@ from typing import Any
 from duto_runtime.kafka.decisions import Decisions
 from duto_runtime.kafka.lost_checkpoints import require_first_start
 from duto_runtime.kafka.starts import Start, record_start
-from duto_runtime.kafka.writer import Writer, unfit
+from duto_runtime.kafka.writer import Writer, unsendable
 from duto_runtime.loops.retry import Loop
 from duto_runtime.process.node_copy import Copy
 from duto_runtime.sdk.errors import Stuck
@@ -39,16 +39,16 @@ class InputLoop(Loop):
 
     def _commit(self, writer: Writer, read: Read) -> None:
         copy = self.copy
-        refused = dict(unfit(read.messages, copy.spec.targets))
+        refused = dict(unsendable(read.messages, copy.spec.targets))
         messages = [message for index, message in enumerate(read.messages) if index not in refused]
-        unsendable = [(read.messages[index], reason) for index, reason in refused.items()]
-        rejected = [*read.rejected, *unsendable]
+        refusals = [(read.messages[index], reason) for index, reason in refused.items()]
+        rejected = [*read.rejected, *refusals]
         if rejected and copy.spec.on_error == "halt":
             raise Stuck(f"halted: {rejected[0][1]}. Fix the cause and then pause and resume the node")
         copy.disk.require(copy.disk.weigh(read.messages) + copy.disk.weigh(each for each, _ in read.rejected))
         with writer.transaction():
             writer.send(messages)
             writer.store(copy.spec.dead_letter_topic, copy.dead_letters(read.rejected))
-            writer.store(copy.spec.dead_letter_topic, copy.dead_letters(unsendable, has_origin=False))
+            writer.store(copy.spec.dead_letter_topic, copy.dead_letters(refusals, has_origin=False))
             writer.store(copy.spec.state_topic, copy.state.records(read.checkpoints))
         copy.status.meter.count(0, len(messages), len(rejected))

@@ -12,7 +12,7 @@ from confluent_kafka import Message as Record
 
 from duto_runtime.kafka.clients import TIMEOUT, kafka_failure
 from duto_runtime.kafka.partitioner import ANY, partitioner
-from duto_runtime.kafka.writer import unfit
+from duto_runtime.kafka.writer import unsendable
 from duto_runtime.loops.retry import Loop
 from duto_runtime.process.disk import DiskShort
 from duto_runtime.process.node_copy import Copy
@@ -85,7 +85,7 @@ class Intake:
         self._fatal: KafkaError | None = None
 
     async def emit(self, messages: Sequence[Message]) -> None:
-        for _, reason in unfit(messages, self._copy.spec.targets):
+        for _, reason in unsendable(messages, self._copy.spec.targets):
             raise Rejected(reason)
         if self._away:
             raise Unavailable(_AWAY)

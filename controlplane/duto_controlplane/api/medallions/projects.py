@@ -13,8 +13,8 @@ from duto_controlplane.auth.masking import masked_project
 from duto_controlplane.medallions.records import RunStatus
 from duto_controlplane.medallions.review import ProjectValidation
 from duto_controlplane.medallions.schedule import next_tick
-from duto_controlplane.medallions.service import ProjectLife, PublishedProject
-from duto_controlplane.publishing.pipelines import Noted
+from duto_controlplane.medallions.service import ProjectService, PublishedProject
+from duto_controlplane.publishing.pipelines import VersionNote
 from duto_controlplane.store.medallions import Medallion
 from duto_medallion.model.project import Project
 
@@ -22,11 +22,11 @@ router = APIRouter(tags=["medallions"], dependencies=MEMBERS)
 _projects = APIRouter(prefix="/medallions")
 
 
-async def _life(platform: Running, token: Member) -> ProjectLife:
-    return ProjectLife(platform, token)
+async def _life(platform: Running, token: Member) -> ProjectService:
+    return ProjectService(platform, token)
 
 
-Life = Annotated[ProjectLife, Depends(_life)]
+Life = Annotated[ProjectService, Depends(_life)]
 
 
 class ProjectStatus(BaseModel):
@@ -70,18 +70,18 @@ def validate_project(name: Name, life: Life) -> ProjectValidation:
 
 
 @_projects.post("/{name}/publish", status_code=201, dependencies=MEMBER_EDITORS)
-def publish_project(name: Name, life: Life, expected: Expected, body: Noted | None = None) -> PublishedProject:
+def publish_project(name: Name, life: Life, expected: Expected, body: VersionNote | None = None) -> PublishedProject:
     """422 with `problems`. It runs nothing."""
     return life.publish(name, body.note if body else None, expected)
 
 
 @_projects.post("/{name}/versions/{n}/publish", status_code=201, dependencies=MEMBER_EDITORS)
-def roll_back_project(name: Name, n: Number, life: Life, body: Noted | None = None) -> PublishedProject:
+def roll_back_project(name: Name, n: Number, life: Life, body: VersionNote | None = None) -> PublishedProject:
     """Publish an old version again as a new one. The draft is left alone."""
     return life.roll_back(name, n, body.note if body else None)
 
 
-def _status(life: ProjectLife, project: Medallion) -> ProjectStatus:
+def _status(life: ProjectService, project: Medallion) -> ProjectStatus:
     last = next((run for run in life.records(project).newest() if run.state != "queued"), None)
     published = project.published
     return ProjectStatus.model_validate(

@@ -11,7 +11,7 @@ from duto_controlplane.api.depends import MEMBER_EDITORS, MEMBERS, Member, Membe
 from duto_controlplane.api.drafts import MAY_TAKE_DOCUMENT, OptionalBody
 from duto_controlplane.api.medallions.projects import Life
 from duto_controlplane.api.paging import Paged
-from duto_controlplane.errors import Away
+from duto_controlplane.errors import ServiceUnavailable
 from duto_controlplane.medallions.queries import Question, answer
 from duto_controlplane.medallions.results import Accepted, Drifts, Results, Tables
 from duto_medallion.dashboard.snapshot import Dashboard
@@ -31,7 +31,7 @@ _turns = threading.Semaphore(_AT_ONCE)
 def _turn() -> Iterator[None]:
     """Each query has a DuckDB of its own in the server's memory."""
     if not _turns.acquire(timeout=10):
-        raise Away(f"{_AT_ONCE} queries are running already. Try again")
+        raise ServiceUnavailable(f"{_AT_ONCE} queries are running already. Try again")
     try:
         yield
     finally:

@@ -15,7 +15,7 @@ from duto_controlplane.api.medallions.projects import Life
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.errors import NotFound
 from duto_controlplane.medallions.records import Records, RunStatus
-from duto_controlplane.medallions.run_request import Asked
+from duto_controlplane.medallions.run_request import RunRequest
 
 router = APIRouter(prefix="/medallions/{name}/runs", tags=["medallion runs"], dependencies=MEMBERS)
 
@@ -32,9 +32,9 @@ _STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {EventStream.media_
 
 
 @router.post("", status_code=202, dependencies=MEMBER_EDITORS)
-def start_run(name: Name, life: Life, asked: Asked | None = None) -> RunStatus:
+def start_run(name: Name, life: Life, asked: RunRequest | None = None) -> RunStatus:
     """Queue a run of the published version: whole, of one source, a backfill, or a retry."""
-    return life.start(name, asked or Asked())
+    return life.start(name, asked or RunRequest())
 
 
 @router.get("")
@@ -53,7 +53,7 @@ def get_run(name: Name, id: Name, life: Life) -> RunStatus:
 @router.post("/{id}/retry", status_code=202, dependencies=MEMBER_EDITORS)
 def retry_run(name: Name, id: Name, life: Life) -> RunStatus:
     """A new run, which starts from the tasks that failed."""
-    return life.start(name, Asked(retry_of=life.records(life.get(name)).get(id).id))
+    return life.start(name, RunRequest(retry_of=life.records(life.get(name)).get(id).id))
 
 
 @router.post("/{id}/cancel", status_code=204)

@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 
 from duto_controlplane.api.depends import MEMBERS, MemberEditor, Name, Running
 from duto_controlplane.api.medallions.projects import Life
-from duto_controlplane.errors import Away, NotFound
+from duto_controlplane.errors import NotFound, ServiceUnavailable
 from duto_controlplane.medallions.results import Results
 from duto_controlplane.platform import Platform
 from duto_controlplane.store.shares import Shares, Sharing
@@ -93,7 +93,7 @@ async def get_shared_dashboard(key: Name, platform: Running, response: Response)
             found = await run_in_threadpool(_read, platform, key)
     except Exception as error:
         log.warning("a shared dashboard could not be read", error=type(error).__name__)
-        raise Away("the dashboard cannot be read now. Try again later") from None
+        raise ServiceUnavailable("the dashboard cannot be read now. Try again later") from None
     if found is None:
         raise NotFound("this link opens no dashboard. Ask its owner for a new one")
     response.headers["Cache-Control"] = "no-store"

@@ -11,7 +11,7 @@ from duto_controlplane.cli.medallions.reports import show_rows
 from duto_controlplane.cli.medallions.runs import follow
 from duto_controlplane.cli.output import say
 from duto_controlplane.documents.files import read_medallion
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 
 TOPIC = "vendas-n2-out"
 _MARTS = {"receita_mensal": "mes", "receita_uf": "receita DESC", "receita_categoria": "receita DESC", "kpis": "1"}
@@ -25,7 +25,7 @@ def build_marts(client: Client, example: Path, sent: list[Order]) -> None:
     client.call("POST", "/medallions/vendas/publish", {"note": "The demo"})
     run = follow(client, "vendas", client.call("POST", "/medallions/vendas/runs")["id"], to_stderr=False)
     if run["state"] != "succeeded" or not client.call("GET", "/medallions/vendas/dashboard")["published"]:
-        raise Refusal(f"the medallion run did not publish its dashboard: {run['reason']}")
+        raise ApiError(f"the medallion run did not publish its dashboard: {run['reason']}")
     totals = [order.total for order in sent if order.total]
     expected = (len(totals), sum(totals))
     for mart, order in _MARTS.items():
@@ -34,7 +34,7 @@ def build_marts(client: Client, example: Path, sent: list[Order]) -> None:
         show_rows(found["columns"], found["items"])
         sums = tuple(sum(row[name] for row in found["items"]) for name in ("pedidos", "receita"))
         if sums != expected:
-            raise Refusal(f"gold_{mart} should have {expected[0]} orders worth {expected[1]}, and has {sums}")
+            raise ApiError(f"gold_{mart} should have {expected[0]} orders worth {expected[1]}, and has {sums}")
 
 
 def _query(client: Client, sql: str) -> Any:

@@ -26,7 +26,7 @@ from duto_controlplane.cli.plans import show_plan
 from duto_controlplane.config.home import read_line
 from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.documents.files import read_pipeline
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_controlplane.server.up import Server, serving
 from duto_deploy.postgres import ThrowawayPostgres
 from duto_deploy.programs import Programs, default_cache
@@ -108,7 +108,7 @@ class _Tour:
                     endpoint, content=b"\n".join(order.line for order in self._orders[start : start + size])
                 )
                 if answer.status_code != 202:
-                    raise Refusal(f"the Input answered {answer.status_code}: {answer.text}")
+                    raise ApiError(f"the Input answered {answer.status_code}: {answer.text}")
                 yield
 
     def _watch(self, steps: Iterator[None]) -> None:
@@ -128,7 +128,7 @@ class _Tour:
                 )
                 if time.monotonic() > deadline:
                     errors = [node["error"] for node in self._client.call("GET", "/pipelines/vendas")["nodes"]]
-                    raise Refusal("; ".join([f"expected {self._expected}, and found {tally}", *filter(None, errors)]))
+                    raise ApiError("; ".join([f"expected {self._expected}, and found {tally}", *filter(None, errors)]))
                 time.sleep(0.15)
         if not screen.is_terminal:
             screen.line()

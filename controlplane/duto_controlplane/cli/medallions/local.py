@@ -12,13 +12,13 @@ from duto_controlplane.cli.client import Client
 from duto_controlplane.cli.medallions.crash_notifier import witnessed
 from duto_controlplane.config.home import Home, read_line
 from duto_controlplane.config.settings import ServerSettings
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 from duto_controlplane.medallions.aborted_runs import close, never_began
 from duto_controlplane.medallions.alerts import alert
 from duto_controlplane.medallions.hosting import guards, topics
 from duto_controlplane.medallions.results import Results
 from duto_controlplane.medallions.review import review
-from duto_controlplane.medallions.run_request import Asked
+from duto_controlplane.medallions.run_request import RunRequest
 from duto_deploy.broker import saved_client_settings
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.run.entry import run_project
@@ -44,7 +44,7 @@ class Local:
             guards=guards(self._settings),
         )
 
-    def run(self, document: dict[str, Any], file: Path, asked: Asked, listen: Callable[[Event], None]) -> Run:
+    def run(self, document: dict[str, Any], file: Path, asked: RunRequest, listen: Callable[[Event], None]) -> Run:
         """An interrupt, or a cause that keeps it from beginning, is a failed run too."""
         project, host = review(document).sound(), self.host(document, file)
         runs = Runs(Workspace(host.root, project.prefix), project.name)
@@ -82,13 +82,13 @@ class Local:
         url = settings.database.get_secret_value() if settings.database else sqlite_url(self.home.database)
         try:
             return read_secret(url, key, name)
-        except Refusal as refusal:
+        except ApiError as refusal:
             raise MedallionError(str(refusal)) from None
 
     def _kafka(self) -> dict[str, str] | None:
         if self._settings.kafka:
             return self._settings.own_cluster()
-        with suppress(Refusal):
+        with suppress(ApiError):
             if self.home.is_served():
                 servers = Client.configured().call("GET", "/platform")["kafka"]["bootstrap_servers"]
                 if (bundled := saved_client_settings(self.home.kafka)).get("bootstrap.servers") == servers:

@@ -16,7 +16,7 @@ from duto_controlplane.cli.medallions.runs import refusing
 from duto_controlplane.cli.output import AsJson, say, show_json
 from duto_controlplane.config.home import Home
 from duto_controlplane.config.settings import ClientSettings
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 
 if TYPE_CHECKING:
     from duto_controlplane.medallions.results import Results
@@ -158,6 +158,6 @@ def _answer_here(question: dict[str, Any]) -> bytes:
     try:
         asked = Question(**question)
     except ValidationError as error:
-        raise Refusal("; ".join(map(str, explain(error, Question, None)))) from None
+        raise ApiError("; ".join(map(str, explain(error, Question, None)))) from None
     with refusing():
         return answer(asked, (local := Local()).home.medallion, local.secret, masked=False)

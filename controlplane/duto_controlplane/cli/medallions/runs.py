@@ -17,7 +17,7 @@ from duto_controlplane.cli.client import Client
 from duto_controlplane.cli.medallions.projects import PROJECTS, Name, Target
 from duto_controlplane.cli.output import AsJson, console, moment, say, show_json, show_list, table
 from duto_controlplane.documents.files import medallion_file
-from duto_controlplane.errors import Refusal
+from duto_controlplane.errors import ApiError
 
 _PANEL = "Run"
 _STYLES = {"succeeded": "green", "failed": "red", "blocked": "yellow"}
@@ -104,14 +104,14 @@ def refusing() -> Iterator[None]:
     try:
         yield
     except MedallionError as error:
-        raise Refusal(str(error)) from None
+        raise ApiError(str(error)) from None
 
 
 def _start(target: str, asked: dict[str, Any], detach: bool, as_json: bool) -> None:
     name, document = PROJECTS.resolve(target)
     if document is not None:
         if detach:
-            raise Refusal(f"a file runs in this process. To detach, publish it and run it by its name, {name}")
+            raise ApiError(f"a file runs in this process. To detach, publish it and run it by its name, {name}")
         ended = _run_here(document, medallion_file(Path(target)), asked, as_json)
     else:
         client = Client.configured()
@@ -130,7 +130,7 @@ def _start(target: str, asked: dict[str, Any], detach: bool, as_json: bool) -> N
 
 def _run_here(document: dict[str, Any], file: Path, asked: dict[str, Any], as_json: bool) -> dict[str, Any]:
     from duto_controlplane.cli.medallions.local import Local
-    from duto_controlplane.medallions.run_request import Asked
+    from duto_controlplane.medallions.run_request import RunRequest
 
     with refusing(), _interruptible() as check:
 
@@ -138,7 +138,7 @@ def _run_here(document: dict[str, Any], file: Path, asked: dict[str, Any], as_js
             check()
             _show_event(event.model_dump(mode="json"), as_json)
 
-        return Local().run(document, file, Asked(**asked), listen).model_dump(mode="json")
+        return Local().run(document, file, RunRequest(**asked), listen).model_dump(mode="json")
 
 
 @contextmanager

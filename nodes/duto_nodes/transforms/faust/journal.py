@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from duto_runtime.kafka.writer import unfit
+from duto_runtime.kafka.writer import unsendable
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Result, record_size
 from duto_runtime.sdk.spec import Target
@@ -78,7 +78,7 @@ class Journal:
 
     def send(self, result: Result) -> None:
         _, result.source = self.partition, self._source
-        for _, reason in unfit([result], self.targets):
+        for _, reason in unsendable([result], self.targets):
             raise Rejected(f"the result cannot be sent: {reason}")
         self._results.append(result)
         self.weight += record_size(result.key, result.value, result.headers) + _OVERHEAD
