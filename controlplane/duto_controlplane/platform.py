@@ -7,6 +7,8 @@ from duto_controlplane.background import wait_until
 from duto_controlplane.builds import Builds
 from duto_controlplane.config.home import Home
 from duto_controlplane.config.settings import ServerSettings
+from duto_controlplane.dead_letters.listing import Listings
+from duto_controlplane.dead_letters.service import DeadLetterService
 from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.kafka.admin import Kafka
 from duto_controlplane.kafka.dead_letters import DeadLetterReader
@@ -18,8 +20,16 @@ from duto_controlplane.medallions.metrics import RunMetrics
 from duto_controlplane.monitor.disk import DiskWatch
 from duto_controlplane.monitor.sampling import Monitor
 from duto_controlplane.planning.desired_topics import desired_topics, is_same_topic
+from duto_controlplane.publishing.connection_checks import ConnectionChecker
+from duto_controlplane.publishing.facts import FactCollector
+from duto_controlplane.publishing.pausing import PauseService
+from duto_controlplane.publishing.pipelines import PipelineService
+from duto_controlplane.publishing.replay_offsets import ReplayOffsets
 from duto_controlplane.reconciler.cluster import MATCH_TOPICS, KafkaReconciler
 from duto_controlplane.reconciler.processes import ProcessReconciler
+from duto_controlplane.status.metrics import PipelineMetrics
+from duto_controlplane.status.pipelines import StatusService
+from duto_controlplane.status.topics import TopicStatusService
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.locks import PipelineLocks
@@ -28,6 +38,8 @@ from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Tokens
+from duto_controlplane.trials.sampling import Sampler
+from duto_controlplane.trials.trying import TrialService
 from duto_deploy.programs import Programs
 from duto_deploy.runner import Runner
 
@@ -83,6 +95,76 @@ class Platform:
             self.sizes,
             self.dead_letters,
             self.disk,
+        )
+
+        facts = FactCollector(
+            pipelines=self.pipelines,
+            secrets=secrets,
+            owned=self.owned,
+            kafka=kafka,
+            counter=self.counter,
+            dead_letters=self.dead_letters,
+            builds=self.builds,
+            runner=runner,
+        )
+        replay_offsets = ReplayOffsets(pipelines=self.pipelines, owned=self.owned, kafka=kafka, counter=self.counter)
+        self.connections = ConnectionChecker(
+            store=store, pipelines=self.pipelines, secrets=secrets, kafka=kafka, node_environment=node_environment
+        )
+        self.publisher = PipelineService(
+            store=store,
+            pipelines=self.pipelines,
+            processes=self.processes,
+            locks=self.locks,
+            settle=self.settle,
+            facts=facts,
+            replay_offsets=replay_offsets,
+            connections=self.connections,
+        )
+        self.pauses = PauseService(
+            store=store, pipelines=self.pipelines, kafka=kafka, runner=runner, processes=self.processes
+        )
+        self.statuses = StatusService(
+            owned=self.owned,
+            kafka=kafka,
+            counter=self.counter,
+            dead_letters=self.dead_letters,
+            heartbeat=self.heartbeat,
+            runner=runner,
+            monitor=self.monitor,
+            sizes=self.sizes,
+            disk=self.disk,
+        )
+        self.topic_statuses = TopicStatusService(pipelines=self.pipelines, kafka=kafka, counter=self.counter)
+        self.metrics = PipelineMetrics(
+            pipelines=self.pipelines,
+            kafka=kafka,
+            monitor=self.monitor,
+            sizes=self.sizes,
+            disk=self.disk,
+            statuses=self.statuses,
+        )
+        self.listings = Listings(owned=self.owned, kafka=kafka, dead_letters=self.dead_letters)
+        self.dead_letter_service = DeadLetterService(
+            store=store,
+            pipelines=self.pipelines,
+            owned=self.owned,
+            kafka=kafka,
+            dead_letters=self.dead_letters,
+            runner=runner,
+            processes=self.processes,
+            locks=self.locks,
+            settle=self.settle,
+            listings=self.listings,
+        )
+        sampler = Sampler(owned=self.owned, kafka=kafka, dead_letters=self.dead_letters)
+        self.trials = TrialService(
+            store=store,
+            pipelines=self.pipelines,
+            secrets=secrets,
+            builds=self.builds,
+            node_environment=node_environment,
+            sampler=sampler,
         )
 
     def __enter__(self) -> "Platform":

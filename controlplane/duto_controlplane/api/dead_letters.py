@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.dead_letters.correction import Correction
-from duto_controlplane.dead_letters.listing import Id, Listing, Selection, ShownCause, ShownDeadLetter
-from duto_controlplane.dead_letters.service import Redriven, desk
+from duto_controlplane.dead_letters.listing import Id, Selection, ShownCause, ShownDeadLetter
+from duto_controlplane.dead_letters.service import Redriven
 from duto_controlplane.errors import ApiError
 from duto_controlplane.kafka.dead_letters import State
 
@@ -35,7 +35,7 @@ def list_dead_letters(
     name: Name, id: Number, platform: Running, window: Paged, cause: Id | None = None, state: State | None = None
 ) -> Page[ShownDeadLetter]:
     """Oldest first. One that is corrected, skipped or rejected again moves to the end."""
-    listing = Listing(platform, platform.pipelines.get(name), id)
+    listing = platform.listings.of(platform.pipelines.get(name), id)
     letters, start = listing.page(Selection(cause=cause, state=state), window.number() or 0, window.limit)
     return Page(items=letters, next=None if start is None else str(start))
 
@@ -43,7 +43,7 @@ def list_dead_letters(
 @router.get("/causes")
 def list_dead_letter_causes(name: Name, id: Number, platform: Running, window: Paged) -> Page[ShownCause]:
     """The most frequent first."""
-    causes, start = Listing(platform, platform.pipelines.get(name), id).causes(window.number() or 0, window.limit)
+    causes, start = platform.listings.of(platform.pipelines.get(name), id).causes(window.number() or 0, window.limit)
     return Page(items=causes, next=None if start is None else str(start))
 
 
@@ -53,7 +53,7 @@ def redrive_dead_letters(
 ) -> Redriven:
     """Send letters to this node again, and to no other. An empty body redrives all."""
     request = request or RedriveRequest()
-    with desk(platform, name, id, actor) as letters:
+    with platform.dead_letter_service.editing(name, id, actor) as letters:
         return letters.redrive(request, request.allow_data_loss)
 
 
@@ -64,13 +64,13 @@ def discard_dead_letters(
     """Delete letters for good."""
     if not (request.all or request.ids or request.cause or request.state):
         raise ApiError("say which letters to discard: give ids, cause or state, or all: true", code="nothing_chosen")
-    with desk(platform, name, id, actor) as letters:
+    with platform.dead_letter_service.editing(name, id, actor) as letters:
         return Discarded(discarded=letters.discard(request))
 
 
 @router.get("/{letter}", response_model_exclude_unset=True)
 def get_dead_letter(name: Name, id: Number, letter: Letter, platform: Running, response: Response) -> ShownDeadLetter:
-    shown = ShownDeadLetter.of(*Listing(platform, platform.pipelines.get(name), id).one(letter))
+    shown = ShownDeadLetter.of(*platform.listings.of(platform.pipelines.get(name), id).one(letter))
     response.headers["ETag"] = shown.etag
     return shown
 
@@ -91,7 +91,7 @@ def correct_dead_letter(
     412 if `If-Match` is stale or, without it, if the edit would replace a correction that another token has made.
     """
     expected = None if if_match is None else [tag.strip().removeprefix("W/") for tag in if_match.split(",")]
-    with desk(platform, name, id, actor) as letters:
+    with platform.dead_letter_service.editing(name, id, actor) as letters:
         shown = letters.correct(letter, correction, expected)
     response.headers["ETag"] = shown.etag
     return shown
@@ -99,5 +99,5 @@ def correct_dead_letter(
 
 @router.delete("/{letter}", status_code=204)
 def discard_dead_letter(name: Name, id: Number, letter: Letter, actor: Editor, platform: Running) -> None:
-    with desk(platform, name, id, actor) as letters:
+    with platform.dead_letter_service.editing(name, id, actor) as letters:
         letters.discard(Selection(ids=[letter]))

@@ -24,7 +24,7 @@ Running = Annotated[Platform, Depends(_platform)]
 
 
 async def publishing(platform: Running) -> PipelineService:
-    return PipelineService(platform)
+    return platform.publisher
 
 
 Publisher = Annotated[PipelineService, Depends(publishing)]

@@ -13,7 +13,6 @@ from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.compiled import ReplayScope
 from duto_controlplane.pipeline.times import read_time
 from duto_controlplane.planning.plan import Plan
-from duto_controlplane.publishing.consent import accept_loss
 from duto_controlplane.publishing.pipelines import PublishOptions
 from duto_controlplane.store.pipelines import require_node
 from duto_deploy.runner import NodeRef
@@ -47,19 +46,17 @@ class ReplayRequest(ReplayChoice, PublishOptions):
 
 
 @router.post("/pause", status_code=204)
-def pause_node(name: Name, id: Number, actor: Editor, publisher: Publisher) -> None:
-    publisher.set_paused(name, id, True, actor)
+def pause_node(name: Name, id: Number, actor: Editor, platform: Running) -> None:
+    platform.pauses.set_paused(name, id, True, actor)
 
 
 @router.post("/resume", status_code=204)
-def resume_node(
-    name: Name, id: Number, actor: Editor, publisher: Publisher, platform: Running, allow_data_loss: bool = False
-) -> None:
+def resume_node(name: Name, id: Number, actor: Editor, platform: Running, allow_data_loss: bool = False) -> None:
     """With `allow_data_loss`, a node that has stopped to ask goes on, at the cost that its error states."""
     if allow_data_loss:
-        accept_loss(platform, name, id, actor)
+        platform.pauses.accept_loss(name, id, actor)
     else:
-        publisher.set_paused(name, id, False, actor)
+        platform.pauses.set_paused(name, id, False, actor)
 
 
 @router.get("/replay/plan")

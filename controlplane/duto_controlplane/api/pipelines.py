@@ -7,7 +7,7 @@ from duto_controlplane.api.depends import VIEWERS, Editor, Name, Publisher, Runn
 from duto_controlplane.api.drafts import MAY_TAKE_DOCUMENT, TAKES_DOCUMENT, Body, OptionalBody, add_history_routes
 from duto_controlplane.errors import Problem
 from duto_controlplane.planning.plan import Plan
-from duto_controlplane.publishing.connection_checks import Checks, check_pipeline
+from duto_controlplane.publishing.connection_checks import Checks
 
 router = APIRouter(prefix="/pipelines", tags=["pipelines"], dependencies=VIEWERS)
 add_history_routes(router, publishing)
@@ -45,14 +45,14 @@ def check_connections(
     name: Name, actor: Editor, document: OptionalBody, platform: Running, node: int | None = None
 ) -> Checks:
     """Try each node's connection and permissions, without publishing: those of the document sent, or of the draft."""
-    return check_pipeline(platform, name, document, node, actor)
+    return platform.connections.check_pipeline(name, document, node, actor)
 
 
 @router.post("/{name}/pause", status_code=204)
-def pause_pipeline(name: Name, actor: Editor, publisher: Publisher) -> None:
-    publisher.set_paused(name, None, True, actor)
+def pause_pipeline(name: Name, actor: Editor, platform: Running) -> None:
+    platform.pauses.set_paused(name, None, True, actor)
 
 
 @router.post("/{name}/resume", status_code=204)
-def resume_pipeline(name: Name, actor: Editor, publisher: Publisher) -> None:
-    publisher.set_paused(name, None, False, actor)
+def resume_pipeline(name: Name, actor: Editor, platform: Running) -> None:
+    platform.pauses.set_paused(name, None, False, actor)

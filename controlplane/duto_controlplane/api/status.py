@@ -12,8 +12,6 @@ from duto_controlplane.monitor.history import MetricsPoint
 from duto_controlplane.pipeline.names import INTERNAL
 from duto_controlplane.platform import Platform
 from duto_controlplane.status.models import PipelineStatus, TopicDetail, TopicStatus
-from duto_controlplane.status.pipelines import pipeline_statuses
-from duto_controlplane.status.topics import topic_detail, topic_statuses
 from duto_controlplane.status.withheld import for_monitor
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_controlplane.store.tokens import Token
@@ -54,18 +52,18 @@ def list_topics(
         if pipeline in (None, topic.pipeline) and (internal or not topic.name.startswith(INTERNAL))
     )
     topics, cursor = window.by_name(chosen, lambda topic: topic.name)
-    return Page(items=platform.heartbeat.unless_away(topic_statuses, platform, topics), next=cursor)
+    return Page(items=platform.heartbeat.unless_away(platform.topic_statuses.topic_statuses, topics), next=cursor)
 
 
 @router.get("/topics/{name}", tags=["topics"])
 def get_topic(name: Name, platform: Running) -> TopicDetail:
     topic = platform.owned.topics().get(name)
-    detail = platform.heartbeat.unless_away(topic_detail, platform, topic) if topic else None
+    detail = platform.heartbeat.unless_away(platform.topic_statuses.topic_detail, topic) if topic else None
     if detail is None:
         raise no_topic(name)
     return detail
 
 
 def _statuses(platform: Platform, pipelines: list[Pipeline], token: Token, request: Request) -> list[PipelineStatus]:
-    statuses = pipeline_statuses(platform, pipelines, request.url.hostname or "localhost")
+    statuses = platform.statuses.pipeline_statuses(pipelines, request.url.hostname or "localhost")
     return statuses if token.may("viewer") else list(map(for_monitor, statuses))

@@ -11,7 +11,6 @@ from pydantic import AwareDatetime, Field
 
 from duto_controlplane.api.depends import VIEWERS, Member, Name, Running
 from duto_controlplane.api.paging import Page, Paged, bad_cursor
-from duto_controlplane.dead_letters.listing import without_replaced
 from duto_controlplane.errors import ApiError, Forbidden, NotFound
 from duto_controlplane.kafka.admin import Kafka, TopicRange, kafka_errors
 from duto_controlplane.kafka.messages import ShownMessage, read_key, read_last, read_on, shown
@@ -95,7 +94,7 @@ def list_messages(
                 messages, reached = read_key(scanner, side, window.limit, seek.key.encode(), _SEARCH_SECONDS)
             else:
                 messages, reached = (read_last if backwards else read_on)(scanner, side, window.limit)
-        messages = without_replaced(platform, topic, messages)
+        messages = platform.listings.without_replaced(topic, messages)
     first, after = (at | reached, at) if backwards else (at, at | reached)
     has_older = seek.key is None and any(first[number] > span.start for number, span in spans.items())
     return MessagePage(

@@ -4,7 +4,6 @@ from fastapi import APIRouter
 
 from duto_controlplane.api.depends import VIEWERS, Editor, Name, Running
 from duto_controlplane.trials.models import Trial, TrialRequest
-from duto_controlplane.trials.trying import try_draft
 
 router = APIRouter(prefix="/pipelines/{name}", tags=["trials"], dependencies=VIEWERS)
 
@@ -15,4 +14,4 @@ def try_transforms(name: Name, actor: Editor, platform: Running, request: TrialR
 
     Nothing is written and no group moves. 422 with `problems` if the draft's Transforms cannot be run.
     """
-    return try_draft(platform, name, request or TrialRequest(), actor)
+    return platform.trials.try_draft(name, request or TrialRequest(), actor)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
@@ -9,13 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from duto_controlplane.dead_letters.correction import etag
 from duto_controlplane.errors import NotFound
-from duto_controlplane.kafka.admin import TopicRange, kafka_errors
+from duto_controlplane.kafka.admin import Kafka, TopicRange, kafka_errors
 from duto_controlplane.kafka.dead_letter_causes import Cause
-from duto_controlplane.kafka.dead_letters import Entry, State
+from duto_controlplane.kafka.dead_letters import DeadLetterReader, Entry, State
 from duto_controlplane.kafka.messages import PAGE_BYTES, ShownMessage, shown
 from duto_controlplane.pipeline import names
-from duto_controlplane.platform import Platform
-from duto_controlplane.store.owned import OwnedTopic
+from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.sdk.message import Message, record_size
@@ -85,15 +85,12 @@ class ShownCause(BaseModel):
 class Listing:
     """One node's dead letters, as they were when this was made."""
 
-    def __init__(self, platform: Platform, pipeline: Pipeline, node: int) -> None:
-        require_node(pipeline, node)
-        self._letters = platform.dead_letters
-        self._owner = f"{pipeline.name} {node}"
-        owned = platform.owned.topics().get(names.dead_letter_topic(pipeline.name, node))
-        ids = {owned.name: owned.topic_id} if owned and owned.pipeline_id == pipeline.id else {}
-        with kafka_errors():
-            self.topic: TopicRange | None = next(iter(platform.kafka.extents(ids).values()), None)
-            self.entries = self._letters.entries(self.topic) if self.topic else []
+    def __init__(self, letters: DeadLetterReader, topic: TopicRange | None, owner: str) -> None:
+        """`owner` is the pipeline and the node, as a command names them."""
+        self._letters = letters
+        self._owner = owner
+        self.topic = topic
+        self.entries = letters.entries(topic) if topic else []
 
     def choose(self, selection: Selection) -> list[Entry]:
         """Refuses an id or a cause that matches nothing, so that a typing error is not taken for success."""
@@ -135,14 +132,30 @@ class Listing:
         ] else None
 
 
-def without_replaced(platform: Platform, topic: OwnedTopic, messages: list[Message]) -> list[Message]:
-    """Of a topic's messages, those that may be shown: no payload of a letter that was discarded or corrected since."""
-    home = names.dead_letter_topic(topic.pipeline, topic.node)
-    if topic.name != home and not topic.name.startswith(names.redrive_topic(topic.pipeline, topic.node, 0)[:-1]):
-        return messages
-    owned = platform.owned.topics().get(home)
-    letters = platform.kafka.extents({home: owned.topic_id}).get(home) if owned else None
-    return platform.dead_letters.current(letters, messages) if letters else []
+@dataclass(frozen=True, kw_only=True)
+class Listings:
+    """Lists the dead letters of any node."""
+
+    owned: OwnedResources
+    kafka: Kafka
+    dead_letters: DeadLetterReader
+
+    def of(self, pipeline: Pipeline, node: int) -> Listing:
+        require_node(pipeline, node)
+        owned = self.owned.topics().get(names.dead_letter_topic(pipeline.name, node))
+        ids = {owned.name: owned.topic_id} if owned and owned.pipeline_id == pipeline.id else {}
+        with kafka_errors():
+            topic = next(iter(self.kafka.extents(ids).values()), None)
+            return Listing(self.dead_letters, topic, f"{pipeline.name} {node}")
+
+    def without_replaced(self, topic: OwnedTopic, messages: list[Message]) -> list[Message]:
+        """Leaves out the payloads of letters that were since discarded or corrected."""
+        home = names.dead_letter_topic(topic.pipeline, topic.node)
+        if topic.name != home and not topic.name.startswith(names.redrive_topic(topic.pipeline, topic.node, 0)[:-1]):
+            return messages
+        owned = self.owned.topics().get(home)
+        letters = self.kafka.extents({home: owned.topic_id}).get(home) if owned else None
+        return self.dead_letters.current(letters, messages) if letters else []
 
 
 def _shown_cause(entries: Sequence[Entry]) -> ShownCause:

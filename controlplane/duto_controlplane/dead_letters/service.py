@@ -1,8 +1,9 @@
 """Correcting, discarding and redriving one node's dead letters."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from tempfile import TemporaryFile
@@ -14,20 +15,21 @@ from pydantic import BaseModel
 from duto_controlplane.background import wait_until
 from duto_controlplane.dead_letters.checks import RedriveChecks
 from duto_controlplane.dead_letters.correction import Correction
-from duto_controlplane.dead_letters.listing import Listing, Selection, ShownDeadLetter
+from duto_controlplane.dead_letters.listing import Listings, Selection, ShownDeadLetter
 from duto_controlplane.dead_letters.writer import DeadLetterWriter
 from duto_controlplane.errors import Conflict, ServiceUnavailable
-from duto_controlplane.kafka.admin import kafka_errors
-from duto_controlplane.kafka.dead_letters import Entry
+from duto_controlplane.kafka.admin import Kafka, kafka_errors
+from duto_controlplane.kafka.dead_letters import DeadLetterReader, Entry
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node
 from duto_controlplane.pipeline.parsing import unresolved
 from duto_controlplane.planning.workloads import spec_of
-from duto_controlplane.platform import Platform
-from duto_controlplane.store.database import record
-from duto_controlplane.store.owned import OwnedTopic
-from duto_controlplane.store.pipelines import Pipeline
-from duto_deploy.runner import NodeRef
+from duto_controlplane.reconciler.processes import ProcessReconciler
+from duto_controlplane.store.database import Store, record
+from duto_controlplane.store.locks import PipelineLocks
+from duto_controlplane.store.owned import OwnedResources, OwnedTopic
+from duto_controlplane.store.pipelines import Pipeline, Pipelines
+from duto_deploy.runner import NodeRef, Runner
 from duto_runtime import Traits
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip, Verdict
 from duto_runtime.redrive.conflicts import Arrival, ConflictChecker
@@ -77,24 +79,39 @@ class _Letter(NamedTuple):
         return DeadLetter.decode(self.spool.read(self.size))
 
 
-@contextmanager
-def desk(platform: Platform, name: str, node: int, actor: str) -> Iterator["DeadLetterEditor"]:
-    """Holds the pipeline's lock, so that no publish, trim or other redrive comes between a verdict and its deed."""
-    with platform.locks.of(name), kafka_errors():
-        yield DeadLetterEditor(platform, platform.pipelines.get(name), node, actor)
+@dataclass(frozen=True, kw_only=True)
+class DeadLetterService:
+    """Gives one caller at a time an editor of a node's dead letters."""
+
+    store: Store
+    pipelines: Pipelines
+    owned: OwnedResources
+    kafka: Kafka
+    dead_letters: DeadLetterReader
+    runner: Runner
+    processes: ProcessReconciler
+    locks: PipelineLocks
+    settle: Callable[[str], None]
+    listings: Listings
+
+    @contextmanager
+    def editing(self, name: str, node: int, actor: str) -> Iterator["DeadLetterEditor"]:
+        """Holds the pipeline's lock, so that no publish, trim or other redrive comes between a check and its action."""
+        with self.locks.of(name), kafka_errors():
+            yield DeadLetterEditor(self, self.pipelines.get(name), node, actor)
 
 
 class DeadLetterEditor:
-    def __init__(self, platform: Platform, pipeline: Pipeline, node: int, actor: str) -> None:
-        self._platform = platform
+    def __init__(self, service: DeadLetterService, pipeline: Pipeline, node: int, actor: str) -> None:
+        self._service = service
         self._pipeline = pipeline
         self._actor = actor
-        self._listing = Listing(platform, pipeline, node)
+        self._listing = service.listings.of(pipeline, node)
         self._node = pipeline.published.nodes[node]
         if topic := self._listing.topic:
             id = names.qualified(pipeline.name, node, f"{pipeline.id[:8]}-dead-letters")
-            self._mover = DeadLetterWriter(platform.kafka.cluster, id, topic.name)
-            self._listing = Listing(platform, pipeline, node)
+            self._mover = DeadLetterWriter(service.kafka.cluster, id, topic.name)
+            self._listing = service.listings.of(pipeline, node)
 
     def correct(self, id: str, correction: Correction, expected: Sequence[str] | None) -> ShownDeadLetter:
         """`expected` are the ETags of `If-Match`."""
@@ -160,13 +177,13 @@ class DeadLetterEditor:
             return verdicts
         for arrival in arrivals.values():
             checker.watch(arrival)
-        spec = spec_of(self._pipeline, self._node, self._platform.owned.topics())
+        spec = spec_of(self._pipeline, self._node, self._service.owned.topics())
         if not all(source.id for source in spec.sources):
             raise ServiceUnavailable(
                 f"nothing was redriven, because a topic of n{spec.node} has not been made yet. Try again"
             )
         since = min(arrival.origin.timestamp for arrival in arrivals.values())
-        cluster = self._platform.kafka.cluster
+        cluster = self._service.kafka.cluster
         history = taken_since(cluster, spec.sources, spec.dead_letter_topic, spec.redrive_topic, spec.generation, since)
         for message, topic_id in history.advance({}):
             checker.see(message, topic_id)
@@ -186,9 +203,9 @@ class DeadLetterEditor:
             # A replay could renew a letter between the look below and the verdict that would then replace it.
             if any(each.skip and each.skip.verdict == "superseded" != each.entry.state for each in letters):
                 ref = NodeRef(self._pipeline.name, self._node.id)
-                if not held.enter_context(self._platform.processes.holding([ref])):
+                if not held.enter_context(self._service.processes.holding([ref])):
                     raise Conflict(f"n{ref.node} must stop for a moment, and has not stopped yet. Try again")
-            current = set(Listing(self._platform, self._pipeline, self._node.id).entries)
+            current = set(self._service.listings.of(self._pipeline, self._node.id).entries)
             for letter in letters:
                 if letter.entry in current and (stored := letter.load()).skip != skips[letter.id]:
                     self._mover.keep(replace(stored, skip=skips[letter.id]))
@@ -209,10 +226,10 @@ class DeadLetterEditor:
 
     @cached_property
     def _checks(self) -> RedriveChecks:
-        store = self._platform.pipelines
+        store = self._service.pipelines
         versions = list(store.history(self._pipeline))
         times = [int(each.created_at.timestamp() * 1000) for each in store.versions(self._pipeline)]
-        owned = self._platform.owned.topics(self._pipeline.name)
+        owned = self._service.owned.topics(self._pipeline.name)
         trimmed_early = {name: int((topic.trimmed_early_at or 0) * 1000) for name, topic in owned.items()}
         dated = list(zip(versions, times[-len(versions) :], strict=True))
         return RedriveChecks(self._node.id, dated, self._traits, trimmed_early)
@@ -234,22 +251,22 @@ class DeadLetterEditor:
             yield sorted(letters, key=attrgetter("origin.timestamp", "origin.offset"))
 
     def _redrive_topic(self) -> OwnedTopic:
-        platform, pipeline = self._platform, self._pipeline
+        service, pipeline = self._service, self._pipeline
         name = names.redrive_topic(pipeline.name, self._node.id, self._node.generation)
         if pipeline.redrive_topic(self._node.id) is None:
-            platform.pipelines.open_redrives(pipeline, self._node)
-            self._pipeline = platform.pipelines.get(pipeline.name)
-        platform.settle(pipeline.name)
-        topic = platform.owned.topics().get(name)
+            service.pipelines.open_redrives(pipeline, self._node)
+            self._pipeline = service.pipelines.get(pipeline.name)
+        service.settle(pipeline.name)
+        topic = service.owned.topics().get(name)
         if topic and topic.error:
             raise Conflict(f"nothing was redriven: {topic.error}")
-        if topic is None or topic.pipeline_id != pipeline.id or not platform.kafka.extents({name: topic.topic_id}):
+        if topic is None or topic.pipeline_id != pipeline.id or not service.kafka.extents({name: topic.topic_id}):
             raise ServiceUnavailable(f"nothing was redriven, because {name} has not been made yet. Try again")
         return topic
 
     def _await_readers(self) -> None:
         """The nodes below restart at a Transform's first redrive, to look for the origins in its results."""
-        pipeline, runner = self._pipeline, self._platform.runner
+        pipeline, runner = self._pipeline, self._service.runner
         below = [NodeRef(pipeline.name, node.id) for node in pipeline.published.at_or_below(self._node.id)][1:]
 
         def are_ready() -> bool:
@@ -263,12 +280,12 @@ class DeadLetterEditor:
 
     def _read(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, DeadLetter]]:
         topic = self._listing.topic
-        return self._platform.dead_letters.read(topic, entries) if topic else iter(())
+        return self._service.dead_letters.read(topic, entries) if topic else iter(())
 
     def _audit(self, action: str, ids: Sequence[str], **detail: Any) -> None:
         """Before the deed, so that none goes unrecorded. It also fails on a server that no longer leads."""
         about = {"node": self._node.id, "count": len(ids), "ids": ids[:_NAMED]}
-        with self._platform.store.write(quiet=True) as connection:
+        with self._service.store.write(quiet=True) as connection:
             record(connection, self._actor, f"dead_letters.{action}", self._pipeline.name, **about, **detail)
 
 

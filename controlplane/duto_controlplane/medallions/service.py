@@ -12,13 +12,16 @@ from pydantic import BaseModel
 from duto_controlplane.errors import Conflict, PreconditionFailed, Problem
 from duto_controlplane.medallions import names
 from duto_controlplane.medallions.authorization import require_within
+from duto_controlplane.medallions.dispatch import Dispatcher
 from duto_controlplane.medallions.hosting import topics
 from duto_controlplane.medallions.records import Records, RunStatus, runs_of, waiting
 from duto_controlplane.medallions.review import Review, review
 from duto_controlplane.medallions.run_request import RunRequest
-from duto_controlplane.platform import Platform
 from duto_controlplane.publishing.pipelines import named_draft
-from duto_controlplane.store.medallions import Job, Medallion, Summary
+from duto_controlplane.store.locks import PipelineLocks
+from duto_controlplane.store.medallions import Job, Medallion, Medallions, Summary
+from duto_controlplane.store.owned import OwnedResources
+from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Token
 from duto_controlplane.store.versioned import Document, etag
 from duto_medallion.base.catalog import Catalog, Stale
@@ -39,10 +42,21 @@ class PublishedProject(BaseModel):
 class ProjectService:
     """A project beyond the token's workspaces does not exist for it."""
 
-    def __init__(self, platform: Platform, token: Token) -> None:
-        self._platform, self._token = platform, token
-        self._dispatcher = platform.dispatcher
-        self.stored = platform.medallions
+    def __init__(
+        self,
+        token: Token,
+        medallions: Medallions,
+        dispatcher: Dispatcher,
+        secrets: Secrets,
+        owned: OwnedResources,
+        locks: PipelineLocks,
+    ) -> None:
+        self._token = token
+        self.stored = medallions
+        self._dispatcher = dispatcher
+        self._secrets = secrets
+        self._owned = owned
+        self._locks = locks
 
     def all(self) -> list[Medallion]:
         return [project for project in self.stored.all() if self._token.reaches(project.workspace)]
@@ -75,10 +89,10 @@ class ProjectService:
 
     def review(self, project: Medallion, document: Document) -> Review:
         self._require_within(document)
-        found = review(document, self._platform.secrets.names())
+        found = review(document, self._secrets.names())
         if found.project:
             found.problems += _clashes(project, _summary(found.project, document), self._neighbours(document))
-            known = self._platform.owned.topics()
+            known = self._owned.topics()
             found.warnings += (
                 Problem(code="unknown_topic", path=path, message=f"no pipeline has {name}", hint="See: duto topics")
                 for path, name in topics(document).items()
@@ -172,7 +186,7 @@ class ProjectService:
         return {name: summary for name, summary in published.items() if prefix_of(summary.workspace) == prefix}
 
     def _lock(self, name: str, kind: str = "project") -> Semaphore:
-        return self._platform.locks.of(f"{kind}/{name}")
+        return self._locks.of(f"{kind}/{name}")
 
 
 def _named(name: str, document: Document) -> Document:

@@ -10,8 +10,8 @@ from duto_controlplane.pipeline.compiled import CompiledPipeline, Topic
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import order_losses, overtaking, repartitioned
 from duto_controlplane.planning.plan import handed_over, handover_losses, leaving, removal_losses
-from duto_controlplane.platform import Platform
-from duto_controlplane.publishing.facts import data_facts
+from duto_controlplane.publishing.facts import FactCollector
+from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.store.pipelines import Pipeline
 from duto_deploy.runner import NodeRef
 
@@ -22,7 +22,8 @@ Count = Callable[[CompiledPipeline, Facts], Iterable[Problem]]
 
 @contextmanager
 def drained(
-    platform: Platform,
+    processes: ProcessReconciler,
+    facts: FactCollector,
     pipeline: Pipeline,
     compiled: CompiledPipeline,
     accepted: Sequence[Problem],
@@ -36,7 +37,7 @@ def drained(
     given_up = {(node, path) for code, node, path in known if code in ("unread_messages", "reorders")}
 
     def new_losses(count: Count) -> list[Problem]:
-        found = count(compiled, data_facts(platform, pipeline))
+        found = count(compiled, facts.data_facts(pipeline))
         return [loss for loss in found if (loss.code, loss.node, loss.path) not in known]
 
     def is_clear(count: Count) -> bool:
@@ -54,7 +55,7 @@ def drained(
             writers = {NodeRef(pipeline.name, t.node) for t in topics if (t.node, t.name) not in given_up}
             if not writers:
                 continue
-            if not held.enter_context(platform.processes.holding(writers)):
+            if not held.enter_context(processes.holding(writers)):
                 raise Conflict("a node whose topic must first be read to its end has not stopped yet. Try again")
             if not wait_until(partial(is_clear, count), _CATCH_UP_SECONDS):
                 losses += new_losses(count)
@@ -65,6 +66,6 @@ def drained(
             for id in (topic.node, *(node.id for node in pipeline.published.readers(topic.name)))
         }
         users |= {NodeRef(pipeline.name, id) for id in still}
-        if users and not held.enter_context(platform.processes.holding(users)):
+        if users and not held.enter_context(processes.holding(users)):
             raise Conflict("a node that must stop for a moment has not stopped yet. Try again")
         yield losses

@@ -1,15 +1,13 @@
-"""The life of a pipeline: draft, validate, plan, publish, roll back, replay, pause and delete."""
+"""Takes a pipeline from its draft, through a plan, to a published version."""
 
 import hmac
 import re
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from duto_controlplane.background import wait_until
 from duto_controlplane.errors import Conflict, Invalid, Problem
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import CompiledPipeline, ReplayScope, Topic
@@ -23,19 +21,17 @@ from duto_controlplane.planning.compile import compile_pipeline
 from duto_controlplane.planning.destinations import delivered_feeds, found_empty, questions, with_doubts
 from duto_controlplane.planning.plan import Plan, handed_over, plan, removal_losses
 from duto_controlplane.planning.replays import replays
-from duto_controlplane.platform import Platform
-from duto_controlplane.publishing.connection_checks import with_holdings
+from duto_controlplane.publishing.connection_checks import ConnectionChecker
 from duto_controlplane.publishing.drain import drained
-from duto_controlplane.publishing.facts import data_facts, gather, with_sharers
-from duto_controlplane.publishing.replay_offsets import PartialReplay, with_rewind
-from duto_controlplane.store.database import record
-from duto_controlplane.store.pipelines import Pipeline, require_node
+from duto_controlplane.publishing.facts import FactCollector
+from duto_controlplane.publishing.replay_offsets import PartialReplay, ReplayOffsets
+from duto_controlplane.reconciler.processes import ProcessReconciler
+from duto_controlplane.store.database import Store, record
+from duto_controlplane.store.locks import PipelineLocks
+from duto_controlplane.store.pipelines import Pipeline, Pipelines, require_node
 from duto_controlplane.store.versioned import Document
 from duto_deploy.runner import NodeRef
 from duto_runtime.sdk.nodetype import installed_types
-from duto_runtime.sdk.spec import DRAIN_SECONDS
-
-_DRAIN_MARGIN = 0.5
 
 
 class VersionNote(BaseModel):
@@ -62,46 +58,58 @@ class Proposal:
     """Those whose replay needs no consent only for as long as they load nothing."""
 
 
+@dataclass(frozen=True, kw_only=True)
 class PipelineService:
-    def __init__(self, platform: Platform) -> None:
-        self._platform = platform
-        self._pipelines = self.stored = platform.pipelines
+    """Saves, plans, publishes, rolls back, replays and deletes pipelines."""
+
+    store: Store
+    pipelines: Pipelines
+    processes: ProcessReconciler
+    locks: PipelineLocks
+    settle: Callable[[str], None]
+    facts: FactCollector
+    replay_offsets: ReplayOffsets
+    connections: ConnectionChecker
+
+    @property
+    def stored(self) -> Pipelines:
+        return self.pipelines
 
     def get(self, name: str) -> Pipeline:
-        return self._pipelines.get(name)
+        return self.pipelines.get(name)
 
     def save_draft(self, name: str, document: Document, expected: list[str] | None, actor: str) -> Document:
         draft = _named(name, document)
-        self._pipelines.save_draft(name, draft, _draft_topics(draft), expected, actor)
-        self._platform.settle(name)
+        self.pipelines.save_draft(name, draft, _draft_topics(draft), expected, actor)
+        self.settle(name)
         return draft
 
     def problems(self, name: str) -> list[Problem]:
-        pipeline = self._pipelines.get(name)
+        pipeline = self.pipelines.get(name)
         parsed = parse_pipeline(pipeline.draft, installed_types())
-        return validate(parsed, gather(self._platform, pipeline, parsed))
+        return validate(parsed, self.facts.gather(pipeline, parsed))
 
     def plan(self, name: str) -> Plan:
-        pipeline = self._pipelines.get(name)
+        pipeline = self.pipelines.get(name)
         return self._propose(pipeline, pipeline.draft).plan
 
     def plan_document(self, name: str, document: Document, actor: str) -> Plan:
         """The plan that the draft would have if it were this document."""
         draft = _named(name, document)
-        pipeline = self._pipelines.find(name) or Pipeline.blank(name)
+        pipeline = self.pipelines.find(name) or Pipeline.blank(name)
         proposal = self._propose(replace(pipeline, draft_topics=_draft_topics(draft)), draft)
         if proposal.asked:
             # Secrets went wherever a document that is stored nowhere says, so this is on record like a check.
-            with self._platform.store.write() as connection:
+            with self.store.write() as connection:
                 record(connection, actor, "pipeline.check", name, nodes=sorted(proposal.asked))
         return proposal.plan
 
     def plan_rollback(self, name: str, number: int) -> Plan:
-        pipeline = self._pipelines.get(name)
+        pipeline = self.pipelines.get(name)
         return self._propose(pipeline, self._rolled_back(pipeline, number)).plan
 
     def plan_replay(self, name: str, node: int, suffix: str | None, scope: ReplayScope | None) -> Plan:
-        pipeline = self._pipelines.get(name)
+        pipeline = self.pipelines.get(name)
         document, _ = self._replayed(pipeline, node, suffix)
         return self._propose(pipeline, document, PartialReplay(node, scope) if scope else None).plan
 
@@ -127,45 +135,25 @@ class PipelineService:
             with self._standing_still(pipeline, document, rewind, consent):
                 return self._commit(pipeline, document, consent, actor, "pipeline.replay", note, suffixes, rewind)
 
-    def set_paused(self, name: str, node: int | None, paused: bool, actor: str) -> None:
-        """A pause returns once the nodes have drained, and raises if one took so long that its drain was cut short."""
-        deadline = time.monotonic() + DRAIN_SECONDS
-        self._pipelines.set_paused(name, node, paused, actor)
-        self._platform.processes.loop.catch_up(DRAIN_SECONDS)
-        if not paused:
-            return
-        refs = [NodeRef(name, id) for id in self._pipelines.get(name).published.nodes if node in (None, id)]
-
-        def running() -> list[NodeRef]:
-            live = self._platform.runner.live()
-            return [ref for ref in refs if live.get(ref)]
-
-        # A copy gives up only after the deadline, so whichever does is still seen here.
-        wait_until(lambda: not running(), deadline - time.monotonic() - _DRAIN_MARGIN)
-        if late := running():
-            fate = "was stopped by force" if self._platform.processes.wait_stopped(late) else "has not stopped yet"
-            raise Conflict(
-                f"the pause is in effect, but the drain of {', '.join(f'n{ref.node}' for ref in late)} timed out after "
-                f"{DRAIN_SECONDS} s, and it {fate}. What it had not committed is read again when it is resumed. "
-                f"See why with: duto logs {name} {late[0].node}",
-                code="drain_timeout",
-            )
-
     def delete(self, name: str, allow_data_loss: bool, actor: str) -> None:
         nothing = CompiledPipeline(name=name)
         with self._changing(name) as pipeline:
-            facts = data_facts(self._platform, pipeline) if pipeline.version else Facts(published=nothing)
+            facts = self.facts.data_facts(pipeline) if pipeline.version else Facts(published=nothing)
             losses = list(removal_losses(nothing, facts))
             _require_consent(losses, allow_data_loss)
-            with nullcontext(losses) if allow_data_loss else drained(self._platform, pipeline, nothing, []) as losses:
+            with (
+                nullcontext(losses)
+                if allow_data_loss
+                else drained(self.processes, self.facts, pipeline, nothing, []) as losses
+            ):
                 _require_consent(losses, allow_data_loss)
-                self._pipelines.delete(pipeline, list(map(str, losses)), actor, delivered_feeds(facts))
+                self.pipelines.delete(pipeline, list(map(str, losses)), actor, delivered_feeds(facts))
 
     @contextmanager
     def _changing(self, name: str) -> Iterator[Pipeline]:
-        with self._platform.locks.of(name):
-            yield self._pipelines.get(name)
-        self._platform.settle(name)
+        with self.locks.of(name):
+            yield self.pipelines.get(name)
+        self.settle(name)
 
     @contextmanager
     def _standing_still(
@@ -176,29 +164,27 @@ class PipelineService:
             yield
             return
         _require_agreement(self._propose(pipeline, document, rewind).plan, consent)
-        with self._platform.processes.holding([NodeRef(pipeline.name, rewind.node)]) as stopped:
+        with self.processes.holding([NodeRef(pipeline.name, rewind.node)]) as stopped:
             if not stopped:
                 raise Conflict(f"n{rewind.node} must stop for a moment, and has not stopped yet. Try again")
             yield
 
     def _propose(self, pipeline: Pipeline, document: Document, rewind: PartialReplay | None = None) -> Proposal:
         parsed = parse_pipeline(document, installed_types())
-        facts = gather(self._platform, pipeline, parsed)
+        facts = self.facts.gather(pipeline, parsed)
         if problems := validate(parsed, facts):
             raise Invalid(problems)
         if rewind:
-            facts = with_rewind(self._platform, pipeline, parsed, facts, rewind)
+            facts = self.replay_offsets.with_rewind(pipeline, parsed, facts, rewind)
         compiled = compile_pipeline(parsed, facts)
         if any(replays(parsed, compiled, facts)):
-            facts = with_sharers(self._platform, pipeline, compiled, facts)
+            facts = self.facts.with_sharers(pipeline, compiled, facts)
         if asked := questions(parsed, compiled, facts):
-            facts = with_holdings(self._platform, pipeline, parsed, facts, asked)
+            facts = self.connections.with_holdings(pipeline, parsed, facts, asked)
             compiled = with_doubts(parsed, compiled, facts)
         planned = plan(document, parsed, compiled, facts)
         # Keyed, or a viewer could test guesses at a password in the document against it.
-        planned.plan_id = hmac.new(
-            self._platform.store.identity().encode(), planned.plan_id.encode(), "sha256"
-        ).hexdigest()[:16]
+        planned.plan_id = hmac.new(self.store.identity().encode(), planned.plan_id.encode(), "sha256").hexdigest()[:16]
         return Proposal(document, compiled, planned, asked, found_empty(planned.replays, parsed, compiled, facts))
 
     def _commit(
@@ -215,13 +201,13 @@ class PipelineService:
         proposal = self._propose(pipeline, document, rewind)
         _require_agreement(proposal.plan, consent)
         losses = proposal.plan.data_loss
-        with drained(self._platform, pipeline, proposal.compiled, losses, proposal.empty) as new_losses:
+        with drained(self.processes, self.facts, pipeline, proposal.compiled, losses, proposal.empty) as new_losses:
             # `start: latest` must be where the old readers ended, and what was empty may have been written to.
             versions = proposal.compiled, pipeline.published
             if new_losses or proposal.empty or handed_over(*versions) or repartitioned(*versions):
                 proposal = self._propose(pipeline, document, rewind)
                 _require_agreement(proposal.plan, consent)
-            self._pipelines.publish(
+            self.pipelines.publish(
                 pipeline,
                 document,
                 proposal.compiled,
@@ -235,7 +221,7 @@ class PipelineService:
 
     def _rolled_back(self, pipeline: Pipeline, number: int) -> Document:
         """The old document, with today's suffix wherever it names one."""
-        document = self._pipelines.version(pipeline, number).document
+        document = self.pipelines.version(pipeline, number).document
         named = {node["id"] for node in document["nodes"] if node.get("group_suffix") is not None}
         today = pipeline.published.nodes.values()
         return with_suffixes(document, {node.id: node.group_suffix for node in today if node.id in named})
@@ -249,11 +235,11 @@ class PipelineService:
         if suffix == published.group_suffix:
             raise Conflict(f"n{node} already has the suffix {suffix}. Give another, or none")
         suffixes = {node: suffix or self._unused_suffix(pipeline, node)}
-        return with_suffixes(self._pipelines.version(pipeline, pipeline.version or 0).document, suffixes), suffixes
+        return with_suffixes(self.pipelines.version(pipeline, pipeline.version or 0).document, suffixes), suffixes
 
     def _unused_suffix(self, pipeline: Pipeline, node: int) -> str:
         used = {
-            version.nodes[node].group_suffix for version in self._pipelines.history(pipeline) if node in version.nodes
+            version.nodes[node].group_suffix for version in self.pipelines.history(pipeline) if node in version.nodes
         }
         numbers = (int(suffix[1:]) for suffix in used if re.fullmatch(r"v\d{1,9}", suffix))
         return f"v{max(numbers, default=1) + 1}"

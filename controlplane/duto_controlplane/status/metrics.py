@@ -1,6 +1,7 @@
 """The Prometheus metrics of all published nodes, each added up over its copies."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -9,10 +10,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.utils import floatToGoString
 
 from duto_controlplane.disk.gauge import DiskGauge
+from duto_controlplane.kafka.admin import Kafka
+from duto_controlplane.kafka.unread import UnreadSizes
 from duto_controlplane.monitor.samples import Sample
-from duto_controlplane.platform import Platform
+from duto_controlplane.monitor.sampling import Monitor
 from duto_controlplane.status.models import NodeStatus
-from duto_controlplane.status.pipelines import pipeline_statuses
+from duto_controlplane.status.pipelines import StatusService
+from duto_controlplane.store.pipelines import Pipelines
 from duto_runtime.sdk.spec import LATENCY_BOUNDS
 
 _LABELS = ["pipeline", "node"]
@@ -45,22 +49,28 @@ class _Node(NamedTuple):
     total: Sample | None
 
 
-class Metrics:
-    def __init__(self, platform: Platform) -> None:
-        self._platform = platform
+@dataclass(frozen=True, kw_only=True)
+class PipelineMetrics:
+    """Collects the metrics of every published node, for Prometheus."""
+
+    pipelines: Pipelines
+    kafka: Kafka
+    monitor: Monitor
+    sizes: UnreadSizes
+    disk: DiskGauge | None
+    statuses: StatusService
 
     def collect(self) -> Iterator[Metric]:
-        platform = self._platform
-        pipelines = [each for each in platform.pipelines.all() if each.version]
-        statuses = pipeline_statuses(platform, pipelines, "")
+        pipelines = [each for each in self.pipelines.all() if each.version]
+        statuses = self.statuses.pipeline_statuses(pipelines, "")
         nodes = [
-            _Node([pipeline.name, str(node.id)], node, platform.monitor.watched(pipeline, node.id).last)
+            _Node([pipeline.name, str(node.id)], node, self.monitor.watched(pipeline, node.id).last)
             for pipeline, status in zip(pipelines, statuses, strict=True)
             for node in status.nodes
         ]
-        away = platform.kafka.away or any(status.error for status in statuses)
+        away = self.kafka.away or any(status.error for status in statuses)
         yield GaugeMetricFamily("duto_kafka_up", "1 while Kafka answers.", not away)
-        yield from _disk(platform.disk)
+        yield from _disk(self.disk)
         yield from _counters(nodes)
         yield from _gauges(nodes)
         yield _latency(nodes)
@@ -68,10 +78,9 @@ class Metrics:
         share = GaugeMetricFamily("duto_topic_unread_ratio", meaning, labels=["pipeline", "topic"])
         for pipeline in pipelines:
             for name, topic in pipeline.published.topics.items():
-                if topic.max_unread and (unread := platform.sizes.bytes.get(name)) is not None:
+                if topic.max_unread and (unread := self.sizes.bytes.get(name)) is not None:
                     share.add_metric([pipeline.name, name], unread / topic.max_unread)
         yield share
-        yield from platform.run_metrics.collect()
 
 
 def _disk(disk: DiskGauge | None) -> Iterator[Metric]:

@@ -1,79 +1,86 @@
 """Each topic's messages, and its readers' lag."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from duto_controlplane.kafka.admin import kafka_errors
+from duto_controlplane.kafka.admin import Kafka, kafka_errors
+from duto_controlplane.kafka.message_counts import MessageCounter
 from duto_controlplane.kafka.offsets import TopicOffsets, fetch_offsets, read_ahead
 from duto_controlplane.pipeline.counts import is_exact
-from duto_controlplane.platform import Platform
 from duto_controlplane.status import COUNT_SECONDS
 from duto_controlplane.status.models import GroupLag, PartitionLag, PartitionStatus, TopicDetail, TopicStatus
 from duto_controlplane.store.owned import OwnedTopic
+from duto_controlplane.store.pipelines import Pipelines
 
 
-def topic_statuses(platform: Platform, topics: Sequence[OwnedTopic]) -> list[TopicStatus]:
-    return _surveyed_topics(platform, topics)[0]
+@dataclass(frozen=True, kw_only=True)
+class TopicStatusService:
+    """Builds the status of topics, as the API gives it."""
 
+    pipelines: Pipelines
+    kafka: Kafka
+    counter: MessageCounter
 
-def topic_detail(platform: Platform, topic: OwnedTopic) -> TopicDetail | None:
-    """None if Kafka does not have it."""
-    statuses, found = _surveyed_topics(platform, [topic])
-    if not statuses:
-        return None
-    status, whole, partitions = statuses[0], found[topic.name], []
-    with kafka_errors(), platform.counter.counting(COUNT_SECONDS) as counting:
-        for number, span in whole.extent.spans.items():
-            part = replace(whole, extent=replace(whole.extent, spans={number: span}))
-            lags, (messages, exact) = part.lags(counting), part.messages(counting)
-            groups = [
-                PartitionLag(
-                    group=group.name,
-                    offset=part.position(group.node)[number],
-                    lag=lags[group.node],
-                    lag_exact=is_exact(lags[group.node]),
+    def topic_statuses(self, topics: Sequence[OwnedTopic]) -> list[TopicStatus]:
+        return self._surveyed_topics(topics)[0]
+
+    def topic_detail(self, topic: OwnedTopic) -> TopicDetail | None:
+        """None if Kafka does not have it."""
+        statuses, found = self._surveyed_topics([topic])
+        if not statuses:
+            return None
+        status, whole, partitions = statuses[0], found[topic.name], []
+        with kafka_errors(), self.counter.counting(COUNT_SECONDS) as counting:
+            for number, span in whole.extent.spans.items():
+                part = replace(whole, extent=replace(whole.extent, spans={number: span}))
+                lags, (messages, exact) = part.lags(counting), part.messages(counting)
+                groups = [
+                    PartitionLag(
+                        group=group.name,
+                        offset=part.position(group.node)[number],
+                        lag=lags[group.node],
+                        lag_exact=is_exact(lags[group.node]),
+                    )
+                    for group in status.groups
+                ]
+                partitions.append(
+                    PartitionStatus(
+                        partition=number, start=span.start, end=span.stop, messages=messages, exact=exact, groups=groups
+                    )
                 )
-                for group in status.groups
-            ]
-            partitions.append(
-                PartitionStatus(
-                    partition=number, start=span.start, end=span.stop, messages=messages, exact=exact, groups=groups
+        return TopicDetail(**dict(status), by_partition=partitions)
+
+    def _surveyed_topics(self, topics: Sequence[OwnedTopic]) -> tuple[list[TopicStatus], dict[str, TopicOffsets]]:
+        pipelines = {pipeline.id: pipeline for pipeline in self.pipelines.all()}
+        owned = {topic.name: topic for topic in topics}
+        with kafka_errors():
+            found = fetch_offsets(self.kafka, list(pipelines.values()), owned, owned)
+            with self.counter.counting(COUNT_SECONDS) as counting:
+                read_ahead(counting, found.values())
+                counting.read_ahead((topic.extent, {}) for topic in found.values() if not topic.gapless)
+                lags = {name: topic.lags(counting) for name, topic in found.items()}
+                messages = {name: topic.messages(counting) for name, topic in found.items()}
+        statuses = []
+        for topic in (topic for topic in topics if topic.name in found):
+            pipeline = pipelines[topic.pipeline_id]
+            published, declared = pipeline.published, pipeline.topics().get(topic.name)
+            statuses.append(
+                TopicStatus(
+                    name=topic.name,
+                    pipeline=topic.pipeline,
+                    node=topic.node,
+                    partitions=len(found[topic.name].extent.spans),
+                    messages=messages[topic.name][0],
+                    exact=messages[topic.name][1],
+                    published=declared is None or topic.name in published.topics,
+                    retention_seconds=declared.retention if declared else None,
+                    compact=topic.config["cleanup.policy"] == "compact",
+                    groups=[
+                        GroupLag(
+                            name=published.group(published.nodes[id]) or "", node=id, lag=lag, lag_exact=is_exact(lag)
+                        )
+                        for id, lag in sorted(lags[topic.name].items())
+                    ],
                 )
             )
-    return TopicDetail(**dict(status), by_partition=partitions)
-
-
-def _surveyed_topics(
-    platform: Platform, topics: Sequence[OwnedTopic]
-) -> tuple[list[TopicStatus], dict[str, TopicOffsets]]:
-    pipelines = {pipeline.id: pipeline for pipeline in platform.pipelines.all()}
-    owned = {topic.name: topic for topic in topics}
-    with kafka_errors():
-        found = fetch_offsets(platform.kafka, list(pipelines.values()), owned, owned)
-        with platform.counter.counting(COUNT_SECONDS) as counting:
-            read_ahead(counting, found.values())
-            counting.read_ahead((topic.extent, {}) for topic in found.values() if not topic.gapless)
-            lags = {name: topic.lags(counting) for name, topic in found.items()}
-            messages = {name: topic.messages(counting) for name, topic in found.items()}
-    statuses = []
-    for topic in (topic for topic in topics if topic.name in found):
-        pipeline = pipelines[topic.pipeline_id]
-        published, declared = pipeline.published, pipeline.topics().get(topic.name)
-        statuses.append(
-            TopicStatus(
-                name=topic.name,
-                pipeline=topic.pipeline,
-                node=topic.node,
-                partitions=len(found[topic.name].extent.spans),
-                messages=messages[topic.name][0],
-                exact=messages[topic.name][1],
-                published=declared is None or topic.name in published.topics,
-                retention_seconds=declared.retention if declared else None,
-                compact=topic.config["cleanup.policy"] == "compact",
-                groups=[
-                    GroupLag(name=published.group(published.nodes[id]) or "", node=id, lag=lag, lag_exact=is_exact(lag))
-                    for id, lag in sorted(lags[topic.name].items())
-                ],
-            )
-        )
-    return statuses, found
+        return statuses, found

@@ -26,7 +26,10 @@ export function askPlan({ name, action, suffix }: Intent): Promise<Schemas["Plan
   }
 }
 
-export function carryOut({ name, action, suffix }: Intent, consent: Schemas["Consent"]): Promise<{ version: number }> {
+export function carryOut(
+  { name, action, suffix }: Intent,
+  consent: Schemas["PublishOptions"],
+): Promise<{ version: number }> {
   switch (action.kind) {
     case "publish":
       return body(client.POST("/api/v1/pipelines/{name}/publish", { params: { path: { name } }, body: consent }));

@@ -23,7 +23,9 @@ _projects = APIRouter(prefix="/medallions")
 
 
 async def _life(platform: Running, token: Member) -> ProjectService:
-    return ProjectService(platform, token)
+    return ProjectService(
+        token, platform.medallions, platform.dispatcher, platform.secrets, platform.owned, platform.locks
+    )
 
 
 Life = Annotated[ProjectService, Depends(_life)]

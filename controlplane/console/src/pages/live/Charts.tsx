@@ -22,8 +22,8 @@ const useWords = defineWords({
   ],
 });
 
-type Moment = Schemas["Moment"];
-type Figure = Exclude<keyof Moment, "time" | "lag_exact">;
+type MetricsPoint = Schemas["MetricsPoint"];
+type Figure = Exclude<keyof MetricsPoint, "time" | "lag_exact">;
 
 const COLOURS = {
   read: "blue.6",
@@ -70,7 +70,7 @@ export function Charts({ name, node }: OfNode) {
   );
 }
 
-type ChartProps = { title: string; moments: Moment[]; figures: Figure[]; write: (value: number) => string };
+type ChartProps = { title: string; moments: MetricsPoint[]; figures: Figure[]; write: (value: number) => string };
 
 function Chart({ title, moments, figures, write }: ChartProps) {
   const t = useWords();
