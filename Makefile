@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 CONSOLE := $(BIN)/python controlplane/console/bundle.py
 
-.PHONY: console demo test test-fast soak chaos fuzz lint bench reference lock
+.PHONY: console demo test test-fast soak chaos fuzz lint bench reference messages lock
 
 demo: .venv/.base console ## Run Duto with a real Kafka and PostgreSQL, and watch orders arrive
 	@exec $(BIN)/duto demo
@@ -41,6 +41,9 @@ bench: .venv/.dev ## Measure Duto beside its peers and bare baselines; ARGS=peer
 
 reference: .venv/.dev ## Write the node reference pages from the config models
 	$(BIN)/python -m duto_controlplane.cli.reference docs/nodes
+
+messages: .venv/.dev ## Write the message catalogue from the source
+	$(BIN)/python i18n/extract.py
 
 lock: ## Pin every dependency anew; needs uv
 	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate pyproject.toml -o constraints.txt

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from duto_controlplane.wording import counted
+from duto_i18n.fields import Translatable
 
 
 class Problem(BaseModel, frozen=True):
@@ -14,8 +15,8 @@ class Problem(BaseModel, frozen=True):
     code: str
     node: int | None = None
     path: str = ""
-    message: str
-    hint: str = ""
+    message: Translatable
+    hint: Translatable = ""
     line: int | None = None
     """For code, the line in the user's own source."""
 

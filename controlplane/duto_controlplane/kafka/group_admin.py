@@ -17,6 +17,7 @@ from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, Ka
 from confluent_kafka.admin import AdminClient
 
 from duto_deploy.host.processes import child_environment
+from duto_i18n import plain
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.kafka.groups import Commit, commit_of
 
@@ -131,7 +132,7 @@ def _serve() -> None:
             answer = {"result": requests[name](admin, argument)}
         except KafkaException as error:
             answer = {"code": error.args[0].code(), "text": error.args[0].str()}
-        print(msgspec.json.encode(answer).decode(), flush=True)
+        print(msgspec.json.encode(answer, enc_hook=plain).decode(), flush=True)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.versioned import Document
+from duto_i18n.wire import from_wire
 from duto_runtime.dry_run.check import Request, Verdict
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.sdk.spec import KAFKA_FILE
@@ -111,7 +112,7 @@ class ConnectionChecker:
                     env={**self.node_environment, "TMPDIR": folder},
                     timeout=seconds,
                 )
-            return msgspec.json.decode(done.stdout, type=Verdict)
+            return from_wire(msgspec.json.decode(done.stdout), Verdict)
         except subprocess.TimeoutExpired:
             return Verdict(
                 "failed", f"nothing answered within {seconds} s. Check the address, and any firewall between"

@@ -18,6 +18,7 @@ from duto_controlplane.errors import Invalid, Problem, TooLarge
 from duto_controlplane.pipeline.parsing import ParsedNode
 from duto_controlplane.trials.models import Given, Printed, Rejection
 from duto_controlplane.trials.wiring import Place, Wiring, secrets_of
+from duto_i18n.wire import from_wire
 from duto_runtime import Message, Rejected
 from duto_runtime.dry_run.trial import Reply, Request
 from duto_runtime.kafka.writer import unsendable
@@ -170,7 +171,7 @@ def _ask(request: bytes, environment: Mapping[str, str], seconds: float) -> Repl
                 env=environment,
                 timeout=seconds,
             )
-            return msgspec.msgpack.decode(done.stdout, type=Reply)
+            return from_wire(msgspec.msgpack.decode(done.stdout), Reply)
         except subprocess.TimeoutExpired:
             return Reply(error=f"the Transforms took more than {RUN_SECONDS} s in all. Give them fewer messages")
         except msgspec.DecodeError:

@@ -54,4 +54,4 @@ class Reports:
 def _ask(address: str, token: str) -> Report:
     with closing(HTTPConnection(address, STATUS_PORT, timeout=_TIMEOUT_SECONDS)) as connection:
         connection.request("GET", "/status", headers={"Authorization": f"Bearer {token}"})
-        return msgspec.json.decode(connection.getresponse().read(), type=Report)
+        return Report.decode(connection.getresponse().read())

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from duto_deploy.runner import NodeRef
+from duto_i18n import plain
 
 Record = dict[str, Any]
 
@@ -37,7 +38,8 @@ class Logs:
     def write(self, ref: NodeRef, slot: int, level: str, event: str, **fields: object) -> None:
         record = {"time": time.time(), "level": level, "event": event, "slot": slot, **fields}
         with suppress(OSError), self.open(ref) as file:  # a full disk must not stop the supervision of copies
-            file.write(b"\n%b\n" % msgspec.json.encode(record))  # a killed copy may have left half a line
+            # A killed copy may have left half a line.
+            file.write(b"\n%b\n" % msgspec.json.encode(record, enc_hook=plain))
 
     def rotate(self, ref: NodeRef) -> None:
         """Move a full log to its older half. A line written in the instant before the truncation is lost."""

@@ -63,5 +63,5 @@ def ask(tokens: Mapping[int, str]) -> dict[int, Report]:
         for port, question in questions.items():
             with suppress(OSError, msgspec.DecodeError):
                 if answer := question.answer(max(0.0, deadline - time.monotonic())):
-                    reports[port] = msgspec.json.decode(answer.body, type=Report)
+                    reports[port] = Report.decode(answer.body)
     return reports

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from sqlglot import exp
 
+from duto_i18n import plain
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.dashboard.snapshot import Dashboard, DrawnTile
@@ -37,7 +38,7 @@ def publish_dashboard(context: Context, run_id: str) -> dict[str, Any]:
     dashboard = Dashboard(
         project=project.name, published=True, published_at=datetime.now(UTC), run=run_id, kpis=kpis, tiles=tiles
     )
-    stored = msgspec.to_builtins(dashboard.model_dump())
+    stored = msgspec.to_builtins(dashboard.model_dump(), enc_hook=plain)
 
     def edit(catalog: Catalog) -> None:
         catalog.dashboards[project.name] = stored

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from sqlglot import exp
 
+from duto_i18n import plain
 from duto_medallion.base.catalog import Catalog, Entry, Stale
 from duto_medallion.base.tables import RUNS, Column, Shape
 from duto_medallion.state.runs import Run
@@ -25,7 +26,7 @@ _SHAPE = Shape(
     ),
     grain=("run_id",),
 )
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+_encode = msgspec.json.Encoder(decimal_format="number", enc_hook=plain).encode
 
 
 def mark_stale(catalog: Catalog, run: Run) -> None:

@@ -16,6 +16,7 @@ import msgspec
 from filelock import FileLock
 from sqlglot import exp
 
+from duto_i18n import plain
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.disk import replace_file, sync
 from duto_medallion.base.tables import LAYERS, Relation, Shape, Table
@@ -79,7 +80,7 @@ class Embedded(Warehouse):
             manifest = self._manifest()
             edit(catalog := Catalog.decode(bytes(manifest.catalog)))
             kept = {table: each for table, each in (manifest.parts | parts).items() if table in catalog.tables}
-            manifest = _Manifest(msgspec.Raw(msgspec.json.encode(catalog)), kept)
+            manifest = _Manifest(msgspec.Raw(msgspec.json.encode(catalog, enc_hook=plain)), kept)
             replace_file(self._folder / "manifest.json", msgspec.json.encode(manifest))
         for change in changes.values():
             self._staged.pop(change.new.table.name, None)

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import msgspec
 from sqlglot import exp
 
+from duto_i18n import plain
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import LAYERS, Relation, Shape, Table
@@ -91,7 +92,7 @@ class ServerWarehouse(Warehouse):
             edit(catalog := self._stored_catalog())
             for table, change in changes.items():
                 self._copy_over(table.qualified(self.prefix), change)
-            document = msgspec.json.encode(catalog).decode()
+            document = msgspec.json.encode(catalog, enc_hook=plain).decode()
             self.execute(f"UPDATE {self._catalog_table} SET document = {self.placeholder}", document)
             edited.append(catalog)
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from duto_i18n.wire import to_wire
 from duto_runtime.process.logs import configure_logs
 from duto_runtime.process.node_copy import attempting, failure_of
 from duto_runtime.process.resolve import resolve_cluster, resolve_config
@@ -62,7 +63,8 @@ def main() -> None:
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)
         configure_logs(redact := Redactor())
-        answer.write(msgspec.json.encode(check(msgspec.json.decode(sys.stdin.buffer.read(), type=Request), redact)))
+        verdict = check(msgspec.json.decode(sys.stdin.buffer.read(), type=Request), redact)
+        answer.write(msgspec.json.encode(to_wire(verdict)))
 
 
 if __name__ == "__main__":

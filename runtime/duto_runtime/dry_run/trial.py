@@ -12,6 +12,8 @@ import msgspec
 import structlog
 from structlog.typing import EventDict
 
+from duto_i18n import edited
+from duto_i18n.wire import to_wire
 from duto_runtime.delivery.transactional import transformed
 from duto_runtime.process.node_copy import attempting, failure_of
 from duto_runtime.process.resolve import resolve_config
@@ -108,14 +110,15 @@ def _process(node: Transform[Any], request: Request, reply: Reply) -> None:
 
 
 def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+    return edited(text, lambda part: part.encode(errors="backslashreplace").decode())
 
 
 def main() -> None:
     # Whatever the user's code prints must not end up in the answer.
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)
-        answer.write(msgspec.msgpack.encode(run(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Request))))
+        reply = run(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Request))
+        answer.write(msgspec.msgpack.encode(to_wire(reply)))
     os._exit(0)  # without waiting for threads that the user's code left running
 
 

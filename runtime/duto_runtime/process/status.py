@@ -16,6 +16,7 @@ import structlog
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily
 
+from duto_i18n.wire import to_wire
 from duto_runtime.process.metrics import Meter
 from duto_runtime.sdk.errors import Failure, Unavailable, Undecided
 from duto_runtime.sdk.spec import Report, Spec
@@ -104,7 +105,7 @@ class Status:
             report = Report("failing", hang, self.report.warning) if (hang := self._hang()) else self.report
             earlier = list(self._earlier_warnings)
             report = msgspec.structs.replace(report, activity=self.meter.activity(), earlier_warnings=earlier)
-            return 200, "application/json", msgspec.json.encode(report)
+            return 200, "application/json", msgspec.json.encode(to_wire(report))
         if path == "/metrics":
             return 200, CONTENT_TYPE_LATEST, generate_latest(self._registry)
         if path in ("/livez", "/readyz"):

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from duto_i18n.wire import from_wire
+
 EXIT_FENCED = 3
 """The status of a copy that has lost its slot."""
 EXIT_OUT_OF_MEMORY = 4
@@ -155,3 +157,8 @@ class Report(msgspec.Struct, frozen=True):
     """The id of the loss or repeat that `error` describes, for an operator to accept."""
     earlier_warnings: list[str] = []
     """The last few before `warning`, oldest first, so that none is lost between two looks."""
+
+    @classmethod
+    def decode(cls, body: bytes | str) -> "Report":
+        """Raises `msgspec.DecodeError` for anything else."""
+        return from_wire(msgspec.json.decode(body), cls)

@@ -8,6 +8,8 @@ from contextlib import suppress
 from typing import Any, AnyStr
 from urllib.parse import unquote
 
+from duto_i18n import edited
+
 HIDDEN = "[duto:hidden]"
 """Stands for a credential in what a viewer reads of a document."""
 
@@ -77,7 +79,7 @@ def in_text(text: str) -> list[Span]:
 
 
 def without_credentials(text: str) -> str:
-    return masked(text, in_text(text), HIDDEN)
+    return edited(text, lambda part: masked(part, in_text(part), HIDDEN))
 
 
 def in_setting(path: Sequence[str | int], text: str) -> list[Span]:

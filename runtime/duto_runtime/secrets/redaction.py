@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from duto_i18n import edited
 from duto_runtime.secrets.credentials import masked, parts_of, written_in
 from duto_runtime.secrets.encodings import SHORTEST, Form, find, forms_of
 
@@ -55,6 +56,9 @@ class Redactor:
         self.add(value for _, value in (flagged(checked, "secret") if checked else ()) if isinstance(value, str))
 
     def __call__(self, text: str) -> str:
+        return edited(text, self._in_text)
+
+    def _in_text(self, text: str) -> str:
         content = text.encode(errors="surrogatepass")
         return text if (blanked := self.in_bytes(content)) is content else blanked.decode(errors="replace")
 

@@ -42,7 +42,7 @@ class Process:
             self.popen = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
 
     def report(self) -> Report:
-        return msgspec.json.decode(self.page("/status") or '{"state": "starting"}', type=Report)
+        return Report.decode(self.page("/status") or '{"state": "starting"}')
 
     def failures(self) -> float:
         found = re.search(r"^duto_failures_total\S* (\S+)", self.page("/metrics"), re.MULTILINE)

@@ -4,6 +4,8 @@ from http import HTTPStatus
 
 import msgspec
 
+from duto_i18n import plain
+
 Fields = list[tuple[bytes, bytes]]
 """HTTP headers as ASGI has them, with lower-case names."""
 
@@ -15,7 +17,7 @@ class Refusal(Exception):
         super().__init__(detail)
         self.status = HTTPStatus(status)
         problem = {"type": "about:blank", "title": self.status.phrase, "status": status, "detail": detail}
-        self.body = msgspec.json.encode(problem if line is None else {**problem, "line": line})
+        self.body = msgspec.json.encode(problem if line is None else {**problem, "line": line}, enc_hook=plain)
         self.fields: Fields = [
             (b"content-type", b"application/problem+json"),
             (b"content-length", b"%d" % len(self.body)),

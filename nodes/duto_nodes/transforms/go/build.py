@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from duto_i18n import plain
 from duto_nodes.transforms.go.compiler import MAIN, SDK, SourceRefused, compile_function
 from duto_nodes.transforms.go.config import GoConfig
 from duto_nodes.transforms.go.toolchain import BUILD_FLAGS, TARGET, Toolchain
@@ -44,7 +45,7 @@ def build(config: GoConfig, workshop: Workshop) -> Build:
         try:
             compile_function(toolchain, source, modules).replace(executable)
         except SourceRefused as refused:
-            (folder / "flaws").write_bytes(msgspec.json.encode(refused.flaws))
+            (folder / "flaws").write_bytes(msgspec.json.encode(refused.flaws, enc_hook=plain))
             (folder / "flaws").replace(refusal)
             raise
     return Build(key, executable)
