@@ -11,6 +11,7 @@ from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline, parse_pipeline, unresolved
 from duto_controlplane.pipeline.validate import misplaced_secrets, validate
 from duto_deploy.programs import Programs, default_cache
+from duto_i18n import tr
 from duto_runtime import BuildFailed, Flaw, Workshop
 from duto_runtime.sdk.nodetype import installed_types
 
@@ -42,7 +43,7 @@ class Builds:
         """The executable of a published node, which the cache nearly always has."""
         declared = installed_types().get(node.type)
         if declared is None or declared.build is None:
-            raise BuildFailed(Flaw("type", f"{node.type} is not installed"))
+            raise BuildFailed(Flaw("type", tr("{type} is not installed", type=node.type)))
         return declared.build(declared.config.model_validate(unresolved(node.config)), self._workshop).path
 
 

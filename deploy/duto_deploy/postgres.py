@@ -19,6 +19,7 @@ from duto_deploy.host.parent_watchdog import ParentWatchdog
 from duto_deploy.host.ports import LOOPBACK, free_port
 from duto_deploy.host.processes import child_environment, describe_exit, stop_child
 from duto_deploy.programs import Programs
+from duto_i18n import tr
 
 USER = "duto"
 START_SECONDS = 120
@@ -167,7 +168,7 @@ class ThrowawayPostgres:
                     **self._as_account(),
                 )
         except OSError as error:
-            raise DeployError(f"PostgreSQL could not start: {error}") from error
+            raise DeployError(tr("PostgreSQL could not start: {error}", error=error)) from error
         self._process = process
         self._lifeline.watch(process.pid)
         return process
@@ -179,7 +180,14 @@ class ThrowawayPostgres:
                 psycopg.connect(self.dsn(), connect_timeout=2, sslmode="disable", gssencmode="disable").close()
             except psycopg.OperationalError as error:
                 if time.monotonic() > deadline:
-                    raise _failure(folder, f"it took no connection in {START_SECONDS} seconds ({error})") from error
+                    raise _failure(
+                        folder,
+                        tr(
+                            "it took no connection in {start_seconds} seconds ({error})",
+                            start_seconds=START_SECONDS,
+                            error=error,
+                        ),
+                    ) from error
                 time.sleep(0.05)
             else:
                 return
@@ -188,4 +196,4 @@ class ThrowawayPostgres:
 
 def _failure(folder: Path, what: str) -> DeployError:
     lines = (folder / "postgres.log").read_text(errors="replace").strip().splitlines()
-    return DeployError("\n  ".join([f"PostgreSQL could not start: {what}. From its log:", *lines[-8:]]))
+    return DeployError("\n  ".join([tr("PostgreSQL could not start: {what}. From its log:", what=what), *lines[-8:]]))

@@ -77,7 +77,7 @@ def edited(text: str, edit: Callable[[str], str]) -> str:
 
 
 def translate(text: str, translations: NullTranslations) -> str:
-    """Returns the text in another language. A plain string, such as a driver's error or a user's value, stays as it is."""
+    """Returns the text in another language. A plain string, such as a driver's error, stays as it is."""
     if not isinstance(text, Text):
         return text
     if not text.id:

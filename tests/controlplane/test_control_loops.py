@@ -104,7 +104,7 @@ def test_retention_goes_on_when_earlier_steps_and_another_pipeline_s_retention_r
     monkeypatch.setattr(cluster.Topics, "reconcile", MagicMock(side_effect=KeyError))
     trim = fails_for_bad(lambda _, pipeline, *__: pipeline.name, lambda _, pipeline, *__: trimmed.append(pipeline.name))
     monkeypatch.setattr(cluster.Trimmer, "trim", trim)
-    monkeypatch.setattr(cluster.Visits, "step", visit := MagicMock())
+    monkeypatch.setattr(cluster.GroupKeepAlive, "step", visit := MagicMock())
     parts = MagicMock(), MagicMock(ended=[]), PipelineLocks(), UnreadSizes(), MagicMock()
     with running(cluster.KafkaReconciler(store, MagicMock(away=False), 1, *parts).loop) as logs:
         wait_for(lambda: trimmed and visit.called)

@@ -7,6 +7,7 @@ from duto_controlplane.api.depends import ADMINS, Admin, Name, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.store.audit import AuditEntry, audit_entries
 from duto_controlplane.store.tokens import Role, Token
+from duto_i18n import tr
 from duto_medallion.model.project import WorkspaceName
 
 router = APIRouter(tags=["access"], dependencies=ADMINS)
@@ -15,24 +16,29 @@ router = APIRouter(tags=["access"], dependencies=ADMINS)
 class TokenRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    name: str = Field(pattern=r"^\w[\w.@-]{0,99}$", description="Stands for its holder in versions and the audit log.")
+    name: str = Field(
+        pattern=r"^\w[\w.@-]{0,99}$", description=tr("Stands for its holder in versions and the audit log.")
+    )
     role: Role
     workspaces: list[WorkspaceName] | None = Field(
-        None, min_length=1, max_length=100, description="It then has only these workspaces' projects, data and secrets."
+        None,
+        min_length=1,
+        max_length=100,
+        description=tr("It then has only these workspaces' projects, data and secrets."),
     )
 
     @field_validator("workspaces")
     @classmethod
     def _only_viewers_and_editors(cls, workspaces: list[str] | None, others: ValidationInfo) -> list[str] | None:
         if workspaces and others.data.get("role") == "admin":
-            raise ValueError("an admin makes tokens, and so cannot be limited to workspaces. Choose editor")
+            raise ValueError(tr("an admin makes tokens, and so cannot be limited to workspaces. Choose editor"))
         if workspaces and others.data.get("role") == "monitor":
-            raise ValueError("a monitor reads the whole platform's status, and no workspace's data. Choose viewer")
+            raise ValueError(tr("a monitor reads the whole platform's status, and no workspace's data. Choose viewer"))
         return workspaces
 
 
 class NewToken(TokenRequest):
-    token: str = Field(description="Shown this once.")
+    token: str = Field(description=tr("Shown this once."))
 
 
 @router.get("/tokens")

@@ -32,6 +32,7 @@ from duto_controlplane.documents.parsing import MAX_BYTES
 from duto_controlplane.errors import TooLarge
 from duto_controlplane.kafka.admin import kafka_errors
 from duto_controlplane.platform import Platform
+from duto_i18n import tr
 
 
 def create_app(platform: Platform) -> FastAPI:
@@ -87,7 +88,7 @@ class BodyLimit:
             body += message.get("body", b"")
             more = message.get("more_body", False)
             if len(body) > MAX_BYTES:
-                refusal = TooLarge(f"a request may have up to {MAX_BYTES:,} bytes")
+                refusal = TooLarge(tr("a request may have up to {max_bytes:,} bytes", max_bytes=MAX_BYTES))
                 return await problems.response(refusal)(scope, receive, send)
         whole: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from duto_controlplane.api.depends import VIEWERS, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.pipeline.document import NodeDocument
+from duto_i18n import tr
 from duto_runtime.sdk.nodetype import installed_types
 
 router = APIRouter(tags=["platform"], dependencies=VIEWERS)
@@ -17,7 +18,7 @@ router = APIRouter(tags=["platform"], dependencies=VIEWERS)
 class NodeTypeInfo(BaseModel):
     type: str
     config_schema: dict[str, Any] = Field(serialization_alias="schema")
-    install: str | None = Field(description="What to install before it can be published, if anything.")
+    install: str | None = Field(description=tr("What to install before it can be published, if anything."))
 
 
 class KafkaInfo(BaseModel):

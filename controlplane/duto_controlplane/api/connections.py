@@ -9,6 +9,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from duto_controlplane.api import problems
 from duto_controlplane.errors import RequestTimeout
+from duto_i18n import tr
 
 STALL_SECONDS = 15.0
 MIN_BYTES_PER_SECOND = 8 * 1024
@@ -72,7 +73,7 @@ class _Connection(H11Protocol):
             self._timer = asyncio.get_running_loop().call_later(pause := STALL_SECONDS / _TICKS, self._tick, pause)
             return
         if self._begun and not self._unsent and not self._socket.is_closing():
-            answer = problems.response(RequestTimeout("the request stalled or came too slowly. Send it again"))
+            answer = problems.response(RequestTimeout(tr("the request stalled or came too slowly. Send it again")))
             fields = b"".join(b"%s: %s\r\n" % field for field in [*answer.raw_headers, (b"connection", b"close")])
             self._socket.write(b"HTTP/1.1 408 Request Timeout\r\n%s\r\n%s" % (fields, bytes(answer.body)))
         self._socket.abort()

@@ -8,12 +8,16 @@ from fastapi.responses import FileResponse, PlainTextResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.types import Scope
 
+from duto_i18n import tr
+
 STATIC = Path(__file__).parents[1] / "static"
 _PAGES = ("pipelines", "medallions", "platform", "shared", "sign-in")
 _HEADERS = {
     # Its components set styles from scripts. Nothing comes from another host.
-    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": tr(
+        "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'none'; "
+        "form-action 'none'; frame-ancestors 'none'"
+    ),
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
@@ -32,7 +36,7 @@ class _Assets(StaticFiles):
 
     async def get_response(self, path: str, scope: Scope) -> Response:
         response = await super().get_response(path, scope)
-        response.headers.update(_HEADERS | {"Cache-Control": "public, max-age=31536000, immutable"})
+        response.headers.update(_HEADERS | {"Cache-Control": tr("public, max-age=31536000, immutable")})
         return response
 
 

@@ -12,18 +12,21 @@ from duto_controlplane.dead_letters.listing import Id, Selection, ShownCause, Sh
 from duto_controlplane.dead_letters.service import Redriven
 from duto_controlplane.errors import ApiError
 from duto_controlplane.kafka.dead_letters import State
+from duto_i18n import tr
 
-router = APIRouter(prefix="/pipelines/{name}/nodes/{id}/dead-letters", tags=["dead letters"], dependencies=VIEWERS)
+router = APIRouter(prefix="/pipelines/{name}/nodes/{id}/dead-letters", tags=[tr("dead letters")], dependencies=VIEWERS)
 
-Letter = Annotated[Id, Path(description="The letter's `id`.")]
+Letter = Annotated[Id, Path(description=tr("The letter's `id`."))]
 
 
 class RedriveRequest(Selection):
-    allow_data_loss: bool = Field(False, description="Also send the `uncertain` ones, which may overwrite newer rows.")
+    allow_data_loss: bool = Field(
+        False, description=tr("Also send the `uncertain` ones, which may overwrite newer rows.")
+    )
 
 
 class DiscardRequest(Selection):
-    all: bool = Field(False, description="Needed when no condition is given.")
+    all: bool = Field(False, description=tr("Needed when no condition is given."))
 
 
 class Discarded(BaseModel):
@@ -63,7 +66,9 @@ def discard_dead_letters(
 ) -> Discarded:
     """Delete letters for good."""
     if not (request.all or request.ids or request.cause or request.state):
-        raise ApiError("say which letters to discard: give ids, cause or state, or all: true", code="nothing_chosen")
+        raise ApiError(
+            tr("say which letters to discard: give ids, cause or state, or all: true"), code="nothing_chosen"
+        )
     with platform.dead_letter_service.editing(name, id, actor) as letters:
         return Discarded(discarded=letters.discard(request))
 
@@ -84,7 +89,7 @@ def correct_dead_letter(
     platform: Running,
     correction: Correction,
     response: Response,
-    if_match: Annotated[str | None, Header(description="Only if the letter still has this `etag`.")] = None,
+    if_match: Annotated[str | None, Header(description=tr("Only if the letter still has this `etag`."))] = None,
 ) -> ShownDeadLetter:
     """Edit its message. It stays a dead letter until it is redriven.
 

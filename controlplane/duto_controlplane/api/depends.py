@@ -10,6 +10,7 @@ from duto_controlplane.errors import Forbidden, Unauthenticated
 from duto_controlplane.platform import Platform
 from duto_controlplane.publishing.pipelines import PipelineService
 from duto_controlplane.store.tokens import Role, Token
+from duto_i18n import tr
 
 Name = Annotated[str, Path(max_length=255, pattern=r"^[^\x00]*$")]
 Number = Annotated[int, Path(ge=0, le=2**31 - 1)]
@@ -34,7 +35,7 @@ _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto
 def _token(platform: Running, credentials: _Bearer) -> Token:
     token = credentials and platform.tokens.find(credentials.credentials)
     if not token:
-        cause = "the token is unknown or revoked" if credentials else "no token was sent"
+        cause = tr("the token is unknown or revoked") if credentials else tr("no token was sent")
         raise Unauthenticated(f"{cause}. Send `Authorization: Bearer TOKEN`; the CLI takes DUTO_TOKEN")
     return token
 
@@ -52,8 +53,12 @@ def _caller(role: Role) -> Callable[..., Awaitable[str]]:
     async def name(token: Annotated[Token, Depends(_member(role))]) -> str:
         if token.workspaces is not None:
             raise Forbidden(
-                f'the token "{token.name}" is limited to the medallion projects and secrets of '
-                f"{', '.join(token.workspaces)}. This needs a token without --workspace"
+                tr(
+                    'the token "{token}" is limited to the medallion projects and secrets of {workspaces}. '
+                    "This needs a token without --workspace",
+                    token=token.name,
+                    workspaces=", ".join(token.workspaces),
+                )
             )
         return token.name
 

@@ -11,6 +11,7 @@ from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.auth.masking import masked_pipeline, unmasked
 from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.store.versioned import Document, Subject, Version, VersionDocument, Versioned, etag
+from duto_i18n import tr
 from duto_runtime.secrets.credentials import HIDDEN, without_credentials
 
 TAKES_DOCUMENT: dict[str, Any] = {
@@ -41,7 +42,7 @@ async def _optional_document(request: Request) -> Document | None:
 
 
 async def _etags(
-    if_match: Annotated[str | None, Header(description="Only if the draft still has this ETag.")] = None,
+    if_match: Annotated[str | None, Header(description=tr("Only if the draft still has this ETag."))] = None,
 ) -> list[str] | None:
     return None if if_match is None else [tag.strip().removeprefix("W/") for tag in if_match.split(",")]
 
@@ -80,7 +81,7 @@ def add_history_routes(
         life: Annotated[Life, the_life],
         response: Response,
         expected: Expected,
-        if_none_match: Annotated[str | None, Header(description="`*` saves only under a new name.")] = None,
+        if_none_match: Annotated[str | None, Header(description=tr("`*` saves only under a new name."))] = None,
     ) -> Document:
         """A draft may be incomplete. Saving it never affects what runs. A `[duto:hidden]` keeps the stored value."""
         if HIDDEN in str(document):

@@ -5,6 +5,7 @@ from pydantic import BaseModel, Field
 
 from duto_controlplane.api.depends import ADMINS, Admin, Running
 from duto_controlplane.store.database import record
+from duto_i18n import tr
 
 router = APIRouter(tags=["platform"], dependencies=ADMINS)
 
@@ -12,7 +13,7 @@ _PUBLIC = ("bootstrap.servers", "security.protocol", "sasl.mechanism", "ssl.ca.p
 
 
 class KafkaClient(BaseModel):
-    config: dict[str, str] = Field(description="librdkafka's settings.")
+    config: dict[str, str] = Field(description=tr("librdkafka's settings."))
 
 
 @router.get("/platform/kafka-client")

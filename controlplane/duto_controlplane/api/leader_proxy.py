@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from duto_controlplane.api import problems
 from duto_controlplane.api.app import BodyLimit
 from duto_controlplane.store.database import Leader, NotLeader, Store
+from duto_i18n import tr
 
 _FORWARDED = "duto-forwarded"
 _NOT_LEADING = "duto-not-leading"
@@ -66,7 +67,7 @@ class LeaderProxy:
                 return await response(scope, receive, send)
             await asyncio.sleep(_LOOK_SECONDS)
         refusal = NotLeader(
-            "no replica of the control plane can be reached as its leader. See their logs, and the store"
+            tr("no replica of the control plane can be reached as its leader. See their logs, and the store")
         )
         return await _not_leading(refusal)(scope, receive, send)
 
@@ -86,7 +87,7 @@ class LeaderProxy:
             asking.cancel()
         if request.method in ("GET", "HEAD"):
             return None
-        return problems.response(NotLeader("the leader was lost during this request. See whether it took effect"))
+        return problems.response(NotLeader(tr("the leader was lost during this request. See whether it took effect")))
 
     async def _ask(self, request: Request, body: bytes, leader: Leader) -> Response:
         query = request.scope["query_string"]

@@ -16,6 +16,7 @@ from duto_controlplane.planning.plan import Plan
 from duto_controlplane.publishing.pipelines import PublishOptions
 from duto_controlplane.store.pipelines import require_node
 from duto_deploy.runner import NodeRef
+from duto_i18n import tr
 from duto_runtime import Suffix
 
 router = APIRouter(prefix="/pipelines/{name}/nodes/{id}", tags=["nodes"], dependencies=VIEWERS)
@@ -24,18 +25,21 @@ router = APIRouter(prefix="/pipelines/{name}/nodes/{id}", tags=["nodes"], depend
 class ReplayChoice(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    group_suffix: Suffix | None = Field(None, description="By default the next unused one of v2, v3, …")
+    group_suffix: Suffix | None = Field(None, description=tr("By default the next unused one of v2, v3, …"))
     from_time: str | None = Field(
-        None, max_length=100, description="ISO 8601, in UTC unless it names a zone; or how long ago, like `2h`."
+        None, max_length=100, description=tr("ISO 8601, in UTC unless it names a zone; or how long ago, like `2h`.")
     )
-    from_version: int | None = Field(None, ge=1, lt=2**31, description="Redo all since this version went live.")
+    from_version: int | None = Field(None, ge=1, lt=2**31, description=tr("Redo all since this version went live."))
     table: str | None = Field(
-        None, min_length=1, max_length=300, description="Only this table, like `dbo.pedidos`, or this route or topic."
+        None,
+        min_length=1,
+        max_length=300,
+        description=tr("Only this table, like `dbo.pedidos`, or this route or topic."),
     )
 
     def scope(self) -> ReplayScope | None:
         if self.from_time is not None and self.from_version is not None:
-            raise ApiError("a replay starts from a time or from a version. Give one of the two")
+            raise ApiError(tr("a replay starts from a time or from a version. Give one of the two"))
         start = None if self.from_time is None else read_time(self.from_time, datetime.now(UTC), UTC)
         scope = ReplayScope(from_time=start, from_version=self.from_version, table=self.table)
         return None if scope == ReplayScope() else scope
@@ -80,7 +84,7 @@ def list_logs(
     id: Number,
     platform: Running,
     limit: Annotated[int, Query(ge=1, le=5000)] = 100,
-    cursor: Annotated[float, Query(ge=0, allow_inf_nan=False, description="`next` of an earlier answer.")] = 0,
+    cursor: Annotated[float, Query(ge=0, allow_inf_nan=False, description=tr("`next` of an earlier answer."))] = 0,
 ) -> Page[dict[str, Any]]:
     """The last records, oldest first. `next` is always set, and leads to what is logged later."""
     require_node(platform.pipelines.get(name), id)

@@ -8,6 +8,7 @@ from fastapi import Depends, Query
 from pydantic import BaseModel
 
 from duto_controlplane.errors import ApiError
+from duto_i18n import tr
 
 T = TypeVar("T")
 
@@ -21,7 +22,7 @@ class Page(BaseModel, Generic[T]):
 @dataclass
 class Window:
     limit: Annotated[int, Query(ge=1, le=1000)] = 100
-    cursor: Annotated[str | None, Query(max_length=8192, description="`next` of the page before.")] = None
+    cursor: Annotated[str | None, Query(max_length=8192, description=tr("`next` of the page before."))] = None
 
     def number(self) -> int | None:
         """The cursor of a list that is paged by number."""
@@ -41,4 +42,4 @@ Paged = Annotated[Window, Depends()]
 
 
 def bad_cursor() -> ApiError:
-    return ApiError("the cursor is not one that this list gave. Pass `next` of the page before", code="bad_cursor")
+    return ApiError(tr("the cursor is not one that this list gave. Pass `next` of the page before"), code="bad_cursor")

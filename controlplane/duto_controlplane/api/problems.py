@@ -15,6 +15,7 @@ from duto_controlplane.errors import ApiError, Invalid, Problem, ServiceUnavaila
 from duto_controlplane.pipeline.validation_errors import dotted, reworded
 from duto_controlplane.planning.plan import Plan
 from duto_deploy.errors import DeployError
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 
 MEDIA_TYPE = "application/problem+json"
@@ -35,7 +36,7 @@ class ProblemDetails(BaseModel):
 RESPONSES: dict[int | str, dict[str, Any]] = {
     status: {
         "model": ProblemDetails,
-        "description": "Problem details",
+        "description": tr("Problem details"),
         "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}},
     }
     for status in ("4XX", "5XX")
@@ -71,21 +72,21 @@ def _handle(_request: Request, error: Exception) -> JSONResponse:
         case RequestValidationError():
             return response(Invalid([_problem(each) for each in error.errors()]))
         case HTTPException(status_code=404):
-            return response(_plain(404, "there is no such route. /api/v1/openapi.json lists them"))
+            return response(_plain(404, tr("there is no such route. /api/v1/openapi.json lists them")))
         case HTTPException():
             return response(_plain(error.status_code, error.detail), dict(error.headers or {}))
         case OperationalError():
-            return response(ServiceUnavailable("the store did not answer. Try again when it is back"))
+            return response(ServiceUnavailable(tr("the store did not answer. Try again when it is back")))
         case DeployError():
             return response(ServiceUnavailable(str(error)))
-    return response(_plain(500, "Duto has a fault; the log of `duto up` has the details"))
+    return response(_plain(500, tr("Duto has a fault; the log of `duto up` has the details")))
 
 
 def _problem(error: dict[str, Any]) -> Problem:
     """Never with the input, which may be a secret."""
     if error["type"] == "json_invalid" or tuple(error["loc"]) == ("body",):
-        hint = "Send one, with `Content-Type: application/json`"
-        return Problem(code="invalid_request", path="body", message="the body is not a JSON object", hint=hint)
+        hint = tr("Send one, with `Content-Type: application/json`")
+        return Problem(code="invalid_request", path="body", message=tr("the body is not a JSON object"), hint=hint)
     return Problem(code="invalid_request", path=dotted(error["loc"]), message=reworded(error["msg"]))
 
 

@@ -9,6 +9,7 @@ from starlette.concurrency import run_in_threadpool
 
 from duto_controlplane.errors import Invalid, Problem
 from duto_controlplane.pipeline.validation_errors import choices
+from duto_i18n import tr
 
 _MOST_PROBLEMS = 20
 
@@ -21,9 +22,9 @@ async def require_known_query(request: Request) -> None:
     problems = []
     for name, times in Counter(name for name, _ in request.query_params.multi_items()).most_common():
         if name not in known:
-            message, hint = f'this route has no parameter "{name[:100]}"', choices(name, known)
+            message, hint = tr('this route has no parameter "{name}"', name=name[:100]), choices(name, known)
         elif times > 1 and not _is_list(known[name]):
-            message, hint = f'"{name}" is given {times} times', "Give it once"
+            message, hint = tr('"{name}" is given {times} times', name=name, times=times), tr("Give it once")
         else:
             continue
         problems.append(Problem(code="invalid_request", path=f"query.{name[:100]}", message=message, hint=hint))

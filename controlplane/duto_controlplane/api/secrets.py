@@ -12,6 +12,7 @@ from duto_controlplane.pipeline.names import SECRET_NAME
 from duto_controlplane.platform import Platform
 from duto_controlplane.store.secrets import Secret
 from duto_controlplane.store.tokens import Token
+from duto_i18n import tr
 
 router = APIRouter(prefix="/secrets", tags=["secrets"], dependencies=MEMBERS)
 
@@ -37,7 +38,7 @@ def put_secret(
     token: MemberEditor,
     body: SecretValue,
     platform: Running,
-    if_none_match: Annotated[str | None, Header(description="`*` refuses a name that is taken, with 412.")] = None,
+    if_none_match: Annotated[str | None, Header(description=tr("`*` refuses a name that is taken, with 412."))] = None,
 ) -> None:
     """A new value restarts the nodes that use the secret."""
     _require_own(platform, token, name)
@@ -60,4 +61,4 @@ def _require_own(platform: Platform, token: Token, name: str) -> None:
         raise Forbidden(f'the token "{token.name}" has only the secrets named like {token.workspaces[0]}.NAME')
     others = [*platform.pipelines.all(), *(p for p in platform.medallions.all() if not token.reaches(p.workspace))]
     if any(name in other.secrets() for other in others):
-        raise Forbidden(f'secret "{name}" is used outside the token\'s workspaces. Choose another name')
+        raise Forbidden(tr('secret "{name}" is used outside the token\'s workspaces. Choose another name', name=name))

@@ -10,6 +10,7 @@ from duto_controlplane.api.depends import Caller, Running
 from duto_controlplane.auth.sign_ins import LIFETIME_SECONDS
 from duto_controlplane.errors import Forbidden
 from duto_controlplane.store.database import record
+from duto_i18n import tr
 
 router = APIRouter(prefix="/sign-in", tags=["access"])
 """Open on purpose: whoever has a code has no token yet."""
@@ -42,7 +43,9 @@ def sign_in(request: SignInCode, platform: Running, response: Response) -> Signe
     """Exchange a code for the token that made it. Needs no token; 403 if the code is unknown, used or expired."""
     token = platform.sign_ins.redeem(request.code)
     if not token or not (holder := platform.tokens.find(token)):
-        raise Forbidden("this link has been used, or has expired. Get a new one with: duto console", code="spent_code")
+        raise Forbidden(
+            tr("this link has been used, or has expired. Get a new one with: duto console"), code="spent_code"
+        )
     with platform.store.write(quiet=True) as connection:
         record(connection, holder.name, "token.sign_in", holder.name)
     response.headers["Cache-Control"] = "no-store"

@@ -15,6 +15,7 @@ from duto_controlplane.status.models import PipelineStatus, TopicDetail, TopicSt
 from duto_controlplane.status.withheld import for_monitor
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_controlplane.store.tokens import Token
+from duto_i18n import tr
 
 router = APIRouter(dependencies=MONITORS)
 
@@ -44,7 +45,7 @@ def list_topics(
     platform: Running,
     window: Paged,
     pipeline: str | None = None,
-    internal: Annotated[bool, Query(description="Also the platform's own topics.")] = False,
+    internal: Annotated[bool, Query(description=tr("Also the platform's own topics."))] = False,
 ) -> Page[TopicStatus]:
     chosen = (
         topic

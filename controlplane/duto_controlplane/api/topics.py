@@ -15,6 +15,7 @@ from duto_controlplane.errors import ApiError, Forbidden, NotFound
 from duto_controlplane.kafka.admin import Kafka, TopicRange, kafka_errors
 from duto_controlplane.kafka.messages import ShownMessage, read_key, read_last, read_on, shown
 from duto_controlplane.pipeline.names import INTERNAL, build_topic
+from duto_i18n import tr
 
 router = APIRouter(prefix="/topics", tags=["topics"], dependencies=VIEWERS)
 
@@ -22,30 +23,34 @@ _SEARCH_SECONDS = 2.0
 
 
 class MessagePage(Page[ShownMessage]):
-    previous: str | None = Field(description="The `before` of the older page; null at the beginning, and with `key`.")
-    remaining: int = Field(description="The offsets from `next` to the end. A search by key is over when this is 0.")
+    previous: str | None = Field(
+        description=tr("The `before` of the older page; null at the beginning, and with `key`.")
+    )
+    remaining: int = Field(
+        description=tr("The offsets from `next` to the end. A search by key is over when this is 0.")
+    )
 
 
 @dataclass
 class Seek:
     start: Annotated[
-        Literal["earliest", "latest"] | None, Query(description="By default `latest`, or with `key`, `earliest`.")
+        Literal["earliest", "latest"] | None, Query(description=tr("By default `latest`, or with `key`, `earliest`."))
     ] = None
-    offset: Annotated[int | None, Query(ge=0, lt=10**18, description="Start here, in each partition read.")] = None
-    time: Annotated[AwareDatetime | None, Query(description="Start at this time, which needs its zone.")] = None
-    before: Annotated[str | None, Query(max_length=8192, description="`previous` of the page after.")] = None
-    partition: Annotated[int | None, Query(ge=0, description="Read only this one.")] = None
-    key: Annotated[str | None, Query(max_length=4096, description="Only messages with exactly this key.")] = None
+    offset: Annotated[int | None, Query(ge=0, lt=10**18, description=tr("Start here, in each partition read."))] = None
+    time: Annotated[AwareDatetime | None, Query(description=tr("Start at this time, which needs its zone."))] = None
+    before: Annotated[str | None, Query(max_length=8192, description=tr("`previous` of the page after."))] = None
+    partition: Annotated[int | None, Query(ge=0, description=tr("Read only this one."))] = None
+    key: Annotated[str | None, Query(max_length=4096, description=tr("Only messages with exactly this key."))] = None
 
     def is_backwards(self, cursor: str | None) -> bool:
         if sum(each is not None for each in (self.start, self.offset, self.time)) > 1:
-            raise ApiError("start, offset and time each say where to start. Give one of them")
+            raise ApiError(tr("start, offset and time each say where to start. Give one of them"))
         if cursor is not None and self.before is not None:
-            raise ApiError("cursor leads to newer messages and before to older ones. Give one of them")
+            raise ApiError(tr("cursor leads to newer messages and before to older ones. Give one of them"))
         newest = self.start == "latest" or all(each is None for each in (self.start, self.offset, self.time, self.key))
         backwards = self.before is not None or (cursor is None and newest)
         if backwards and self.key is not None:
-            raise ApiError("a search by key reads from older to newer. Start it at earliest, an offset or a time")
+            raise ApiError(tr("a search by key reads from older to newer. Start it at earliest, an offset or a time"))
         return backwards
 
     def partitions(self, topic: TopicRange) -> list[int]:
@@ -79,7 +84,9 @@ def list_messages(
     cursor = window.cursor if seek.before is None else seek.before
     topic = platform.owned.topics().get(name)
     if topic and name == build_topic(topic.pipeline, topic.node) and not token.may("editor"):
-        raise Forbidden("this topic holds compiled code, with any credential typed into it, and needs the role editor")
+        raise Forbidden(
+            tr("this topic holds compiled code, with any credential typed into it, and needs the role editor")
+        )
     with kafka_errors():
         extent = platform.kafka.extents({name: topic.topic_id}).get(name) if topic else None
         if topic is None or extent is None:
@@ -106,7 +113,7 @@ def list_messages(
 
 
 def no_topic(name: str) -> NotFound:
-    return NotFound(f'there is no topic "{name}". See them with: duto topics')
+    return NotFound(tr('there is no topic "{name}". See them with: duto topics', name=name))
 
 
 def _cursor(offsets: dict[int, int]) -> str:

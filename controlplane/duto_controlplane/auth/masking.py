@@ -16,6 +16,7 @@ from duto_controlplane.pipeline.document import NodeDocument, PipelineDocument
 from duto_controlplane.pipeline.names import SECRET_NAME
 from duto_controlplane.pipeline.validation_errors import dotted
 from duto_controlplane.store.versioned import Document
+from duto_i18n import tr
 from duto_medallion.model.project import TASK_MODELS, Project
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.secrets.credentials import HIDDEN, in_setting, masked, without_credentials
@@ -41,8 +42,8 @@ def unmasked(document: Document, stored: Document, shown: Document) -> Document:
     def restore(given: Any, real: Any, seen: Any, path: SettingPath) -> Any:
         if isinstance(given, str) and HIDDEN in given:
             if given != seen:
-                message = "this was hidden from a viewer, and the draft has no such value here to put back"
-                hint = "Write {secret: NAME}, or export the document with an editor's token"
+                message = tr("this was hidden from a viewer, and the draft has no such value here to put back")
+                hint = tr("Write {{secret: NAME}}, or export the document with an editor's token")
                 problems.append(Problem(code="hidden_value", path=dotted(path), message=message, hint=hint))
             return real
         if not isinstance(given, dict | list):

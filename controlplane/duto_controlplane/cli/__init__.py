@@ -22,6 +22,7 @@ from duto_controlplane.cli import (
 from duto_controlplane.cli.output import show_refusal
 from duto_controlplane.errors import ApiError
 from duto_deploy.errors import DeployError
+from duto_i18n import tr
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _commands in (serve, links, pipelines, replays, trials, observe, events, dead_letters, medallions, access):
@@ -36,7 +37,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help=tr("Show the version."))] = False,
 ) -> None:
     """Duto moves data between systems through Kafka, and never loses a message."""
 

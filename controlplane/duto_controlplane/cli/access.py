@@ -12,15 +12,16 @@ from duto_controlplane.cli.arguments import Limit
 from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import AsJson, moment, say, show_json, show_list
 from duto_controlplane.errors import ApiError
+from duto_i18n import tr
 
 _PANEL = "Access"
 app = typer.Typer()
-secrets = typer.Typer(help="Set, list or delete secrets.", no_args_is_help=True)
-tokens = typer.Typer(help="Create, list or revoke API tokens.", no_args_is_help=True)
+secrets = typer.Typer(help=tr("Set, list or delete secrets."), no_args_is_help=True)
+tokens = typer.Typer(help=tr("Create, list or revoke API tokens."), no_args_is_help=True)
 app.add_typer(secrets, name="secret", rich_help_panel=_PANEL)
 app.add_typer(tokens, name="token", rich_help_panel=_PANEL)
 
-SecretName = Annotated[str, Argument(help="What pipelines call it, in {secret: NAME}.")]
+SecretName = Annotated[str, Argument(help=tr("What pipelines call it, in {{secret: NAME}}."))]
 
 
 class Role(StrEnum):
@@ -34,7 +35,12 @@ class Role(StrEnum):
 def set_secret(name: SecretName, context: typer.Context) -> None:
     """Store a secret. Its value is asked for, or read from standard input, and is never an argument."""
     if context.args:
-        raise ApiError(f"a value on a command line can be read by others. Run `duto secret set {name}`, or pipe it in")
+        raise ApiError(
+            tr(
+                "a value on a command line can be read by others. Run `duto secret set {name}`, or pipe it in",
+                name=name,
+            )
+        )
     try:
         value = (
             typer.prompt("Value", hide_input=True)
@@ -42,11 +48,11 @@ def set_secret(name: SecretName, context: typer.Context) -> None:
             else sys.stdin.buffer.read().decode("utf-8-sig")
         )
     except UnicodeDecodeError:
-        raise ApiError("a secret is UTF-8 text. Encode a binary one, as base64 for instance") from None
+        raise ApiError(tr("a secret is UTF-8 text. Encode a binary one, as base64 for instance")) from None
     if not (value := value.removesuffix("\n").removesuffix("\r")):
-        raise ApiError(f"no value came on standard input. Run `duto secret set {name} < FILE`")
+        raise ApiError(tr("no value came on standard input. Run `duto secret set {name} < FILE`", name=name))
     Client.configured().call("PUT", route("secrets", name), {"value": value})
-    say(f"Stored the secret {name}.")
+    say(tr("Stored the secret {name}.", name=name))
 
 
 @secrets.command("list")
@@ -54,25 +60,27 @@ def list_secrets(as_json: AsJson = False) -> None:
     """List the secrets' names, and the pipelines and projects that use each."""
     items = list(Client.configured().items("/secrets"))
     rows = ((s["name"], moment(s["updated_at"]), s["updated_by"], ", ".join(s["used_by"]) or None) for s in items)
-    show_list(items, as_json, ["secret", "updated", "by", "used by"], rows, "No secrets.")
+    show_list(items, as_json, ["secret", "updated", "by", tr("used by")], rows, tr("No secrets."))
 
 
 @secrets.command("delete")
 def delete_secret(name: SecretName) -> None:
     """Delete a secret that no published pipeline or project uses."""
     Client.configured().call("DELETE", route("secrets", name))
-    say(f"Deleted the secret {name}.")
+    say(tr("Deleted the secret {name}.", name=name))
 
 
 @tokens.command("create")
 def create_token(
-    name: Annotated[str, Argument(help="Who or what holds it.")],
+    name: Annotated[str, Argument(help=tr("Who or what holds it."))],
     role: Annotated[
         Role,
-        Option(help="Monitors read status and metrics, viewers also data, editors also publish, admins manage tokens."),
+        Option(
+            help=tr("Monitors read status and metrics, viewers also data, editors also publish, admins manage tokens.")
+        ),
     ] = Role.viewer,
     workspace: Annotated[
-        list[str] | None, Option(help="Limit it to this workspace's medallion projects and data. May be repeated.")
+        list[str] | None, Option(help=tr("Limit it to this workspace's medallion projects and data. May be repeated."))
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -89,14 +97,14 @@ def list_tokens(as_json: AsJson = False) -> None:
     """List the tokens' names and roles."""
     items = list(Client.configured().items("/tokens"))
     rows = ((t["name"], t["role"], ", ".join(t["workspaces"] or ["all"]), moment(t["created_at"])) for t in items)
-    show_list(items, as_json, ["token", "role", "workspaces", "created"], rows, "No tokens.")
+    show_list(items, as_json, ["token", "role", "workspaces", "created"], rows, tr("No tokens."))
 
 
 @tokens.command("revoke")
-def revoke_token(name: Annotated[str, Argument(help="The token's name, as `duto token list` shows it.")]) -> None:
+def revoke_token(name: Annotated[str, Argument(help=tr("The token's name, as `duto token list` shows it."))]) -> None:
     """Make a token stop working."""
     Client.configured().call("DELETE", route("tokens", name))
-    say(f"Revoked the token {name}.")
+    say(tr("Revoked the token {name}.", name=name))
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -107,7 +115,7 @@ def kafka_client(as_json: AsJson = False) -> None:
         return show_json(answer)
     for name, value in answer["config"].items():
         if "\n" in value:
-            say(f"{name} does not fit on a line, and is left out. --json gives it.", error=True)
+            say(tr("{name} does not fit on a line, and is left out. --json gives it.", name=name), error=True)
         else:
             print(f"{name}={value}")
     return None
@@ -121,4 +129,4 @@ def audit(limit: Limit = 50, as_json: AsJson = False) -> None:
         (moment(e["time"]), e["actor"], e["action"], e["target"], " ".join(f"{k}={v}" for k, v in e["detail"].items()))
         for e in items
     )
-    show_list(items, as_json, ["time", "actor", "action", "target", "detail"], rows, "Nothing yet.")
+    show_list(items, as_json, ["time", "actor", "action", "target", "detail"], rows, tr("Nothing yet."))

@@ -12,6 +12,7 @@ import httpx
 from duto_controlplane.config.home import Home, read_line
 from duto_controlplane.config.settings import DEFAULT_PORT, ClientSettings
 from duto_controlplane.errors import ApiError
+from duto_i18n import tr
 
 _TIMEOUT = httpx.Timeout(900, connect=10)
 """A first publish may have to fetch a compiler."""
@@ -21,7 +22,9 @@ def route(*parts: object) -> str:
     """A path in which each part stays one part. The server would split even an escaped slash, so that is refused."""
     for text in map(str, parts):
         if not text or "/" in text or not text.isprintable():
-            raise ApiError(f"{text!r} cannot be a name. Give the name alone, such as vendas, and not a file")
+            raise ApiError(
+                tr("{text} cannot be a name. Give the name alone, such as vendas, and not a file", text=repr(text))
+            )
     return "".join(f"/{quote(str(part), safe='').replace('.', '%2E')}" for part in parts)
 
 
@@ -37,7 +40,7 @@ class Client:
                 base_url=f"{self.url}/api/v1", headers=headers, timeout=_TIMEOUT, trust_env=not local, verify=verify
             )
         except (httpx.InvalidURL, UnicodeError):
-            raise ApiError("DUTO_URL must be like http://host:8420, and DUTO_TOKEN plain ASCII") from None
+            raise ApiError(tr("DUTO_URL must be like http://host:8420, and DUTO_TOKEN plain ASCII")) from None
 
     @classmethod
     def configured(cls) -> "Client":
@@ -60,13 +63,23 @@ class Client:
                 response.read()
         except httpx.TransportError as error:
             raise ApiError(
-                f"cannot reach Duto at {self.url} ({type(error).__name__}). Start it with `duto up`, or set DUTO_URL",
+                tr(
+                    "cannot reach Duto at {url} ({name}). Start it with `duto up`, or set DUTO_URL",
+                    url=self.url,
+                    name=type(error).__name__,
+                ),
                 code="unreachable",
             ) from None
         if response.is_success:
             return response
         if "problem+json" not in response.headers.get("content-type", ""):
-            raise ApiError(f"{self.url} answered {response.status_code}, and not as Duto does. Check DUTO_URL")
+            raise ApiError(
+                tr(
+                    "{url} answered {status_code}, and not as Duto does. Check DUTO_URL",
+                    url=self.url,
+                    status_code=response.status_code,
+                )
+            )
         details = response.json()
         raise ApiError(details.pop("detail"), **details)
 

@@ -14,6 +14,7 @@ from duto_controlplane.documents.files import SUFFIXES
 from duto_controlplane.documents.parsing import to_yaml
 from duto_controlplane.errors import ApiError
 from duto_controlplane.wording import counted
+from duto_i18n import tr
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,12 @@ class Kind:
 
     def named(self, name: str) -> str:
         if not name:
-            raise ApiError(f"the file does not name its {self.noun}. Add a line like `name: vendas`")
+            raise ApiError(tr("the file does not name its {noun}. Add a line like `name: vendas`", noun=self.noun))
         if not self.is_name(name):
-            raise ApiError(f'"{name}" cannot name a {self.noun}. {self.name_rule}', code="invalid_name")
+            raise ApiError(
+                tr('"{name}" cannot name a {noun}. {name_rule}', name=name, noun=self.noun, name_rule=self.name_rule),
+                code="invalid_name",
+            )
         return name
 
     def route(self, *parts: object) -> str:
@@ -47,27 +51,31 @@ class Kind:
 
 def add_history_commands(app: typer.Typer, kind: Kind, panel: str) -> None:
     """`draft save`, `draft show` and `versions`."""
-    drafts = typer.Typer(help=f"Save or show a {kind.noun}'s draft.", no_args_is_help=True)
+    drafts = typer.Typer(help=tr("Save or show a {noun}'s draft.", noun=kind.noun), no_args_is_help=True)
     app.add_typer(drafts, name="draft", rich_help_panel=panel)
-    the_name = Argument(help=f"The {kind.noun}.")
+    the_name = Argument(help=tr("The {noun}.", noun=kind.noun))
 
     @drafts.command()
-    def save(file: Annotated[Path, Argument(help=f"A {kind.noun} file ({', '.join(SUFFIXES)}).")]) -> None:
+    def save(
+        file: Annotated[
+            Path, Argument(help=tr("A {noun} file ({suffixes}).", noun=kind.noun, suffixes=", ".join(SUFFIXES)))
+        ],
+    ) -> None:
         """Save a file as the draft. What runs is not affected."""
         document = kind.read(file)
         name = kind.named(str(document.get("name") or ""))
         Client.configured().call("PUT", kind.route(name, "draft"), document)
-        say(f"Saved the draft of {name}.")
+        say(tr("Saved the draft of {name}.", name=name))
 
     @drafts.command()
     def show(name: Annotated[str, the_name], as_json: AsJson = False) -> None:
         """Print the draft."""
         _show_document(Client.configured().call("GET", kind.route(name, "draft")), as_json)
 
-    @app.command(rich_help_panel=panel, help=f"List a {kind.noun}'s versions, newest first.")
+    @app.command(rich_help_panel=panel, help=tr("List a {noun}'s versions, newest first.", noun=kind.noun))
     def versions(
         name: Annotated[str, the_name],
-        version: Annotated[int | None, Argument(help="Print this version's document.")] = None,
+        version: Annotated[int | None, Argument(help=tr("Print this version's document."))] = None,
         as_json: AsJson = False,
     ) -> None:
         client = Client.configured()
@@ -76,7 +84,9 @@ def add_history_commands(app: typer.Typer, kind: Kind, panel: str) -> None:
             return
         items = list(client.items(kind.route(name, "versions")))
         rows = ((each["version"], moment(each["created_at"]), each["author"], each["note"]) for each in items)
-        show_list(items, as_json, ["version", "time", "author", "note"], rows, f"{name} has not been published.")
+        show_list(
+            items, as_json, ["version", "time", "author", "note"], rows, tr("{name} has not been published.", name=name)
+        )
 
 
 def show_validation(name: str, found: dict[str, list[Any]], as_json: bool) -> None:
@@ -87,7 +97,7 @@ def show_validation(name: str, found: dict[str, list[Any]], as_json: bool) -> No
     else:
         show_problems(problems, "", "red")
         show_problems(found.get("warnings", ()), "warning: ", "yellow")
-        say(f"{counted(len(problems), 'problem')} to mend." if problems else f"{name} is valid.", "bold")
+        say(f"{counted(len(problems), 'problem')} to mend." if problems else tr("{name} is valid.", name=name), "bold")
     raise typer.Exit(1 if problems else 0)
 
 

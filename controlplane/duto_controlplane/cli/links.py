@@ -9,6 +9,7 @@ import typer
 
 from duto_controlplane.cli.client import Client
 from duto_controlplane.cli.output import AsJson, say, show_json
+from duto_i18n import tr
 
 app = typer.Typer()
 
@@ -41,5 +42,5 @@ def show_link(client: Client, *, as_json: bool = False) -> None:
     if as_json:
         show_json({"url": link, "expires_in": made["expires_in"]})
     else:
-        say(f"Open the console: {link}", "bold")
+        say(tr("Open the console: {link}", link=link), "bold")
         say(f"The link signs you in once, within {made['expires_in'] // 60} minutes. `duto console` prints another.")

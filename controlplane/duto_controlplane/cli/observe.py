@@ -12,6 +12,7 @@ from duto_controlplane.cli.arguments import Follow, Limit, Name, OptionalNode
 from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import AsJson, console, count_cell, moment, say, show_json, show_list, table
 from duto_controlplane.cli.replays import progress_line
+from duto_i18n import tr
 
 _PANEL = "Observe"
 _FOLLOW_PAUSE = 0.5
@@ -22,15 +23,15 @@ TOPIC_COLUMNS = ["topic", "pipeline", "node", "partitions", "messages", "group",
 
 @app.command(rich_help_panel=_PANEL)
 def status(
-    name: Annotated[str | None, Argument(help="One pipeline, node by node.")] = None, as_json: AsJson = False
+    name: Annotated[str | None, Argument(help=tr("One pipeline, node by node."))] = None, as_json: AsJson = False
 ) -> None:
     """Show the pipelines, or one pipeline's nodes."""
     client = Client.configured()
     if name is None:
         items = list(client.items("/pipelines"))
-        columns = ["pipeline", "state", "version", "nodes", "lag", "dead letters"]
+        columns = ["pipeline", "state", "version", "nodes", "lag", tr("dead letters")]
         show_list(
-            items, as_json, columns, map(_pipeline_row, items), "No pipelines yet. Add one with: duto publish FILE"
+            items, as_json, columns, map(_pipeline_row, items), tr("No pipelines yet. Add one with: duto publish FILE")
         )
         if not as_json and (error := next((each["error"] for each in items if each["error"]), None)):
             say(f"{error}.", "red")
@@ -39,8 +40,23 @@ def status(
     if as_json:
         show_json(pipeline)
         return
-    say(f"{name}: version {pipeline['version']}" if pipeline["version"] else f"{name}: a draft, not published", "bold")
-    columns = ["node", "type", "state", "copies", "pids or pods", "per s", "lag", "dead letters", "group or endpoint"]
+    say(
+        f"{name}: version {pipeline['version']}"
+        if pipeline["version"]
+        else tr("{name}: a draft, not published", name=name),
+        "bold",
+    )
+    columns = [
+        "node",
+        "type",
+        "state",
+        "copies",
+        tr("pids or pods"),
+        "per s",
+        "lag",
+        tr("dead letters"),
+        tr("group or endpoint"),
+    ]
     console().print(table(columns, map(_node_row, pipeline["nodes"])))
     if pipeline["error"]:
         say(f"{pipeline['error']}.", "red")
@@ -51,26 +67,28 @@ def status(
             say(progress_line(node))
     if slowest := pipeline["bottleneck"]:
         seconds = slowest["catch_up_seconds"]
-        outlook = f"will catch up in about {timedelta(seconds=round(seconds))}" if seconds else "is not catching up"
+        outlook = f"will catch up in about {timedelta(seconds=round(seconds))}" if seconds else tr("is not catching up")
         say(f"The bottleneck is n{slowest['node']}, which {outlook}.", "yellow")
 
 
 @app.command(rich_help_panel=_PANEL)
 def topics(
-    name: Annotated[str | None, Argument(help="Only this pipeline's.")] = None,
-    internal: Annotated[bool, Option("--internal", help="Also the platform's own topics.")] = False,
+    name: Annotated[str | None, Argument(help=tr("Only this pipeline's."))] = None,
+    internal: Annotated[bool, Option("--internal", help=tr("Also the platform's own topics."))] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the topics, with their message counts and each group's lag."""
     items = list(Client.configured().items("/topics", pipeline=name, internal=internal))
-    show_list(items, as_json, TOPIC_COLUMNS, topic_rows(items), "No topics.")
+    show_list(items, as_json, TOPIC_COLUMNS, topic_rows(items), tr("No topics."))
 
 
 @app.command(rich_help_panel=_PANEL)
 def tail(
-    topic: Annotated[str, Argument(help="The topic, like vendas-n1-out.")],
+    topic: Annotated[str, Argument(help=tr("The topic, like vendas-n1-out."))],
     limit: Limit = 10,
-    from_beginning: Annotated[bool, Option("--from-beginning", help="The oldest messages, not the newest.")] = False,
+    from_beginning: Annotated[
+        bool, Option("--from-beginning", help=tr("The oldest messages, not the newest."))
+    ] = False,
     follow: Follow = False,
     as_json: AsJson = False,
 ) -> None:

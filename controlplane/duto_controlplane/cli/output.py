@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from duto_controlplane.errors import ApiError, Problem
+from duto_i18n import tr
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -81,5 +82,5 @@ def show_refusal(refusal: ApiError, *, as_json: bool) -> None:
         show_json(to_jsonable_python({"detail": str(refusal), "code": refusal.code, **refusal.details}))
         return
     show_problems(refusal.details.get("problems", ()), "", "red", error=True)
-    show_problems(refusal.details.get("data_loss", ()), "data loss: ", "red", error=True)
-    say(f"error: {str(refusal).replace('set allow_data_loss', 'add --allow-data-loss')}", "bold red", error=True)
+    show_problems(refusal.details.get("data_loss", ()), tr("data loss: "), "red", error=True)
+    say(f"error: {str(refusal).replace('set allow_data_loss', 'add --allow-data-loss')}", tr("bold red"), error=True)

@@ -13,11 +13,12 @@ from duto_controlplane.cli.plans import show_plan, show_published
 from duto_controlplane.documents.files import read_pipeline
 from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.names import NAME_RULE, is_pipeline_name
+from duto_i18n import tr
 
 _PANEL = "Publish"
 app = typer.Typer()
 
-Target = Annotated[str, Argument(metavar="FILE|NAME", help="A pipeline file, or the name of a saved draft.")]
+Target = Annotated[str, Argument(metavar="FILE|NAME", help=tr("A pipeline file, or the name of a saved draft."))]
 
 PIPELINES = Kind("pipeline", "pipelines", "pipeline.yaml", read_pipeline, is_pipeline_name, NAME_RULE)
 resolve, named = PIPELINES.resolve, PIPELINES.named
@@ -53,7 +54,7 @@ def check(target: Target, node: OptionalNode = None, as_json: AsJson = False) ->
 @app.command(rich_help_panel=_PANEL)
 def plan(
     target: Target,
-    version: Annotated[int | None, Option(help="Plan rolling back to this version instead.")] = None,
+    version: Annotated[int | None, Option(help=tr("Plan rolling back to this version instead."))] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what publishing would do to processes and to data. Nothing is saved."""
@@ -71,7 +72,7 @@ def publish(
     target: Target,
     note: Note = None,
     allow_data_loss: AllowLoss = False,
-    plan_id: Annotated[str | None, Option(help="Publish only if the plan still has this id.")] = None,
+    plan_id: Annotated[str | None, Option(help=tr("Publish only if the plan still has this id."))] = None,
     as_json: AsJson = False,
 ) -> None:
     """Publish the draft as a new version. A file is saved as the draft first."""
@@ -88,7 +89,7 @@ def publish(
 @app.command(rich_help_panel=_PANEL)
 def rollback(
     name: Name,
-    version: Annotated[int, Argument(help="The version to publish again.")],
+    version: Annotated[int, Argument(help=tr("The version to publish again."))],
     note: Note = None,
     allow_data_loss: AllowLoss = False,
     as_json: AsJson = False,
@@ -111,7 +112,10 @@ def resume(name: Name, node: OptionalNode = None, allow_data_loss: AllowLoss = F
     """Start a paused pipeline, or one node, where it stopped; or let a node that has stopped to ask go on."""
     if allow_data_loss and node is None:
         raise ApiError(
-            f"--allow-data-loss answers one node. Give its id, as in: duto resume {name} 3 --allow-data-loss"
+            tr(
+                "--allow-data-loss answers one node. Give its id, as in: duto resume {name} 3 --allow-data-loss",
+                name=name,
+            )
         )
     say(f"Resumed {_switch(name, node, 'resume', **({'allow_data_loss': True} if allow_data_loss else {}))}.")
 
@@ -120,11 +124,11 @@ def resume(name: Name, node: OptionalNode = None, allow_data_loss: AllowLoss = F
 def delete(name: Name, allow_data_loss: AllowLoss = False) -> None:
     """Stop a pipeline, and delete its topics, groups, versions and draft."""
     Client.configured().call("DELETE", route("pipelines", name), allow_data_loss=allow_data_loss)
-    say(f"Deleted {name}.")
+    say(tr("Deleted {name}.", name=name))
 
 
 def _switch(name: str, node: int | None, action: str, **query: bool) -> str:
     Client.configured().call(
         "POST", route("pipelines", name, *(() if node is None else ("nodes", node)), action), **query
     )
-    return name if node is None else f"n{node} of {name}"
+    return name if node is None else tr("n{node} of {name}", node=node, name=name)

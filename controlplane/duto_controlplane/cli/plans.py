@@ -6,9 +6,10 @@ from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.output import say, show_json, show_problems
 from duto_controlplane.pipeline.counts import bounded
 from duto_controlplane.wording import counted
+from duto_i18n import tr
 
 _STYLES = {"start": "green", "create": "green", "stay": "dim", "stop": "red", "delete": "red", "recreate": "red"}
-_RELOADS = {"truncate": "its rows are removed first", "swap": "its rows are replaced once it has caught up"}
+_RELOADS = {"truncate": tr("its rows are removed first"), "swap": tr("its rows are replaced once it has caught up")}
 
 
 def show_plan(plan: dict[str, Any]) -> None:
@@ -26,7 +27,7 @@ def show_plan(plan: dict[str, Any]) -> None:
     for replay in plan["replays"]:
         _line("replay", _replay_text(replay))
     show_problems(plan["warnings"], "warning: ", "yellow")
-    show_problems(plan["data_loss"], "data loss: ", "red")
+    show_problems(plan["data_loss"], tr("data loss: "), "red")
 
 
 def show_published(client: Client, name: str, published: dict[str, Any], as_json: bool) -> None:
@@ -34,7 +35,7 @@ def show_published(client: Client, name: str, published: dict[str, Any], as_json
         show_json(published)
         return
     show_plan(published["plan"])
-    say(f"Published {name} version {published['version']}.", "bold green")
+    say(f"Published {name} version {published['version']}.", tr("bold green"))
     for node in client.call("GET", route("pipelines", name))["nodes"]:
         if node["endpoint"]:
             say(f"n{node['id']} listens at {node['endpoint']}")
@@ -42,13 +43,15 @@ def show_published(client: Client, name: str, published: dict[str, Any], as_json
 
 def _replay_text(replay: dict[str, Any]) -> str:
     what = (
-        "its source" if replay["messages"] is None else counted(bounded(replay["messages"], replay["exact"]), "message")
+        tr("its source")
+        if replay["messages"] is None
+        else counted(bounded(replay["messages"], replay["exact"]), "message")
     )
     clauses = [
         f"n{replay['node']} reads {what} {replay['start']}",
         replay["repeated"] not in (None, replay["messages"])
         and f"it has read {bounded(replay['repeated'], replay['exact']):,} of them before",
-        not replay["holds_beginning"] and "older ones are gone, so it starts at the oldest kept",
+        not replay["holds_beginning"] and tr("older ones are gone, so it starts at the oldest kept"),
         _RELOADS.get(replay["on_reload"]),
     ]
     return "; ".join(clause for clause in clauses if clause)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from duto_controlplane.documents.parsing import to_yaml
+from duto_i18n import tr
 from duto_runtime import NodeType
 from duto_runtime.sdk.nodetype import installed_types
 
@@ -18,7 +19,7 @@ def page(name: str, declared: NodeType) -> str:
     schema = declared.config.model_json_schema()
     install = [f"Needs `{declared.install}`.", ""] if declared.install else []
     lines = [
-        "<!-- Written by `make reference` from the node's config model. -->",
+        tr("<!-- Written by `make reference` from the node's config model. -->"),
         f"# `{name}`",
         "",
         *install,
@@ -53,7 +54,7 @@ def _rows(model: Schema, definitions: Schema, prefix: str) -> Iterator[str]:
             for each in field.get("anyOf", [field])
         ]
         default = "required" if key in model.get("required", ()) else _literal(field.get("default"))
-        meaning = field.get("description", "") + (" Keep it in a secret." if field.get("x-secret") else "")
+        meaning = field.get("description", "") + (tr(" Keep it in a secret.") if field.get("x-secret") else "")
         kinds = " or ".join(filter(None, map(_kind, forms)))
         yield f"| `{prefix}{key}` | {kinds} | {default} | {' '.join(meaning.split()).replace('|', '&#124;')} |"
         for form in forms:

@@ -14,10 +14,11 @@ from duto_controlplane.cli.plans import show_plan
 from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.counts import bounded
 from duto_controlplane.wording import counted
+from duto_i18n import tr
 
 _LOOK_EVERY = 0.5
 _SAY_EVERY = 5.0
-_TIME_HELP = "Start at this time, like '2026-03-01 14:30' in this machine's zone, or 2h for two hours ago."
+_TIME_HELP = tr("Start at this time, like '2026-03-01 14:30' in this machine's zone, or 2h for two hours ago.")
 app = typer.Typer()
 
 
@@ -27,11 +28,13 @@ def replay(
     node: Node,
     from_time: Annotated[str | None, Option(metavar="TIME", help=_TIME_HELP)] = None,
     from_version: Annotated[
-        int | None, Option(min=1, help="Redo what it handled since this version went live.")
+        int | None, Option(min=1, help=tr("Redo what it handled since this version went live."))
     ] = None,
-    table: Annotated[str | None, Option(help="Only this table, like dbo.pedidos, or this route.")] = None,
-    wait: Annotated[bool, Option("--wait", help="Show the progress until the replay has finished.")] = False,
-    suffix: Annotated[str | None, Option(help="The new group suffix.", show_default="the next of v2, v3, …")] = None,
+    table: Annotated[str | None, Option(help=tr("Only this table, like dbo.pedidos, or this route."))] = None,
+    wait: Annotated[bool, Option("--wait", help=tr("Show the progress until the replay has finished."))] = False,
+    suffix: Annotated[
+        str | None, Option(help=tr("The new group suffix."), show_default=tr("the next of v2, v3, …"))
+    ] = None,
     note: Note = None,
     allow_data_loss: AllowLoss = False,
     as_json: AsJson = False,
@@ -46,7 +49,7 @@ def replay(
         show_json(published)
     else:
         show_plan(published["plan"])
-        say(f"Published {name} version {published['version']}.", "bold green")
+        say(f"Published {name} version {published['version']}.", tr("bold green"))
     if wait:
         _wait(client, name, node, published["version"], as_json)
 
@@ -55,7 +58,7 @@ def progress_line(node: dict[str, Any]) -> str:
     progress = node["replay"]
     total = counted(bounded(progress["total"], progress["exact"]), "message")
     if progress["finished"]:
-        state = f"has finished, {total}"
+        state = tr("has finished, {total}", total=total)
     else:
         share = 100 * progress["done"] // progress["total"] if progress["total"] else 100
         state = f"has read {progress['done']:,} of {total} ({share}%)"
@@ -78,7 +81,8 @@ def _wait(client: Client, name: str, id: int, version: int, as_json: bool) -> No
         finished = bool(node["replay"] and node["replay"]["finished"])
         if node["state"] == "paused" and not finished:
             raise ApiError(
-                f"n{id} is paused, so its replay waits. Start it with: duto resume {name} {id}", code="paused"
+                tr("n{id} is paused, so its replay waits. Start it with: duto resume {name} {id}", id=id, name=name),
+                code="paused",
             )
         line = ". ".join(filter(None, [node["replay"] and progress_line(node), node["error"]]))
         if line and (finished or (line != said and time.monotonic() >= say_at)):
@@ -93,7 +97,9 @@ def _replaying(client: Client, name: str, id: int, version: int) -> dict[str, An
     nodes: list[dict[str, Any]] = client.call("GET", route("pipelines", name))["nodes"]
     node = next((each for each in nodes if each["id"] == id and each["generation"] == version), None)
     if node is None:
-        raise ApiError(f"a later version has removed n{id} or replayed it again", code="replay_replaced")
+        raise ApiError(tr("a later version has removed n{id} or replayed it again", id=id), code="replay_replaced")
     if node["group"] is None:
-        raise ApiError(f"n{id} is replaying, but an Input's source has no known end to wait for. Leave out --wait")
+        raise ApiError(
+            tr("n{id} is replaying, but an Input's source has no known end to wait for. Leave out --wait", id=id)
+        )
     return node

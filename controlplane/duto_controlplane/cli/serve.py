@@ -15,64 +15,76 @@ from duto_controlplane.cli.output import say
 from duto_controlplane.config.home import Home, read_line
 from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import ApiError
+from duto_i18n import tr
 
 app = typer.Typer()
-_OWN = "Your own Kafka (its password comes from DUTO_KAFKA_PASSWORD)"
+_OWN = tr("Your own Kafka (its password comes from DUTO_KAFKA_PASSWORD)")
 _RUN = "Run"
-_CLUSTER = "Kubernetes and replicas"
+_CLUSTER = tr("Kubernetes and replicas")
 
 
 @app.command(rich_help_panel=_RUN)
 def up(
-    port: Annotated[int | None, Option(help="The API's port.", show_default="8420", min=0, max=65535)] = None,
-    host: Annotated[str | None, Option(help="The API's address.", show_default="127.0.0.1")] = None,
+    port: Annotated[int | None, Option(help=tr("The API's port."), show_default="8420", min=0, max=65535)] = None,
+    host: Annotated[str | None, Option(help=tr("The API's address."), show_default="127.0.0.1")] = None,
     database: Annotated[
-        str | None, Option(help="A PostgreSQL URL for the store; with a password, use DUTO_DATABASE.", metavar="URL")
+        str | None,
+        Option(help=tr("A PostgreSQL URL for the store; with a password, use DUTO_DATABASE."), metavar="URL"),
     ] = None,
     fsync: Annotated[
         bool | None,
         Option(
             "--fsync/--no-fsync",
-            help="Have the bundled broker flush every write. With --no-fsync, a power cut can cost the last second.",
+            help=tr(
+                "Have the bundled broker flush every write. With --no-fsync, a power cut can cost the last second."
+            ),
             show_default="--fsync",
         ),
     ] = None,
     sandbox_read: Annotated[
-        list[Path] | None, Option(help="Let functions read this file or folder too. May be repeated.")
+        list[Path] | None, Option(help=tr("Let functions read this file or folder too. May be repeated."))
     ] = None,
     sandbox_write: Annotated[
-        list[Path] | None, Option(help="Let functions read and change this one, or use this socket. May be repeated.")
+        list[Path] | None,
+        Option(help=tr("Let functions read and change this one, or use this socket. May be repeated.")),
     ] = None,
-    kafka: Annotated[str | None, Option(help="Bootstrap servers.", metavar="SERVERS", rich_help_panel=_OWN)] = None,
+    kafka: Annotated[str | None, Option(help=tr("Bootstrap servers."), metavar="SERVERS", rich_help_panel=_OWN)] = None,
     replication_factor: Annotated[
-        int | None, Option(help="For new topics.", show_default="3, or the number of brokers", rich_help_panel=_OWN)
+        int | None,
+        Option(help=tr("For new topics."), show_default=tr("3, or the number of brokers"), rich_help_panel=_OWN),
     ] = None,
-    kafka_username: Annotated[str | None, Option(help="Sign in by SASL.", rich_help_panel=_OWN)] = None,
+    kafka_username: Annotated[str | None, Option(help=tr("Sign in by SASL."), rich_help_panel=_OWN)] = None,
     kafka_sasl_mechanism: Annotated[
-        str | None, Option(help="PLAIN (the default), SCRAM-SHA-256 or SCRAM-SHA-512.", rich_help_panel=_OWN)
+        str | None, Option(help=tr("PLAIN (the default), SCRAM-SHA-256 or SCRAM-SHA-512."), rich_help_panel=_OWN)
     ] = None,
     kafka_tls: Annotated[bool, Option("--kafka-tls", help="Use TLS.", rich_help_panel=_OWN)] = False,
-    kafka_ca_file: Annotated[Path | None, Option(help="Use TLS, and trust this CA.", rich_help_panel=_OWN)] = None,
-    kafka_cert_file: Annotated[Path | None, Option(help="A client certificate.", rich_help_panel=_OWN)] = None,
-    kafka_key_file: Annotated[Path | None, Option(help="Its private key.", rich_help_panel=_OWN)] = None,
+    kafka_ca_file: Annotated[Path | None, Option(help=tr("Use TLS, and trust this CA."), rich_help_panel=_OWN)] = None,
+    kafka_cert_file: Annotated[Path | None, Option(help=tr("A client certificate."), rich_help_panel=_OWN)] = None,
+    kafka_key_file: Annotated[Path | None, Option(help=tr("Its private key."), rich_help_panel=_OWN)] = None,
     new_cluster: Annotated[
         bool,
-        Option("--new-cluster", help="Accept another cluster than last time, with empty topics.", rich_help_panel=_OWN),
+        Option(
+            "--new-cluster", help=tr("Accept another cluster than last time, with empty topics."), rich_help_panel=_OWN
+        ),
     ] = False,
     runner: Annotated[
-        str | None, Option(help="Where nodes run: local (the default) or kubernetes.", rich_help_panel=_CLUSTER)
+        str | None, Option(help=tr("Where nodes run: local (the default) or kubernetes."), rich_help_panel=_CLUSTER)
     ] = None,
-    image: Annotated[str | None, Option(help="The image of nodes' pods.", rich_help_panel=_CLUSTER)] = None,
+    image: Annotated[str | None, Option(help=tr("The image of nodes' pods."), rich_help_panel=_CLUSTER)] = None,
     namespace: Annotated[
-        str | None, Option(help="For nodes' pods.", show_default="the kubeconfig's", rich_help_panel=_CLUSTER)
+        str | None, Option(help=tr("For nodes' pods."), show_default=tr("the kubeconfig's"), rich_help_panel=_CLUSTER)
     ] = None,
     scaling: Annotated[
         str | None,
-        Option(help="Who scales pods: duto, keda or hpa.", show_default="keda if installed", rich_help_panel=_CLUSTER),
+        Option(
+            help=tr("Who scales pods: duto, keda or hpa."),
+            show_default=tr("keda if installed"),
+            rich_help_panel=_CLUSTER,
+        ),
     ] = None,
     advertise_url: Annotated[
         str | None,
-        Option(help="Run as one of several replicas, reached here.", metavar="URL", rich_help_panel=_CLUSTER),
+        Option(help=tr("Run as one of several replicas, reached here."), metavar="URL", rich_help_panel=_CLUSTER),
     ] = None,
 ) -> None:
     """Run the platform in the foreground, with a Kafka of its own unless --kafka names one."""
@@ -103,7 +115,14 @@ def up(
     log_to_console(logging.INFO)
     interrupt_on_signals()
     with suppress(KeyboardInterrupt), serving(settings) as server:
-        say(f"Duto is up at {server.url}. The admin token {server.admin_token}. Ctrl-C stops it.", "bold green")
+        say(
+            tr(
+                "Duto is up at {url}. The admin token {admin_token}. Ctrl-C stops it.",
+                url=server.url,
+                admin_token=server.admin_token,
+            ),
+            tr("bold green"),
+        )
         _invite(settings, server.url, server.address)
         server.watch()
 
@@ -113,7 +132,7 @@ def _invite(settings: ServerSettings, url: str, address: str) -> None:
     if may_print_link(settings, address):
         with suppress(ApiError):  # the admin token may be one that this start was not given
             return show_link(Client(url, token))
-    return say("For a link that signs you in to the console, run: duto console")
+    return say(tr("For a link that signs you in to the console, run: duto console"))
 
 
 def may_print_link(settings: ServerSettings, address: str) -> bool:
@@ -123,9 +142,9 @@ def may_print_link(settings: ServerSettings, address: str) -> bool:
 
 @app.command(rich_help_panel=_RUN)
 def demo(
-    then_exit: Annotated[bool, Option("--exit", help="End by itself; non-zero if the counts are wrong.")] = False,
-    port: Annotated[int, Option(help="The API's port; 0 picks a free one.", min=0, max=65535)] = 0,
-    orders: Annotated[int, Option(help="How many orders to send.", min=100, max=1_000_000)] = 5000,
+    then_exit: Annotated[bool, Option("--exit", help=tr("End by itself; non-zero if the counts are wrong."))] = False,
+    port: Annotated[int, Option(help=tr("The API's port; 0 picks a free one."), min=0, max=65535)] = 0,
+    orders: Annotated[int, Option(help=tr("How many orders to send."), min=100, max=1_000_000)] = 5000,
 ) -> None:
     """Run the example pipeline and medallion project on a throwaway Duto, Kafka and PostgreSQL."""
     from duto_controlplane.cli.demo.tour import run_demo

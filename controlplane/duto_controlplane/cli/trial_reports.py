@@ -8,6 +8,7 @@ from duto_controlplane.cli.observe import content
 from duto_controlplane.cli.output import say
 from duto_controlplane.trials.models import Difference, Printed, Trial, TrialItem
 from duto_controlplane.wording import counted
+from duto_i18n import tr
 
 if TYPE_CHECKING:
     from duto_controlplane.trials.saving import Saved
@@ -30,27 +31,36 @@ def show_trial(trial: Trial, *, everything: bool) -> None:
         for number, item in shown:
             _show_item(kind, number, item, everything)
     if hidden:
-        say(f"… and {hidden:,} more. --all shows every message.", "dim")
+        say(tr("… and {hidden:,} more. --all shows every message.", hidden=hidden), "dim")
     _show_printed(trial.printed, None if everything else _PRINTED_LINES)
     if trial.published_error:
-        say(f"Version {trial.version} could not be run: {trial.published_error}", "yellow")
+        say(
+            tr(
+                "Version {version} could not be run: {published_error}",
+                version=trial.version,
+                published_error=trial.published_error,
+            ),
+            "yellow",
+        )
     if trial.stateful:
-        say("State began empty, and no timer fired.", "dim")
+        say(tr("State began empty, and no timer fired."), "dim")
     compared = trial.version and not trial.published_error
-    against = f"against version {trial.version}" if compared else "with no version to compare with"
+    against = (
+        tr("against version {version}", version=trial.version) if compared else tr("with no version to compare with")
+    )
     counts = ", ".join(f"{len(items):,} {kind}" for kind, items in kinds.items())
     say(f"Tried {counted(len(trial.items), 'message')} {against}: {counts}.", "bold")
 
 
 def show_saved(saved: "Saved") -> None:
-    known = f" It already had {saved.known:,} of the messages." if saved.known else ""
+    known = tr(" It already had {known:,} of the messages.", known=saved.known) if saved.known else ""
     say(f"Added {counted(saved.added, 'case')} to {saved.file}.{known}")
     if saved.added:
-        say("The cases hold the messages as they are. Read them before you commit the file.", "dim")
+        say(tr("The cases hold the messages as they are. Read them before you commit the file."), "dim")
     if saved.stand_ins:
-        say(f"Its `secrets` have made-up values for: {', '.join(saved.stand_ins)}.")
+        say(tr("Its `secrets` have made-up values for: {stand_ins}.", stand_ins=", ".join(saved.stand_ins)))
     if saved.rerun_differs:
-        cause = "they were run again here, with the file's stand-in secrets and after its earlier cases"
+        cause = tr("they were run again here, with the file's stand-in secrets and after its earlier cases")
         say(f"The results of {counted(saved.rerun_differs, 'case')} differ from the trial's: {cause}.", "yellow")
 
 
@@ -61,7 +71,7 @@ def show_report(report: "Report") -> None:
             _show_differences(item.differences, "expected {}, got {}")
     if not report.ok:
         _show_printed(report.printed, _PRINTED_LINES)
-    failed = f", {report.failed:,} failed" if report.failed else ""
+    failed = tr(", {failed:,} failed", failed=report.failed) if report.failed else ""
     say(f"{counted(report.passed, 'case')} passed{failed}.", "bold")
 
 
@@ -69,13 +79,17 @@ def _kind(item: TrialItem) -> str:
     if item.verdict == "new":
         return "rejected" if item.draft.rejections else "handled" if item.draft.results else "dropped"
     if item.verdict == "same" and item.draft.rejections:
-        return "still rejected"
+        return tr("still rejected")
     return item.verdict.replace("_", " ")
 
 
 def _show_item(kind: str, number: int, item: TrialItem, everything: bool) -> None:
     taken = item.input
-    place = f"message {number}" if taken.offset is None else f"{taken.topic} {taken.partition}@{taken.offset}"
+    place = (
+        tr("message {number}", number=number)
+        if taken.offset is None
+        else f"{taken.topic} {taken.partition}@{taken.offset}"
+    )
     say(f"{kind}  {place}", _STYLES.get(item.verdict, "bold"))
     say(f"  input: {_clipped(content(taken.model_dump()), everything)}", "dim")
     if item.verdict == "changed":
@@ -85,7 +99,7 @@ def _show_item(kind: str, number: int, item: TrialItem, everything: bool) -> Non
             say(f"  was rejected by n{rejection.node}: {_clipped(rejection.error, everything)}")
     if everything or item.verdict != "changed":
         for rejection in item.draft.rejections:
-            halts = ", which would halt" if rejection.halts else ""
+            halts = tr(", which would halt") if rejection.halts else ""
             say(f"  rejected by n{rejection.node}{halts}: {_clipped(rejection.error, everything)}")
         for result in item.draft.results:
             say(f"  {result.topic}: {_clipped(content(result.model_dump()), everything)}")
@@ -100,7 +114,7 @@ def _show_differences(differences: Sequence[Difference], form: str) -> None:
             "nothing" if text is None else _clipped(f"…{text[start:]}" if start else text)
             for text in (each.before, each.after)
         )
-        which = "" if each.result is None else f"result {each.result}"
+        which = "" if each.result is None else tr("result {result}", result=each.result)
         place = which if which and each.path == "result" else f"{which} {each.path}".lstrip()
         say(f"  {place}: {form.format(*sides)}")
 

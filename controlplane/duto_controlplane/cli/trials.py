@@ -16,6 +16,7 @@ from duto_controlplane.documents.parsing import MAX_BYTES
 from duto_controlplane.errors import ApiError
 from duto_controlplane.trials.message_files import read_messages
 from duto_controlplane.trials.models import DEFAULT_MESSAGES, MAX_MESSAGES, Trial
+from duto_i18n import tr
 
 _PANEL = "Publish"
 app = typer.Typer()
@@ -24,10 +25,14 @@ app = typer.Typer()
 @app.command("try", rich_help_panel=_PANEL)
 def try_(
     target: Target,
-    cases: Annotated[Path | None, Argument(help="With --save, the file.", show_default="STEM.test.yaml")] = None,
-    file: Annotated[Path | None, Option(help="Try the messages of this NDJSON or JSON file.")] = None,
-    dead_letters: Annotated[bool, Option("--dead-letters", help="Try the Transforms' oldest dead letters.")] = False,
-    topic: Annotated[str | None, Option(help="Where messages are read or enter, like n2 or n1-dbo-pedidos.")] = None,
+    cases: Annotated[Path | None, Argument(help=tr("With --save, the file."), show_default="STEM.test.yaml")] = None,
+    file: Annotated[Path | None, Option(help=tr("Try the messages of this NDJSON or JSON file."))] = None,
+    dead_letters: Annotated[
+        bool, Option("--dead-letters", help=tr("Try the Transforms' oldest dead letters."))
+    ] = False,
+    topic: Annotated[
+        str | None, Option(help=tr("Where messages are read or enter, like n2 or n1-dbo-pedidos."))
+    ] = None,
     limit: Annotated[
         int | None,
         Option(
@@ -35,13 +40,17 @@ def try_(
             "-n",
             min=1,
             max=MAX_MESSAGES,
-            help="How many messages.",
-            show_default=f"{DEFAULT_MESSAGES}, or {MAX_MESSAGES} of a file",
+            help=tr("How many messages."),
+            show_default=tr(
+                "{default_messages}, or {max_messages} of a file",
+                default_messages=DEFAULT_MESSAGES,
+                max_messages=MAX_MESSAGES,
+            ),
         ),
     ] = None,
-    ignore: Annotated[list[str] | None, Option(help="A part not to compare, like value.updated_at.")] = None,
-    save: Annotated[bool, Option("--save", help="Add the draft's results to the cases of `duto test`.")] = False,
-    everything: Annotated[bool, Option("--all", help="Show every message with its results.")] = False,
+    ignore: Annotated[list[str] | None, Option(help=tr("A part not to compare, like value.updated_at."))] = None,
+    save: Annotated[bool, Option("--save", help=tr("Add the draft's results to the cases of `duto test`."))] = False,
+    everything: Annotated[bool, Option("--all", help=tr("Show every message with its results."))] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run the draft's Transforms on recent messages, and show how the results differ from the published version's.
@@ -49,7 +58,12 @@ def try_(
     It writes to no destination and moves no group. What a function's own code does outside does happen.
     """
     if cases and not save:
-        raise ApiError(f"say what {cases} is for: --file {cases} tries its messages, and --save {cases} writes cases")
+        raise ApiError(
+            tr(
+                "say what {cases} is for: --file {cases} tries its messages, and --save {cases} writes cases",
+                cases=cases,
+            )
+        )
     name, document = resolve(target)
     client, path = Client.configured(), route("pipelines", named(name))
     request: dict[str, Any] = {"document": document, "dead_letters": dead_letters, "topic": topic}
@@ -58,7 +72,11 @@ def try_(
         room = MAX_BYTES - len(msgspec.json.encode(request))
         request["messages"], has_more = read_messages(file, limit or MAX_MESSAGES, room)
         if has_more:
-            say(f"Only the first {len(request['messages']):,} messages of {file} are tried.", "yellow", error=True)
+            say(
+                tr("Only the first {count:,} messages of {file} are tried.", count=len(request["messages"]), file=file),
+                "yellow",
+                error=True,
+            )
     reply = client.call("POST", f"{path}/try", request)
     trial = Trial.model_validate(reply)
     if not as_json:
@@ -78,8 +96,8 @@ def try_(
 
 @app.command("test", rich_help_panel=_PANEL)
 def run_cases(
-    file: Annotated[Path, Argument(help="A pipeline file, its folder, or the cases file beside it.")],
-    cases: Annotated[list[Path] | None, Argument(help="Cases files.", show_default="STEM.test.yaml")] = None,
+    file: Annotated[Path, Argument(help=tr("A pipeline file, its folder, or the cases file beside it."))],
+    cases: Annotated[list[Path] | None, Argument(help=tr("Cases files."), show_default="STEM.test.yaml")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a pipeline's cases through its Transforms. It needs no server and no broker, and fails if a case does."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from duto_controlplane.errors import CannotStart
+from duto_i18n import tr
 
 
 class Home:
@@ -34,7 +35,7 @@ class Home:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise CannotStart(f"DUTO_HOME cannot be used: {error}") from None
+            raise CannotStart(tr("DUTO_HOME cannot be used: {error}", error=error)) from None
 
     def is_served(self) -> bool:
         """Whether `duto up` is running on it."""
@@ -53,12 +54,16 @@ class Home:
         try:
             lock.acquire()
         except Timeout:
-            where = f" at {url}" if (url := read_line(self.url)) else ""
+            where = tr(" at {url}", url=url) if (url := read_line(self.url)) else ""
             raise CannotStart(
-                f"`duto up` is already running on {self.path}{where}. Stop it, or set another DUTO_HOME"
+                tr(
+                    "`duto up` is already running on {path}{where}. Stop it, or set another DUTO_HOME",
+                    path=self.path,
+                    where=where,
+                )
             ) from None
         except OSError as error:
-            raise CannotStart(f"DUTO_HOME cannot be used: {error}") from None
+            raise CannotStart(tr("DUTO_HOME cannot be used: {error}", error=error)) from None
         try:
             yield
         finally:

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, ByteSize, Field, HttpUrl, SecretStr, Valid
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from duto_controlplane.errors import CannotStart
+from duto_i18n import tr
 
 DEFAULT_PORT = 8420
 
@@ -99,24 +100,26 @@ class ServerSettings(NodeSettings):
     def _missing(self) -> Iterator[str]:
         for path in (*self.sandbox_read, *self.sandbox_write) if self.runner == "local" else ():
             if not os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises where a folder above is closed)
-                yield f"{path} cannot be opened to functions: create it, or take it out of the sandbox's paths"
+                yield tr(
+                    "{path} cannot be opened to functions: create it, or take it out of the sandbox's paths", path=path
+                )
         if self.runner == "kubernetes" and not self.kafka:
-            yield "pods cannot reach the bundled broker: give --kafka"
+            yield tr("pods cannot reach the bundled broker: give --kafka")
         if self.runner == "kubernetes" and not self.kubernetes_image:
-            yield "pods need an image with this version of Duto: build one from deploy/Dockerfile, and give --image"
+            yield tr("pods need an image with this version of Duto: build one from deploy/Dockerfile, and give --image")
         shared = {"DUTO_DATABASE": self.database, "DUTO_KAFKA": self.kafka, "DUTO_MASTER_KEY": self.master_key}
         if self.advertise_url and (unset := [name for name, value in shared.items() if not value]):
-            yield f"replicas must share {', '.join(unset)}: set that, or unset DUTO_ADVERTISE_URL"
+            yield tr("replicas must share {unset}: set that, or unset DUTO_ADVERTISE_URL", unset=", ".join(unset))
 
     def own_cluster(self) -> dict[str, str]:
         """librdkafka's settings for `kafka`. Certificates go in as text, so that nodes need no file of this machine."""
         if (self.kafka_username is None) != (self.kafka_password is None):
-            raise CannotStart("SASL needs both --kafka-username and the variable DUTO_KAFKA_PASSWORD")
+            raise CannotStart(tr("SASL needs both --kafka-username and the variable DUTO_KAFKA_PASSWORD"))
         files = {"ca": self.kafka_ca_file, "certificate": self.kafka_cert_file, "key": self.kafka_key_file}
         try:
             settings = {f"ssl.{name}.pem": path.read_text() for name, path in files.items() if path}
         except (OSError, UnicodeDecodeError) as error:
-            raise CannotStart(f"a PEM file for Kafka cannot be read: {error}") from None
+            raise CannotStart(tr("a PEM file for Kafka cannot be read: {error}", error=error)) from None
         transport = "SSL" if self.kafka_tls or settings else "PLAINTEXT"
         if self.kafka_key_password:
             settings["ssl.key.password"] = self.kafka_key_password.get_secret_value()

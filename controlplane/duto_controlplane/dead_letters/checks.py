@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from duto_controlplane.dead_letters.retention_history import RetentionHistory, past_of
 from duto_controlplane.pipeline.compiled import CompiledPipeline, Node
+from duto_i18n import tr
 from duto_runtime import Traits
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip
 from duto_runtime.redrive.rows import is_upserted
@@ -57,7 +58,7 @@ class RedriveChecks:
         if letter.skip and letter.skip.verdict == "superseded":
             return letter.skip
         if not letter.withholds and (version := self.replay_of(letter)):
-            return Skip("superseded", f"the replay of version {version} reads this message again")
+            return Skip("superseded", tr("the replay of version {version} reads this message again", version=version))
         return None
 
     def doubt(self, letter: DeadLetter) -> Skip | None:
@@ -68,10 +69,20 @@ class RedriveChecks:
             if not is_upserted(message, upsert.traits):
                 continue
             if (stateful := upsert.through_state) is not None:
-                return Skip("uncertain", f"n{stateful} keeps state, so its effect on n{id}'s rows cannot be told")
+                return Skip(
+                    "uncertain",
+                    tr(
+                        "n{stateful} keeps state, so its effect on n{id}'s rows cannot be told",
+                        stateful=stateful,
+                        id=id,
+                    ),
+                )
             for name, until in sorted(upsert.past.read_until.items()):
                 if until > time:
-                    return Skip("uncertain", f"n{id} no longer reads the {name} that may have brought a newer message")
+                    return Skip(
+                        "uncertain",
+                        tr("n{id} no longer reads the {name} that may have brought a newer message", id=id, name=name),
+                    )
         return None
 
     def origin(self, letter: DeadLetter) -> Origin:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from duto_controlplane.errors import PreconditionFailed, TooLarge
+from duto_i18n import tr
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.sdk.message import MAX_RECORD_BYTES, record_size
 
@@ -18,7 +19,7 @@ def _unicode(text: str) -> str:
     try:
         text.encode()
     except UnicodeError:
-        raise ValueError("it holds half of a surrogate pair. Send such bytes as base64") from None
+        raise ValueError(tr("it holds half of a surrogate pair. Send such bytes as base64")) from None
     return text
 
 
@@ -26,7 +27,7 @@ def _base64(text: str) -> str:
     try:
         b64decode(text, validate=True)
     except ValueError:
-        raise ValueError("it is not base64") from None
+        raise ValueError(tr("it is not base64")) from None
     return text
 
 
@@ -47,7 +48,9 @@ class Correction(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     key: _Text | None = None
-    value: _Text | None = Field(None, description="The whole value as text, as it is listed; JSON goes in a string.")
+    value: _Text | None = Field(
+        None, description=tr("The whole value as text, as it is listed; JSON goes in a string.")
+    )
     headers: dict[_HeaderName, _Text | None] = {}
     key_base64: _Base64 | None = None
     value_base64: _Base64 | None = None
@@ -57,9 +60,9 @@ class Correction(BaseModel):
     def _check(self) -> Self:
         for part in ("key", "value"):
             if getattr(self, part) is not None and getattr(self, f"{part}_base64") is not None:
-                raise ValueError(f"give {part} or {part}_base64, and not both")
+                raise ValueError(tr("give {part} or {part}_base64, and not both", part=part))
         if not self.parts():
-            raise ValueError("it changes nothing. Give key, value or headers")
+            raise ValueError(tr("it changes nothing. Give key, value or headers"))
         return self
 
     def parts(self) -> list[str]:
@@ -82,7 +85,7 @@ class Correction(BaseModel):
             )
 
     def _replaces(self) -> list[str]:
-        headers = (f"header {name}" for name in self.headers | self.headers_base64)
+        headers = (tr("header {name}", name=name) for name in self.headers | self.headers_base64)
         return [*(part for part in self.parts() if part != "headers"), *headers]
 
     def applied(self, letter: DeadLetter, actor: str) -> DeadLetter:
@@ -97,7 +100,13 @@ class Correction(BaseModel):
         headers = [header for header in letter.headers if header[0] not in named]
         headers += [(name, content) for name, content in named.items() if content is not None]
         if (size := record_size(key, value, headers)) > MAX_RECORD_BYTES:
-            raise TooLarge(f"key, value and headers would have {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
+            raise TooLarge(
+                tr(
+                    "key, value and headers would have {size:,} bytes, and the limit is {max_record_bytes:,}",
+                    size=size,
+                    max_record_bytes=MAX_RECORD_BYTES,
+                )
+            )
         by = letter.corrected_by | dict.fromkeys(self._replaces(), actor)
         return replace(letter, key=key, value=value, headers=headers, corrected=True, corrected_by=by, skip=None)
 

@@ -17,6 +17,7 @@ from duto_controlplane.kafka.messages import PAGE_BYTES, ShownMessage, shown
 from duto_controlplane.pipeline import names
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, require_node
+from duto_i18n import tr
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.sdk.message import Message, record_size
 
@@ -94,11 +95,17 @@ class Listing:
 
     def choose(self, selection: Selection) -> list[Entry]:
         """Refuses an id or a cause that matches nothing, so that a typing error is not taken for success."""
-        command = f"duto dead-letters {self._owner}"
+        command = tr("duto dead-letters {owner}", owner=self._owner)
         if unknown := set(selection.ids or ()).difference(entry.id for entry in self.entries):
             raise NotFound(f"the node has no dead letter {min(unknown)}. See them with: {command}")
         if selection.cause and all(entry.cause.id != selection.cause for entry in self.entries):
-            raise NotFound(f"no dead letter has the cause {selection.cause}. See them with: {command} --by-cause")
+            raise NotFound(
+                tr(
+                    "no dead letter has the cause {cause}. See them with: {command} --by-cause",
+                    cause=selection.cause,
+                    command=command,
+                )
+            )
         return selection.among(self.entries)
 
     def one(self, id: str) -> tuple[Entry, DeadLetter]:
@@ -106,7 +113,7 @@ class Listing:
         with kafka_errors():
             for found in self._letters.read(self.topic, chosen) if self.topic else ():
                 return found
-        raise NotFound(f"dead letter {id} has just changed. Try again")
+        raise NotFound(tr("dead letter {id} has just changed. Try again", id=id))
 
     def page(self, selection: Selection, start: int, limit: int) -> tuple[list[ShownDeadLetter], int | None]:
         """The letters, and where the next page starts."""

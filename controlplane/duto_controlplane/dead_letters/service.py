@@ -30,6 +30,7 @@ from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_deploy.runner import NodeRef, Runner
+from duto_i18n import tr
 from duto_runtime import Traits
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip, Verdict
 from duto_runtime.redrive.conflicts import Arrival, ConflictChecker
@@ -180,7 +181,7 @@ class DeadLetterEditor:
         spec = spec_of(self._pipeline, self._node, self._service.owned.topics())
         if not all(source.id for source in spec.sources):
             raise ServiceUnavailable(
-                f"nothing was redriven, because a topic of n{spec.node} has not been made yet. Try again"
+                tr("nothing was redriven, because a topic of n{node} has not been made yet. Try again", node=spec.node)
             )
         since = min(arrival.origin.timestamp for arrival in arrivals.values())
         cluster = self._service.kafka.cluster
@@ -190,7 +191,9 @@ class DeadLetterEditor:
         for id, arrival in arrivals.items():
             decision = checker.decide(arrival, history.firsts)
             if arrival.place.topic_id not in {source.id for source in spec.sources}:
-                verdicts[id] = Skip("uncertain", f"the node no longer reads the {arrival.topic} that it came from")
+                verdicts[id] = Skip(
+                    "uncertain", tr("the node no longer reads the {topic} that it came from", topic=arrival.topic)
+                )
             if decision.skip and not decision.writes and (id not in verdicts or decision.skip.verdict == "superseded"):
                 verdicts[id] = decision.skip
         return verdicts
@@ -204,7 +207,9 @@ class DeadLetterEditor:
             if any(each.skip and each.skip.verdict == "superseded" != each.entry.state for each in letters):
                 ref = NodeRef(self._pipeline.name, self._node.id)
                 if not held.enter_context(self._service.processes.holding([ref])):
-                    raise Conflict(f"n{ref.node} must stop for a moment, and has not stopped yet. Try again")
+                    raise Conflict(
+                        tr("n{node} must stop for a moment, and has not stopped yet. Try again", node=ref.node)
+                    )
             current = set(self._service.listings.of(self._pipeline, self._node.id).entries)
             for letter in letters:
                 if letter.entry in current and (stored := letter.load()).skip != skips[letter.id]:
@@ -215,8 +220,12 @@ class DeadLetterEditor:
         if not self._node.sources:
             name, id = self._pipeline.name, self._node.id
             raise Conflict(
-                f"n{id} is an Input, and takes messages only from its source. Mend them there or send them again, "
-                f"and then: duto discard {name} {id} --all",
+                tr(
+                    "n{id} is an Input, and takes messages only from its source. Mend them there or send them "
+                    "again, and then: duto discard {name} {id} --all",
+                    id=id,
+                    name=name,
+                ),
                 code="input_letters",
             )
 
@@ -245,7 +254,7 @@ class DeadLetterEditor:
                 arrival = None if superseded else checker.arrival(message, letter.topic_id)
                 skip = superseded or self._checks.doubt(letter)
                 if not (skip or arrival or letter.key) and is_upserted(message, self._traits[self._node.id]):
-                    skip = Skip("uncertain", "it has no key that tells its row")
+                    skip = Skip("uncertain", tr("it has no key that tells its row"))
                 place = spool.tell(), spool.write(letter.record()[1])
                 letters.append(_Letter(entry, origin, skip, arrival, spool, *place))
             yield sorted(letters, key=attrgetter("origin.timestamp", "origin.offset"))
@@ -259,9 +268,11 @@ class DeadLetterEditor:
         service.settle(pipeline.name)
         topic = service.owned.topics().get(name)
         if topic and topic.error:
-            raise Conflict(f"nothing was redriven: {topic.error}")
+            raise Conflict(tr("nothing was redriven: {error}", error=topic.error))
         if topic is None or topic.pipeline_id != pipeline.id or not service.kafka.extents({name: topic.topic_id}):
-            raise ServiceUnavailable(f"nothing was redriven, because {name} has not been made yet. Try again")
+            raise ServiceUnavailable(
+                tr("nothing was redriven, because {name} has not been made yet. Try again", name=name)
+            )
         return topic
 
     def _await_readers(self) -> None:
@@ -275,7 +286,10 @@ class DeadLetterEditor:
 
         if not wait_until(are_ready, 2 * DRAIN_SECONDS):
             raise ServiceUnavailable(
-                f"nothing was redriven, because the nodes below n{self._node.id} are restarting. Try again"
+                tr(
+                    "nothing was redriven, because the nodes below n{node} are restarting. Try again",
+                    node=self._node.id,
+                )
             )
 
     def _read(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, DeadLetter]]:
@@ -295,5 +309,11 @@ def _stays(skip: Skip | None, allow_data_loss: bool) -> bool:
 
 def _traits(node: Node) -> Traits:
     if (declared := installed_types().get(node.type)) is None:
-        raise Conflict(f"the type of n{node.id}, {node.type}, is no longer installed. Install it, or remove the node")
+        raise Conflict(
+            tr(
+                "the type of n{node}, {type}, is no longer installed. Install it, or remove the node",
+                node=node.id,
+                type=node.type,
+            )
+        )
     return declared.config.model_validate(unresolved(node.config)).traits()

@@ -6,6 +6,7 @@ from confluent_kafka import TopicPartition
 from msgspec.structs import replace
 
 from duto_controlplane.background import wait_until
+from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.writer import Writer, fence
@@ -61,4 +62,4 @@ class DeadLetterWriter:
         with self._cluster.scanner(committed=False) as everything, self._cluster.scanner() as decided:
             end = everything.get_watermark_offsets(partition, TIMEOUT)[1]
             if not wait_until(lambda: decided.get_watermark_offsets(partition, TIMEOUT)[1] >= end, TIMEOUT):
-                raise Unavailable("a transaction on the node's dead letters is still open. Try again")
+                raise Unavailable(tr("a transaction on the node's dead letters is still open. Try again"))

@@ -16,6 +16,7 @@ from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.medallions import Medallions
 from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
+from duto_i18n import tr
 
 log = structlog.get_logger()
 
@@ -64,9 +65,10 @@ class Relief:
     def _tell(self, pipeline: Pipeline, topic: str, topic_id: str) -> None:
         if topic_id in self._told:
             return
-        reason = (
-            f"Kafka's disk is short, so the oldest messages of {topic} that every reader has read are deleted before "
-            "their retention ends. A replay no longer brings them back"
+        reason = tr(
+            "Kafka's disk is short, so the oldest messages of {topic} that every reader has read are "
+            "deleted before their retention ends. A replay no longer brings them back",
+            topic=topic,
         )
         log.warning(reason, pipeline=pipeline.name)
         node = pipeline.published.topics[topic].node

@@ -6,6 +6,7 @@ from typing import Any
 
 from duto_controlplane.documents.parsing import MAX_BYTES, parse_document
 from duto_controlplane.errors import ApiError, TooLarge
+from duto_i18n import tr
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -47,7 +48,7 @@ def _text(path: Path) -> str:
         # Line ends are evened out, so that a checkout on Windows publishes the same code.
         return TextIOWrapper(BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
-        raise ApiError(f"{path} is not UTF-8. Save it as UTF-8") from None
+        raise ApiError(tr("{path} is not UTF-8. Save it as UTF-8", path=path)) from None
 
 
 def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
@@ -57,5 +58,5 @@ def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
     except (OSError, ValueError) as error:
         raise ApiError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from None
     if len(content) > limit:
-        raise TooLarge(f"{path} is larger than the limit of {limit:,} bytes")
+        raise TooLarge(tr("{path} is larger than the limit of {limit:,} bytes", path=path, limit=limit))
     return content

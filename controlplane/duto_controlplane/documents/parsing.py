@@ -10,6 +10,7 @@ import msgspec
 import yaml
 
 from duto_controlplane.errors import ApiError, TooLarge
+from duto_i18n import tr
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
@@ -18,9 +19,9 @@ MAX_VALUES = 50_000
 
 _TAG = "tag:yaml.org,2002:"
 _HINTS = {
-    "cannot start any token": "Indent with spaces and not tabs, and quote a text that begins with a symbol",
-    "mapping values are not allowed": "Check the indentation and the space after each colon, here and just above",
-    "did not find expected key": 'Check the indentation, and quote a template, like "{schema}.{table}"',
+    "cannot start any token": tr("Indent with spaces and not tabs, and quote a text that begins with a symbol"),
+    "mapping values are not allowed": tr("Check the indentation and the space after each colon, here and just above"),
+    "did not find expected key": tr('Check the indentation, and quote a template, like "{{schema}}.{{table}}"'),
 }
 
 
@@ -40,7 +41,9 @@ class _Loader(yaml.CSafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.tag != f"{_TAG}merge":
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                    raise yaml.MarkedYAMLError(
+                        problem=tr("{value} is given twice", value=repr(key.value)), problem_mark=key.start_mark
+                    )
                 seen.add(key.value)
                 key.tag = f"{_TAG}str"
         super().flatten_mapping(node)
@@ -90,14 +93,20 @@ def to_yaml(document: Any) -> str:
 
 def parse_document(content: bytes, *, is_json: bool) -> dict[str, Any]:
     if len(content) > MAX_BYTES:
-        raise TooLarge(f"the document has {len(content):,} bytes, and the limit is {MAX_BYTES:,}")
+        raise TooLarge(
+            tr(
+                "the document has {count:,} bytes, and the limit is {max_bytes:,}",
+                count=len(content),
+                max_bytes=MAX_BYTES,
+            )
+        )
     with _reading(is_json):
         document = json.loads(content, object_pairs_hook=_unique) if is_json else _load_yaml(content)
         _measure(document)
         # Refuses what JSON cannot hold, and gives each alias its own copy.
         document = json.loads(json.dumps(document, allow_nan=False, ensure_ascii=False).encode())
     if not isinstance(document, dict):
-        raise ApiError("the document must be a mapping, with `name`, and `nodes` or `tasks`", code="syntax")
+        raise ApiError(tr("the document must be a mapping, with `name`, and `nodes` or `tasks`"), code="syntax")
     return document
 
 
@@ -123,12 +132,19 @@ def _reading(is_json: bool) -> Iterator[None]:
             raise _too_deep() from None
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = next((f". {hint}" for words, hint in _HINTS.items() if words in str(error.problem)), "")
-        raise ApiError(f"the document is not valid YAML{line}: {error.problem}{hint}", code="syntax") from None
+        raise ApiError(
+            tr("the document is not valid YAML{line}: {problem}{hint}", line=line, problem=error.problem, hint=hint),
+            code="syntax",
+        ) from None
     except yaml.YAMLError as error:
-        cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
-        raise ApiError(f"the document is not UTF-8 text ({cause}). Save it as UTF-8", code="syntax") from None
+        cause = " ".join(str(error).replace(tr('in "<byte string>",'), "at").split())
+        raise ApiError(
+            tr("the document is not UTF-8 text ({cause}). Save it as UTF-8", cause=cause), code="syntax"
+        ) from None
     except UnicodeError as error:
-        raise ApiError(f"the document is not UTF-8 text ({error}). Save it as UTF-8", code="syntax") from None
+        raise ApiError(
+            tr("the document is not UTF-8 text ({error}). Save it as UTF-8", error=error), code="syntax"
+        ) from None
     except (ValueError, TypeError) as error:
         raise ApiError(
             f"the document cannot be read as {'JSON' if is_json else 'YAML'}: {error}", code="syntax"
@@ -146,7 +162,9 @@ def _load_yaml(content: bytes, loader: type[_Loader] = _Loader, limit: int = MAX
     for event in yaml.parse(content, _Loader):
         values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if getattr(event, "tag", None) not in (None, f"{_TAG}str"):
-            problem = "tags are not supported. Quote a text that begins with !, and name a secret as {secret: NAME}"
+            problem = tr(
+                "tags are not supported. Quote a text that begins with !, and name a secret as {{secret: NAME}}"
+            )
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=cast(Any, event.start_mark))
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))
@@ -180,13 +198,15 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
-            raise ValueError(f"{key!r} is given twice")
+            raise ValueError(tr("{key} is given twice", key=repr(key)))
         mapping[key] = value
     return mapping
 
 
 def _too_deep() -> ApiError:
-    return ApiError(f"the document is nested more than {MAX_DEPTH} levels deep", code="too_deep")
+    return ApiError(
+        tr("the document is nested more than {max_depth} levels deep", max_depth=MAX_DEPTH), code="too_deep"
+    )
 
 
 def _most_values(limit: int) -> int:

@@ -23,6 +23,7 @@ from confluent_kafka.admin import NewTopic, OffsetSpec
 
 from duto_controlplane.errors import CannotStart, ServiceUnavailable
 from duto_controlplane.kafka.group_admin import GroupAdmin
+from duto_i18n import tr
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.sdk.errors import Unavailable
 
@@ -31,9 +32,9 @@ TIMEOUT = 5.0
 T = TypeVar("T")
 _AT_ONCE = 200
 _NO_ID = str(Uuid(0, 0))
-_NO_IDS = (
-    "this cluster gives its topics no ids, without which Duto cannot tell one topic's offsets from another's. "
-    "Use Apache Kafka 2.8 or later, Confluent Cloud, or a Redpanda that is newer than 25.2"
+_NO_IDS = tr(
+    "this cluster gives its topics no ids, without which Duto cannot tell one topic's offsets from "
+    "another's. Use Apache Kafka 2.8 or later, Confluent Cloud, or a Redpanda that is newer than 25.2"
 )
 _PROBE = "_duto-id-probe"
 _NO_LEADER_YET = (

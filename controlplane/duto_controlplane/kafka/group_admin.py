@@ -17,7 +17,7 @@ from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, Ka
 from confluent_kafka.admin import AdminClient
 
 from duto_deploy.host.processes import child_environment
-from duto_i18n import plain
+from duto_i18n import plain, tr
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.kafka.groups import Commit, commit_of
 
@@ -78,7 +78,7 @@ class GroupAdmin:
             print(*map(json.dumps, lines), sep="\n", file=self._child.stdin, flush=True)
             return dict(json.loads(self._child.stdout.readline()))
         except (OSError, ValueError):
-            return {"code": KafkaError._TRANSPORT, "text": "the connection to a group's coordinator broke"}
+            return {"code": KafkaError._TRANSPORT, "text": tr("the connection to a group's coordinator broke")}
 
     def _end(self) -> None:
         child, self._child = self._child, None

@@ -10,6 +10,7 @@ from confluent_kafka import KafkaException
 from duto_controlplane.background import ControlLoop
 from duto_controlplane.errors import ServiceUnavailable
 from duto_controlplane.kafka.admin import Kafka
+from duto_i18n import tr
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,7 +36,7 @@ class Heartbeat:
                 if wait([asked], timeout=0.1).done:
                     return asked.result()
             asked.cancel()
-        raise ServiceUnavailable("Kafka does not answer. Try again when it is back")
+        raise ServiceUnavailable(tr("Kafka does not answer. Try again when it is back"))
 
     def _beat(self) -> bool:
         with suppress(KafkaException):

@@ -11,6 +11,7 @@ from duto_controlplane.kafka.admin import Kafka, TopicRange
 from duto_controlplane.kafka.message_counts import Counting
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
+from duto_i18n import tr
 from duto_runtime.kafka.groups import Commit
 
 
@@ -68,7 +69,7 @@ def fetch_offsets(
     all, that is worked out here.
     """
     if kafka.away:
-        raise ServiceUnavailable("Kafka does not answer. Try again when it is back")
+        raise ServiceUnavailable(tr("Kafka does not answer. Try again when it is back"))
     by_id = {pipeline.id: pipeline for pipeline in pipelines}
     homes = {
         name: by_id[owned[name].pipeline_id] for name in names if name in owned and owned[name].pipeline_id in by_id

@@ -12,6 +12,7 @@ from duto_controlplane.kafka.backlog import Backlog
 from duto_controlplane.kafka.offsets import TopicOffsets, fetch_offsets
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
+from duto_i18n import tr
 
 _WARNING_SHARE = 0.5
 _READ_SECONDS = 0.5
@@ -82,7 +83,10 @@ def size_limits(pipelines: Sequence[Pipeline]) -> dict[str, int]:
 
 def _warning(topic: str, unread: int, limit: int) -> str:
     used, most = (ByteSize(size).human_readable() for size in (unread, limit))
-    return (
-        f"{used} of {topic} is unread, and past its max_unread of {most} the messages older than its retention are "
-        "dropped. Let this node catch up, or raise the limit"
+    return tr(
+        "{used} of {topic} is unread, and past its max_unread of {most} the messages older than its "
+        "retention are dropped. Let this node catch up, or raise the limit",
+        used=used,
+        topic=topic,
+        most=most,
     )

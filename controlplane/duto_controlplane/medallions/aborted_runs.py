@@ -2,13 +2,14 @@
 
 from datetime import UTC, datetime
 
+from duto_i18n import tr
 from duto_medallion.state.runs import Event, Run, Runs
 
 
 def close(runs: Runs, run: Run, reason: str | None = None) -> Run:
     """Fails it, for `reason` if that is known, and saves it. Its process must be gone."""
     before, run.finished_at = run.reason, datetime.now(UTC)
-    run.fail_unfinished(reason := reason or before or "the run ended before it had finished")
+    run.fail_unfinished(reason := reason or before or tr("the run ended before it had finished"))
     for task in run.tasks:
         if before and task.reason == before:
             task.reason = reason

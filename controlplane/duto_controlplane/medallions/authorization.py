@@ -7,13 +7,16 @@ from duto_controlplane.errors import Forbidden, Problem
 from duto_controlplane.medallions.hosting import sources, topics
 from duto_controlplane.pipeline.validation_errors import dotted
 from duto_controlplane.store.tokens import Token
+from duto_i18n import tr
 from duto_runtime.secrets.redaction import secret_references
 
 
 def require_within(token: Token, document: dict[str, Any], granted: Collection[str]) -> None:
     """`granted` is the topics that the published projects of the document's workspace read."""
     if token.workspaces is not None and (problems := list(_beyond(token, document, granted))):
-        raise Forbidden(f'the project reaches beyond the workspaces of the token "{token.name}"', problems=problems)
+        raise Forbidden(
+            tr('the project reaches beyond the workspaces of the token "{token}"', token=token.name), problems=problems
+        )
 
 
 def _beyond(token: Token, document: dict[str, Any], granted: Collection[str]) -> Iterator[Problem]:
@@ -21,15 +24,23 @@ def _beyond(token: Token, document: dict[str, Any], granted: Collection[str]) ->
         return Problem(code="beyond_workspace", path=path, message=message, hint=hint)
 
     if not token.reaches(workspace := document.get("workspace")):
-        yield problem("workspace", "this is not the token's", f"Choose from: {', '.join(token.workspaces or ())}")
+        yield problem(
+            "workspace",
+            tr("this is not the token's"),
+            tr("Choose from: {names}", names=", ".join(token.workspaces or ())),
+        )
         return
     for at, name in secret_references(document).items():
         if not token.reaches_secret(name):
-            yield problem(dotted(at), "this secret is not the workspace's", f"Use one named like {workspace}.NAME")
+            yield problem(
+                dotted(at),
+                tr("this secret is not the workspace's"),
+                tr("Use one named like {workspace}.NAME", workspace=workspace),
+            )
     for path, topic in topics(document).items():
         if topic not in granted:
-            hint = "Have a token without limits publish a project of the workspace that reads it"
-            yield problem(path, "no published project of the workspace reads this topic", hint)
+            hint = tr("Have a token without limits publish a project of the workspace that reads it")
+            yield problem(path, tr("no published project of the workspace reads this topic"), hint)
     for path, source in sources(document):
         if isinstance(gcs := source.get("gcs"), dict) and gcs.get("credentials") is None:
-            yield problem(f"{path}.gcs.credentials", "without this, the server's own would be used", "Set it")
+            yield problem(f"{path}.gcs.credentials", tr("without this, the server's own would be used"), tr("Set it"))

@@ -23,6 +23,7 @@ from duto_controlplane.medallions.records import runs_of, unbegun
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.medallions import Job, Medallion, Medallions
 from duto_controlplane.store.secrets import Secrets
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.project import prefix_of
 from duto_medallion.run.entry import Request
@@ -69,18 +70,22 @@ class Dispatcher:
     def enqueue(self, job: Job, actor: str) -> None:
         with self._turn:
             if sum(each.stage == "queued" for each in self._projects.jobs(job.project)) >= MOST_QUEUED:
-                message = f"{job.project} has {MOST_QUEUED} runs waiting already. Wait for them, or cancel one"
+                message = tr(
+                    "{project} has {most_queued} runs waiting already. Wait for them, or cancel one",
+                    project=job.project,
+                    most_queued=MOST_QUEUED,
+                )
                 raise Conflict(message, code="queue_full")
             self._projects.enqueue(job, actor)
         self.loop.wake()
 
     def cancel(self, project: str, id: str, actor: str) -> None:
         """It fails, and is not retried."""
-        reason = f"the run was cancelled by {actor}"
+        reason = tr("the run was cancelled by {actor}", actor=actor)
         with self._turn:
             job = next((each for each in self._projects.jobs(project) if each.id == id), None)
             if job is None or (job.stage != "queued" and id not in self._children):
-                raise Conflict(f"run {id} is not queued or running on this server")
+                raise Conflict(tr("run {id} is not queued or running on this server", id=id))
             self._projects.audit(actor, "medallion.cancel", project, run=id)
             if job.stage == "queued":
                 close(self._runs(job), unbegun(job), reason)
@@ -97,8 +102,10 @@ class Dispatcher:
             self._reap()
             for job in self._projects.jobs(project):
                 if job.stage == "started" and (run := self._runs(job).find(job.id) or unbegun(job)).state == "running":
-                    hint = f"Wait for it, or: duto medallion cancel {project} {run.id}"
-                    raise Conflict(f"{project} is running. {hint}", code="running")
+                    hint = tr(
+                        "Wait for it, or: duto medallion cancel {project} {run_id}", project=project, run_id=run.id
+                    )
+                    raise Conflict(tr("{project} is running. {hint}", project=project, hint=hint), code="running")
                 if job.id in self._children:  # It has ended, and is only exiting.
                     self._children.pop(job.id)[1].kill("")
             yield
@@ -108,7 +115,7 @@ class Dispatcher:
         self.loop.stop()
         with self._turn:
             for _, child in self._children.values():
-                child.kill("the server was stopped during the run")
+                child.kill(tr("the server was stopped during the run"))
             self._reap()
 
     def _pass(self) -> bool:
@@ -117,10 +124,10 @@ class Dispatcher:
             self._store.require_lead()
             for job in self._projects.jobs():
                 if job.stage == "started" and job.id not in self._children:
-                    self.loop.attempt(f"conclude a run of {job.project}", self._conclude, job)
+                    self.loop.attempt(tr("conclude a run of {project}", project=job.project), self._conclude, job)
             jobs = self._projects.jobs()
             for project in self._projects.all():
-                self.loop.attempt(f"schedule {project.name}", self._tick, project, jobs)
+                self.loop.attempt(tr("schedule {project}", project=project.name), self._tick, project, jobs)
             self._start_due()
             self._alert(jobs)
             return not self._children
@@ -137,7 +144,7 @@ class Dispatcher:
             if (job := next(schedule.startable(jobs, self._settings.medallion_runs, time.time()), None)) is None:
                 return
             tried.add(job.id)
-            self.loop.attempt(f"start a run of {job.project}", self._start, job)
+            self.loop.attempt(tr("start a run of {project}", project=job.project), self._start, job)
 
     def _start(self, job: Job) -> None:
         """The version that is published now, whose secrets are sure to exist."""
@@ -166,16 +173,21 @@ class Dispatcher:
             )
             self._children[job.id] = job, Child(orders, self._environment)
         except OSError as error:
-            self._ended(job, f"the run's process could not start: {error}")
+            self._ended(job, tr("the run's process could not start: {error}", error=error))
 
     def _reap(self) -> None:
         limit = self._settings.medallion_timeout_seconds
         for job, child in list(self._children.values()):
             if time.monotonic() - child.began > limit:
-                child.kill(f"the run was stopped after {limit:g} s. Raise DUTO_MEDALLION_TIMEOUT_SECONDS, or load less")
+                child.kill(
+                    tr(
+                        "the run was stopped after {limit:g} s. Raise DUTO_MEDALLION_TIMEOUT_SECONDS, or load less",
+                        limit=limit,
+                    )
+                )
             if ending := child.ending():
                 del self._children[job.id]
-                self.loop.attempt(f"close a run of {job.project}", self._ended, job, ending)
+                self.loop.attempt(tr("close a run of {project}", project=job.project), self._ended, job, ending)
 
     def _ended(self, job: Job, reason: str) -> Run:
         """Its record, which is closed for `reason` if its process has gone without doing so."""
@@ -185,7 +197,7 @@ class Dispatcher:
         return run
 
     def _conclude(self, job: Job) -> None:
-        run = self._ended(job, "the server ended during the run")
+        run = self._ended(job, tr("the server ended during the run"))
         if run.state == "succeeded":
             self._projects.advance(job)
         elif run.state == "failed":

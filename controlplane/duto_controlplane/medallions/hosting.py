@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from duto_controlplane.config.settings import ServerSettings
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.project import Guards
 from duto_medallion.warehouses.workspace import Secrets
@@ -39,4 +40,4 @@ def from_store(read: Callable[[list[str]], Mapping[str, str]]) -> Secrets:
 
 
 def _absent(name: str) -> NoReturn:
-    raise MedallionError(f'secret "{name}" does not exist. Create it with: duto secret set {name}')
+    raise MedallionError(tr('secret "{name}" does not exist. Create it with: duto secret set {name}', name=name))

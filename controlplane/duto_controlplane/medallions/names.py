@@ -2,7 +2,11 @@
 
 import re
 
-NAME_RULE = "A name has up to 50 lower-case letters, digits, hyphens and underscores, and begins with a letter or digit"
+from duto_i18n import tr
+
+NAME_RULE = tr(
+    "A name has up to 50 lower-case letters, digits, hyphens and underscores, and begins with a letter or digit"
+)
 
 
 def is_project_name(name: str) -> bool:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlglot import exp
 
 from duto_controlplane.errors import ApiError, NotFound
+from duto_i18n import tr
 from duto_medallion.model.project import WorkspaceName, prefix_of
 from duto_medallion.run.query import MOST_ROWS, query
 from duto_medallion.warehouses.workspace import Secrets, Workspace
@@ -23,7 +24,7 @@ class Question(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     sql: str = Field(max_length=100_000, pattern=r"^[^\x00]*$", description="One SELECT, in DuckDB's dialect.")
-    workspace: WorkspaceName | None = Field(None, description="By default, the one that its tables name.")
+    workspace: WorkspaceName | None = Field(None, description=tr("By default, the one that its tables name."))
     limit: int = Field(1000, ge=1, le=MOST_ROWS)
 
 
@@ -43,7 +44,7 @@ def _workspace(question: Question, known: list[str]) -> str:
     if len(named) > 1:
         raise ApiError(f"a query reads one workspace, and this one names {' and '.join(named)}")
     if not known or (named and named[0] not in known):
-        others = f"These have: {', '.join(known)}" if known else "Run a project first"
+        others = tr("These have: {known}", known=", ".join(known)) if known else tr("Run a project first")
         raise NotFound(f"nothing has run in {f'the workspace {named[0]}' if named else 'any workspace'}. {others}")
     if not named and len(known) > 1:
         raise ApiError(f"name each table with its dataset, like {known[0]}_gold.NAME, or give the workspace")

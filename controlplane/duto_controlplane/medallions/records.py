@@ -8,6 +8,7 @@ from typing import Literal
 from duto_controlplane.errors import NotFound
 from duto_controlplane.medallions.aborted_runs import never_began
 from duto_controlplane.store.medallions import Job, Medallion, Medallions
+from duto_i18n import tr
 from duto_medallion.model.project import prefix_of
 from duto_medallion.state.runs import Run, Runs
 from duto_medallion.warehouses.workspace import Workspace
@@ -42,7 +43,7 @@ class Records:
 
     def get(self, id: str) -> RunStatus:
         if (found := self._find(id, self._jobs())) is None:
-            raise NotFound(f"{self._name} has no such run. See them with: duto medallion runs {self._name}")
+            raise NotFound(tr("{name} has no such run. See them with: duto medallion runs {name}", name=self._name))
         return found
 
     def newest(self, before: str | None = None) -> Iterator[RunStatus]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from duto_controlplane.errors import NotFound
+from duto_i18n import tr
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.tables import LAYERS, Layer, Table, sanitised
 from duto_medallion.dashboard.snapshot import Dashboard, read_dashboard
@@ -86,7 +87,7 @@ class Results:
         layer, _, name = text.rpartition(":")
         fits = [table for each in LAYERS if layer in ("", each) and (table := Table(each, sanitised(name))) in own]
         if len(fits) != 1:
-            choices = ", ".join(sorted(map(str, fits or own))) or "none yet"
+            choices = ", ".join(sorted(map(str, fits or own))) or tr("none yet")
             raise NotFound(
                 f'"{text}" does not name one {only or "built"} table of {self.project}. There are: {choices}'
             )

@@ -24,6 +24,7 @@ from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Token
 from duto_controlplane.store.versioned import Document, etag
+from duto_i18n import tr
 from duto_medallion.base.catalog import Catalog, Stale
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.project import Project, prefix_of
@@ -68,7 +69,7 @@ class ProjectService:
 
     def published(self, name: str) -> tuple[Medallion, Summary]:
         if (project := self.get(name)).published is None:
-            message = f"{name} is not published. Publish it with: duto medallion publish {name}"
+            message = tr("{name} is not published. Publish it with: duto medallion publish {name}", name=name)
             raise Conflict(message, code="not_published")
         return project, project.published
 
@@ -83,7 +84,7 @@ class ProjectService:
         self._require_within(draft)
         with self._lock(name):
             if (found := self.stored.find(name)) and not self._token.reaches(found.workspace):
-                raise Conflict(f'the name "{name}" is taken. Choose another', code="name_taken")
+                raise Conflict(tr('the name "{name}" is taken. Choose another', name=name), code="name_taken")
             self.stored.save_draft(name, draft, expected, actor)
         return draft
 
@@ -94,7 +95,12 @@ class ProjectService:
             found.problems += _clashes(project, _summary(found.project, document), self._neighbours(document))
             known = self._owned.topics()
             found.warnings += (
-                Problem(code="unknown_topic", path=path, message=f"no pipeline has {name}", hint="See: duto topics")
+                Problem(
+                    code="unknown_topic",
+                    path=path,
+                    message=tr("no pipeline has {name}", name=name),
+                    hint=tr("See: duto topics"),
+                )
                 for path, name in topics(document).items()
                 if name not in known
             )
@@ -104,13 +110,17 @@ class ProjectService:
         with self._lock(name):
             project = self.get(name)
             if expected is not None and not {etag(project.draft), "*"} & set(expected):
-                raise PreconditionFailed("someone has changed the draft since you saved it. Read it, and publish again")
+                raise PreconditionFailed(
+                    tr("someone has changed the draft since you saved it. Read it, and publish again")
+                )
             return self._commit(project, project.draft, "medallion.publish", note or "")
 
     def roll_back(self, name: str, number: int, note: str | None) -> PublishedProject:
         with self._lock(name):
             document = self.stored.version(project := self.get(name), number).document
-            return self._commit(project, document, "medallion.rollback", note or f"Roll back to version {number}")
+            return self._commit(
+                project, document, "medallion.rollback", note or tr("Roll back to version {number}", number=number)
+            )
 
     def start(self, name: str, asked: RunRequest) -> RunStatus:
         with self._lock(name):
@@ -160,7 +170,7 @@ class ProjectService:
         """These tables, or all the project's, keep their rows, and another project may now build them."""
 
         def edit(catalog: Catalog) -> None:
-            stale = Stale(datetime.now(UTC), f"the project {name} no longer builds it")
+            stale = Stale(datetime.now(UTC), tr("the project {name} no longer builds it", name=name))
             for table, entry in catalog.tables.items():
                 if entry.project == name and (tables is None or table.replace(":_rejected_", ":") in tables):
                     entry.project, entry.stale = "", stale
@@ -208,15 +218,21 @@ def _summary(project: Project, document: Document) -> Summary:
 
 def _clashes(project: Medallion, new: Summary, neighbours: dict[str, Summary]) -> Iterator[Problem]:
     if project.published and (before := project.published.workspace) != new.workspace:
-        message, hint = f"the project is published in the workspace {before}", "Publish it under a new name instead"
+        message, hint = (
+            tr("the project is published in the workspace {before}", before=before),
+            tr("Publish it under a new name instead"),
+        )
         yield Problem(code="workspace_changed", path="workspace", message=message, hint=hint)
     others = {name: summary for name, summary in neighbours.items() if name != project.name}
     for name, other in others.items():
         for index, table in enumerate(new.tables):
             if table in other.tables:
-                message, hint = f"the project {name} builds {table}", "Rename this task, or read that table instead"
+                message, hint = (
+                    tr("the project {name} builds {table}", name=name, table=table),
+                    tr("Rename this task, or read that table instead"),
+                )
                 yield Problem(code="table_taken", path=f"tasks.{index}", message=message, hint=hint)
     if name := next((name for name, other in others.items() if other.warehouse != new.warehouse), ""):
-        message = f"the project {name} keeps this workspace in another warehouse"
-        hint = "Give the same `warehouse`, or choose another workspace"
+        message = tr("the project {name} keeps this workspace in another warehouse", name=name)
+        hint = tr("Give the same `warehouse`, or choose another workspace")
         yield Problem(code="other_warehouse", path="warehouse", message=message, hint=hint)

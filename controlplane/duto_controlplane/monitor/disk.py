@@ -9,6 +9,7 @@ from duto_controlplane.monitor.sampling import Monitor
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
+from duto_i18n import tr
 from duto_runtime.process.disk import HELD_BACK
 
 log = structlog.get_logger()
@@ -45,7 +46,7 @@ class DiskWatch:
             if warning and last and last.error and last.error.startswith(HELD_BACK):
                 self._tell(pipeline, node.id, "held", last.error)
             if not warning and (pipeline.id, node.id, "low") in self._told:
-                self._tell(pipeline, node.id, "ok", "Kafka's disk has room again")
+                self._tell(pipeline, node.id, "ok", tr("Kafka's disk has room again"))
 
     def _tell(self, pipeline: Pipeline, node: int, state: str, reason: str) -> None:
         if (pipeline.id, node, state) not in self._told:

@@ -26,6 +26,7 @@ from duto_controlplane.store.events import Events, Kind
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_deploy.runner import NodeRef, Replica, Runner
+from duto_i18n import tr
 from duto_runtime.sdk.memory import in_words
 
 log = structlog.get_logger()
@@ -114,7 +115,7 @@ class Monitor:
             for spec, slot, cause in self._runner.hangs():
                 self._note(spec.pipeline_id, spec.node, "hung", cause, slot=slot)
         while self._unrecorded:
-            self.loop.attempt("record an event", self._unrecorded[0])
+            self.loop.attempt(tr("record an event"), self._unrecorded[0])
             self._unrecorded.popleft()
         return True
 
@@ -133,13 +134,15 @@ class Monitor:
         samples: dict[str, dict[int, Sample]] = {each.id: {} for each in pipelines}
         for each in pipelines:
             for id in each.published.nodes:
-                self.loop.attempt(f"sample {each.name} n{id}", self._sample, each, id, samples[each.id])
+                self.loop.attempt(
+                    tr("sample {name} n{id}", name=each.name, id=id), self._sample, each, id, samples[each.id]
+                )
         now = time.monotonic()
         busy = {each.id for each in pipelines if not self._is_quiet(each, samples[each.id])}
         running = {each.id for each in pipelines if not all(map(each.is_paused, each.published.nodes))}
         asked = {id for id in running if id in busy or now >= self._turns[id].survey_at}
         lags: Lags = {}
-        measured = self.loop.attempt("measure lag", self._measure, [self._pipelines[id] for id in asked], lags)
+        measured = self.loop.attempt(tr("measure lag"), self._measure, [self._pipelines[id] for id in asked], lags)
         for pipeline in pipelines:
             turn = self._turns[pipeline.id]
             pause = _LOOK_SECONDS if pipeline.id in busy else _QUIET_LOOK_SECONDS
@@ -151,7 +154,9 @@ class Monitor:
                 if node.sources and not pipeline.is_paused(id) and (measured or pipeline.id not in asked):
                     behind = lags.get((pipeline.id, id), [])
                     sample = replace(sample, lag=sum(behind), partitions_behind=sum(map(bool, behind)))
-                self.loop.attempt(f"judge {pipeline.name} n{id}", self._judge, pipeline, node, sample)
+                self.loop.attempt(
+                    tr("judge {pipeline} n{id}", pipeline=pipeline.name, id=id), self._judge, pipeline, node, sample
+                )
 
     def _sample(self, pipeline: Pipeline, node: int, into: dict[int, Sample]) -> None:
         ref, watched = NodeRef(pipeline.name, node), self._nodes[pipeline.id, node]
@@ -190,8 +195,8 @@ class Monitor:
         watched, paused = self._nodes[pipeline.id, node.id], pipeline.is_paused(node.id)
         watched.trail.add(sample)
         if restarts := sample.memory_restarts - (watched.last.memory_restarts if watched.last else 0):
-            limit = f"its `memory` of {in_words(node.memory)}" if node.memory else "the default memory limit"
-            reason = f"restarted for reaching {limit}. Look for a leak, or raise `memory`"
+            limit = f"its `memory` of {in_words(node.memory)}" if node.memory else tr("the default memory limit")
+            reason = tr("restarted for reaching {limit}. Look for a leak, or raise `memory`", limit=limit)
             self._note(pipeline.id, node.id, "out_of_memory", reason, restarts=restarts)
         ran = sample.copies and watched.last and watched.last.copies
         watched.history = health.trimmed([*watched.history, sample]) if ran else [sample]
@@ -200,7 +205,9 @@ class Monitor:
             reason = f"lag and no progress for {stall.seconds:.0f} s" + (f": {stall.error}" if stall.error else "")
             self._note(pipeline.id, node.id, "stalled", reason)
         elif before.stall and not stall and sample.copies and sample.lag is not None:
-            self._note(pipeline.id, node.id, "recovered", f"after a stall of {before.stall.seconds:.0f} s")
+            self._note(
+                pipeline.id, node.id, "recovered", tr("after a stall of {seconds:.0f} s", seconds=before.stall.seconds)
+            )
         if self._runner.scales:
             return
         ref = NodeRef(pipeline.name, node.id)

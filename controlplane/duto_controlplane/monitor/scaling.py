@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from duto_controlplane.monitor.health import IN_FLIGHT_SECONDS, rates, recent, unread
 from duto_controlplane.monitor.samples import Sample
+from duto_i18n import tr
 
 LASTING_SECONDS = 6.0
 """A backlog or a load must last this long to get a copy."""
@@ -78,7 +79,7 @@ def decide(state: Scaling, history: Sequence[Sample], bounds: Bounds) -> tuple[S
         state = replace(state, steady_since=None, calm_since=None)
         if not now.error or not unread(now):
             return state, None
-        return _hold(state, "failing", f"more copies would not help while it fails: {now.error}")
+        return _hold(state, "failing", tr("more copies would not help while it fails: {error}", error=now.error))
     if not now.ready == now.copies == state.copies:
         return replace(state, steady_since=None), None
     since = now.time if state.steady_since is None else state.steady_since
@@ -110,9 +111,21 @@ def _by_lag(state: Scaling, window: Sequence[Sample], bounds: Bounds) -> tuple[S
     facts = f"a backlog of up to {unread(now):,} with {arriving:,.0f} messages/s arriving and {rate:,.0f} taken"
     if (before := state.before) and rate <= before.rate * (1 + LEAST_GAIN * (state.copies / before.copies - 1)):
         gain = f"going from {before.copies} to {state.copies} copies did not help"
-        return _hold(state, "no_gain", f"{facts}, but {gain}: {before.rate:,.0f} were taken before")
+        return _hold(
+            state,
+            "no_gain",
+            tr("{facts}, but {gain}: {rate:,.0f} were taken before", facts=facts, gain=gain, rate=before.rate),
+        )
     if state.copies < bounds.most and now.partitions_behind <= state.copies:
-        return _hold(state, "partitions", f"{facts}, but it lies in only {now.partitions_behind} partition(s)")
+        return _hold(
+            state,
+            "partitions",
+            tr(
+                "{facts}, but it lies in only {partitions_behind} partition(s)",
+                facts=facts,
+                partitions_behind=now.partitions_behind,
+            ),
+        )
     wanted = math.ceil(state.copies * needed / rate) if rate else state.copies + 1
     return _raise(state, now, min(wanted, now.partitions_behind), bounds, "backlog", facts, rate)
 
@@ -120,7 +133,7 @@ def _by_lag(state: Scaling, window: Sequence[Sample], bounds: Bounds) -> tuple[S
 def _by_load(state: Scaling, window: Sequence[Sample], bounds: Bounds) -> tuple[Scaling, Decision | None]:
     now, lasting = window[-1], recent(window, LASTING_SECONDS)
     cores = (now.cpu_seconds - lasting[0].cpu_seconds) / _span(lasting)
-    facts = f"a load of {cores:.0%} of a core"
+    facts = tr("a load of {cores:.0%} of a core", cores=cores)
     if cores <= BUSY_CORE * state.copies:
         return _calm(state, now, math.ceil(cores / EASY_CORE), bounds, facts)
     return _raise(replace(state, calm_since=None), now, math.ceil(cores / EASY_CORE), bounds, "load", facts, 0.0)
@@ -131,7 +144,11 @@ def _raise(
 ) -> tuple[Scaling, Decision | None]:
     """At most doubling, so that each step can be judged."""
     if state.copies == bounds.most:
-        return _hold(state, "limit", f"{facts}, but scale.max or the partitions allow no more than {bounds.most}")
+        return _hold(
+            state,
+            "limit",
+            tr("{facts}, but scale.max or the partitions allow no more than {most}", facts=facts, most=bounds.most),
+        )
     copies = min(wanted, 2 * state.copies, bounds.most)
     calm = state.calm_needed
     if state.before is None:

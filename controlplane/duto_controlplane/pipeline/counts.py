@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field, model_validator
 
+from duto_i18n import tr
+
 
 class UpperBound(int):
     """A count of offsets, some of which may hold no message. A sum with it is one too, and a text reads `up to 12`."""
@@ -27,7 +29,7 @@ def bounded(count: int, exact: bool) -> int:
 
 
 class Counted(BaseModel):
-    exact: bool = Field(True, description="When false, its counts are upper bounds, with some transaction markers.")
+    exact: bool = Field(True, description=tr("When false, its counts are upper bounds, with some transaction markers."))
 
     @model_validator(mode="before")
     @classmethod

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 
+from duto_i18n import tr
 from duto_runtime import Suffix
 from duto_runtime.sdk.duration import Duration, seconds
 
@@ -25,35 +26,37 @@ class _Part(BaseModel):
 
 
 class TopicSettings(_Part):
-    suffix: Suffix = Field("out", description="The last part of the topic's name")
-    partitions: int = Field(6, ge=1, le=256, strict=True, description="Another count makes the topic anew")
+    suffix: Suffix = Field("out", description=tr("The last part of the topic's name"))
+    partitions: int = Field(6, ge=1, le=256, strict=True, description=tr("Another count makes the topic anew"))
     retention: Annotated[str, AfterValidator(_retention)] = Field(
-        "7d", description="A number and a unit, like 12h or 7d, or `forever`"
+        "7d", description=tr("A number and a unit, like 12h or 7d, or `forever`")
     )
-    compact: bool = Field(False, description="With `true`, each key's last message is kept for ever")
+    compact: bool = Field(False, description=tr("With `true`, each key's last message is kept for ever"))
     max_unread: Annotated[ByteSize, Field(ge=1024 * 1024, le=2**60)] | None = Field(
-        None, description="A size of at least 1MiB, like 500MB or 20GiB"
+        None, description=tr("A size of at least 1MiB, like 500MB or 20GiB")
     )
     """Once its unread messages weigh more, those past `retention` go, oldest first."""
     ordering: Literal["key", "total"] | None = Field(
-        None, description="`key` spreads messages by key, and `total` keeps them to one partition"
+        None, description=tr("`key` spreads messages by key, and `total` keeps them to one partition")
     )
     """By default, whichever the upserts below need."""
 
 
 class Health(_Part):
-    stalled_after: Duration = Field("1m", description="How long without progress until it is reported, like 30s or 5m")
-    hung_after: Duration = Field("10m", description="How long until a stuck copy is restarted, like 10m or 1h")
+    stalled_after: Duration = Field(
+        "1m", description=tr("How long without progress until it is reported, like 30s or 5m")
+    )
+    hung_after: Duration = Field("10m", description=tr("How long until a stuck copy is restarted, like 10m or 1h"))
 
 
 class Scale(_Part):
     min: int = Field(1, ge=1, le=64, strict=True)
-    max: int | None = Field(None, ge=1, le=64, strict=True, description="By default 4, or `min` if that is more")
+    max: int | None = Field(None, ge=1, le=64, strict=True, description=tr("By default 4, or `min` if that is more"))
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if self.max is not None and self.max < self.min:
-            raise ValueError("max is less than min")
+            raise ValueError(tr("max is less than min"))
         return self
 
 
@@ -66,24 +69,25 @@ class NodeDocument(_Part):
     id: int = Field(ge=0, le=999_999, strict=True)
     type: str
     reads: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = Field(
-        [], alias="from", description="`n1` reads every topic of node 1, and `n1-out` reads one"
+        [], alias="from", description=tr("`n1` reads every topic of node 1, and `n1-out` reads one")
     )
     config: dict[str, Any] = {}
     label: str | None = Field(None, max_length=200)
     position: Position | None = None
     group_suffix: Suffix | None = Field(
-        None, description="Another suffix, like v2, makes the node read again from the beginning"
+        None, description=tr("Another suffix, like v2, makes the node read again from the beginning")
     )
     start: Literal["earliest", "latest"] = Field(
-        "earliest", description="`latest` skips what a topic holds when the node is first published to read it"
+        "earliest", description=tr("`latest` skips what a topic holds when the node is first published to read it")
     )
     on_error: Literal["dead_letter", "halt"] = Field(
-        "dead_letter", description="A rejected message is set aside with `dead_letter`, and stops the node with `halt`"
+        "dead_letter",
+        description=tr("A rejected message is set aside with `dead_letter`, and stops the node with `halt`"),
     )
-    scale: Scale = Field(Scale(), description="The fewest and the most copies, as `min` and `max`")
+    scale: Scale = Field(Scale(), description=tr("The fewest and the most copies, as `min` and `max`"))
     health: Health = Health()
     memory: Annotated[ByteSize, Field(ge=128 * 1024 * 1024, le=2**50)] | None = Field(
-        None, description="The most that one copy may use, with its function: at least 128MiB, like 512MiB or 2GiB"
+        None, description=tr("The most that one copy may use, with its function: at least 128MiB, like 512MiB or 2GiB")
     )
     topic: TopicSettings = TopicSettings()
 

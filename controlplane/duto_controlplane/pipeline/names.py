@@ -2,10 +2,12 @@
 
 import re
 
+from duto_i18n import tr
+
 INTERNAL = "_duto"
 FIRST_SUFFIX = "v1"
 SECRET_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
-NAME_RULE = (
+NAME_RULE = tr(
     "A name has up to 50 lower-case letters, digits and hyphens, begins and ends with a letter or digit, "
     "and has no part like -n1"
 )

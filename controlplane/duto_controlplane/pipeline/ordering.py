@@ -14,10 +14,11 @@ from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, Topic
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
 from duto_controlplane.pipeline.parsing import ParsedPipeline, stored_traits
+from duto_i18n import tr
 from duto_runtime import Traits
 from duto_runtime.sdk.spec import Ordering
 
-_REMAKE = "another `topic.suffix`, which makes the topic anew"
+_REMAKE = tr("another `topic.suffix`, which makes the topic anew")
 
 
 class Paths:
@@ -125,8 +126,11 @@ def order_losses(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
                 code="reorders",
                 node=topic.node,
                 path=topic.name,
-                message=f"keys move to other partitions, where new messages could overtake {unread:,} unread ones",
-                hint="Pause the pipeline's Inputs and let its readers catch up first",
+                message=tr(
+                    "keys move to other partitions, where new messages could overtake {unread:,} unread ones",
+                    unread=unread,
+                ),
+                hint=tr("Pause the pipeline's Inputs and let its readers catch up first"),
             )
 
 
@@ -147,9 +151,12 @@ def split_state(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
                     code="split_state",
                     node=node.id,
                     path="from",
-                    message=f"it keeps state by partition, and {topic.name} keeps to one partition, so messages of "
-                    "one key would meet different state",
-                    hint=f"Give n{topic.node} a `key`, and {_REMAKE}",
+                    message=tr(
+                        "it keeps state by partition, and {topic} keeps to one partition, so messages of one "
+                        "key would meet different state",
+                        topic=topic.name,
+                    ),
+                    hint=tr("Give n{node} a `key`, and {remake}", node=topic.node, remake=_REMAKE),
                 )
 
 
@@ -160,8 +167,11 @@ def order_warnings(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Fa
         upserts = paths.upserts(name)
         known = facts.topics[name] if _filled(name, compiled, facts) else None
         if known and name in moved and upserts:
-            message = f"keys move to other partitions of {name}, so a replay of its messages can end on an older update"
-            hint = f"Replay only from this version on, or give n{topic.node} {_REMAKE}"
+            message = tr(
+                "keys move to other partitions of {name}, so a replay of its messages can end on an older update",
+                name=name,
+            )
+            hint = tr("Replay only from this version on, or give n{node} {remake}", node=topic.node, remake=_REMAKE)
             yield Problem(code="replay_order", node=topic.node, path="topic.ordering", message=message, hint=hint)
         unkeyed = paths.needed(topic) == "total" and parsed.steps[topic.node].kind == "input"
         if known and unkeyed and _reads_spread(topic, known, upserts, compiled, facts):
@@ -169,16 +179,18 @@ def order_warnings(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Fa
                 f"older messages of {name} are spread over its partitions, so among those of one row of "
                 f"n{upserts[0]} that lack a common key, an earlier update can win"
             )
-            hint = "Send the current value of those rows again: what comes from now on wins over them"
+            hint = tr("Send the current value of those rows again: what comes from now on wins over them")
             yield Problem(code="unordered_backlog", node=topic.node, path=name, message=message, hint=hint)
         if topic.ordering != "total" and (stateful := paths.stateful_reader(name)):
             readers = {node.id for node in compiled.readers(name)}
             for id in (id for id in upserts if id in readers and not paths.names_rows(topic, id)):
-                message = (
-                    f"{name} stays partitioned by key for n{stateful.id}'s state, so two updates of one row that "
-                    "have different keys can arrive in either order"
+                message = tr(
+                    "{name} stays partitioned by key for n{stateful_id}'s state, so two updates of one "
+                    "row that have different keys can arrive in either order",
+                    name=name,
+                    stateful_id=stateful.id,
                 )
-                hint = "Key its messages by the row"
+                hint = tr("Key its messages by the row")
                 yield Problem(code="key_order", node=id, path="from", message=message, hint=hint)
 
 
@@ -189,15 +201,15 @@ def order_notes(parsed: ParsedPipeline, compiled: CompiledPipeline) -> dict[int,
     for name, topic in compiled.topics.items():
         upserts = paths.upserts(name)
         if topic.ordering == "total":
-            note = "its messages keep to one partition, in order"
+            note = tr("its messages keep to one partition, in order")
             if paths.needed(topic) != "total" and not parsed.steps[topic.node].node.topic.ordering:
                 note += f", behind older ones that were placed otherwise. To spread them, give it {_REMAKE}"
             elif not all(parsed.steps[node.id].traits.single_copy for node in compiled.readers(name)):
                 note += ", so one copy of each reader does the work. If one key is one row, set `topic.ordering: key`"
         elif any(paths.transformed(name, id) for id in upserts):
-            note = (
-                "order is kept within each key. If a Transform makes one row of messages with different keys, "
-                "set `topic.ordering: total`"
+            note = tr(
+                "order is kept within each key. If a Transform makes one row of messages with different "
+                "keys, set `topic.ordering: total`"
             )
         else:
             continue

@@ -11,6 +11,7 @@ from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node, Topic
 from duto_controlplane.pipeline.document import FOREVER, MAX_NODES, NodeDocument, PipelineDocument
 from duto_controlplane.pipeline.validation_errors import choices, explain
+from duto_i18n import tr
 from duto_runtime import NodeConfig, NodeType, Traits
 from duto_runtime.sdk.duration import seconds
 from duto_runtime.sdk.nodetype import installed_types
@@ -79,7 +80,7 @@ def parse_pipeline(document: dict[str, Any], types: Mapping[str, NodeType]) -> P
         if (node := _node(raw, index, result.problems)) is None:
             continue
         if node.id in result.steps:
-            message, hint = f"two nodes have the id {node.id}", "Give each node its own id"
+            message, hint = tr("two nodes have the id {node}", node=node.id), tr("Give each node its own id")
             result.problems.append(Problem(code="duplicate_id", node=node.id, path="id", message=message, hint=hint))
         else:
             result.steps[node.id] = _step(node, types, result.problems)
@@ -120,7 +121,7 @@ def _node(raw: Any, index: int, problems: list[Problem]) -> NodeDocument | None:
 def _step(node: NodeDocument, types: Mapping[str, NodeType], problems: list[Problem]) -> ParsedNode:
     declared = types.get(node.type)
     if declared is None:
-        message, hint = f'there is no node type "{node.type}"', choices(node.type, types)
+        message, hint = tr('there is no node type "{type}"', type=node.type), choices(node.type, types)
         problems.append(Problem(code="unknown_type", node=node.id, path="type", message=message, hint=hint))
         return ParsedNode(node, None, None)
     if node.start != "earliest" and "start" in declared.config.model_fields:

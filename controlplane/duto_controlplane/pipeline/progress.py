@@ -6,6 +6,7 @@ from datetime import datetime
 from duto_controlplane.pipeline.compiled import Node, OffsetRange, ReplayScope
 from duto_controlplane.pipeline.counts import Counted
 from duto_controlplane.pipeline.times import with_zone
+from duto_i18n import tr
 
 
 class ReplayProgress(Counted):
@@ -56,10 +57,14 @@ def replay_progress(
 
 
 def in_words(scope: ReplayScope) -> str:
-    start = with_zone(scope.from_time) if scope.from_time else "the beginning"
+    start = with_zone(scope.from_time) if scope.from_time else tr("the beginning")
     if scope.from_version is not None:
-        start = f"version {scope.from_version}"
-    return f"of {scope.table} from {start}" if scope.table else f"from {start}"
+        start = tr("version {from_version}", from_version=scope.from_version)
+    return (
+        tr("of {table} from {start}", table=scope.table, start=start)
+        if scope.table
+        else tr("from {start}", start=start)
+    )
 
 
 def _left(stretch: OffsetRange, offsets: Mapping[int, int]) -> int:

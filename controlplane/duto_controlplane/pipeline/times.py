@@ -5,12 +5,13 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 from duto_controlplane.errors import ApiError
+from duto_i18n import tr
 from duto_runtime.sdk.duration import seconds
 
 _AGO = re.compile(r"-?([\d.]+ ?[a-z]+?)(?: ago)?", re.IGNORECASE)
 _CLOCK = re.compile(r"(\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?)?)(.*)", re.IGNORECASE)
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])([01]?\d):?([0-5]\d)?", re.IGNORECASE)
-_FORMS = "Write it like 2026-03-01 14:30, 2026-03-01T14:30-03:00, or 2h for two hours ago"
+_FORMS = tr("Write it like 2026-03-01 14:30, 2026-03-01T14:30-03:00, or 2h for two hours ago")
 _LONGEST = 100
 
 
@@ -24,8 +25,10 @@ def read_time(text: str, now: datetime, zone: tzinfo | None) -> datetime:
             named = clock[2].strip()
             return _placed(datetime.fromisoformat(clock[1].upper()), _zone(named) if named else zone)
     except (ValueError, OverflowError) as error:
-        raise ApiError(f'"{text}" is not a time: {error}. {_FORMS}', code="invalid_time") from None
-    raise ApiError(f'"{text}" is not a time. {_FORMS}', code="invalid_time")
+        raise ApiError(
+            tr('"{text}" is not a time: {error}. {forms}', text=text, error=error, forms=_FORMS), code="invalid_time"
+        ) from None
+    raise ApiError(tr('"{text}" is not a time. {forms}', text=text, forms=_FORMS), code="invalid_time")
 
 
 def with_zone(moment: datetime) -> str:
@@ -42,11 +45,11 @@ def _zone(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise ValueError("a zone is an offset like -03:00, or a name like America/Sao_Paulo") from None
+        raise ValueError(tr("a zone is an offset like -03:00, or a name like America/Sao_Paulo")) from None
 
 
 def _placed(clock: datetime, zone: tzinfo | None) -> datetime:
     first, second = (clock.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
     if first.timestamp() != second.timestamp():
-        raise ValueError("clocks were changed then, so it needs its offset from UTC")
+        raise ValueError(tr("clocks were changed then, so it needs its offset from UTC"))
     return first.astimezone(timezone(first.utcoffset() or timedelta()) if zone else None)

@@ -9,6 +9,7 @@ from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.validation_errors import dotted, secret_problem
 from duto_controlplane.pipeline.wiring import sources, wiring_problems
+from duto_i18n import tr
 from duto_runtime.sdk.nodetype import is_installed
 from duto_runtime.secrets.redaction import SettingPath, flagged, secret_references
 
@@ -33,8 +34,10 @@ def validate(parsed: ParsedPipeline, facts: Facts) -> list[Problem]:
                 code="compile_error",
                 node=id,
                 path=f"config.{flaw.setting}",
-                message=f"line {flaw.line}: {flaw.message}" if flaw.line else flaw.message,
-                hint="Mend it; `duto validate` compiles without publishing",
+                message=tr("line {line}: {message}", line=flaw.line, message=flaw.message)
+                if flaw.line
+                else flaw.message,
+                hint=tr("Mend it; `duto validate` compiles without publishing"),
                 line=flaw.line,
             )
             for flaw in facts.flaws.get(id, ())
@@ -74,9 +77,9 @@ def misplaced_secrets(step: ParsedNode) -> list[SettingPath]:
 
 def _whole(parsed: ParsedPipeline, facts: Facts) -> Iterator[Problem]:
     if not names.is_pipeline_name(parsed.name):
-        yield Problem(code="invalid_name", path="name", message="this cannot name a pipeline", hint=names.NAME_RULE)
+        yield Problem(code="invalid_name", path="name", message=tr("this cannot name a pipeline"), hint=names.NAME_RULE)
     if oversized(parsed):
-        message = f"the topics have more than {MAX_PARTITIONS} partitions in all"
+        message = tr("the topics have more than {max_partitions} partitions in all", max_partitions=MAX_PARTITIONS)
         yield Problem(code="too_many_partitions", path="nodes", message=message, hint="Lower `topic.partitions`")
     writers = {topic.name: topic.node for topic in parsed.topics()}
     for topic in sorted(facts.foreign_topics):
@@ -84,8 +87,8 @@ def _whole(parsed: ParsedPipeline, facts: Facts) -> Iterator[Problem]:
             code="topic_taken",
             node=writers.get(topic),
             path="topic",
-            message=f"the cluster has a topic {topic} that this Duto did not make",
-            hint="Delete that topic, or choose another `topic.suffix` or pipeline name",
+            message=tr("the cluster has a topic {topic} that this Duto did not make", topic=topic),
+            hint=tr("Delete that topic, or choose another `topic.suffix` or pipeline name"),
         )
 
 
@@ -96,34 +99,44 @@ def _ports(parsed: ParsedPipeline, facts: Facts) -> Iterator[Problem]:
             if taken.setdefault(listen.port, f"n{id}") == f"n{id}":
                 continue
             message = f"port {listen.port} is used by {taken[listen.port]}"
-            hint = "Choose another, or leave it out and Duto picks one"
+            hint = tr("Choose another, or leave it out and Duto picks one")
             yield Problem(code="port_taken", node=id, path="config.port", message=message, hint=hint)
 
 
 def _type(step: ParsedNode, facts: Facts) -> Iterator[Finding]:
     before = facts.published.nodes.get(step.node.id)
     if before and before.type != step.node.type:
-        yield "type_changed", "type", f"this id is published as {before.type}", "Give the new node an id of its own"
+        yield (
+            "type_changed",
+            "type",
+            tr("this id is published as {type}", type=before.type),
+            tr("Give the new node an id of its own"),
+        )
     needs = [(module, step.type.install) for module in step.type.requires] if step.type else []
     if missing := {module: extra for module, extra in [*needs, *step.traits.requires] if not is_installed(module)}:
-        message = f"{step.node.type} needs {', '.join(missing)}, which is not installed"
+        message = tr("{type} needs {missing}, which is not installed", type=step.node.type, missing=", ".join(missing))
         extras = " ".join(f"'{extra}'" for extra in sorted(set(missing.values())))
-        yield "missing_extra", "type", message, f"Install it with: pip install {extras}"
+        yield "missing_extra", "type", message, tr("Install it with: pip install {extras}", extras=extras)
 
 
 def _frame(step: ParsedNode, _facts: Facts) -> Iterator[Finding]:
     node, traits = step.node, step.traits
     if traits.single_copy and max(node.scale.min, node.scale.max or 1) > 1:
-        yield "single_copy", "scale", f"{node.type} always runs as one copy", "Remove `scale`"
+        yield "single_copy", "scale", tr("{type} always runs as one copy", type=node.type), "Remove `scale`"
     if step.kind == "output" and "topic" in node.model_fields_set:
-        yield "unknown_setting", "topic", "an Output has no topic", "Remove `topic`"
+        yield "unknown_setting", "topic", tr("an Output has no topic"), "Remove `topic`"
     if traits.main_topic and node.topic.suffix in traits.routes:
-        message = f'the route "{node.topic.suffix}" has the name of the node\'s main topic'
-        yield "duplicate_topic", "config.routes", message, "Rename the route, or set another `topic.suffix`"
+        message = tr('the route "{suffix}" has the name of the node\'s main topic', suffix=node.topic.suffix)
+        yield "duplicate_topic", "config.routes", message, tr("Rename the route, or set another `topic.suffix`")
     if traits.changes and node.start == "latest" and "start" not in node.config:
-        yield "unknown_setting", "start", f"{node.type} always begins with all the rows", "Set `start` on its readers"
+        yield (
+            "unknown_setting",
+            "start",
+            tr("{type} always begins with all the rows", type=node.type),
+            tr("Set `start` on its readers"),
+        )
     if traits.keyless and node.topic.compact:
-        yield "needs_key", "topic.compact", "a compacted topic takes only messages with a key", "Set `config.key`"
+        yield "needs_key", "topic.compact", tr("a compacted topic takes only messages with a key"), "Set `config.key`"
 
 
 def _secrets(step: ParsedNode, facts: Facts) -> Iterator[Finding]:
@@ -149,7 +162,7 @@ def _state_problems(parsed: ParsedPipeline, facts: Facts) -> Iterator[Problem]:
                 node=id,
                 path="from",
                 message=f"it keeps state by partition, and reads topics of {' and '.join(map(str, counts))} partitions",
-                hint="Give the nodes that it reads the same `topic.partitions`",
+                hint=tr("Give the nodes that it reads the same `topic.partitions`"),
             )
         elif kept and counts and counts != [kept]:
             yield Problem(
@@ -157,5 +170,5 @@ def _state_problems(parsed: ParsedPipeline, facts: Facts) -> Iterator[Problem]:
                 node=id,
                 path="group_suffix",
                 message=f"its state is kept in {kept} partitions, and what it reads would have {counts[0]}",
-                hint="Keep `topic.partitions`, or give this node a new `group_suffix` to start from empty state",
+                hint=tr("Keep `topic.partitions`, or give this node a new `group_suffix` to start from empty state"),
             )

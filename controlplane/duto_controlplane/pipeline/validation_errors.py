@@ -10,11 +10,12 @@ from pydantic_core import ErrorDetails
 
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.names import SECRET_NAME
+from duto_i18n import tr
 from duto_runtime.sdk.settings import Suffix, Unresolved
 from duto_runtime.secrets.credentials import without_credentials
 
-_SUFFIX_PATTERN = f"match pattern '{get_args(Suffix)[1].pattern}'"
-_SUFFIX_RULE = "have only lower-case letters, digits, hyphens and underscores, and begin with a letter or digit"
+_SUFFIX_PATTERN = tr("match pattern '{pattern}'", pattern=get_args(Suffix)[1].pattern)
+_SUFFIX_RULE = tr("have only lower-case letters, digits, hyphens and underscores, and begin with a letter or digit")
 
 
 def dotted(path: Iterable[str | int]) -> str:
@@ -25,13 +26,13 @@ def choices(wrong: str, known: Iterable[str]) -> str:
     known = sorted(known)
     if close := get_close_matches(wrong[:100].lower(), known, n=1):
         return f"Did you mean {close[0]}?"
-    return f"Choose from: {', '.join(known)}" if known else "Remove it"
+    return tr("Choose from: {known}", known=", ".join(known)) if known else tr("Remove it")
 
 
 def reworded(message: str) -> str:
     """Pydantic's message without its subject, since "Input" means a kind of node here."""
     message = message.removeprefix("Value error, ").replace(_SUFFIX_PATTERN, _SUFFIX_RULE)
-    return re.sub(r"^(Input|String|List) should", "must", message).replace("a valid string", "text")
+    return re.sub(r"^(Input|String|List) should", "must", message).replace(tr("a valid string"), "text")
 
 
 def explain(error: ValidationError, model: type[BaseModel], node: int | None, *prefix: str | int) -> Iterator[Problem]:
@@ -45,14 +46,16 @@ def explain(error: ValidationError, model: type[BaseModel], node: int | None, *p
 def secret_problem(name: str, path: str, known: Collection[str] | None, *, misplaced: bool) -> Problem | None:
     """What is wrong with a `{secret: NAME}`. Without `known`, any may exist."""
     if misplaced:
-        message = "Duto reads this itself, so it cannot be a secret"
-        return Problem(code="invalid_setting", path=path, message=message, hint="Write it out")
+        message = tr("Duto reads this itself, so it cannot be a secret")
+        return Problem(code="invalid_setting", path=path, message=message, hint=tr("Write it out"))
     if not re.fullmatch(SECRET_NAME, name):
-        hint = "Give the secret's name, of letters, digits, dots, hyphens and underscores, and not its value"
-        return Problem(code="missing_secret", path=path, message="this cannot be the name of a secret", hint=hint)
+        hint = tr("Give the secret's name, of letters, digits, dots, hyphens and underscores, and not its value")
+        return Problem(code="missing_secret", path=path, message=tr("this cannot be the name of a secret"), hint=hint)
     if known is not None and name not in known:
-        hint = f"Create it with: duto secret set {name}"
-        return Problem(code="missing_secret", path=path, message=f'secret "{name}" does not exist', hint=hint)
+        hint = tr("Create it with: duto secret set {name}", name=name)
+        return Problem(
+            code="missing_secret", path=path, message=tr('secret "{name}" does not exist', name=name), hint=hint
+        )
     return None
 
 
@@ -62,8 +65,8 @@ def written_out(path: str, node: int | None = None) -> Problem:
         code="plain_credential",
         node=node,
         path=path,
-        message="this is written out, so it is stored unencrypted in the version, where every editor can read it",
-        hint="Store it with `duto secret set NAME`, and write {secret: NAME}",
+        message=tr("this is written out, so it is stored unencrypted in the version, where every editor can read it"),
+        hint=tr("Store it with `duto secret set NAME`, and write {{secret: NAME}}"),
     )
 
 
@@ -73,25 +76,31 @@ def _words(error: ErrorDetails, model: type[BaseModel]) -> tuple[str, str, str]:
     field = fields.get(str(place[-1])) if place else None
     about = (field.description or "") if field else ""
     if kind == "missing":
-        return "required", "a required setting is missing or blank", about or f"Set `{place[-1]}`"
+        return "required", tr("a required setting is missing or blank"), about or f"Set `{place[-1]}`"
     if kind == "extra_forbidden":
-        return "unknown_setting", "there is no such setting", choices(str(place[-1]), fields)
+        return "unknown_setting", tr("there is no such setting"), choices(str(place[-1]), fields)
     if isinstance(value, Unresolved):
-        return "invalid_setting", "only a text setting can be a secret", "Write the value itself"
+        return "invalid_setting", tr("only a text setting can be a secret"), tr("Write the value itself")
     if kind == "string_type" and isinstance(value, dict):
-        hint = 'Quote a template ("{table}"), or name a secret as {secret: NAME}'
+        hint = tr('Quote a template ("{{table}}"), or name a secret as {{secret: NAME}}')
         if "file" in value:
-            hint = "Only the CLI reads `source: {file: …}`; send the API the text itself"
-        return "invalid_setting", "must be text", hint
+            hint = tr("Only the CLI reads `source: {{file: …}}`; send the API the text itself")
+        return "invalid_setting", tr("must be text"), hint
     if kind in ("model_type", "dict_type"):
         inner = _fields(model, place) if field or not place else {}
-        hint = about or (f"Its settings are: {', '.join(inner)}" if inner else "Write it as {name: value}")
-        return "invalid_setting", "must be a mapping of settings", hint
+        hint = about or (
+            tr("Its settings are: {inner}", inner=", ".join(inner)) if inner else tr("Write it as {{name: value}}")
+        )
+        return "invalid_setting", tr("must be a mapping of settings"), hint
     if kind == "int_type":
-        return "invalid_setting", "must be an integer", about or "Write digits alone, with no quotes or decimal point"
+        return (
+            "invalid_setting",
+            tr("must be an integer"),
+            about or tr("Write digits alone, with no quotes or decimal point"),
+        )
     if kind == "list_type":
-        return "invalid_setting", "must be a list, like [a, b]", about or "Put it in square brackets"
-    return "invalid_setting", reworded(error["msg"]), about or "Correct the value"
+        return "invalid_setting", tr("must be a list, like [a, b]"), about or tr("Put it in square brackets")
+    return "invalid_setting", reworded(error["msg"]), about or tr("Correct the value")
 
 
 def _fields(model: type[BaseModel], path: Iterable[str | int]) -> dict[str, Any]:

@@ -12,9 +12,10 @@ from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedPipeline, stored_traits
 from duto_controlplane.planning.replays import Replay, replay_losses, replays, takes_repeats
 from duto_controlplane.wording import counted
+from duto_i18n import tr
 from duto_runtime.sdk.node import Holding
 
-_START_OVER = "Empty the table, use `mode: upsert`, or set `start: latest` on the Input"
+_START_OVER = tr("Empty the table, use `mode: upsert`, or set `start: latest` on the Input")
 
 
 def questions(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts) -> set[int]:
@@ -57,19 +58,21 @@ def destination_losses(
     replayed: Sequence[Replay], parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts
 ) -> Iterator[Problem]:
     for node in (compiled.nodes[replay.node] for replay in replayed if replay.on_reload):
-        hint = "Use `on_reload: keep`, or add an Output that loads another table"
+        hint = tr("Use `on_reload: keep`, or add an Output that loads another table")
         if foreign := _irreplaceable(node, facts):
             message = f"it would empty {_tables(foreign)}, and the topics cannot bring all of those back"
             yield Problem(code="cannot_rebuild", node=node.id, path="group_suffix", message=message, hint=hint)
         elif node.id in facts.unanswered:
-            yield _unanswered(node, "the table would be emptied, and may hold rows that the topics lack", facts)
+            yield _unanswered(node, tr("the table would be emptied, and may hold rows that the topics lack"), facts)
     for node, source in _refed(parsed, compiled, facts):
         again = f"n{source.id} would read its source from the beginning, and n{node.id} append the same rows again"
         if earlier := _loaded_earlier(node, facts):
             message = f"an earlier pipeline of this name has loaded {_tables(earlier)}: {again}"
             yield Problem(code="repeats", node=node.id, path="config", message=message, hint=_START_OVER)
         elif node.id in facts.unanswered and not node.unverified:
-            yield _unanswered(node, f"if an earlier pipeline of this name has loaded the table, {again}", facts)
+            yield _unanswered(
+                node, tr("if an earlier pipeline of this name has loaded the table, {again}", again=again), facts
+            )
     yield from _inputs_brought_back(parsed, compiled, facts)
     yield from _feeds_brought_back(parsed, compiled, facts)
 
@@ -91,7 +94,9 @@ def destination_warnings(parsed: ParsedPipeline, compiled: CompiledPipeline, fac
         before = facts.published.nodes.get(id)
         if node.unverified and id in facts.unanswered:
             message = f"its destination did not answer: {facts.unanswered[id]}"
-            hint = "The node asks again before it loads, and stops if an earlier pipeline of this name has left rows"
+            hint = tr(
+                "The node asks again before it loads, and stops if an earlier pipeline of this name has left rows"
+            )
             yield Problem(code="unverified", node=id, path="config", message=message, hint=hint)
         goes_on = before is not None and before.generation == node.generation and facts.has_read(node)
         if before and goes_on and (sure := _has_moved(before, node, parsed)) is not False:
@@ -113,16 +118,18 @@ def _left_out(
     node: Node, sure: bool, parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Facts
 ) -> Iterator[Problem]:
     topics = [facts.topics[name] for name in node.sources if name in facts.topics]
-    message = "only later messages go to its new destination"
+    message = tr("only later messages go to its new destination")
     if not sure:
-        message = f"if these settings move it, {message}"
+        message = tr("if these settings move it, {message}", message=message)
     message += ", and not those that it has already delivered"
     if not all(topic.holds_beginning for topic in topics):
         message += ", the oldest of which its topics no longer hold"
-    hint = f"To send what its topics hold, run: duto replay {compiled.name} {node.id}"
+    hint = tr("To send what its topics hold, run: duto replay {compiled} {node}", compiled=compiled.name, node=node.id)
     traits = parsed.steps[node.id].traits
     if not traits.truncates and not takes_repeats(node, parsed, compiled):
-        hint = f"A later replay repeats what arrives until then, and a new `group_suffix` now does not. {hint}"
+        hint = tr(
+            "A later replay repeats what arrives until then, and a new `group_suffix` now does not. {hint}", hint=hint
+        )
     yield Problem(code="new_destination", node=node.id, path="config", message=message, hint=hint)
 
 
@@ -165,7 +172,7 @@ def _feeds_brought_back(parsed: ParsedPipeline, compiled: CompiledPipeline, fact
     for node in filter(_keeps_no_ledger, compiled.nodes.values()) if facts.past_feeds else ():
         sources = _newly_read(node, parsed, compiled, facts)
         if source := next((each for each in sources if _feed(each, node) in facts.past_feeds), None):
-            yield _read_again(source, node, "an earlier pipeline of this name", "to the same destination again")
+            yield _read_again(source, node, tr("an earlier pipeline of this name"), tr("to the same destination again"))
 
 
 def _keeps_no_ledger(node: Node) -> bool:
@@ -199,7 +206,7 @@ def _inputs_brought_back(parsed: ParsedPipeline, compiled: CompiledPipeline, fac
         ]
         for source in new.values():
             if old := next((each for each in fed if (each.type, each.config) == (source.type, source.config)), None):
-                yield _read_again(source, node, f"n{old.id} of an earlier version", "again")
+                yield _read_again(source, node, tr("n{old_id} of an earlier version", old_id=old.id), "again")
 
 
 def _read_again(source: Node, output: Node, earlier_reader: str, again: str) -> Problem:
@@ -209,7 +216,7 @@ def _read_again(source: Node, output: Node, earlier_reader: str, again: str) -> 
         path="from",
         message=f"n{source.id} would read from the beginning what {earlier_reader} has read, "
         f"and n{output.id} would deliver it {again}",
-        hint=f"Set `start: latest` on n{source.id} to read only what comes from now on",
+        hint=tr("Set `start: latest` on n{node} to read only what comes from now on", node=source.id),
     )
 
 
@@ -242,4 +249,6 @@ def _tables(holdings: Sequence[Holding]) -> str:
 
 def _unanswered(node: Node, risk: str, facts: Facts) -> Problem:
     message = f"{risk}. Its destination could not be asked: {facts.unanswered[node.id]}"
-    return Problem(code="unverified", node=node.id, path="config", message=message, hint="Plan again once it answers")
+    return Problem(
+        code="unverified", node=node.id, path="config", message=message, hint=tr("Plan again once it answers")
+    )

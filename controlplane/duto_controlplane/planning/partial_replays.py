@@ -11,8 +11,9 @@ from duto_controlplane.pipeline.parsing import ParsedPipeline
 from duto_controlplane.pipeline.progress import replay_progress
 from duto_controlplane.pipeline.times import with_zone
 from duto_controlplane.pipeline.validation_errors import choices
+from duto_i18n import tr
 
-_WHOLE = "Replay it without a time, a version or a table"
+_WHOLE = tr("Replay it without a time, a version or a table")
 
 
 class _Table(NamedTuple):
@@ -27,9 +28,20 @@ def covered(scope: ReplayScope, node: Node, parsed: ParsedPipeline, facts: Facts
         now = with_zone(facts.now.astimezone(scope.from_time.tzinfo))
         raise ApiError(f"{with_zone(scope.from_time)} is in the future: it is {now}", code="invalid_time")
     if not node.sources:
-        raise _refusal(f"n{node.id} is an Input, and can read only its whole source again. Replay a node that reads it")
+        raise _refusal(
+            tr(
+                "n{node} is an Input, and can read only its whole source again. Replay a node that reads it",
+                node=node.id,
+            )
+        )
     if traits.stateful:
-        raise _refusal(f"n{node.id} keeps state, which a replay empties and only all its messages rebuild. {_WHOLE}")
+        raise _refusal(
+            tr(
+                "n{node} keeps state, which a replay empties and only all its messages rebuild. {whole}",
+                node=node.id,
+                whole=_WHOLE,
+            )
+        )
     _require_settled(scope, node, facts)
     if scope.table is None:
         return node.sources
@@ -39,8 +51,13 @@ def covered(scope: ReplayScope, node: Node, parsed: ParsedPipeline, facts: Facts
         for other in (source for source in node.sources if source not in topics):
             if any(_land_together(tables.get(topic), tables.get(other), traits.row_scope) for topic in topics):
                 raise _refusal(
-                    f"n{node.id} loads {other} into the same table, so its on_reload would remove rows that this "
-                    "replay does not bring back. Replay all its tables, or publish it with `on_reload: keep` first"
+                    tr(
+                        "n{node} loads {other} into the same table, so its on_reload would remove rows that "
+                        "this replay does not bring back. Replay all its tables, or publish it with "
+                        "`on_reload: keep` first",
+                        node=node.id,
+                        other=other,
+                    )
                 )
     return topics
 

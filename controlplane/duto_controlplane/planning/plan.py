@@ -22,6 +22,7 @@ from duto_controlplane.planning.warnings import warnings
 from duto_controlplane.planning.workloads import spec_of
 from duto_controlplane.store.pipelines import Pipeline
 from duto_controlplane.wording import counted
+from duto_i18n import tr
 from duto_runtime.sdk.spec import Spec
 
 _SETTINGS = {
@@ -125,8 +126,10 @@ def handover_losses(compiled: CompiledPipeline, facts: Facts) -> Iterator[Proble
                 code="unread_messages",
                 node=topic.node,
                 path=topic.name,
-                message=f"one reader leaves {unread:,} messages unread, and its successor starts after them",
-                hint="Pause the pipeline's Inputs and let its readers catch up first",
+                message=tr(
+                    "one reader leaves {unread:,} messages unread, and its successor starts after them", unread=unread
+                ),
+                hint=tr("Pause the pipeline's Inputs and let its readers catch up first"),
             )
 
 
@@ -137,19 +140,22 @@ def removal_losses(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem
                 code="unread_messages",
                 node=topic.node,
                 path=topic.name,
-                message=f"{unread:,} unread messages go with this topic",
-                hint="Pause the pipeline's Inputs and let its readers catch up first",
+                message=tr("{unread:,} unread messages go with this topic", unread=unread),
+                hint=tr("Pause the pipeline's Inputs and let its readers catch up first"),
             )
     for id in facts.published.nodes:
         if id not in compiled.nodes and (count := facts.dead_letters.get(id)):
-            message, hint = f"{count:,} dead letters go with this node", "Save them with `duto dead-letters --json`"
+            message, hint = (
+                tr("{count:,} dead letters go with this node", count=count),
+                tr("Save them with `duto dead-letters --json`"),
+            )
             yield Problem(code="dead_letters", node=id, message=message, hint=hint)
     for id, count in facts.redriven.items():
         if count and (
             id not in compiled.nodes or compiled.nodes[id].generation != facts.published.nodes[id].generation
         ):
-            message = f"{count:,} redriven dead letters that it has not read yet would be dropped"
-            yield Problem(code="unread_redrives", node=id, message=message, hint="Let the node catch up first")
+            message = tr("{count:,} redriven dead letters that it has not read yet would be dropped", count=count)
+            yield Problem(code="unread_redrives", node=id, message=message, hint=tr("Let the node catch up first"))
 
 
 def _abandoned(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
@@ -167,9 +173,12 @@ def _abandoned(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
             code, message = "left_unread", f"it stops reading {name} with {counted(lag, 'message')} unread"
             for output in _outputs(published, id):
                 if not any(output.id == each.id or output.destination == each.destination for each in served):
-                    code, message = "unread_messages", f"{message}, which never reach n{output.id}'s destination"
+                    code, message = (
+                        "unread_messages",
+                        tr("{message}, which never reach n{node}'s destination", message=message, node=output.id),
+                    )
                     break
-            yield Problem(code=code, node=id, path=name, message=message, hint="Let it catch up first")
+            yield Problem(code=code, node=id, path=name, message=message, hint=tr("Let it catch up first"))
 
 
 def _outputs(version: CompiledPipeline, node: int) -> list[Node]:

@@ -10,6 +10,7 @@ from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedPipeline
 from duto_controlplane.pipeline.progress import in_words
 from duto_controlplane.planning.compile import held, lost_a_source, relayed_anew
+from duto_i18n import tr
 
 
 class Replay(Counted):
@@ -85,16 +86,18 @@ def replay_losses(
                 code="cannot_rebuild",
                 node=node.id,
                 path="group_suffix",
-                message="the table would be emptied, and the topics no longer hold all the messages that filled it",
-                hint="Use `on_reload: keep`, or add an Output that loads another table",
+                message=tr("the table would be emptied, and the topics no longer hold all the messages that filled it"),
+                hint=tr("Use `on_reload: keep`, or add an Output that loads another table"),
             )
         elif truncates and (other := _shares_destination(node, compiled, facts)) is not None:
             yield Problem(
                 code="cannot_rebuild",
                 node=node.id,
                 path="group_suffix",
-                message=f"the table would be emptied, also of any rows that {other} loaded from other topics",
-                hint="Use `on_reload: keep`, or let one Output read all those topics",
+                message=tr(
+                    "the table would be emptied, also of any rows that {other} loaded from other topics", other=other
+                ),
+                hint=tr("Use `on_reload: keep`, or let one Output read all those topics"),
             )
         if replay.messages != 0 and not truncates:
             twice = (
@@ -120,20 +123,24 @@ def _shares_destination(node: Node, compiled: CompiledPipeline, facts: Facts) ->
     sharing = [(compiled.name, other) for other in compiled.outputs() if other.destination == node.destination]
     for pipeline, other in [*sharing, *facts.sharers.get(node.id, ())]:
         if not own.issuperset(other.seen):
-            return f"n{other.id}" if pipeline == compiled.name else f"n{other.id} of {pipeline}"
+            return (
+                f"n{other.id}"
+                if pipeline == compiled.name
+                else tr("n{node} of {pipeline}", node=other.id, pipeline=pipeline)
+            )
     return None
 
 
 def _repeats(replay: Replay, outputs: Iterable[Node], parsed: ParsedPipeline) -> Iterator[Problem]:
     for output in outputs:
         effect = parsed.steps[output.id].traits.on_repeat
-        what = "append the same rows again" if effect == "appends" else "send the same messages again"
-        count = "its source" if replay.messages is None else f"{bounded(replay.messages, replay.exact):,} messages"
-        remedy = "Use `mode: upsert`, or `on_reload: truncate` and replay the Output alone from the beginning"
+        what = tr("append the same rows again") if effect == "appends" else tr("send the same messages again")
+        count = tr("its source") if replay.messages is None else f"{bounded(replay.messages, replay.exact):,} messages"
+        remedy = tr("Use `mode: upsert`, or `on_reload: truncate` and replay the Output alone from the beginning")
         if replay.reason == "new_source":
-            remedy = f"Set `start: latest` on n{replay.node} to read only what comes from now on"
+            remedy = tr("Set `start: latest` on n{node} to read only what comes from now on", node=replay.node)
         elif effect == "resends":
-            remedy = "Check that the receiver can take repeats"
+            remedy = tr("Check that the receiver can take repeats")
         yield Problem(
             code="repeats",
             node=output.id,

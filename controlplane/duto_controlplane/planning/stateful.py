@@ -6,6 +6,7 @@ from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.planning.replays import Replay
+from duto_i18n import tr
 
 
 def state_losses(replayed: Sequence[Replay], compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:
@@ -22,8 +23,10 @@ def state_losses(replayed: Sequence[Replay], compiled: CompiledPipeline, facts: 
                     code="cannot_rebuild",
                     node=node.id,
                     path="group_suffix",
-                    message="its state would be emptied, and the topics no longer hold all the messages that made it",
-                    hint="Keep the suffix: a change of `source` alone keeps the state",
+                    message=tr(
+                        "its state would be emptied, and the topics no longer hold all the messages that made it"
+                    ),
+                    hint=tr("Keep the suffix: a change of `source` alone keeps the state"),
                 )
             elif node.id != replay.node and replay.messages != 0 and (keeps_state or node.id in reading):
                 yield Problem(
@@ -31,5 +34,8 @@ def state_losses(replayed: Sequence[Replay], compiled: CompiledPipeline, facts: 
                     node=node.id,
                     path="group_suffix",
                     message=f"n{replay.node} would start again, and n{node.id} would count the same messages twice",
-                    hint=f"Give n{node.id} a new `group_suffix` too, and the topics between them a new `topic.suffix`",
+                    hint=tr(
+                        "Give n{node} a new `group_suffix` too, and the topics between them a new `topic.suffix`",
+                        node=node.id,
+                    ),
                 )

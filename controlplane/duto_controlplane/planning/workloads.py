@@ -7,6 +7,7 @@ from duto_controlplane.pipeline.compiled import CompiledPipeline, Node
 from duto_controlplane.planning.desired_topics import internal_topics
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
+from duto_i18n import tr
 from duto_runtime.sdk.spec import Address, Report, Source, Spec, Target
 
 
@@ -25,8 +26,10 @@ def obstacle(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) ->
         elif topic.error:
             return Report("failing", topic.error)
         elif name == changelog and topic.topic_id and not topic.intact:
-            lost = f"the node's state is lost: {name} was deleted outside Duto"
-            return Report("failing", f"{lost}. Give the node a new group suffix, and it builds its state again")
+            lost = tr("the node's state is lost: {name} was deleted outside Duto", name=name)
+            return Report(
+                "failing", tr("{lost}. Give the node a new group suffix, and it builds its state again", lost=lost)
+            )
         elif topic.topic_id is None or (
             name == names.build_topic(pipeline.name, node.id) and topic.build != node.build
         ):

@@ -22,6 +22,7 @@ from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.versioned import Document
+from duto_i18n import tr
 from duto_i18n.wire import from_wire
 from duto_runtime.dry_run.check import Request, Verdict
 from duto_runtime.sdk.nodetype import installed_types
@@ -62,7 +63,7 @@ class ConnectionChecker:
         if unreadable := [problem for problem in parsed.problems if problem.node is None]:
             raise Invalid(unreadable)
         if node is not None and node not in parsed.steps:
-            raise NotFound(f"the document has no node {node}")
+            raise NotFound(tr("the document has no node {node}", node=node))
         ids = sorted(parsed.steps) if node is None else [node]
         # A check sends secrets wherever the document says, so it is on record like a publish.
         with self.store.write() as connection:
@@ -115,7 +116,10 @@ class ConnectionChecker:
             return from_wire(msgspec.json.decode(done.stdout), Verdict)
         except subprocess.TimeoutExpired:
             return Verdict(
-                "failed", f"nothing answered within {seconds} s. Check the address, and any firewall between"
+                "failed",
+                tr("nothing answered within {seconds} s. Check the address, and any firewall between", seconds=seconds),
             )
         except msgspec.DecodeError:
-            return Verdict("failed", f"the node's driver crashed, with exit status {done.returncode}")
+            return Verdict(
+                "failed", tr("the node's driver crashed, with exit status {returncode}", returncode=done.returncode)
+            )

@@ -14,6 +14,7 @@ from duto_controlplane.publishing.facts import FactCollector
 from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.store.pipelines import Pipeline
 from duto_deploy.runner import NodeRef
+from duto_i18n import tr
 
 _CATCH_UP_SECONDS = 5
 
@@ -56,7 +57,7 @@ def drained(
             if not writers:
                 continue
             if not held.enter_context(processes.holding(writers)):
-                raise Conflict("a node whose topic must first be read to its end has not stopped yet. Try again")
+                raise Conflict(tr("a node whose topic must first be read to its end has not stopped yet. Try again"))
             if not wait_until(partial(is_clear, count), _CATCH_UP_SECONDS):
                 losses += new_losses(count)
         # No copy that goes by a topic's old ordering may run beside one that goes by the new.
@@ -67,5 +68,5 @@ def drained(
         }
         users |= {NodeRef(pipeline.name, id) for id in still}
         if users and not held.enter_context(processes.holding(users)):
-            raise Conflict("a node that must stop for a moment has not stopped yet. Try again")
+            raise Conflict(tr("a node that must stop for a moment has not stopped yet. Try again"))
         yield losses

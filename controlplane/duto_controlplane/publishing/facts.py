@@ -19,6 +19,7 @@ from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_deploy.host.ports import free_port
 from duto_deploy.runner import NodeRef, Runner
+from duto_i18n import tr
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.secrets.redaction import replace_secrets
 
@@ -42,7 +43,7 @@ class FactCollector:
         builds, flaws = self.builds.of(parsed)
         services = self.runner.host(NodeRef(pipeline.name, 0)) is not None
         taken = {
-            node.endpoint.port: f"n{node.id} of {other.name}"
+            node.endpoint.port: tr("n{node} of {other}", node=node.id, other=other.name)
             for other in self.pipelines.all()
             for node in other.published.nodes.values()
             if node.endpoint and other.name != pipeline.name and not services

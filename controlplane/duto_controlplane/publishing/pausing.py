@@ -10,6 +10,7 @@ from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.pipelines import Pipelines, require_node
 from duto_deploy.runner import NodeRef, Runner
+from duto_i18n import tr
 from duto_runtime.kafka.state import State
 from duto_runtime.sdk.spec import DRAIN_SECONDS
 
@@ -42,11 +43,18 @@ class PauseService:
         # A copy gives up only after the deadline, so whichever does is still seen here.
         wait_until(lambda: not running(), deadline - time.monotonic() - _DRAIN_MARGIN)
         if late := running():
-            fate = "was stopped by force" if self.processes.wait_stopped(late) else "has not stopped yet"
+            fate = tr("was stopped by force") if self.processes.wait_stopped(late) else tr("has not stopped yet")
             raise Conflict(
-                f"the pause is in effect, but the drain of {', '.join(f'n{ref.node}' for ref in late)} timed out after "
-                f"{DRAIN_SECONDS} s, and it {fate}. What it had not committed is read again when it is resumed. "
-                f"See why with: duto logs {name} {late[0].node}",
+                tr(
+                    "the pause is in effect, but the drain of {names} timed out after {drain_seconds} s, and "
+                    "it {fate}. What it had not committed is read again when it is resumed. See why with: "
+                    "duto logs {name} {node}",
+                    names=", ".join(f"n{ref.node}" for ref in late),
+                    drain_seconds=DRAIN_SECONDS,
+                    fate=fate,
+                    name=name,
+                    node=late[0].node,
+                ),
                 code="drain_timeout",
             )
 
@@ -58,7 +66,12 @@ class PauseService:
         spec = self.processes.wanted(ref, 0)
         if not asked or spec is None:
             raise Conflict(
-                f"n{node} is not asking for a decision. Resume it without allow_data_loss, and see: duto status {name}",
+                tr(
+                    "n{node} is not asking for a decision. Resume it without allow_data_loss, and see: duto "
+                    "status {name}",
+                    node=node,
+                    name=name,
+                ),
                 code="nothing_to_decide",
             )
         with self.store.write(quiet=True) as connection:

@@ -31,6 +31,7 @@ from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.pipelines import Pipeline, Pipelines, require_node
 from duto_controlplane.store.versioned import Document
 from duto_deploy.runner import NodeRef
+from duto_i18n import tr
 from duto_runtime.sdk.nodetype import installed_types
 
 
@@ -44,7 +45,7 @@ class PublishOptions(VersionNote):
     """What goes with a request to publish."""
 
     allow_data_loss: bool = False
-    plan_id: str | None = Field(None, description="Publish only if the plan is still the one that was read.")
+    plan_id: str | None = Field(None, description=tr("Publish only if the plan is still the one that was read."))
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,12 @@ class PipelineService:
         with self._changing(name) as pipeline:
             document = self._rolled_back(pipeline, number)
             return self._commit(
-                pipeline, document, consent, actor, "pipeline.rollback", f"Roll back to version {number}"
+                pipeline,
+                document,
+                consent,
+                actor,
+                "pipeline.rollback",
+                tr("Roll back to version {number}", number=number),
             )
 
     def replay(
@@ -166,7 +172,9 @@ class PipelineService:
         _require_agreement(self._propose(pipeline, document, rewind).plan, consent)
         with self.processes.holding([NodeRef(pipeline.name, rewind.node)]) as stopped:
             if not stopped:
-                raise Conflict(f"n{rewind.node} must stop for a moment, and has not stopped yet. Try again")
+                raise Conflict(
+                    tr("n{node} must stop for a moment, and has not stopped yet. Try again", node=rewind.node)
+                )
             yield
 
     def _propose(self, pipeline: Pipeline, document: Document, rewind: PartialReplay | None = None) -> Proposal:
@@ -231,9 +239,16 @@ class PipelineService:
         require_node(pipeline, node)
         published = pipeline.published.nodes[node]
         if published.endpoint:
-            raise Conflict(f"n{node} is sent its messages, and has nothing to read again. Replay a node that reads it")
+            raise Conflict(
+                tr(
+                    "n{node} is sent its messages, and has nothing to read again. Replay a node that reads it",
+                    node=node,
+                )
+            )
         if suffix == published.group_suffix:
-            raise Conflict(f"n{node} already has the suffix {suffix}. Give another, or none")
+            raise Conflict(
+                tr("n{node} already has the suffix {suffix}. Give another, or none", node=node, suffix=suffix)
+            )
         suffixes = {node: suffix or self._unused_suffix(pipeline, node)}
         return with_suffixes(self.pipelines.version(pipeline, pipeline.version or 0).document, suffixes), suffixes
 
@@ -249,10 +264,20 @@ def named_draft(name: str, document: Document, noun: str, broken_rule: str | Non
     """The document with its name first. `broken_rule` is the rule for names, if this one breaks it."""
     if broken_rule:
         raise Invalid(
-            [Problem(code="invalid_name", path="name", message=f"this cannot name a {noun}", hint=broken_rule)]
+            [
+                Problem(
+                    code="invalid_name",
+                    path="name",
+                    message=tr("this cannot name a {noun}", noun=noun),
+                    hint=broken_rule,
+                )
+            ]
         )
     if document.get("name") is not None and str(document["name"]) != name:
-        message, hint = f'the document names another {noun} than "{name}"', f"A name never changes: make a new {noun}"
+        message, hint = (
+            tr('the document names another {noun} than "{name}"', noun=noun, name=name),
+            tr("A name never changes: make a new {noun}", noun=noun),
+        )
         raise Invalid([Problem(code="invalid_name", path="name", message=message, hint=hint)])
     return {"name": name} | document | {"name": name}
 
@@ -268,11 +293,11 @@ def _draft_topics(draft: Document) -> list[Topic]:
 
 def _require_agreement(planned: Plan, consent: PublishOptions) -> None:
     if consent.plan_id not in (None, planned.plan_id):
-        raise Conflict("the plan has changed since you read it. Plan again", code="stale_plan", plan=planned)
+        raise Conflict(tr("the plan has changed since you read it. Plan again"), code="stale_plan", plan=planned)
     _require_consent(planned.data_loss, consent.allow_data_loss, plan=planned)
 
 
 def _require_consent(losses: list[Problem], allowed: bool, **details: object) -> None:
     if losses and not allowed:
-        message = "this would lose or repeat data. To go ahead all the same, set allow_data_loss"
+        message = tr("this would lose or repeat data. To go ahead all the same, set allow_data_loss")
         raise Conflict(message, code="data_loss", data_loss=losses, **details)

@@ -19,6 +19,7 @@ from duto_controlplane.pipeline.progress import in_words
 from duto_controlplane.planning.partial_replays import covered, kept_sources, since_version
 from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
+from duto_i18n import tr
 
 _COUNT_SECONDS = 5.0
 
@@ -58,7 +59,7 @@ class ReplayOffsets:
                 )
             stretches, repeated = self._measured(node, starts, facts)
         if not repeated and not scope.from_beginning:
-            gone = "" if whole else " that its topics still hold"
+            gone = "" if whole else tr(" that its topics still hold")
             raise Conflict(
                 f"a replay {in_words(scope)} would redo nothing: n{node.id} has handled no message since then{gone}",
                 code="nothing_to_replay",

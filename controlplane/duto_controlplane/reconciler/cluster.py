@@ -28,6 +28,7 @@ from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_deploy.errors import DeployError
 from duto_deploy.runner import NodeRef
+from duto_i18n import tr
 from duto_runtime import BuildFailed
 from duto_runtime.kafka.builds import upload_build
 from duto_runtime.sdk.spec import Spec
@@ -37,7 +38,7 @@ _RECHECK = 10.0
 _RECHECK_SHARE = 0.005
 """Of a core, the most that those looks take."""
 _REWEIGH = 5.0
-MATCH_TOPICS = "match topics"
+MATCH_TOPICS = tr("match topics")
 
 
 class KafkaReconciler:
@@ -94,15 +95,15 @@ class KafkaReconciler:
             if thorough:
                 self._recheck_at = now + max(_RECHECK, (time.thread_time() - began) / _RECHECK_SHARE)
             while self._processes.ended:
-                self.loop.attempt("retire a copy", self._retire, *self._processes.ended.popleft())
+                self.loop.attempt(tr("retire a copy"), self._retire, *self._processes.ended.popleft())
             for group in self._owned.groups() - {group for each in self._pipelines for group in _groups(each)}:
-                settled &= self.loop.attempt(f"delete group {group}", self._delete_group, group)
-            self.loop.attempt("weigh backlogs", self._weigh, now)
+                settled &= self.loop.attempt(tr("delete group {group}", group=group), self._delete_group, group)
+            self.loop.attempt(tr("weigh backlogs"), self._weigh, now)
             for pipeline in self._due_for_trimming(now):
-                self.loop.attempt(f"trim {pipeline.name}", self._trim, pipeline, now)
+                self.loop.attempt(tr("trim {pipeline}", pipeline=pipeline.name), self._trim, pipeline, now)
             if self._relief:
-                self.loop.attempt("free the disk", self._relief.step, self._pipelines)
-            self.loop.attempt("keep offsets", self._visits.step, self._pipelines)
+                self.loop.attempt(tr("free the disk"), self._relief.step, self._pipelines)
+            self.loop.attempt(tr("keep offsets"), self._visits.step, self._pipelines)
         return settled
 
     def _match_store(self, thorough: bool) -> bool:
@@ -115,7 +116,7 @@ class KafkaReconciler:
                 for node in pipeline.published.nodes.values():
                     topic = owned.get(names.build_topic(pipeline.name, node.id))
                     if topic and topic.topic_id and topic.pipeline_id == pipeline.id:
-                        settled &= self.loop.attempt(f"ship {topic.name}", self._ship, node, topic)
+                        settled &= self.loop.attempt(tr("ship {topic}", topic=topic.name), self._ship, node, topic)
         finally:
             self._processes.loop.wake()
         return settled

@@ -16,6 +16,7 @@ from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_deploy.runner import NodeRef, Runner, Workload
+from duto_i18n import tr
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.sdk.spec import KAFKA_FILE, Spec
 
@@ -95,13 +96,15 @@ class ProcessReconciler:
         try:
             held = frozenset(self._held)
             if (basis := (self._store.revision(), held)) != self._basis:
-                self._basis = basis if self._refresh(held) else "to be read again"
+                self._basis = basis if self._refresh(held) else tr("to be read again")
         finally:
             # While the store is away, crashed copies are still restarted from what was last read. Before the first
             # read, an empty list would remove the nodes that have outlived the last control plane.
             if self._basis is not None:
                 self._store.require_lead()
-                self.loop.attempt("run copies", self._runner.apply, list(map(self._sized, self._workloads.values())))
+                self.loop.attempt(
+                    tr("run copies"), self._runner.apply, list(map(self._sized, self._workloads.values()))
+                )
         self._note_ended()
         return self._runner.settled()
 

@@ -14,6 +14,7 @@ from duto_controlplane.kafka.unread import UnreadSizes, size_limits
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
+from duto_i18n import tr
 
 log = structlog.get_logger()
 
@@ -80,6 +81,10 @@ class Trimmer:
             for node, starts in topic.readers.items():
                 unread = {number: max(span.start, starts[number]) for number, span in topic.extent.spans.items()}
                 if lost := sum(max(0, cuts.get((name, number), 0) - start) for number, start in unread.items()):
-                    reason = f"{lost:,} unread offsets of {name} were older than its retention and past its max_unread"
+                    reason = tr(
+                        "{lost:,} unread offsets of {name} were older than its retention and past its max_unread",
+                        lost=lost,
+                        name=name,
+                    )
                     log.error(reason, pipeline=pipeline.name, node=node)
                     self._events.record(pipeline.id, node, "dropped", reason, topic=name, offsets=lost)

@@ -14,6 +14,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from duto_controlplane.kafka.admin import Described, Kafka, is_error
 from duto_controlplane.planning.desired_topics import is_same_topic
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
+from duto_i18n import tr
 
 _CLAIM = "retention.bytes"
 """Carries a creation's claim, as a number of bytes so large that it limits nothing."""
@@ -64,7 +65,7 @@ class Topics:
         if topic.claim is not None and self._claim_of(topic.name) == str(topic.claim):
             remade = topic.created_at is not None
             (log.error if remade else log.info)(
-                "made a vanished topic anew" if remade else "made topic", topic=topic.name
+                tr("made a vanished topic anew") if remade else tr("made topic"), topic=topic.name
             )
             config = topic.config | {_CLAIM: str(topic.claim)}
             made: dict[str, Any] = {"topic_id": seen.id, "created_at": time.time(), "intact": not remade, "build": None}
@@ -182,7 +183,8 @@ def _refusal(future: Future[Any], harmless: int) -> str | None:
 
 def _foreign(topic: OwnedTopic) -> OwnedTopic:
     return replace(
-        topic, error=f"the cluster has a topic {topic.name} that this Duto did not make. Delete or rename it"
+        topic,
+        error=tr("the cluster has a topic {topic} that this Duto did not make. Delete or rename it", topic=topic.name),
     )
 
 

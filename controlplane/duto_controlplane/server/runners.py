@@ -10,6 +10,7 @@ from duto_controlplane.errors import CannotStart
 from duto_deploy.host.processes import child_environment
 from duto_deploy.local import LocalRunner
 from duto_deploy.runner import Runner
+from duto_i18n import tr
 from duto_runtime.sdk.nodetype import is_installed
 
 
@@ -24,7 +25,9 @@ def runner_maker(settings: ServerSettings, home: Home, master_key: str) -> Itera
         yield lambda _: LocalRunner(home.nodes, home.owner, names, grants=grants_of(settings))
         return
     if not is_installed("lightkube"):
-        raise CannotStart("the Kubernetes runner needs an extra. In Duto's folder, run: pip install '.[kubernetes]'")
+        raise CannotStart(
+            tr("the Kubernetes runner needs an extra. In Duto's folder, run: pip install '.[kubernetes]'")
+        )
     from duto_deploy.kubernetes.api import Api
     from duto_deploy.kubernetes.options import Options
     from duto_deploy.kubernetes.runner import KubernetesRunner, choose_scaling, require_namespace

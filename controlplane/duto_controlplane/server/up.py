@@ -35,6 +35,7 @@ from duto_deploy.broker import Broker
 from duto_deploy.errors import DeployError
 from duto_deploy.host.processes import sweep
 from duto_deploy.programs import Programs, default_cache
+from duto_i18n import tr
 from duto_runtime import sandbox
 from duto_runtime.kafka.clients import Cluster
 
@@ -61,7 +62,9 @@ class Server:
         while True:
             time.sleep(1)
             if self.store.replaced:
-                raise ApiError("another `duto up` has taken over the store, so this one has stopped", code="replaced")
+                raise ApiError(
+                    tr("another `duto up` has taken over the store, so this one has stopped"), code="replaced"
+                )
             if self.broker and not self.broker.alive():
                 log.error("Kafka has stopped; starting it again")
                 try:
@@ -154,8 +157,10 @@ def _listen(settings: ServerSettings) -> socket.socket:
     try:
         return socket.create_server((settings.host, settings.api_port), family=family)
     except OSError as error:
-        place = f"{settings.host} port {settings.api_port}"
-        raise CannotStart(f"cannot listen on {place}: {error.strerror}. Choose another with --port") from None
+        place = tr("{host} port {api_port}", host=settings.host, api_port=settings.api_port)
+        raise CannotStart(
+            tr("cannot listen on {place}: {strerror}. Choose another with --port", place=place, strerror=error.strerror)
+        ) from None
 
 
 def _store(settings: ServerSettings, home: Home) -> Store:
@@ -179,18 +184,18 @@ def _first_admin(settings: ServerSettings, home: Home, tokens: Tokens) -> str:
     if settings.token:
         tokens.set_first_admin(settings.token.get_secret_value())
         if tokens.find(settings.token.get_secret_value()) is None:
-            stale = "DUTO_TOKEN has been revoked or replaced. Set it to the current token, or to a new value"
+            stale = tr("DUTO_TOKEN has been revoked or replaced. Set it to the current token, or to a new value")
             if not settings.advertise_url:
                 raise CannotStart(stale)
             log.warning(stale)  # no reason to leave the platform without a leader
-            return "is not DUTO_TOKEN any more"
+            return tr("is not DUTO_TOKEN any more")
         return "is DUTO_TOKEN"
     if (token := read_line(home.token)) is None or tokens.find(token) is None:
         if any(each.name == FIRST_ADMIN for each in tokens.all()):
-            return "is the one from before; to replace it, start with a new DUTO_TOKEN"
+            return tr("is the one from before; to replace it, start with a new DUTO_TOKEN")
         write_private(home.token, token := new_token())
         tokens.set_first_admin(token)
-    return f"is in {home.token}"
+    return tr("is in {token}", token=home.token)
 
 
 def _connect(cluster: Cluster, settings: ServerSettings) -> tuple[Kafka, str, int]:
@@ -210,7 +215,11 @@ def _connect(cluster: Cluster, settings: ServerSettings) -> tuple[Kafka, str, in
         ) from None
     if replication_factor > brokers:
         raise CannotStart(
-            f"a replication factor of {replication_factor} needs as many brokers, and the cluster has {brokers}"
+            tr(
+                "a replication factor of {replication_factor} needs as many brokers, and the cluster has {brokers}",
+                replication_factor=replication_factor,
+                brokers=brokers,
+            )
         )
     return kafka, cluster_id, replication_factor
 

@@ -33,11 +33,12 @@ from duto_controlplane.status.models import (
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
 from duto_deploy.runner import NodeRef, Runner
+from duto_i18n import tr
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.sdk.spec import Report
 from duto_runtime.secrets.credentials import without_credentials
 
-KAFKA_AWAY = "Kafka does not answer. Messages wait until it is back, and lag and dead letters cannot be counted"
+KAFKA_AWAY = tr("Kafka does not answer. Messages wait until it is back, and lag and dead letters cannot be counted")
 
 Counts = dict[tuple[str, int], int]
 """By pipeline or topic, and node."""

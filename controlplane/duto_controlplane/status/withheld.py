@@ -5,8 +5,9 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from duto_controlplane.status.models import PipelineStatus
+from duto_i18n import tr
 
-WITHHELD = "the details may quote a message, so they need the role viewer"
+WITHHELD = tr("the details may quote a message, so they need the role viewer")
 
 _OF_PIPELINE = {"name", "state", "nodes", "bottleneck", "error"}
 _OF_NODE = {"type", "label", "state", "replicas", "group", "sources", "rates", "scale", "replay"}

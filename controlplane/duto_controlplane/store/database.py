@@ -14,6 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from duto_controlplane.errors import CannotStart, ServiceUnavailable
 from duto_controlplane.store import lease, schema
+from duto_i18n import tr
 
 VERSION_TABLE = "duto_schema_version"
 
@@ -39,12 +40,18 @@ class Store:
         self._lease = lease.Lease(self.engine, lease_seconds) if self.engine.dialect.name == "postgresql" else None
         try:
             if replica and not self._lease:
-                raise CannotStart("replicas share a PostgreSQL store. Set DUTO_DATABASE, or unset DUTO_ADVERTISE_URL")
+                raise CannotStart(
+                    tr("replicas share a PostgreSQL store. Set DUTO_DATABASE, or unset DUTO_ADVERTISE_URL")
+                )
             with opening():
                 if not replica and not self.lead():
                     raise CannotStart(
-                        "another `duto up` is using this database. Stop it first; one that has vanished lets go within "
-                        f"{lease_seconds:g} s. To run replicas, give each its DUTO_ADVERTISE_URL"
+                        tr(
+                            "another `duto up` is using this database. Stop it first; one that has vanished "
+                            "lets go within {lease_seconds:g} s. To run replicas, give each its "
+                            "DUTO_ADVERTISE_URL",
+                            lease_seconds=lease_seconds,
+                        )
                     )
         except BaseException:
             self.close()
@@ -72,9 +79,9 @@ class Store:
     def require_lead(self) -> None:
         """Asks nothing of the database. A sole server has no rival, so it goes on while the database is away."""
         if self.replaced:
-            raise NotLeader("another `duto up` has taken over the store. Try again")
+            raise NotLeader(tr("another `duto up` has taken over the store. Try again"))
         if self._replica and self._lease and not self._lease.is_certain():
-            raise NotLeader("this replica cannot confirm with the store that it leads. Try again")
+            raise NotLeader(tr("this replica cannot confirm with the store that it leads. Try again"))
 
     def announce(self, url: str) -> None:
         """Tell the other replicas where to send requests."""
@@ -105,7 +112,7 @@ class Store:
             turn = turn.where(schema.installation.c.term == self._lease.term)
         with self.engine.begin() as connection:
             if not connection.execute(turn).rowcount:
-                raise NotLeader("another `duto up` has taken over the store, and nothing was written. Try again")
+                raise NotLeader(tr("another `duto up` has taken over the store, and nothing was written. Try again"))
             yield connection
 
     def revision(self) -> int:
@@ -137,15 +144,19 @@ def opening() -> Iterator[None]:
     try:
         yield
     except DBAPIError as error:
-        raise CannotStart(f"the store cannot be opened: {error.orig}") from None
+        raise CannotStart(tr("the store cannot be opened: {orig}", orig=error.orig)) from None
 
 
 def require_cluster(connection: Connection, cluster_id: str) -> None:
     known = connection.scalar(select(schema.installation.c.cluster_id))
     if known not in (None, cluster_id) and connection.scalar(select(func.count()).select_from(schema.topics)):
         raise CannotStart(
-            f"this store's topics are in Kafka cluster {known}, and this is cluster {cluster_id}. Start with "
-            "the same --kafka as before, or pass --new-cluster to go on here with empty topics"
+            tr(
+                "this store's topics are in Kafka cluster {known}, and this is cluster {cluster_id}. Start "
+                "with the same --kafka as before, or pass --new-cluster to go on here with empty topics",
+                known=known,
+                cluster_id=cluster_id,
+            )
         )
 
 
@@ -166,7 +177,9 @@ def _migrate(connection: Connection) -> None:
     try:
         command.upgrade(config, "head")
     except CommandError as error:
-        raise CannotStart(f"the store was written by a newer Duto; upgrade this one ({error})") from None
+        raise CannotStart(
+            tr("the store was written by a newer Duto; upgrade this one ({error})", error=error)
+        ) from None
 
 
 def open_engine(text: str, patience: float = lease.SECONDS) -> Engine:
@@ -177,7 +190,7 @@ def open_engine(text: str, patience: float = lease.SECONDS) -> Engine:
     if url.get_backend_name() in ("postgres", "postgresql"):
         return _postgresql(url, patience)
     if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
-        raise CannotStart("the database URL must be like postgresql://user@host/name or sqlite:///path/to/file")
+        raise CannotStart(tr("the database URL must be like postgresql://user@host/name or sqlite:///path/to/file"))
     engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30})
     event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA journal_mode=WAL"))
     return engine

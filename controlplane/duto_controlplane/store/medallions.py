@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Row
 from duto_controlplane.store.database import record
 from duto_controlplane.store.schema import jobs, medallions, shares
 from duto_controlplane.store.versioned import Document, Subject, Versioned
+from duto_i18n import tr
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
@@ -62,9 +63,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
 class Medallions(Versioned[Medallion]):
     table = medallions
-    noun = "medallion project"
-    lists_them = "duto medallion list"
-    lists_versions = "duto medallion versions"
+    noun = tr("medallion project")
+    lists_them = tr("duto medallion list")
+    lists_versions = tr("duto medallion versions")
 
     def save_draft(self, name: str, draft: Document, expected: list[str] | None, actor: str) -> None:
         self._save_draft(name, {"draft": draft}, {"ticked": 0}, expected, actor, "medallion.draft.save")

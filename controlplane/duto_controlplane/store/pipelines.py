@@ -16,6 +16,7 @@ from duto_controlplane.pipeline.ordering import with_orderings
 from duto_controlplane.store.database import record
 from duto_controlplane.store.schema import events, groups, past_feeds, pipelines, versions
 from duto_controlplane.store.versioned import Document, Subject, Versioned
+from duto_i18n import tr
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ class Pipeline(Subject):
 class Pipelines(Versioned[Pipeline]):
     table = pipelines
     noun = "pipeline"
-    lists_them = "duto status"
-    lists_versions = "duto versions"
+    lists_them = tr("duto status")
+    lists_versions = tr("duto versions")
 
     def highest_node_id(self, pipeline: Pipeline) -> int:
         """Of all its versions, or 0."""
@@ -115,7 +116,9 @@ class Pipelines(Versioned[Pipeline]):
         with self._store.write() as connection:
             found = self._get(connection, name)
             if found.version is None:
-                raise Conflict(f"{name} is not published, so nothing runs. Publish it with: duto publish {name}")
+                raise Conflict(
+                    tr("{name} is not published, so nothing runs. Publish it with: duto publish {name}", name=name)
+                )
             if node is None:
                 alone = sorted(found.paused_nodes) if paused or found.paused else []
                 self._update(connection, found, paused=paused, paused_nodes=alone)
@@ -171,7 +174,13 @@ class Pipelines(Versioned[Pipeline]):
 
 def require_node(pipeline: Pipeline, node: int) -> None:
     if node not in pipeline.published.nodes:
-        raise NotFound(f"{pipeline.name} has no published node {node}. See them with: duto status {pipeline.name}")
+        raise NotFound(
+            tr(
+                "{pipeline} has no published node {node}. See them with: duto status {pipeline}",
+                pipeline=pipeline.name,
+                node=node,
+            )
+        )
 
 
 def _secrets(compiled: CompiledPipeline) -> set[str]:

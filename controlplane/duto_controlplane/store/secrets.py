@@ -20,6 +20,7 @@ from duto_controlplane.store.database import Store, open_engine, opening, record
 from duto_controlplane.store.medallions import Medallions
 from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.schema import installation, secrets
+from duto_i18n import tr
 
 _FORMAT = b"\x01"
 
@@ -61,7 +62,7 @@ class Secrets:
         with self._store.write() as connection:
             if connection.execute(secrets.delete().where(secrets.c.name == name)).rowcount and not replace:
                 raise PreconditionFailed(
-                    f'secret "{name}" exists. Rotate it, or choose another name', code="secret_exists"
+                    tr('secret "{name}" exists. Rotate it, or choose another name', name=name), code="secret_exists"
                 )
             connection.execute(secrets.insert().values(row))
             record(connection, actor, "secret.set", name)
@@ -69,10 +70,14 @@ class Secrets:
     def delete(self, name: str, actor: str) -> None:
         with self._store.write() as connection:
             if users := _users(connection).get(name):
-                message = f'secret "{name}" is used by {", ".join(users)}. Publish a version without it first'
+                message = tr(
+                    'secret "{name}" is used by {users}. Publish a version without it first',
+                    name=name,
+                    users=", ".join(users),
+                )
                 raise Conflict(message, code="secret_in_use")
             if not connection.execute(secrets.delete().where(secrets.c.name == name)).rowcount:
-                raise NotFound(f'there is no secret "{name}". See them with: duto secret list')
+                raise NotFound(tr('there is no secret "{name}". See them with: duto secret list', name=name))
             record(connection, actor, "secret.delete", name)
 
     def _seal(self, name: str, value: str) -> bytes:
@@ -87,8 +92,10 @@ def require_key(connection: Connection, master_key: str) -> None:
             _unseal(_cipher(master_key), "", connection.execute(select(installation.c.key_check)).scalar_one())
         except InvalidTag:
             raise CannotStart(
-                "the store's secrets were encrypted with another master key. Put the original master.key back in "
-                "DUTO_HOME, or set DUTO_MASTER_KEY to its content"
+                tr(
+                    "the store's secrets were encrypted with another master key. Put the original master.key "
+                    "back in DUTO_HOME, or set DUTO_MASTER_KEY to its content"
+                )
             ) from None
 
 
@@ -106,7 +113,9 @@ def read_secret(database: str, master_key: str, name: str) -> str | None:
 
 def _users(connection: Connection) -> dict[str, list[str]]:
     needs = {pipeline.name: pipeline.secrets() for pipeline in Pipelines.all_in(connection)}
-    needs |= {f"medallion {project.name}": project.secrets() for project in Medallions.all_in(connection)}
+    needs |= {
+        tr("medallion {project}", project=project.name): project.secrets() for project in Medallions.all_in(connection)
+    }
     users: dict[str, list[str]] = {}
     for user, names in needs.items():
         for name in names:

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from duto_controlplane.errors import Conflict, NotFound
 from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.schema import tokens
+from duto_i18n import tr
 from duto_medallion.model.project import prefix_of
 
 Role = Literal["monitor", "viewer", "editor", "admin"]
@@ -66,16 +67,18 @@ class Tokens:
         token = new_token()
         with self._store.write() as connection:
             if name == FIRST_ADMIN or any(each.name == name for each in _all(connection)):
-                raise Conflict(f'the token name "{name}" is taken. Revoke that token, or choose another name')
+                raise Conflict(
+                    tr('the token name "{name}" is taken. Revoke that token, or choose another name', name=name)
+                )
             _insert(connection, token, name, role, actor, workspaces)
         return token
 
     def revoke(self, name: str, actor: str) -> None:
         with self._store.write() as connection:
             if not _revoke(connection, name):
-                raise NotFound(f'there is no token "{name}". See them with: duto token list')
+                raise NotFound(tr('there is no token "{name}". See them with: duto token list', name=name))
             if not any(each.role == "admin" for each in _all(connection)):
-                raise Conflict("this is the last admin token. Create another first")
+                raise Conflict(tr("this is the last admin token. Create another first"))
             record(connection, actor, "token.revoke", name)
 
     def set_first_admin(self, token: str) -> None:
@@ -83,7 +86,7 @@ class Tokens:
         with self._store.write() as connection:
             if connection.execute(tokens.select().where(tokens.c.hash == _hash(token))).first() is None:
                 _revoke(connection, FIRST_ADMIN)
-                _insert(connection, token, FIRST_ADMIN, "admin", "duto up")
+                _insert(connection, token, FIRST_ADMIN, "admin", tr("duto up"))
 
 
 def _all(connection: Connection) -> list[Token]:

@@ -16,6 +16,7 @@ from sqlalchemy import Connection, Row, Select, Table, select
 from duto_controlplane.errors import Conflict, NotFound, PreconditionFailed
 from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.schema import secrets, versions
+from duto_i18n import tr
 
 Document = dict[str, Any]
 
@@ -86,7 +87,14 @@ class Versioned(ABC, Generic[S]):
             row = connection.execute(query).mappings().first()
         if row is None:
             name = subject.name
-            raise NotFound(f"{name} has no version {number}. See them with: {self.lists_versions} {name}")
+            raise NotFound(
+                tr(
+                    "{name} has no version {number}. See them with: {lists_versions} {name}",
+                    name=name,
+                    number=number,
+                    lists_versions=self.lists_versions,
+                )
+            )
         return VersionDocument.model_validate({**row, "version": number})
 
     @classmethod
@@ -95,7 +103,14 @@ class Versioned(ABC, Generic[S]):
 
     @classmethod
     def missing(cls, name: str) -> NotFound:
-        return NotFound(f'there is no {cls.noun} "{name}". See them with: {cls.lists_them}')
+        return NotFound(
+            tr(
+                'there is no {noun} "{name}". See them with: {lists_them}',
+                noun=cls.noun,
+                name=name,
+                lists_them=cls.lists_them,
+            )
+        )
 
     @staticmethod
     @abstractmethod
@@ -133,7 +148,7 @@ class Versioned(ABC, Generic[S]):
             found = self._find(connection, name)
             if expected is not None and not ({etag(found.draft), "*"} & set(expected) if found else not expected):
                 raise PreconditionFailed(
-                    "someone has changed the draft since you read it. Read it again and redo your edit"
+                    tr("someone has changed the draft since you read it. Read it again and redo your edit")
                 )
             if found:
                 self._update(connection, found, **values)
@@ -147,7 +162,9 @@ class Versioned(ABC, Generic[S]):
         """Provided that what it was planned against, and the `needed` secrets, still stand. Returns it as it is now."""
         now, absent = self._get(connection, planned.name), needed - set(connection.scalars(select(secrets.c.name)))
         if (now.id, now.version) != (planned.id, planned.version) or absent:
-            raise Conflict(f"the {self.noun} or its secrets changed meanwhile. Plan again", code="stale_plan")
+            raise Conflict(
+                tr("the {noun} or its secrets changed meanwhile. Plan again", noun=self.noun), code="stale_plan"
+            )
         number = (now.version or 0) + 1
         # The hook is for counts that are upper bounds.
         content = {"document": document, "compiled": msgspec.to_builtins(compiled, str_keys=True, enc_hook=int)}

@@ -11,6 +11,7 @@ from duto_controlplane.documents.parsing import parse_exactly
 from duto_controlplane.errors import ApiError, Invalid
 from duto_controlplane.pipeline.validation_errors import explain
 from duto_controlplane.trials.models import MAX_MESSAGES, Content, Given, Ignored
+from duto_i18n import tr
 
 MAX_CASES_BYTES = 16 * 1024 * 1024
 
@@ -28,7 +29,7 @@ def _message(written: Any) -> Any:
     if not isinstance(written, dict):
         return written
     if written and not written.keys() & {*Content.model_fields, "topic", "time"}:
-        raise ValueError("put the message's fields under `value`, like {value: {pedido_id: 1}}")
+        raise ValueError(tr("put the message's fields under `value`, like {{value: {{pedido_id: 1}}}}"))
     return {name: _texts(part or {}) if name.startswith("headers") else _text(part) for name, part in written.items()}
 
 
@@ -65,7 +66,9 @@ class _Part(BaseModel):
 
 class Case(_Part):
     name: Words | None = None
-    input: Annotated[Given, BeforeValidator(_message)] = Field(description="Give a message, like {value: {id: 1}}")
+    input: Annotated[Given, BeforeValidator(_message)] = Field(
+        description=tr("Give a message, like {{value: {{id: 1}}}}")
+    )
     expect: Annotated[list[Annotated[Expected, BeforeValidator(_message)]], BeforeValidator(_listed)] = []
     rejected: Annotated[list[str], BeforeValidator(_rejections)] = []
     """For each rejection, a part of its error."""
@@ -74,12 +77,12 @@ class Case(_Part):
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
         if "expect" not in self.model_fields_set and not self.rejected:
-            raise ValueError("say what must become of it, with `expect` or `rejected`. `expect: []` is no result")
+            raise ValueError(tr("say what must become of it, with `expect` or `rejected`. `expect: []` is no result"))
         return self
 
 
 class Cases(_Part):
-    secrets: dict[str, Words] = Field({}, description="Give each secret a stand-in value, like {token: not-real}")
+    secrets: dict[str, Words] = Field({}, description=tr("Give each secret a stand-in value, like {{token: not-real}}"))
     ignore: Annotated[Ignored, BeforeValidator(_listed)] = []
     cases: list[Case] = Field([], max_length=MAX_MESSAGES)
 
@@ -94,7 +97,7 @@ def parse_cases(content: bytes, path: Path) -> Cases:
     except ApiError as refusal:
         raise ApiError(f"{path}: {refusal}", code=refusal.code) from None
     if not isinstance(document, dict | None):
-        raise ApiError(f"{path}: the file must be a mapping, with a list under `cases`", code="syntax")
+        raise ApiError(tr("{path}: the file must be a mapping, with a list under `cases`", path=path), code="syntax")
     try:
         return Cases.model_validate(document or {})
     except ValidationError as error:
@@ -119,4 +122,10 @@ def pipeline_beside(cases: Path) -> Path:
     candidates = [cases.with_name(cases.stem.removesuffix(".test") + suffix) for suffix in SUFFIXES]
     if found := next(filter(Path.is_file, candidates), None):
         return found
-    raise ApiError(f"{cases} has no pipeline {candidates[0].name} beside it. Run: duto test PIPELINE {cases}")
+    raise ApiError(
+        tr(
+            "{cases} has no pipeline {name} beside it. Run: duto test PIPELINE {cases}",
+            cases=cases,
+            name=candidates[0].name,
+        )
+    )

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from duto_controlplane.trials.models import Difference
+from duto_i18n import tr
 from duto_runtime import Message
 from duto_runtime.secrets.redaction import Redactor
 
@@ -103,7 +104,7 @@ class Differ:
 
 
 def _whole(result: Fields | None) -> Any:
-    return ABSENT if result is None else result.get("value", "any value")
+    return ABSENT if result is None else result.get("value", tr("any value"))
 
 
 def _clipped(text: str) -> str:

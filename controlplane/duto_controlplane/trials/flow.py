@@ -18,6 +18,7 @@ from duto_controlplane.errors import Invalid, Problem, TooLarge
 from duto_controlplane.pipeline.parsing import ParsedNode
 from duto_controlplane.trials.models import Given, Printed, Rejection
 from duto_controlplane.trials.wiring import Place, Wiring, secrets_of
+from duto_i18n import tr
 from duto_i18n.wire import from_wire
 from duto_runtime import Message, Rejected
 from duto_runtime.dry_run.trial import Reply, Request
@@ -173,6 +174,16 @@ def _ask(request: bytes, environment: Mapping[str, str], seconds: float) -> Repl
             )
             return from_wire(msgspec.msgpack.decode(done.stdout), Reply)
         except subprocess.TimeoutExpired:
-            return Reply(error=f"the Transforms took more than {RUN_SECONDS} s in all. Give them fewer messages")
+            return Reply(
+                error=tr(
+                    "the Transforms took more than {run_seconds} s in all. Give them fewer messages",
+                    run_seconds=RUN_SECONDS,
+                )
+            )
         except msgspec.DecodeError:
-            return Reply(error=f"its process ended before it had answered, with exit status {done.returncode}")
+            return Reply(
+                error=tr(
+                    "its process ended before it had answered, with exit status {returncode}",
+                    returncode=done.returncode,
+                )
+            )

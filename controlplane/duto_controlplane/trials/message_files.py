@@ -12,6 +12,7 @@ import msgspec
 
 from duto_controlplane.errors import ApiError, TooLarge
 from duto_controlplane.trials.models import Content
+from duto_i18n import tr
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
 """No more than this is read. NDJSON may go on beyond it."""
@@ -28,18 +29,20 @@ def read_messages(path: Path, limit: int, room: int) -> tuple[list[Entry], bool]
         for entry in _entries(path):
             room -= len(msgspec.json.encode(entry)) + 1
             if room < 0 and not taken:
-                raise TooLarge(f"{path}: its first message does not fit a request of 1 MiB. Run it with `duto test`")
+                raise TooLarge(
+                    tr("{path}: its first message does not fit a request of 1 MiB. Run it with `duto test`", path=path)
+                )
             if room < 0 or len(taken) == limit:
                 return taken, True
             taken.append(entry)
     except OSError as error:
-        raise ApiError(f"{path} cannot be read: {error.strerror}") from None
+        raise ApiError(tr("{path} cannot be read: {strerror}", path=path, strerror=error.strerror)) from None
     except UnicodeError:
-        raise ApiError(f"{path} is not UTF-8. Save it as UTF-8") from None
+        raise ApiError(tr("{path} is not UTF-8. Save it as UTF-8", path=path)) from None
     except RecursionError:
-        raise ApiError(f"{path} nests too deeply. Keep JSON to a few hundred levels") from None
+        raise ApiError(tr("{path} nests too deeply. Keep JSON to a few hundred levels", path=path)) from None
     if not taken:
-        raise ApiError(f"{path} has no messages. Put one JSON value on each line")
+        raise ApiError(tr("{path} has no messages. Put one JSON value on each line", path=path))
     return taken, False
 
 
@@ -95,8 +98,10 @@ def _fault(text: str) -> tuple[int, str] | None:
     except msgspec.DecodeError as error:
         cause, _, place = str(error).removeprefix("JSON is malformed: ").partition(" (byte ")
         if not place:
-            return content.rstrip().count(b"\n") + 1, "it ends too soon"
+            return content.rstrip().count(b"\n") + 1, tr("it ends too soon")
         at = int(place.rstrip(")"))
         there = content[at : at + 20].partition(b"\n")[0].decode(errors="ignore")
-        return content.count(b"\n", 0, at) + 1, f"{cause} at {there!r}" if there else cause
+        return content.count(b"\n", 0, at) + 1, tr(
+            "{cause} at {there}", cause=cause, there=repr(there)
+        ) if there else cause
     return None

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
+from duto_i18n import tr
+
 MAX_MESSAGES = 1000
 DEFAULT_MESSAGES = 100
 
@@ -15,19 +17,19 @@ def _base64(text: str) -> str:
     try:
         b64decode("".join(text.split()), validate=True)
     except ValueError:
-        raise ValueError("is not base64") from None
+        raise ValueError(tr("is not base64")) from None
     return text
 
 
 def _field_path(text: str) -> str:
     if not re.fullmatch(r"key|headers(\..+)?|value([.\[].+)?", text):
-        raise ValueError("name a part of a message, like value.updated_at, value.items[*].id, headers.x-id or key")
+        raise ValueError(tr("name a part of a message, like value.updated_at, value.items[*].id, headers.x-id or key"))
     return text
 
 
 def _unicode(text: str) -> str:
     if re.search("[\ud800-\udfff]", text):
-        raise ValueError("has half of a surrogate pair. Give such bytes as base64")
+        raise ValueError(tr("has half of a surrogate pair. Give such bytes as base64"))
     return text
 
 
@@ -59,7 +61,7 @@ class Content(BaseModel):
     def _one_form(self) -> Self:
         for part in ("key", "value"):
             if getattr(self, part) is not None and getattr(self, f"{part}_base64") is not None:
-                raise ValueError(f"give either {part} or {part}_base64")
+                raise ValueError(tr("give either {part} or {part}_base64", part=part))
         return self
 
 
@@ -72,13 +74,15 @@ class Given(Content):
 
     model_config = ConfigDict(extra="forbid")
 
-    topic: str | None = Field(None, description="Where it enters, like n1 or n1-out, if there is more than one place.")
-    time: AwareDatetime | None = Field(None, description="When the broker took it, like 2026-03-01T10:15:00Z.")
+    topic: str | None = Field(
+        None, description=tr("Where it enters, like n1 or n1-out, if there is more than one place.")
+    )
+    time: AwareDatetime | None = Field(None, description=tr("When the broker took it, like 2026-03-01T10:15:00Z."))
 
     @model_validator(mode="after")
     def _has_value(self) -> Self:
         if not self.has("value"):
-            raise ValueError("give its `value`, which may be null")
+            raise ValueError(tr("give its `value`, which may be null"))
         return self
 
 
@@ -87,12 +91,12 @@ class TrialRequest(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    document: dict[str, Any] | None = Field(None, description="Tried in place of the draft, and not saved.")
-    messages: list[Given] | None = Field(None, min_length=1, max_length=MAX_MESSAGES, description="Try these.")
-    dead_letters: bool = Field(False, description="Try the Transforms' oldest dead letters.")
-    topic: str | None = Field(None, description="Where messages are read or enter, like n2 or n1-dbo-pedidos.")
-    limit: int = Field(DEFAULT_MESSAGES, ge=1, le=MAX_MESSAGES, description="How many messages to read.")
-    ignore: Ignored = Field([], description="Parts that are not compared, like value.updated_at.")
+    document: dict[str, Any] | None = Field(None, description=tr("Tried in place of the draft, and not saved."))
+    messages: list[Given] | None = Field(None, min_length=1, max_length=MAX_MESSAGES, description=tr("Try these."))
+    dead_letters: bool = Field(False, description=tr("Try the Transforms' oldest dead letters."))
+    topic: str | None = Field(None, description=tr("Where messages are read or enter, like n2 or n1-dbo-pedidos."))
+    limit: int = Field(DEFAULT_MESSAGES, ge=1, le=MAX_MESSAGES, description=tr("How many messages to read."))
+    ignore: Ignored = Field([], description=tr("Parts that are not compared, like value.updated_at."))
 
 
 class Taken(Content):
@@ -114,7 +118,7 @@ class Delivery(Content):
 class Rejection(BaseModel):
     node: int
     error: str
-    halts: bool = Field(description="The node has `on_error: halt`, and would stop here.")
+    halts: bool = Field(description=tr("The node has `on_error: halt`, and would stop here."))
 
 
 class Handling(BaseModel):
@@ -127,8 +131,10 @@ class Handling(BaseModel):
 class Difference(BaseModel):
     """`before` and `after` are JSON texts or `base64:…`, and null where there is nothing."""
 
-    result: int | None = Field(description="Which of several results it is in, from 1.")
-    path: str = Field(description="Like value.items[0].total, key, headers.x-id, route, outputs, result or rejected.")
+    result: int | None = Field(description=tr("Which of several results it is in, from 1."))
+    path: str = Field(
+        description=tr("Like value.items[0].total, key, headers.x-id, route, outputs, result or rejected.")
+    )
     before: str | None
     after: str | None
 
@@ -137,7 +143,7 @@ Verdict = Literal["same", "changed", "newly_rejected", "no_longer_rejected", "dr
 
 
 class TrialItem(BaseModel):
-    verdict: Verdict = Field(description="`new` where there is no published version to compare with.")
+    verdict: Verdict = Field(description=tr("`new` where there is no published version to compare with."))
     input: Taken
     published: Handling | None
     draft: Handling
@@ -150,10 +156,10 @@ class Printed(BaseModel):
 
 
 class Trial(BaseModel):
-    version: int | None = Field(description="The published version.")
-    published_error: str | None = Field(description="Why the published version could not be run.")
+    version: int | None = Field(description=tr("The published version."))
+    published_error: str | None = Field(description=tr("Why the published version could not be run."))
     counts: dict[Verdict, int]
     items: list[TrialItem]
-    printed: list[Printed] = Field(description="The first lines that each of the draft's Transforms printed.")
-    secrets: list[str] = Field(description="The names of those that the draft's Transforms use.")
-    stateful: bool = Field(description="A Transform of the draft keeps state, which began empty.")
+    printed: list[Printed] = Field(description=tr("The first lines that each of the draft's Transforms printed."))
+    secrets: list[str] = Field(description=tr("The names of those that the draft's Transforms use."))
+    stateful: bool = Field(description=tr("A Transform of the draft keeps state, which began empty."))

@@ -13,6 +13,7 @@ from duto_controlplane.store.pipelines import Pipeline
 from duto_controlplane.trials.flow import Sample
 from duto_controlplane.trials.models import TrialRequest
 from duto_controlplane.trials.wiring import Place, Wiring
+from duto_i18n import tr
 from duto_runtime import Message
 from duto_runtime.sdk.message import record_size
 
@@ -31,7 +32,7 @@ class Sampler:
         """Oldest first, and never none."""
         if request.messages is not None:
             if request.dead_letters:
-                raise ApiError("try either given messages or the dead letters, and not both")
+                raise ApiError(tr("try either given messages or the dead letters, and not both"))
             entries = {
                 topic: draft.entry(topic or request.topic, published) for topic in {m.topic for m in request.messages}
             }
@@ -45,8 +46,14 @@ class Sampler:
             read = self._dead_letters if request.dead_letters else self._newest
             messages = read(pipeline, places, request.limit)
         if not messages:
-            lack = "its Transforms have no dead letters" if request.dead_letters else "its topics hold no messages"
-            message = f"there is nothing to try {pipeline.name} on: {lack}. Give it some messages, as with --file"
+            lack = (
+                tr("its Transforms have no dead letters") if request.dead_letters else tr("its topics hold no messages")
+            )
+            message = tr(
+                "there is nothing to try {pipeline} on: {lack}. Give it some messages, as with --file",
+                pipeline=pipeline.name,
+                lack=lack,
+            )
             raise Conflict(message, code="no_messages")
         return [Sample(places[message.topic], message) for message in messages]
 

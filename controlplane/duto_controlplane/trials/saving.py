@@ -15,6 +15,7 @@ from duto_controlplane.trials.cases import MAX_CASES_BYTES, Case, Cases, parse_c
 from duto_controlplane.trials.comparing import handling
 from duto_controlplane.trials.models import MAX_MESSAGES, Content, Given, Handling, Trial, TrialItem
 from duto_controlplane.trials.testing import Bench
+from duto_i18n import tr
 from duto_runtime.secrets.redaction import Redactor
 
 _HEADING = "# Cases for `duto test`: each input, with what the pipeline's Transforms must make of it.\n"
@@ -34,12 +35,18 @@ class Saved(BaseModel):
 def save_cases(path: Path, trial: Trial, ignore: list[str], document: Callable[[], dict[str, Any]]) -> Saved:
     """What the file has stays as it is, comments included."""
     if path.suffix.lower() not in (".yaml", ".yml"):
-        raise ApiError(f"cases are saved as YAML. Name a file like {path.with_suffix('.yaml').name}")
+        raise ApiError(tr("cases are saved as YAML. Name a file like {name}", name=path.with_suffix(".yaml").name))
     content = read_bytes(path, MAX_CASES_BYTES) if path.exists() else _HEADING.encode()
     old = parse_cases(content, path)
     items = _unknown(trial, old)
     if len(old.cases) + len(items) > MAX_MESSAGES:
-        raise TooLarge(f"{path} would have more than {MAX_MESSAGES:,} cases. Save them to another file")
+        raise TooLarge(
+            tr(
+                "{path} would have more than {max_messages:,} cases. Save them to another file",
+                path=path,
+                max_messages=MAX_MESSAGES,
+            )
+        )
     # Writing YAML is slow, so what cannot fit is refused first.
     values = (each.value or each.value_base64 or "" for item in items for each in (item.input, *item.draft.results))
     _require_room(path, len(content) + sum(map(len, values)))
@@ -88,7 +95,10 @@ def _rerun(
     try:
         run, _ = Bench(document).run(Cases(secrets=old.secrets | stand_ins, cases=old.cases + added), path)
     except Invalid as invalid:
-        message = f"nothing was saved: the Transforms do not run here with stand-in secrets. Set `secrets` in {path}"
+        message = tr(
+            "nothing was saved: the Transforms do not run here with stand-in secrets. Set `secrets` in {path}",
+            path=path,
+        )
         raise ApiError(message, code="trial_failed", problems=invalid.details["problems"]) from None
     return [handling(outcome, Redactor()) for outcome in run.outcomes[len(old.cases) :]]
 
@@ -125,11 +135,13 @@ def _content(content: Content) -> dict[str, Any]:
 
 
 def _write(path: Path, content: bytes, old: Cases, stand_ins: dict[str, str], cases: list[dict[str, Any]]) -> None:
-    refusal = ApiError(f"nothing was saved: cases cannot be added to {path} as it is laid out. Name another file")
+    refusal = ApiError(
+        tr("nothing was saved: cases cannot be added to {path} as it is laid out. Name another file", path=path)
+    )
     try:
         text = content.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
-        raise ApiError(f"nothing was saved: {path} is not UTF-8. Save it as UTF-8") from None
+        raise ApiError(tr("nothing was saved: {path} is not UTF-8. Save it as UTF-8", path=path)) from None
     text = _extended(_extended(text, "secrets", stand_ins), "cases", cases)
     updated = (text.replace("\n", "\r\n") if b"\r\n" in content else text).encode()
     _require_room(path, len(updated))
@@ -144,7 +156,7 @@ def _write(path: Path, content: bytes, old: Cases, stand_ins: dict[str, str], ca
         unfinished.write_bytes(updated)
         unfinished.replace(path)
     except OSError as error:
-        raise ApiError(f"{path} cannot be written: {error.strerror}") from None
+        raise ApiError(tr("{path} cannot be written: {strerror}", path=path, strerror=error.strerror)) from None
 
 
 def _extended(text: str, name: str, entries: list[Any] | dict[str, Any]) -> str:

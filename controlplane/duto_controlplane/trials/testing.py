@@ -16,6 +16,7 @@ from duto_controlplane.trials.flow import Flow, Outcome, Run, Sample
 from duto_controlplane.trials.models import Difference, Printed
 from duto_controlplane.trials.wiring import Wiring
 from duto_deploy.programs import Programs, default_cache
+from duto_i18n import tr
 from duto_runtime import Message
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.secrets.redaction import Redactor
@@ -50,17 +51,24 @@ class Bench:
         """The cases go through in order, so a Transform's state carries from one to the next."""
         if missing := sorted(self._wiring.secrets - cases.secrets.keys()):
             example = ", ".join(f"{name}: VALUE" for name in missing)
-            message = f"{path} must give a stand-in for each secret of a Transform. Add `secrets: {{{example}}}`"
+            message = tr(
+                "{path} must give a stand-in for each secret of a Transform. Add `secrets: {{{example}}}`",
+                path=path,
+                example=example,
+            )
             raise ApiError(message, code="missing_secret")
         flow = Flow(self._builds, cases.secrets, node_environment(NodeSettings()))
-        samples = [self._sample(case, f"{path}: case {number}") for number, case in enumerate(cases.cases, 1)]
+        samples = [
+            self._sample(case, tr("{path}: case {number}", path=path, number=number))
+            for number, case in enumerate(cases.cases, 1)
+        ]
         return flow.run(self._wiring, samples), flow.redact
 
     def _sample(self, case: Case, place: str) -> Sample:
         try:
             return Sample.of(case.input, self._wiring.entry(case.input.topic))
         except ApiError as refusal:
-            raise ApiError(f"{place} input: {refusal}", code=refusal.code) from None
+            raise ApiError(tr("{place} input: {refusal}", place=place, refusal=refusal), code=refusal.code) from None
 
 
 def check_cases(document: dict[str, Any], paths: list[Path]) -> Report:
@@ -100,5 +108,5 @@ def _of_rejections(case: Case, outcome: Outcome, differ: Differ, redact: Redacto
     for index in range(max(len(errors), len(case.rejected))):
         words, error = (side[index] if index < len(side) else ABSENT for side in (case.rejected, errors))
         if ABSENT in (words, error) or not (redact(words) in error or without_lines(words) in without_lines(error)):
-            found.append(differ.difference("rejected", words or "any error", error))
+            found.append(differ.difference("rejected", words or tr("any error"), error))
     return found

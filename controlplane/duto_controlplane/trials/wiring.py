@@ -10,6 +10,7 @@ from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.validate import validate
 from duto_controlplane.pipeline.validation_errors import choices
 from duto_controlplane.pipeline.wiring import in_order, sources
+from duto_i18n import tr
 from duto_runtime import Flaw
 from duto_runtime.secrets.redaction import secret_references
 
@@ -55,13 +56,18 @@ class Wiring:
         """The topics that a Transform reads, here or in `other`: those that `reference` names, or else the Inputs'."""
         read = [p for p in self.topics if self.readers(p, "transform") or (other and other.readers(p, "transform"))]
         if not read:
-            raise ApiError(f"{self.name} has no Transform, so there is nothing to run", code="no_transform")
+            raise ApiError(
+                tr("{name} has no Transform, so there is nothing to run", name=self.name), code="no_transform"
+            )
         if reference is None:
             return [place for place in read if self.steps[place.node].kind == "input"]
         if named := [p for p in read if reference in (f"n{p.node}", self.label(p), self.topics[p].name)]:
             return named
         hint = choices("", map(self.label, read))
-        raise ApiError(f'"{reference}" names no topic that a Transform reads. {hint}', code="missing_topic")
+        raise ApiError(
+            tr('"{reference}" names no topic that a Transform reads. {hint}', reference=reference, hint=hint),
+            code="missing_topic",
+        )
 
     def entry(self, reference: str | None, other: "Wiring | None" = None) -> Place:
         """Where a given message enters. A node's name stands for its main topic."""

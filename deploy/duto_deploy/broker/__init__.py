@@ -33,6 +33,7 @@ from duto_deploy.host.parent_watchdog import GRACE_SECONDS, ParentWatchdog
 from duto_deploy.host.ports import LOOPBACK, free_port, is_free
 from duto_deploy.host.processes import child_environment, describe_exit, stop_child
 from duto_deploy.programs import Programs
+from duto_i18n import tr
 
 START_SECONDS = 600
 """Generous, because after a crash Kafka reads back what it had not yet checkpointed."""
@@ -132,7 +133,9 @@ class Broker:
         except BaseException as error:
             self.kill()
             if isinstance(error, OSError):
-                raise DeployError(f"Kafka could not start in {self.folder}: {error}") from error
+                raise DeployError(
+                    tr("Kafka could not start in {folder}: {error}", folder=self.folder, error=error)
+                ) from error
             raise
         self._has_served = True
 
@@ -183,7 +186,7 @@ class Broker:
         deadline = time.monotonic() + GRACE_SECONDS + 2
         while _is_locked(self.folder / DATA / ".lock"):
             if time.monotonic() > deadline:
-                raise DeployError(f"Another Kafka is running in {self.folder}. Stop it first.")
+                raise DeployError(tr("Another Kafka is running in {folder}. Stop it first.", folder=self.folder))
             time.sleep(0.1)
 
     def _claim_ports(self) -> None:
@@ -191,8 +194,11 @@ class Broker:
         if not is_free(ports.client):
             if self._has_served:
                 raise DeployError(
-                    f"Kafka cannot start again: another program has taken port {ports.client}, which its clients use. "
-                    "Stop that program, or restart Duto to pick a new port."
+                    tr(
+                        "Kafka cannot start again: another program has taken port {client}, which its clients "
+                        "use. Stop that program, or restart Duto to pick a new port.",
+                        client=ports.client,
+                    )
                 )
             ports.client = free_port([ports.controller])
             self._password = self._password and _new_password()  # clients may have sent the last to that program
@@ -239,7 +245,7 @@ class Broker:
             if process.poll() is not None:
                 raise self._failure(describe_exit(process.returncode))
             if time.monotonic() > deadline:
-                raise self._failure(f"did not answer within {START_SECONDS} seconds")
+                raise self._failure(tr("did not answer within {start_seconds} seconds", start_seconds=START_SECONDS))
 
     def _failure(self, what: str) -> DeployError:
         logs = [path for path in (self.folder / LOG, self.folder / _CONSOLE) if path.exists()]
@@ -247,8 +253,14 @@ class Broker:
         noise = (" ", "\t", "WARNING: ")  # stack frames, and the JVM's deprecation notices
         cause = list(dict.fromkeys(line[:400] for line in lines if line and not line.startswith(noise)))[-8:]
         if shutil.disk_usage(self.folder).free < _FULL_BYTES:
-            return DeployError(f"Kafka cannot start: the disk of {self.folder} is full. Free some space there.")
-        return DeployError("\n  ".join([f"Kafka {what} while starting. From its logs in {self.folder}:", *cause]))
+            return DeployError(
+                tr("Kafka cannot start: the disk of {folder} is full. Free some space there.", folder=self.folder)
+            )
+        return DeployError(
+            "\n  ".join(
+                [tr("Kafka {what} while starting. From its logs in {folder}:", what=what, folder=self.folder), *cause]
+            )
+        )
 
 
 def saved_client_settings(folder: Path) -> dict[str, str]:

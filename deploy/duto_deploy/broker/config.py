@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 
 from duto_deploy.host.ports import LOOPBACK
+from duto_i18n import tr
 
 NODE_ID = 1
 DATA = "data"
@@ -65,7 +66,9 @@ def _login(listener: str, password: str | None) -> dict[str, str]:
         "sasl.enabled.mechanisms": "PLAIN",
         "sasl.mechanism.controller.protocol": "PLAIN",
         "sasl.mechanism.inter.broker.protocol": "PLAIN",
-        f"listener.name.{listener.lower()}.plain.sasl.jaas.config": f"{module} required {options};",
+        f"listener.name.{listener.lower()}.plain.sasl.jaas.config": tr(
+            "{module} required {options};", module=module, options=options
+        ),
     }
 
 

@@ -3,6 +3,7 @@
 from duto_deploy.errors import DeployError
 from duto_deploy.programs import Programs
 from duto_deploy.programs.maven import fetch_artifacts
+from duto_i18n import tr
 
 KAFKA_VERSION = "4.4.0"
 _ARTIFACTS = (
@@ -13,7 +14,12 @@ _ARTIFACTS = (
 
 def kafka_class_path(programs: Programs) -> str:
     try:
-        jars = fetch_artifacts(programs, f"kafka-{KAFKA_VERSION}", f"Apache Kafka {KAFKA_VERSION}", *_ARTIFACTS)
+        jars = fetch_artifacts(
+            programs,
+            f"kafka-{KAFKA_VERSION}",
+            tr("Apache Kafka {kafka_version}", kafka_version=KAFKA_VERSION),
+            *_ARTIFACTS,
+        )
     except DeployError as error:
-        raise DeployError(f"{error} Or use your own cluster with --kafka.") from None
+        raise DeployError(tr("{error} Or use your own cluster with --kafka.", error=error)) from None
     return str(jars / "*")

@@ -10,6 +10,7 @@ from contextlib import suppress
 import psutil
 
 from duto_deploy.errors import DeployError
+from duto_i18n import tr
 
 OWNER_VARIABLE = "DUTO_OWNER"
 
@@ -40,9 +41,9 @@ def child_environment(extra_names: Iterable[str] = (), owner: str | None = None)
 def describe_exit(status: int) -> str:
     """Words for a `Popen.returncode`."""
     if status >= 0:
-        return f"exited with status {status}"
+        return tr("exited with status {status}", status=status)
     try:
-        return f"was killed by {signal.Signals(-status).name}"
+        return tr("was killed by {name}", name=signal.Signals(-status).name)
     except ValueError:
         return f"was killed by signal {-status}"
 
@@ -70,7 +71,9 @@ def sweep(owner: str, grace: float = 5.0) -> int:
         stopped.update(found)
         stubborn = _outlasting(found, psutil.Process.terminate, grace)
         if stuck := _outlasting(stubborn, psutil.Process.kill, 30):
-            raise DeployError(f"Process {stuck[0].pid}, left by an earlier run, does not stop. End it and try again.")
+            raise DeployError(
+                tr("Process {pid}, left by an earlier run, does not stop. End it and try again.", pid=stuck[0].pid)
+            )
         grace = 0
     return len(stopped)
 

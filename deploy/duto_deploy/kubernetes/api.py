@@ -16,6 +16,7 @@ from lightkube import ConfigError, KubeConfig
 from lightkube.config.client_adapter import Client, ConnectionParams
 
 from duto_deploy.errors import DeployError
+from duto_i18n import tr
 
 Object = dict[str, Any]
 
@@ -43,7 +44,7 @@ class Refused(DeployError):
     """The API server answered, and said no."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(f"Kubernetes refused: {message}")
+        super().__init__(tr("Kubernetes refused: {message}", message=message))
         self.status = status
 
 
@@ -55,14 +56,16 @@ class Api:
             path = os.environ.get("KUBECONFIG")
             config = (KubeConfig.from_file(path) if path else KubeConfig.from_env()).get()
             if config is None or config.user is None:
-                raise ConfigError("its current context has no user")
+                raise ConfigError(tr("its current context has no user"))
             self._server = config.cluster.server
             is_local = httpx2.URL(self._server).host in ("127.0.0.1", "::1", "localhost")
             self._http = Client(config, ConnectionParams(trust_env=not is_local))
         except (ConfigError, OSError, yaml.YAMLError, LookupError, TypeError, ValueError) as error:
             # A parser's message would quote the file, which holds credentials.
-            cause = error if isinstance(error, ConfigError | OSError) else "the file is not a kubeconfig"
-            raise DeployError(f"Cannot sign in to Kubernetes: {cause}. Set KUBECONFIG to one kubeconfig file") from None
+            cause = error if isinstance(error, ConfigError | OSError) else tr("the file is not a kubeconfig")
+            raise DeployError(
+                tr("Cannot sign in to Kubernetes: {cause}. Set KUBECONFIG to one kubeconfig file", cause=cause)
+            ) from None
         self.namespace = namespace or config.namespace
 
     def close(self) -> None:
@@ -142,7 +145,7 @@ def _require_success(response: httpx2.Response) -> None:
         try:
             message = msgspec.json.decode(response.read(), type=Object)["message"]
         except (msgspec.DecodeError, KeyError):
-            message = f"status {response.status_code}"
+            message = tr("status {status_code}", status_code=response.status_code)
         raise Refused(response.status_code, message[:1000])
 
 

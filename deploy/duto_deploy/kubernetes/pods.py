@@ -9,6 +9,7 @@ from duto_deploy.kubernetes.logs import parse
 from duto_deploy.kubernetes.manifests import POD_INDEX
 from duto_deploy.kubernetes.names import CONTAINER
 from duto_deploy.kubernetes.secrets import mounted_secret
+from duto_i18n import tr
 from duto_runtime.sdk.spec import EXIT_FENCED, EXIT_OUT_OF_MEMORY, Report
 
 _ON_THE_WAY = ("ContainerCreating", "PodInitializing")
@@ -127,7 +128,7 @@ def _is_out_of_memory(exit: Object) -> bool:
 def _describe(exit: Object) -> str:
     """The kubelet keeps the end of a failed process's log as its message."""
     if _is_out_of_memory(exit):
-        return "ran out of memory. Raise the node's `memory`"
+        return tr("ran out of memory. Raise the node's `memory`")
     records = [parse(line.encode(), 0.0) for line in exit.get("message", "").splitlines() if line.strip()]
     errors = [record["event"] for record in records if record["level"] in ("error", "critical")]
     return f"exited with status {exit['exitCode']}" + (f": {str(errors[-1])[:500]}" if errors else "")

@@ -10,6 +10,7 @@ import msgspec
 
 from duto_deploy.kubernetes.manifests import STATUS_PORT
 from duto_deploy.kubernetes.pods import Pod
+from duto_i18n import tr
 from duto_runtime.sdk.spec import Report
 
 SILENCE_SECONDS = 20.0
@@ -42,8 +43,15 @@ class Reports:
                 memory.silent_since = (memory.silent_since or now) if pod.started else None
                 memory.ask_at = now + (_REST_SECONDS if isinstance(error, TimeoutError) else 0)
         if (since := memory.silent_since) and now - since > SILENCE_SECONDS:
-            place = f"{address} port {STATUS_PORT}"
-            return Report("failing", f"Pod {pod.name} does not answer at {place}, which the control plane must reach")
+            place = tr("{address} port {status_port}", address=address, status_port=STATUS_PORT)
+            return Report(
+                "failing",
+                tr(
+                    "Pod {pod} does not answer at {place}, which the control plane must reach",
+                    pod=pod.name,
+                    place=place,
+                ),
+            )
         return memory.report
 
     def keep_only(self, uids: Collection[str]) -> None:
@@ -53,5 +61,5 @@ class Reports:
 
 def _ask(address: str, token: str) -> Report:
     with closing(HTTPConnection(address, STATUS_PORT, timeout=_TIMEOUT_SECONDS)) as connection:
-        connection.request("GET", "/status", headers={"Authorization": f"Bearer {token}"})
+        connection.request("GET", "/status", headers={"Authorization": tr("Bearer {token}", token=token)})
         return Report.decode(connection.getresponse().read())

@@ -23,6 +23,7 @@ from duto_deploy.kubernetes.reports import Reports
 from duto_deploy.kubernetes.secrets import status_token
 from duto_deploy.kubernetes.view import Found, Snapshot, View
 from duto_deploy.runner import NodeRef, Replica, Workload
+from duto_i18n import tr
 from duto_runtime.sdk.spec import Report, Spec
 
 log = structlog.get_logger()
@@ -32,7 +33,7 @@ _KEDA_KINDS = (kinds.TRIGGER_AUTHENTICATION, kinds.SCALED_OBJECT)
 _STEP_SECONDS = 1.0
 """After which `apply` leaves the rest to its next call, so that the lead is confirmed between."""
 _RETRY_SECONDS = 3.0
-_HANG = "The process was killed as hung: it failed its liveness probe"
+_HANG = tr("The process was killed as hung: it failed its liveness probe")
 
 
 class _Setback(NamedTuple):
@@ -44,7 +45,7 @@ class _Setback(NamedTuple):
 def choose_scaling(api: Api, asked: Literal["auto", "duto", "keda", "hpa"]) -> Literal["duto", "keda", "hpa"]:
     has_keda = api.serves(kinds.SCALED_OBJECT)
     if asked == "keda" and not has_keda:
-        raise DeployError("The cluster has no KEDA. Install it, or set DUTO_KUBERNETES_SCALING to duto or hpa")
+        raise DeployError(tr("The cluster has no KEDA. Install it, or set DUTO_KUBERNETES_SCALING to duto or hpa"))
     return asked if asked != "auto" else "keda" if has_keda else "duto"
 
 
@@ -55,7 +56,13 @@ def require_namespace(api: Api, store: str | None) -> None:
         try:
             strangers, _ = api.read_all(kind, {"labelSelector": selector, "limit": "1"})
         except Refused as refused:
-            raise DeployError(f"{refused}. Duto needs the rights of its chart's Role in {api.namespace}") from None
+            raise DeployError(
+                tr(
+                    "{refused}. Duto needs the rights of its chart's Role in {namespace}",
+                    refused=refused,
+                    namespace=api.namespace,
+                )
+            ) from None
         if strangers and store:
             raise DeployError(
                 f"Namespace {api.namespace} has nodes of a Duto with another store, such as "

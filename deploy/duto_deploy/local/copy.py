@@ -21,6 +21,7 @@ from duto_deploy.local.liveness import LivenessProbe
 from duto_deploy.local.logs import Logs
 from duto_deploy.local.secrets import SecretFolders
 from duto_deploy.runner import Workload
+from duto_i18n import tr
 from duto_runtime.sdk.spec import STATUS_TOKEN_VARIABLE, Report, Spec
 
 SILENCE_SECONDS = 20.0
@@ -113,7 +114,7 @@ class Copy:
             return answer or Report("starting")
         since = self._silent_since = self._silent_since or time.monotonic()
         if time.monotonic() - since > SILENCE_SECONDS:
-            return Report("failing", error=f"Process {self.process.pid} has stopped answering.")
+            return Report("failing", error=tr("Process {pid} has stopped answering.", pid=self.process.pid))
         return self._report
 
 

@@ -3,6 +3,7 @@
 import errno
 import socket
 
+from duto_i18n import tr
 from duto_runtime.sdk.spec import Address
 
 BACKLOG = 4096
@@ -38,8 +39,8 @@ def _listen(address: Address) -> socket.socket:
 
 def _explain(error: Exception) -> str:
     causes: dict[int | None, str] = {
-        errno.EADDRINUSE: "it is in use. Stop what listens there, or set another port.",
-        errno.EACCES: "permission denied. Set a port above 1023.",
-        errno.EADDRNOTAVAIL: "that is not an address of this machine. Set another host.",
+        errno.EADDRINUSE: tr("it is in use. Stop what listens there, or set another port."),
+        errno.EACCES: tr("permission denied. Set a port above 1023."),
+        errno.EADDRNOTAVAIL: tr("that is not an address of this machine. Set another host."),
     }
     return causes.get(getattr(error, "errno", None), str(error))

@@ -4,6 +4,7 @@ import random
 import time
 
 from duto_deploy.local.status import Question
+from duto_i18n import tr
 
 FROZEN_SECONDS = 60.0
 """The longest silence that is allowed, whatever `hung_after` says. A slow step does not keep a copy from answering."""
@@ -39,7 +40,7 @@ class LivenessProbe:
         if answer is None:
             silence = now - self._unanswered_since
             limit = self._patience if self.heard else self._first_patience
-            return f"it has not answered for {silence:.0f} s" if silence > limit else None
+            return tr("it has not answered for {silence:.0f} s", silence=silence) if silence > limit else None
         self.close()
         self.heard, self._unanswered_since, self._ask_at = True, None, now + self._patience / _PROBES
         return None if answer.ok else answer.body.decode(errors="replace").strip()

@@ -7,6 +7,8 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from duto_i18n import tr
+
 _PREFIX = "duto-secrets-"
 
 
@@ -30,7 +32,7 @@ class SecretFolders:
         """The caller removes the folder when it is done with it."""
         for name in secrets:
             if Path(name).name != name:
-                raise ValueError(f"the secret name {name!r} is not a file name")
+                raise ValueError(tr("the secret name {name} is not a file name", name=repr(name)))
         folder = Path(tempfile.mkdtemp(dir=self._private_root()))
         try:
             for name, value in secrets.items():

@@ -6,6 +6,7 @@ from duto_deploy.host.processes import describe_exit
 from duto_deploy.local.copy import Copy, Host
 from duto_deploy.local.endpoint import Endpoint
 from duto_deploy.runner import NodeRef, Workload
+from duto_i18n import tr
 from duto_runtime.sdk.spec import EXIT_OUT_OF_MEMORY, Report
 
 FIRST_BACKOFF_SECONDS = 0.5
@@ -66,7 +67,7 @@ class Slot:
     def _watch(self, copy: Copy) -> None:
         """A hung copy cannot drain, so it is killed. What it had not committed is read again."""
         if not copy.hang and (cause := copy.pulse.fault()):
-            copy.hang = f"The process was killed as hung: {cause}"
+            copy.hang = tr("The process was killed as hung: {cause}", cause=cause)
             copy.kill()
             self._host.hangs.append((copy.workload.spec, self._number, copy.hang))
 
@@ -76,11 +77,11 @@ class Slot:
                 self._log("error", endpoint.error)
             self._error = endpoint.error
             return
-        self._log("info", "Starting a process")
+        self._log("info", tr("Starting a process"))
         try:
             self.copy = Copy(self._host, workload, self._number, endpoint.listener)
         except (OSError, ValueError) as error:
-            self._fail(f"The process could not start: {error}")
+            self._fail(tr("The process could not start: {error}", error=error))
         else:
             self._error = None
 

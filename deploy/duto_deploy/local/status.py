@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from duto_deploy.host.ports import LOOPBACK
+from duto_i18n import tr
 from duto_runtime.sdk.spec import Report
 
 TIMEOUT_SECONDS = 0.3
@@ -45,7 +46,7 @@ class Question:
             return None
         head, whole, body = self._received.partition(b"\r\n\r\n")
         if not whole:
-            raise ConnectionError("the copy closed the connection without an answer")
+            raise ConnectionError(tr("the copy closed the connection without an answer"))
         return Answer(head.split()[1:2] == [b"200"], body)
 
     def close(self) -> None:

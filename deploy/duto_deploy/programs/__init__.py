@@ -14,6 +14,7 @@ import platformdirs
 from duto_deploy.errors import DeployError
 from duto_deploy.host.processes import child_environment
 from duto_deploy.programs.downloads import fetch_once
+from duto_i18n import tr
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class Programs:
     def find(self, name: str) -> Path:
         """The path of a program such as "go" or "java". Beside "postgres" is `initdb`, and beside "node" `npm`."""
         if name not in _NEEDS:
-            raise DeployError(f"Unknown program {name!r}. Duto can find {', '.join(_NEEDS)}.")
+            raise DeployError(
+                tr("Unknown program {name}. Duto can find {needs}.", name=repr(name), needs=", ".join(_NEEDS))
+            )
         if name not in self._found:
             installed = next((path for path in _candidates(name) if _is_fit(name, path)), None)
             self._found[name] = installed or self._prefix(name) / "bin" / name
@@ -70,18 +73,20 @@ class Programs:
         try:
             conda.clone(original, prefix, self._downloads)
         except Exception as error:  # rattler's exceptions share no base class
-            raise DeployError(f"Could not install PostgreSQL into {prefix}: {error}") from error
+            raise DeployError(
+                tr("Could not install PostgreSQL into {prefix}: {error}", prefix=prefix, error=error)
+            ) from error
         return prefix / "bin" / "postgres"
 
     def _prefix(self, name: str) -> Path:
-        title = f"Fetching {_NEEDS[name].title} from conda-forge"
+        title = tr("Fetching {title} from conda-forge", title=_NEEDS[name].title)
         return fetch_once(self.cache / "programs" / name, title, lambda prefix: self._install(name, prefix))
 
     def _install(self, name: str, prefix: Path) -> None:
         from duto_deploy.programs import conda  # large, and most runs never need it
 
         need = _NEEDS[name]
-        advice = f"Install {need} and put `{name}` on PATH"
+        advice = tr("Install {need} and put `{name}` on PATH", need=need, name=name)
         try:
             conda.install(need.package, prefix, self._downloads)
         except Exception as error:  # rattler's exceptions share no base class
@@ -92,7 +97,14 @@ class Programs:
         if name == "mvn":
             _pin_java_home(prefix)
         if not _is_fit(name, prefix / "bin" / name):
-            raise DeployError(f"conda-forge's {need.title} does not run from {prefix}. {advice}.")
+            raise DeployError(
+                tr(
+                    "conda-forge's {title} does not run from {prefix}. {advice}.",
+                    title=need.title,
+                    prefix=prefix,
+                    advice=advice,
+                )
+            )
 
 
 def _candidates(name: str) -> Iterator[Path]:

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from duto_deploy.errors import DeployError
+from duto_i18n import tr
 
 _COMPLETE = ".complete"
 
@@ -35,7 +36,13 @@ def fetch_once(folder: Path, title: str, fill: Callable[[Path], None]) -> Path:
                 fill(folder)
                 (folder / _COMPLETE).touch()
     except OSError as error:
-        raise DeployError(f"{title} failed: {error}. Set DUTO_CACHE to a writable folder with free space.") from error
+        raise DeployError(
+            tr(
+                "{title} failed: {error}. Set DUTO_CACHE to a writable folder with free space.",
+                title=title,
+                error=error,
+            )
+        ) from error
     return folder
 
 
@@ -43,11 +50,11 @@ def fetch_once(folder: Path, title: str, fill: Callable[[Path], None]) -> Path:
 def _progress(title: str) -> Iterator[None]:
     console = Console(stderr=True)
     if not console.is_terminal:
-        console.print(f"{title} (first use only)", highlight=False, markup=False)
+        console.print(tr("{title} (first use only)", title=title), highlight=False, markup=False)
         yield
         return
     columns = SpinnerColumn(finished_text="✓"), TextColumn("{task.description}"), TimeElapsedColumn()
     with Progress(*columns, console=console, redirect_stdout=False) as progress:
-        task = progress.add_task(f"{title} (first use only)", total=1)
+        task = progress.add_task(tr("{title} (first use only)", title=title), total=1)
         yield
         progress.advance(task)

@@ -14,6 +14,7 @@ from duto_deploy.errors import DeployError
 from duto_deploy.host.processes import child_environment
 from duto_deploy.programs import Programs
 from duto_deploy.programs.downloads import fetch_once, is_fetched
+from duto_i18n import tr
 
 _GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 _POM = """\
@@ -35,7 +36,9 @@ def fetch_artifacts(programs: Programs, name: str, title: str, *artifacts: str) 
         maven = programs.find("mvn")  # first, since it may have a progress display of its own
         pom = _POM.format("".join(_DEPENDENCY.format(*artifact.split(":")) for artifact in artifacts))
         from_conda = maven.is_relative_to(programs.cache)
-        fetch_once(folder, f"Fetching {title}", lambda into: _download(maven, from_conda, pom, title, into))
+        fetch_once(
+            folder, tr("Fetching {title}", title=title), lambda into: _download(maven, from_conda, pom, title, into)
+        )
     return folder
 
 

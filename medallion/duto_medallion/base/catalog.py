@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Shape
 
@@ -63,7 +64,7 @@ class Catalog(msgspec.Struct):
     @classmethod
     def decode(cls, stored: bytes | str) -> "Catalog":
         if msgspec.json.decode(stored, type=_Format).format > FORMAT:
-            raise MedallionError("these datasets were written by a newer Duto. Upgrade Duto")
+            raise MedallionError(tr("these datasets were written by a newer Duto. Upgrade Duto"))
         return msgspec.json.decode(stored, type=cls)
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.tables import STAMPS, TOPIC_COLUMNS, Column, Relation, Shape, sanitised
 from duto_medallion.bronze.readers.parsing import Landed, read_bronze
 from duto_medallion.bronze.sources.cursor import Cursor
@@ -35,7 +36,12 @@ class Ingestion:
         self.incremental = task.incremental and self._same_source and memory.get("cursor_name") == self._cursor_name
         """Whether this load adds to the table."""
         if task.incremental and self._before and not self.incremental:
-            context.warn(f"{task.table}: its source or cursor has changed, so it is loaded anew, without its old rows")
+            context.warn(
+                tr(
+                    "{table}: its source or cursor has changed, so it is loaded anew, without its old rows",
+                    table=task.table,
+                )
+            )
         self._memory: dict[str, Any] = memory if self.incremental else {}
         self._cursor = Cursor(task, context, self._memory.get("cursor", {})) if self._cursor_name else None
         self._origin = self._new_origin(self._memory.get("origin", {}))

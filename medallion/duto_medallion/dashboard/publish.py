@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from sqlglot import exp
 
-from duto_i18n import plain
+from duto_i18n import plain, tr
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.dashboard.snapshot import Dashboard, DrawnTile
@@ -51,7 +51,7 @@ def _draw(context: Context, tile: Tile, masks: Masks) -> DrawnTile:
     warehouse, catalog = context.warehouse, context.warehouse.catalog
     drawn = DrawnTile(**tile.model_dump(exclude={"x", "y"}))
     if (entry := catalog.tables.get(str(tile.table))) is None:
-        drawn.reason = f"{tile.table} has never been built"
+        drawn.reason = tr("{table} has never been built", table=tile.table)
     else:
         drawn.built_at, drawn.total_rows = entry.built_at, entry.rows
         drawn.stale, drawn.drift = Staleness.of(entry, tile.table, masks), drift(catalog, tile.table, masks)
@@ -60,7 +60,7 @@ def _draw(context: Context, tile: Tile, masks: Masks) -> DrawnTile:
             _fill(drawn, warehouse, tile, mart, MOST_BYTES // len(context.project.dashboard))
         drawn.reason = reason
     if drawn.reason:
-        context.warn(f'the tile "{tile.title}" is empty: {drawn.reason}')
+        context.warn(tr('the tile "{title}" is empty: {reason}', title=tile.title, reason=drawn.reason))
     return drawn
 
 
@@ -69,13 +69,18 @@ def _obstacle(tile: Tile, mart: Relation) -> str | None:
     columns = {column.name: column for column in visible(mart.shape)}
     for axis, name in (("x", tile.x), ("y", tile.y)):
         if name is not None and name not in columns:
-            return (
-                f"its `{axis}` is not a column of {tile.table}. Choose from: {', '.join(list(columns)[:MOST_COLUMNS])}"
+            return tr(
+                "its `{axis}` is not a column of {table}. Choose from: {names}",
+                axis=axis,
+                table=tile.table,
+                names=", ".join(list(columns)[:MOST_COLUMNS]),
             )
     if tile.kind in ("bar", "line") and tile.y and columns[tile.y].type not in _NUMBERS:
-        return f"a {tile.kind} needs a number as its `y`, and {tile.y} is {columns[tile.y].type}"
+        return tr(
+            "a {kind} needs a number as its `y`, and {y} is {type}", kind=tile.kind, y=tile.y, type=columns[tile.y].type
+        )
     if tile.kind == "kpi" and mart.rows > 1:
-        return f"a kpi needs a mart of one row, and {tile.table} has {mart.rows:,}"
+        return tr("a kpi needs a mart of one row, and {table} has {rows:,}", table=tile.table, rows=mart.rows)
     return None
 
 

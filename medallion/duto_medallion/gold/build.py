@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Shape
 from duto_medallion.graph.task_graph import TaskGraph
@@ -40,7 +41,7 @@ def compile_mart(task: Gold, gate: TaskGraph, context: Context, marks: Marks) ->
     warehouse = context.warehouse
     flow = Flow(*task_input(task, gate, context, marks), warehouse.dialect, marks)
     for number, step in enumerate(task.steps, 1):
-        with marks.explaining(f"step {number} ({step.kind})"):
+        with marks.explaining(tr("step {number} ({kind})", number=number, kind=step.kind)):
             if step.join:
                 table = gate.table(step.join.table)
                 join(flow, step.join, table, context.relation(table), warehouse)

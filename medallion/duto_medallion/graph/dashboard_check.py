@@ -2,6 +2,7 @@
 
 from difflib import get_close_matches
 
+from duto_i18n import tr
 from duto_medallion.base.errors import Flaw
 from duto_medallion.base.tables import RUNS, sanitised
 from duto_medallion.model.project import Project
@@ -14,15 +15,25 @@ def check_tiles(project: Project) -> list[Flaw]:
     for index, tile in enumerate(project.dashboard):
         if task := marts.get(tile.mart):
             hidden = set(map(sanitised, task.hidden))
-            message = f'the tile "{tile.title}" shows a hidden column'
+            message = tr('the tile "{title}" shows a hidden column', title=tile.title)
             flaws += [
-                Flaw("hidden_column", f"dashboard.{index}.{axis}", message, "Choose another column")
+                Flaw("hidden_column", f"dashboard.{index}.{axis}", message, tr("Choose another column"))
                 for axis, name in (("x", tile.x), ("y", tile.y))
                 if name in hidden
             ]
         elif tile.table != RUNS:
             close = get_close_matches(tile.mart, marts, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(marts)}" if marts else "Add one"
-            message = f'the tile "{tile.title}" shows {tile.mart}, which is not a Gold task of this project'
+            hint = (
+                f"Did you mean {close[0]}?"
+                if close
+                else tr("Choose from: {marts}", marts=", ".join(marts))
+                if marts
+                else tr("Add one")
+            )
+            message = tr(
+                'the tile "{title}" shows {mart}, which is not a Gold task of this project',
+                title=tile.title,
+                mart=tile.mart,
+            )
             flaws.append(Flaw("unknown_mart", f"dashboard.{index}.mart", message, hint))
     return flaws

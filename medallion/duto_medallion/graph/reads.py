@@ -1,5 +1,6 @@
 """The tables that a task reads, known without running it."""
 
+from duto_i18n import tr
 from duto_medallion.model.project import Gold, Silver
 from duto_medallion.sql.guard import COMPILED, guarded, parse, tables_of
 from duto_medallion.sql.names import Marks
@@ -16,7 +17,7 @@ def references(task: Silver | Gold, prefix: str, *, snowflake: bool = False) -> 
             if snowflake:
                 fit_to_snowflake(query)
     for number, step in enumerate(task.steps, 1):
-        with marks.explaining(f"step {number} ({step.kind})"):
+        with marks.explaining(tr("step {number} ({kind})", number=number, kind=step.kind)):
             for formula in step.formulas():
                 tree = parse(formula)
                 if snowflake:

@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
+from duto_i18n import tr
 from duto_medallion.base.errors import Flaw, MedallionError
 from duto_medallion.base.tables import LAYERS, Table, sanitised
 from duto_medallion.graph.reads import references
@@ -43,7 +44,12 @@ class TaskGraph:
                 self._aliases.setdefault(alias, []).append(task.table)
         for index, task in enumerate(self.project.tasks):
             if task.table in self.sources:
-                self._problem("duplicate_task", f"tasks.{index}", f"two tasks build {task.table}", "Rename one")
+                self._problem(
+                    "duplicate_task",
+                    f"tasks.{index}",
+                    tr("two tasks build {table}", table=task.table),
+                    tr("Rename one"),
+                )
             self.sources[task.table], self.reads[task.table] = [], []
             if not isinstance(task, Bronze):
                 self._wire(task, f"tasks.{index}")
@@ -90,10 +96,14 @@ class TaskGraph:
         self.reads[task.table] = read = list(dict.fromkeys(read))
         self.sources[task.table] = [each for each in dict.fromkeys([*declared, *read]) if each in self._tables]
         for outside in (each for each in read if each not in self._tables):
-            message = f"{task.table} reads {outside}, which no task of this project builds"
-            self.warnings.append(Flaw("outside_table", path, message, "It fails if that table is absent or stale"))
+            message = tr(
+                "{table} reads {outside}, which no task of this project builds", table=task.table, outside=outside
+            )
+            self.warnings.append(Flaw("outside_table", path, message, tr("It fails if that table is absent or stale")))
         for later in (each for each in self.sources[task.table] if each.layer == "gold" != task.layer):
-            self._problem("layer_order", path, f"a Silver cannot depend on {later}", "Make it a Gold task")
+            self._problem(
+                "layer_order", path, tr("a Silver cannot depend on {later}", later=later), tr("Make it a Gold task")
+            )
 
     def _input(self, task: Silver | Gold, joined: list[Table], path: str) -> Table | None:
         """Its `from`, or its one resolved dependency: of several, the one that no join reads."""
@@ -107,24 +117,33 @@ class TaskGraph:
         if len(resolved) == 1:
             return resolved[0]
         candidates = tuple(resolved or (each for tables in doubtful for each in tables))
-        why = f"it could be {_either(candidates)}" if candidates else "no dependency of it exists"
-        message = f"{task.table} does not say what it reads, and {why}. Give it `from`, or `sql`"
+        why = f"it could be {_either(candidates)}" if candidates else tr("no dependency of it exists")
+        message = tr(
+            "{table} does not say what it reads, and {why}. Give it `from`, or `sql`", table=task.table, why=why
+        )
         if resolved or not doubtful:
             raise MedallionError(message)
         self._inputless[task.table] = message
-        self.warnings.append(Flaw("no_input", path, message, "Until then it fails"))
+        self.warnings.append(Flaw("no_input", path, message, tr("Until then it fails")))
         return None
 
     def _declared(self, task: Silver | Gold, path: str) -> Iterator[Table]:
         for index, reference in enumerate(task.depends_on):
             answer, tables = self.resolve(reference)
-            place, about = f"{path}.depends_on.{index}", f"{task.table} depends on {reference}"
+            place, about = (
+                f"{path}.depends_on.{index}",
+                tr("{table} depends on {reference}", table=task.table, reference=reference),
+            )
             if answer == "missing":
-                hint = "It blocks nothing: correct the name, or remove it"
-                self.warnings.append(Flaw("missing_dependency", place, f"{about}, which does not exist", hint))
+                hint = tr("It blocks nothing: correct the name, or remove it")
+                self.warnings.append(
+                    Flaw("missing_dependency", place, tr("{about}, which does not exist", about=about), hint)
+                )
             elif answer == "ambiguous":
                 message = f"{about}, which is ambiguous: it could be {_either(tables)}"
-                self.warnings.append(Flaw("ambiguous_dependency", place, message, "It is blocked if any of them fails"))
+                self.warnings.append(
+                    Flaw("ambiguous_dependency", place, message, tr("It is blocked if any of them fails"))
+                )
             yield from tables
 
     def _sort(self) -> None:
@@ -132,7 +151,12 @@ class TaskGraph:
             order = list(TopologicalSorter(self.sources).static_order())
         except CycleError as error:
             circle = " → ".join(map(str, error.args[1]))
-            self._problem("cycle", "tasks", f"these tasks depend on each other: {circle}", "Remove one of the links")
+            self._problem(
+                "cycle",
+                "tasks",
+                tr("these tasks depend on each other: {circle}", circle=circle),
+                tr("Remove one of the links"),
+            )
         if not self.problems:
             self.order = sorted(order, key=lambda table: LAYERS.index(table.layer))
 

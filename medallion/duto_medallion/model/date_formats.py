@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from duto_i18n import tr
+
 _FIELDS = {"Y": 4, "y": 2, "m": 2, "d": 2, "H": 2, "M": 2, "S": 2, "f": 6}
 _LETTERS = {
     "yyyy": "%Y",
@@ -38,8 +40,11 @@ def compile_format(text: str) -> Format:
         or ("Y" in fields) == ("y" in fields)
     ):
         raise ValueError(
-            "a format has a year and a month, and each of %Y %y %m %d %H %M %S %f at most once, like %d/%m/%Y; "
-            f"or it is one of {', '.join(EPOCHS)}"
+            tr(
+                "a format has a year and a month, and each of %Y %y %m %d %H %M %S %f at most once, like "
+                "%d/%m/%Y; or it is one of {epochs}",
+                epochs=", ".join(EPOCHS),
+            )
         )
     padded = ["", *tokens, ""]
     return Format("".join(_piece(*padded[at : at + 3]) for at in range(len(tokens))), tuple(fields))

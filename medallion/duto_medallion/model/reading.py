@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
+from duto_i18n import tr
 from duto_runtime import Settings, setting
 
 
@@ -11,33 +12,36 @@ def _encoding(name: str) -> str:
     try:
         "a".encode(name)
     except (LookupError, ValueError):
-        raise ValueError("name an encoding, like utf-8, latin-1, windows-1252 or utf-16") from None
+        raise ValueError(tr("name an encoding, like utf-8, latin-1, windows-1252 or utf-16")) from None
     return name
 
 
 def _delimiter(text: str) -> str:
     delimiter = "\t" if text.lower() in ("tab", r"\t") else text
     if len(delimiter) != 1 or delimiter in '"\r\n\0':
-        raise ValueError("a delimiter is one character other than a quote or a line break, or `tab`")
+        raise ValueError(tr("a delimiter is one character other than a quote or a line break, or `tab`"))
     return delimiter
 
 
 class Reading(Settings):
     format: Literal["csv", "json", "ndjson"] | None = setting(
-        None, description="By default from the file's extension, or else from its first character."
+        None, description=tr("By default from the file's extension, or else from its first character.")
     )
     encoding: Annotated[str, AfterValidator(_encoding)] = setting(
-        "utf-8", description="It is never guessed.", example="latin-1", plain=True
+        "utf-8", description=tr("It is never guessed."), example="latin-1", plain=True
     )
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = setting(
-        None, description="Of a CSV file. By default `,`, `;`, `tab` or `|`, whichever fits.", example=";", plain=True
+        None,
+        description=tr("Of a CSV file. By default `,`, `;`, `tab` or `|`, whichever fits."),
+        example=";",
+        plain=True,
     )
     skip_rows: int | None = setting(
-        None, description="The lines above a CSV file's header. By default titles are skipped.", ge=0, le=1000
+        None, description=tr("The lines above a CSV file's header. By default titles are skipped."), ge=0, le=1000
     )
     records: str | None = setting(
         None,
-        description="The dotted path of the array of rows in a JSON document, or `.` if the document is the row.",
+        description=tr("The dotted path of the array of rows in a JSON document, or `.` if the document is the row."),
         example="resultado.itens",
         plain=True,
     )

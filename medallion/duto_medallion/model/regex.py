@@ -3,6 +3,8 @@
 import re
 import warnings
 
+from duto_i18n import tr
+
 _CLASSES = {"d": "0-9", "w": "A-Za-z0-9_", "s": " \t\r\n"}
 _TOKEN = re.compile(r"\[\^?\]?(?:\\.|[^\]])*\]|\\.|\(\?.|(?:[*+?]|\{[0-9,]*\})[?+]?|.", re.DOTALL)
 _MOST_REPEATS = 255
@@ -15,7 +17,7 @@ def portable(pattern: str) -> str:
             warnings.simplefilter("error")
             re.compile(pattern)
     except (re.error, FutureWarning, OverflowError, RecursionError) as error:
-        raise ValueError(f"this is not a regular expression that Duto takes: {error}") from None
+        raise ValueError(tr("this is not a regular expression that Duto takes: {error}", error=error)) from None
     return "".join(map(_token, _TOKEN.findall(pattern)))
 
 
@@ -28,13 +30,21 @@ def _token(token: str) -> str:
     if token[0] in "*+?{" and len(token) > 1:
         counts = re.fullmatch(r"\{([0-9]+)(?:,([0-9]*))?\}", token)
         if not counts or max(int(count or 0) for count in counts.groups()) > _MOST_REPEATS:
-            raise ValueError(f"repeat with *, +, ? or {{m,n}} up to {_MOST_REPEATS}, and not with {token}")
+            raise ValueError(
+                tr(
+                    "repeat with *, +, ? or {{m,n}} up to {most_repeats}, and not with {token}",
+                    most_repeats=_MOST_REPEATS,
+                    token=token,
+                )
+            )
     if token.startswith("(?") and token != "(?:":
-        raise ValueError("not every warehouse has flags, names or look-arounds. Leave out what begins with (?")
+        raise ValueError(tr("not every warehouse has flags, names or look-arounds. Leave out what begins with (?"))
     return {".": "[^\n]", "(?:": "(", "{": r"\{"}.get(token, token)
 
 
 def _escape(token: str) -> str:
     if token[1].isalnum():
-        raise ValueError(f"{token} does not mean the same in every warehouse. Use \\d, \\w, \\s or [...]")
+        raise ValueError(
+            tr("{token} does not mean the same in every warehouse. Use \\d, \\w, \\s or [...]", token=token)
+        )
     return token if token[1] in r"\.^$*+?()[]{}|-" else token[1]

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from duto_i18n import tr
 from duto_medallion.base.tables import Column, ColumnType, Shape
 from duto_medallion.profiles.inference import infer, read
 from duto_medallion.profiles.masking import MASK, cut, visible
@@ -51,9 +52,15 @@ def profile(sample: Sequence[Mapping[str, Any]], shape: Shape, rows: int | None 
     columns = [_column(each, [row.get(each.name) for row in sample], rows) for each in shown[:MOST_COLUMNS]]
     result = Profile(rows=rows, sampled_rows=len(sample), columns=columns)
     if len(shown) > MOST_COLUMNS:
-        result.warnings.append(f"only the first {MOST_COLUMNS} of {len(shown)} columns are profiled")
+        result.warnings.append(
+            tr(
+                "only the first {most_columns} of {count} columns are profiled",
+                most_columns=MOST_COLUMNS,
+                count=len(shown),
+            )
+        )
     if any(len(example) > LONGEST_EXAMPLE for column in columns for example in column.examples):
-        result.warnings.append(f"examples are cut to {LONGEST_EXAMPLE} characters")
+        result.warnings.append(tr("examples are cut to {longest_example} characters", longest_example=LONGEST_EXAMPLE))
         for column in columns:
             column.examples = [cut(example, LONGEST_EXAMPLE) for example in column.examples]
     if _size(result) > MOST_BYTES:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Table
 from duto_medallion.profiles.masking import Masks, masked, visible
@@ -48,14 +49,14 @@ def rejected_rows(
 ) -> RejectedRows:
     """Of the Silver's last attempt, in the order of arrival. `reason` is any part of one, in either case."""
     if table.layer != "silver" or str(table.rejected) not in warehouse.catalog.tables:
-        raise MedallionError(f"{table} has no rejected rows on record. Name a Silver that has run")
+        raise MedallionError(tr("{table} has no rejected rows on record. Name a Silver that has run", table=table))
     if offset < 0 or not 1 <= limit <= MOST_ROWS:
-        raise MedallionError(f"a page has 1 to {MOST_ROWS} rows, and an offset of 0 or more")
+        raise MedallionError(tr("a page has 1 to {most_rows} rows, and an offset of 0 or more", most_rows=MOST_ROWS))
     stored = warehouse.relation(table.rejected).table
     masks = Masks(warehouse.catalog)
     shape, scrub = masks.shape(table.rejected), cache(partial(masks.scrub, table))
     if row is not None and not shape.find("_row"):
-        raise MedallionError(f"what {table} reads has no _row. Look its rows up by reason")
+        raise MedallionError(tr("what {table} reads has no _row. Look its rows up by reason", table=table))
     matches = _matches(reason, row)
     columns = [each for each in visible(shape) if each.name not in ("_row", "_reason")]
     own = [name for name in ("_row", "_reason") if shape.find(name)]

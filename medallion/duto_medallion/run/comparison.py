@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from duto_i18n import tr
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Table
@@ -57,7 +58,7 @@ def compare(
 ) -> Comparison:
     """Of two documents, on the Bronze tables that are stored. Shows up to `rows` differing rows of each table."""
     if not 0 <= rows <= MOST_ROWS:
-        raise MedallionError(f"a comparison shows 0 to {MOST_ROWS} rows of each table")
+        raise MedallionError(tr("a comparison shows 0 to {most_rows} rows of each table", most_rows=MOST_ROWS))
     redact = Redactor()
     gates = [
         TaskGraph(resolve(document, host.secrets, redact)) for document in (draft, published) if document is not None
@@ -65,7 +66,9 @@ def compare(
     if problems := [problem.message for gate in gates for problem in gate.problems]:
         raise MedallionError("; ".join(problems))
     if len({gate.project.prefix for gate in gates}) > 1:
-        raise MedallionError("the draft is in another workspace than the published version, so they share no Bronze")
+        raise MedallionError(
+            tr("the draft is in another workspace than the published version, so they share no Bronze")
+        )
     workspace, warnings = Workspace(host.root, gates[0].project.prefix), _unseen_changes(gates)
     with ExitStack() as resources:
         warehouse = resources.enter_context(workspace.open(host.secrets))
@@ -83,7 +86,7 @@ def compare(
         for side in sides:
             resources.callback(side.discard)
         masks = _masks(warehouse, gates)
-        with deadline(warehouse, seconds, "the comparison") as late:
+        with deadline(warehouse, seconds, tr("the comparison")) as late:
             for side in sides:
                 side.build(masks, late)
             names = dict.fromkeys(table for side in sides for table in side.outcomes)
@@ -151,7 +154,7 @@ def _unseen_changes(gates: list[TaskGraph]) -> list[str]:
     """A comparison ingests nothing."""
     draft, published = gates[0].project, gates[-1].project
     return [
-        f"the source of {task.table} has changed, and both sides read the rows that were last ingested"
+        tr("the source of {table} has changed, and both sides read the rows that were last ingested", table=task.table)
         for task in draft.tasks
         if isinstance(task, Bronze) and isinstance(before := published.task(task.table), Bronze)
         if task.source != before.source

@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from duto_i18n import tr
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Table
@@ -101,7 +102,9 @@ def _new_run(document: dict[str, Any], gate: TaskGraph, request: Request) -> Run
         tables = [gate.table(f"bronze:{request.only.removeprefix('bronze:')}")]
         if tables[0] not in gate.order:
             known = ", ".join(table.name for table in gate.order if table.layer == "bronze")
-            raise MedallionError(f"the project has no source {request.only}. Choose from: {known}")
+            raise MedallionError(
+                tr("the project has no source {only}. Choose from: {known}", only=request.only, known=known)
+            )
     return Run(
         id=request.id,
         project=gate.project.name,
@@ -120,9 +123,15 @@ def _retried(runs: Runs, request: Request) -> Run | None:
     if request.retry_of is None:
         return None
     if (earlier := runs.find(request.retry_of)) is None:
-        raise MedallionError(f"the project has no run {request.retry_of}")
+        raise MedallionError(tr("the project has no run {retry_of}", retry_of=request.retry_of))
     if earlier.state != "failed":
-        raise MedallionError(f"run {earlier.id} is {earlier.state}, and only a failed one can be retried")
+        raise MedallionError(
+            tr(
+                "run {earlier_id} is {state}, and only a failed one can be retried",
+                earlier_id=earlier.id,
+                state=earlier.state,
+            )
+        )
     return earlier
 
 
@@ -131,7 +140,9 @@ def _reuse(earlier: Run | None, gate: TaskGraph, journal: Journal, catalog: Cata
     if earlier is None:
         return
     if earlier.digest != journal.run.digest:
-        journal.warn(f"the project has changed since run {earlier.id}, so every task is run again")
+        journal.warn(
+            tr("the project has changed since run {earlier_id}, so every task is run again", earlier_id=earlier.id)
+        )
         return
     for before in earlier.tasks:
         table, built_by = Table.parse(before.name), before.reused or earlier.id
@@ -173,7 +184,7 @@ def _work(context: Context, gate: TaskGraph, journal: Journal, *, publishes: boo
         run.fail_unfinished(journal.explain(error))
         return
     if not publishes or not guards.refresh_dashboard:
-        journal.note("skipped", "publish", message="dashboard refresh is switched off" if publishes else None)
+        journal.note("skipped", "publish", message=tr("dashboard refresh is switched off") if publishes else None)
         return
     journal.note("running", "publish")
     try:
@@ -191,7 +202,9 @@ def _warn_of_drift(catalog: Catalog, journal: Journal) -> None:
     """It names no column, since one may be hidden."""
     for name in (str(table) for table in journal.tasks if table.layer == "bronze"):
         if name in catalog.tables and needs_attention(catalog, name):
-            journal.warn(f"{name} has drifted: a column is gone or retyped. Check its marts, then accept the drift")
+            journal.warn(
+                tr("{name} has drifted: a column is gone or retyped. Check its marts, then accept the drift", name=name)
+            )
 
 
 def _finish(run: Run, began: float) -> None:

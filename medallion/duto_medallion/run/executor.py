@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.catalog import Catalog, Entry
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Layer, Relation, Table
@@ -68,7 +69,7 @@ class RunExecutor:
         ingestions, size = {}, 0
         for table in tables:
             if not self._guards.ingest:
-                self._journal.end(table, "blocked", "ingestion is switched off")
+                self._journal.end(table, "blocked", tr("ingestion is switched off"))
             elif isinstance(task := self._tasks[table], Bronze) and self._passes(table):
                 with self._journal.attempt(table, "validate"):
                     ingestion = connections.enter_context(Ingestion(task, self._context))
@@ -79,8 +80,12 @@ class RunExecutor:
             for table in ingestions:
                 self._journal.tasks[table].state = "pending"
             raise MedallionError(
-                f"the run was refused: it would read about {size:,} bytes, and max_bytes is {cap:,}. "
-                "Raise the cap, or load less"
+                tr(
+                    "the run was refused: it would read about {size:,} bytes, and max_bytes is {cap:,}. Raise "
+                    "the cap, or load less",
+                    size=size,
+                    cap=cap,
+                )
             )
         return ingestions
 
@@ -96,11 +101,17 @@ class RunExecutor:
         states = self._journal.states() | dict.fromkeys(self._context.pending, "succeeded")
         tables = self._warehouse.catalog.tables
         outside = {each: tables.get(str(each)) for each in self._gate.reads[table] if each not in self._tasks}
-        stale = (f"{each} is stale: {entry.stale.reason}" for each, entry in outside.items() if entry and entry.stale)
+        stale = (
+            tr("{each} is stale: {reason}", each=each, reason=entry.stale.reason)
+            for each, entry in outside.items()
+            if entry and entry.stale
+        )
         if reason := self._gate.blocker(table, states) or next(stale, None):
             self._journal.end(table, "blocked", reason)
         elif (entry := tables.get(str(table))) and entry.project not in (self._gate.project.name, ""):
-            self._journal.end(table, "failed", f"the project {entry.project} builds this table. Rename the task")
+            self._journal.end(
+                table, "failed", tr("the project {project} builds this table. Rename the task", project=entry.project)
+            )
         return self._journal.tasks[table].state == "pending"
 
     def _bronze(self, table: Table, ingestion: Ingestion) -> None:
@@ -173,7 +184,9 @@ class RunExecutor:
             for table, entry in entries.items():
                 before = catalog.tables.get(str(table))
                 if (before and before.run) != self._found.get(str(table)):
-                    raise MedallionError(f"a run on another machine has built {table} meanwhile. Run again")
+                    raise MedallionError(
+                        tr("a run on another machine has built {table} meanwhile. Run again", table=table)
+                    )
                 baseline = next_baseline(before.baseline if before else None, entry.observed)
                 catalog.tables[str(table)] = msgspec.structs.replace(entry, baseline=baseline)
             remember_marks(catalog, self._gate)

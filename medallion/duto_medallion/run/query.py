@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.profiles.masking import MASK, Masks, visible
 from duto_medallion.sql.guard import guarded, table_of, tables_of, time_unit
@@ -31,17 +32,17 @@ class QueryResult(BaseModel):
 def query(warehouse: Warehouse, sql: str, *, masked: bool, limit: int = 1000, seconds: float = 30) -> QueryResult:
     """If `masked`, the query runs on tables that lack their hidden columns and have the mask in their PII ones."""
     if not 1 <= limit <= MOST_ROWS:
-        raise MedallionError(f"the limit is 1 to {MOST_ROWS:,} rows")
+        raise MedallionError(tr("the limit is 1 to {most_rows:,} rows", most_rows=MOST_ROWS))
     tree = guarded(sql, warehouse.prefix, functions=["date_part"])
     tree.transform(_extract, copy=False)
     for table in tables_of(tree):
         warehouse.relation(table)
     covered = _mask(tree, Masks(warehouse.catalog)) if masked else []
     try:
-        with deadline(warehouse, seconds, "the query"):
+        with deadline(warehouse, seconds, tr("the query")):
             names, rows = warehouse.fetch(_limited(tree, limit + 1))
     except RecursionError:
-        raise MedallionError("the SQL is nested too deeply. Split it, or use IN") from None
+        raise MedallionError(tr("the SQL is nested too deeply. Split it, or use IN")) from None
     columns = _distinct(names)
     items = [dict(zip(columns, map(_plain, row), strict=True)) for row in rows[:limit]]
     return QueryResult(columns=columns, items=items, limit=limit, truncated=len(rows) > limit, masked=covered)
@@ -52,7 +53,7 @@ def _extract(node: exp.Expr) -> exp.Expr:
     if not isinstance(node, exp.Anonymous):
         return node
     if len(node.expressions) != 2 or not node.expressions[0].is_string:
-        raise MedallionError("write it like date_part('month', dia)")
+        raise MedallionError(tr("write it like date_part('month', dia)"))
     unit, moment = node.expressions
     return exp.Extract(this=time_unit(unit.name), expression=moment.transform(_extract))
 

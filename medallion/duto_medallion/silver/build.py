@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.graph.task_graph import TaskGraph
@@ -39,7 +40,7 @@ def refine(task: Silver, gate: TaskGraph, context: Context) -> Refined:
         kept = _kept(sieve, verdicts, key, warehouse)
         rejected = _rejected(read, verdicts, reasons, sieve, str(gate.inputs.get(task.table, "sql")), warehouse)
         if kept.rows + rejected.rows != read.rows:
-            raise MedallionError("its input changed while it was read, or has a `_row` twice. Run it again")
+            raise MedallionError(tr("its input changed while it was read, or has a `_row` twice. Run it again"))
         counts = tally(verdicts, reasons, warehouse) if verdicts.rows else []
     warehouse.discard(verdicts)
     if read.shape.find(PLACE.name):
@@ -57,7 +58,9 @@ def _input(task: Silver, gate: TaskGraph, context: Context, marks: Marks) -> Rel
 
 def _discreet(reason: Reason, sieve: RowValidator) -> Reason:
     if reason.uses & sieve.hidden:
-        return reason._replace(text="a hidden column: its value is invalid" if reason.fault else "filtered: by a step")
+        return reason._replace(
+            text=tr("a hidden column: its value is invalid") if reason.fault else tr("filtered: by a step")
+        )
     return reason if reason.text == intake.DELETED else reason._replace(text=sieve.marks.scrub(reason.text))
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import msgspec
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column
 from duto_medallion.model.locales import CONVENTIONS
@@ -71,7 +72,9 @@ def _conversions(columns: Sequence[Column], task: Silver, dialect: Dialect) -> I
         if column.name in made:
             yield from made[column.name]
         elif column.name in taken:
-            raise MedallionError(f"two columns would be named {column.name}. Give one another name, with `from`")
+            raise MedallionError(
+                tr("two columns would be named {column}. Give one another name, with `from`", column=column.name)
+            )
         elif not is_own(column) or column.name in task.key:
             yield Conversion(column, column, Typing(type=column.type), dialect)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.model.project import Silver
 from duto_medallion.silver.row_validator import PLACE, Case, RowValidator, named
@@ -15,7 +16,7 @@ from duto_medallion.sql.text import call, choice, cleaned, trimmed
 from duto_medallion.sql.values import Value
 from duto_medallion.warehouses.base import Warehouse
 
-DELETED = "deleted: the topic has a delete for its key"
+DELETED = tr("deleted: the topic has a delete for its key")
 
 _EXTRA = re.compile(r"_extra_[0-9]+")
 _LAST_DELETE = "_duto_last_delete"
@@ -85,12 +86,12 @@ def _misfits(sieve: RowValidator, declared: Sequence[str]) -> Iterator[Case]:
         gone = named("_op").eq("delete").or_(named(PLACE) < named(_LAST_DELETE))
         yield gone, sieve.reason(DELETED, fault=False)
     if unparsed := shape.find("_unparsed"):
-        yield exp.not_(empty([unparsed])), sieve.reason("unparsed: it is not a record. Its text is in _unparsed")
+        yield exp.not_(empty([unparsed])), sieve.reason(tr("unparsed: it is not a record. Its text is in _unparsed"))
     if stray := [each for each in extras if each.name not in declared]:
-        fix = "Put quotes around a value that has the delimiter in it"
-        yield exp.not_(empty(stray)), sieve.reason(f"extra fields: it has more than the header. {fix}")
+        fix = tr("Put quotes around a value that has the delimiter in it")
+        yield exp.not_(empty(stray)), sieve.reason(tr("extra fields: it has more than the header. {fix}", fix=fix))
     if len(fields := [each for each in shape.columns if not is_own(each)]) > 1:  # Alone, an empty value is a null.
-        yield empty(fields + extras), sieve.reason("blank: it has no value", fault=False)
+        yield empty(fields + extras), sieve.reason(tr("blank: it has no value"), fault=False)
 
 
 def _no_value(column: Column, dialect: Dialect, *, quick: bool) -> exp.Expr:

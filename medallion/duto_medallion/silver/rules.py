@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.tables import Column
 from duto_medallion.model.regex import portable
 from duto_medallion.model.silver import Rule
@@ -19,12 +20,17 @@ _LONGEST_QUOTE = 200
 def apply_rules(sieve: RowValidator, rules: Sequence[Rule], key: Sequence[Column]) -> None:
     cases: list[Case] = []
     for number, rule in enumerate(rules, 1):
-        with sieve.marks.explaining(f"rule {number}"):
+        with sieve.marks.explaining(tr("rule {number}", number=number)):
             for holds, uses, text in _demands(rule, sieve):
                 reason = f"{', '.join(sorted(uses))}: " * bool(uses) + f"fails {rule.name or text}"
                 cases.append((exp.Not(this=enclosed(holds)), sieve.reason(reason, uses)))
     for column in key:
-        cases.append((named(column).is_(exp.null()), sieve.reason(f"{column.name}: the key is null", [column.name])))
+        cases.append(
+            (
+                named(column).is_(exp.null()),
+                sieve.reason(tr("{column}: the key is null", column=column.name), [column.name]),
+            )
+        )
     sieve.reject(cases)
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.tables import Column
 from duto_medallion.model.project import Silver
 from duto_medallion.model.steps import Dates, Step
@@ -25,14 +26,14 @@ def before_typing(sieve: RowValidator, task: Silver) -> int:
             return number - 1
         values = {each.name: Value.of(each) for each in columns if each}
         sieve.assign({name: replace(each, tree=cleaned(each.tree, sieve.dialect)) for name, each in values.items()})
-        with sieve.marks.explaining(f"step {number} ({step.kind})"):
+        with sieve.marks.explaining(tr("step {number} ({kind})", number=number, kind=step.kind)):
             advance(sieve, step)
     return len(task.steps)
 
 
 def apply_steps(sieve: RowValidator, task: Silver, done: int) -> None:
     for number, step in enumerate(task.steps[done:], done + 1):
-        with sieve.marks.explaining(f"step {number} ({step.kind})"):
+        with sieve.marks.explaining(tr("step {number} ({kind})", number=number, kind=step.kind)):
             if step.filter:
                 _filter(sieve, step.filter, number)
             elif step.dates:
@@ -59,5 +60,9 @@ def _reject_unreadable(sieve: RowValidator, step: Dates, number: int) -> None:
     if (column := sieve.find(step.column)).type == "text":
         day = read(Value.of(column), Column("", "date"), sieve.dialect, step.locale, step.parse)
         unreadable = day.tree.is_(exp.null()).and_(exp.not_(named(column).is_(exp.null())))
-        text = f"{column.name}: not a date that step {number} can read. Correct it, or set `locale`"
+        text = tr(
+            "{column}: not a date that step {number} can read. Correct it, or set `locale`",
+            column=column.name,
+            number=number,
+        )
         sieve.reject([(unreadable, sieve.reason(text, [column.name]))])

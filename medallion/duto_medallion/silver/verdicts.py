@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.silver.intake import DELETED
 from duto_medallion.silver.row_validator import PLACE, VERDICT, Reason, RowValidator, named
@@ -25,7 +26,9 @@ def stage_verdicts(sieve: RowValidator, key: Sequence[Column], warehouse: Wareho
     shape = Shape((PLACE, VERDICT, *key))
     judged = warehouse.stage(sieve.query(*map(named, shape.columns)), shape)
     names = [each.name for each in key]
-    duplicate = sieve.reason(f"duplicate: a later row has the same key ({', '.join(names)})", fault=False)
+    duplicate = sieve.reason(
+        tr("duplicate: a later row has the same key ({names})", names=", ".join(names)), fault=False
+    )
     repeated = (
         exp.select(*map(named, key), exp.Max(this=named(PLACE)).as_(_LAST, quoted=True))
         .from_(judged.table.copy())
@@ -68,4 +71,4 @@ def failure(counts: Sequence[tuple[Reason, int]], read: int, limit: int | str | 
 
 
 def _commonest(counts: Sequence[tuple[Reason, int]]) -> str:
-    return "; ".join(f"{count:,} for {reason.text}" for reason, count in counts[:3])
+    return "; ".join(tr("{count:,} for {text}", count=count, text=reason.text) for reason, count in counts[:3])

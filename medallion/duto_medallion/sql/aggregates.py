@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Repeat
 from duto_medallion.sql import arithmetic
@@ -78,21 +79,26 @@ class Aggregation:
 def windowed(name: str, arguments: Sequence[Value]) -> Value:
     """A rank or a neighbour, still without its window."""
     if name in RANKS:
-        tiles = [exp.Literal.number(whole_number(each, "ntile's argument", 1)) for each in arguments]
+        tiles = [exp.Literal.number(whole_number(each, tr("ntile's argument"), 1)) for each in arguments]
         if len(tiles) != (name == "ntile"):
             raise MedallionError(f"{name} takes {'one argument' if name == 'ntile' else 'no argument'}")
         kind = {"row_number": exp.RowNumber, "rank": exp.Rank, "dense_rank": exp.DenseRank, "ntile": exp.Ntile}[name]
         return replace(derived(kind(this=tiles[0]) if tiles else kind(), "integer", []), uses=frozenset("*"))
     values = unify([*arguments[:1], *arguments[2:]], name)
     trees = [each.tree.copy() for each in values]
-    trees[1:1] = [exp.Literal.number(whole_number(each, f"{name}'s offset")) for each in arguments[1:2]]
+    trees[1:1] = [exp.Literal.number(whole_number(each, tr("{name}'s offset", name=name))) for each in arguments[1:2]]
     function = {"lag": exp.Lag, "lead": exp.Lead, "first_value": exp.FirstValue, "last_value": exp.LastValue}[name]
     return derived(function.from_arg_list(trees), values[0].type, values, values[0].scale, values[0].precision)
 
 
 def inflated(name: str, value: Value, repeat: Repeat) -> MedallionError:
     return MedallionError(
-        f"{name} of {value.label} would be inflated, since {repeat.join} repeats it on several rows. "
-        "Aggregate it before that join or apart from the other table's columns, keep its table's key, or use "
-        "count(distinct ...). If it does count on every row, write each_row(...) around it"
+        tr(
+            "{name} of {label} would be inflated, since {join} repeats it on several rows. Aggregate it "
+            "before that join or apart from the other table's columns, keep its table's key, or use "
+            "count(distinct ...). If it does count on every row, write each_row(...) around it",
+            name=name,
+            label=value.label,
+            join=repeat.join,
+        )
     )

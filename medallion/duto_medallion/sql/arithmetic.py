@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.sql.dialects import Dialect, Spelling, enclosed
 from duto_medallion.sql.values import MOST_DIGITS, NUMBERS, Value, alike, derived, expect, unify
@@ -65,7 +66,9 @@ def remainder(left: Value, right: Value, dialect: Dialect) -> Value:
 def as_decimal(value: Value, scale: int, precision: int = MOST_DIGITS) -> Value:
     """Rounds half away from zero. A float is first cut to the digits on which the warehouses agree."""
     if not 0 <= scale < MOST_DIGITS or not max(scale, 1) <= precision <= MOST_DIGITS:
-        raise MedallionError(f"a decimal has up to {MOST_DIGITS} digits, of which fewer follow the point")
+        raise MedallionError(
+            tr("a decimal has up to {most_digits} digits, of which fewer follow the point", most_digits=MOST_DIGITS)
+        )
     if value.type == "float" and scale < _FLOAT_SCALE:
         value = as_decimal(value, _FLOAT_SCALE)
     return replace(value, type="decimal", scale=scale, precision=precision).cast()
@@ -87,7 +90,7 @@ def _operation(operator: type[exp.Binary], left: Value, right: Value, *, scale: 
     elif kind == "decimal" and digits > _FAST_DIGITS >= max(left.precision, right.precision):
         left = as_decimal(left, left.scale)
     if scale >= MOST_DIGITS:
-        raise MedallionError("a product has too many digits after the point. Round its factors")
+        raise MedallionError(tr("a product has too many digits after the point. Round its factors"))
     tree = operator(this=enclosed(left.tree.copy()), expression=enclosed(right.tree.copy()))
     return derived(tree, kind, [left, right], scale, digits if kind == "decimal" else None)
 

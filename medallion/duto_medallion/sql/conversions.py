@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column
 from duto_medallion.model.locales import LocaleName
@@ -52,7 +53,9 @@ def as_text(value: Value, dialect: Dialect) -> Value:
         case "text":
             return value
         case "float":
-            raise MedallionError(f"{value.label} is a float, which each warehouse writes differently. Round it first")
+            raise MedallionError(
+                tr("{label} is a float, which each warehouse writes differently. Round it first", label=value.label)
+            )
         case "date" | "timestamp":
             return formatted(value, "%Y-%m-%d" if value.type == "date" else "%Y-%m-%d %H:%M:%S", dialect)
         case "decimal":
@@ -64,7 +67,7 @@ def formatted(moment: Value, pattern: str, dialect: Dialect) -> Value:
     """Takes `%Y-%m` or `YYYY-MM`. Only the fields reach the warehouse's formatter, so the rest stays literal."""
     if "%" not in pattern:
         pattern = re.sub("|".join(sorted(_LETTERS, key=len, reverse=True)), lambda each: _LETTERS[each[0]], pattern)
-    moment, parts = expect(moment, TIMES, "a date's format"), []
+    moment, parts = expect(moment, TIMES, tr("a date's format")), []
     tokens = re.findall(r"(?:%[YymdHMS][-/: ]*)+|%.?|[^%]+", pattern, re.DOTALL)
     if not any(token[:2] in _FIELDS for token in tokens):
         raise MedallionError(f"a date's format needs one of {' '.join(_FIELDS)}, like %Y-%m")

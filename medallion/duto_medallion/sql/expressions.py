@@ -9,6 +9,7 @@ from typing import cast
 from sqlglot import exp
 from sqlglot.helper import ensure_list
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, ColumnType
 from duto_medallion.sql import arithmetic, operators
@@ -39,12 +40,12 @@ class Compiler:
     def value(self, node: exp.Expr) -> Value:
         value = self._value(node)
         if next(islice(value.tree.walk(), MOST_NODES, None), None) is not None:
-            raise MedallionError("an expression is too large. Split it over several steps")
+            raise MedallionError(tr("an expression is too large. Split it over several steps"))
         return value
 
     def column(self, node: exp.Column) -> Value:
         if node.table or node.is_star:
-            raise MedallionError("name a column alone, without its table")
+            raise MedallionError(tr("name a column alone, without its table"))
         return Value.of(find(node.name, self.columns))
 
     def subquery(self, node: exp.Query) -> Value:
@@ -52,7 +53,7 @@ class Compiler:
         raise MedallionError("a step cannot hold a SELECT. Use a join, or the task's `sql`")
 
     def aggregate(self, node: exp.Expr) -> Value:
-        raise MedallionError("an aggregate belongs in the `measures` of a group_by, and not within another")
+        raise MedallionError(tr("an aggregate belongs in the `measures` of a group_by, and not within another"))
 
     def once(self, aggregation: Aggregation) -> Aggregation:
         """The aggregation, changed so that it takes each repeated value once."""
@@ -66,20 +67,24 @@ class Compiler:
         node = node.this if when else node
         name, arguments = _call(node)
         if name not in AGGREGATES or len(arguments) > 1 + (name == "string_agg"):
-            raise MedallionError(f"{name} takes one argument" if name in AGGREGATES else f"{name} takes no FILTER")
+            raise MedallionError(
+                tr("{name} takes one argument", name=name)
+                if name in AGGREGATES
+                else tr("{name} takes no FILTER", name=name)
+            )
         argument, sorted_by = arguments[0] if arguments else exp.Star(), []
         if isinstance(argument, exp.Order):
             argument, sorted_by = argument.this, argument.expressions
         if distinct := isinstance(argument, exp.Distinct):
             if len(argument.expressions) != 1 or name == "median":
-                raise MedallionError(f"{name} cannot take this DISTINCT")
+                raise MedallionError(tr("{name} cannot take this DISTINCT", name=name))
             argument = argument.expressions[0]
         value = None if name == "count" and isinstance(argument, exp.Star) else self.value(argument)
         if name == "count_if" and value:
             name, value = "count", choose([(value, literal(1))], literal(None))
         if when:
             value = choose([(when, value or literal(1))], literal(None))
-        separator = written(self.value(arguments[1]), "a separator") if len(arguments) > 1 else ","
+        separator = written(self.value(arguments[1]), tr("a separator")) if len(arguments) > 1 else ","
         aggregation = Aggregation(name, value, distinct, separator, [self.ordered(each)[0] for each in sorted_by])
         return self.once(aggregation) if name in ADDITIVE and not distinct else aggregation
 
@@ -137,7 +142,7 @@ class Compiler:
             operators.comparable([value, found := self.subquery(query)])
             return derived(exp.In(this=operand(value), query=found.tree), "boolean", [value, found])
         if not node.expressions:
-            raise MedallionError("IN needs at least one value")
+            raise MedallionError(tr("IN needs at least one value"))
         values = operators.comparable([value, *map(self.value, node.expressions)])
         tree = exp.In(this=operand(values[0]), expressions=[each.tree.copy() for each in values[1:]])
         return derived(tree, "boolean", values)
@@ -156,12 +161,12 @@ class Compiler:
         if name in AGGREGATES:
             return self.aggregate(node)
         if name in (*RANKS, *NEIGHBOURS):
-            raise MedallionError(f"{name} needs a window, like OVER (ORDER BY a_column)")
+            raise MedallionError(tr("{name} needs a window, like OVER (ORDER BY a_column)", name=name))
         if name == "share" and len(arguments) == 1:
             total = self._window(exp.Window(this=exp.Sum(this=arguments[0].copy())))
             return arithmetic.divide(self.value(arguments[0]), total, self.dialect)
         if name == "share":
-            raise MedallionError("share takes one argument, like share(sum(valor))")
+            raise MedallionError(tr("share takes one argument, like share(sum(valor))"))
         return call(name, [self.value(each) for each in arguments], self.dialect)
 
     def _choice(self, node: exp.Case | exp.If) -> Value:
@@ -175,14 +180,14 @@ class Compiler:
 
     def _window(self, node: exp.Window) -> Value:
         if not self._windows:
-            raise MedallionError("a window or a share reads other rows. Use it in a Gold's `derive` or `measures`")
+            raise MedallionError(tr("a window or a share reads other rows. Use it in a Gold's `derive` or `measures`"))
         if node.args.get("alias"):
-            raise MedallionError("write a window out in its OVER (...), without a name")
+            raise MedallionError(tr("write a window out in its OVER (...), without a name"))
         parts = [self.value(each) for each in node.args.get("partition_by") or ()]
         order = [self.ordered(each) for each in node.args["order"].expressions] if node.args.get("order") else []
         frame = node.args.get("spec")
         if frame and not all(isinstance(each, exp.Literal) for each in frame.iter_expressions()):
-            raise MedallionError("a window's frame takes whole numbers, like ROWS 2 PRECEDING")
+            raise MedallionError(tr("a window's frame takes whole numbers, like ROWS 2 PRECEDING"))
 
         def over(value: Value) -> Value:
             window = exp.Window(
@@ -197,7 +202,9 @@ class Compiler:
         if name in AGGREGATES and name not in ("median", "string_agg"):
             return self.aggregation(node.this).compile(self.dialect, over)
         if name not in (*RANKS, *NEIGHBOURS) or not order or isinstance(node.this, exp.Filter):
-            raise MedallionError(f"{name} cannot have this window. A rank, lag or lead needs an ORDER BY in it")
+            raise MedallionError(
+                tr("{name} cannot have this window. A rank, lag or lead needs an ORDER BY in it", name=name)
+            )
         if name.endswith("_value") and not frame:  # Snowflake's default is the whole partition.
             frame = exp.WindowSpec(kind="ROWS", start="UNBOUNDED", start_side="PRECEDING", end="CURRENT ROW")
         return over(windowed(name, [self.value(each) for each in arguments]))
@@ -209,7 +216,7 @@ def _constant(node: exp.Expr) -> Value:
     try:
         return literal(Decimal(node.name))
     except ArithmeticError:
-        raise MedallionError("a number cannot be read. Write it like 1234.56") from None
+        raise MedallionError(tr("a number cannot be read. Write it like 1234.56")) from None
 
 
 def _call(node: exp.Expr) -> tuple[str, list[exp.Expr]]:
@@ -235,6 +242,6 @@ def _target(kind: exp.DataType) -> Column:
     if name != "decimal":
         return Column("", name)
     if not kind.expressions or not all(each.name.isdigit() for each in kind.expressions):
-        raise MedallionError("give a decimal its digits, like decimal(18,2)")
+        raise MedallionError(tr("give a decimal its digits, like decimal(18,2)"))
     precision, scale, *_ = (*(int(each.name) for each in kind.expressions), 0)
     return Column("", name, scale, precision)

@@ -8,6 +8,7 @@ from functools import partial
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column
 from duto_medallion.sql.arithmetic import rounded
@@ -48,30 +49,32 @@ def call(name: str, arguments: Sequence[Value], dialect: Dialect) -> Value:
 
 def _check_count(name: str, given: int, least: int, most: int) -> None:
     if not least <= given <= most:
-        count = f"{least} to {most}" if most > least else least
+        count = tr("{least} to {most}", least=least, most=most) if most > least else least
         raise MedallionError(f"{name} takes {count} argument{'s' * (most != 1)}, and has {given}")
 
 
 def whole_number(value: Value, what: str, least: int = 0) -> int:
     if value.type != "integer" or not value.tree.is_int or not least <= int(value.tree.to_py()) <= 1_000_000:
-        raise MedallionError(f"{what} must be a whole number of at least {least}, written out")
+        raise MedallionError(
+            tr("{what} must be a whole number of at least {least}, written out", what=what, least=least)
+        )
     return int(value.tree.to_py())
 
 
 def written(value: Value, what: str) -> str:
     if not value.tree.is_string:
-        raise MedallionError(f"{what} must be a text in single quotes")
+        raise MedallionError(tr("{what} must be a text in single quotes", what=what))
     return value.tree.name
 
 
 def period(unit: str, known: Sequence[str] = _PERIODS) -> str:
     if (name := unit.lower().removesuffix("s")) not in known:
-        raise MedallionError(f"choose the unit from: {', '.join(known)}")
+        raise MedallionError(tr("choose the unit from: {known}", known=", ".join(known)))
     return name
 
 
 def shifted(moment: Value, amount: int, unit: str, dialect: Dialect) -> Value:
-    moment, unit = expect(moment, TIMES, "an interval"), period(unit)
+    moment, unit = expect(moment, TIMES, tr("an interval")), period(unit)
     if unit in ("quarter", "week"):
         amount, unit = (amount * 3, "month") if unit == "quarter" else (amount * 7, "day")
     spelling = Spelling(f"a + INTERVAL '{amount}' {unit}", snowflake=f"DATEADD({unit}, {amount}, CAST(a AS TIMESTAMP))")
@@ -98,7 +101,7 @@ def _substring(dialect: Dialect, text: Value, start: Value, length: Value | None
     values = [expect(text, _TEXT, "substring")]
     for value, least in [(start, 1), *([(length, 0)] if length else [])]:
         if value.tree.is_number:
-            whole_number(value, "substring's start" if least else "substring's length", least)
+            whole_number(value, tr("substring's start") if least else tr("substring's length"), least)
         else:
             value = expect(value, _INTEGER, "substring")
             bounded = Spelling(f"CAST(CASE WHEN a < {least} THEN {least} ELSE a END AS INT)")
@@ -114,16 +117,16 @@ def _end(name: str, dialect: Dialect, text: Value, length: Value) -> Value:
 
 
 def _split_part(dialect: Dialect, text: Value, separator: Value, part: Value) -> Value:
-    text, number = expect(text, _TEXT, "split_part"), whole_number(part, "split_part's position", -1000)
-    if not written(separator, "split_part's separator") or not number:
-        raise MedallionError("split_part needs a separator, and a position that counts from 1, or back from -1")
+    text, number = expect(text, _TEXT, "split_part"), whole_number(part, tr("split_part's position"), -1000)
+    if not written(separator, tr("split_part's separator")) or not number:
+        raise MedallionError(tr("split_part needs a separator, and a position that counts from 1, or back from -1"))
     spelling = Spelling(f"CASE WHEN a IS NOT NULL THEN SPLIT_PART(a, b, {number}) END")
     return derived(spelling.tree(dialect, text.tree, separator.tree), "text", [text])
 
 
 def _pad(name: str, dialect: Dialect, text: Value, length: Value, fill: Value) -> Value:
-    if not written(fill, f"{name}'s filling"):
-        raise MedallionError(f"{name}'s filling cannot be empty")
+    if not written(fill, tr("{name}'s filling", name=name)):
+        raise MedallionError(tr("{name}'s filling cannot be empty", name=name))
     text, spelling = as_text(text, dialect), Spelling(f"{name}(a, {whole_number(length, f'the length of {name}')}, b)")
     return derived(spelling.tree(dialect, text.tree, fill.tree), "text", [text])
 
@@ -134,15 +137,15 @@ def _concat(dialect: Dialect, *values: Value) -> Value:
 
 
 def _regexp_matches(dialect: Dialect, text: Value, pattern: Value) -> Value:
-    written(pattern, "a regular expression")
+    written(pattern, tr("a regular expression"))
     spelling = Spelling("REGEXP_MATCHES(a, b)", "a ~ b", "REGEXP_COUNT(a, b) > 0")
     return derived(spelling.tree(dialect, expect(text, _TEXT, "regexp_matches").tree, pattern.tree), "boolean", [text])
 
 
 def _regexp_replace(dialect: Dialect, text: Value, pattern: Value, new: Value, flags: Value | None = None) -> Value:
     if written(flags or literal(""), "regexp_replace's flag") != "g":
-        raise MedallionError("regexp_replace replaces every match. Say so with a fourth argument, 'g'")
-    trees = (exp.Literal.string(written(each, "a regular expression")) for each in (pattern, new))
+        raise MedallionError(tr("regexp_replace replaces every match. Say so with a fourth argument, 'g'"))
+    trees = (exp.Literal.string(written(each, tr("a regular expression"))) for each in (pattern, new))
     return derived(_REPLACE_ALL.tree(dialect, expect(text, _TEXT, "regexp_replace").tree, *trees), "text", [text])
 
 
@@ -160,7 +163,7 @@ def _abs(dialect: Dialect, number: Value) -> Value:
 
 
 def _round(dialect: Dialect, number: Value, places: Value | None = None) -> Value:
-    return rounded(expect(number, NUMBERS, "round"), whole_number(places, "round's places", -18) if places else 0)
+    return rounded(expect(number, NUMBERS, "round"), whole_number(places, tr("round's places"), -18) if places else 0)
 
 
 def _common(name: str, dialect: Dialect, *arguments: Value) -> Value:
@@ -181,18 +184,18 @@ def _nullif(dialect: Dialect, value: Value, other: Value) -> Value:
 
 
 def _date_part(dialect: Dialect, unit: Value, moment: Value) -> Value:
-    return call(period(written(unit, "the part of a date"), list(_PARTS)), [moment], dialect)
+    return call(period(written(unit, tr("the part of a date")), list(_PARTS)), [moment], dialect)
 
 
 def _date_trunc(dialect: Dialect, unit: Value, moment: Value) -> Value:
-    name, moment = period(written(unit, "date_trunc's unit")), expect(moment, TIMES, "date_trunc")
+    name, moment = period(written(unit, tr("date_trunc's unit"))), expect(moment, TIMES, "date_trunc")
     spelling = Spelling(f"DATE_TRUNC('{name}', a)", f"DATE_TRUNC('{name}', CAST(a AS TIMESTAMP))")
     return derived(spelling.tree(dialect, moment.tree), moment.type, [moment]).cast()
 
 
 def _date_diff(dialect: Dialect, unit: Value, start: Value, end: Value) -> Value:
     """How many of the unit's boundaries lie between them."""
-    name = period(written(unit, "date_diff's unit"), ("year", "month", "day", "hour", "minute"))
+    name = period(written(unit, tr("date_diff's unit")), ("year", "month", "day", "hour", "minute"))
     moments = [expect(each, TIMES, "date_diff") for each in (start, end)]
     years = "EXTRACT(year FROM b) - EXTRACT(year FROM a)"
     seconds = "EXTRACT(epoch FROM DATE_TRUNC('{0}', CAST(b AS TIMESTAMP)) - DATE_TRUNC('{0}', CAST(a AS TIMESTAMP)))"
@@ -208,7 +211,9 @@ def _date_diff(dialect: Dialect, unit: Value, start: Value, end: Value) -> Value
 
 
 def _strptime(dialect: Dialect, text: Value, pattern: Value) -> Value:
-    return read(expect(text, _TEXT, "strptime"), Column("", "timestamp"), dialect, None, written(pattern, "a format"))
+    return read(
+        expect(text, _TEXT, "strptime"), Column("", "timestamp"), dialect, None, written(pattern, tr("a format"))
+    )
 
 
 _SIMPLE: dict[str, tuple[list[tuple[Type, ...]], Type, Spelling]] = {
@@ -256,7 +261,7 @@ _OTHERS: dict[str, Callable[..., Value]] = {
     "date_trunc": _date_trunc,
     "date_diff": _date_diff,
     "strptime": _strptime,
-    "strftime": lambda dialect, moment, pattern: formatted(moment, written(pattern, "a format"), dialect),
+    "strftime": lambda dialect, moment, pattern: formatted(moment, written(pattern, tr("a format")), dialect),
     "date": lambda dialect, value: convert(value, Column("", "date"), dialect),
     "each_row": lambda dialect, value: replace(value, repeat=None),
 }

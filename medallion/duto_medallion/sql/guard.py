@@ -10,6 +10,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import LAYERS, Table, sanitised
 from duto_medallion.sql.names import suggestion
@@ -119,7 +120,7 @@ def guarded(sql: str, prefix: str, *, functions: Collection[str] = ()) -> exp.Qu
     for identifier in query.find_all(exp.Identifier):
         identifier.set("this", identifier.name.lower())
     if any(each.args.get("recursive") for each in query.find_all(exp.With)):
-        raise MedallionError("WITH RECURSIVE is not allowed")
+        raise MedallionError(tr("WITH RECURSIVE is not allowed"))
     # With names of Duto's choosing, a CTE that is out of scope cannot turn out to be a system table or a file.
     ctes: dict[str, str] = {}
     for cte in query.find_all(exp.CTE):
@@ -144,16 +145,16 @@ def table_of(table: exp.Table) -> Table:
 def parse(sql: str, functions: Collection[str] = COMPILED) -> exp.Expr:
     """A statement or an expression, of allowed syntax and functions only."""
     if len(sql) > LONGEST_SQL or "\0" in sql:
-        raise MedallionError(f"SQL has up to {LONGEST_SQL:,} characters, and no NUL")
+        raise MedallionError(tr("SQL has up to {longest_sql:,} characters, and no NUL", longest_sql=LONGEST_SQL))
     try:
         trees = [each for each in sqlglot.parse(sql, dialect="duckdb") if each and not isinstance(each, exp.Semicolon)]
     except ParseError as error:
         where = "".join(f" at line {each['line']}, column {each['col']}" for each in error.errors[:1])
-        raise MedallionError(f"the SQL cannot be read{where}. Check its syntax there") from None
+        raise MedallionError(tr("the SQL cannot be read{where}. Check its syntax there", where=where)) from None
     except (SqlglotError, ValueError, IndexError, AttributeError, TypeError):
-        raise MedallionError("the SQL cannot be read. Check its quotes and its functions' arguments") from None
+        raise MedallionError(tr("the SQL cannot be read. Check its quotes and its functions' arguments")) from None
     except RecursionError:
-        raise MedallionError("the SQL is nested too deeply. Split it") from None
+        raise MedallionError(tr("the SQL is nested too deeply. Split it")) from None
     if len(trees) != 1:
         raise MedallionError("give exactly one SELECT or expression")
     for node in trees[0].walk():
@@ -163,7 +164,13 @@ def parse(sql: str, functions: Collection[str] = COMPILED) -> exp.Expr:
 
 def time_unit(name: str) -> exp.Var:
     if (unit := name.lower().removesuffix("s")) not in _UNITS:
-        raise MedallionError(f"{name[:100]} is not known here. The units of time are {', '.join(sorted(_UNITS))}")
+        raise MedallionError(
+            tr(
+                "{name} is not known here. The units of time are {names}",
+                name=name[:100],
+                names=", ".join(sorted(_UNITS)),
+            )
+        )
     return exp.var(unit.upper())
 
 
@@ -171,13 +178,13 @@ def _check(node: exp.Expr, functions: Collection[str]) -> None:
     if isinstance(node, exp.Table) and not isinstance(node.this, exp.Identifier):
         raise MedallionError("FROM takes the workspace's tables, like silver.vendas, and no function or file")
     if isinstance(node, exp.DataType) and node.this.name not in TYPES:
-        raise MedallionError("cast to text, integer, decimal(p,s), double, boolean, date or timestamp")
+        raise MedallionError(tr("cast to text, integer, decimal(p,s), double, boolean, date or timestamp"))
     if isinstance(node, exp.Var):
         if isinstance(node.parent, exp.Ordered):
-            raise MedallionError("ORDER BY takes columns or their numbers, like ORDER BY 1, 2")
+            raise MedallionError(tr("ORDER BY takes columns or their numbers, like ORDER BY 1, 2"))
         time_unit(node.name)
     if isinstance(node, exp.Interval) and not (isinstance(node.this, exp.Literal) and node.name.lstrip("-").isdigit()):
-        raise MedallionError("write an interval with a whole number, like INTERVAL 7 DAY")
+        raise MedallionError(tr("write an interval with a whole number, like INTERVAL 7 DAY"))
     if isinstance(node, exp.In) and node.args.get("field"):
         raise MedallionError("IN takes a list or a SELECT, in parentheses")
     if type(node) in _SYNTAX or type(node) in FUNCTIONS:
@@ -202,5 +209,9 @@ def _confine(table: exp.Table, prefix: str, ctes: dict[str, str]) -> None:
     else:
         written = ".".join(part.name for part in table.parts)[:200]
         raise MedallionError(
-            f"{written} is not a table of this workspace. Name one like silver.vendas or {prefix}_silver.vendas"
+            tr(
+                "{written} is not a table of this workspace. Name one like silver.vendas or {prefix}_silver.vendas",
+                written=written,
+                prefix=prefix,
+            )
         )

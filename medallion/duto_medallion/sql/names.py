@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 from msgspec.structs import replace
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import LONGEST_NAME, Column, sanitised
 
@@ -34,13 +35,18 @@ def find(name: str, columns: Sequence[Column]) -> Column:
 def suggestion(wrong: str, known: Sequence[str]) -> str:
     if close := get_close_matches(wrong[:100], known, n=1):
         return f"Did you mean {close[0]}?"
-    return f"Choose from: {', '.join(known[:80])}" if known else "None can be used here"
+    return tr("Choose from: {known}", known=", ".join(known[:80])) if known else tr("None can be used here")
 
 
 def new_name(name: str) -> str:
     if len(plain := sanitised(name)) > LONGEST_NAME or plain.startswith(INTERNAL):
         raise MedallionError(
-            f'"{name[:100]}" cannot name a column. Use up to {LONGEST_NAME} characters, and no {INTERNAL} first'
+            tr(
+                '"{name}" cannot name a column. Use up to {longest_name} characters, and no {internal} first',
+                name=name[:100],
+                longest_name=LONGEST_NAME,
+                internal=INTERNAL,
+            )
         )
     return plain
 
@@ -49,7 +55,7 @@ def check_distinct(names: Iterable[str]) -> None:
     seen = set()
     for name in names:
         if name in seen:
-            raise MedallionError(f"two columns would be named {name}. Give one another name")
+            raise MedallionError(tr("two columns would be named {name}. Give one another name", name=name))
         seen.add(name)
 
 
@@ -79,8 +85,14 @@ class Marks:
         for mark, names in self._names.items():
             for number, name in enumerate(names, 1):
                 if name not in self._found:
-                    which = f"entry {number}" if mark == "hidden" else f'"{name}"'
-                    raise MedallionError(f"{which} of `{mark}` is no column that this task reads or makes. Correct it")
+                    which = tr("entry {number}", number=number) if mark == "hidden" else f'"{name}"'
+                    raise MedallionError(
+                        tr(
+                            "{which} of `{mark}` is no column that this task reads or makes. Correct it",
+                            which=which,
+                            mark=mark,
+                        )
+                    )
 
     def scrub(self, message: str) -> str:
         for name in sorted(self._secret, key=len, reverse=True):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.tables import Repeat
 from duto_medallion.sql import arithmetic
 from duto_medallion.sql.conversions import as_text
@@ -46,7 +47,7 @@ def compare(operator: type[exp.Binary], left: Value, right: Value, dialect: Dial
 
 def comparable(values: Sequence[Value]) -> Sequence[Value]:
     """Exact numbers compare exactly as they are, which spares a cast of every row."""
-    return values if all(each.type in ("integer", "decimal") for each in values) else unify(values, "a comparison")
+    return values if all(each.type in ("integer", "decimal") for each in values) else unify(values, tr("a comparison"))
 
 
 def connect(operator: type[exp.Connector], values: Sequence[Value]) -> Value:
@@ -73,7 +74,7 @@ def like(text: Value, pattern: Value, dialect: Dialect, *, any_case: bool) -> Va
 
 def choose(cases: Sequence[tuple[Value, Value]], otherwise: Value) -> Value:
     conditions = [boolean(condition) for condition, _ in cases]
-    results = unify([*(result for _, result in cases), otherwise], "each result of a choice")
+    results = unify([*(result for _, result in cases), otherwise], tr("each result of a choice"))
     branches = [
         exp.If(this=when.tree.copy(), true=then.tree.copy()) for when, then in zip(conditions, results, strict=False)
     ]
@@ -87,9 +88,9 @@ def choose(cases: Sequence[tuple[Value, Value]], otherwise: Value) -> Value:
 
 
 def _days(operator: type[exp.Add | exp.Sub], moment: Value, other: Value, dialect: Dialect) -> Value:
-    moment = expect(moment, ["date"], "arithmetic in days")
+    moment = expect(moment, ["date"], tr("arithmetic in days"))
     if operator is exp.Sub and other.type != "integer":
         return call("date_diff", [literal("day"), other, moment], dialect)
-    days = operand(expect(other, ["integer"], "adding days to a date"))
+    days = operand(expect(other, ["integer"], tr("adding days to a date")))
     tree = _MOVED.tree(dialect, moment.tree, days if operator is exp.Add else exp.Neg(this=days))
     return derived(tree, "date", [moment, other]).cast()

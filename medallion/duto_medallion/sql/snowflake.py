@@ -2,6 +2,7 @@
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 
 _FRAMELESS = (exp.RowNumber, exp.Rank, exp.DenseRank, exp.Ntile, exp.Lag, exp.Lead)
@@ -29,7 +30,7 @@ def _fit_window(window: exp.Window) -> None:
     order, frame = window.args.get("order"), window.args.get("spec")
     call = window.this.this if isinstance(window.this, exp.Filter) else window.this
     if order and isinstance(call.this, exp.Distinct):
-        raise MedallionError("Snowflake has no DISTINCT in a window with an ORDER BY. Remove one of the two")
+        raise MedallionError(tr("Snowflake has no DISTINCT in a window with an ORDER BY. Remove one of the two"))
     if frame is None:
         return
     kind, counted = frame.text("kind").upper(), frame.find(exp.Literal) is not None
@@ -38,11 +39,13 @@ def _fit_window(window: exp.Window) -> None:
         frame.pop()
     elif not order:
         raise MedallionError(
-            "Snowflake needs an ORDER BY in a window that has a frame, like ORDER BY dia ROWS 2 PRECEDING"
+            tr("Snowflake needs an ORDER BY in a window that has a frame, like ORDER BY dia ROWS 2 PRECEDING")
         )
     elif kind == "GROUPS":
         if counted:
-            raise MedallionError("Snowflake has no GROUPS frame. Use RANGE over a dense_rank() from an earlier step")
+            raise MedallionError(
+                tr("Snowflake has no GROUPS frame. Use RANGE over a dense_rank() from an earlier step")
+            )
         frame.set("kind", "RANGE")
 
 
@@ -55,7 +58,9 @@ def _fit_bound(bound: exp.Expr) -> None:
     some = isinstance(bound, exp.Limit) and bound.expression.is_int and bound.expression.to_py() > 0
     if not (some and isinstance(query.parent, exp.Exists)):
         raise MedallionError(
-            "Snowflake has no LIMIT or OFFSET in a subquery that uses the outer row. Use min or max, or join to a CTE "
-            "that has QUALIFY row_number() OVER (...) = 1"
+            tr(
+                "Snowflake has no LIMIT or OFFSET in a subquery that uses the outer row. Use min or max, or "
+                "join to a CTE that has QUALIFY row_number() OVER (...) = 1"
+            )
         )
     bound.pop()

@@ -10,6 +10,7 @@ from typing import Literal
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, ColumnType, Repeat
 from duto_medallion.sql.dialects import Dialect, by_code_point
@@ -65,7 +66,11 @@ class Value:
         """For a message."""
         if isinstance(self.tree, exp.Column | exp.Literal) and not self.hidden:
             return self.tree.sql()[:100] if isinstance(self.tree, exp.Literal) else ", ".join(sorted(self.uses))
-        return f"an expression of {', '.join(sorted(self.uses))}" if self.uses and not self.hidden else "a value"
+        return (
+            tr("an expression of {names}", names=", ".join(sorted(self.uses)))
+            if self.uses and not self.hidden
+            else tr("a value")
+        )
 
 
 def derived(tree: exp.Expr, kind: Type, inputs: Sequence[Value], scale: int = 0, precision: int | None = None) -> Value:
@@ -110,7 +115,7 @@ def literal(value: str | bool | int | float | Decimal | date | None) -> Value:
             return Value(exp.Boolean(this=value), "boolean")
         case str():
             if "\0" in value:
-                raise MedallionError("a text cannot hold the NUL character")
+                raise MedallionError(tr("a text cannot hold the NUL character"))
             return Value(exp.Literal.string(value), "text")
         case datetime():
             moment = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
@@ -122,7 +127,7 @@ def literal(value: str | bool | int | float | Decimal | date | None) -> Value:
 
 def _number(number: Decimal) -> Value:
     if not math.isfinite(number) or abs(number.adjusted()) > 300:
-        raise MedallionError("a number is out of range")
+        raise MedallionError(tr("a number is out of range"))
     whole, point, fraction = f"{number:f}".lstrip("-").partition(".")
     tree = exp.Literal.number(f"{number:f}")
     if not point and abs(number) < 2**63:
@@ -140,9 +145,22 @@ def expect(value: Value, kinds: Sequence[Type], what: str) -> Value:
         return replace(value, type=kinds[0]).cast()
     if value.tree.is_string and (read := _quoted(value.tree.name, kinds)):
         return read
-    wanted = {NUMBERS: "a number", TIMES: "a date like 2024-01-31"}.get(tuple(kinds), " or ".join(kinds))
-    fix = "Give it a type in a Silver's `columns`, or use cast" if value.type == "text" and value.uses else "Use cast"
-    raise MedallionError(f"{what} needs {wanted}, and {value.label} is {value.type}. {fix}")
+    wanted = {NUMBERS: tr("a number"), TIMES: tr("a date like 2024-01-31")}.get(tuple(kinds), " or ".join(kinds))
+    fix = (
+        tr("Give it a type in a Silver's `columns`, or use cast")
+        if value.type == "text" and value.uses
+        else tr("Use cast")
+    )
+    raise MedallionError(
+        tr(
+            "{what} needs {wanted}, and {label} is {type}. {fix}",
+            what=what,
+            wanted=wanted,
+            label=value.label,
+            type=value.type,
+            fix=fix,
+        )
+    )
 
 
 def _quoted(text: str, kinds: Sequence[Type]) -> Value | None:

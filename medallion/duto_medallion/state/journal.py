@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Table
 from duto_medallion.state.runs import Event, Run, Runs, SourceStep, State, StepName, TaskRun
@@ -74,4 +75,4 @@ class Journal:
 def _counts(task: TaskRun) -> str:
     counts = {"row" if task.rows == 1 else "rows": task.rows, "new": task.new_rows, "rejected": task.rejected_rows}
     text = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count is not None)
-    return f"{text}, from run {task.reused}" if task.reused else text
+    return tr("{text}, from run {reused}", text=text, reused=task.reused) if task.reused else text

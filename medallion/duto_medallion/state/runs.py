@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from duto_i18n import tr
 from duto_medallion.base.disk import replace_file
 from duto_medallion.warehouses.workspace import Workspace
 
@@ -21,7 +22,7 @@ SourceStep = Literal["validate", "landing", "bronze", "register"]
 State = Literal["pending", "running", "succeeded", "failed", "blocked"]
 
 _ID = re.compile(r"[0-9]{8}-[0-9]{12}-[0-9a-f]{4}")
-_INTERRUPTED = "the run's process ended before it had finished"
+_INTERRUPTED = tr("the run's process ended before it had finished")
 
 
 class TaskRun(BaseModel):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Repeat
 from duto_medallion.model.steps import GroupBy
@@ -24,7 +25,7 @@ def group_by(flow: Flow, step: GroupBy, warehouse: Warehouse) -> None:
     for name, formula in step.measures.items():
         measures.add(new_name(name), formula)
     if step.measures and not keys and not measures.aggregates:
-        raise MedallionError("no measure has an aggregate. Use one, like sum(valor)")
+        raise MedallionError(tr("no measure has an aggregate. Use one, like sum(valor)"))
     source = flow.named(flow.select(*rows.extras)) if rows.extras else flow.table
     groups = exp.select(*(tree.as_(name, quoted=True) for name, tree in rows.groups.items()), *measures.aggregates)
     groups = groups.from_(source.copy()).group_by(*(each.copy() for each in rows.groups.values()))
@@ -39,7 +40,7 @@ def _key(flow: Flow, name: str, formula: str | None) -> tuple[str, Value]:
     if formula is not None:
         return new_name(name), flow.compiler().compile(formula)
     if "(" in name and not matching(name, flow.columns):
-        raise MedallionError("give a name to each expression in `by`, like {mes: month(data)}")
+        raise MedallionError(tr("give a name to each expression in `by`, like {{mes: month(data)}}"))
     return (column := flow.find(name)).name, Value.of(column)
 
 
@@ -62,8 +63,12 @@ class _Rows(Compiler):
         name, value = aggregation.name, aggregation.value
         if self._flow.fanned_by and not (value and value.uses):
             raise MedallionError(
-                f"{self._flow.fanned_by} multiplied the rows, so it is unclear which ones this {name} is of. "
-                "Count a column of the table that you mean, like count(pedido_id)"
+                tr(
+                    "{fanned_by} multiplied the rows, so it is unclear which ones this {name} is of. Count a "
+                    "column of the table that you mean, like count(pedido_id)",
+                    fanned_by=self._flow.fanned_by,
+                    name=name,
+                )
             )
         if value is None or (repeat := value.repeat) is None:
             return aggregation
@@ -72,8 +77,13 @@ class _Rows(Compiler):
         if self.straddles(value):
             if name == "sum":
                 raise MedallionError(
-                    f"sum of {value.label} would be inflated: {repeat.join} puts one value in several of these groups. "
-                    "Group by its own table's columns. If it does count on every row, write each_row(...) around it"
+                    tr(
+                        "sum of {label} would be inflated: {join} puts one value in several of these groups. "
+                        "Group by its own table's columns. If it does count on every row, write each_row(...) "
+                        "around it",
+                        label=value.label,
+                        join=repeat.join,
+                    )
                 )
             self.shared = Repeat(repeat.join)
         same = [*self._varying(), *columns(repeat.key), value.tree.copy()]
@@ -131,7 +141,9 @@ class _Measures(Compiler):
     def column(self, node: exp.Column) -> Value:
         known = [Column(name, hidden=value.hidden) for name, value in self.known.items()]
         if not matching(node.name, known) and matching(node.name, self._flow.columns):
-            raise MedallionError(f"{node.name} is not in `by`. Add it there, or aggregate it, like sum({node.name})")
+            raise MedallionError(
+                tr("{node} is not in `by`. Add it there, or aggregate it, like sum({node})", node=node.name)
+            )
         return self.known[find(node.name, known).name]
 
     def aggregate(self, node: exp.Expr) -> Value:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Relation, Repeat, Table
 from duto_medallion.model.steps import Join
@@ -16,7 +17,7 @@ from duto_medallion.warehouses.base import Warehouse
 
 
 def join(flow: Flow, step: Join, table: Table, other: Relation, warehouse: Warehouse) -> None:
-    theirs, label = flow.marks.apply(other.shape.columns), f"the join with {table}"
+    theirs, label = flow.marks.apply(other.shape.columns), tr("the join with {table}", table=table)
     pairs = [(flow.find(ours), find(name or ours, theirs)) for ours, name in step.on.items()]
     sides = [(Value.of(ours, "ours"), Value.of(each, "theirs")) for ours, each in pairs]
     condition = connect(exp.And, [compare(exp.EQ, *side, flow.dialect) for side in sides])
@@ -89,7 +90,9 @@ def _taken(
     taken = [(new_name(name), find(source or name, theirs)) for name, source in step.columns.items()]
     for name, _ in taken:
         if matching(name, ours):
-            raise MedallionError(f"both tables have {name}. Take it under another name, like {{other_{name}: {name}}}")
+            raise MedallionError(
+                tr("both tables have {name}. Take it under another name, like {{other_{name}: {name}}}", name=name)
+            )
     return taken
 
 

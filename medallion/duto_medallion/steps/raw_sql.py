@@ -12,6 +12,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.qualify import qualify
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Repeat, Shape, Table, sanitised
 from duto_medallion.sql.expressions import MOST_NODES
@@ -75,7 +76,7 @@ def _check_size(select: exp.Select) -> None:
     for output in select.expressions:
         size = sum(sizes.get(each.name, 1) if isinstance(each, exp.Column) else 1 for each in output.walk())
         if size > MOST_NODES:
-            raise MedallionError("an expression is too large. Split it over several CTEs")
+            raise MedallionError(tr("an expression is too large. Split it over several CTEs"))
         sizes[output.alias] = size
 
 
@@ -104,7 +105,7 @@ class _Statement:
         elif isinstance(node, exp.Subquery) and not node.args.get("joins"):
             result = self.query(node.this, ctes, outer)
         else:
-            raise MedallionError("write the joins one after another, without parentheses around them")
+            raise MedallionError(tr("write the joins one after another, without parentheses around them"))
         if not any(node.args.get(each) for each in _ENDINGS):
             return result
         scope = self._scope(ctes, outer)
@@ -129,9 +130,11 @@ class _Statement:
         if not isinstance(node, exp.Table):
             return self._stored(node, ctes)
         if node.args.get("joins") or node.alias_column_names:
-            raise MedallionError("give a table a plain alias, and write the joins one after another")
+            raise MedallionError(tr("give a table a plain alias, and write the joins one after another"))
         if not node.db and node.name not in ctes:
-            raise MedallionError(f"{node.alias} is used where its WITH does not reach. Move the WITH outwards")
+            raise MedallionError(
+                tr("{alias} is used where its WITH does not reach. Move the WITH outwards", alias=node.alias)
+            )
         return self._tables[table_of(node)] if node.db else ctes[node.name]
 
     def _select(self, node: exp.Select, ctes: Mapping[str, Source], outer: Scope | None) -> _Result:
@@ -175,7 +178,7 @@ class _Statement:
                 query.from_(table, copy=False)
                 continue
             if clause.method not in ("", "NATURAL") or clause.kind not in ("", "INNER", "OUTER", "CROSS"):
-                raise MedallionError("a join is INNER, LEFT, RIGHT, FULL or CROSS. For the others, use EXISTS")
+                raise MedallionError(tr("a join is INNER, LEFT, RIGHT, FULL or CROSS. For the others, use EXISTS"))
             on = boolean(scope.value(clause.args["on"])).tree if clause.args.get("on") else None
             query.append("joins", exp.Join(this=table, on=on, side=clause.side or None, kind=None if on else "CROSS"))
         if where := node.args.get("where"):
@@ -187,21 +190,22 @@ class _Statement:
         if self._warehouse.value(self.complete(scope.surplus(rows, alias))):
             source, (first, *others) = scope.sources[alias], scope.sources
             names = " and ".join(scope.sources[each].label or each for each in (others if alias == first else [alias]))
-            repeat = Repeat(f"the join with {names}", fanned=alias == first)
+            repeat = Repeat(tr("the join with {names}", names=names), fanned=alias == first)
             values = {name: replace(value, repeat=repeat) for name, value in source.values.items()}
             scope.sources[alias] = source._replace(values=values)
 
     def _combine(self, node: exp.SetOperation, ctes: Mapping[str, Source], outer: Scope | None) -> _Result:
         if isinstance(node, exp.Intersect) and isinstance(node.this, exp.Union | exp.Except):
-            raise MedallionError("put parentheses around the INTERSECT, or around what comes before it")
+            raise MedallionError(tr("put parentheses around the INTERSECT, or around what comes before it"))
         if node.args.get("by_name") or not (node.args["distinct"] or isinstance(node, exp.Union)):
-            raise MedallionError("use UNION, UNION ALL, INTERSECT or EXCEPT, which every warehouse has")
+            raise MedallionError(tr("use UNION, UNION ALL, INTERSECT or EXCEPT, which every warehouse has"))
         sides = [self.query(each, ctes, outer) for each in (node.this, node.expression)]
         if len(sides[0].outputs) != len(sides[1].outputs):
             raise MedallionError(f"both sides of a {node.key.upper()} need the same number of columns")
         pairs = zip(*(Source.named(each.outputs).values() for each in sides), strict=True)
         fitted = {
-            name: unify(pair, f"the {node.key}'s {name}") for name, pair in zip(sides[0].outputs, pairs, strict=True)
+            name: unify(pair, tr("the {key}'s {name}", key=node.key, name=name))
+            for name, pair in zip(sides[0].outputs, pairs, strict=True)
         }
         left, right = (
             exp.select(*(pair[number].tree.as_(name, quoted=True) for name, pair in fitted.items())).from_(
@@ -244,7 +248,7 @@ def _ended(query: exp.Select, node: exp.Expr, scope: Scope) -> exp.Select:
     if not bounds:
         return query  # A table has no order.
     if not all(each and each.is_int for each in bounds.values()):
-        raise MedallionError("LIMIT and OFFSET take a whole number")
+        raise MedallionError(tr("LIMIT and OFFSET take a whole number"))
     positions = {name: exp.Literal.number(number) for number, name in enumerate(scope.outputs, 1)}
     selected = {each.unalias(): each.alias_or_name for each in node.expressions}
     for each in node.args["order"].expressions if node.args.get("order") else ():
@@ -252,7 +256,7 @@ def _ended(query: exp.Select, node: exp.Expr, scope: Scope) -> exp.Select:
         if (name := each.this.name if bare else selected.get(each.this)) in positions:
             key = positions[name].copy()
         elif node.args.get("qualify"):
-            raise MedallionError("with QUALIFY, order by columns that are selected")
+            raise MedallionError(tr("with QUALIFY, order by columns that are selected"))
         else:
             key = scope.ordered(each)[0].this
         query.order_by(exp.Ordered(**each.args | {"this": key}), copy=False)

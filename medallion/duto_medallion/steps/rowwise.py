@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column
 from duto_medallion.model.steps import Computed, Conditional, Dates, Replace, Scalar, Split, Step, Text
@@ -38,7 +39,7 @@ def _kept(flow: Flow, step: Step) -> list[tuple[str, Column]]:
     dropped = {flow.find(name).name for name in step.drop or ()}
     names = {flow.find(old).name: new_name(new) for old, new in (step.rename or {}).items()}
     if len(dropped) == len(flow.visible):
-        raise MedallionError("no column would be left")
+        raise MedallionError(tr("no column would be left"))
     return [(names.get(each.name, each.name), each) for each in flow.visible if each.name not in dropped]
 
 
@@ -59,7 +60,7 @@ def _assigned(flow: Flow, step: Step) -> dict[str, Value]:
         return _split(step.split, flow.find(step.split.column), flow.dialect)
     if step.conditional:
         return {new_name(step.conditional.into): _conditional(step.conditional, flow.compiler())}
-    raise MedallionError("it reads other rows, and a Silver works row by row. Move it to a Gold task")
+    raise MedallionError(tr("it reads other rows, and a Silver works row by row. Move it to a Gold task"))
 
 
 def _target(step: Text | Replace | Dates, column: Column) -> str:
@@ -77,7 +78,7 @@ def _replace(step: Replace, column: Column, dialect: Dialect) -> Value:
     value = Value.of(column)
     if step.match == "part":
         if "" in step.values or len(step.values) > 50:
-            raise MedallionError("with `match: part`, give up to 50 values, and no empty one")
+            raise MedallionError(tr("with `match: part`, give up to 50 values, and no empty one"))
         for old, new in step.values.items():
             value = call("replace", [value, literal(old), _as_written(new if new is not None else "")], dialect)
         return value
@@ -97,7 +98,7 @@ def _dates(step: Dates, column: Column, dialect: Dialect) -> Value:
     if column.type == "text":
         timed = step.extract == "hour" or any(field in (step.format or "") for field in ("%H", "%M", "%S", "HH"))
         value = read(value, Column("", "timestamp" if timed else "date"), dialect, step.locale, step.parse)
-    value = expect(value, TIMES, "this step")
+    value = expect(value, TIMES, tr("this step"))
     if step.truncate:
         value = call("date", [call("date_trunc", [literal(step.truncate), value], dialect)], dialect)
     if step.extract:
@@ -107,7 +108,7 @@ def _dates(step: Dates, column: Column, dialect: Dialect) -> Value:
 
 def _split(step: Split, column: Column, dialect: Dialect) -> dict[str, Value]:
     check_distinct(names := [new_name(each) for each in step.into])
-    text, separator, parts = expect(Value.of(column), ["text"], "this step"), literal(step.separator), {}
+    text, separator, parts = expect(Value.of(column), ["text"], tr("this step")), literal(step.separator), {}
     for number, name in enumerate(names, 1):
         part = call("trim", [call("split_part", [text, separator, literal(number)], dialect)], dialect)
         parts[name] = call("nullif", [part, literal("")], dialect)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Repeat
 from duto_medallion.sql.aggregates import Aggregation
@@ -72,7 +73,9 @@ class Scope(Compiler):
         if name in self.outputs:
             return self.outputs[name]
         if alias:
-            raise MedallionError(f"no table is called {alias} here. Name it in FROM, or in an earlier JOIN")
+            raise MedallionError(
+                tr("no table is called {alias} here. Name it in FROM, or in an earlier JOIN", alias=alias)
+            )
         if owners := [each for each, source in self.sources.items() if name in source.values]:
             raise MedallionError(f"{name} is in {' and in '.join(owners)}. Say which, like {owners[0]}.{name}")
         return Value.of(find(name, _columns(list(self.sources.values()))))
@@ -89,7 +92,14 @@ class Scope(Compiler):
     def once(self, aggregation: Aggregation) -> Aggregation:
         name, value = aggregation.name, aggregation.value
         if value and value.repeat and not value.repeat.fanned and name != "sum":
-            self._warn(f"{name} takes {value.label} once for each row, and {value.repeat.join} repeats it")
+            self._warn(
+                tr(
+                    "{name} takes {label} once for each row, and {join} repeats it",
+                    name=name,
+                    label=value.label,
+                    join=value.repeat.join,
+                )
+            )
             return aggregation
         return super().once(aggregation)
 

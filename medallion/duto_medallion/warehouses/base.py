@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Shape, Table
@@ -47,7 +48,12 @@ class Warehouse(ABC):
     def relation(self, table: Table) -> Relation:
         if (entry := self.catalog.tables.get(str(table))) is None:
             raise MedallionError(
-                f"{self.prefix}_{table.layer}.{table.name} does not exist. Run the task that builds it"
+                tr(
+                    "{prefix}_{layer}.{table} does not exist. Run the task that builds it",
+                    prefix=self.prefix,
+                    layer=table.layer,
+                    table=table.name,
+                )
             )
         return Relation(table.qualified(self.prefix), entry.shape, entry.rows)
 

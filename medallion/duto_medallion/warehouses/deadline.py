@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.warehouses.base import Warehouse
 
@@ -31,7 +32,13 @@ def deadline(warehouse: Warehouse, seconds: float, what: str) -> Iterator[thread
         yield late
     except Exception:
         if late.is_set():
-            raise TimedOut(f"{what} was stopped after {seconds:g} s. Make it read less, or allow more time") from None
+            raise TimedOut(
+                tr(
+                    "{what} was stopped after {seconds:g} s. Make it read less, or allow more time",
+                    what=what,
+                    seconds=seconds,
+                )
+            ) from None
         raise
     finally:
         done.set()

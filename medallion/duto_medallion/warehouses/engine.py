@@ -8,6 +8,7 @@ import duckdb
 from pydantic import ByteSize
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 
 
@@ -38,6 +39,6 @@ def explained() -> Iterator[None]:
     try:
         yield
     except duckdb.OutOfMemoryException:
-        raise MedallionError("DuckDB ran out of memory. Raise DUTO_MEDALLION_MEMORY, like 4GB") from None
+        raise MedallionError(tr("DuckDB ran out of memory. Raise DUTO_MEDALLION_MEMORY, like 4GB")) from None
     except duckdb.Error as error:
         raise MedallionError(f"DuckDB: {str(error).partition(chr(10) * 2)[0][:600]}") from None

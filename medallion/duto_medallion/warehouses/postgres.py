@@ -9,6 +9,7 @@ from typing import Any
 import psycopg
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Shape, Table
 from duto_medallion.warehouses import engine
@@ -100,7 +101,9 @@ class Postgres(ServerWarehouse):
                 if not isinstance(error.__cause__, psycopg.errors.LockNotAvailable):
                     raise
                 if time.monotonic() > deadline:
-                    raise MedallionError("a table's columns must change, and a long query keeps it locked") from None
+                    raise MedallionError(
+                        tr("a table's columns must change, and a long query keeps it locked")
+                    ) from None
                 time.sleep(1)
 
     def size(self, table: Table) -> int:

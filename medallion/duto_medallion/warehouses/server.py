@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import msgspec
 from sqlglot import exp
 
-from duto_i18n import plain
+from duto_i18n import plain, tr
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import LAYERS, Relation, Shape, Table
@@ -109,7 +109,9 @@ class ServerWarehouse(Warehouse):
         if present is None:
             return [f"CREATE TABLE {name} ({self._definition(new.shape)})"]
         if str(table) not in self.catalog.tables and self.count(target):
-            raise MedallionError(f"{name} exists, and Duto did not build it. Rename the task, or drop that table")
+            raise MedallionError(
+                tr("{name} exists, and Duto did not build it. Rename the task, or drop that table", name=name)
+            )
         if change.keep is not None:
             added = (exp.to_identifier(column) for column in new.shape.names if column not in present)
             return [f"ALTER TABLE {name} ADD COLUMN {self.sql(column)} {self.text} DEFAULT ''" for column in added]

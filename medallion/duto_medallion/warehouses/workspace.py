@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock
 from pydantic import TypeAdapter
 
+from duto_i18n import tr
 from duto_medallion.base.disk import replace_file
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.warehouses import PostgresWarehouse, WarehouseSetting
@@ -52,7 +53,9 @@ class Workspace:
         """The warehouse of its last run, for reading and for editing the catalog. It never waits for a run."""
         path = self.datasets / "warehouse.json"
         if not path.exists():
-            raise MedallionError(f"nothing has run in the workspace {self.prefix}. Run a project of it first")
+            raise MedallionError(
+                tr("nothing has run in the workspace {prefix}. Run a project of it first", prefix=self.prefix)
+            )
         setting = replace_secrets(json.loads(path.read_bytes()), lambda name, _: secrets(name))
         return self.connect(TypeAdapter(WarehouseSetting).validate_python(setting))
 
@@ -69,7 +72,7 @@ class Workspace:
             return Postgres(self.prefix, setting.dsn)
         if find_spec("snowflake") is None:
             raise MedallionError(
-                "the Snowflake warehouse needs its driver. Install it with: pip install 'duto[snowflake]'"
+                tr("the Snowflake warehouse needs its driver. Install it with: pip install 'duto[snowflake]'")
             )
         from duto_medallion.warehouses.snowflake import Snowflake
 

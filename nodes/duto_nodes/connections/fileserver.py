@@ -12,6 +12,7 @@ from io import BytesIO
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from duto_i18n import tr
 from duto_nodes.connections.filesystem import Entry, ReadableFolder
 from duto_nodes.connections.watchdog import Watchdog
 from duto_runtime import Failure, Misconfigured, Unavailable
@@ -33,7 +34,7 @@ class FileServer(ReadableFolder):
     def __init__(self, address: str, timeout: float, *, reading: bool) -> None:
         self.address = address
         """The base folder, as messages name it."""
-        self._rights = "list and read files" if reading else "create, rename and remove files"
+        self._rights = tr("list and read files") if reading else tr("create, rename and remove files")
         self._watchdog = Watchdog(timeout, self._cut)
         self._temporaries = lru_cache(_REMEMBERED_FOLDERS)(self._survey)
 
@@ -43,11 +44,11 @@ class FileServer(ReadableFolder):
             self._watchdog.feed()
             base = self._stat(BASE)
             if not (base and base.is_folder):
-                raise Misconfigured("there is no such folder. Create it, or correct the setting `folder`")
+                raise Misconfigured(tr("there is no such folder. Create it, or correct the setting `folder`"))
 
     def put(self, local: Path, path: PurePosixPath, content_type: str) -> bool:
         taken = self.size(path) is not None
-        with local.open("rb") as source, self._trying(f"write {path} in"):
+        with local.open("rb") as source, self._trying(tr("write {path} in", path=path)):
             placed = not taken and self._place(source, local.stat().st_size, path)
             # Whoever may still be writing one of these will find the name taken, and needs it no more.
             for temporary in self._temporaries(path.parent).pop(_mark(path), ()):
@@ -64,12 +65,12 @@ class FileServer(ReadableFolder):
             return self._size(path)
 
     def find(self, path: PurePosixPath) -> Entry | None:
-        with self._trying(f"look for {path} in"):
+        with self._trying(tr("look for {path} in", path=path)):
             return self._stat(path)
 
     def entries(self, folder: PurePosixPath) -> dict[str, Entry]:
         found = {}
-        with self._trying(f"list {folder} in"):
+        with self._trying(tr("list {folder} in", folder=folder)):
             if (entry := self._stat(folder)) and entry.is_folder:
                 for name, each in self._entries(folder):
                     self._watchdog.feed()
@@ -78,15 +79,15 @@ class FileServer(ReadableFolder):
 
     def get(self, path: PurePosixPath, local: Path) -> None:
         size = self.size(path)
-        with local.open("wb") as target, self._trying(f"read {path} in"):
+        with local.open("wb") as target, self._trying(tr("read {path} in", path=path)):
             if size is None:
-                raise Unavailable("the file is not there")
+                raise Unavailable(tr("the file is not there"))
             self._download(path, target, size)
 
     def check(self) -> str:
         content = b"Written by duto check, and safe to remove.\n"
         first, second = _temporary(BASE / "check"), _temporary(BASE / "check")
-        with self._trying("write, rename and remove a file in"):
+        with self._trying(tr("write, rename and remove a file in")):
             try:
                 self._write(BytesIO(content), len(content), first)
                 self._rename(first, second)
@@ -101,10 +102,10 @@ class FileServer(ReadableFolder):
         return error if isinstance(error, Failure) else None
 
     def _size(self, path: PurePosixPath) -> int | None:
-        with self._trying(f"look for {path} in"):
+        with self._trying(tr("look for {path} in", path=path)):
             entry = self._stat(path)
             if entry and entry.is_folder:
-                raise Misconfigured("a folder has that name. Move it away, or change the setting `path`")
+                raise Misconfigured(tr("a folder has that name. Move it away, or change the setting `path`"))
         return entry.size if entry else None
 
     def _place(self, source: BinaryIO, size: int, path: PurePosixPath) -> bool:
@@ -129,7 +130,9 @@ class FileServer(ReadableFolder):
         self._upload(source, path)
         stored = self._stat(path)
         if not stored:
-            raise Misconfigured(f"{path.name} vanished. Whatever collects files there must leave `.duto-*.part` alone")
+            raise Misconfigured(
+                tr("{path} vanished. Whatever collects files there must leave `.duto-*.part` alone", path=path.name)
+            )
         if stored.size != size:
             raise Misconfigured(f"the server kept {stored.size:,} of {size:,} bytes. Check its free space and quota")
 
@@ -175,11 +178,13 @@ class FileServer(ReadableFolder):
             with self._watchdog.watching():
                 yield
         except Exception as error:
-            silent = Unavailable(f"no answer in {self._watchdog.seconds:g} s")
+            silent = Unavailable(tr("no answer in {seconds:g} s", seconds=self._watchdog.seconds))
             failure = silent if self._watchdog.expired else self.classify(error) or self._sort(error)
             if failure is None:
                 raise
-            raise type(failure)(f"cannot {action} {self.address}: {failure}") from error
+            raise type(failure)(
+                tr("cannot {action} {address}: {failure}", action=action, address=self.address, failure=failure)
+            ) from error
 
     @abstractmethod
     def _connect(self) -> None:

@@ -5,10 +5,14 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from duto_i18n import tr
+
 
 def _bare(text: str) -> str:
     if re.search(r"[\s/\\@\[]", text) or text.count(":") == 1:
-        raise ValueError("give only the server's name or address. The port, user and folder have settings of their own")
+        raise ValueError(
+            tr("give only the server's name or address. The port, user and folder have settings of their own")
+        )
     return text
 
 

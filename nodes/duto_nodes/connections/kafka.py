@@ -9,6 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
 from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 from duto_runtime.sdk.settings import NodeConfig, setting
@@ -30,9 +31,9 @@ _NEEDS_A_PERSON = ("AUTHORIZATION", "AUTHENTICATION", "POLICY", "INVALID_", "UNS
 def name_problem(topic: str) -> str | None:
     """Why no cluster's topic of this name may be read or written."""
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic) or topic in (".", ".."):
-        return "a topic's name has 1 to 249 of a-z, A-Z, 0-9, `.`, `_` and `-`, and is not `.` or `..`"
+        return tr("a topic's name has 1 to 249 of a-z, A-Z, 0-9, `.`, `_` and `-`, and is not `.` or `..`")
     if topic.startswith(("_duto", "__")):
-        return "topics that begin with `_duto` or `__` are Duto's and Kafka's own"
+        return tr("topics that begin with `_duto` or `__` are Duto's and Kafka's own")
     return None
 
 
@@ -44,13 +45,13 @@ def is_pipeline_topic(topic: str, pipeline: str) -> bool:
 def _servers(text: str) -> str:
     servers = [server.strip() for server in text.split(",")]
     if not all(map(_SERVER.fullmatch, servers)):
-        raise ValueError("write each server as host:port, with no scheme, and put commas between them")
+        raise ValueError(tr("write each server as host:port, with no scheme, and put commas between them"))
     return ",".join(servers)
 
 
 def _pem(text: str) -> str:
     if "-----BEGIN " not in text:
-        raise ValueError("give the PEM text itself, from its -----BEGIN line on, and not the name of a file")
+        raise ValueError(tr("give the PEM text itself, from its -----BEGIN line on, and not the name of a file"))
     return text[text.index("-----BEGIN ") :]
 
 
@@ -67,23 +68,25 @@ class KafkaConfig(NodeConfig):
 
     bootstrap_servers: Servers | None = setting(
         None,
-        description="Another cluster's servers, as a list or with commas between them. By default, Duto's own cluster.",
+        description=tr(
+            "Another cluster's servers, as a list or with commas between them. By default, Duto's own cluster."
+        ),
         example="kafka1.example.com:9093,kafka2.example.com:9093",
     )
-    username: str | None = setting(None, description="The user for SASL.", example="duto")
-    password: str | None = setting(None, description="That user's password.", secret=True)
+    username: str | None = setting(None, description=tr("The user for SASL."), example="duto")
+    password: str | None = setting(None, description=tr("That user's password."), secret=True)
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = setting(
-        "PLAIN", description="How the user signs in."
+        "PLAIN", description=tr("How the user signs in.")
     )
     tls: bool | None = setting(
-        None, description="Whether to use TLS. By default it is on if a `username` or a certificate is given."
+        None, description=tr("Whether to use TLS. By default it is on if a `username` or a certificate is given.")
     )
     ca_certificate: Pem | None = setting(
-        None, description="The authorities to trust, as PEM text. By default, those of the system."
+        None, description=tr("The authorities to trust, as PEM text. By default, those of the system.")
     )
-    client_certificate: Pem | None = setting(None, description="A certificate to sign in with, as PEM text.")
+    client_certificate: Pem | None = setting(None, description=tr("A certificate to sign in with, as PEM text."))
     client_key: Pem | None = setting(
-        None, description="That certificate's private key, as unencrypted PEM text.", secret=True
+        None, description=tr("That certificate's private key, as unencrypted PEM text."), secret=True
     )
 
     @model_validator(mode="after")
@@ -93,9 +96,11 @@ class KafkaConfig(NodeConfig):
             raise ValueError(f"`{given[0]}` is for another cluster. Set `bootstrap_servers`, or remove it")
         for first, second in (("username", "password"), ("client_certificate", "client_key")):
             if bool(getattr(self, first)) != bool(getattr(self, second)):
-                raise ValueError(f"`{first}` and `{second}` go together. Set both, or neither")
+                raise ValueError(
+                    tr("`{first}` and `{second}` go together. Set both, or neither", first=first, second=second)
+                )
         if self.tls is False and (self.ca_certificate or self.client_certificate):
-            raise ValueError("a certificate needs TLS. Remove `tls: false`, or the certificate")
+            raise ValueError(tr("a certificate needs TLS. Remove `tls: false`, or the certificate"))
         return self
 
     def cluster(self, own: Mapping[str, str]) -> Cluster:
@@ -150,7 +155,7 @@ class Link:
     def silence(self) -> Unavailable:
         """The failure to raise when the cluster has not answered."""
         cause = "".join(f": {error.str()}" for error in self._heard)
-        return Unavailable(f"Kafka did not answer within {TIMEOUT:.0f} s{cause}")
+        return Unavailable(tr("Kafka did not answer within {timeout:.0f} s{cause}", timeout=TIMEOUT, cause=cause))
 
     def metadata(self, client: Producer | Consumer | AdminClient, topic: str | None = None) -> ClusterMetadata:
         """Of one topic, or of all. It polls the client, so a consumer must have no partitions yet."""
@@ -182,12 +187,19 @@ def _refusal(error: KafkaError) -> Misconfigured | None:
     text = re.sub(r" \(after \d+ms in state .*", "", error.str())  # or no two would be logged as the same
     if _UNTRUSTED.search(text):
         return Misconfigured(
-            f"Kafka's certificate is not trusted. Check `ca_certificate`, and that it names this host: {text}"
+            tr(
+                "Kafka's certificate is not trusted. Check `ca_certificate`, and that it names this host: {text}",
+                text=text,
+            )
         )
     if _TLS_REFUSED.search(text):
-        return Misconfigured(f"Kafka refused the TLS connection. Check `client_certificate` and `client_key`: {text}")
+        return Misconfigured(
+            tr("Kafka refused the TLS connection. Check `client_certificate` and `client_key`: {text}", text=text)
+        )
     if error.code() == KafkaError._AUTHENTICATION and not _LOST.search(text):
-        return Misconfigured(f"Kafka refused the sign-in. Check `username`, `password` and `sasl_mechanism`: {text}")
+        return Misconfigured(
+            tr("Kafka refused the sign-in. Check `username`, `password` and `sasl_mechanism`: {text}", text=text)
+        )
     return None
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from duto_i18n import tr
 from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -18,9 +19,10 @@ _DEFAULTS = {
     "tcp_user_timeout": "60000",
     "fallback_application_name": "duto",
 }
-_MALFORMED = (
-    "the dsn is malformed. Write it as postgresql://user:password@host:5432/database, with special characters in the "
-    "password percent-encoded (@ as %40, / as %2F, % as %25), or as host=... user=... password='...' dbname=..."
+_MALFORMED = tr(
+    "the dsn is malformed. Write it as postgresql://user:password@host:5432/database, with special "
+    "characters in the password percent-encoded (@ as %40, / as %2F, % as %25), or as host=... user=... "
+    "password='...' dbname=..."
 )
 # libpq gives no SQLSTATE for a failed connection. What is not known to pass by itself needs a person.
 _PASSING = re.compile(
@@ -49,7 +51,7 @@ def connect(dsn: str) -> Connection:
     failure = Unavailable if _PASSING.search(text) and not _SIGN_IN.search(text) else Misconfigured
     if password := given.get("password"):
         text = text.replace(password, "***")
-    raise failure(f"cannot connect to PostgreSQL: {text}")
+    raise failure(tr("cannot connect to PostgreSQL: {text}", text=text))
 
 
 def _parse(dsn: str) -> dict[str, str]:

@@ -5,9 +5,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
+from duto_i18n import tr
 from duto_runtime.sdk.placeholders import NO_FIELDS
 
-_FORM = "write the address like https://host:port, with no query and no credentials, which have their own settings"
+_FORM = tr("write the address like https://host:port, with no query and no credentials, which have their own settings")
 
 
 def _checked(text: str) -> str:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from duto_i18n import tr
 from duto_nodes.formats.logical import DIGITS
 
 Convert = Callable[[Any], Any]
@@ -34,12 +35,12 @@ class Misfit(Exception):
 
 def needs(wanted: str, value: Any) -> Misfit:
     if isinstance(value, dict | list):
-        found = "an object" if isinstance(value, dict) else "an array"
+        found = tr("an object") if isinstance(value, dict) else tr("an array")
     elif isinstance(value, str):
         found = f'"{value[:40]}"'
     else:
         found = "null" if value is None else str(value).lower()[:40]
-    return Misfit(f"must be {wanted}, and is {found}")
+    return Misfit(tr("must be {wanted}, and is {found}", wanted=wanted, found=found))
 
 
 def scalar(schema: Mapping[str, Any]) -> Convert:
@@ -80,13 +81,13 @@ def _whole(limit: int, value: Any) -> int:
 def _floating(kind: str, value: Any) -> float:
     if type(value) in (int, Decimal) and abs(number := float(Decimal(value))) <= _LARGEST[kind]:
         return number
-    raise needs(f"a number that a {kind} can hold", value)
+    raise needs(tr("a number that a {kind} can hold", kind=kind), value)
 
 
 _PRIMITIVES: dict[str, Convert] = {
     "null": partial(_exactly, type(None), "null"),
-    "boolean": partial(_exactly, bool, "true or false"),
-    "string": partial(_exactly, str, "a text"),
+    "boolean": partial(_exactly, bool, tr("true or false")),
+    "string": partial(_exactly, str, tr("a text")),
     "int": partial(_whole, 2**31),
     "long": partial(_whole, 2**63),
     "float": partial(_floating, "float"),
@@ -96,7 +97,7 @@ _PRIMITIVES: dict[str, Convert] = {
 
 def _symbol(symbols: Mapping[str, None], value: Any) -> str:
     if type(value) is not str or value not in symbols:
-        raise needs(f"one of {', '.join(symbols)[:200]}", value)
+        raise needs(tr("one of {symbols}", symbols=", ".join(symbols)[:200]), value)
     return value
 
 
@@ -104,9 +105,9 @@ def _bytes(size: int | None, value: Any) -> bytes:
     try:
         content = b64decode(value, validate=True)
     except (ValueError, TypeError):
-        raise needs("a text in base64", value) from None
+        raise needs(tr("a text in base64"), value) from None
     if size not in (None, len(content)):
-        raise needs(f"{size} bytes in base64", value)
+        raise needs(tr("{size} bytes in base64", size=size), value)
     return content
 
 
@@ -121,11 +122,18 @@ def _decimal(precision: int, scale: int, size: int | None) -> Convert:
 
     def convert(value: Any) -> bytes:
         if type(value) not in (int, Decimal) and not (type(value) is str and _NUMBER.fullmatch(value)):
-            raise needs("a number", value)
+            raise needs(tr("a number"), value)
         try:
             units = int(exact.scaleb(exact.quantize(Decimal(value), step), scale))
         except ArithmeticError:
-            raise needs(f"a number that decimal({precision},{scale}) holds without rounding", value) from None
+            raise needs(
+                tr(
+                    "a number that decimal({precision},{scale}) holds without rounding",
+                    precision=precision,
+                    scale=scale,
+                ),
+                value,
+            ) from None
         return units.to_bytes(size or (units + (units < 0)).bit_length() // 8 + 1, signed=True)
 
     return convert
@@ -137,7 +145,7 @@ def _date(value: Any) -> int:
     try:
         return (date.fromisoformat(value) - _EPOCH.date()).days
     except (ValueError, TypeError):
-        raise needs("a date like 2031-05-06", value) from None
+        raise needs(tr("a date like 2031-05-06"), value) from None
 
 
 def _time(digits: int, value: Any) -> int:
@@ -147,7 +155,7 @@ def _time(digits: int, value: Any) -> int:
         parts = _parts(_TIME, value)
         clock = time.fromisoformat(parts["clock"] + parts["second"])
     except ValueError:
-        raise needs("a time like 07:08:09", value) from None
+        raise needs(tr("a time like 07:08:09"), value) from None
     return _units(clock.hour * 3600 + clock.minute * 60 + clock.second, parts["fraction"], digits, value)
 
 
@@ -161,10 +169,10 @@ def _timestamp(digits: int, zoned: bool, value: Any) -> int:
     except ValueError:
         raise needs(f"a timestamp like 2031-05-06T07:08:09{'Z' if zoned else ''}", value) from None
     if parts["zone"] and not zoned:
-        raise needs("a local timestamp, with no offset", value)
+        raise needs(tr("a local timestamp, with no offset"), value)
     units = _units((moment - _EPOCH) // _SECOND, parts["fraction"], digits, value)
     if not -(2**63) <= units < 2**63:
-        raise needs("between the years 1677 and 2262", value)
+        raise needs(tr("between the years 1677 and 2262"), value)
     return units
 
 
@@ -176,5 +184,5 @@ def _parts(pattern: re.Pattern[str], value: Any) -> dict[str, str]:
 
 def _units(seconds: int, fraction: str, digits: int, value: str) -> int:
     if fraction[digits:].strip("0"):
-        raise needs(f"a time with at most {digits} decimal places", value)
+        raise needs(tr("a time with at most {digits} decimal places", digits=digits), value)
     return int(seconds * 10**digits + int(fraction[:digits].ljust(digits, "0")))

@@ -8,6 +8,8 @@ import msgspec
 from fastavro import parse_schema
 from fastavro.schema import SchemaParseException, UnknownType
 
+from duto_i18n import tr
+
 
 class Parsed(NamedTuple):
     wrapper: Any
@@ -32,8 +34,8 @@ def schema_errors() -> Iterator[None]:
     try:
         yield
     except UnknownType as error:
-        raise ValueError(f"it uses the unknown type {error.name}") from None
+        raise ValueError(tr("it uses the unknown type {error}", error=error.name)) from None
     except KeyError as error:
-        raise ValueError(f"a part of it has no {error}") from None
+        raise ValueError(tr("a part of it has no {error}", error=error)) from None
     except (SchemaParseException, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(str(error)) from None

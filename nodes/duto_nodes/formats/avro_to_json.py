@@ -10,6 +10,7 @@ import msgspec
 from fastavro import _read_py, schemaless_reader
 from fastavro.read import LOGICAL_READERS
 
+from duto_i18n import tr
 from duto_nodes.formats import logical
 from duto_nodes.formats.avro_schemas import parse, schema_errors
 from duto_runtime.sdk.errors import Rejected
@@ -45,11 +46,13 @@ class AvroDecoder:
         try:
             return msgspec.json.encode(self._datum(content, framed))
         except RecursionError:
-            raise Rejected("it is nested too deeply") from None
+            raise Rejected(tr("it is nested too deeply")) from None
         except (EOFError, IndexError):
-            raise Rejected("it does not fit its Avro schema: it ends early, or picks a choice that is none") from None
+            raise Rejected(
+                tr("it does not fit its Avro schema: it ends early, or picks a choice that is none")
+            ) from None
         except Exception as error:  # fastavro lets through whatever wrong bytes lead to
-            raise Rejected(f"it does not fit its Avro schema: {error}") from None
+            raise Rejected(tr("it does not fit its Avro schema: {error}", error=error)) from None
 
     def _datum(self, content: bytes, framed: bool) -> Any:
         top = self.schema if isinstance(self.schema, dict) else {"type": self.schema}
@@ -58,7 +61,7 @@ class AvroDecoder:
         buffer = BytesIO(content)
         datum = self._read(buffer, self._wrapper)["value"]
         if left := len(content) - buffer.tell():
-            raise ValueError(f"{left} bytes are left over")
+            raise ValueError(tr("{left} bytes are left over", left=left))
         return datum
 
     def _mark(self, schema: Any, within: tuple[str, ...]) -> Any:
@@ -75,7 +78,7 @@ class AvroDecoder:
         for part in {"array": ["items"], "map": ["values"]}.get(schema["type"], ()):
             schema[part] = self._mark(schema[part], within)
         if schema["type"] == "array" and self._is_empty(schema["items"], ()):
-            raise ValueError("it has an array of items that take no bytes, so a message could hold any number")
+            raise ValueError(tr("it has an array of items that take no bytes, so a message could hold any number"))
         if _READER not in schema:
             reader = _FLOATS.get(schema["type"]) or (_logical(schema) if self._logical_types else None)
             if "logicalType" in schema:

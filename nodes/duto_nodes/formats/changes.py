@@ -31,6 +31,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from duto_i18n import tr
 from duto_runtime.sdk.errors import Rejected
 
 OP_HEADER = "duto-op"
@@ -93,7 +94,13 @@ def read_types(header: bytes) -> Mapping[str, SourceType]:
     try:
         named = msgspec.json.decode(header, type=dict[str, str])
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise Rejected(f"the header {TYPES_HEADER} is no JSON object of column names and types: {error}") from None
+        raise Rejected(
+            tr(
+                "the header {types_header} is no JSON object of column names and types: {error}",
+                types_header=TYPES_HEADER,
+                error=error,
+            )
+        ) from None
     return MappingProxyType({name: _type(name, text) for name, text in named.items()})
 
 
@@ -102,7 +109,13 @@ def read_unchanged(header: bytes) -> list[str]:
     try:
         return msgspec.json.decode(header, type=list[str])
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise Rejected(f"the header {UNCHANGED_HEADER} is no JSON array of column names: {error}") from None
+        raise Rejected(
+            tr(
+                "the header {unchanged_header} is no JSON array of column names: {error}",
+                unchanged_header=UNCHANGED_HEADER,
+                error=error,
+            )
+        ) from None
 
 
 def _type(column: str, text: str) -> SourceType:
@@ -112,6 +125,12 @@ def _type(column: str, text: str) -> SourceType:
         return SourceType(Kind(text))
     except ValueError:
         raise Rejected(
-            f'the header {TYPES_HEADER} gives "{column[:100]}" the unknown type "{text[:100]}". '
-            f"Use one of {', '.join(Kind)} or decimal(p,s)"
+            tr(
+                'the header {types_header} gives "{column}" the unknown type "{text}". Use one of {kind} or '
+                "decimal(p,s)",
+                types_header=TYPES_HEADER,
+                column=column[:100],
+                text=text[:100],
+                kind=", ".join(Kind),
+            )
         ) from None

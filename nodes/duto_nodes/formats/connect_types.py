@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.formats import debezium_values as decode
 from duto_nodes.formats import logical
 from duto_nodes.formats.changes import Kind, SourceType
@@ -157,7 +158,7 @@ def column(schema: Schema) -> Column:
     name, parameters = schema.name or "", schema.parameters or {}
     if name == f"{_CONNECT}Decimal":
         if "scale" not in parameters:
-            raise ValueError(f"the decimal {schema.field} has no scale")
+            raise ValueError(tr("the decimal {field} has no scale", field=schema.field))
         return _bounded(int(parameters.get("connect.decimal.precision", 0)), int(parameters["scale"]))
     if name == "io.debezium.data.Bits":
         return Column(SourceType(Kind.TEXT), (str,), partial(decode.bits, int(parameters.get("length", 0))))
@@ -200,7 +201,11 @@ def from_avro(avro: Any, named: Mapping[str, Any], field: str = "") -> Schema:
         name = f"{_CONNECT}Decimal"
         parameters = {"scale": str(avro.get("scale", 0)), "connect.decimal.precision": str(avro.get("precision", 0))}
     elif logical_type and name is None:
-        name = f"avro.{logical_type}" if kind != "bytes" else f"avro.{logical_type} in a fixed"
+        name = (
+            f"avro.{logical_type}"
+            if kind != "bytes"
+            else tr("avro.{logical_type} in a fixed", logical_type=logical_type)
+        )
     elif avro["type"] in ("enum", "fixed") and not str(name).startswith(_LOGICAL):
         name = None
     return Schema(

@@ -10,6 +10,7 @@ from uuid import UUID
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.formats import changes
 from duto_nodes.formats.changes import Op, write_types
 from duto_nodes.formats.connect_types import FAULTS, Schema, UnknownType, column, stated_column
@@ -100,8 +101,12 @@ class _Table:
         for name, logical_type in self._unknown.items():
             if row.get(name) is not None:
                 raise Rejected(
-                    f'column "{name[:100]}" has the logical type {logical_type[:100]}, which Duto cannot decode. '
-                    "Give it a type in `columns`, or `raw` to take it as it is written"
+                    tr(
+                        'column "{name}" has the logical type {logical_type}, which Duto cannot decode. Give '
+                        "it a type in `columns`, or `raw` to take it as it is written",
+                        name=name[:100],
+                        logical_type=logical_type[:100],
+                    )
                 )
         written, belied, unchanged = {}, set(), []
         for name, value in row.items():
@@ -116,8 +121,10 @@ class _Table:
                     try:
                         value = of.convert(value)
                     except FAULTS as error:
-                        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-                        raise Rejected(f'column "{name[:100]}" cannot be read: {cause}') from None
+                        cause = tr("it has no {error}", error=error) if isinstance(error, KeyError) else error
+                        raise Rejected(
+                            tr('column "{name}" cannot be read: {cause}', name=name[:100], cause=cause)
+                        ) from None
             written[name] = value
         if not belied:
             return _Written(written, self.types, unchanged)
@@ -153,20 +160,22 @@ class Unwrapper:
             table = self._table(schema)
             return self._changes(message, key, _flat_event(content) if table.flat else _decode_event(content), table)
         except ValueError as error:
-            raise Rejected(f"the value is no Debezium event: {error}") from None
+            raise Rejected(tr("the value is no Debezium event: {error}", error=error)) from None
         except RecursionError:
-            raise Rejected("the event is nested too deeply") from None
+            raise Rejected(tr("the event is nested too deeply")) from None
 
     def _changes(self, message: Message, key: Document | None, event: _Event, table: _Table) -> list[Message]:
         if event.op == "t":
-            raise Rejected("the source table was truncated, which no change event can say. Empty the destination too")
+            raise Rejected(
+                tr("the source table was truncated, which no change event can say. Empty the destination too")
+            )
         if (op := _OPS.get(event.op or "")) is None:
-            raise ValueError("its `op` is none of r, c, u and d. Read only the topics of tables, with whole events")
+            raise ValueError(tr("its `op` is none of r, c, u and d. Read only the topics of tables, with whole events"))
         source, (schema, name) = event.source or _Source(), _named_by(message.topic)
         place = source.schema or source.db or schema, source.table or name
         self._last[message.topic, message.partition] = _Last(place, table, op)
         if op is not Op.DELETE and event.after is None:
-            raise ValueError("it has no `after`")
+            raise ValueError(tr("it has no `after`"))
         written = table.write((event.before if op is Op.DELETE else event.after) or {})
         identity = self._identity(written.row, key, table, op)
         if op is Op.DELETE:
@@ -185,12 +194,12 @@ class Unwrapper:
     def _identity(self, row: Row, key: Document | None, table: _Table, op: Op) -> bytes | None:
         if self._key:
             if (picked := self._pick(row) or self._pick(self._key_fields(key, table, strict=False))) is None:
-                raise Rejected(f"the event lacks a value for `key` ({', '.join(self._key)})")
+                raise Rejected(tr("the event lacks a value for `key` ({key})", key=", ".join(self._key)))
             return _encode(picked)
         if fields := self._key_fields(key, table, strict=not table.flat):
             return _encode(fields)
         if op is Op.DELETE:
-            raise Rejected("the delete has no key to say which row. Name the table's key columns in `key`")
+            raise Rejected(tr("the delete has no key to say which row. Name the table's key columns in `key`"))
         # Connect's other sources often have a bare value as the key, which still keeps a row's messages in order.
         bare = _unwrapped(key).json if key and table.flat else b"null"
         return None if bare == b"null" else bare
@@ -204,7 +213,9 @@ class Unwrapper:
             return [_event(message, Op.DELETE, place, table.types, _encode(identity), None)]
         if op is Op.DELETE or key is None or _unwrapped(key).json == b"null":
             return []  # It follows its own delete event, or is of no row.
-        raise Rejected(f"the tombstone's key lacks a value for `key` ({', '.join(self._key)}), so it names no row")
+        raise Rejected(
+            tr("the tombstone's key lacks a value for `key` ({key}), so it names no row", key=", ".join(self._key))
+        )
 
     def _pick(self, row: Row) -> Row | None:
         picked = {name: row.get(name) for name in self._key}
@@ -219,7 +230,9 @@ class Unwrapper:
         except ValueError as error:
             if not strict:
                 return {}
-            raise Rejected(f"the key is no JSON object: {error}. Name the table's key columns in `key`") from None
+            raise Rejected(
+                tr("the key is no JSON object: {error}. Name the table's key columns in `key`", error=error)
+            ) from None
 
 
 def _unwrapped(key: Document) -> Document:

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.formats import geometry, logical
 
 Struct = dict[str, Any]
@@ -33,7 +34,7 @@ def decimal(scale: int, value: Any) -> Any:
 
 def variable_decimal(value: Struct) -> Any:
     if type(value.get("scale")) is not int or type(value.get("value")) is not str:
-        raise ValueError("a decimal of variable scale needs `scale` and `value`")
+        raise ValueError(tr("a decimal of variable scale needs `scale` and `value`"))
     return decimal(value["scale"], value["value"])
 
 
@@ -50,7 +51,7 @@ def iso(suffix: str, text: str) -> str:
     if found := _INFINITE_ISO.match(text):
         return "infinity" if found["positive"] else "-infinity"
     if text[:1] in ("+", "-") and text != "-infinity":
-        raise ValueError(f"{text[:40]} is outside the years 1 to 9999")
+        raise ValueError(tr("{text} is outside the years 1 to 9999", text=text[:40]))
     return text.removesuffix(suffix)
 
 
@@ -58,7 +59,7 @@ def duration(digits: int, units: int | msgspec.Raw) -> str:
     """Debezium sent a float before version 1."""
     count = Decimal(units if isinstance(units, int) else bytes(units).decode())
     if count.adjusted() > 18:
-        raise ValueError("it has more than 64 bits")
+        raise ValueError(tr("it has more than 64 bits"))
     return f"PT{_clock_span(count.scaleb(-digits)) or '0S'}"
 
 

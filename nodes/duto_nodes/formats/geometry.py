@@ -5,6 +5,8 @@ import struct
 from io import BytesIO
 from typing import Any, NamedTuple
 
+from duto_i18n import tr
+
 _NAMES = {
     1: "POINT",
     2: "LINESTRING",
@@ -57,9 +59,9 @@ def _whole(binary: bytes) -> _Shape:
     try:
         shape = _shape(stream)
     except struct.error:
-        raise ValueError("its well-known binary ends early") from None
+        raise ValueError(tr("its well-known binary ends early")) from None
     if stream.read(1):
-        raise ValueError("its well-known binary has bytes left over")
+        raise ValueError(tr("its well-known binary has bytes left over"))
     return shape
 
 
@@ -82,7 +84,7 @@ def _shape(stream: BytesIO) -> _Shape:
     flags = count()
     iso_axes, code = divmod(flags & (_HAS_SRID - 1), 1000)
     if code not in _NAMES or iso_axes > 3:
-        raise ValueError(f"{flags} is no known type of geometry")
+        raise ValueError(tr("{flags} is no known type of geometry", flags=flags))
     axes = "Z" * bool(flags & _HAS_Z or iso_axes & 1) + "M" * bool(flags & _HAS_M or iso_axes & 2)
     if flags & _HAS_SRID:
         count()

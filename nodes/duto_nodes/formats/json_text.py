@@ -2,6 +2,7 @@
 
 import msgspec
 
+from duto_i18n import tr
 from duto_runtime.sdk.errors import Rejected
 
 scan = msgspec.json.Decoder(msgspec.Raw).decode
@@ -13,5 +14,5 @@ def require_json(value: bytes) -> bytes:
     try:
         scan(value.decode())
     except (ValueError, RecursionError) as error:
-        raise Rejected(f"the value is not JSON: {error}") from None
+        raise Rejected(tr("the value is not JSON: {error}", error=error)) from None
     return value

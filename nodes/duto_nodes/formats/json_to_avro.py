@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from fastavro import schemaless_writer
 
+from duto_i18n import tr
 from duto_nodes.formats.avro_scalars import Convert, Misfit, needs, scalar
 from duto_nodes.formats.avro_schemas import parse, schema_errors
 from duto_runtime.sdk.errors import Rejected
@@ -36,12 +37,14 @@ class AvroEncoder:
             schemaless_writer(buffer, self._wrapper, {"value": datum})
         except Misfit as misfit:
             path = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in misfit.path)
-            place = f"field {path.removeprefix('.')}" if path else "the value"
-            raise Rejected(f"the message does not fit the Avro schema: {place} {misfit.problem}") from None
+            place = f"field {path.removeprefix('.')}" if path else tr("the value")
+            raise Rejected(
+                tr("the message does not fit the Avro schema: {place} {problem}", place=place, problem=misfit.problem)
+            ) from None
         except (msgspec.DecodeError, UnicodeError, ArithmeticError) as error:
-            raise Rejected(f"the value is not JSON: {error}") from None
+            raise Rejected(tr("the value is not JSON: {error}", error=error)) from None
         except RecursionError:
-            raise Rejected("the value is nested too deeply") from None
+            raise Rejected(tr("the value is nested too deeply")) from None
         return prefix + buffer.getvalue()
 
     def _resolve(self, schema: Any) -> Any:
@@ -89,16 +92,16 @@ class AvroEncoder:
 
         def convert(value: Any) -> dict[str, Any]:
             if type(value) is not dict:
-                raise needs("an object", value)
+                raise needs(tr("an object"), value)
             if not names.issuperset(value):
-                raise Misfit("is not in the schema", next(name for name in value if name not in names))
+                raise Misfit(tr("is not in the schema"), next(name for name in value if name not in names))
             record = {}
             try:
                 for name, field, default in fields:
                     if name in value:
                         record[name] = field(value[name])
                     elif default is _REQUIRED:
-                        raise Misfit("is missing, and has no default")
+                        raise Misfit(tr("is missing, and has no default"))
                     else:
                         record[name] = default
             except Misfit as misfit:
@@ -144,7 +147,7 @@ def _branch_name(schema: Any) -> str:
 def _array(item: Convert) -> Convert:
     def convert(value: Any) -> list[Any]:
         if type(value) is not list:
-            raise needs("an array", value)
+            raise needs(tr("an array"), value)
         return [_within(index, item, each) for index, each in enumerate(value)]
 
     return convert
@@ -153,7 +156,7 @@ def _array(item: Convert) -> Convert:
 def _map(item: Convert) -> Convert:
     def convert(value: Any) -> dict[str, Any]:
         if type(value) is not dict:
-            raise needs("an object", value)
+            raise needs(tr("an object"), value)
         return {key: _within(key, item, each) for key, each in value.items()}
 
     return convert

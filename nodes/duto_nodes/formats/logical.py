@@ -7,6 +7,8 @@ from decimal import Decimal
 
 import msgspec
 
+from duto_i18n import tr
+
 DIGITS = {"millis": 3, "micros": 6, "nanos": 9}
 """The decimal places of each unit of time."""
 
@@ -23,7 +25,9 @@ _SINGLE = struct.Struct("f")
 def decimal_number(unscaled: bytes, scale: int) -> msgspec.Raw:
     """From big-endian two's complement, with every digit."""
     if len(unscaled) > _DECIMAL_BYTES or abs(scale) >= 2**31:
-        raise ValueError(f"a decimal may have {_DECIMAL_BYTES} bytes and a scale of 32 bits at most")
+        raise ValueError(
+            tr("a decimal may have {decimal_bytes} bytes and a scale of 32 bits at most", decimal_bytes=_DECIMAL_BYTES)
+        )
     number = Decimal(f"{int.from_bytes(unscaled, signed=True)}e{-scale}")
     return msgspec.Raw(format(number, "f" if abs(scale) <= _PLAIN_SCALE else "e"))
 
@@ -48,13 +52,13 @@ def date_text(days: int) -> str:
     try:
         return date.fromordinal(_EPOCH.toordinal() + days).isoformat()
     except (ValueError, OverflowError):
-        raise ValueError(f"day {days} since 1970 is outside the years 1 to 9999") from None
+        raise ValueError(tr("day {days} since 1970 is outside the years 1 to 9999", days=days)) from None
 
 
 def time_text(units: int, digits: int) -> str:
     seconds, fraction = divmod(units, 10**digits)
     if not 0 <= units <= _DAY * 10**digits:
-        raise ValueError(f"{seconds} seconds since midnight is no time of day")
+        raise ValueError(tr("{seconds} seconds since midnight is no time of day", seconds=seconds))
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{_fraction(fraction, digits)}"
 
 
@@ -63,7 +67,7 @@ def timestamp_text(units: int, digits: int, zone: str = "") -> str:
     try:
         return f"{(_EPOCH + timedelta(0, seconds)).isoformat()}{_fraction(fraction, digits)}{zone}"
     except OverflowError:
-        raise ValueError(f"second {seconds} since 1970 is outside the years 1 to 9999") from None
+        raise ValueError(tr("second {seconds} since 1970 is outside the years 1 to 9999", seconds=seconds)) from None
 
 
 def _fraction(units: int, digits: int) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from confluent_kafka import Message as Record
 
+from duto_i18n import tr
 from duto_runtime.kafka.redrives import redriven
 from duto_runtime.process.metrics import Meter
 from duto_runtime.redrive.screen import Screen
@@ -54,6 +55,12 @@ class Batcher:
     def stuck(self) -> Stuck:
         topic, partition, offset = self._halt or (None, None, None)
         return Stuck(
-            f"halted at {topic} partition {partition} offset {offset}: {self._reason}. Fix the cause and then pause "
-            "and resume the node, or publish it with on_error: dead_letter"
+            tr(
+                "halted at {topic} partition {partition} offset {offset}: {reason}. Fix the cause and then "
+                "pause and resume the node, or publish it with on_error: dead_letter",
+                topic=topic,
+                partition=partition,
+                offset=offset,
+                reason=self._reason,
+            )
         )

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
+from duto_i18n import tr
 from duto_runtime.delivery.handler import Attempt, DeliveryHandler
 from duto_runtime.delivery.output import DeadLetterSink, OutputHandler
 from duto_runtime.delivery.sealed import SealedHandler, WindowedHandler, now_ms
@@ -67,7 +68,12 @@ def _refuse_earlier_rows(copy: Copy, kind: type[Output[Any]]) -> None:
         loaded = [each for each in node.holdings() or () if each.earlier and each.rows]
     if loaded:
         raise Misconfigured(
-            f"{loaded[0].table} holds {loaded[0].rows:,} rows, and an earlier pipeline of this name has loaded it, so "
-            "this one may append the same rows again. Empty the table, or go ahead all the same with: "
-            f"duto publish {copy.spec.pipeline} --allow-data-loss"
+            tr(
+                "{table} holds {rows:,} rows, and an earlier pipeline of this name has loaded it, so this one "
+                "may append the same rows again. Empty the table, or go ahead all the same with: duto "
+                "publish {pipeline} --allow-data-loss",
+                table=loaded[0].table,
+                rows=loaded[0].rows,
+                pipeline=copy.spec.pipeline,
+            )
         )

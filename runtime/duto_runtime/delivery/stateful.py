@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from duto_i18n import tr
 from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler
 from duto_runtime.delivery.transactional import PendingBatch, TransactionalHandler
 from duto_runtime.kafka.changelog import read_changelog
@@ -24,7 +25,7 @@ class StatefulHandler(TransactionalHandler):
         """Comes after the group's offsets are known to be final, so the state read here is the one that they imply."""
         numbers = {partition.number for partition in self._reader.done}
         if len(self._reader.done) != len(numbers) * len(self._copy.spec.sources):
-            raise Unavailable("waiting for every copy to read the same topics")
+            raise Unavailable(tr("waiting for every copy to read the same topics"))
         super().on_assign()
         self.node.restore(read_changelog(self._copy.cluster, self._changelog, numbers))
 
@@ -46,7 +47,7 @@ class StatefulHandler(TransactionalHandler):
 def open_stateful(attempt: Attempt, kind: type[StatefulTransform[Any]]) -> Iterator[DeliveryHandler]:
     copy, spec = attempt.copy, attempt.copy.spec
     if spec.changelog is None:
-        raise Misconfigured(f"{spec.type} has no changelog topic: its traits must say `stateful`")
+        raise Misconfigured(tr("{type} has no changelog topic: its traits must say `stateful`", type=spec.type))
     copy.cluster.require_topics({spec.changelog.name: spec.changelog.id})
     handler = StatefulHandler(attempt, copy.writer(), spec.changelog.name)
     with copy.opened(kind, group=spec.group, targets=spec.targets) as handler.node:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from duto_i18n import tr
 from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler, Pending
 from duto_runtime.kafka.starts import Start, record_start
 from duto_runtime.kafka.writer import Writer, unsendable
@@ -31,7 +32,7 @@ def transformed(node: Transform[Any], batch: Batch, targets: Mapping[str, Target
         results = [result for result in results if result.source < batch.handled]
     carry_trace(results, batch)
     for index, reason in unsendable(results, targets):
-        batch.reject(results[index].source, f"the function's result cannot be sent: {reason}")
+        batch.reject(results[index].source, tr("the function's result cannot be sent: {reason}", reason=reason))
     return [result for result in results if result.source not in batch.rejections] if batch.rejections else results
 
 

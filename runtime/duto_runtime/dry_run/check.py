@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from duto_i18n import tr
 from duto_i18n.wire import to_wire
 from duto_runtime.process.logs import configure_logs
 from duto_runtime.process.node_copy import attempting, failure_of
@@ -55,7 +56,7 @@ def check(request: Request, redact: Redactor) -> Verdict:
                 found = node.check()
     except Exception as error:
         return Verdict("failed", redact(str(failure_of(error))))
-    return Verdict("skipped", "it has no connection to try") if found is None else Verdict("ok", redact(found))
+    return Verdict("skipped", tr("it has no connection to try")) if found is None else Verdict("ok", redact(found))
 
 
 def main() -> None:

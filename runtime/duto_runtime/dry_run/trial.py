@@ -12,7 +12,7 @@ import msgspec
 import structlog
 from structlog.typing import EventDict
 
-from duto_i18n import edited
+from duto_i18n import edited, tr
 from duto_i18n.wire import to_wire
 from duto_runtime.delivery.transactional import transformed
 from duto_runtime.process.node_copy import attempting, failure_of
@@ -104,7 +104,7 @@ def _process(node: Transform[Any], request: Request, reply: Reply) -> None:
             size += record_size(result.key, result.value, result.headers)
         if len(reply.results) > MAX_RESULTS or size > MAX_RESULT_BYTES:
             limits = f"{MAX_RESULTS:,} messages or {MAX_RESULT_BYTES // 2**20} MiB"
-            raise Misconfigured(f"its results come to more than {limits}. Give it fewer messages")
+            raise Misconfigured(tr("its results come to more than {limits}. Give it fewer messages", limits=limits))
         reply.rejections |= {done + at: _encodable(why) for at, why in batch.rejections.items() if at < batch.handled}
         done += batch.handled
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import Cluster, deliver, scan
 from duto_runtime.sdk.errors import Unavailable
 
@@ -38,4 +39,4 @@ def download_build(cluster: Cluster, topic: str, key: str, executable: Path) -> 
             executable.write_bytes(content)
             executable.chmod(0o700)
             return
-    raise Unavailable(f"waiting for the compiled function to arrive in {topic}")
+    raise Unavailable(tr("waiting for the compiled function to arrive in {topic}", topic=topic))

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from confluent_kafka import Consumer, TopicPartition
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
 from duto_runtime.sdk.errors import Unavailable
 
@@ -22,7 +23,7 @@ def read_changelog(cluster: Cluster, topic: str, partitions: Collection[int]) ->
     with cluster.scanner() as scanner:
         while any(end(scanner, partition) < span.stop for partition, span in spans.items()):
             if time.monotonic() > deadline:
-                raise Unavailable("waiting for an earlier copy's transaction to end")
+                raise Unavailable(tr("waiting for an earlier copy's transaction to end"))
             time.sleep(0.02)
         for record in scan(scanner, topic, spans):
             entries, key = state[record.partition() or 0], record.key() or b""

@@ -10,6 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, Topi
 from confluent_kafka import Message as Record
 from confluent_kafka.admin import AdminClient
 
+from duto_i18n import tr
 from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
 TIMEOUT = 10.0
@@ -84,7 +85,9 @@ class Cluster:
         admin = self.admin()
         for name, future in admin.describe_topics(TopicCollection(list(ids)), request_timeout=TIMEOUT).items():
             if str(future.result().topic_id) != ids[name]:
-                raise Misconfigured(f"topic {name} was replaced outside Duto. Delete it, and Duto makes its own again")
+                raise Misconfigured(
+                    tr("topic {name} was replaced outside Duto. Delete it, and Duto makes its own again", name=name)
+                )
 
 
 def scan(scanner: Consumer, topic: str, spans: Mapping[int, range], timeout: float = TIMEOUT) -> Generator[Record]:

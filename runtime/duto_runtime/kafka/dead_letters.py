@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from duto_i18n import tr
 from duto_runtime.sdk.message import Headers, Message, Place, Redrive, time_suffix
 from duto_runtime.sdk.origin import Origin
 from duto_runtime.sdk.spec import Spec
@@ -77,7 +78,7 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
     @classmethod
     def held_back(cls, message: Message, skip: Skip, spec: Spec) -> "DeadLetter":
         """Of a redriven message that would, or might, overwrite a newer one."""
-        error = f"a redriven message was held back as {skip.verdict}"
+        error = tr("a redriven message was held back as {verdict}", verdict=skip.verdict)
         return replace(cls.of(message, "", spec.generation, error, spec.timed_since), skip=skip, judged=True)
 
     @classmethod

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
 
+from duto_i18n import tr
 from duto_runtime.kafka.state import State
 from duto_runtime.sdk.errors import Undecided
 from duto_runtime.sdk.spec import Spec
@@ -34,7 +35,12 @@ class Decisions:
             return
         node = f"{spec.pipeline} {spec.node}"
         raise Undecided(
-            f"{problem}. Or choose: `duto replay {node}` {choices.replay}. "
-            f"`duto resume {node} --allow-data-loss` {choices.go_on}",
+            tr(
+                "{problem}. Or choose: `duto replay {node}` {replay}. `duto resume {node} --allow-data-loss` {go_on}",
+                problem=problem,
+                node=node,
+                replay=choices.replay,
+                go_on=choices.go_on,
+            ),
             id,
         )

@@ -6,6 +6,7 @@ from queue import Empty, SimpleQueue
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT
 from duto_runtime.sdk.errors import Unavailable
 
@@ -55,4 +56,4 @@ def send_offsets(producer: Producer, offsets: list[TopicPartition], group: objec
         if error := outcome.get(timeout=TIMEOUT):
             raise error
     except Empty:
-        raise Unavailable("waiting for Kafka: the broker of the node's group did not answer") from None
+        raise Unavailable(tr("waiting for Kafka: the broker of the node's group did not answer")) from None

@@ -1,5 +1,6 @@
 """Telling an Input whose state topic was deleted from one that starts for the first time."""
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.kafka.decisions import Choices, Decisions
 from duto_runtime.kafka.ends import source_ends
@@ -19,10 +20,13 @@ def require_first_start(cluster: Cluster, spec: Spec, state: State, decisions: D
     if oldest is not None and oldest < made_at and state.agree("generation", spec.generation) == spec.generation:
         decisions.require(
             "checkpoints",
-            f"this Input has sent messages, and its checkpoints are gone with an earlier {spec.state_topic}. "
-            "Restore Duto from a backup that has them",
+            tr(
+                "this Input has sent messages, and its checkpoints are gone with an earlier {state_topic}. "
+                "Restore Duto from a backup that has them",
+                state_topic=spec.state_topic,
+            ),
             Choices(
-                "reads its source as at a first start, after a plan of what that repeats",
-                "does so with no plan, and may repeat or skip what its source holds",
+                tr("reads its source as at a first start, after a plan of what that repeats"),
+                tr("does so with no plan, and may repeat or skip what its source holds"),
             ),
         )

@@ -8,6 +8,7 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
 from msgspec.structs import replace
 
+from duto_i18n import tr
 from duto_runtime.kafka import groups, librdkafka, seals
 from duto_runtime.kafka.barrier import Barrier
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
@@ -120,7 +121,7 @@ class Reader:
             room = BATCH_MESSAGES - len(self._held) if sum(map(len, self._held)) < _HELD_BYTES else 0
             more = self.consumer.consume(max(1, room), 0)
             if self._assignments != before and more:
-                raise Unavailable("the group rebalanced in mid-read")
+                raise Unavailable(tr("the group rebalanced in mid-read"))
             self._held += more
         records, self._held = self._held, []
         if error := next(filter(None, map(Record.error, records)), None):
@@ -320,4 +321,4 @@ class Reader:
     def _on_lost(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
         self._has_share = False
         if self._listener:
-            raise Unavailable("waiting for Kafka: the copy lost its place in the group")
+            raise Unavailable(tr("waiting for Kafka: the copy lost its place in the group"))

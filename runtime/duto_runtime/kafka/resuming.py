@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.kafka.decisions import Choices, Decisions
 from duto_runtime.kafka.groups import Commit
@@ -66,13 +67,21 @@ class Resumer:
         """For what has vanished from a destination. Returns only if an operator has agreed to go on without it."""
         delivered = {at: commit.offset for at, commit in commits.items() if commit}
         gone = self._count({at: log.bounds(at).start for at in commits})
-        held = f"The topics no longer hold the first {gone}" if gone else "The topics still hold every message"
+        held = (
+            tr("The topics no longer hold the first {gone}", gone=gone)
+            if gone
+            else tr("The topics still hold every message")
+        )
         choices = Choices(
-            replay=f"loads all that the topics hold again, and an append repeats any rows that remain. {held}",
-            go_on="goes on with later messages only",
+            replay=tr(
+                "loads all that the topics hold again, and an append repeats any rows that remain. {held}", held=held
+            ),
+            go_on=tr("goes on with later messages only"),
         )
         self._decisions.require(
-            (subject, sorted(delivered.items())), f"{problem}. Restore it, and the node goes on", choices
+            (subject, sorted(delivered.items())),
+            tr("{problem}. Restore it, and the node goes on", problem=problem),
+            choices,
         )
 
     def confirm_lost_letters(self, commits: Mapping[Partition, Commit | None], positions: Positions) -> None:
@@ -82,18 +91,21 @@ class Resumer:
         if backlog := self._count(passed):
             self._decisions.require(
                 ("letters", sorted(starts.items()), sorted(passed.items())),
-                f"Duto was restored to before this node handled {backlog}, and dead letters that it has made since "
-                "are gone. Restore the destination to the same time",
+                tr(
+                    "Duto was restored to before this node handled {backlog}, and dead letters that it has "
+                    "made since are gone. Restore the destination to the same time",
+                    backlog=backlog,
+                ),
                 Choices(
-                    "makes those letters again, and an append repeats its rows unless it has `on_reload: truncate`",
-                    "goes on, and any of those messages that were rejected are neither loaded nor listed",
+                    tr("makes those letters again, and an append repeats its rows unless it has `on_reload: truncate`"),
+                    tr("goes on, and any of those messages that were rejected are neither loaded nor listed"),
                 ),
             )
 
     def _from_group(self, log: Log, commits: Mapping[Partition, Commit | None]) -> Positions:
         present = {at: commit for at, commit in commits.items() if commit}
         if any(commit.stamp.exactly_once and commit.offset for commit in present.values()):
-            self.confirm_loss(log, commits, "offsets", "the destination has lost this node's offsets")
+            self.confirm_loss(log, commits, "offsets", tr("the destination has lost this node's offsets"))
         wanted = {at: self._at_least_start(at, commit, commit.position) for at, commit in present.items()}
         wanted |= {at: self._first(log, at) for at in commits if at not in present}
         return wanted | self._lost_offsets(log, {at: wanted[at].offset for at in commits if at not in present})
@@ -107,9 +119,13 @@ class Resumer:
             held = self._count({at: unread[at] for at in lost})
             self._decisions.require(
                 sorted(lost.items()),
-                f"the group {self._spec.group} has lost its offsets, so it is unknown how many of the {held} were "
-                "handled. Set them again with Kafka's tools while the node is paused",
-                Choices("handles them all again", "skips them all, also any that were not handled"),
+                tr(
+                    "the group {group} has lost its offsets, so it is unknown how many of the {held} were "
+                    "handled. Set them again with Kafka's tools while the node is paused",
+                    group=self._spec.group,
+                    held=held,
+                ),
+                Choices(tr("handles them all again"), tr("skips them all, also any that were not handled")),
             )
         return {at: Position(log.bounds(at).stop) for at in lost}
 
@@ -153,11 +169,17 @@ class Resumer:
         if missing := self._count(gone):
             self._decisions.require(
                 sorted((at, findings[at].offset, count) for at, count in gone.items() if count),
-                f"the destination has gone back to an earlier state, and {missing} that it lacks have since been "
-                "trimmed. Restore a newer backup of it",
+                tr(
+                    "the destination has gone back to an earlier state, and {missing} that it lacks have "
+                    "since been trimmed. Restore a newer backup of it",
+                    missing=missing,
+                ),
                 Choices(
-                    "loads what the topics hold again, which repeats rows in an append and brings none of those back",
-                    "goes on from the oldest message that is kept, and leaves those out",
+                    tr(
+                        "loads what the topics hold again, which repeats rows in an append and brings none of "
+                        "those back"
+                    ),
+                    tr("goes on from the oldest message that is kept, and leaves those out"),
                 ),
             )
 
@@ -189,13 +211,18 @@ class Resumer:
             lost = self._count({at: findings[at].lost for at in restored})
             self._decisions.require(
                 sorted(restored.items()),
-                f"Duto was restored to before the last {lost} that the destination has, and "
-                f"{', '.join(f'n{node}' for node in sorted(nodes))} may make some of those messages again. Restore "
-                "the destination to the same time",
+                tr(
+                    "Duto was restored to before the last {lost} that the destination has, and {names} may "
+                    "make some of those messages again. Restore the destination to the same time",
+                    lost=lost,
+                    names=", ".join(f"n{node}" for node in sorted(nodes)),
+                ),
                 Choices(
-                    "under `on_reload: truncate` repeats nothing, and drops the rows of what Duto was sent since its "
-                    "backup",
-                    "keeps every row, and may repeat up to that many",
+                    tr(
+                        "under `on_reload: truncate` repeats nothing, and drops the rows of what Duto was "
+                        "sent since its backup"
+                    ),
+                    tr("keeps every row, and may repeat up to that many"),
                 ),
             )
 
@@ -204,11 +231,15 @@ class Resumer:
             names = ", ".join(sorted({self._sources[at.topic_id].name for at in rewritten}))
             self._decisions.require(
                 [(at, wanted[at]) for at in rewritten],
-                f"{names} was rewritten under this node's offsets with messages that are no newer than those that it "
-                "has read, so which of them it has seen is unknown. Check the broker's clock and data",
+                tr(
+                    "{names} was rewritten under this node's offsets with messages that are no newer than "
+                    "those that it has read, so which of them it has seen is unknown. Check the broker's "
+                    "clock and data",
+                    names=names,
+                ),
                 Choices(
-                    "handles them all, and may repeat some",
-                    "goes on with those that are newer than its last, and may skip some",
+                    tr("handles them all, and may repeat some"),
+                    tr("goes on with those that are newer than its last, and may skip some"),
                 ),
             )
 
@@ -221,14 +252,23 @@ class Resumer:
     ) -> None:
         committed = {at: commit.offset for at, commit in commits.items() if commit}
         if again := self._count({at: offset - wanted[at].offset for at, offset in committed.items()}):
-            self._warn(f"the destination has gone back to an earlier state, so the last {again} are loaded again")
+            self._warn(
+                tr(
+                    "the destination has gone back to an earlier state, so the last {again} are loaded again",
+                    again=again,
+                )
+            )
         read = (at for at in findings if at in committed or wanted[at].anchor)
         if gap := self._count({at: log.bounds(at).start - findings[at].offset for at in read}):
-            self._warn(f"{gap} were deleted before they were read")
+            self._warn(tr("{gap} were deleted before they were read", gap=gap))
         if lost := self._count({at: finding.lost for at, finding in findings.items()}):
             self._warn(
-                f"the broker has lost its newest data: {lost} that this node had read. It goes on with the first "
-                "message that came since. Any that it had not yet read are gone too, and must be sent again"
+                tr(
+                    "the broker has lost its newest data: {lost} that this node had read. It goes on with the "
+                    "first message that came since. Any that it had not yet read are gone too, and must be "
+                    "sent again",
+                    lost=lost,
+                )
             )
 
     def _anchored(self, log: Log, at: Partition, wanted: Position, finding: Finding) -> Position:
@@ -246,7 +286,9 @@ class Resumer:
         totals: Counter[str] = Counter()
         for at, count in counts.items():
             totals[self._sources[at.topic_id].name] += max(0, count)
-        return " and ".join(f"{count:,} offsets of {name}" for name, count in sorted(totals.items()) if count)
+        return " and ".join(
+            tr("{count:,} offsets of {name}", count=count, name=name) for name, count in sorted(totals.items()) if count
+        )
 
     def _tracked_key(self, at: Partition) -> str:
         return f"{_TRACKED}/{self._spec.generation}/{at.topic_id}/{at.number}"

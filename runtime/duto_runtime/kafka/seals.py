@@ -13,6 +13,7 @@ from itertools import islice
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT, scan
 from duto_runtime.kafka.groups import Sealed, commit_of, sealed_part
 from duto_runtime.kafka.log import Log
@@ -90,7 +91,7 @@ def recover(
                 resend(Seal(sealed.id, sealed.time, following=following), spans)
         commit({at: span.stop for at, span in spans.items() if at in mine})
     if waits:
-        raise Unavailable("waiting for another copy to deliver the messages that come first")
+        raise Unavailable(tr("waiting for another copy to deliver the messages that come first"))
     return True
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
 from duto_runtime.kafka.state import State, latest
 from duto_runtime.sdk.errors import Unavailable
@@ -51,7 +52,9 @@ def rereading_nodes(cluster: Cluster, spec: Spec, topic: str, time: int) -> dict
         records = latest(cluster, state_topic, _PREFIX).values()
         since = [msgspec.convert(value, Start) for timestamp, value in records if timestamp > time]
         if not since:
-            raise Unavailable(f"waiting for n{node} to start, to tell whether it repeats messages since the restore")
+            raise Unavailable(
+                tr("waiting for n{node} to start, to tell whether it repeats messages since the restore", node=node)
+            )
         for start in since:
             if start.oldest_unread is not None and start.oldest_unread <= time:
                 yield node, start

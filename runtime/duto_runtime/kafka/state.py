@@ -19,6 +19,7 @@ import msgspec
 from confluent_kafka import Message as Record
 from confluent_kafka import TopicPartition
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, deliver, scan
 from duto_runtime.sdk.errors import Fenced, Unavailable
 from duto_runtime.sdk.spec import Spec
@@ -61,7 +62,7 @@ class State:
         with self._cluster.scanner(committed=False) as scanner:
             _, end = scanner.get_watermark_offsets(TopicPartition(topic, 0), TIMEOUT)
             if any(record.key() == self._claim_key for record in scan(scanner, topic, {0: range(claim + 1, end)})):
-                raise Fenced("a newer copy has taken this slot")
+                raise Fenced(tr("a newer copy has taken this slot"))
         return end
 
     def checkpoints(self) -> dict[str, Any]:
@@ -71,7 +72,7 @@ class State:
         with self._cluster.scanner() as scanner:
             while scanner.get_watermark_offsets(TopicPartition(topic, 0), TIMEOUT)[1] < end:
                 if time.monotonic() > deadline:
-                    raise Unavailable("waiting for an earlier copy's transaction to end")
+                    raise Unavailable(tr("waiting for an earlier copy's transaction to end"))
                 time.sleep(0.02)
             latest = {self._name(record): record.value() for record in scan(scanner, topic, {0: range(end)})}
         return {name: msgspec.json.decode(value) for name, value in latest.items() if name and value is not None}

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from confluent_kafka import Producer, TopicPartition
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
 from duto_runtime.kafka.librdkafka import send_offsets
 from duto_runtime.kafka.partitioner import ANY, partitioner
@@ -43,13 +44,25 @@ def _refusal(message: Outgoing, targets: Mapping[str, Target]) -> str | None:
     target = targets.get(message.route)
     if target is None:
         known = ", ".join(sorted(filter(None, targets))) or "none"
-        return f"route {message.route[:200]!r} is not among the node's routes ({known}). Add it to `routes`"
+        return tr(
+            "route {route} is not among the node's routes ({known}). Add it to `routes`",
+            route=repr(message.route[:200]),
+            known=known,
+        )
     if target.compact and message.key is None:
-        return f"the message has no key, and the compacted topic {target.name} needs one"
+        return tr("the message has no key, and the compacted topic {target} needs one", target=target.name)
     if (size := len(message.value or b"")) > MAX_MESSAGE_BYTES:
-        return f"the value has {size:,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}"
+        return tr(
+            "the value has {size:,} bytes, and the limit is {max_message_bytes:,}",
+            size=size,
+            max_message_bytes=MAX_MESSAGE_BYTES,
+        )
     if (size := record_size(message.key, message.value, message.headers)) > MAX_RECORD_BYTES:
-        return f"key, value and headers have {size:,} bytes together, and the limit is {MAX_RECORD_BYTES:,}"
+        return tr(
+            "key, value and headers have {size:,} bytes together, and the limit is {max_record_bytes:,}",
+            size=size,
+            max_record_bytes=MAX_RECORD_BYTES,
+        )
     return None
 
 

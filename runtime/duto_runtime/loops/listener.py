@@ -10,6 +10,7 @@ import uvloop
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka import Message as Record
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT, kafka_failure
 from duto_runtime.kafka.partitioner import ANY, partitioner
 from duto_runtime.kafka.writer import unsendable
@@ -20,8 +21,8 @@ from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
 from duto_runtime.sdk.message import Message
 from duto_runtime.sdk.node import Listener
 
-_AWAY = "Kafka is not reachable"
-_FULL = "Kafka's disk is nearly full"
+_AWAY = tr("Kafka is not reachable")
+_FULL = tr("Kafka's disk is nearly full")
 
 
 class ListenerLoop(Loop):
@@ -35,7 +36,7 @@ class ListenerLoop(Loop):
 
     async def _serve(self, node: Listener[Any]) -> None:
         if self.copy.listening is None:
-            raise Misconfigured("the node has no address to listen on: its traits must give one")
+            raise Misconfigured(tr("the node has no address to listen on: its traits must give one"))
         intake = Intake(self.copy, self.working)
         watch = asyncio.create_task(intake.watch())
         await node.serve(self.copy.listening, intake.emit, lambda: asyncio.shield(watch))
@@ -122,7 +123,7 @@ class Intake:
             if self._has_room(0) and self._suspect:
                 self._suspect = self._away = not await asyncio.to_thread(self._reachable)
                 if self._away:
-                    self._copy.status.failed(Unavailable(f"{_AWAY}, so requests are refused"))
+                    self._copy.status.failed(Unavailable(tr("{away}, so requests are refused", away=_AWAY)))
                 elif self._copy.status.report.state != "failing":
                     self._working()
             await asyncio.sleep(0.1)

@@ -5,11 +5,12 @@ import shutil
 import time
 from collections.abc import Iterable
 
+from duto_i18n import tr
 from duto_runtime.sdk.errors import Unavailable
 from duto_runtime.sdk.message import Message, Result, record_size
 from duto_runtime.sdk.spec import Spec
 
-HELD_BACK = "held back: Kafka's disk is nearly full"
+HELD_BACK = tr("held back: Kafka's disk is nearly full")
 """How the error of a node that waits for room begins."""
 
 _MIB = 1 << 20
@@ -62,8 +63,12 @@ class DiskGuard:
                 return
             self._awaited = max(2 * least, 0 if read > 1 else min(size, self._reserve))
         raise DiskShort(
-            f"{HELD_BACK}, at {self._folder}. It goes on by itself once there is room. Free some space there, or "
-            "resume or delete the nodes that have a backlog"
+            tr(
+                "{held_back}, at {folder}. It goes on by itself once there is room. Free some space there, or "
+                "resume or delete the nodes that have a backlog",
+                held_back=HELD_BACK,
+                folder=self._folder,
+            )
         )
 
     def is_waiting(self) -> bool:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
+from duto_i18n import tr
 from duto_runtime.kafka.dead_letters import Skip
 from duto_runtime.redrive.rows import Update, update_of, without_fields
 from duto_runtime.sdk.message import Message, Partition
@@ -87,9 +88,11 @@ class ConflictChecker:
             if own and theirs is not None:
                 (newer if sure else doubted).update(dict.fromkeys(own & theirs, other))
             elif not sure:
-                doubt = f"{other} may be a newer message for the same row"
+                doubt = tr("{other} may be a newer message for the same row", other=other)
         if later and (not own or newer.keys() == own or self._is_replaced(redriven)):
-            return Decision(False, skip=Skip("superseded", f"its row came again, or was deleted, at {later}"))
+            return Decision(
+                False, skip=Skip("superseded", tr("its row came again, or was deleted, at {later}", later=later))
+            )
         if forced:
             return Decision(True, frozenset(newer))
         if doubt := doubt or _gap(redriven, firsts, partial=later is not None):
@@ -150,7 +153,7 @@ def _gap(redriven: Arrival, firsts: Firsts, *, partial: bool) -> str | None:
     origin = redriven.origin
     expired = origin.kept_until is not None and time.time() * 1000 >= origin.kept_until
     if expired and partial:
-        return "its row came again, and the retention has passed of the messages that tell which fields are newer"
+        return tr("its row came again, and the retention has passed of the messages that tell which fields are newer")
     for at, first in firsts.items():
         if at == (origin.topic_id, origin.partition):
             trimmed = first > origin.offset + 1
@@ -159,5 +162,5 @@ def _gap(redriven: Arrival, firsts: Firsts, *, partial: bool) -> str | None:
         else:
             trimmed = first > 0 and expired
         if trimmed:
-            return "messages that came after it have been trimmed from the upsert's topics"
+            return tr("messages that came after it have been trimmed from the upsert's topics")
     return None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import compress, count
 from operator import itemgetter
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.reader import Reader

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from duto_i18n import tr
 from duto_runtime.sandbox import confinement
 from duto_runtime.sandbox.confinement import landlock, seccomp
 from duto_runtime.sandbox.paths import GRANTS_VARIABLE, NAME_SERVICE, Grants, python_paths, rules
@@ -29,7 +30,7 @@ __all__ = [
     "spawn",
 ]
 
-_LAUNCH = "import sys; sys.path.append(sys.argv[1]); import confinement.launch; confinement.launch.main()"
+_LAUNCH = "import sys; sys.path.append(sys.argv[1]); import confinement.launch; confinement.launch.main()"  # verbatim
 
 
 @cache
@@ -44,12 +45,15 @@ def abi() -> int:
 def shortfall() -> str | None:
     """What this machine cannot keep from a function, for the operator to read."""
     if not abi():
-        return (
+        return tr(
             "functions are not sandboxed on this machine, so they can read whatever Duto's OS user can. "
             "The sandbox needs Linux 5.13 or later, with Landlock enabled and not blocked by a container"
         )
     if (machine := os.uname().machine) not in seccomp.MACHINES:
-        return f"on {machine}, the sandbox does not keep functions from Unix sockets, signals and the modes of files"
+        return tr(
+            "on {machine}, the sandbox does not keep functions from Unix sockets, signals and the modes of files",
+            machine=machine,
+        )
     return None
 
 
@@ -82,7 +86,7 @@ def confine_process(scratch: Path, *, read: Iterable[Path] = (), write: Iterable
     if not abi():
         return
     if len(os.listdir("/proc/self/task")) > 1:  # noqa: PTH208
-        raise Misconfigured("the node cannot be sandboxed, because a package starts a thread when Python loads it")
+        raise Misconfigured(tr("the node cannot be sandboxed, because a package starts a thread when Python loads it"))
     grants = Grants.inherited()
     own = [(os.path.realpath(path), landlock.READ) for path in read]
     confinement.confine(rules(grants, python_paths(), [scratch, *write]) + own, abi(), unix_sockets=_has_socket(grants))

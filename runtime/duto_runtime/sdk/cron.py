@@ -10,6 +10,8 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
+from duto_i18n import tr
+
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 _SECOND = timedelta(seconds=1)
 _MAX_CHARACTERS = 1000
@@ -30,7 +32,7 @@ def zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (LookupError, ValueError, OSError):
-        raise ValueError("this is no time zone. Use a name like America/Sao_Paulo or UTC") from None
+        raise ValueError(tr("this is no time zone. Use a name like America/Sao_Paulo or UTC")) from None
 
 
 class Cron:
@@ -43,17 +45,26 @@ class Cron:
 
     def __init__(self, expression: str, timezone: str = "UTC") -> None:
         if len(expression) > _MAX_CHARACTERS:
-            raise ValueError(f"a schedule may have {_MAX_CHARACTERS:,} characters. Use ranges and steps, like 0-30/5")
+            raise ValueError(
+                tr(
+                    "a schedule may have {max_characters:,} characters. Use ranges and steps, like 0-30/5",
+                    max_characters=_MAX_CHARACTERS,
+                )
+            )
         if "?" in expression:
-            raise ValueError("`?` is Quartz's, which numbers the weekdays otherwise. Use `*`, and names like MON-FRI")
+            raise ValueError(
+                tr("`?` is Quartz's, which numbers the weekdays otherwise. Use `*`, and names like MON-FRI")
+            )
         expression = _NICKNAMES.get(expression.strip().lower()) or _TO_SUNDAY.sub("-7", expression)
         try:
             parsed = CronSim(expression, datetime.now(UTC))
             next(parsed)
         except CronSimError as error:
-            raise ValueError(f"{error}. A schedule is a cron expression, like `0 0 * * *` for every midnight") from None
+            raise ValueError(
+                tr("{error}. A schedule is a cron expression, like `0 0 * * *` for every midnight", error=error)
+            ) from None
         except StopIteration:
-            raise ValueError("this schedule names a day that never comes") from None
+            raise ValueError(tr("this schedule names a day that never comes")) from None
         self.zone = zone(timezone)
         self.at_most_daily = len(parsed.seconds) == len(parsed.minutes) == len(parsed.hours) == 1
         self._seconds = sorted(parsed.seconds)

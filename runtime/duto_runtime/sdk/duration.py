@@ -3,6 +3,7 @@
 import re
 from typing import Annotated
 
+from duto_i18n import tr
 from duto_runtime.sdk.settings import checked_by
 
 _UNITS = {
@@ -25,10 +26,10 @@ def seconds(text: str) -> float:
     """A bare number is refused, because one reader means days by it and another seconds."""
     match = _DURATION.fullmatch(text.strip().lower())
     if match is None or match[2] not in _UNITS:
-        raise ValueError("a length of time is a number and a unit, like 30s, 15m, 12h or 7d")
+        raise ValueError(tr("a length of time is a number and a unit, like 30s, 15m, 12h or 7d"))
     length = float(match[1]) * _UNITS[match[2]]
     if not 0 < length <= LONGEST:
-        raise ValueError("a length of time must be above zero and at most 100 years")
+        raise ValueError(tr("a length of time must be above zero and at most 100 years"))
     return length
 
 

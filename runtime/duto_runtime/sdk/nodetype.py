@@ -10,6 +10,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
+from duto_i18n import tr
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.node import Input, Listener, Node, Output, Transform
 from duto_runtime.sdk.settings import NodeConfig
@@ -101,13 +102,13 @@ def installed_types() -> dict[str, NodeType]:
 
 def declared_type(point: EntryPoint) -> NodeType:
     """Raises `Misconfigured` for a declaration that no pipeline could run. A class given by name is not loaded."""
-    place = f'the entry point "{point.name}" = "{point.value}"'
+    place = tr('the entry point "{point}" = "{value}"', point=point.name, value=point.value)
     contracts = _CONTRACTS.get(point.name.partition(".")[0])
     if contracts is None:
-        raise Misconfigured(f"{place} must have a name that starts with input., transform. or output.")
+        raise Misconfigured(tr("{place} must have a name that starts with input., transform. or output.", place=place))
     found = point.load()
     if not isinstance(found, NodeType):
-        raise Misconfigured(f"{place} must refer to a NodeType, like NODE = NodeType(Config, Class)")
+        raise Misconfigured(tr("{place} must refer to a NodeType, like NODE = NodeType(Config, Class)", place=place))
     if not isinstance(found.node, str) and not issubclass(found.node, contracts):
         raise Misconfigured(f"{place} needs a subclass of {' or '.join(each.__name__ for each in contracts)}")
     return found

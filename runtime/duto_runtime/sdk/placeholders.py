@@ -5,6 +5,8 @@ from typing import Any
 
 from pydantic import AfterValidator, ValidationInfo
 
+from duto_i18n import tr
+
 DRAFT = {"draft": True}
 """The context for validating a document that may yet be published. What is published already runs as it always has."""
 
@@ -25,14 +27,14 @@ def only_fields(*known: str, fix: str) -> AfterValidator:
 
     def check(value: Any, info: ValidationInfo) -> Any:
         if info.context == DRAFT and (unknown := [field for field in fields_in(str(value)) if field not in known]):
-            takes = f"only {', '.join(known)}" if known else "no field"
+            takes = tr("only {known}", known=", ".join(known)) if known else tr("no field")
             raise ValueError(f"{unknown[0][:100]} would be sent as it is, since this setting takes {takes}. {fix}")
         return value
 
     return AfterValidator(check)
 
 
-IN_URL = "Write the value itself, or %7B and %7D for braces that are meant"
-IN_TEXT = "Write the value itself, or put a space after a brace that is meant"
-NO_FIELDS = only_fields(fix="Write the value itself")
-NO_FIELDS_IN_FOLDER = only_fields(fix="Fields belong in `path`")
+IN_URL = tr("Write the value itself, or %7B and %7D for braces that are meant")
+IN_TEXT = tr("Write the value itself, or put a space after a brace that is meant")
+NO_FIELDS = only_fields(fix=tr("Write the value itself"))
+NO_FIELDS_IN_FOLDER = only_fields(fix=tr("Fields belong in `path`"))

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from duto_i18n import tr
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Message
 from duto_runtime.sdk.settings import checked_by
@@ -58,11 +59,11 @@ def field_text(message: Message, name: str) -> str:
         if isinstance(found, bytes):
             return found.decode()
     except (ValueError, ArithmeticError, RecursionError) as error:
-        raise Rejected(f"{{{name}}} cannot be read from the message: {error}") from None
+        raise Rejected(tr("{{{name}}} cannot be read from the message: {error}", name=name, error=error)) from None
     if found is None:
-        raise Rejected(f"the message has no {{{name}}}")
+        raise Rejected(tr("the message has no {{{name}}}", name=name))
     if isinstance(found, dict | list):
-        raise Rejected(f"{{{name}}} is a JSON object or array, where one value is needed")
+        raise Rejected(tr("{{{name}}} is a JSON object or array, where one value is needed", name=name))
     return str(found).lower() if isinstance(found, bool) else str(found)
 
 

@@ -14,6 +14,7 @@ from duto_controlplane.api.paging import Paged
 from duto_controlplane.errors import ServiceUnavailable
 from duto_controlplane.medallions.queries import Question, answer
 from duto_controlplane.medallions.results import Accepted, Drifts, Results, Tables
+from duto_i18n import tr
 from duto_medallion.dashboard.snapshot import Dashboard
 from duto_medallion.model.project import prefix_of
 from duto_medallion.profiles.profile import Profile
@@ -22,7 +23,7 @@ from duto_medallion.run.comparison import MOST_ROWS, Comparison
 from duto_medallion.run.query import QueryResult
 from duto_medallion.warehouses.workspace import Workspace
 
-router = APIRouter(prefix="/medallions", tags=["medallion results"], dependencies=MEMBERS)
+router = APIRouter(prefix="/medallions", tags=[tr("medallion results")], dependencies=MEMBERS)
 
 _AT_ONCE = 4
 _turns = threading.Semaphore(_AT_ONCE)
@@ -31,7 +32,7 @@ _turns = threading.Semaphore(_AT_ONCE)
 def _turn() -> Iterator[None]:
     """Each query has a DuckDB of its own in the server's memory."""
     if not _turns.acquire(timeout=10):
-        raise ServiceUnavailable(f"{_AT_ONCE} queries are running already. Try again")
+        raise ServiceUnavailable(tr("{at_once} queries are running already. Try again", at_once=_AT_ONCE))
     try:
         yield
     finally:
@@ -56,7 +57,7 @@ class RejectedPage(RejectedRows):
 class Baseline(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    table: str | None = Field(None, max_length=255, pattern=r"^[^\x00]*$", description="A Bronze; by default, all.")
+    table: str | None = Field(None, max_length=255, pattern=r"^[^\x00]*$", description=tr("A Bronze; by default, all."))
 
 
 @router.post("/query", response_model=QueryResult, dependencies=_IN_TURN)
@@ -88,7 +89,7 @@ def list_rejected_rows(
     table: Name,
     results: Built,
     window: Paged,
-    reason: Annotated[str | None, Query(max_length=1000, description="Any part of the reason.")] = None,
+    reason: Annotated[str | None, Query(max_length=1000, description=tr("Any part of the reason."))] = None,
     row: Annotated[int | None, Query(ge=0, lt=2**63, description="A `_row` of Bronze.")] = None,
 ) -> RejectedPage:
     """Of a Silver's last attempt, masked."""

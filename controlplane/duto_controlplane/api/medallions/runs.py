@@ -16,8 +16,9 @@ from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.errors import NotFound
 from duto_controlplane.medallions.records import Records, RunStatus
 from duto_controlplane.medallions.run_request import RunRequest
+from duto_i18n import tr
 
-router = APIRouter(prefix="/medallions/{name}/runs", tags=["medallion runs"], dependencies=MEMBERS)
+router = APIRouter(prefix="/medallions/{name}/runs", tags=[tr("medallion runs")], dependencies=MEMBERS)
 
 _LOOK_SECONDS = 0.2
 _SILENCE_SECONDS = 15

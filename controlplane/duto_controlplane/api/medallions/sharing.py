@@ -15,6 +15,7 @@ from duto_controlplane.errors import NotFound, ServiceUnavailable
 from duto_controlplane.medallions.results import Results
 from duto_controlplane.platform import Platform
 from duto_controlplane.store.shares import Shares, Sharing
+from duto_i18n import tr
 from duto_medallion.base.tables import ColumnType
 from duto_medallion.dashboard.snapshot import Dashboard, DrawnTile
 from duto_medallion.model.project import prefix_of
@@ -22,8 +23,8 @@ from duto_medallion.model.tiles import Format, Kind, Tile
 from duto_medallion.warehouses.workspace import Workspace
 
 log = structlog.get_logger()
-router = APIRouter(prefix="/medallions/{name}/share", tags=["medallion sharing"], dependencies=MEMBERS)
-public = APIRouter(tags=["medallion sharing"])
+router = APIRouter(prefix="/medallions/{name}/share", tags=[tr("medallion sharing")], dependencies=MEMBERS)
+public = APIRouter(tags=[tr("medallion sharing")])
 
 _turns = asyncio.Semaphore(4)
 """Readers without a token hold no more of the server's threads, or of a warehouse's connections."""
@@ -93,9 +94,9 @@ async def get_shared_dashboard(key: Name, platform: Running, response: Response)
             found = await run_in_threadpool(_read, platform, key)
     except Exception as error:
         log.warning("a shared dashboard could not be read", error=type(error).__name__)
-        raise ServiceUnavailable("the dashboard cannot be read now. Try again later") from None
+        raise ServiceUnavailable(tr("the dashboard cannot be read now. Try again later")) from None
     if found is None:
-        raise NotFound("this link opens no dashboard. Ask its owner for a new one")
+        raise NotFound(tr("this link opens no dashboard. Ask its owner for a new one"))
     response.headers["Cache-Control"] = "no-store"
     tiles = list(map(SharedTile.of, found.tiles))
     return SharedDashboard(project=found.project, published_at=found.published_at, tiles=tiles)

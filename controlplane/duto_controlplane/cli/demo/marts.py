@@ -12,6 +12,7 @@ from duto_controlplane.cli.medallions.runs import follow
 from duto_controlplane.cli.output import say
 from duto_controlplane.documents.files import read_medallion
 from duto_controlplane.errors import ApiError
+from duto_i18n import tr
 
 TOPIC = "vendas-n2-out"
 _MARTS = {"receita_mensal": "mes", "receita_uf": "receita DESC", "receita_categoria": "receita DESC", "kpis": "1"}
@@ -22,7 +23,7 @@ def build_marts(client: Client, example: Path, sent: list[Order]) -> None:
     document = read_medallion(example)
     document["tasks"][0]["source"] = {"topic": TOPIC}
     client.call("PUT", "/medallions/vendas/draft", document)
-    client.call("POST", "/medallions/vendas/publish", {"note": "The demo"})
+    client.call("POST", "/medallions/vendas/publish", {"note": tr("The demo")})
     run = follow(client, "vendas", client.call("POST", "/medallions/vendas/runs")["id"], to_stderr=False)
     if run["state"] != "succeeded" or not client.call("GET", "/medallions/vendas/dashboard")["published"]:
         raise ApiError(f"the medallion run did not publish its dashboard: {run['reason']}")

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
 
+from duto_i18n import tr
+
 _PRODUCTS = [
-    ("Eletrônicos", "Fone de ouvido", "149.90"),
+    ("Eletrônicos", tr("Fone de ouvido"), "149.90"),
     ("Eletrônicos", "Monitor", "1099.00"),
     ("Casa", "Cafeteira", "219.50"),
-    ("Casa", "Jogo de panelas", "329.99"),
+    ("Casa", tr("Jogo de panelas"), "329.99"),
     ("Livros", "Romance", "44.90"),
     ("Moda", "Tênis", "259.90"),
     ("Mercado", "Café em grão", "38.75"),

@@ -30,6 +30,7 @@ from duto_controlplane.errors import ApiError
 from duto_controlplane.server.up import Server, serving
 from duto_deploy.postgres import ThrowawayPostgres
 from duto_deploy.programs import Programs, default_cache
+from duto_i18n import tr
 
 _PATIENCE = 120
 """Seconds for the counts to come right."""
@@ -44,13 +45,19 @@ class Tally(NamedTuple):
     lag: int
 
     def __str__(self) -> str:
-        return f"{self.rows:,} rows worth R$ {self.revenue:,.2f}, {self.dead_letters:,} dead letters, lag {self.lag:,}"
+        return tr(
+            "{rows:,} rows worth R$ {revenue:,.2f}, {dead_letters:,} dead letters, lag {lag:,}",
+            rows=self.rows,
+            revenue=self.revenue,
+            dead_letters=self.dead_letters,
+            lag=self.lag,
+        )
 
 
 def run_demo(port: int, count: int, *, stay: bool) -> None:
     """Everything is throwaway: the user's own home and `DUTO_` settings are not touched."""
     with ExitStack() as stack:
-        _heading("Starting PostgreSQL, Apache Kafka and Duto")
+        _heading(tr("Starting PostgreSQL, Apache Kafka and Duto"))
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="duto-demo-")))
         postgres = stack.enter_context(ThrowawayPostgres(Programs(default_cache())))
         server = stack.enter_context(serving(ServerSettings.model_construct(home=home, api_port=port)))
@@ -61,9 +68,9 @@ def run_demo(port: int, count: int, *, stay: bool) -> None:
         endpoint = tour.publish(postgres.dsn())
         tour.send(endpoint)
         tour.reload()
-        _heading(f"Running examples/medallion/vendas on the topic {TOPIC}: Bronze → Silver → Gold")
+        _heading(tr("Running examples/medallion/vendas on the topic {topic}: Bronze → Silver → Gold", topic=TOPIC))
         build_marts(client, _example("medallion/vendas"), sent)
-        say("\nEvery count is right.", "bold green")
+        say("\nEvery count is right.", tr("bold green"))
         if stay:
             _invite(server, client, endpoint)
             server.watch()
@@ -78,23 +85,23 @@ class _Tour:
         self._expected = Tally(len(good), sum(good, Decimal()), len(sent) - len(good), 0)
 
     def publish(self, dsn: str) -> str:
-        _heading("Publishing examples/vendas: HTTP → Go Function → PostgreSQL")
+        _heading(tr("Publishing examples/vendas: HTTP → Go Function → PostgreSQL"))
         self._client.call("PUT", "/secrets/warehouse", {"value": dsn})
         self._client.call("PUT", "/pipelines/vendas/draft", read_pipeline(_example("vendas")))
-        show_plan(self._client.call("POST", "/pipelines/vendas/publish", {"note": "The demo"})["plan"])
+        show_plan(self._client.call("POST", "/pipelines/vendas/publish", {"note": tr("The demo")})["plan"])
         return str(self._client.call("GET", "/pipelines/vendas")["nodes"][0]["endpoint"])
 
     def send(self, endpoint: str) -> None:
-        _heading(f"Sending {len(self._orders):,} orders to {endpoint}")
+        _heading(tr("Sending {count:,} orders to {endpoint}", count=len(self._orders), endpoint=endpoint))
         self._watch(self._requests(endpoint))
-        shown = "pedido_id, uf, produto, quantidade, preco_unitario, total"
+        shown = tr("pedido_id, uf, produto, quantidade, preco_unitario, total")
         rows = self._database.execute(f"SELECT {shown} FROM vendas ORDER BY pedido_id LIMIT 3").fetchall()
         console().print("", table(shown.split(", "), rows))
         letter = next(self._client.items("/pipelines/vendas/nodes/2/dead-letters"))
         say(f"\nA rejected order is kept, with its reason: {letter['error']}")
 
     def reload(self) -> None:
-        _heading("Spoiling the table, then changing n3's group suffix to reload it")
+        _heading(tr("Spoiling the table, then changing n3's group suffix to reload it"))
         self._database.execute("UPDATE vendas SET total = 0")
         say(f"vendas now has {self._tally([])}")
         show_plan(self._client.call("POST", "/pipelines/vendas/nodes/3/replay")["plan"])
@@ -108,7 +115,9 @@ class _Tour:
                     endpoint, content=b"\n".join(order.line for order in self._orders[start : start + size])
                 )
                 if answer.status_code != 202:
-                    raise ApiError(f"the Input answered {answer.status_code}: {answer.text}")
+                    raise ApiError(
+                        tr("the Input answered {status_code}: {text}", status_code=answer.status_code, text=answer.text)
+                    )
                 yield
 
     def _watch(self, steps: Iterator[None]) -> None:
@@ -124,11 +133,21 @@ class _Tour:
                     say(f"  {tally}")
                 last = tally
                 live.update(
-                    Group(table(TOPIC_COLUMNS, topic_rows(topics)), Text(f"vendas has {tally}", "bold")), refresh=True
+                    Group(
+                        table(TOPIC_COLUMNS, topic_rows(topics)), Text(tr("vendas has {tally}", tally=tally), "bold")
+                    ),
+                    refresh=True,
                 )
                 if time.monotonic() > deadline:
                     errors = [node["error"] for node in self._client.call("GET", "/pipelines/vendas")["nodes"]]
-                    raise ApiError("; ".join([f"expected {self._expected}, and found {tally}", *filter(None, errors)]))
+                    raise ApiError(
+                        "; ".join(
+                            [
+                                tr("expected {expected}, and found {tally}", expected=self._expected, tally=tally),
+                                *filter(None, errors),
+                            ]
+                        )
+                    )
                 time.sleep(0.15)
         if not screen.is_terminal:
             screen.line()
@@ -148,16 +167,21 @@ def _example(name: str) -> Path:
 
 
 def _heading(text: str) -> None:
-    say(f"\n{text}", "bold cyan")
+    say(f"\n{text}", tr("bold cyan"))
 
 
 def _invite(server: Server, client: Client, endpoint: str) -> None:
     duto = shlex.quote(str(Path(sys.argv[0]).absolute()))
     order = '{"pedido_id": 1000001, "uf": "sp", "preco_unitario": 19.90, "quantidade": 2}'
-    _heading(f"Duto stays up at {server.url} until Ctrl-C. In another terminal, try:")
+    _heading(tr("Duto stays up at {url} until Ctrl-C. In another terminal, try:", url=server.url))
     say(f"  export DUTO_HOME={shlex.quote(str(server.home.path))}")
-    say(f"  curl {endpoint} -d '{order}'")
-    for command in ("status vendas", "tail vendas-n2-out", "dead-letters vendas", "medallion dashboard vendas"):
+    say(tr("  curl {endpoint} -d '{order}'", endpoint=endpoint, order=order))
+    for command in (
+        tr("status vendas"),
+        tr("tail vendas-n2-out"),
+        "dead-letters vendas",
+        tr("medallion dashboard vendas"),
+    ):
         say(f"  {duto} {command}")
     say("")
     if output_is_private():

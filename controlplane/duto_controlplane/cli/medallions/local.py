@@ -20,6 +20,7 @@ from duto_controlplane.medallions.results import Results
 from duto_controlplane.medallions.review import review
 from duto_controlplane.medallions.run_request import RunRequest
 from duto_deploy.broker import saved_client_settings
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.run.entry import run_project
 from duto_medallion.state.context import Host
@@ -55,7 +56,7 @@ class Local:
                 run = run_project(document, host, request, listen)
             except (MedallionError, KeyboardInterrupt) as error:
                 run = runs.find(request.id) or never_began(request.id, project.name, project.workspace)
-                close(runs, run, str(error) or "the run was interrupted")
+                close(runs, run, str(error) or tr("the run was interrupted"))
             if url and run.state == "failed" and (trouble := alert(url, run)):
                 run.warnings.append(trouble)
                 runs.save(run)
@@ -69,7 +70,13 @@ class Local:
         variable = f"DUTO_SECRET_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"
         if value := os.environ.get(variable) or self._stored(name):
             return value
-        raise MedallionError(f'secret "{name}" does not exist. Set the variable {variable}, or: duto secret set {name}')
+        raise MedallionError(
+            tr(
+                'secret "{name}" does not exist. Set the variable {variable}, or: duto secret set {name}',
+                name=name,
+                variable=variable,
+            )
+        )
 
     def _stored(self, name: str) -> str | None:
         settings = self._settings

@@ -11,13 +11,16 @@ from duto_controlplane.cli.drafts import Kind, add_history_commands, show_valida
 from duto_controlplane.cli.output import AsJson, moment, say, show_json, show_list, show_problems
 from duto_controlplane.documents.files import read_medallion
 from duto_controlplane.medallions.names import NAME_RULE, is_project_name
+from duto_i18n import tr
 
 _PANEL = "Publish"
 app = typer.Typer()
 
 PROJECTS = Kind("project", "medallions", "medallion.yaml", read_medallion, is_project_name, NAME_RULE)
-Name = Annotated[str, Argument(help="The project.")]
-Target = Annotated[str, Argument(metavar="FILE|NAME", help="A project's file or folder, or its name on the server.")]
+Name = Annotated[str, Argument(help=tr("The project."))]
+Target = Annotated[
+    str, Argument(metavar="FILE|NAME", help=tr("A project's file or folder, or its name on the server."))
+]
 
 add_history_commands(app, PROJECTS, _PANEL)
 
@@ -50,7 +53,7 @@ def publish(target: Target, note: Note = None, as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=_PANEL)
 def rollback(
     name: Name,
-    version: Annotated[int, Argument(help="The version to publish again.")],
+    version: Annotated[int, Argument(help=tr("The version to publish again."))],
     note: Note = None,
     as_json: AsJson = False,
 ) -> None:
@@ -63,7 +66,7 @@ def rollback(
 def delete(name: Name) -> None:
     """Delete a project's draft, versions, runs and dashboard. Its tables stay, marked stale."""
     Client.configured().call("DELETE", PROJECTS.route(name))
-    say(f"Deleted {name}.")
+    say(tr("Deleted {name}.", name=name))
 
 
 @app.command("list", rich_help_panel=_PANEL)
@@ -78,7 +81,9 @@ def list_projects(as_json: AsJson = False) -> None:
         )
         for each in items
     )
-    show_list(items, as_json, ["project", "workspace", "version", "last run", "next run"], rows, "No projects.")
+    show_list(
+        items, as_json, ["project", "workspace", "version", tr("last run"), tr("next run")], rows, tr("No projects.")
+    )
 
 
 def _show_published(name: str, published: dict[str, Any], as_json: bool) -> None:
@@ -86,4 +91,4 @@ def _show_published(name: str, published: dict[str, Any], as_json: bool) -> None
         show_json(published)
         return
     show_problems(published["warnings"], "warning: ", "yellow")
-    say(f"Published version {published['version']} of {name}. Run it with: duto medallion run {name}", "bold green")
+    say(f"Published version {published['version']} of {name}. Run it with: duto medallion run {name}", tr("bold green"))

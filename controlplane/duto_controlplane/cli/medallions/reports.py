@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from duto_controlplane.cli.output import console, moment, say, show_list, table
+from duto_i18n import tr
 
 Reply = dict[str, Any]
 _TILE_ROWS = 30
@@ -12,7 +13,7 @@ _TILE_ROWS = 30
 def show_rows(columns: Sequence[str], items: Sequence[Reply]) -> None:
     """As they are: a number here may be a year or an id."""
     rows = ([None if item.get(name) is None else str(item[name]) for name in columns] for item in items)
-    _show(items, columns, rows, "No rows.")
+    _show(items, columns, rows, tr("No rows."))
 
 
 def show_tables(found: Reply) -> None:
@@ -20,12 +21,14 @@ def show_tables(found: Reply) -> None:
         (t["name"], t["sql_name"], t["rows"], t["rejected_rows"], moment(t["built_at"]), _marks(t))
         for t in found["items"]
     )
-    _show(found["items"], ["table", "in sql", "rows", "rejected", "built", "marks"], rows, "Nothing is built yet.")
+    _show(
+        found["items"], ["table", tr("in sql"), "rows", "rejected", "built", "marks"], rows, tr("Nothing is built yet.")
+    )
 
 
 def show_sources(found: Reply) -> None:
     rows = ((t["name"], t["rows"], t["synced_at"] and moment(t["synced_at"]), _marks(t)) for t in found["items"])
-    _show(found["items"], ["source", "rows", "last sync", "marks"], rows, "Nothing is ingested yet.")
+    _show(found["items"], ["source", "rows", tr("last sync"), "marks"], rows, tr("Nothing is ingested yet."))
 
 
 def show_profile(found: Reply) -> None:
@@ -38,14 +41,14 @@ def show_profile(found: Reply) -> None:
         for each in found["columns"]
     )
     columns = ["column", "declared", "inferred", "nulls", "distinct", "min", "max", "length", "examples"]
-    _show(found["columns"], columns, rows, "No columns to show.")
+    _show(found["columns"], columns, rows, tr("No columns to show."))
     say(f"From {found['sampled_rows']:,} of {found['rows']:,} rows.", "dim")
     _warn(found)
 
 
 def show_rejected(found: Reply) -> None:
     rows = ((each["row"], each["reason"], _pairs(each["values"])) for each in found["items"])
-    _show(found["items"], ["row", "reason", "values"], rows, "No rejected rows.")
+    _show(found["items"], ["row", "reason", "values"], rows, tr("No rejected rows."))
     if found["total"]:
         console().print("", table(["rows", "reason"], ((each["rows"], each["reason"]) for each in found["reasons"])))
         say(f"{len(found['items']):,} of {found['total']:,} rejected rows are shown.", "dim")
@@ -56,10 +59,10 @@ def show_drift(found: Reply) -> None:
         for each in item["changes"]:
             types = f" from {each['before']} to {each['after']}" if each["before"] and each["after"] else ""
             yield f"{each['column'] or 'a hidden column'} {each['change']}{types}"
-        yield from (f"built from {cause}" for cause in item["causes"])
+        yield from (tr("built from {cause}", cause=cause) for cause in item["causes"])
 
     rows = ((item["table"], item["severity"], "; ".join(changes(item))) for item in found["items"])
-    _show(found["items"], ["table", "severity", "why"], rows, "Nothing has drifted.")
+    _show(found["items"], ["table", "severity", "why"], rows, tr("Nothing has drifted."))
 
 
 def show_dashboard(found: Reply) -> None:
@@ -91,7 +94,10 @@ def show_comparison(found: Reply) -> None:
         if each["state"] == "different":
             _show_differences(each["differences"])
     _warn(found)
-    say("The draft gives the same rows." if found["same"] else "The draft differs. Nothing was published.", "bold")
+    say(
+        tr("The draft gives the same rows.") if found["same"] else tr("The draft differs. Nothing was published."),
+        "bold",
+    )
 
 
 def _show_differences(found: Reply) -> None:

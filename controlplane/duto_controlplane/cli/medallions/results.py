@@ -17,6 +17,7 @@ from duto_controlplane.cli.output import AsJson, say, show_json
 from duto_controlplane.config.home import Home
 from duto_controlplane.config.settings import ClientSettings
 from duto_controlplane.errors import ApiError
+from duto_i18n import tr
 
 if TYPE_CHECKING:
     from duto_controlplane.medallions.results import Results
@@ -25,17 +26,17 @@ _PANEL = "Results"
 _MOST_ROWS = 100_000
 app = typer.Typer()
 
-Table = Annotated[str, Argument(help="Like silver:vendas.")]
+Table = Annotated[str, Argument(help=tr("Like silver:vendas."))]
 
 
 @app.command(rich_help_panel=_PANEL)
 def query(
     sql: Annotated[str, Argument(help="One SELECT, of tables like acme_gold.gold_kpis.")],
-    workspace: Annotated[str | None, Option(show_default="the one that its tables name")] = None,
+    workspace: Annotated[str | None, Option(show_default=tr("the one that its tables name"))] = None,
     limit: Annotated[
         int | None, Option("--limit", "-n", min=1, max=_MOST_ROWS, show_default="1,000; with --json, 100,000")
     ] = None,
-    local: Annotated[bool, Option("--local", help="Read this machine's home, even if there is a server.")] = False,
+    local: Annotated[bool, Option("--local", help=tr("Read this machine's home, even if there is a server."))] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a SELECT: on the server if there is one, and otherwise on this machine's home."""
@@ -79,10 +80,10 @@ def profile(target: Target, table: Table, as_json: AsJson = False) -> None:
 def rejected(
     target: Target,
     table: Table,
-    reason: Annotated[str | None, Option(help="Any part of the reason.")] = None,
+    reason: Annotated[str | None, Option(help=tr("Any part of the reason."))] = None,
     row: Annotated[int | None, Option(help="A _row of Bronze.", min=0, max=2**63 - 1)] = None,
-    offset: Annotated[int, Option(help="How many to skip.", min=0, max=10**15)] = 0,
-    limit: Annotated[int, Option("--limit", "-n", min=1, max=1000, help="How many to print.")] = 50,
+    offset: Annotated[int, Option(help=tr("How many to skip."), min=0, max=10**15)] = 0,
+    limit: Annotated[int, Option("--limit", "-n", min=1, max=1000, help=tr("How many to print."))] = 50,
     as_json: AsJson = False,
 ) -> None:
     """Show the rows that a Silver rejected, each with its reason."""
@@ -116,7 +117,9 @@ def accept(
         show_json(found)
     else:
         say(
-            f"Accepted the baseline of {', '.join(found['accepted'])}." if found["accepted"] else "Nothing has drifted."
+            tr("Accepted the baseline of {names}.", names=", ".join(found["accepted"]))
+            if found["accepted"]
+            else tr("Nothing has drifted.")
         )
 
 
@@ -129,7 +132,7 @@ def dashboard(target: Target, as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=_PANEL)
 def compare(
     target: Target,
-    rows: Annotated[int, Option(help="How many differing rows of each table to show.", min=0)] = 20,
+    rows: Annotated[int, Option(help=tr("How many differing rows of each table to show."), min=0)] = 20,
     as_json: AsJson = False,
 ) -> None:
     """Build a file, or the draft, beside the published version, and show the rows that differ. Nothing is kept."""

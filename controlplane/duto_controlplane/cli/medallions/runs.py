@@ -18,14 +18,15 @@ from duto_controlplane.cli.medallions.projects import PROJECTS, Name, Target
 from duto_controlplane.cli.output import AsJson, console, moment, say, show_json, show_list, table
 from duto_controlplane.documents.files import medallion_file
 from duto_controlplane.errors import ApiError
+from duto_i18n import tr
 
 _PANEL = "Run"
 _STYLES = {"succeeded": "green", "failed": "red", "blocked": "yellow"}
 _OF_A_TASK = ("name", "state", "reason", "rows", "rejected_rows")
 app = typer.Typer()
 
-RunId = Annotated[str, Argument(metavar="RUN", help="The run's id.")]
-Detach = Annotated[bool, Option("--detach", help="On a server: print the run's id, and do not wait.")]
+RunId = Annotated[str, Argument(metavar="RUN", help=tr("The run's id."))]
+Detach = Annotated[bool, Option("--detach", help=tr("On a server: print the run's id, and do not wait."))]
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -37,7 +38,7 @@ def run(target: Target, detach: Detach = False, as_json: AsJson = False) -> None
 @app.command(rich_help_panel=_PANEL)
 def ingest(
     target: Target,
-    source: Annotated[str, Argument(help="A Bronze, like tb_vendas.")],
+    source: Annotated[str, Argument(help=tr("A Bronze, like tb_vendas."))],
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
@@ -48,8 +49,8 @@ def ingest(
 @app.command(rich_help_panel=_PANEL)
 def backfill(
     target: Target,
-    since: Annotated[str, Option(help="A value of the sources' cursor.", show_default="the beginning")] = "",
-    source: Annotated[str | None, Option(help="Only this Bronze, and nothing after it.")] = None,
+    since: Annotated[str, Option(help=tr("A value of the sources' cursor."), show_default=tr("the beginning"))] = "",
+    source: Annotated[str | None, Option(help=tr("Only this Bronze, and nothing after it."))] = None,
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
@@ -60,7 +61,7 @@ def backfill(
 @app.command(rich_help_panel=_PANEL)
 def retry(
     target: Target,
-    run: Annotated[str, Argument(metavar="[RUN]", help="A failed run.", show_default="the last")] = "last",
+    run: Annotated[str, Argument(metavar="[RUN]", help=tr("A failed run."), show_default=tr("the last"))] = "last",
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
@@ -72,13 +73,13 @@ def retry(
 def cancel(name: Name, run: RunId) -> None:
     """Stop a run on the server, or take it out of the queue. The last good marts stay."""
     Client.configured().call("POST", PROJECTS.route(name, "runs", run, "cancel"))
-    say(f"Cancelled run {run}.")
+    say(tr("Cancelled run {run}.", run=run))
 
 
 @app.command(rich_help_panel=_PANEL)
 def runs(
     name: Name,
-    run: Annotated[str | None, Argument(metavar="[RUN]", help="Show this one, and follow it to its end.")] = None,
+    run: Annotated[str | None, Argument(metavar="[RUN]", help=tr("Show this one, and follow it to its end."))] = None,
     limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:
@@ -94,7 +95,7 @@ def runs(
         for r in items
     )
     columns = ["run", "started", "trigger", "version", "state", "seconds", "reason"]
-    show_list(items, as_json, columns, rows, f"{name} has not run.")
+    show_list(items, as_json, columns, rows, tr("{name} has not run.", name=name))
 
 
 @contextmanager
@@ -111,7 +112,9 @@ def _start(target: str, asked: dict[str, Any], detach: bool, as_json: bool) -> N
     name, document = PROJECTS.resolve(target)
     if document is not None:
         if detach:
-            raise ApiError(f"a file runs in this process. To detach, publish it and run it by its name, {name}")
+            raise ApiError(
+                tr("a file runs in this process. To detach, publish it and run it by its name, {name}", name=name)
+            )
         ended = _run_here(document, medallion_file(Path(target)), asked, as_json)
     else:
         client = Client.configured()

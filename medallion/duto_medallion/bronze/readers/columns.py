@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import count
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import LONGEST_NAME, STAMPS, TOPIC_COLUMNS, Column, Shape, sanitised
 
@@ -18,8 +19,11 @@ _RESERVED = {UNPARSED, "_reason", *_EXTRAS, *_POSTGRES_OWN, *(column.name for co
 class TooManyColumns(MedallionError):
     def __init__(self) -> None:
         super().__init__(
-            f"the table would pass the limit of {MOST_COLUMNS:,} columns. Check `delimiter` or `records`, "
-            "or nest the fields whose names vary under one field"
+            tr(
+                "the table would pass the limit of {most_columns:,} columns. Check `delimiter` or `records`, "
+                "or nest the fields whose names vary under one field",
+                most_columns=MOST_COLUMNS,
+            )
         )
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.bronze.readers.layout import Layout, find_layout
 from duto_medallion.bronze.readers.parts import Parts, token
@@ -28,7 +29,9 @@ def read_csv(path: Path, reading: Reading, parts: Parts, warn: Callable[[str], N
     with opened(path, reading.encoding) as text:
         records = Splitter(layout.delimiter).records(islice(lines(text), layout.skipped, None))
         if (header := next(records, None)) is None:
-            raise MedallionError("it has no header" + (". Lower `skip_rows`" if reading.skip_rows else " and no rows"))
+            raise MedallionError(
+                "it has no header" + (". Lower `skip_rows`" if reading.skip_rows else tr(" and no rows"))
+            )
         layout = layout._replace(skipped=layout.skipped + header.line)
         if header.fields is None:
             raise MedallionError(
@@ -39,7 +42,13 @@ def read_csv(path: Path, reading: Reading, parts: Parts, warn: Callable[[str], N
         if path.stat().st_size >= SMALL and _read_whole(path, reading.encoding, layout, places, parts):
             return
         if longer := _read_records(records, places, parts):
-            warn(f"{longer:,} of its rows had more fields than the header. They are kept, from the column _extra_1 on")
+            warn(
+                tr(
+                    "{longer:,} of its rows had more fields than the header. They are kept, from the column "
+                    "_extra_1 on",
+                    longer=longer,
+                )
+            )
 
 
 def _read_records(records: Iterator[Record], places: list[int], parts: Parts) -> int:

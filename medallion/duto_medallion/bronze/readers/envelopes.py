@@ -6,6 +6,8 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Raw
 
+from duto_i18n import tr
+
 Fields = dict[str, Raw]
 
 _PAYLOADS = ("data", "dados", "results", "resultados", "records", "registros", "rows")
@@ -48,10 +50,10 @@ def records_of(document: Raw, warn: Callable[[str], None]) -> list[Raw]:
         beside = [name for name in fields if name != lone[0] and not _ABOUT_PAGE.search(name)]
         if not any(map(_IDENTITY.fullmatch, fields)) and len(beside) <= (_MOST_BESIDE if arrays else 0):
             if beside:
-                warn("its one array was taken as the rows. Set `records` to its name, or to `.` for a single row")
+                warn(tr("its one array was taken as the rows. Set `records` to its name, or to `.` for a single row"))
             return _items(fields[lone[0]])
     if _OBJECTS.search(document):
-        warn("it was taken as a single row. Set `records` to the path of an array of rows, or to `.` to confirm")
+        warn(tr("it was taken as a single row. Set `records` to the path of an array of rows, or to `.` to confirm"))
     return [document]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.bronze.readers.splitting import Splitter
 from duto_medallion.model.reading import Reading
@@ -132,7 +133,7 @@ def _best(tables: list[_Table]) -> _Table:
             best = table
     if rivals := [each for each in tables if each is not best and _rank(each) == _rank(best)]:
         both = " and ".join(f"`{each.delimiter}`".replace("\t", "tab") for each in (best, rivals[0]))
-        raise MedallionError(f"both {both} divide its lines evenly. Set `delimiter` to one of them")
+        raise MedallionError(tr("both {both} divide its lines evenly. Set `delimiter` to one of them", both=both))
     return best
 
 

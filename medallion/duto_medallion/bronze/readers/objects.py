@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Raw
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import TOPIC_COLUMNS
 from duto_medallion.bronze.readers.columns import TooManyColumns
@@ -106,7 +107,12 @@ def read_document(path: Path, reading: Reading, parts: Parts, warn: Callable[[st
     objects = Objects(parts)
     for record in _records(content, reading.records, warn):
         if len(record) > LONGEST_LINE:
-            raise MedallionError(f"a record is over the limit of {LONGEST_LINE:,} characters. Set `records`")
+            raise MedallionError(
+                tr(
+                    "a record is over the limit of {longest_line:,} characters. Set `records`",
+                    longest_line=LONGEST_LINE,
+                )
+            )
         objects.add(str(record, "utf-8"))
 
 
@@ -114,26 +120,28 @@ def _records(content: bytes, path: str | None, warn: Callable[[str], None]) -> l
     try:
         documents = msgspec.json.Decoder(Raw).decode_lines(content)
         if not documents:
-            raise MedallionError("it is blank")
+            raise MedallionError(tr("it is blank"))
         if path is None:
             return records_of(documents[0], warn) if len(documents) == 1 else documents
         found = [records_at(document, path) for document in documents]
     except RecursionError:
-        raise MedallionError(f"it is nested deeper than the limit of {DEEPEST} levels") from None
+        raise MedallionError(tr("it is nested deeper than the limit of {deepest} levels", deepest=DEEPEST)) from None
     except msgspec.DecodeError as error:
         raise MedallionError(f"{_flaw(content, error)}. Mend it, or set `format` if it is ndjson or csv") from None
     if None in found:
-        raise MedallionError(f"it has no array or object at `{path}`. Set `records` to the path of its rows")
+        raise MedallionError(
+            tr("it has no array or object at `{path}`. Set `records` to the path of its rows", path=path)
+        )
     return [record for records in found for record in records or ()]
 
 
 def _flaw(content: bytes, error: msgspec.DecodeError) -> str:
     if (found := re.search(r": (.*) \(byte (\d+)\)", str(error))) is None:
-        return "it is cut short"
+        return tr("it is cut short")
     at = int(found[2])
-    cause = "JSON has no NaN or Infinity" if content.startswith((b"NaN", b"Infinity"), at) else found[1]
+    cause = tr("JSON has no NaN or Infinity") if content.startswith((b"NaN", b"Infinity"), at) else found[1]
     line, column = content.count(b"\n", 0, at) + 1, at - content.rfind(b"\n", 0, at)
-    return f"it is not valid JSON at line {line}, column {column}: {cause}"
+    return tr("it is not valid JSON at line {line}, column {column}: {cause}", line=line, column=column, cause=cause)
 
 
 def _parsed(text: str) -> Fields | None:

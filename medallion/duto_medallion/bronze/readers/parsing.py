@@ -11,6 +11,7 @@ from typing import NamedTuple
 import duckdb
 from msgspec.structs import replace
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Shape
 from duto_medallion.bronze.readers.columns import UNPARSED, Columns
@@ -78,7 +79,12 @@ def read_bronze(
     if parts.unparsed:
         warn(f"{parts.unparsed:,} of the rows could not be parsed. Their text is kept in the column {UNPARSED}")
     if columns.numbered:
-        warn(f"{columns.numbered:,} of the new columns got a number, like _2, after a name that was taken")
+        warn(
+            tr(
+                "{numbered:,} of the new columns got a number, like _2, after a name that was taken",
+                numbered=columns.numbered,
+            )
+        )
     present = {columns.all[place].name for place in columns.present}
     traits = (
         replace(each, json_numbers=each.name in parts.json_numbers, dotted_text=each.name in parts.dotted_text)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 
 LONGEST_LINE = 16 * 2**20
@@ -28,8 +29,11 @@ def opened(path: Path, encoding: str) -> Iterator[TextIO]:
             yield text
     except UnicodeError:
         raise MedallionError(
-            f"it is not {encoding} text. Set `encoding` to the one that it was saved in, like utf-8, latin-1, "
-            "windows-1252 or utf-16. A workbook or an archive must first be saved as CSV"
+            tr(
+                "it is not {encoding} text. Set `encoding` to the one that it was saved in, like utf-8, "
+                "latin-1, windows-1252 or utf-16. A workbook or an archive must first be saved as CSV",
+                encoding=encoding,
+            )
         ) from None
 
 
@@ -39,5 +43,11 @@ def lines(text: TextIO) -> Iterator[str]:
     while line := text.readline(LONGEST_LINE + 1):
         number += 1
         if len(line) > LONGEST_LINE:
-            raise MedallionError(f"line {number} is over the limit of {LONGEST_LINE:,} characters. Split it")
+            raise MedallionError(
+                tr(
+                    "line {number} is over the limit of {longest_line:,} characters. Split it",
+                    number=number,
+                    longest_line=LONGEST_LINE,
+                )
+            )
         yield line

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from yarl import URL
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.bronze.readers.parsing import Landed
 from duto_medallion.bronze.sources.landing import Landing
@@ -62,8 +63,16 @@ class ApiPages(Origin):
                 rows += len(taken)
             if len(taken) < len(page.rows):
                 self.whole = False
-                rest = "The next run goes further" if self._task.incremental else "Raise max_rows, or set a cursor"
-                self._warn(f"the load reached max_rows, {self._api.max_rows:,}, and the API has more. {rest}")
+                rest = (
+                    tr("The next run goes further") if self._task.incremental else tr("Raise max_rows, or set a cursor")
+                )
+                self._warn(
+                    tr(
+                        "the load reached max_rows, {max_rows:,}, and the API has more. {rest}",
+                        max_rows=self._api.max_rows,
+                        rest=rest,
+                    )
+                )
                 break
         self.memory = {"reach": 0 if self.whole and self._api.since_param else rows}
         return landed
@@ -78,7 +87,10 @@ class ApiPages(Origin):
             return None
         if not reply.ok:
             raise reply.failure() or MedallionError(
-                f"{reply.summary}. Check url and params, and that the API takes this batch_size and paging"
+                tr(
+                    "{summary}. Check url and params, and that the API takes this batch_size and paging",
+                    summary=reply.summary,
+                )
             )
         page = Page(self._utf8(reply.body), reply.headers.get("Link", ""), self._records)
         self._records = page.records
@@ -90,7 +102,9 @@ class ApiPages(Origin):
                 return self._once(url)
             except Unavailable as error:
                 if attempt == _ATTEMPTS:
-                    raise MedallionError(f"{error}, in {_ATTEMPTS} attempts") from None
+                    raise MedallionError(
+                        tr("{error}, in {attempts} attempts", error=error, attempts=_ATTEMPTS)
+                    ) from None
                 time.sleep(max(error.retry_after, _FIRST_WAIT * 2 ** (attempt - 1)))
         raise AssertionError
 
@@ -103,7 +117,13 @@ class ApiPages(Origin):
         if len(reply.body) >= MAX_PAGE_BYTES:
             raise MedallionError(f"a page from {reply.origin} has over {MAX_PAGE_BYTES >> 20} MiB. Lower batch_size")
         if not reply.whole:
-            raise Unavailable(f"the answer of {reply.origin} broke off, or took over {self._api.timeout}")
+            raise Unavailable(
+                tr(
+                    "the answer of {origin} broke off, or took over {timeout}",
+                    origin=reply.origin,
+                    timeout=self._api.timeout,
+                )
+            )
         return reply
 
     def _utf8(self, body: bytes) -> bytes:
@@ -111,4 +131,6 @@ class ApiPages(Origin):
         try:
             return body.decode(encoding).encode()
         except UnicodeError:
-            raise MedallionError(f"the API's answer is not {encoding}. Set encoding, like latin-1") from None
+            raise MedallionError(
+                tr("the API's answer is not {encoding}. Set encoding, like latin-1", encoding=encoding)
+            ) from None

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import STAMPS, Column, Relation, Shape, sanitised
 from duto_medallion.model.locales import LocaleName
@@ -77,7 +78,7 @@ class Cursor:
         given = self._task.cursor or ""
         names = [each.name for each in shape.columns if each.original == given] or [sanitised(given)]
         if names[0] not in present:
-            raise MedallionError("the source has no column with the name in `cursor`. Correct it")
+            raise MedallionError(tr("the source has no column with the name in `cursor`. Correct it"))
         return names[0]
 
     def _guess(self, read: Relation, name: str) -> str:
@@ -86,10 +87,12 @@ class Cursor:
         counts = [exp.Count(this=self._value(text, kind)) for kind in _KINDS]
         *typed, filled = self._warehouse.fetch(exp.select(*counts).from_(sample.subquery("sampled"))).rows[0]
         if not filled:
-            raise MedallionError("the cursor is empty in every row. Name a column that rises, like an id or a time")
+            raise MedallionError(tr("the cursor is empty in every row. Name a column that rises, like an id or a time"))
         if 2 * max(typed) >= filled:
             return list(_KINDS)[typed.index(max(typed))]
-        self._warn("the cursor is neither a number nor a date, so it is compared as text, in which A10 is before A9")
+        self._warn(
+            tr("the cursor is neither a number nor a date, so it is compared as text, in which A10 is before A9")
+        )
         return "text"
 
     def _valued(self, read: Relation, name: str) -> Relation:
@@ -100,8 +103,12 @@ class Cursor:
         valued = self._warehouse.stage(query, Shape((*read.shape.columns, _KINDS[self._kind or ""].column)))
         if unread := self._warehouse.count(valued.table, _column(_VALUE).is_(exp.null())):
             self._warn(
-                f"in {unread:,} rows the cursor is empty or is no {self._kind}. "
-                "They are loaded unless the table has them already"
+                tr(
+                    "in {unread:,} rows the cursor is empty or is no {kind}. They are loaded unless the table "
+                    "has them already",
+                    unread=unread,
+                    kind=self._kind,
+                )
             )
         return valued
 
@@ -148,7 +155,9 @@ class Cursor:
                 exp.Literal.string(f"{self._context.started + timedelta(1):%Y-%m-%d %H:%M}"), "timestamp"
             )
             if self._warehouse.count(valued.table, _column(_VALUE) > tomorrow):
-                self._warn("a cursor lies in the future, and no earlier row will be loaded. Correct it, and backfill")
+                self._warn(
+                    tr("a cursor lies in the future, and no earlier row will be loaded. Correct it, and backfill")
+                )
 
     def _extreme(self, valued: Relation, name: str, *, greatest: bool) -> str | None:
         """The greatest is never below the mark."""
@@ -169,7 +178,7 @@ class Cursor:
 
     def _require(self, start: str) -> None:
         if self._warehouse.value(exp.select(self._value(exp.Literal.string(start)))) is None:
-            raise MedallionError(f"the backfill's start must be a {self._kind}, as the cursor is")
+            raise MedallionError(tr("the backfill's start must be a {kind}, as the cursor is", kind=self._kind))
 
     def _value(self, text: exp.Expr, kind: str | None = None) -> exp.Expr:
         column, locale = _KINDS[kind or self._kind or ""]

@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlglot import exp
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.bronze.readers.parsing import Landed
 from duto_medallion.bronze.sources.folders import folder_of
@@ -39,7 +40,9 @@ class Files(Origin):
             self._folder.open()
             found = self._find()
         if empty := next((path for path, entry in found.items() if not entry.size), None):
-            raise MedallionError(f"{empty} is empty: it has 0 bytes. Check what writes it, or move it away")
+            raise MedallionError(
+                tr("{empty} is empty: it has 0 bytes. Check what writes it, or move it away", empty=empty)
+            )
         self._check_age(*max(found.items(), key=lambda file: file[1].modified))
         self._due = {path: each for path, each in found.items() if not self._is_loaded(path, each)}
         return sum(entry.size for entry in self._due.values())
@@ -70,18 +73,26 @@ class Files(Origin):
         path = PurePosixPath(self._pattern)
         if "*" not in self._pattern and "?" not in self._pattern and (entry := self._folder.find(path)):
             if entry.is_folder:
-                raise MedallionError(f"{path} is a folder. Name its files, like {path}/*.csv")
+                raise MedallionError(tr("{path} is a folder. Name its files, like {path}/*.csv", path=path))
             return {path: entry}
         if not is_glob(self._pattern):
-            where = "" if path.is_absolute() else f" in {self._place}"
-            raise MedallionError(f"the file {path} does not exist{where}. Put it there, or correct the path")
+            where = "" if path.is_absolute() else tr(" in {place}", place=self._place)
+            raise MedallionError(
+                tr("the file {path} does not exist{where}. Put it there, or correct the path", path=path, where=where)
+            )
         found = {
             each: entry
             for each, listed in matches(self._folder, self._pattern).items()
             if (entry := listed if self._is_loaded(each, listed) else self._folder.find(each))
         }
         if not found:
-            raise MedallionError(f"no file matches {path} in {self._place}. Check the path, and its letter case")
+            raise MedallionError(
+                tr(
+                    "no file matches {path} in {place}. Check the path, and its letter case",
+                    path=path,
+                    place=self._place,
+                )
+            )
         return found
 
     def _is_loaded(self, path: PurePosixPath, entry: Entry) -> bool:
@@ -89,7 +100,7 @@ class Files(Origin):
 
     def _check_age(self, newest: PurePosixPath, entry: Entry) -> None:
         if (max_age := self._task.max_age) and time.time() - entry.modified > seconds(max_age):
-            which = f"the newest file, {newest}," if is_glob(self._pattern) else newest
+            which = tr("the newest file, {newest},", newest=newest) if is_glob(self._pattern) else newest
             raise MedallionError(
                 f"{which} is older than max_age, {max_age}: it last changed at "
                 f"{datetime.fromtimestamp(entry.modified, UTC):%Y-%m-%d %H:%M} UTC. Check what should renew it"
@@ -101,8 +112,11 @@ class Files(Origin):
             after = self._folder.find(path)
         if after != entry or copy.stat().st_size != entry.size:
             raise MedallionError(
-                f"{path} changed while it was being read, so nothing was loaded. Run again when it is complete. "
-                "Its writer should use another name, and rename the file at the end"
+                tr(
+                    "{path} changed while it was being read, so nothing was loaded. Run again when it is "
+                    "complete. Its writer should use another name, and rename the file at the end",
+                    path=path,
+                )
             )
 
     @contextmanager

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from pkgutil import resolve_name
 from typing import Protocol
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.sources import Source
 from duto_medallion.state.context import Host
@@ -37,7 +38,9 @@ def folder_of(source: Source, host: Host) -> tuple[Folder, str]:
     for kind, (driver, name) in _SERVERS.items():
         if settings := getattr(source, kind):
             if not is_installed(driver):
-                raise MedallionError(f"this source needs its driver. Install it with: pip install 'duto[{kind}]'")
+                raise MedallionError(
+                    tr("this source needs its driver. Install it with: pip install 'duto[{kind}]'", kind=kind)
+                )
             server = settings.bucket if kind == "gcs" else settings.host
             place = "/".join(filter(None, [server, getattr(settings, "share", ""), settings.folder.strip("/.")]))
             folder = resolve_name(f"duto_nodes.connections.{kind}.folder:{name}")(settings, reading=True)
@@ -74,7 +77,13 @@ class LocalFolder:
     def _real(self, path: PurePosixPath) -> Path:
         real = Path(os.path.realpath(self._base / path))
         if self._confined and not real.is_relative_to(self._base):
-            raise MedallionError(f"{path} leads out of the workspace's folder. Put the file itself in {self._base}")
+            raise MedallionError(
+                tr(
+                    "{path} leads out of the workspace's folder. Put the file itself in {base}",
+                    path=path,
+                    base=self._base,
+                )
+            )
         return real
 
 

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import PurePosixPath
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.bronze.sources.folders import Folder
 from duto_nodes.connections.filesystem import Entry
@@ -26,7 +27,13 @@ def matches(folder: Folder, pattern: str) -> dict[PurePosixPath, Entry]:
     def walk(at: PurePosixPath, parts: tuple[str, ...]) -> Iterator[tuple[PurePosixPath, Entry]]:
         part, rest = parts[0], parts[1:]
         if len(at.parts) > _DEEPEST:
-            raise MedallionError(f"{pattern} leads over {_DEEPEST} folders deep. Look for a link to a folder above it")
+            raise MedallionError(
+                tr(
+                    "{pattern} leads over {deepest} folders deep. Look for a link to a folder above it",
+                    pattern=pattern,
+                    deepest=_DEEPEST,
+                )
+            )
         if rest and not is_glob(part):
             yield from walk(at / part, rest)
         elif part == "**":
@@ -43,7 +50,13 @@ def matches(folder: Folder, pattern: str) -> dict[PurePosixPath, Entry]:
     for path, entry in walk(PurePosixPath(), PurePosixPath(pattern).parts):
         found[path] = entry
         if len(found) > MAX_FILES:
-            raise MedallionError(f"{pattern} matches over {MAX_FILES:,} files. Narrow it, or move loaded files away")
+            raise MedallionError(
+                tr(
+                    "{pattern} matches over {max_files:,} files. Narrow it, or move loaded files away",
+                    pattern=pattern,
+                    max_files=MAX_FILES,
+                )
+            )
     return {path: found[path] for path in sorted(found, key=_natural)}
 
 

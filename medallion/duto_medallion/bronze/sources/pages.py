@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 
 _ROWS = ("data", "results", "items", "records", "rows", "value", "content", "dados", "itens", "resultados")
@@ -65,7 +66,7 @@ def _document(body: bytes) -> Raw:
     try:
         return Raw(msgspec.json.encode(msgspec.json.Decoder(Raw).decode_lines(body)))
     except (ValueError, RecursionError):
-        raise MedallionError("the API's answer is not JSON. Check url, and that auth is not missing") from None
+        raise MedallionError(tr("the API's answer is not JSON. Check url, and that auth is not missing")) from None
 
 
 def _where(fields: dict[str, Raw], depth: int = 0) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from yarl import URL
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.bronze.sources.pages import Page
 from duto_medallion.model.sources import Api
@@ -59,9 +60,17 @@ class Pager:
             case "auto":
                 yield from self._guessed()
         if self._has_more(self._last) and self._last.rows:
-            raise MedallionError("the API says that it has more rows, and gives none. Set paging to its way of paging")
+            raise MedallionError(
+                tr("the API says that it has more rows, and gives none. Set paging to its way of paging")
+            )
         if self.total is not None and self._rows < self.total:
-            self._warn(f"the API says that it has {self.total:,} rows, and gave {self._rows:,}. Check paging")
+            self._warn(
+                tr(
+                    "the API says that it has {total:,} rows, and gave {rows:,}. Check paging",
+                    total=self.total,
+                    rows=self._rows,
+                )
+            )
 
     def _kind(self) -> str:
         if self._paging.type != "auto":
@@ -78,11 +87,14 @@ class Pager:
                 self._check_ended(ended, kind)
                 return
         if any(self.first.told(*_LINKS, "next_token", "continuation_token")):
-            raise MedallionError("the API names a next page in a way of its own. Set paging's type, param and next")
+            raise MedallionError(tr("the API names a next page in a way of its own. Set paging's type, param and next"))
         if self._rows != self.total:
             self._warn(
-                f"the API ignores offset and page, so its first {self._rows:,} rows were taken for all. "
-                "If it has more, set paging; if not, set paging: none"
+                tr(
+                    "the API ignores offset and page, so its first {rows:,} rows were taken for all. If it "
+                    "has more, set paging; if not, set paging: none",
+                    rows=self._rows,
+                )
             )
 
     def _counted(self, kind: str, param: str, page_number: int) -> Generator[Page, None, bool]:
@@ -101,8 +113,12 @@ class Pager:
     def _check_ended(self, ended: bool, param: str) -> None:
         if not ended and self._rows != self.total:
             self._warn(
-                f"the API repeated a page, so the load stopped at {self._rows:,} rows. "
-                f"If it has more, it ignores the parameter {param}: set paging.param"
+                tr(
+                    "the API repeated a page, so the load stopped at {rows:,} rows. If it has more, it "
+                    "ignores the parameter {param}: set paging.param",
+                    rows=self._rows,
+                    param=param,
+                )
             )
 
     def _chain(self, kind: str) -> Iterator[Page]:
@@ -114,7 +130,10 @@ class Pager:
             empty = 0 if page and page.rows else empty + 1
             if page is None or not self._is_new(page) or empty > _MOST_EMPTY_PAGES:
                 raise MedallionError(
-                    f"the API's pages go round in a circle after {self._rows:,} rows. Check paging's param and next"
+                    tr(
+                        "the API's pages go round in a circle after {rows:,} rows. Check paging's param and next",
+                        rows=self._rows,
+                    )
                 )
             asked.add(url := following)
             yield page

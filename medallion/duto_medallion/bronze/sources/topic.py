@@ -10,6 +10,7 @@ import msgspec
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka import Message as Record
 
+from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.bronze.readers.parsing import Landed
 from duto_medallion.bronze.sources.landing import Landing
@@ -44,7 +45,7 @@ class Topic(Origin):
     def __init__(self, task: Bronze, context: Context, memory: dict[str, Any]) -> None:
         super().__init__(task, context, memory)
         if context.host.kafka is None:
-            raise MedallionError("a topic is read from Duto's Kafka, and there is none here. Run it on the server")
+            raise MedallionError(tr("a topic is read from Duto's Kafka, and there is none here. Run it on the server"))
         self._name = task.source.topic or ""
         self._cluster = Cluster(context.host.kafka)
         self._resources = ExitStack()
@@ -68,7 +69,9 @@ class Topic(Origin):
         with self._explained():
             self._write(scan(self._consumer, self._name, self._spans), lines)
             if self._describe()[0] != self.memory["id"]:
-                raise MedallionError(f"the topic {self._name} was made anew while it was being read. Run again")
+                raise MedallionError(
+                    tr("the topic {name} was made anew while it was being read. Run again", name=self._name)
+                )
         parquet = landing.path("_topics", self._name, "messages.parquet")
         with engine.explained(), engine.connect(scratch / "spill-topic", [scratch, parquet.parent]) as connection:
             connection.execute(_TO_PARQUET, {"lines": str(lines), "parquet": str(parquet)})
@@ -90,8 +93,12 @@ class Topic(Origin):
         following = dict.fromkeys(partitions, 0) if self._task.incremental else starts
         if self.memory.get("id", identity) != identity:
             self._warn(
-                f"the topic {self._name} was made anew. It is read from its beginning, after the rows of the old one, "
-                "whose last messages may never have been read. To drop the old rows, run once with load: full"
+                tr(
+                    "the topic {name} was made anew. It is read from its beginning, after the rows of the old "
+                    "one, whose last messages may never have been read. To drop the old rows, run once with "
+                    "load: full",
+                    name=self._name,
+                )
             )
             first, following = None, dict.fromkeys(partitions, 0)
         elif self.memory:
@@ -101,7 +108,12 @@ class Topic(Origin):
             if first is not None and all(first.get(str(at.number), 0) == start for at, start in starts.items()):
                 self.keep, following = None, starts
             else:
-                self._warn(f"{self._name} no longer has all that was loaded, so the backfill only adds what is new")
+                self._warn(
+                    tr(
+                        "{name} no longer has all that was loaded, so the backfill only adds what is new",
+                        name=self._name,
+                    )
+                )
         ends = {at: log.bounds(at).stop for at in partitions}
         self.memory = {
             "id": identity,
@@ -119,13 +131,21 @@ class Topic(Origin):
         findings = log.prove(stored).items()
         if any(finding.state == "rewritten" for _, finding in findings):
             raise MedallionError(
-                f"the topic {self._name} was rewritten with messages that are no newer than those that were loaded, "
-                "so which of them are new is unknown. To load what it holds now, run once with load: full"
+                tr(
+                    "the topic {name} was rewritten with messages that are no newer than those that were "
+                    "loaded, so which of them are new is unknown. To load what it holds now, run once with "
+                    "load: full",
+                    name=self._name,
+                )
             )
         if lost := sum(finding.lost for _, finding in findings):
             self._warn(
-                f"Kafka has lost the newest {lost:,} offsets that were loaded from {self._name}. Their rows stay, and "
-                "reading goes on with the first message that came since"
+                tr(
+                    "Kafka has lost the newest {lost:,} offsets that were loaded from {name}. Their rows "
+                    "stay, and reading goes on with the first message that came since",
+                    lost=lost,
+                    name=self._name,
+                )
             )
         return {at: finding.offset for at, finding in findings}, not lost
 
@@ -156,7 +176,12 @@ class Topic(Origin):
                 line = _Line(text(record.key()), text(record.value()), arrival, partition, record.offset() or 0)
                 file.write(encoder.encode(line) + b"\n")
         if escaped:
-            self._warn(rf"{self._name} has messages that are not UTF-8. Such bytes are kept as escapes, like \xff")
+            self._warn(
+                tr(
+                    "{name} has messages that are not UTF-8. Such bytes are kept as escapes, like \\xff",
+                    name=self._name,
+                )
+            )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -166,11 +191,11 @@ class Topic(Origin):
             raise MedallionError(str(error)) from None
         except KafkaException as error:
             reasons = {
-                KafkaError.UNKNOWN_TOPIC_OR_PART: "it does not exist. Publish its pipeline, or see `duto topics`",
-                KafkaError._AUTO_OFFSET_RESET: "Kafka removed messages while they were being read. Run again",
+                KafkaError.UNKNOWN_TOPIC_OR_PART: tr("it does not exist. Publish its pipeline, or see `duto topics`"),
+                KafkaError._AUTO_OFFSET_RESET: tr("Kafka removed messages while they were being read. Run again"),
             }
             reason = reasons.get(error.args[0].code()) or f"Kafka failed: {error.args[0].str()}"
-            raise MedallionError(f"cannot read the topic {self._name}: {reason}") from None
+            raise MedallionError(tr("cannot read the topic {name}: {reason}", name=self._name, reason=reason)) from None
 
 
 class _Line(msgspec.Struct, gc=False):

@@ -10,6 +10,7 @@ from elastic_transport.client_utils import url_to_node_config
 from elasticsearch import ApiError, Elasticsearch, SerializationError, SSLError, TransportError, UnsupportedProductError
 from elasticsearch.serializer import JsonSerializer
 
+from duto_i18n import tr
 from duto_nodes.connections.elasticsearch.settings import ElasticsearchSettings
 from duto_runtime import Failure, Misconfigured, Unavailable
 
@@ -18,8 +19,8 @@ TIMEOUT = 90
 PASSING_STATUSES = frozenset({408, 429, 502, 503, 504})
 
 _ADVICE = {
-    401: "Check username and password, or api_key",
-    403: "Give the user the privilege, or lift the block",
+    401: tr("Check username and password, or api_key"),
+    403: tr("Give the user the privilege, or lift the block"),
 }
 
 
@@ -36,7 +37,7 @@ def connect(settings: ElasticsearchSettings) -> Elasticsearch:
     if settings.url.startswith("https:"):
         options["ssl_context"] = _trust(settings.ca_certificate)
     elif settings.ca_certificate:
-        raise Misconfigured("ca_certificate is set, but url is not encrypted. Start it with https://")
+        raise Misconfigured(tr("ca_certificate is set, but url is not encrypted. Start it with https://"))
     address = url_to_node_config(settings.url, use_default_ports_for_scheme=True)
     return Elasticsearch([address], request_timeout=TIMEOUT, max_retries=0, connections_per_node=1, **options)
 
@@ -47,7 +48,7 @@ def _credentials(settings: ElasticsearchSettings) -> dict[str, Any]:
     if settings.api_key is None:
         return {}
     if not re.fullmatch(r"[A-Za-z0-9+/=_-]+", key := settings.api_key.strip()):
-        raise Misconfigured("api_key is not base64. Use the `encoded` value that Elasticsearch gave for the key")
+        raise Misconfigured(tr("api_key is not base64. Use the `encoded` value that Elasticsearch gave for the key"))
     return {"api_key": key}
 
 
@@ -55,12 +56,16 @@ def _trust(certificate: str | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cadata=certificate.removeprefix("\ufeff") if certificate else None)
     except (ssl.SSLError, TypeError):
-        raise Misconfigured("ca_certificate is not PEM text, which starts with -----BEGIN CERTIFICATE-----") from None
+        raise Misconfigured(
+            tr("ca_certificate is not PEM text, which starts with -----BEGIN CERTIFICATE-----")
+        ) from None
 
 
 def classify(error: Exception) -> Failure | None:
     if isinstance(error, UnsupportedProductError | SerializationError):
-        return Misconfigured("the server at url does not answer as Elasticsearch. OpenSearch and Kibana do not work")
+        return Misconfigured(
+            tr("the server at url does not answer as Elasticsearch. OpenSearch and Kibana do not work")
+        )
     if isinstance(error, ApiError):
         cause = error.body.get("error") if isinstance(error.body, dict) else None
         return failure(error.status_code, cause if isinstance(cause, dict) else {"reason": cause or error.body})
@@ -68,8 +73,8 @@ def classify(error: Exception) -> Failure | None:
         return None
     cause = error.errors[0] if error.errors else error.message
     if isinstance(error, SSLError) and "EOF" not in str(cause):
-        return Misconfigured(f"TLS to Elasticsearch failed: {cause}. Check url and ca_certificate")
-    return Unavailable(f"cannot reach Elasticsearch: {cause}")
+        return Misconfigured(tr("TLS to Elasticsearch failed: {cause}. Check url and ca_certificate", cause=cause))
+    return Unavailable(tr("cannot reach Elasticsearch: {cause}", cause=cause))
 
 
 def failure(status: int, error: dict[str, Any], subject: str = "") -> Failure:
@@ -83,4 +88,4 @@ def failure(status: int, error: dict[str, Any], subject: str = "") -> Failure:
 def explain(error: dict[str, Any]) -> str:
     """The server's error and its cause on one line, each cut short since it may quote a whole document."""
     parts = (error.get("type"), error.get("reason"), (error.get("caused_by") or {}).get("reason"))
-    return ": ".join(" ".join(str(part)[:400].split()) for part in parts if part) or "no reason given"
+    return ": ".join(" ".join(str(part)[:400].split()) for part in parts if part) or tr("no reason given")

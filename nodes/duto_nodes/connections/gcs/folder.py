@@ -16,6 +16,7 @@ from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption
 from google.cloud.storage.retry import DEFAULT_RETRY
 
+from duto_i18n import tr
 from duto_nodes.connections.filesystem import Entry, ReadableFolder
 from duto_nodes.connections.gcs.credentials import credentials_for
 from duto_nodes.connections.gcs.settings import GcsSettings
@@ -84,7 +85,7 @@ class GcsFolder(ReadableFolder):
         probe = PurePosixPath(f".duto-check-{uuid.uuid4().hex}")
         self._blob(probe).create_resumable_upload_session(if_generation_match=0, **_PATIENCE)
         self.size(probe)
-        return f"may create and read files in {self._place}"
+        return tr("may create and read files in {place}", place=self._place)
 
     def close(self) -> None:
         if self._client is not None:
@@ -97,9 +98,9 @@ class GcsFolder(ReadableFolder):
                 return Unavailable(f"cannot sign in to Google for now: {_brief(cause.args[0])}")
             return Misconfigured(f"Google refused the credentials: {_brief(cause.args[0])}. Check that the key is live")
         if isinstance(cause, InvalidOperation):  # The client met a 401, and has no credentials to renew.
-            return Misconfigured("the server at url answered 401. Set credentials, or start url with https://")
+            return Misconfigured(tr("the server at url answered 401. Set credentials, or start url with https://"))
         if isinstance(cause, DataCorruption):
-            return Unavailable(f"a file was damaged on its way to or from {self._place}")
+            return Unavailable(tr("a file was damaged on its way to or from {place}", place=self._place))
         if isinstance(cause, requests.exceptions.SSLError) and "EOF" not in str(cause):
             return Misconfigured(f"TLS to Cloud Storage failed: {_brief(cause)}. Check url")
         if isinstance(cause, requests.RequestException | TransportError | ConnectionError | TimeoutError):
@@ -116,9 +117,11 @@ class GcsFolder(ReadableFolder):
         if status in _PASSING_STATUSES or (status == 400 and "CRC32C" in reason.upper()):
             return Unavailable(text)
         advice = {
-            401: ". Check credentials",
-            403: f". The account needs storage.objects.{self._right} and storage.objects.get on the bucket",
-            404: f". Check that the bucket {self._settings.bucket} exists",
+            401: tr(". Check credentials"),
+            403: tr(
+                ". The account needs storage.objects.{right} and storage.objects.get on the bucket", right=self._right
+            ),
+            404: tr(". Check that the bucket {bucket} exists", bucket=self._settings.bucket),
         }
         return Misconfigured(text + advice.get(status, ""))
 

@@ -2,6 +2,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from duto_i18n import tr
 from duto_nodes.connections.server_url import ServerUrl
 from duto_runtime import Settings, setting
 from duto_runtime.sdk.placeholders import NO_FIELDS_IN_FOLDER
@@ -12,29 +13,31 @@ LONGEST_FOLDER = 200
 def _folder(text: str) -> str:
     folder = text.strip("/")
     if folder and ({"", ".", ".."} & set(folder.split("/")) or not folder.isprintable()):
-        raise ValueError("write the folder like exports/vendas, without gs://, the bucket, `.` or `..`")
+        raise ValueError(tr("write the folder like exports/vendas, without gs://, the bucket, `.` or `..`"))
     if len(folder.encode()) > LONGEST_FOLDER:
-        raise ValueError(f"a folder has at most {LONGEST_FOLDER} bytes")
+        raise ValueError(tr("a folder has at most {longest_folder} bytes", longest_folder=LONGEST_FOLDER))
     return folder
 
 
 class GcsSettings(Settings):
     bucket: str = setting(
-        description="The bucket's name, without `gs://`. It must exist.",
+        description=tr("The bucket's name, without `gs://`. It must exist."),
         example="acme-dados",
         pattern=r"^[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]$",
     )
     folder: Annotated[str, AfterValidator(_folder), NO_FIELDS_IN_FOLDER] = setting(
-        "", description="The base folder in the bucket; by default its top.", example="exports/vendas"
+        "", description=tr("The base folder in the bucket; by default its top."), example="exports/vendas"
     )
     credentials: str | None = setting(
         None,
-        description="The JSON text of a service account's key. Without it, the machine's own credentials are used: "
-        "`GOOGLE_APPLICATION_CREDENTIALS`, gcloud's, or the attached service account.",
+        description=tr(
+            "The JSON text of a service account's key. Without it, the machine's own credentials are used: "
+            "`GOOGLE_APPLICATION_CREDENTIALS`, gcloud's, or the attached service account."
+        ),
         secret=True,
     )
     url: ServerUrl | None = setting(
         None,
-        description="A private endpoint or an emulator. The machine's own credentials are never sent to `http://`.",
+        description=tr("A private endpoint or an emulator. The machine's own credentials are never sent to `http://`."),
         example="https://storage-acme.p.googleapis.com",
     )

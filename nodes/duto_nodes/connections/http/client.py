@@ -12,6 +12,7 @@ import aiohttp
 import uvloop
 from yarl import URL
 
+from duto_i18n import tr
 from duto_nodes.connections.http.credentials import credentials_for
 from duto_nodes.connections.http.replies import Reply
 from duto_nodes.connections.http.settings import ClientSettings
@@ -123,19 +124,29 @@ class Client:
     def _failure(self, error: Exception, where: str) -> Failure:
         """aiohttp's own texts quote the URL and the server's bytes, so none is passed on."""
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            why = getattr(error.certificate_error, "verify_message", "it cannot be verified")
-            return Misconfigured(f"the certificate of {where} is not trusted: {why}. Check the URL and ca_certificate")
+            why = getattr(error.certificate_error, "verify_message", tr("it cannot be verified"))
+            return Misconfigured(
+                tr(
+                    "the certificate of {where} is not trusted: {why}. Check the URL and ca_certificate",
+                    where=where,
+                    why=why,
+                )
+            )
         if isinstance(error, aiohttp.ClientSSLError):
-            return Misconfigured(f"TLS with {where} failed. Check that this port speaks https")
+            return Misconfigured(tr("TLS with {where} failed. Check that this port speaks https", where=where))
         if isinstance(error, aiohttp.ClientConnectorDNSError):
-            return Unavailable(f"cannot connect to {where}: its name does not resolve")
+            return Unavailable(tr("cannot connect to {where}: its name does not resolve", where=where))
         if isinstance(error, aiohttp.ClientConnectorError):
             return Unavailable(f"cannot connect to {where}: {os.strerror(error.errno) if error.errno else 'it failed'}")
         if isinstance(error, TimeoutError):
-            return Unanswered(f"{where} did not answer within {self._settings.timeout}")
+            return Unanswered(
+                tr("{where} did not answer within {timeout}", where=where, timeout=self._settings.timeout)
+            )
         if isinstance(error, aiohttp.ClientResponseError):
-            return Unanswered(f"{where} answered with something that is not valid HTTP")
-        return Unanswered(f"the connection to {where} broke before an answer ({type(error).__name__})")
+            return Unanswered(tr("{where} answered with something that is not valid HTTP", where=where))
+        return Unanswered(
+            tr("the connection to {where} broke before an answer ({name})", where=where, name=type(error).__name__)
+        )
 
     async def _new_session(self, connections: int) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(

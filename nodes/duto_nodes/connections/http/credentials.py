@@ -10,6 +10,7 @@ from urllib.parse import quote_plus, urlencode
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.connections.http.replies import Reply
 from duto_nodes.connections.http.settings import Auth
 from duto_runtime.sdk.errors import Misconfigured
@@ -45,7 +46,7 @@ class Credentials:
             form |= {"client_id": auth.client_id, "client_secret": auth.client_secret}
         else:
             pair = _pair(quote_plus(auth.client_id or ""), quote_plus(auth.client_secret or ""))
-            headers["Authorization"] = f"Basic {pair}"
+            headers["Authorization"] = tr("Basic {pair}", pair=pair)
         return headers, urlencode({name: value for name, value in form.items() if value}).encode()
 
     def accept(self, reply: Reply, asked_at: float) -> None:
@@ -55,15 +56,21 @@ class Credentials:
                 raise reply.unavailable()
             code = f" ({found[0].decode()})" if (found := _ERRORS.search(reply.body)) else ""
             raise Misconfigured(
-                f"no OAuth2 token: {reply.summary}{code}. Check token_url, client_id, client_secret, scope and "
-                "client_auth"
+                tr(
+                    "no OAuth2 token: {summary}{code}. Check token_url, client_id, client_secret, scope and "
+                    "client_auth",
+                    summary=reply.summary,
+                    code=code,
+                )
             )
         try:
             grant = msgspec.json.decode(reply.body, type=_Grant, strict=False)
         except (ValueError, RecursionError):
             grant = None
         if grant is None or not re.fullmatch(r"[ -~]+", grant.access_token):
-            raise Misconfigured(f"{reply.origin} answered with no usable OAuth2 access_token. Check token_url")
+            raise Misconfigured(
+                tr("{origin} answered with no usable OAuth2 access_token. Check token_url", origin=reply.origin)
+            )
         self._use("Bearer", grant.access_token)
         life = grant.expires_in if grant.expires_in and grant.expires_in > 0 else math.inf
         self.renew_at = asked_at + life - min(life / 4, 60)

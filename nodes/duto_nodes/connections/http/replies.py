@@ -7,15 +7,16 @@ from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 from typing import NamedTuple
 
+from duto_i18n import tr
 from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
 LONGEST_WAIT = 300.0
 
 _ADVICE = {
-    401: "It does not accept the credentials; check auth",
-    403: "The credentials lack a permission, or this address is not allowed",
-    405: "It does not take this method at this URL; check both",
-    407: "A proxy on the way wants credentials; have it let Duto through",
+    401: tr("It does not accept the credentials; check auth"),
+    403: tr("The credentials lack a permission, or this address is not allowed"),
+    405: tr("It does not take this method at this URL; check both"),
+    407: tr("A proxy on the way wants credentials; have it let Duto through"),
 }
 
 
@@ -51,7 +52,9 @@ class Reply(NamedTuple):
         if self.status in _ADVICE:
             return Misconfigured(f"{self.summary}. {_ADVICE[self.status]}")
         if not self.ok and self.status < 400:
-            return Misconfigured(f"{self.summary}, which Duto does not follow. Set the URL to the final address")
+            return Misconfigured(
+                tr("{summary}, which Duto does not follow. Set the URL to the final address", summary=self.summary)
+            )
         return None
 
     def retry_after(self) -> float | None:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, model_validator
 from pydantic_core import PydanticCustomError
 
+from duto_i18n import tr
 from duto_runtime.sdk.duration import Duration
 from duto_runtime.sdk.placeholders import IN_URL, only_fields
 from duto_runtime.sdk.settings import Settings, setting
@@ -34,31 +35,31 @@ def checked_url(text: str) -> str:
     except ValueError:
         valid = False
     if not valid or CONTROL.search(text) or re.search(r"[\s\\]", parts.netloc):
-        raise ValueError("write a whole URL, like https://api.example.com/orders")
+        raise ValueError(tr("write a whole URL, like https://api.example.com/orders"))
     if "@" in parts.netloc:
-        raise ValueError("move the user and password out of the URL, to auth: {type: basic, username, password}")
+        raise ValueError(tr("move the user and password out of the URL, to auth: {{type: basic, username, password}}"))
     if "#" in text:
-        raise ValueError("what follows a # is never sent; remove it, or write the # as %23")
+        raise ValueError(tr("what follows a # is never sent; remove it, or write the # as %23"))
     return text
 
 
 def _header_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
-        raise ValueError("name an HTTP header, like X-Order-Id")
+        raise ValueError(tr("name an HTTP header, like X-Order-Id"))
     if name.lower() in _TRANSPORT:
-        raise ValueError(f"Duto sets {name} itself; remove it")
+        raise ValueError(tr("Duto sets {name} itself; remove it", name=name))
     return name
 
 
 def _one_line(text: str) -> str:
     if CONTROL.search(text := text.strip()):
-        raise ValueError("must be one line, with no control character")
+        raise ValueError(tr("must be one line, with no control character"))
     return text
 
 
 def _username(text: str) -> str:
     if ":" in text:
-        raise ValueError("basic authentication allows no colon in a username")
+        raise ValueError(tr("basic authentication allows no colon in a username"))
     return text
 
 
@@ -66,7 +67,7 @@ def _certificates(text: str) -> str:
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
     except (ssl.SSLError, ValueError, TypeError):
-        raise ValueError("give the certificate itself as PEM, from -----BEGIN CERTIFICATE----- on") from None
+        raise ValueError(tr("give the certificate itself as PEM, from -----BEGIN CERTIFICATE----- on")) from None
     return text
 
 
@@ -79,31 +80,35 @@ class Auth(Settings):
     """What Duto proves to the server."""
 
     type: Literal["none", "bearer", "basic", "oauth2"] = setting(
-        description="`oauth2` is the client credentials grant. Its token is kept, and renewed before it expires and "
-        "once after a 401.",
+        description=tr(
+            "`oauth2` is the client credentials grant. Its token is kept, and renewed before it expires and "
+            "once after a 401."
+        ),
         example="bearer",
     )
-    token: Line | None = setting(None, description="The token, for `bearer`.", secret=True, repr=False)
+    token: Line | None = setting(None, description=tr("The token, for `bearer`."), secret=True, repr=False)
     username: Annotated[Line, AfterValidator(_username)] | None = setting(
-        None, description="The user, for `basic`.", example="duto"
+        None, description=tr("The user, for `basic`."), example="duto"
     )
-    password: str | None = setting(None, description="The password, for `basic`.", secret=True, repr=False)
+    password: str | None = setting(None, description=tr("The password, for `basic`."), secret=True, repr=False)
     token_url: Url | None = setting(
-        None, description="Where `oauth2` gets tokens.", example="https://login.example.com/oauth/token", repr=False
+        None, description=tr("Where `oauth2` gets tokens."), example="https://login.example.com/oauth/token", repr=False
     )
-    client_id: Line | None = setting(None, description="The client's id, for `oauth2`.", example="duto")
+    client_id: Line | None = setting(None, description=tr("The client's id, for `oauth2`."), example="duto")
     client_secret: Line | None = setting(
-        None, description="The client's secret, for `oauth2`.", secret=True, repr=False
+        None, description=tr("The client's secret, for `oauth2`."), secret=True, repr=False
     )
     scope: Line | None = setting(
-        None, description="The scopes that `oauth2` asks for, with spaces between.", example="orders.write"
+        None, description=tr("The scopes that `oauth2` asks for, with spaces between."), example="orders.write"
     )
     audience: Line | None = setting(
-        None, description="The API that `oauth2` asks a token for, where the provider needs it.", example="orders"
+        None, description=tr("The API that `oauth2` asks a token for, where the provider needs it."), example="orders"
     )
     client_auth: Literal["basic", "body"] | None = setting(
         None,
-        description="Where `oauth2` puts the client's id and secret: in a `basic` header, by default, or the `body`.",
+        description=tr(
+            "Where `oauth2` puts the client's id and secret: in a `basic` header, by default, or the `body`."
+        ),
         example="body",
     )
 
@@ -114,9 +119,9 @@ class Auth(Settings):
             value = getattr(self, name)
             # Some APIs take a key as the username, with an empty password.
             if name in needed and (value is None or (not value and name != "password")):
-                raise ValueError(f"type {self.type} needs a {name}; add it")
+                raise ValueError(tr("type {type} needs a {name}; add it", type=self.type, name=name))
             if value is not None and name not in ("type", *needed, *_OPTIONAL.get(self.type, ())):
-                raise ValueError(f"type {self.type} takes no {name}; remove it")
+                raise ValueError(tr("type {type} takes no {name}; remove it", type=self.type, name=name))
         return self
 
 
@@ -126,7 +131,9 @@ def _auth_in_full(auth: Any) -> Any:
     if isinstance(auth, dict | Auth):
         return auth
     # A type of its own, because a secret in place of the whole object would be excused a `ValueError`.
-    raise PydanticCustomError("auth_form", "write none, or an object like {type: bearer, token: {secret: NAME}}")
+    raise PydanticCustomError(
+        "auth_form", tr("write none, or an object like {{type: bearer, token: {{secret: NAME}}}}")
+    )
 
 
 class ClientSettings(Settings):
@@ -136,13 +143,15 @@ class ClientSettings(Settings):
         Auth | None, BeforeValidator(_auth_in_full, json_schema_input_type=Literal["none"] | Auth | None)
     ] = setting(
         None,
-        description="`none`, or what Duto proves to the server. `username` and `password` in its place mean `basic`.",
+        description=tr(
+            "`none`, or what Duto proves to the server. `username` and `password` in its place mean `basic`."
+        ),
         example={"type": "bearer", "token": {"secret": "orders-token"}},
     )
     ca_certificate: Annotated[str, AfterValidator(_certificates)] | None = setting(
-        None, description="A certificate authority to trust beside the system's, as PEM text."
+        None, description=tr("A certificate authority to trust beside the system's, as PEM text.")
     )
-    timeout: Duration = setting("30s", description="How long a request may take, with its answer.", example="10s")
+    timeout: Duration = setting("30s", description=tr("How long a request may take, with its answer."), example="10s")
 
     @model_validator(mode="before")
     @classmethod

@@ -8,6 +8,7 @@ from uuid import UUID
 import httpx
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.connections.schema_registry.settings import RegistrySettings
 from duto_runtime.kafka.clients import TIMEOUT
 from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
@@ -41,7 +42,7 @@ class _Answer(msgspec.Struct, rename="camel"):
 
     def __post_init__(self) -> None:
         if not (self.id or self.schema):
-            raise ValueError("it gave neither an `id` nor a `schema`")
+            raise ValueError(tr("it gave neither an `id` nor a `schema`"))
 
 
 class Registry:
@@ -51,7 +52,7 @@ class Registry:
         try:
             trust = ssl.create_default_context(cadata=settings.ca_certificate)
         except (ssl.SSLError, TypeError) as error:
-            raise Misconfigured(f"`schema_registry.ca_certificate` cannot be used: {error}") from None
+            raise Misconfigured(tr("`schema_registry.ca_certificate` cannot be used: {error}", error=error)) from None
         self._http = httpx.Client(
             base_url=settings.url,
             auth=(settings.username, settings.password or "") if settings.username else None,
@@ -66,14 +67,20 @@ class Registry:
 
     def ping(self) -> None:
         if self._request("GET", "/subjects") is None:
-            raise Misconfigured("there is no Schema Registry at `schema_registry.url`: it answered 404")
+            raise Misconfigured(tr("there is no Schema Registry at `schema_registry.url`: it answered 404"))
 
     def latest(self, subject: str) -> Registered | None:
         answer = self._ask("GET", f"{_path(subject)}/versions/latest")
         if answer is None:
             return None
         if answer.schema_type != "AVRO":
-            raise Misconfigured(f"subject {subject} holds a {answer.schema_type} schema, and only Avro is supported")
+            raise Misconfigured(
+                tr(
+                    "subject {subject} holds a {schema_type} schema, and only Avro is supported",
+                    subject=subject,
+                    schema_type=answer.schema_type,
+                )
+            )
         return Registered(answer.id, answer.schema, tuple(self._referred(answer, set())))
 
     def schema(self, id: int | UUID) -> Registered:
@@ -81,9 +88,13 @@ class Registry:
         answer = self._ask("GET", f"/schemas/{'ids' if isinstance(id, int) else 'guids'}/{id}")
         if answer is None:
             self.ping()
-            raise Rejected(f"the Schema Registry has no schema {id}. Check that it is the one that the producer uses")
+            raise Rejected(
+                tr("the Schema Registry has no schema {id}. Check that it is the one that the producer uses", id=id)
+            )
         if answer.schema_type != "AVRO":
-            raise Rejected(f"schema {id} is {answer.schema_type}, and only Avro is supported")
+            raise Rejected(
+                tr("schema {id} is {schema_type}, and only Avro is supported", id=id, schema_type=answer.schema_type)
+            )
         return Registered(answer.id, answer.schema, tuple(self._referred(answer, set())))
 
     def find(self, subject: str, schema: str) -> Registered | None:
@@ -94,7 +105,7 @@ class Registry:
     def register(self, subject: str, schema: str) -> Registered:
         answer = self._ask("POST", f"{_path(subject)}/versions", schema)
         if answer is None:
-            raise Misconfigured("there is no Schema Registry at `schema_registry.url`: it answered 404")
+            raise Misconfigured(tr("there is no Schema Registry at `schema_registry.url`: it answered 404"))
         return Registered(answer.id, schema)
 
     def _referred(self, answer: _Answer, seen: set[_Reference]) -> list[str]:
@@ -104,7 +115,13 @@ class Registry:
                 seen.add(reference)
                 found = self._ask("GET", f"{_path(reference.subject)}/versions/{reference.version}")
                 if found is None:
-                    raise Misconfigured(f"the Schema Registry lacks version {reference.version} of {reference.subject}")
+                    raise Misconfigured(
+                        tr(
+                            "the Schema Registry lacks version {version} of {subject}",
+                            version=reference.version,
+                            subject=reference.subject,
+                        )
+                    )
                 schemas += [*self._referred(found, seen), found.schema]
         return schemas
 
@@ -113,7 +130,9 @@ class Registry:
         try:
             return None if body is None else msgspec.json.decode(body, type=_Answer)
         except msgspec.DecodeError as error:
-            raise Misconfigured(f"`schema_registry.url` does not answer as a Schema Registry does: {error}") from None
+            raise Misconfigured(
+                tr("`schema_registry.url` does not answer as a Schema Registry does: {error}", error=error)
+            ) from None
 
     def _request(self, method: str, path: str, body: bytes | None = None) -> bytes | None:
         """None if there is no such thing."""
@@ -122,14 +141,18 @@ class Registry:
         except httpx.TransportError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise Misconfigured(
-                    f"the Schema Registry's certificate is not trusted. Check `schema_registry.ca_certificate`: {error}"
+                    tr(
+                        "the Schema Registry's certificate is not trusted. Check "
+                        "`schema_registry.ca_certificate`: {error}",
+                        error=error,
+                    )
                 ) from None
             raise Unavailable(f"cannot reach the Schema Registry: {str(error) or type(error).__name__}") from None
         status = response.status_code
         if response.is_success or status == 404:
             return response.content if response.is_success else None
         if status == 401:
-            raise Misconfigured("the Schema Registry refused the sign-in. Check its `username` and `password`")
+            raise Misconfigured(tr("the Schema Registry refused the sign-in. Check its `username` and `password`"))
         kind = Unavailable if status >= 500 or status in (408, 429) else Misconfigured
         raise kind(f"the Schema Registry answered {status} to {method} {path}: {' '.join(response.text[:500].split())}")
 

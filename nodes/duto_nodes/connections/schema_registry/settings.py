@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
+from duto_i18n import tr
 from duto_nodes.connections.kafka import Pem
 from duto_nodes.connections.server_url import ServerUrl
 from duto_runtime.sdk.settings import Settings, setting
@@ -16,7 +17,7 @@ def _avro_schema(text: str) -> str:
     try:
         AvroEncoder(text)
     except ValueError as error:
-        raise ValueError(f"this is no valid Avro schema: {error}") from None
+        raise ValueError(tr("this is no valid Avro schema: {error}", error=error)) from None
     return text
 
 
@@ -32,11 +33,11 @@ AvroSchema = Annotated[
 class RegistrySettings(Settings):
     """How to reach a Schema Registry. A text alone is its `url`."""
 
-    url: ServerUrl = setting(description="The registry's address.", example="https://registry.example.com:8081")
-    username: str | None = setting(None, description="The user or API key, for basic authentication.")
-    password: str | None = setting(None, description="That user's password.", secret=True)
+    url: ServerUrl = setting(description=tr("The registry's address."), example="https://registry.example.com:8081")
+    username: str | None = setting(None, description=tr("The user or API key, for basic authentication."))
+    password: str | None = setting(None, description=tr("That user's password."), secret=True)
     ca_certificate: Pem | None = setting(
-        None, description="The authorities to trust, as PEM text. By default, those of the system."
+        None, description=tr("The authorities to trust, as PEM text. By default, those of the system.")
     )
 
     @model_validator(mode="before")
@@ -47,5 +48,5 @@ class RegistrySettings(Settings):
     @model_validator(mode="after")
     def _paired(self) -> Self:
         if bool(self.username) != bool(self.password):
-            raise ValueError("`username` and `password` go together. Set both, or neither")
+            raise ValueError(tr("`username` and `password` go together. Set both, or neither"))
         return self

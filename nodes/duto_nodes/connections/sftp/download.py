@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import paramiko
 from paramiko import sftp
 
+from duto_i18n import tr
 from duto_nodes.connections.sftp.upload import IN_FLIGHT, REQUEST_BYTES, Client
 
 
@@ -49,7 +50,7 @@ class Download:
             if kind == sftp.CMD_STATUS:
                 self._client._convert_status(reply)
             if kind != sftp.CMD_DATA or not (data := reply.get_binary()):
-                raise paramiko.SFTPError("the server sent no data")
+                raise paramiko.SFTPError(tr("the server sent no data"))
             self._target.seek(part.start)
             self._target.write(data)
         except EOFError:

@@ -10,6 +10,7 @@ from typing import BinaryIO
 import paramiko
 from paramiko.ssh_exception import IncompatiblePeer
 
+from duto_i18n import tr
 from duto_nodes.connections.fileserver import FileServer
 from duto_nodes.connections.filesystem import Entry
 from duto_nodes.connections.sftp.download import Download
@@ -21,7 +22,7 @@ from duto_runtime import Failure, Misconfigured, Unavailable, seconds
 
 class SftpFolder(FileServer):
     def __init__(self, settings: SftpSettings, *, reading: bool = False) -> None:
-        address = f'"{settings.folder}" on {settings.host}:{settings.port}'
+        address = tr('"{folder}" on {host}:{port}', folder=settings.folder, host=settings.host, port=settings.port)
         super().__init__(address, seconds(settings.timeout), reading=reading)
         self._settings = settings
         self._session = Session(settings)
@@ -45,25 +46,37 @@ class SftpFolder(FileServer):
         except (paramiko.SSHException, paramiko.SFTPError) as error:
             if not transport.is_active():
                 raise
-            raise Misconfigured(f"the sign-in worked, but the server gives this user no SFTP ({error})") from error
+            raise Misconfigured(
+                tr("the sign-in worked, but the server gives this user no SFTP ({error})", error=error)
+            ) from error
 
     def _cut(self) -> None:
         self._session.cut()
 
     def _describe(self) -> str:
-        return f"signed in as {self._settings.username} to the server with the key {self._session.server_key}"
+        return tr(
+            "signed in as {username} to the server with the key {server_key}",
+            username=self._settings.username,
+            server_key=self._session.server_key,
+        )
 
     def _sort(self, error: Exception) -> Failure | None:
         if isinstance(error, IncompatiblePeer):
-            return Misconfigured(f"the server offers no algorithm that is still considered safe ({error})")
+            return Misconfigured(
+                tr("the server offers no algorithm that is still considered safe ({error})", error=error)
+            )
         if isinstance(error, paramiko.SSHException | EOFError | ConnectionError | TimeoutError) or self._is_lost():
             return Unavailable(f"the connection was lost ({str(error).strip(': ') or 'closed by the server'})")
         if isinstance(error, OSError) and error.errno == errno.EACCES:
-            return Misconfigured(f"permission denied. Let {self._settings.username} {self._rights}")
+            return Misconfigured(
+                tr("permission denied. Let {username} {rights}", username=self._settings.username, rights=self._rights)
+            )
         if isinstance(error, OSError) and error.errno == errno.ENOENT:
-            return Misconfigured("a folder on the way is missing, or is a file")
+            return Misconfigured(tr("a folder on the way is missing, or is a file"))
         if isinstance(error, OSError | paramiko.SFTPError):
-            return Misconfigured(f'the server answered "{error}". Check its free space and quota, and the file\'s name')
+            return Misconfigured(
+                tr('the server answered "{error}". Check its free space and quota, and the file\'s name', error=error)
+            )
         return None
 
     def _is_lost(self) -> bool:

@@ -4,7 +4,9 @@ import re
 from base64 import b64decode, b64encode
 from hashlib import sha256
 
-HOW_TO_GET = (
+from duto_i18n import tr
+
+HOW_TO_GET = tr(
     "Ask the server's administrator, who gets it with `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub`, "
     "or run `ssh-keyscan -p PORT HOST` on a network that you trust"
 )
@@ -21,18 +23,21 @@ def trusted_keys(text: str) -> dict[str, str | None]:
     lines = (line.strip() for line in text.removeprefix("\ufeff").splitlines())
     keys = dict(_read(line) for line in lines if line and not line.startswith("#"))
     if not keys:
-        raise ValueError(f"it holds no key. {HOW_TO_GET}")
+        raise ValueError(tr("it holds no key. {how_to_get}", how_to_get=HOW_TO_GET))
     return keys
 
 
 def _read(line: str) -> tuple[str, str | None]:
     if line.startswith("@"):
-        raise ValueError("@cert-authority and @revoked lines are not supported. Give the server's own key")
+        raise ValueError(tr("@cert-authority and @revoked lines are not supported. Give the server's own key"))
     if key := _PUBLIC_KEY.search(line):
         return "SHA256:" + b64encode(sha256(b64decode(key[2])).digest()).decode().rstrip("="), key[1]
     if fingerprint := _FINGERPRINT.search(line):
         return fingerprint[1], None
     raise ValueError(
-        "each line must be an Ed25519, ECDSA or RSA public key (ssh-ed25519 AAAA…), a known_hosts line, "
-        f"or a whole SHA256:… fingerprint. {HOW_TO_GET}"
+        tr(
+            "each line must be an Ed25519, ECDSA or RSA public key (ssh-ed25519 AAAA…), a known_hosts line, "
+            "or a whole SHA256:… fingerprint. {how_to_get}",
+            how_to_get=HOW_TO_GET,
+        )
     )

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from paramiko.ssh_exception import IncompatiblePeer
 
+from duto_i18n import tr
 from duto_nodes.connections.sftp.host_keys import HOW_TO_GET, trusted_keys
 from duto_nodes.connections.sftp.settings import SftpSettings
 from duto_runtime import Misconfigured, Unavailable, seconds
@@ -63,8 +64,12 @@ class Session:
                 break
         shown = ", ".join(f"{fingerprint} ({kind})" for kind, fingerprint in offered.items())
         raise Misconfigured(
-            f"the server offered {shown}, which is not in host_key, so no credentials were sent. "
-            f"Confirm the right key before you change the setting. {HOW_TO_GET}"
+            tr(
+                "the server offered {shown}, which is not in host_key, so no credentials were sent. Confirm "
+                "the right key before you change the setting. {how_to_get}",
+                shown=shown,
+                how_to_get=HOW_TO_GET,
+            )
         )
 
     def _handshake(self, wanted: set[str | None], seen: set[str]) -> paramiko.Transport | None:
@@ -72,7 +77,7 @@ class Session:
         try:
             self._socket = socket.create_connection((self._settings.host, self._settings.port), self._timeout)
         except OSError as error:
-            raise Unavailable(f"no connection ({error})") from error
+            raise Unavailable(tr("no connection ({error})", error=error)) from error
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         transport = self._transport = paramiko.Transport(self._socket)
         # Later than the caller's watchdog, which tells silence from refusal.
@@ -100,9 +105,15 @@ class Session:
             wanted = error.allowed_types
         except paramiko.AuthenticationException as error:
             if not transport.is_active():
-                raise Unavailable("the server closed the connection during sign-in") from error
+                raise Unavailable(tr("the server closed the connection during sign-in")) from error
             given = " and ".join(name for name, on in {"private_key": key, "password": password}.items() if on)
-            raise Misconfigured(f"the server refused the sign-in of {username}. Check username and {given}") from error
+            raise Misconfigured(
+                tr(
+                    "the server refused the sign-in of {username}. Check username and {given}",
+                    username=username,
+                    given=given,
+                )
+            ) from error
         if not transport.is_authenticated():
             raise Misconfigured(f"the server wants {username} to sign in by {' or '.join(wanted)}")
 
@@ -119,7 +130,7 @@ def _private_key(text: str | None, passphrase: str | None) -> paramiko.PKey | No
     try:
         key = load(text.encode("utf-8"), passphrase.encode() if passphrase else None)
     except TypeError:
-        fix = "is not encrypted. Remove passphrase" if passphrase else "is encrypted. Give its passphrase"
+        fix = tr("is not encrypted. Remove passphrase") if passphrase else tr("is encrypted. Give its passphrase")
         raise Misconfigured(f"private_key {fix}") from None
     except (ValueError, UnsupportedAlgorithm):
         raise Misconfigured(
@@ -135,7 +146,7 @@ def _private_key(text: str | None, passphrase: str | None) -> paramiko.PKey | No
         case rsa.RSAPrivateKey():
             return paramiko.RSAKey(key=key)
         case _:
-            raise Misconfigured("private_key must be an Ed25519, ECDSA or RSA key")
+            raise Misconfigured(tr("private_key must be an Ed25519, ECDSA or RSA key"))
     plain = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
     )

@@ -9,6 +9,8 @@ from typing import Any, BinaryIO
 import paramiko
 from paramiko import sftp
 
+from duto_i18n import tr
+
 REQUEST_BYTES = 32 * 1024
 """The most that every server must take."""
 IN_FLIGHT = 64
@@ -25,7 +27,7 @@ class Client(paramiko.SFTPClient):
         attributes = paramiko.SFTPAttributes()
         kind, reply = self._request(sftp.CMD_OPEN, path.encode(), flags, attributes)  # type: ignore[attr-defined]
         if kind != sftp.CMD_HANDLE:
-            raise paramiko.SFTPError("the server did not open the file")
+            raise paramiko.SFTPError(tr("the server did not open the file"))
         return bytes(reply.get_binary())
 
     def _read_packet(self) -> tuple[int, bytes]:
@@ -71,7 +73,7 @@ class Upload:
         self._unanswered -= 1
         try:
             if kind != sftp.CMD_STATUS:
-                raise paramiko.SFTPError("the server did not confirm a write")
+                raise paramiko.SFTPError(tr("the server did not confirm a write"))
             self._client._convert_status(reply)
         except (OSError, EOFError, paramiko.SFTPError) as error:
             self._error = self._error or error

@@ -12,6 +12,7 @@ import smbclient
 from smbprotocol.connection import Connection
 from smbprotocol.exceptions import SMBConnectionClosed
 
+from duto_i18n import tr
 from duto_nodes.connections.fileserver import BASE, FileServer
 from duto_nodes.connections.filesystem import Entry
 from duto_nodes.connections.smb import errors
@@ -46,7 +47,7 @@ class SmbFolder(FileServer):
         """For every call. Left to itself, smbclient would reconnect in the middle of an operation."""
         connection = self._cache.get(self._cache_key)
         if not (connection and connection.transport.connected):
-            raise SMBConnectionClosed("closed by the server")
+            raise SMBConnectionClosed(tr("closed by the server"))
         return {
             "username": self._username,
             "password": self._settings.password,
@@ -66,7 +67,7 @@ class SmbFolder(FileServer):
         except ValueError as error:
             raise Unavailable(f"no connection to port {port} ({error.__cause__ or error})") from error
         if self._settings.encrypt and not connection.supports_encryption:
-            raise Misconfigured("the server cannot encrypt. Enable SMB 3 encryption on it, or set `encrypt: false`")
+            raise Misconfigured(tr("the server cannot encrypt. Enable SMB 3 encryption on it, or set `encrypt: false`"))
         self._watchdog.feed()
         self._encrypted = smbclient.register_session(host, **self._options).encrypt_data
 
@@ -110,7 +111,7 @@ class SmbFolder(FileServer):
                 while data:
                     written = target.write(data)
                     if not written:
-                        raise Misconfigured("the server takes no more bytes. Check its free space and quota")
+                        raise Misconfigured(tr("the server takes no more bytes. Check its free space and quota"))
                     data = data[written:]
                     self._watchdog.feed()
             target.flush()

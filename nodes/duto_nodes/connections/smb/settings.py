@@ -3,6 +3,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
 
+from duto_i18n import tr
 from duto_nodes.connections.host import Host
 from duto_runtime import Duration, Settings, setting
 from duto_runtime.sdk.placeholders import NO_FIELDS_IN_FOLDER
@@ -10,37 +11,42 @@ from duto_runtime.sdk.placeholders import NO_FIELDS_IN_FOLDER
 
 def _one_name(text: str) -> str:
     if re.search(r"[\\/]", text):
-        raise ValueError(r"give one name, without slashes: \\files\dados\erp is host files, share dados, folder erp")
+        raise ValueError(
+            tr("give one name, without slashes: \\\\files\\dados\\erp is host files, share dados, folder erp")
+        )
     return text
 
 
 def _inside_share(text: str) -> str:
     if ".." in re.split(r"[\\/]", text) or re.match(r"[\\/]{2}", text) or ":" in text:
-        raise ValueError(r"it is a path inside the share, like erp\pedidos, with no server, drive letter or ..")
+        raise ValueError(tr("it is a path inside the share, like erp\\pedidos, with no server, drive letter or .."))
     return text
 
 
 class SmbSettings(Settings):
     """A folder in a Windows or Samba share."""
 
-    host: Host = setting(description="The server's name or address.", example="files.example.com")
-    port: int = setting(445, description="The server's port.", ge=1, le=65535)
-    share: Annotated[str, AfterValidator(_one_name)] = setting(description="The share's name.", example="dados")
+    host: Host = setting(description=tr("The server's name or address."), example="files.example.com")
+    port: int = setting(445, description=tr("The server's port."), ge=1, le=65535)
+    share: Annotated[str, AfterValidator(_one_name)] = setting(description=tr("The share's name."), example="dados")
     folder: Annotated[str, AfterValidator(_inside_share), NO_FIELDS_IN_FOLDER] = setting(
         "",
-        description="The base folder inside the share, which must exist. By default, the top of the share.",
+        description=tr("The base folder inside the share, which must exist. By default, the top of the share."),
         example="erp/pedidos",
     )
-    username: str = setting(description="Who signs in.", example="duto")
-    password: str = setting(description="That user's password.", secret=True)
-    domain: str | None = setting(None, description="The user's domain, unless `username` includes it.", example="ACME")
-    encrypt: bool = setting(
-        True, description="Refuse to work without encryption, which needs SMB 3. Without it, traffic is still signed."
+    username: str = setting(description=tr("Who signs in."), example="duto")
+    password: str = setting(description=tr("That user's password."), secret=True)
+    domain: str | None = setting(
+        None, description=tr("The user's domain, unless `username` includes it."), example="ACME"
     )
-    timeout: Duration = setting("30s", description="How long the server may stay silent before it counts as away.")
+    encrypt: bool = setting(
+        True,
+        description=tr("Refuse to work without encryption, which needs SMB 3. Without it, traffic is still signed."),
+    )
+    timeout: Duration = setting("30s", description=tr("How long the server may stay silent before it counts as away."))
 
     @model_validator(mode="after")
     def _one_domain(self) -> Self:
         if self.domain and "\\" in self.username:
-            raise ValueError("username already includes a domain. Remove it there, or remove the setting domain")
+            raise ValueError(tr("username already includes a domain. Remove it there, or remove the setting domain"))
         return self

@@ -12,6 +12,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from snowflake.connector import DictCursor, SnowflakeConnection, errors
 
+from duto_i18n import tr
 from duto_nodes.connections.snowflake.settings import SnowflakeSettings
 from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
@@ -172,7 +173,7 @@ def _few_tries() -> Iterator[float]:
     """The connector's waits between tries of one request. Left alone, it would hide an outage for as long as the
     longest statement may run."""
     yield from repeat(0.05, _REQUEST_TRIES)
-    raise Unavailable("cannot reach Snowflake. Check account and url, and the network between here and there")
+    raise Unavailable(tr("cannot reach Snowflake. Check account and url, and the network between here and there"))
 
 
 def _address(url: str | None) -> dict[str, Any]:
@@ -189,7 +190,7 @@ def _key(settings: SnowflakeSettings) -> bytes:
         key = serialization.load_pem_private_key(settings.private_key.encode(), passphrase)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise Misconfigured(
-            "private_key cannot be read. Give the whole PEM text, and a passphrase only if the key is encrypted"
+            tr("private_key cannot be read. Give the whole PEM text, and a passphrase only if the key is encrypted")
         ) from None
     return key.private_bytes(
         serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
@@ -205,11 +206,13 @@ def is_about_row(error: errors.Error) -> bool:
 def classify(error: Exception) -> Failure | None:
     if not isinstance(error, errors.Error):
         lost = isinstance(error, OSError) and type(error).__module__.startswith("snowflake.")
-        return Unavailable(f"cannot reach Snowflake: {type(error).__name__}") if lost else None
+        return Unavailable(tr("cannot reach Snowflake: {name}", name=type(error).__name__)) if lost else None
     if error.errno == _JWT_REFUSED:
         return Misconfigured(
-            "Snowflake refused the key. Check account and username, that the user's RSA_PUBLIC_KEY is the public half "
-            "of private_key, and this machine's clock"
+            tr(
+                "Snowflake refused the key. Check account and username, that the user's RSA_PUBLIC_KEY is the "
+                "public half of private_key, and this machine's clock"
+            )
         )
     passing = isinstance(error, _TRANSPORT) or error.errno in _PASSING or error.sqlstate in ("08003", "08006", "40001")
     return (Unavailable if passing else Misconfigured)(f"Snowflake: {explain(error)}")

@@ -2,6 +2,7 @@ from typing import Annotated
 
 from pydantic import StringConstraints
 
+from duto_i18n import tr
 from duto_nodes.connections.server_url import ServerUrl
 from duto_runtime.sdk.placeholders import NO_FIELDS
 from duto_runtime.sdk.settings import Settings, setting
@@ -9,24 +10,30 @@ from duto_runtime.sdk.settings import Settings, setting
 
 class SnowflakeSettings(Settings):
     account: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")] = setting(
-        description="The account identifier, without `.snowflakecomputing.com`.", example="acme-vendas"
+        description=tr("The account identifier, without `.snowflakecomputing.com`."), example="acme-vendas"
     )
-    username: str = setting(description="The user, whose `RSA_PUBLIC_KEY` must match `private_key`.", example="DUTO")
+    username: str = setting(
+        description=tr("The user, whose `RSA_PUBLIC_KEY` must match `private_key`."), example="DUTO"
+    )
     private_key: str = setting(
-        description="The user's private key, as PEM text.", example="-----BEGIN PRIVATE KEY-----…", secret=True
+        description=tr("The user's private key, as PEM text."), example="-----BEGIN PRIVATE KEY-----…", secret=True
     )
-    passphrase: str | None = setting(None, description="For an encrypted `private_key`.", secret=True)
-    role: str | None = setting(None, description="By default, the user's default role.", example="LOADER")
-    warehouse: str | None = setting(None, description="By default, the user's default warehouse.", example="LOADING")
-    database: Annotated[str, NO_FIELDS] = setting(description="The database, which must exist.", example="ANALYTICS")
+    passphrase: str | None = setting(None, description=tr("For an encrypted `private_key`."), secret=True)
+    role: str | None = setting(None, description=tr("By default, the user's default role."), example="LOADER")
+    warehouse: str | None = setting(
+        None, description=tr("By default, the user's default warehouse."), example="LOADING"
+    )
+    database: Annotated[str, NO_FIELDS] = setting(
+        description=tr("The database, which must exist."), example="ANALYTICS"
+    )
     default_schema: Annotated[str, NO_FIELDS] = setting(
         "PUBLIC",
         alias="schema",
-        description="Holds the node's offsets, and tables that are named without a schema. It must exist.",
+        description=tr("Holds the node's offsets, and tables that are named without a schema. It must exist."),
         example="RAW",
     )
     url: ServerUrl | None = setting(
         None,
-        description="The account's address, where it does not follow from `account`.",
+        description=tr("The account's address, where it does not follow from `account`."),
         example="https://acme-vendas.privatelink.snowflakecomputing.com",
     )

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from duto_i18n import tr
+
 _PART = r"\[(?:[^\]]|\]\])+\]|[^.\[\]]+"
 _NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
 
@@ -24,7 +26,7 @@ class TableName(NamedTuple):
     def parse(cls, text: str) -> "TableName":
         parts = _NAME.fullmatch(text.strip())
         if parts is None or not text.isprintable():
-            raise ValueError("write a table as schema.table, with a name that holds a dot in brackets: dbo.[a.b]")
+            raise ValueError(tr("write a table as schema.table, with a name that holds a dot in brackets: dbo.[a.b]"))
         return cls(*(part[1:-1].replace("]]", "]") if part[0] == "[" else part for part in parts.groups("dbo")))
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 import mssql_python
 from mssql_python.exceptions import Error, OperationalError, ProgrammingError
 
+from duto_i18n import tr
 from duto_nodes.connections.sqlserver.settings import SqlServerSettings
 from duto_runtime.sdk.duration import seconds
 from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
@@ -20,7 +21,7 @@ _OPTIONS = (
     "DEADLOCK_PRIORITY LOW",  # In a deadlock with the application, Duto gives way.
     "LOCK_TIMEOUT 1000",
 )
-_LOCK_TIMEOUT = "Lock request time out period exceeded"
+_LOCK_TIMEOUT = tr("Lock request time out period exceeded")
 _PASSING = {
     *(921, 922, 927, 6005, 18401),  # The server or the database is starting, stopping, upgrading or being restored.
     *(976, 983),  # An availability group is failing over.
@@ -34,7 +35,7 @@ class Locked(Unavailable):
     """A query gave up waiting for a lock. The session can still be used."""
 
     def __init__(self) -> None:
-        super().__init__("waiting for a transaction in SQL Server to release its locks")
+        super().__init__(tr("waiting for a transaction in SQL Server to release its locks"))
 
 
 class Session:
@@ -99,7 +100,7 @@ class Session:
                 raise Locked from error
             raise
         except RuntimeError as error:  # The driver's own, when the link is cut inside a large value.
-            raise Unavailable(f"SQL Server broke off a query: {error}") from error
+            raise Unavailable(tr("SQL Server broke off a query: {error}", error=error)) from error
 
 
 def _fetched(cursor: Any, at_once: int) -> Iterator[Row]:
@@ -111,7 +112,11 @@ def _fetched(cursor: Any, at_once: int) -> Iterator[Row]:
         cursor.messages.clear()
         if errors:
             words = " ".join(text.rpartition("[SQL Server]")[2] for text in errors[:3])
-            raise Locked if _LOCK_TIMEOUT in words else Unavailable(f"SQL Server broke off a query: {words}")
+            raise (
+                Locked
+                if _LOCK_TIMEOUT in words
+                else Unavailable(tr("SQL Server broke off a query: {words}", words=words))
+            )
         if not rows:
             return
         yield from map(tuple, rows)
@@ -127,20 +132,28 @@ def said(error: Exception) -> str:
 def failure(error: Exception, settings: SqlServerSettings) -> Failure | None:
     if not isinstance(error, Error):
         return None
-    words, place = said(error), f"SQL Server at {settings.host}:{settings.port}"
+    words, place = said(error), tr("SQL Server at {host}:{port}", host=settings.host, port=settings.port)
     if "Failed to load the driver" in words:
         return Misconfigured(
-            "SQL Server's driver needs system libraries. On Debian or Ubuntu: "
-            "apt-get install libltdl7 libkrb5-3 libgssapi-krb5-2"
+            tr(
+                "SQL Server's driver needs system libraries. On Debian or Ubuntu: apt-get install libltdl7 "
+                "libkrb5-3 libgssapi-krb5-2"
+            )
         )
     if "certificate" in words.lower() and isinstance(error, OperationalError):
         return Misconfigured(
-            f"the certificate of {place} was refused: {words}. Add its authority to the system's, or set tls: trust"
+            tr(
+                "the certificate of {place} was refused: {words}. Add its authority to the system's, or set tls: trust",
+                place=place,
+                words=words,
+            )
         )
     if getattr(error, "native_error", None) in _PASSING:
-        return Unavailable(f"waiting for {place}: {words}")
+        return Unavailable(tr("waiting for {place}: {words}", place=place, words=words))
     if error.driver_error == "Invalid authorization specification" or "Cannot open database" in words:
-        return Misconfigured(f"{place} refused the login: {words}. Check username, password and database")
+        return Misconfigured(
+            tr("{place} refused the login: {words}. Check username, password and database", place=place, words=words)
+        )
     if isinstance(error, OperationalError):
-        return Unavailable(f"waiting for {place}: {words}")
-    return Misconfigured(f"{place} refused a query: {words}")
+        return Unavailable(tr("waiting for {place}: {words}", place=place, words=words))
+    return Misconfigured(tr("{place} refused a query: {words}", place=place, words=words))

@@ -2,6 +2,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
+from duto_i18n import tr
 from duto_nodes.connections.host import Host
 from duto_runtime.sdk.duration import Duration
 from duto_runtime.sdk.settings import Settings, setting
@@ -11,7 +12,7 @@ Tls = Literal["verify", "trust", "optional"]
 
 def _without_port(host: str) -> str:
     if "," in host:
-        raise ValueError("give the port in a setting of its own: for erp,1433 write host: erp and port: 1433")
+        raise ValueError(tr("give the port in a setting of its own: for erp,1433 write host: erp and port: 1433"))
     return host
 
 
@@ -21,16 +22,18 @@ def _tls_in_full(tls: object) -> object:
 
 class SqlServerSettings(Settings):
     host: Annotated[Host, AfterValidator(_without_port)] = setting(
-        description="The server. Reach a named instance by its port.", example="erp.example.com"
+        description=tr("The server. Reach a named instance by its port."), example="erp.example.com"
     )
-    port: int = setting(1433, description="The server's TCP port.", ge=1, le=65535)
-    database: str = setting(description="The database.", example="vendas")
-    username: str = setting(description="A SQL Server login.", example="duto")
-    password: str = setting(description="The login's password.", example="…", secret=True)
+    port: int = setting(1433, description=tr("The server's TCP port."), ge=1, le=65535)
+    database: str = setting(description=tr("The database."), example="vendas")
+    username: str = setting(description=tr("A SQL Server login."), example="duto")
+    password: str = setting(description=tr("The login's password."), example="…", secret=True)
     tls: Annotated[Tls, BeforeValidator(_tls_in_full, json_schema_input_type=Tls | bool)] = setting(
         "verify",
-        description="`verify` encrypts, and checks the server's certificate against the system's authorities. `trust` "
-        "encrypts with any certificate. `optional` is like `trust`, but encrypts data only if the server insists. "
-        "`true` means `verify`, and `false` means `optional`.",
+        description=tr(
+            "`verify` encrypts, and checks the server's certificate against the system's authorities. `trust` "
+            "encrypts with any certificate. `optional` is like `trust`, but encrypts data only if the server "
+            "insists. `true` means `verify`, and `false` means `optional`."
+        ),
     )
-    timeout: Duration = setting("30s", description="The longest that a query may take.")
+    timeout: Duration = setting("30s", description=tr("The longest that a query may take."))

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from yarl import URL
 
+from duto_i18n import tr
 from duto_nodes.connections.http.client import Client
 from duto_nodes.connections.http.replies import Reply
 from duto_nodes.inputs.cron.config import TICK, Request
@@ -52,7 +53,14 @@ class Caller:
                 self._failed_alone[tick] = count
                 raise
             time = cron.local(tick).isoformat()
-            raise Rejected(f"{error} for the tick of {time}, {count} times, while it answered later ones") from None
+            raise Rejected(
+                tr(
+                    "{error} for the tick of {time}, {count} times, while it answered later ones",
+                    error=error,
+                    time=time,
+                    count=count,
+                )
+            ) from None
         self._failed_alone.pop(tick, None)
         return reply
 
@@ -79,13 +87,19 @@ class Caller:
         if failure := reply.failure():
             raise failure
         if reply.status in (404, 410) and TICK not in request.url:
-            raise Misconfigured(f"{reply.summary}. Check request.url")
+            raise Misconfigured(tr("{summary}. Check request.url", summary=reply.summary))
         if not reply.ok:
-            raise Rejected(f"{reply.summary} for the tick of {time}")
+            raise Rejected(tr("{summary} for the tick of {time}", summary=reply.summary, time=time))
         if not reply.whole and len(reply.body) < MAX_MESSAGE_BYTES:
-            raise Unavailable(f"the reply of {reply.origin} broke off")
+            raise Unavailable(tr("the reply of {origin} broke off", origin=reply.origin))
         if not reply.whole:
-            raise Rejected(f"the reply for the tick of {time} is over {MAX_MESSAGE_BYTES:,} bytes; ask for less")
+            raise Rejected(
+                tr(
+                    "the reply for the tick of {time} is over {max_message_bytes:,} bytes; ask for less",
+                    time=time,
+                    max_message_bytes=MAX_MESSAGE_BYTES,
+                )
+            )
         return reply
 
     def check(self, time: str) -> str:
@@ -93,7 +107,7 @@ class Caller:
         reply = self._client.run(self._client.request("OPTIONS", self._url(time), self._headers))
         if reply.status not in (405, 501) and (failure := reply.failure()):
             raise failure
-        return f"{reply.summary} to OPTIONS"
+        return tr("{summary} to OPTIONS", summary=reply.summary)
 
     def _url(self, time: str) -> URL:
         return URL(self._request.url.replace(TICK, quote(time, safe="")))

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, StringConstraints, model_validator
 
+from duto_i18n import tr
 from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Line, checked_url
 from duto_runtime.sdk.cron import Cron, zone
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES
@@ -30,15 +31,20 @@ def _timezone(name: str) -> str:
 
 def _payload(payload: dict[str, Any] | str | None) -> dict[str, Any] | str | None:
     if isinstance(payload, dict) and "tick" in payload:
-        raise ValueError("Duto sets the field `tick` itself; rename yours")
+        raise ValueError(tr("Duto sets the field `tick` itself; rename yours"))
     if payload is not None and len(payload_text(payload).replace(TICK, _TIME).encode()) > MAX_MESSAGE_BYTES:
-        raise ValueError(f"a message may hold {MAX_MESSAGE_BYTES:,} bytes; shorten the payload")
+        raise ValueError(
+            tr(
+                "a message may hold {max_message_bytes:,} bytes; shorten the payload",
+                max_message_bytes=MAX_MESSAGE_BYTES,
+            )
+        )
     return payload
 
 
 def _url(text: str) -> str:
     if TICK in urlsplit(text).netloc:
-        raise ValueError(f"{TICK} may stand only in the path and the query")
+        raise ValueError(tr("{tick} may stand only in the path and the query", tick=TICK))
     return text
 
 
@@ -59,18 +65,20 @@ def _body(body: dict[str, Any] | str | None) -> str | None:
 
 class _Call(Settings):
     url: Annotated[str, AfterValidator(checked_url), AfterValidator(_url), only_fields(TICK, fix=IN_URL)] = setting(
-        description="What to ask for. `{tick}` may stand in the path and the query.",
+        description=tr("What to ask for. `{{tick}}` may stand in the path and the query."),
         example="https://api.example.com/rates?at={tick}",
         repr=False,
     )
-    method: Literal["GET", "POST", "PUT"] = setting("GET", description="The request's method.", example="POST")
+    method: Literal["GET", "POST", "PUT"] = setting("GET", description=tr("The request's method."), example="POST")
     headers: Annotated[dict[HeaderName, Line], only_fields(fix=IN_TEXT)] = setting(
-        {}, description="Headers to add.", example={"Accept": "application/json"}, repr=False
+        {}, description=tr("Headers to add."), example={"Accept": "application/json"}, repr=False
     )
     body: Annotated[dict[str, Any] | str | None, AfterValidator(_body), _ONLY_TICK] = setting(
         None,
-        description="For `POST` or `PUT`: an object, or a text that is JSON unless `headers` sets `Content-Type`. "
-        "It may hold `{tick}`.",
+        description=tr(
+            "For `POST` or `PUT`: an object, or a text that is JSON unless `headers` sets `Content-Type`. It "
+            "may hold `{{tick}}`."
+        ),
         example={"until": "{tick}"},
         repr=False,
     )
@@ -83,11 +91,11 @@ class Request(ClientSettings, _Call):
     def _consistent(self) -> Self:
         names = {name.lower() for name in self.headers}
         if self.body is not None and self.method == "GET":
-            raise ValueError("a GET has no body; set method to POST, or remove body")
+            raise ValueError(tr("a GET has no body; set method to POST, or remove body"))
         if "idempotency-key" in names:
-            raise ValueError("Duto sets Idempotency-Key itself; remove it from headers")
+            raise ValueError(tr("Duto sets Idempotency-Key itself; remove it from headers"))
         if "authorization" in names and self.auth and self.auth.type != "none":
-            raise ValueError("auth and headers both set Authorization; keep one")
+            raise ValueError(tr("auth and headers both set Authorization; keep one"))
         return self
 
 
@@ -127,31 +135,35 @@ class CronConfig(NodeConfig):
     """
 
     schedule: Annotated[str, AfterValidator(_schedule)] = setting(
-        description="A cron expression of five or six fields.", example="0 6 * * MON-FRI", plain=True
+        description=tr("A cron expression of five or six fields."), example="0 6 * * MON-FRI", plain=True
     )
     timezone: Annotated[str, AfterValidator(_timezone)] = setting(
-        "UTC", description="The IANA time zone of `schedule`.", example="America/Sao_Paulo", plain=True
+        "UTC", description=tr("The IANA time zone of `schedule`."), example="America/Sao_Paulo", plain=True
     )
     catch_up: Literal["all", "latest", "none"] = setting(
         "all",
-        description="Which missed ticks are sent: `all`, in order; only the `latest`; or `none`.",
+        description=tr("Which missed ticks are sent: `all`, in order; only the `latest`; or `none`."),
         example="latest",
     )
     payload: Annotated[dict[str, Any] | str | None, AfterValidator(_payload), _ONLY_TICK] = setting(
         None,
-        description="The value. An object is sent as JSON with the field `tick` added, and a text as it is. In either, "
-        "`{tick}` stands for the tick's time. By default, an object with `tick` alone.",
+        description=tr(
+            "The value. An object is sent as JSON with the field `tick` added, and a text as it is. In "
+            "either, `{{tick}}` stands for the tick's time. By default, an object with `tick` alone."
+        ),
         example={"report": "daily-sales"},
         plain=True,
     )
     request: Request | None = setting(
         None,
-        description="Send the reply to this request, in place of `payload`.",
+        description=tr("Send the reply to this request, in place of `payload`."),
         example={"url": "https://api.example.com/rates?at={tick}"},
     )
     key: Annotated[str, StringConstraints(max_length=1000), _ONLY_TICK] | None = setting(
         None,
-        description="The messages' key, which may hold `{tick}`. A constant one keeps them in order. None by default.",
+        description=tr(
+            "The messages' key, which may hold `{{tick}}`. A constant one keeps them in order. None by default."
+        ),
         example="rates",
         plain=True,
     )
@@ -159,7 +171,7 @@ class CronConfig(NodeConfig):
     @model_validator(mode="after")
     def _one_value(self) -> Self:
         if self.payload is not None and self.request is not None:
-            raise ValueError("a message is either the payload or the reply to request; keep one")
+            raise ValueError(tr("a message is either the payload or the reply to request; keep one"))
         return self
 
     def traits(self) -> Traits:

@@ -6,6 +6,7 @@ import time
 from base64 import b64encode
 from collections.abc import Mapping
 
+from duto_i18n import tr
 from duto_nodes.inputs.http.config import Auth, signing_key
 from duto_nodes.inputs.http.refusal import Refusal
 
@@ -36,9 +37,9 @@ class Bearer(Guard):
     def check_head(self, fields: Mapping[bytes, bytes]) -> None:
         scheme, _, token = fields.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
-            raise self._refusal("The request has no bearer token. Send the header Authorization: Bearer TOKEN.")
+            raise self._refusal(tr("The request has no bearer token. Send the header Authorization: Bearer TOKEN."))
         if not hmac.compare_digest(token.strip(), self._token):
-            raise self._refusal("The bearer token is wrong. Send the one in this Input's auth setting.")
+            raise self._refusal(tr("The bearer token is wrong. Send the one in this Input's auth setting."))
 
 
 class GitHub(Guard):
@@ -49,12 +50,14 @@ class GitHub(Guard):
 
     def check_head(self, fields: Mapping[bytes, bytes]) -> None:
         if not fields.get(b"x-hub-signature-256", b"").startswith(b"sha256="):
-            raise self._refusal("The request has no X-Hub-Signature-256: sha256=HEX. Give the webhook its secret.")
+            raise self._refusal(tr("The request has no X-Hub-Signature-256: sha256=HEX. Give the webhook its secret."))
 
     def check_body(self, fields: Mapping[bytes, bytes], body: bytes) -> None:
         expected = b"sha256=" + hmac.digest(self._key, body, "sha256").hex().encode()
         if not hmac.compare_digest(fields[b"x-hub-signature-256"].lower(), expected):
-            raise self._refusal("X-Hub-Signature-256 does not match. Sign the body as sent, with this Input's secret.")
+            raise self._refusal(
+                tr("X-Hub-Signature-256 does not match. Sign the body as sent, with this Input's secret.")
+            )
 
 
 class StandardWebhooks(Guard):
@@ -70,7 +73,7 @@ class StandardWebhooks(Guard):
         sent = fields[b"webhook-timestamp"]
         if not sent.isdigit() or abs(time.time() - float(sent)) > TOLERANCE_SECONDS:
             raise self._refusal(
-                "webhook-timestamp is not within 5 minutes of now. Send Unix seconds, and check the sender's clock."
+                tr("webhook-timestamp is not within 5 minutes of now. Send Unix seconds, and check the sender's clock.")
             )
 
     def check_body(self, fields: Mapping[bytes, bytes], body: bytes) -> None:
@@ -78,7 +81,7 @@ class StandardWebhooks(Guard):
         mac.update(body)
         expected = b"v1," + b64encode(mac.digest())
         if not any(hmac.compare_digest(each, expected) for each in fields[b"webhook-signature"].split()):
-            raise self._refusal("No v1 webhook-signature matches. Sign the body as sent, with this Input's secret.")
+            raise self._refusal(tr("No v1 webhook-signature matches. Sign the body as sent, with this Input's secret."))
 
 
 def guard_for(auth: Auth | None) -> Guard:
@@ -91,4 +94,4 @@ def guard_for(auth: Auth | None) -> Guard:
             return GitHub(secret)
         case Auth(type="standard_webhooks", secret=str(secret)):
             return StandardWebhooks(secret)
-    raise ValueError("auth lacks its credential")
+    raise ValueError(tr("auth lacks its credential"))

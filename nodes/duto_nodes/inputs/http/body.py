@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.inputs.http.keys import KeyReader, NoKey, check_json
 from duto_nodes.inputs.http.refusal import Refusal
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Headers, Message, record_size
@@ -22,9 +23,9 @@ _UNREADABLE = (NoKey, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 def too_large(limit: int) -> Refusal:
     if limit == MAX_MESSAGE_BYTES:
-        advice = "one message. Send less, or send one message per line as application/x-ndjson"
+        advice = tr("one message. Send less, or send one message per line as application/x-ndjson")
     else:
-        advice = "one request. Split it into several"
+        advice = tr("one request. Split it into several")
     return Refusal(413, f"The body is larger than {limit // MIB} MiB, the limit for {advice}.")
 
 
@@ -43,9 +44,11 @@ def inflate(body: bytes, limit: int) -> bytes:
                     raise too_large(limit)
                 piece = member.unused_data
     except zlib.error as error:
-        raise Refusal(400, f"The body is not valid gzip ({error}). Compress it, or drop Content-Encoding.") from None
+        raise Refusal(
+            400, tr("The body is not valid gzip ({error}). Compress it, or drop Content-Encoding.", error=error)
+        ) from None
     if not member.eof:
-        raise Refusal(400, "The gzip body is cut short. Send the whole of it.")
+        raise Refusal(400, tr("The gzip body is cut short. Send the whole of it."))
     return bytes(inflated)
 
 
@@ -55,7 +58,7 @@ def body_key(body: bytes, read_key: KeyReader) -> bytes | None:
             body = _utf8(body)
         return read_key(body)
     except _UNREADABLE as error:
-        advice = "The key is read from it, so send one JSON object, or one per line as application/x-ndjson"
+        advice = tr("The key is read from it, so send one JSON object, or one per line as application/x-ndjson")
         raise Refusal(400, f"The body {_fault(error, advice)}.") from None
 
 
@@ -70,20 +73,28 @@ def line_messages(body: bytes, read_key: KeyReader | None, key: bytes | None, he
             if not line.isascii():
                 line = _utf8(line)
             if len(line) > MAX_MESSAGE_BYTES:
-                detail = f"Line {number} is larger than 1 MiB, the limit for one message. Make it smaller."
+                detail = tr(
+                    "Line {number} is larger than 1 MiB, the limit for one message. Make it smaller.", number=number
+                )
                 raise Refusal(413, detail, line=number)
             if line and not line.isspace():
                 messages.append(Message(key if (own := read(line)) is None else own, line, headers))
         except _UNREADABLE as error:
-            fault = _fault(error, "Put one whole JSON value on each line")
-            raise Refusal(400, f"Line {number} {fault}. No line of this request was taken.", line=number) from None
+            fault = _fault(error, tr("Put one whole JSON value on each line"))
+            raise Refusal(
+                400,
+                tr("Line {number} {fault}. No line of this request was taken.", number=number, fault=fault),
+                line=number,
+            ) from None
     return messages
 
 
 def _split(body: bytes, copied_bytes: int) -> list[bytes]:
     """Line ends are counted first, because millions of empty lines would take much memory to split."""
     if max(body.count(b"\n"), body.count(b"\r")) > MAX_LINES or len(lines := body.splitlines()) > MAX_LINES:
-        raise Refusal(413, f"The body has more than {MAX_LINES:,} lines. Split it into several requests.")
+        raise Refusal(
+            413, tr("The body has more than {max_lines:,} lines. Split it into several requests.", max_lines=MAX_LINES)
+        )
     if len(lines) * copied_bytes > MAX_COPIED_BYTES:
         raise Refusal(
             413,
@@ -104,7 +115,10 @@ def _fault(error: Exception, advice: str) -> str:
         case NoKey():
             return str(error)
         case UnicodeDecodeError():
-            return f"is not UTF-8 (byte {error.start}). Save it as UTF-8, or set Content-Encoding if it is gzip"
+            return tr(
+                "is not UTF-8 (byte {start}). Save it as UTF-8, or set Content-Encoding if it is gzip",
+                start=error.start,
+            )
         case RecursionError():
-            return "nests too deeply. Keep JSON to a few hundred levels"
+            return tr("nests too deeply. Keep JSON to a few hundred levels")
     return f"is not JSON: {str(error).removeprefix('JSON is malformed: ')}. {advice}"

@@ -2,11 +2,12 @@
 
 import asyncio
 
+from duto_i18n import tr
 from duto_nodes.inputs.http.refusal import try_later
 
 MAX_WAITING = 100
 WAIT_SECONDS = 10.0
-_FULL = "This Input is holding as many requests as it can."
+_FULL = tr("This Input is holding as many requests as it can.")
 
 
 class Budget:

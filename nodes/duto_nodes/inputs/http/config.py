@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_validator
 from pydantic_core import PydanticCustomError
 
+from duto_i18n import tr
 from duto_nodes.inputs.http.sample import sample_key
 from duto_runtime.sdk.message import Message
 from duto_runtime.sdk.placeholders import NO_FIELDS
@@ -25,23 +26,27 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-FieldName = Annotated[str, _matching(r'[^"\\\x00-\x1f]+', "name a field, with no quote or backslash, like pedido_id")]
-HeaderName = Annotated[str, _matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "name an HTTP header, like X-Order-Id")]
-UrlPath = Annotated[str, _matching(r"/[^\s?#]*", "start with / and leave out spaces, ? and #, like /orders"), NO_FIELDS]
+FieldName = Annotated[
+    str, _matching(r'[^"\\\x00-\x1f]+', tr("name a field, with no quote or backslash, like pedido_id"))
+]
+HeaderName = Annotated[str, _matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", tr("name an HTTP header, like X-Order-Id"))]
+UrlPath = Annotated[
+    str, _matching(r"/[^\s?#]*", tr("start with / and leave out spaces, ? and #, like /orders")), NO_FIELDS
+]
 
 
 class Key(Settings):
     """Where a message's key comes from: give one of the two."""
 
     field: FieldName | None = setting(
-        None, description="A field of the JSON; dots lead into nested objects.", example="pedido_id"
+        None, description=tr("A field of the JSON; dots lead into nested objects."), example="pedido_id"
     )
-    header: HeaderName | None = setting(None, description="A request header, in any case.", example="X-Order-Id")
+    header: HeaderName | None = setting(None, description=tr("A request header, in any case."), example="X-Order-Id")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if (self.field is None) == (self.header is None):
-            raise ValueError("give either field or header, like {header: X-Order-Id}")
+            raise ValueError(tr("give either field or header, like {{header: X-Order-Id}}"))
         return self
 
 
@@ -49,7 +54,9 @@ def _key_in_full(key: Any) -> Any:
     if key is None or isinstance(key, dict | Key):
         return key
     if not isinstance(key, str):
-        raise PydanticCustomError("key_form", "name one field, like pedido_id, or a header, like {header: X-Order-Id}")
+        raise PydanticCustomError(
+            "key_form", tr("name one field, like pedido_id, or a header, like {{header: X-Order-Id}}")
+        )
     return {"header": key.removeprefix("header.")} if key.startswith("header.") else {"field": key}
 
 
@@ -57,13 +64,13 @@ def signing_key(secret: str) -> bytes:
     """The HMAC key within a Standard Webhooks secret, whose padding is optional."""
     encoded = secret.strip().removeprefix("whsec_").rstrip("=")
     if not re.fullmatch(r"[A-Za-z0-9+/]+", encoded) or len(encoded) % 4 == 1:
-        raise ValueError("a Standard Webhooks secret is base64 after whsec_; copy it from the sender")
+        raise ValueError(tr("a Standard Webhooks secret is base64 after whsec_; copy it from the sender"))
     return b64decode(encoded + "==")
 
 
 def _usable(credential: str, info: ValidationInfo) -> str:
     if not credential.strip():
-        raise ValueError("may not be blank")
+        raise ValueError(tr("may not be blank"))
     if info.field_name == "secret" and info.data.get("type") == "standard_webhooks":
         signing_key(credential)
     return credential
@@ -76,23 +83,27 @@ class Auth(Settings):
     """What a sender must prove."""
 
     type: Literal["none", "bearer", "github", "standard_webhooks"] = setting(
-        description="`bearer` checks `Authorization`, `github` checks `X-Hub-Signature-256`, and `standard_webhooks` "
-        "checks `webhook-signature` and that `webhook-timestamp` is within 5 minutes of now.",
+        description=tr(
+            "`bearer` checks `Authorization`, `github` checks `X-Hub-Signature-256`, and `standard_webhooks` "
+            "checks `webhook-signature` and that `webhook-timestamp` is within 5 minutes of now."
+        ),
         example="bearer",
     )
-    token: Credential | None = setting(None, description="The token, for `bearer`.", secret=True, repr=False)
+    token: Credential | None = setting(None, description=tr("The token, for `bearer`."), secret=True, repr=False)
     secret: Credential | None = setting(
-        None, description="The signing secret, for `github` and `standard_webhooks`.", secret=True, repr=False
+        None, description=tr("The signing secret, for `github` and `standard_webhooks`."), secret=True, repr=False
     )
 
     @model_validator(mode="after")
     def _own_credential(self) -> Self:
         needed = _CREDENTIALS[self.type]
         if needed and getattr(self, needed) is None:
-            raise ValueError(f"type {self.type} needs a {needed}; add {needed}: {{secret: NAME}}")
+            raise ValueError(
+                tr("type {type} needs a {needed}; add {needed}: {{secret: NAME}}", type=self.type, needed=needed)
+            )
         for name in ("token", "secret"):
             if name != needed and getattr(self, name) is not None:
-                raise ValueError(f"type {self.type} takes no {name}; remove it")
+                raise ValueError(tr("type {type} takes no {name}; remove it", type=self.type, name=name))
         return self
 
 
@@ -102,7 +113,9 @@ def _auth_in_full(auth: Any) -> Any:
     if auth == "none":
         return {"type": "none"}
     # A type of its own, because a secret in place of the whole object would be excused a `ValueError`.
-    raise PydanticCustomError("auth_form", "write none, or an object like {type: bearer, token: {secret: NAME}}")
+    raise PydanticCustomError(
+        "auth_form", tr("write none, or an object like {{type: bearer, token: {{secret: NAME}}}}")
+    )
 
 
 def _is_loopback(host: str) -> bool:
@@ -115,8 +128,10 @@ def _is_loopback(host: str) -> bool:
 def _chosen_if_exposed(auth: Auth | None, info: ValidationInfo) -> Auth | None:
     if auth is None and not _is_loopback(info.data.get("host", "localhost")):
         raise ValueError(
-            "must be set when host is not loopback. Use {type: bearer, token: {secret: NAME}}, "
-            "or none to let anyone who reaches the port send"
+            tr(
+                "must be set when host is not loopback. Use {{type: bearer, token: {{secret: NAME}}}}, or "
+                "none to let anyone who reaches the port send"
+            )
         )
     return auth
 
@@ -150,19 +165,22 @@ class HttpInputConfig(NodeConfig):
 
     key: Annotated[Key | None, BeforeValidator(_key_in_full, json_schema_input_type=str | Key | None)] = setting(
         None,
-        description="The JSON field that gives each message's key, like `pedido_id` or `cliente.id`, or a header, as "
-        "`{header: X-Order-Id}` or `header.x-order-id`. The key is the text without quotes, or a number as written. "
-        "Messages keep their order within a key, and an upsert gets each row's updates in order with any key or none.",
+        description=tr(
+            "The JSON field that gives each message's key, like `pedido_id` or `cliente.id`, or a header, as "
+            "`{{header: X-Order-Id}}` or `header.x-order-id`. The key is the text without quotes, or a number "
+            "as written. Messages keep their order within a key, and an upsert gets each row's updates in "
+            "order with any key or none."
+        ),
         example="pedido_id",
     )
-    host: Annotated[str, _matching(r"[A-Za-z0-9._:%-]+", "give an address alone, like 127.0.0.1, 0.0.0.0 or ::")] = (
-        setting("127.0.0.1", description="The address to listen on.", example="127.0.0.1", plain=True)
-    )
+    host: Annotated[
+        str, _matching(r"[A-Za-z0-9._:%-]+", tr("give an address alone, like 127.0.0.1, 0.0.0.0 or ::"))
+    ] = setting("127.0.0.1", description=tr("The address to listen on."), example="127.0.0.1", plain=True)
     port: int | None = setting(
-        None, description="By default Duto picks a port and keeps it.", example=8080, plain=True, ge=1, le=65535
+        None, description=tr("By default Duto picks a port and keeps it."), example=8080, plain=True, ge=1, le=65535
     )
     path: UrlPath = setting(
-        "/", description="The URL's path. A trailing slash and a query are ignored.", example="/orders", repr=False
+        "/", description=tr("The URL's path. A trailing slash and a query are ignored."), example="/orders", repr=False
     )
     auth: Annotated[
         Auth | None,
@@ -170,7 +188,7 @@ class HttpInputConfig(NodeConfig):
         AfterValidator(_chosen_if_exposed),
     ] = setting(
         None,
-        description="`none`, or what a sender must prove. Required when `host` is not loopback.",
+        description=tr("`none`, or what a sender must prove. Required when `host` is not loopback."),
         example={"type": "bearer", "token": {"secret": "orders-token"}},
         validate_default=True,
     )

@@ -6,6 +6,7 @@ from functools import partial
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from duto_i18n import tr
 from duto_nodes.inputs.http.refusal import Refusal, try_later
 
 MAX_CONNECTIONS = 900
@@ -42,7 +43,7 @@ class Connection(HttpToolsProtocol):
         self._refused = False
         self._last_call: float | None = None
         if len(self.connections) > MAX_CONNECTIONS:
-            self._refuse(try_later("This Input has too many connections."))
+            self._refuse(try_later(tr("This Input has too many connections.")))
 
     def data_received(self, data: bytes) -> None:
         if self._idle:
@@ -60,7 +61,9 @@ class Connection(HttpToolsProtocol):
             except httptools.HttpParserUpgrade as upgrade:
                 data = self._decline_upgrade() + piece[upgrade.args[0] :] + data
             except httptools.HttpParserError:
-                self._refuse(Refusal(400, "The request is not valid HTTP/1.1. Check that the URL starts with http://."))
+                self._refuse(
+                    Refusal(400, tr("The request is not valid HTTP/1.1. Check that the URL starts with http://."))
+                )
             if self._head_bytes >= MAX_HEAD_BYTES:
                 self._refuse(Refusal(431, f"The headers pass {MAX_HEAD_BYTES // 1024} KiB. Move data into the body."))
 
@@ -69,7 +72,7 @@ class Connection(HttpToolsProtocol):
         if self.parser.should_upgrade():
             return
         if len(self.pipeline) >= MAX_PIPELINED:
-            raise httptools.HttpParserError("too many pipelined requests")
+            raise httptools.HttpParserError(tr("too many pipelined requests"))
         super().on_headers_complete()
         self.scope["state"]["accept"] = partial(_accept, self.cycle)
         self.headers = []  # Trailers would otherwise join the request's headers.
@@ -105,7 +108,7 @@ class Connection(HttpToolsProtocol):
         if self._refused or self._idle or self.scope is None:
             self.transport.abort()
         else:
-            self._refuse(Refusal(408, "The request stalled or came too slowly, and was not taken. Send it again."))
+            self._refuse(Refusal(408, tr("The request stalled or came too slowly, and was not taken. Send it again.")))
 
     def _wind_down(self, seconds: float) -> None:
         if self._last_call is None:
@@ -124,7 +127,7 @@ class Connection(HttpToolsProtocol):
         """
         method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         if method == b"CONNECT":
-            self._refuse(Refusal(405, "This Input takes messages by POST only.", (b"allow", b"POST")))
+            self._refuse(Refusal(405, tr("This Input takes messages by POST only."), (b"allow", b"POST")))
         fields = b"".join(b"%s: %s\r\n" % field for field in self.headers if field[0] != b"upgrade")
         self.parser = httptools.HttpRequestParser(self)
         return b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, fields)

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from structlog.typing import FilteringBoundLogger
 
+from duto_i18n import tr
 from duto_nodes.inputs.http.auth import guard_for
 from duto_nodes.inputs.http.body import MAX_REQUEST_BYTES, MIB, body_key, inflate, line_messages, too_large
 from duto_nodes.inputs.http.budget import Budget
@@ -108,9 +109,9 @@ class Endpoint:
 
     def _check_head(self, scope: Event, request: _Request) -> None:
         if not hmac.compare_digest(scope["path"].rstrip("/").encode(), self._path):
-            raise Refusal(404, "Nothing listens at this path. Use the one in this Input's path setting.")
+            raise Refusal(404, tr("Nothing listens at this path. Use the one in this Input's path setting."))
         if scope["method"] != "POST":
-            raise Refusal(405, "This Input takes messages by POST only.", (b"allow", b"POST"))
+            raise Refusal(405, tr("This Input takes messages by POST only."), (b"allow", b"POST"))
         by_name = request.by_name
         self._guard.check_head(by_name)
         if b"content-encoding" in by_name or b"transfer-encoding" in by_name:
@@ -121,7 +122,7 @@ class Endpoint:
             request.key = by_name.get(self._key_header)
             if not request.key:
                 name = self._key_header.decode()
-                raise Refusal(400, f'The request has no header "{name}", which gives the key. Add it.')
+                raise Refusal(400, tr('The request has no header "{name}", which gives the key. Add it.', name=name))
 
     async def _take(self, request: _Request) -> int:
         body = await request.read()
@@ -172,20 +173,20 @@ class Endpoint:
             case Rejected():
                 return Refusal(400, str(error))
             case DiskShort():
-                return try_later("Kafka's disk is nearly full, and nothing was taken.")
+                return try_later(tr("Kafka's disk is nearly full, and nothing was taken."))
             case Failure():  # Its text is about the cluster, and not for senders.
-                return try_later("Kafka has not confirmed these messages.")
+                return try_later(tr("Kafka has not confirmed these messages."))
             case asyncio.CancelledError():
-                return try_later("This Input stopped before Kafka confirmed these messages.")
+                return try_later(tr("This Input stopped before Kafka confirmed these messages."))
         # As text, because a renderer of `exc_info` may show local variables, and so the request's credentials.
-        self._log.error("a request failed", exception="".join(traceback.format_exception(error)))
-        return Refusal(500, "This Input failed; its log has the cause. Send the request again.")
+        self._log.error(tr("a request failed"), exception="".join(traceback.format_exception(error)))
+        return Refusal(500, tr("This Input failed; its log has the cause. Send the request again."))
 
 
 def _is_gzip(by_name: Mapping[bytes, bytes]) -> bool:
     coding = by_name.get(b"content-encoding", b"").lower()
     chunked_at_most = by_name.get(b"transfer-encoding", b"chunked").lower() == b"chunked"
     if coding not in (b"", b"identity", b"gzip", b"x-gzip") or not chunked_at_most:
-        detail = "The body's encoding is not supported. Send it as it is, or with Content-Encoding: gzip."
+        detail = tr("The body's encoding is not supported. Send it as it is, or with Content-Encoding: gzip.")
         raise Refusal(415, detail, (b"accept-encoding", b"gzip"))
     return coding.endswith(b"gzip")

@@ -6,13 +6,14 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from duto_i18n import tr
 from duto_nodes.formats.json_text import scan
 
 KeyReader = Callable[[bytes], bytes | None]
 """Raises `NoKey`, or what `msgspec` raises for a text that is not JSON."""
 
 _ABSENT = Raw()
-_NOT_KEYS = {b"n": "null", b"{": "an object", b"[": "an array"}
+_NOT_KEYS = {b"n": "null", b"{": tr("an object"), b"[": tr("an array")}
 _unquote = msgspec.json.Decoder(str).decode
 
 
@@ -35,7 +36,7 @@ def field_reader(path: str) -> KeyReader:
         if first == b'"':
             return _unquote(found).encode() if b"\\" in found else found[1:-1]
         if not found:
-            raise NoKey(f'has no field "{path}", which gives the key. Send a JSON object with that field')
+            raise NoKey(tr('has no field "{path}", which gives the key. Send a JSON object with that field', path=path))
         if first in _NOT_KEYS:
             raise NoKey(
                 f'has {_NOT_KEYS[first]} in the field "{path}", which gives the key. Put text or a number there'

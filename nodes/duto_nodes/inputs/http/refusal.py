@@ -4,7 +4,7 @@ from http import HTTPStatus
 
 import msgspec
 
-from duto_i18n import plain
+from duto_i18n import plain, tr
 
 Fields = list[tuple[bytes, bytes]]
 """HTTP headers as ASGI has them, with lower-case names."""
@@ -26,4 +26,4 @@ class Refusal(Exception):
 
 
 def try_later(cause: str) -> Refusal:
-    return Refusal(503, f"{cause} Send the request again in a few seconds.", (b"retry-after", b"2"))
+    return Refusal(503, tr("{cause} Send the request again in a few seconds.", cause=cause), (b"retry-after", b"2"))

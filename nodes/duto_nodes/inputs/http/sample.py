@@ -1,5 +1,6 @@
 """The key of a message that comes from a file, and not by a request."""
 
+from duto_i18n import tr
 from duto_nodes.inputs.http.body import body_key
 from duto_nodes.inputs.http.keys import field_reader
 from duto_nodes.inputs.http.refusal import Refusal
@@ -11,7 +12,7 @@ def sample_key(message: Message, field: str | None, header: str | None) -> bytes
     if header:
         if key := {name.lower(): value for name, value in message.headers or ()}.get(header.lower()):
             return key
-        raise Rejected(f'It has no header "{header}", which gives the key.')
+        raise Rejected(tr('It has no header "{header}", which gives the key.', header=header))
     try:
         return body_key(message.value or b"", field_reader(field)) if field else None
     except Refusal as refusal:

@@ -10,6 +10,7 @@ from typing import Any
 
 from confluent_kafka import Message as Record
 
+from duto_i18n import tr
 from duto_nodes.inputs.kafka.proof import Mark, epoch, extended, unproven
 from duto_nodes.inputs.kafka.topics import Place, Topics
 from duto_runtime.sdk.errors import Misconfigured
@@ -78,8 +79,11 @@ class Bookmarks:
             if _name("offset", place) not in self._known:
                 if place.partition == 0 and not self.is_first(place):
                     warnings.append(
-                        f"topic {place.topic} was made anew, and is read from its beginning. "
-                        "What was unread in the old one is gone"
+                        tr(
+                            "topic {topic} was made anew, and is read from its beginning. What was unread in "
+                            "the old one is gone",
+                            topic=place.topic,
+                        )
                     )
                 offset = log.stop if skips else log.start
             elif place in intact:
@@ -95,10 +99,10 @@ class Bookmarks:
     def _resume(self, place: Place, log: range, topics: Topics, warnings: list[str]) -> int:
         """Where the newest mark is not found."""
         offset, marks = self.offset(place), self._marks(place)
-        where = f"{place.topic} partition {place.partition}"
+        where = tr("{topic} partition {partition}", topic=place.topic, partition=place.partition)
         if offset < log.start:
             gone = f"{log.start - offset} offsets of {where} ({offset} to {log.start - 1})"
-            warnings.append(f"{gone} were deleted before they were read")
+            warnings.append(tr("{gone} were deleted before they were read", gone=gone))
         if offset < log.start or (marks and marks[-1].offset < log.start):
             return log.start
         if marks:
@@ -107,17 +111,32 @@ class Bookmarks:
             doubt = log if offset > log.stop else range(offset, offset)
         if doubt.start == (marks[-1].offset + 1 if marks else offset):
             return doubt.start
-        cut = f"{where} was read up to offset {offset}, but its log has since been cut, restored or rewritten"
+        cut = tr(
+            "{where} was read up to offset {offset}, but its log has since been cut, restored or rewritten",
+            where=where,
+            offset=offset,
+        )
         span = f"offsets {doubt.start} to {doubt.stop - 1}"
         if doubt and self._on_gap == "stop":
             raise Misconfigured(
-                f"{cut}, and nothing tells which of {span} were read. Publish this node with `on_gap: repeat` to read "
-                f"them, which repeats up to {len(doubt)} messages, or with `on_gap: skip` to go on after them, which "
-                f"loses up to {len(doubt)}. To read all its topics from their beginnings: {self._replay}"
+                tr(
+                    "{cut}, and nothing tells which of {span} were read. Publish this node with `on_gap: "
+                    "repeat` to read them, which repeats up to {count} messages, or with `on_gap: skip` to go "
+                    "on after them, which loses up to {count}. To read all its topics from their beginnings: "
+                    "{replay}",
+                    cut=cut,
+                    span=span,
+                    count=len(doubt),
+                    replay=self._replay,
+                )
             )
         resume, cost = (doubt.stop, "lost") if self._on_gap == "skip" else (doubt.start, "repeated")
-        outcome = f"Messages of {span} may be {cost}" if doubt else "That is its first unread message"
-        warnings.append(f"{cut}. Reading goes on from {resume}. {outcome}")
+        outcome = (
+            tr("Messages of {span} may be {cost}", span=span, cost=cost)
+            if doubt
+            else tr("That is its first unread message")
+        )
+        warnings.append(tr("{cut}. Reading goes on from {resume}. {outcome}", cut=cut, resume=resume, outcome=outcome))
         self._set_marks(place, [])
         return resume
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, StringConstraints, model_validator
 
+from duto_i18n import tr
 from duto_nodes.connections.kafka import KafkaConfig, name_problem
 from duto_nodes.connections.schema_registry.settings import AvroSchema, RegistrySettings
 from duto_nodes.formats.connect_types import STATED
@@ -21,15 +22,17 @@ def _pattern(text: str) -> str:
     try:
         re.compile(text)
     except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"this is no regular expression: {error}") from None
+        raise ValueError(tr("this is no regular expression: {error}", error=error)) from None
     return text
 
 
 def _stated(text: str) -> str:
     if not re.fullmatch(STATED, text):
         raise ValueError(
-            "use decimal(p,s), date, timestamptz, bytes, json, raw, "
-            "or time-, timestamp- or interval- with millis, micros or nanos"
+            tr(
+                "use decimal(p,s), date, timestamptz, bytes, json, raw, or time-, timestamp- or interval- "
+                "with millis, micros or nanos"
+            )
         )
     return text
 
@@ -126,48 +129,61 @@ class KafkaInputConfig(KafkaConfig):
     )
 
     topics: list[Annotated[str, AfterValidator(_topic)]] = setting(
-        [], description="The topics to read. Set this or `pattern`.", example=["pedidos"]
+        [], description=tr("The topics to read. Set this or `pattern`."), example=["pedidos"]
     )
     pattern: Annotated[str, StringConstraints(min_length=1), AfterValidator(_pattern)] | None = setting(
-        None, description="A regular expression that the whole name of each topic to read matches.", example="erp-.+"
+        None,
+        description=tr("A regular expression that the whole name of each topic to read matches."),
+        example="erp-.+",
     )
-    start: Literal["earliest", "latest"] = setting("earliest", description="Where to begin, when the node first runs.")
+    start: Literal["earliest", "latest"] = setting(
+        "earliest", description=tr("Where to begin, when the node first runs.")
+    )
     on_gap: Literal["stop", "repeat", "skip"] = setting(
         "stop",
-        description="What to do when a partition's log has been cut, restored or rewritten, and some of its messages "
-        "may or may not have been read. `stop` shows the node as failing, `repeat` reads them, and `skip` does not.",
+        description=tr(
+            "What to do when a partition's log has been cut, restored or rewritten, and some of its messages "
+            "may or may not have been read. `stop` shows the node as failing, `repeat` reads them, and `skip` "
+            "does not."
+        ),
     )
     format: Literal["raw", "json", "avro", "debezium"] = setting(
-        "raw", description="`raw` takes any value as it is, and `json` only a valid JSON value. The others give JSON."
+        "raw",
+        description=tr("`raw` takes any value as it is, and `json` only a valid JSON value. The others give JSON."),
     )
     avro_schema: AvroSchema | None = setting(
         None,
-        description="The schema that wrote the values, as JSON text or a mapping, where there is no registry.",
+        description=tr("The schema that wrote the values, as JSON text or a mapping, where there is no registry."),
         example='{"type": "record", "name": "Pedido", "fields": [{"name": "id", "type": "long"}]}',
     )
     schema_registry: RegistrySettings | None = setting(
-        None, description="The Schema Registry, for `format: avro`, or for Debezium's events in Avro."
+        None, description=tr("The Schema Registry, for `format: avro`, or for Debezium's events in Avro.")
     )
     avro_keys: bool = setting(
-        False, description="For `format: avro`: keys are in the registry's format too. Each becomes JSON, or bare text."
+        False,
+        description=tr("For `format: avro`: keys are in the registry's format too. Each becomes JSON, or bare text."),
     )
     key: list[Annotated[str, StringConstraints(min_length=1)]] = setting(
-        [], description="For Debezium: the columns that identify a row. By default, the message's key.", example=["id"]
+        [],
+        description=tr("For Debezium: the columns that identify a row. By default, the message's key."),
+        example=["id"],
     )
     columns: dict[str, Annotated[str, AfterValidator(_stated)]] = setting(
         {},
-        description="For Debezium: the types of encoded columns, in events with no schema or where Duto does not know "
-        "the schema's type. Each is `decimal(p,s)`, `date`, `timestamptz`, `bytes`, `json`, `raw` (as written), or "
-        "`time-`, `timestamp-` or `interval-` with `millis`, `micros` or `nanos`.",
+        description=tr(
+            "For Debezium: the types of encoded columns, in events with no schema or where Duto does not know "
+            "the schema's type. Each is `decimal(p,s)`, `date`, `timestamptz`, `bytes`, `json`, `raw` (as "
+            "written), or `time-`, `timestamp-` or `interval-` with `millis`, `micros` or `nanos`."
+        ),
         example={"total": "decimal(12,2)", "criado_em": "timestamp-micros"},
     )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if bool(self.topics) == bool(self.pattern):
-            raise ValueError("set either `topics` or `pattern`")
+            raise ValueError(tr("set either `topics` or `pattern`"))
         if self.format == "avro" and bool(self.avro_schema) == bool(self.schema_registry):
-            raise ValueError("`format: avro` needs either `avro_schema` or `schema_registry`")
+            raise ValueError(tr("`format: avro` needs either `avro_schema` or `schema_registry`"))
         formats = {"avro_schema": ["avro"], "avro_keys": ["avro"], "schema_registry": ["avro", "debezium"]}
         for name, allowed in (formats | {"key": ["debezium"], "columns": ["debezium"]}).items():
             if getattr(self, name) and self.format not in allowed:

@@ -6,6 +6,7 @@ from itertools import groupby
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 from confluent_kafka import Message as Record
 
+from duto_i18n import tr
 from duto_nodes.connections.kafka import Link, failure
 from duto_nodes.inputs.kafka.bookmarks import Bookmarks
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
@@ -115,7 +116,9 @@ class Feed:
         missing = sorted(set(self._config.topics) - {place.topic for place in places})
         if places:
             fresh = [name for name in missing if name not in self._missing]
-            self.warnings += [f"topic {name} was not found; it is read whenever it exists" for name in fresh]
+            self.warnings += [
+                tr("topic {name} was not found; it is read whenever it exists", name=name) for name in fresh
+            ]
         self._missing = missing
         self.places = {(place.topic, place.partition): place for place in places}
         self._consumer = self._link.client(

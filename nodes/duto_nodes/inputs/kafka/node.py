@@ -8,6 +8,7 @@ import msgspec
 from confluent_kafka import KafkaException
 from confluent_kafka import Message as Record
 
+from duto_i18n import tr
 from duto_nodes.connections.kafka import TIMESTAMP_HEADER, Link, failure
 from duto_nodes.formats import changes
 from duto_nodes.inputs.kafka.bookmarks import Bookmarks
@@ -51,7 +52,7 @@ class KafkaInput(Input[KafkaInputConfig]):
             context.checkpoints,
             latest=config.start == "latest" and not context.reload,
             on_gap=config.on_gap,
-            replay=f"duto replay {context.pipeline} {context.node}",
+            replay=tr("duto replay {pipeline} {node}", pipeline=context.pipeline, node=context.node),
         )
         group = f"{context.pipeline}-n{context.node}"
         self._feed = keep(closing(Feed(config, group, link, self._topics, self._bookmarks)))
@@ -64,21 +65,24 @@ class KafkaInput(Input[KafkaInputConfig]):
         try:
             names = sorted({place.topic for place in self._topics.survey()})
         except KafkaException as error:
-            raise failure(error.args[0], "list its topics") from None
+            raise failure(error.args[0], tr("list its topics")) from None
         for name in set(self.config.topics).difference(names):
-            raise Misconfigured(f"topic {name} does not exist. Create it, or correct `topics`")
+            raise Misconfigured(tr("topic {name} does not exist. Create it, or correct `topics`", name=name))
         self._topics.require_read(names)
-        found = ["connected to Kafka", f"can read {_some(names, ', ')}" if names else "no topic matches `pattern` yet"]
+        found = [
+            tr("connected to Kafka"),
+            f"can read {_some(names, ', ')}" if names else tr("no topic matches `pattern` yet"),
+        ]
         if self._values and self._values.registry:
             self._values.registry.ping()
-            found.append("the Schema Registry answers")
+            found.append(tr("the Schema Registry answers"))
         return "; ".join(found)
 
     def read(self) -> Read:
         try:
             records = self._feed.fetch()
         except KafkaException as error:
-            raise failure(error.args[0], "read the source") from None
+            raise failure(error.args[0], tr("read the source")) from None
         originals, refused = _messages(records)
         as_they_are = self._values is None and _are_small(originals)
         messages = originals if as_they_are else self._convert(originals, refused)
@@ -133,7 +137,7 @@ def _messages(records: Iterable[Any]) -> tuple[list[Message], Refusals]:
         try:
             headers: Any = record.headers() or []
         except (SystemError, UnicodeError):  # The client raises either, and must not be asked again.
-            refused.append((message, "the name of a header is not UTF-8 text, so no header could be kept"))
+            refused.append((message, tr("the name of a header is not UTF-8 text, so no header could be kept")))
             continue
         named = dict(headers) if headers else _NO_HEADERS
         if named and not _STEERING.isdisjoint(named) and not named.keys() >= _CHANGE_EVENT:
@@ -153,9 +157,21 @@ def _fitting(messages: list[Message]) -> list[Message]:
     """The runtime would refuse the same, but would store what the message became, and not its original bytes."""
     for message in messages:
         if (size := len(message.value or b"")) > MAX_MESSAGE_BYTES:
-            raise Rejected(f"the value comes to {size:,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}")
+            raise Rejected(
+                tr(
+                    "the value comes to {size:,} bytes, and the limit is {max_message_bytes:,}",
+                    size=size,
+                    max_message_bytes=MAX_MESSAGE_BYTES,
+                )
+            )
         if (size := record_size(message.key, message.value, message.headers)) > MAX_RECORD_BYTES:
-            raise Rejected(f"key, value and headers come to {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
+            raise Rejected(
+                tr(
+                    "key, value and headers come to {size:,} bytes, and the limit is {max_record_bytes:,}",
+                    size=size,
+                    max_record_bytes=MAX_RECORD_BYTES,
+                )
+            )
     return messages
 
 

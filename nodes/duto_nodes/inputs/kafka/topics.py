@@ -10,6 +10,7 @@ from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException
 from confluent_kafka import Message as Record
 from confluent_kafka.admin import AclOperation, OffsetSpec
 
+from duto_i18n import tr
 from duto_nodes.connections.kafka import Link, failure, is_pipeline_topic, name_problem
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_runtime.kafka.clients import TIMEOUT, scan_all
@@ -51,7 +52,9 @@ class Topics:
             matching = [name for name in listed if re.fullmatch(pattern, name)]
             return self.places([name for name in matching if not name_problem(name) and not self._loops(name)])
         for name in filter(self._loops, named):
-            raise Misconfigured(f"topic {name} is this pipeline's own, so reading it is a loop. Take it from `topics`")
+            raise Misconfigured(
+                tr("topic {name} is this pipeline's own, so reading it is a loop. Take it from `topics`", name=name)
+            )
         return self.places(named)
 
     def places(self, names: Collection[str]) -> set[Place]:
@@ -66,7 +69,9 @@ class Topics:
         for topic in self._describe(names, include_authorized_operations=True):
             allowed = topic.authorized_operations
             if allowed is not None and not {AclOperation.READ, AclOperation.ALL}.intersection(allowed):
-                raise Misconfigured(f"Kafka does not let this node read topic {topic.name}. Grant its user Read on it")
+                raise Misconfigured(
+                    tr("Kafka does not let this node read topic {topic}. Grant its user Read on it", topic=topic.name)
+                )
 
     def beginnings(self, places: Iterable[Place]) -> dict[Place, int]:
         return self._offsets(places, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
@@ -115,7 +120,7 @@ class Topics:
                 found.append(answer.result())
             except KafkaException as raised:
                 if raised.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    raise failure(raised.args[0], f"read topic {name}") from None
+                    raise failure(raised.args[0], tr("read topic {name}", name=name)) from None
         return found
 
     def _loops(self, topic: str) -> bool:

@@ -6,6 +6,7 @@ from uuid import UUID
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.connections.schema_registry.client import Registry
 from duto_nodes.formats.avro_to_json import AvroDecoder
 from duto_nodes.formats.connect_types import from_avro
@@ -31,7 +32,7 @@ class Values:
         try:
             self._inline = AvroDecoder(config.avro_schema) if config.avro_schema else None
         except ValueError as error:
-            raise Misconfigured(f"`avro_schema` cannot be used: {error}") from None
+            raise Misconfigured(tr("`avro_schema` cannot be used: {error}", error=error)) from None
         self.registry = Registry(config.schema_registry) if config.schema_registry else None
         self._unwrapper = Unwrapper(config.key, config.columns)
         self._known = lru_cache(maxsize=1024)(self._look_up)
@@ -76,7 +77,7 @@ class Values:
             known = self._known(id)
             return Document(known.decoder.decode(content if header else rest, framed=True), known.connect_schema)
         except Rejected as error:
-            raise Rejected(f"the {part} cannot be read: {error}") from None
+            raise Rejected(tr("the {part} cannot be read: {error}", part=part, error=error)) from None
 
     def _look_up(self, id: int | UUID) -> _Known:
         assert self.registry is not None
@@ -88,7 +89,7 @@ class Values:
                 connect = msgspec.json.encode(from_avro(decoder.schema, decoder.named)) if debezium else None
                 return _Known(decoder, connect)
             except (ValueError, RecursionError) as error:
-                self._unknown[id] = f"schema {id} cannot be used: {error}"
+                self._unknown[id] = tr("schema {id} cannot be used: {error}", id=id, error=error)
             except Rejected as error:
                 self._unknown[id] = str(error)
         raise Rejected(self._unknown[id])
@@ -106,4 +107,4 @@ def _schema_id(content: bytes) -> tuple[int | UUID, bytes]:
         return int.from_bytes(content[1:5], signed=True), content[5:]
     if content[:1] == b"\x01" and len(content) >= 17:
         return UUID(bytes=content[1:17]), content[17:]
-    raise Rejected("it names no schema, as the Schema Registry's wire format does in a prefix or a header")
+    raise Rejected(tr("it names no schema, as the Schema Registry's wire format does in a prefix or a header"))

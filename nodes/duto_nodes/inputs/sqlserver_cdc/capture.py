@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
+from duto_i18n import tr
 from duto_nodes.inputs.sqlserver_cdc.catalog import Catalog
 from duto_runtime.sdk.errors import Misconfigured
 
@@ -61,7 +62,7 @@ class Pulse:
         errors = session.rows_if_allowed("SELECT TOP (3) error_message FROM sys.dm_cdc_errors ORDER BY entry_time DESC")
         causes = [f"Its latest errors: {' '.join(message for (message,) in errors)} "] if errors else []
         if not agent:
-            causes.append("Check that SQL Server Agent is running. ")
+            causes.append(tr("Check that SQL Server Agent is running. "))
         elif agent[0][0] != _AGENT_RUNNING:
-            causes.append("SQL Server Agent is not running: start it. ")
+            causes.append(tr("SQL Server Agent is not running: start it. "))
         return "".join(causes)

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from duto_i18n import tr
 from duto_nodes.connections.sqlserver.names import TableName, literal, quoted
 from duto_nodes.connections.sqlserver.session import Session
 from duto_nodes.inputs.sqlserver_cdc.columns import Column
@@ -42,7 +43,7 @@ class Catalog:
         if not enabled:
             raise Misconfigured(
                 f"change data capture is not enabled in the database {self.database}. "
-                + self.remedy("EXEC sys.sp_cdc_enable_db", by="a sysadmin")
+                + self.remedy("EXEC sys.sp_cdc_enable_db", by=tr("a sysadmin"))
             )
 
     def remedy(self, *statements: str, by: str = "its owner") -> str:
@@ -90,7 +91,14 @@ class Catalog:
         )
         joins = [f"ALTER ROLE {quoted(role)} ADD MEMBER {quoted(self.user)}" for (role,) in roles]
         remedy = self.remedy(self.grant(table.sql), *joins)
-        return Misconfigured(f"{self.user} has no permission to read the changes of {table}. {remedy}")
+        return Misconfigured(
+            tr(
+                "{user} has no permission to read the changes of {table}. {remedy}",
+                user=self.user,
+                table=table,
+                remedy=remedy,
+            )
+        )
 
     def columns(self, object_id: int) -> list[Column]:
         rows = self.session.rows(

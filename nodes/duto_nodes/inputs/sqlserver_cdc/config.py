@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
+from duto_i18n import tr
 from duto_nodes.connections.sqlserver.names import TableName
 from duto_nodes.connections.sqlserver.settings import SqlServerSettings
 from duto_runtime.sdk.duration import Duration
@@ -22,9 +23,9 @@ class TableSettings(Settings):
     name: Annotated[str, AfterValidator(_checked)] = setting(
         description="`schema.table`.", example="dbo.pedidos", plain=True
     )
-    topic: Suffix | None = setting(None, description="The suffix of its topic.", example="pedidos", plain=True)
-    exclude: list[str] = setting([], description="Columns that are never read.", example=["cpf"])
-    snapshot: int = setting(1, description="Change this number to snapshot the table again.")
+    topic: Suffix | None = setting(None, description=tr("The suffix of its topic."), example="pedidos", plain=True)
+    exclude: list[str] = setting([], description=tr("Columns that are never read."), example=["cpf"])
+    snapshot: int = setting(1, description=tr("Change this number to snapshot the table again."))
 
     @property
     def table(self) -> TableName:
@@ -71,9 +72,12 @@ class CdcConfig(NodeConfig, SqlServerSettings):
     """
 
     tables: Annotated[list[str | TableSettings], AfterValidator(_distinct)] = setting(
-        description="Each is `schema.table`, with brackets around a name that holds a dot; the default schema is "
-        "`dbo`. Or it is a mapping of that `name` and any of: `topic`, the suffix of its topic; `exclude`, columns "
-        "that are never read; and `snapshot`, a number that you change to snapshot the table again.",
+        description=tr(
+            "Each is `schema.table`, with brackets around a name that holds a dot; the default schema is "
+            "`dbo`. Or it is a mapping of that `name` and any of: `topic`, the suffix of its topic; "
+            "`exclude`, columns that are never read; and `snapshot`, a number that you change to snapshot the "
+            "table again."
+        ),
         example=["dbo.pedidos", "dbo.clientes"],
         plain=True,
         min_length=1,
@@ -81,17 +85,22 @@ class CdcConfig(NodeConfig, SqlServerSettings):
     )
     on_gap: Literal["stop", "snapshot"] = setting(
         "stop",
-        description="What to do when changes are gone before they were read, as after cleanup. `stop` shows the node "
-        "as failing. `snapshot` reads that table again, and sends deletes for the keys that have vanished.",
+        description=tr(
+            "What to do when changes are gone before they were read, as after cleanup. `stop` shows the node "
+            "as failing. `snapshot` reads that table again, and sends deletes for the keys that have "
+            "vanished."
+        ),
     )
-    poll: Duration = setting("1s", description="How often to look for changes, once all have been read.")
+    poll: Duration = setting("1s", description=tr("How often to look for changes, once all have been read."))
     page_rows: int = setting(
-        10_000, description="The most rows to ask for at once. A page also ends at 8 MB.", ge=1, le=100_000
+        10_000, description=tr("The most rows to ask for at once. A page also ends at 8 MB."), ge=1, le=100_000
     )
     capture_timeout: Duration = setting(
         "15m",
-        description="The node is failing when the capture job has shown no sign of life for this long. In an idle "
-        "database the job leaves one about every 5 minutes.",
+        description=tr(
+            "The node is failing when the capture job has shown no sign of life for this long. In an idle "
+            "database the job leaves one about every 5 minutes."
+        ),
     )
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.connections.sqlserver.names import TableName
 from duto_nodes.connections.sqlserver.session import Row
 from duto_nodes.formats.changes import (
@@ -27,7 +28,7 @@ PAGE_BYTES = 8 * 1024 * 1024
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _OPS = {op: (OP_HEADER, op.encode()) for op in Op}
-_NO_TEXT = "holds half of a surrogate pair, which is no text"
+_NO_TEXT = tr("holds half of a surrogate pair, which is no text")
 
 
 class _EscapedKey(bytes):
@@ -87,7 +88,10 @@ class Events:
             self._reject(page, key, _escaped(fields), headers, _NO_TEXT)
             return
         if len(value) > MAX_MESSAGE_BYTES:
-            flaw = f"is over {MAX_MESSAGE_BYTES:,} bytes as JSON. Name its large columns in the table's `exclude`"
+            flaw = tr(
+                "is over {max_message_bytes:,} bytes as JSON. Name its large columns in the table's `exclude`",
+                max_message_bytes=MAX_MESSAGE_BYTES,
+            )
             self._reject(page, key, value, headers, flaw)
             return
         page.messages.append(Message(key, value, headers, self._route))
@@ -96,7 +100,7 @@ class Events:
     def delete(self, page: Page, key: bytes, place: Headers) -> None:
         headers = self.headers(Op.DELETE, place)
         if isinstance(key, _EscapedKey):
-            self._reject(page, key, None, headers, f"was deleted, and its key {_NO_TEXT}")
+            self._reject(page, key, None, headers, tr("was deleted, and its key {no_text}", no_text=_NO_TEXT))
             return
         page.messages.append(Message(key, None, headers, self._route))
         page.size += len(key) + self._overhead
@@ -107,8 +111,12 @@ class Events:
         letter = Message(bytes(key), value and value[:LONGEST_VALUE], headers, self._route, str(self._table))
         letter.offset = int.from_bytes(origin[:7]) >> 3
         size = len(value or key)
-        cut = f". This letter holds its first {LONGEST_VALUE:,} bytes" if size > LONGEST_VALUE else ""
-        page.rejected.append((letter, f"a row of {self._table} {flaw}{cut}"))
+        cut = (
+            tr(". This letter holds its first {longest_value:,} bytes", longest_value=LONGEST_VALUE)
+            if size > LONGEST_VALUE
+            else ""
+        )
+        page.rejected.append((letter, tr("a row of {table} {flaw}{cut}", table=self._table, flaw=flaw, cut=cut)))
         page.size += size
 
 

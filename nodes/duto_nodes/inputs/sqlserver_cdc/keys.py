@@ -5,6 +5,7 @@ To Kafka, 1.5 and 1.50 are two keys. To a destination they are one, so the delet
 
 from collections.abc import Mapping, Sequence
 
+from duto_i18n import tr
 from duto_nodes.connections.sqlserver.names import TableName
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.inputs.sqlserver_cdc.columns import Column
@@ -33,14 +34,19 @@ def is_outlined(key: Sequence[Column]) -> bool:
 def require_same(table: TableName, was: list[str], now: list[str]) -> None:
     if was != now:
         raise Misconfigured(
-            f"the key of {table} was ({', '.join(was)}), and is now ({', '.join(now)}). "
-            "Give that table another `topic`, and drop its copies, whose key is the old one"
+            tr(
+                "the key of {table} was ({was}), and is now ({now}). Give that table another `topic`, and "
+                "drop its copies, whose key is the old one",
+                table=table,
+                was=", ".join(was),
+                now=", ".join(now),
+            )
         )
 
 
 def _kind(type_: SourceType) -> str:
     if type_.kind == Kind.DECIMAL:
-        return f"decimal of scale {type_.scale}"
+        return tr("decimal of scale {scale}", scale=type_.scale)
     return "integer" if type_.kind in _INTEGERS else type_.kind
 
 

@@ -1,5 +1,6 @@
 """The columns and key of one capture instance, and the queries that read its table and its changes."""
 
+from duto_i18n import tr
 from duto_nodes.connections.sqlserver.names import TableName
 from duto_nodes.inputs.sqlserver_cdc.catalog import Catalog, Instance
 from duto_nodes.inputs.sqlserver_cdc.columns import Column
@@ -20,7 +21,9 @@ class Layout:
         source = {column.id: column for column in catalog.columns(instance.source_id)}
         held = {column.name: column for column in catalog.columns(instance.object_id)}
         if not captured or not captured.keys() <= held.keys():
-            raise Unavailable(f"waiting for the capture instance {instance.name}, which is being changed")
+            raise Unavailable(
+                tr("waiting for the capture instance {instance}, which is being changed", instance=instance.name)
+            )
         excluded = _excluded(instance.table, exclude, [*captured, *(column.name for column in source.values())])
         ids = {name: id for name, id in captured.items() if name not in excluded}
 
@@ -64,15 +67,24 @@ def _require_supported(table: TableName, columns: list[Column]) -> None:
     for column in columns:
         if not column.supported:
             raise Misconfigured(
-                f"the column {column.name} of {table} is a {column.type}, which cannot be read without loss. "
-                "Name it in that table's `exclude`"
+                tr(
+                    "the column {column} of {table} is a {type}, which cannot be read without loss. Name it "
+                    "in that table's `exclude`",
+                    column=column.name,
+                    table=table,
+                    type=column.type,
+                )
             )
 
 
 def _require_key(table: TableName, key: list[str], read: list[str]) -> None:
     if not key:
         raise Misconfigured(
-            f"{table} has no key. Give it a primary key, or enable its capture with @index_name set to a unique index"
+            tr(
+                "{table} has no key. Give it a primary key, or enable its capture with @index_name set to a "
+                "unique index",
+                table=table,
+            )
         )
     if lacking := [name for name in key if name not in read]:
         raise Misconfigured(

@@ -5,6 +5,7 @@ from collections import deque
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.connections.sqlserver.session import Session, failure, said
 from duto_nodes.inputs.sqlserver_cdc.capture import Horizon, Pulse
 from duto_nodes.inputs.sqlserver_cdc.catalog import Catalog, Instance
@@ -67,8 +68,12 @@ class CdcInput(Input[CdcConfig]):
                 list(keyset.rows(catalog.session, [], 0))
             if columns := layout.miscaptured(catalog.collation):
                 notes.append(
-                    f"; {', '.join(columns)} of {entry.table} may be captured wrongly outside ASCII, "
-                    "as the collation is not the database's"
+                    tr(
+                        "; {columns} of {table} may be captured wrongly outside ASCII, as the collation is "
+                        "not the database's",
+                        columns=", ".join(columns),
+                        table=entry.table,
+                    )
                 )
         self._require_capture(Horizon.of(catalog))
         return f"can read the rows and changes of {len(ids)} table(s) in {catalog.database}{''.join(notes)}"
@@ -77,10 +82,21 @@ class CdcInput(Input[CdcConfig]):
         words = said(error)
         if "permission was denied" in words and "schema 'cdc'" in words:
             remedy = self._catalog.remedy(self._catalog.grant("SCHEMA::cdc"))
-            return Misconfigured(f"{self._catalog.user} has no permission to read the change tables. {remedy}")
-        if any(phrase in words for phrase in ("permission was denied", "Invalid object name", "Invalid column name")):
+            return Misconfigured(
+                tr(
+                    "{user} has no permission to read the change tables. {remedy}",
+                    user=self._catalog.user,
+                    remedy=remedy,
+                )
+            )
+        if any(
+            phrase in words
+            for phrase in (tr("permission was denied"), tr("Invalid object name"), tr("Invalid column name"))
+        ):
             # The next attempt reads the catalog again, and either goes on or says what is missing.
-            return (Misconfigured if "denied" in words else Unavailable)(f"a table changed while it was read: {words}")
+            return (Misconfigured if "denied" in words else Unavailable)(
+                tr("a table changed while it was read: {words}", words=words)
+            )
         return failure(error, self.config)
 
     def _connect(self) -> None:

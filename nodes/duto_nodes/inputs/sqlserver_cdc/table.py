@@ -5,6 +5,7 @@ import time
 import msgspec
 from msgspec.structs import replace
 
+from duto_i18n import tr
 from duto_nodes.connections.sqlserver.session import Locked
 from duto_nodes.inputs.sqlserver_cdc.capture import Horizon
 from duto_nodes.inputs.sqlserver_cdc.catalog import Catalog, Instance
@@ -73,7 +74,9 @@ class Table:
 
     def read(self, horizon: Horizon) -> Page:
         if self.at is None or self._instance is None:
-            raise Unavailable(f"waiting for the capture job to start on {self.name}. Check that it is running")
+            raise Unavailable(
+                tr("waiting for the capture job to start on {name}. Check that it is running", name=self.name)
+            )
         try:
             page, following = self._page(self.at, horizon)
         except Locked:
@@ -83,19 +86,24 @@ class Table:
         # Only now is it known that the page is whole: cleanup raises no error, and just leaves fewer rows.
         start, altered = self._catalog.bounds(self._instance)
         if start is None:
-            raise Unavailable(f"the capture instance {self._instance.name} went away while it was being read")
+            raise Unavailable(
+                tr("the capture instance {instance} went away while it was being read", instance=self._instance.name)
+            )
         if start > bytes.fromhex(self.at.lsn) or altered != self._pages.layout.altered:
             self._use(self._instance)
             return Page()
         if self.at.snapshot and not following.snapshot:
-            self._log.info("snapshot complete")
+            self._log.info(tr("snapshot complete"))
         self.at = self._proven(following, horizon)
         return page
 
     def _rest(self) -> None:
         if self._locked_until is None:
             self.warnings.append(
-                f"{self.name} was locked by a transaction. It is read when that ends, and the other tables go on"
+                tr(
+                    "{name} was locked by a transaction. It is read when that ends, and the other tables go on",
+                    name=self.name,
+                )
             )
         self._locked_until = time.monotonic() + _REST_SECONDS
 
@@ -128,29 +136,32 @@ class Table:
     def _gap(self, at: Checkpoint, instances: list[Instance]) -> str | None:
         """Why the changes from the checkpoint on cannot all be read."""
         if at.source != self._source:
-            return "it is no longer the table that was being read"
+            return tr("it is no longer the table that was being read")
         start = min(instance.start for instance in instances if instance.start)
         if start > bytes.fromhex(at.lsn):
             kept = any(instance.identity == at.instance for instance in instances)
-            cause = "cleanup removed them" if kept else "their capture instance was dropped"
+            cause = tr("cleanup removed them") if kept else tr("their capture instance was dropped")
             return f"{cause} before they were read (LSN {at.lsn} is next, and the oldest left is {start.hex()})"
         # A restore ends the connection, so once after connecting is enough.
         seen = bytes.fromhex(at.seen or "")
         if self._instance is None and seen >= start:
             committed = self._catalog.commit_time(seen)
             if committed is None or at.seen_time not in (None, committed):
-                return f"the database lacks the commit {at.seen}, which it once had, as after a restore or a failover"
+                return tr(
+                    "the database lacks the commit {seen}, which it once had, as after a restore or a failover",
+                    seen=at.seen,
+                )
         return None
 
     def _recover(self, gap: str, newest: Instance, horizon: Horizon) -> None:
-        lost = f"changes to {self.name} are missing: {gap}."
+        lost = tr("changes to {name} are missing: {gap}.", name=self.name, gap=gap)
         if self._config.on_gap == "stop":
             raise Misconfigured(
                 f"{lost} To snapshot it again, set on_gap: snapshot, or give that table "
                 f"snapshot: {self._settings.snapshot + 1}. To keep changes for a week: "
                 "EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 10080;"
             )
-        self.warnings.append(f"{lost} A new snapshot was begun")
+        self.warnings.append(tr("{lost} A new snapshot was begun", lost=lost))
         self._begin(newest, horizon)
 
     def _begin(self, instance: Instance, horizon: Horizon) -> None:
@@ -173,7 +184,7 @@ class Table:
             snapshot=Snapshot(ends=ends),
         )
         self.at = self._proven(at, horizon)
-        self._log.info("snapshot begun", instance=instance.name)
+        self._log.info(tr("snapshot begun"), instance=instance.name)
 
     def _follow(self, at: Checkpoint, instances: list[Instance]) -> None:
         whole = [instance for instance in instances if instance.start and instance.start <= bytes.fromhex(at.lsn)]
@@ -188,7 +199,7 @@ class Table:
         if instance.identity != at.instance:
             # A place inside a transaction means nothing in another instance, so that transaction is read again.
             self.at = replace(at, instance=instance.identity, within=None)
-            self._log.info("switched capture instance", instance=instance.name)
+            self._log.info(tr("switched capture instance"), instance=instance.name)
 
     def _use(self, instance: Instance) -> None:
         self.close()
@@ -199,6 +210,10 @@ class Table:
             require_same(self.name, self.at.key, spelling(layout.key))
         if columns := layout.miscaptured(self._catalog.collation):
             self.warnings.append(
-                f"text in {', '.join(columns)} of {self.name} may be captured wrongly outside ASCII: its collation is "
-                "not the database's. Use nvarchar, or the database's collation"
+                tr(
+                    "text in {columns} of {name} may be captured wrongly outside ASCII: its collation is not "
+                    "the database's. Use nvarchar, or the database's collation",
+                    columns=", ".join(columns),
+                    name=self.name,
+                )
             )

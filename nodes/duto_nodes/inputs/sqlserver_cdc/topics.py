@@ -14,6 +14,7 @@ from typing import NamedTuple
 from confluent_kafka import IsolationLevel, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
+from duto_i18n import tr
 from duto_nodes.formats.changes import TYPES_HEADER, SourceType, read_types
 from duto_nodes.inputs.sqlserver_cdc.keys import SPELLING_HEADER
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
@@ -51,7 +52,7 @@ class Topics:
     def partitions(self, route: str) -> list[TopicPartition]:
         if partitions := self._partitions.get(self._context.topic_ids[route]):
             return partitions
-        raise Unavailable(f"waiting for Kafka to list the topic {route}")
+        raise Unavailable(tr("waiting for Kafka to list the topic {route}", route=route))
 
     def ends(self, route: str, isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED) -> list[int]:
         wanted = {partition: OffsetSpec.latest() for partition in self.partitions(route)}

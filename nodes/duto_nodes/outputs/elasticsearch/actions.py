@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.formats.changes import UNCHANGED_HEADER, read_unchanged
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig, IdField
 from duto_nodes.outputs.elasticsearch.names import index_name
@@ -67,14 +68,20 @@ class Actions:
         if message.value is not None:
             verb, document = self._verb, self._document(message)
         elif self._config.data_stream:
-            raise Rejected("the value is null, and nothing can be deleted from a data stream")
+            raise Rejected(tr("the value is null, and nothing can be deleted from a data stream"))
         elif self._config.id == "position":
-            raise Rejected("the value is null, and with id: position it names no document to delete")
+            raise Rejected(tr("the value is null, and with id: position it names no document to delete"))
         else:
             verb, document = b"delete", b""
         id = self._id(message)
         if not 0 < len(id.encode()) <= LONGEST_ID:
-            raise Rejected(f"the document's id has {len(id.encode())} bytes, and must have 1 to {LONGEST_ID}")
+            raise Rejected(
+                tr(
+                    "the document's id has {count} bytes, and must have 1 to {longest_id}",
+                    count=len(id.encode()),
+                    longest_id=LONGEST_ID,
+                )
+            )
         lines = b'{"%b":{"_index":%b,"_id":%b}}\n%b' % (verb, _quote(index), _quote(id), document)
         header = message.header(UNCHANGED_HEADER) if self._replaces and document else None
         return Action(source, index, id, lines, read_unchanged(header) if header else ())
@@ -84,7 +91,7 @@ class Actions:
         try:
             stamped = _inspect(value).timestamp
         except (ValueError, RecursionError) as error:
-            raise Rejected(f"the value is no JSON object: {error}") from None
+            raise Rejected(tr("the value is no JSON object: {error}", error=error)) from None
         if self._config.data_stream and not stamped:
             rest = value.lstrip()[1:].lstrip()
             value = b'{"@timestamp":%d%b%b' % (message.timestamp, b"" if rest.startswith(b"}") else b",", rest)
@@ -95,7 +102,9 @@ class Actions:
         origin = self._config.id
         if origin == "key":
             if message.key is None:
-                raise Rejected("the message has no key to be its id. Give it one, or set id: position or {field: NAME}")
+                raise Rejected(
+                    tr("the message has no key to be its id. Give it one, or set id: position or {{field: NAME}}")
+                )
             return field_text(message, "key")
         if not isinstance(origin, IdField):
             return self._context.position(message)
@@ -105,5 +114,8 @@ class Actions:
             return field_text(Message(value=message.key), f"value.{origin.field}")
         except Rejected:
             raise Rejected(
-                f"the value is null, and the key is no JSON object with {origin.field}, so it names nothing to delete"
+                tr(
+                    "the value is null, and the key is no JSON object with {field}, so it names nothing to delete",
+                    field=origin.field,
+                )
             ) from None

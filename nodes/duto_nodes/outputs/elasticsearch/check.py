@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from elasticsearch import ApiError, AuthorizationException, Elasticsearch
 
+from duto_i18n import tr
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
 from duto_runtime import Misconfigured, Template
 
@@ -23,22 +24,34 @@ def check_index(client: Elasticsearch, config: ElasticsearchConfig) -> str:
             exists = _check_target(client, name, config.data_stream)
         if lacking and not (exists and lacking == [_CONFIGURE]):
             raise Misconfigured(
-                f"the user needs more to write to {name}. Give it these privileges there: {', '.join(lacking)}"
+                tr(
+                    "the user needs more to write to {name}. Give it these privileges there: {lacking}",
+                    name=name,
+                    lacking=", ".join(lacking),
+                )
             )
     if lacking is None:
-        return f"reached Elasticsearch, which reports no privileges, and found nothing against writing to {name}"
+        return tr(
+            "reached Elasticsearch, which reports no privileges, and found nothing against writing to {name}", name=name
+        )
     if lacking:
-        return f"signed in to Elasticsearch. The user lacks {', '.join(lacking)} on some or all of {name}"
+        return tr(
+            "signed in to Elasticsearch. The user lacks {lacking} on some or all of {name}",
+            lacking=", ".join(lacking),
+            name=name,
+        )
     warning = unguarded(client, config)
-    return f"signed in to Elasticsearch, and may write to {name}" + (f". But {warning}" if warning else "")
+    return f"signed in to Elasticsearch, and may write to {name}" + (
+        tr(". But {warning}", warning=warning) if warning else ""
+    )
 
 
 def unguarded(client: Elasticsearch, config: ElasticsearchConfig) -> str | None:
     """What a user who may only write costs. It still delivers."""
     name = "*".join(Template(config.index).literals)
-    costs = {"view_index_metadata": "a deleted index or a document with too many fields goes unnoticed"}
+    costs = {"view_index_metadata": tr("a deleted index or a document with too many fields goes unnoticed")}
     if not config.data_stream:
-        costs["create_index"] = "a new index may round numbers in searches and sums"
+        costs["create_index"] = tr("a new index may round numbers in searches and sums")
     try:
         lacking = _lacking(client, name, list(costs))
     except ApiError:  # Writing will say what is wrong, if anything is.
@@ -66,18 +79,24 @@ def _check_target(client: Elasticsearch, name: str, stream: bool) -> bool:
     """Whether it exists."""
     found = client.indices.resolve_index(name=name, ignore_unavailable=True, expand_wildcards="all")
     if found["data_streams"] and not stream:
-        raise Misconfigured(f"{name} is a data stream. Set data_stream: true")
+        raise Misconfigured(tr("{name} is a data stream. Set data_stream: true", name=name))
     if found["indices"]:
         if stream:
-            raise Misconfigured(f"{name} is an ordinary index. Remove data_stream, or choose another name")
+            raise Misconfigured(
+                tr("{name} is an ordinary index. Remove data_stream, or choose another name", name=name)
+            )
         if "closed" in found["indices"][0]["attributes"]:
-            raise Misconfigured(f"the index {name} is closed. Open it")
+            raise Misconfigured(tr("the index {name} is closed. Open it", name=name))
         settings = client.indices.get_settings(index=name, flat_settings=True)[name]["settings"]
         for block in _WRITE_BLOCKS:
             if settings.get(f"index.blocks.{block}") == "true":
-                raise Misconfigured(f"the index {name} takes no writes. Lift its index.blocks.{block}")
+                raise Misconfigured(
+                    tr("the index {name} takes no writes. Lift its index.blocks.{block}", name=name, block=block)
+                )
     elif stream and not found["data_streams"] and not found["aliases"] and not _would_be_stream(client, name):
-        raise Misconfigured(f"no index template makes {name} a data stream. Create one that has `data_stream`")
+        raise Misconfigured(
+            tr("no index template makes {name} a data stream. Create one that has `data_stream`", name=name)
+        )
     return any(found[kind] for kind in ("indices", "aliases", "data_streams"))
 
 

@@ -2,6 +2,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from duto_i18n import tr
 from duto_nodes.connections.elasticsearch.settings import ElasticsearchSettings
 from duto_nodes.outputs.elasticsearch.names import IndexTemplate
 from duto_runtime import NodeConfig, Settings, Template, Traits, setting
@@ -10,7 +11,7 @@ from duto_runtime.sdk.settings import Unresolved
 
 class IdField(Settings):
     field: str = setting(
-        description="The field of the value that holds the id; `a.b` is `b` inside `a`.",
+        description=tr("The field of the value that holds the id; `a.b` is `b` inside `a`."),
         example="pedido_id",
         pattern=r"^[^.]+(\.[^.]+)*$",
     )
@@ -58,15 +59,17 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
     """
 
     index: IndexTemplate = setting(
-        description="The index, alias or data stream. A template, like `vendas-{table}` or `eventos-{date}`.",
+        description=tr("The index, alias or data stream. A template, like `vendas-{{table}}` or `eventos-{{date}}`."),
         example="pedidos",
     )
     id: Literal["key", "position"] | IdField = setting(
         "key",
-        description="Where a document's id comes from: the message's `key`, its `position` in Kafka (every message "
-        "is a document of its own), or `{field: NAME}`. For a data stream the default is `position`.",
+        description=tr(
+            "Where a document's id comes from: the message's `key`, its `position` in Kafka (every message is "
+            "a document of its own), or `{{field: NAME}}`. For a data stream the default is `position`."
+        ),
     )
-    data_stream: bool = setting(False, description="Whether `index` names a data stream.")
+    data_stream: bool = setting(False, description=tr("Whether `index` names a data stream."))
 
     @model_validator(mode="before")
     @classmethod
@@ -77,8 +80,10 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
     def _stream_keeps_every_message(self) -> Self:
         if self.data_stream and self.id == "key":
             raise ValueError(
-                "a data stream would keep only the first message of each key. Set id: position, or "
-                "id: {field: NAME} with a field that is unique to each event"
+                tr(
+                    "a data stream would keep only the first message of each key. Set id: position, or id: "
+                    "{{field: NAME}} with a field that is unique to each event"
+                )
             )
         return self
 

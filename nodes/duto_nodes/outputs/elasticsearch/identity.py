@@ -4,6 +4,7 @@ from itertools import count
 
 from elasticsearch import AuthorizationException, Elasticsearch
 
+from duto_i18n import tr
 from duto_runtime import Context, Template
 
 _NONE = ""
@@ -27,7 +28,10 @@ class IndexIdentity:
         """Call before a write, which would create a missing index."""
         if self._uuid and self._look() not in (None, self._uuid):
             if self._context.has_delivered():  # Otherwise it was published with another `url`.
-                problem = f"the index {self._index}, which this node has filled, was deleted, made anew or restored"
+                problem = tr(
+                    "the index {index}, which this node has filled, was deleted, made anew or restored",
+                    index=self._index,
+                )
                 self._context.confirm_loss(self._uuid, problem)
             self._remember(_NONE)
 

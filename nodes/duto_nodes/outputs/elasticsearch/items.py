@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from duto_i18n import tr
 from duto_nodes.connections.elasticsearch.client import explain, failure
 from duto_nodes.outputs.elasticsearch.actions import Action
 from duto_nodes.outputs.lasting import LastingRefusals
@@ -46,12 +47,12 @@ def outcome(item: dict[str, Any], index: str) -> Failure | None:
         return Unavailable(f"another writer is changing {index}: {explain(error)}")
     if status == 413 or (status == 400 and verb != "delete" and _about_document(error)):
         return Rejected(f"Elasticsearch refused the document for {index}: {explain(error)}")
-    found = failure(status, error, f" for {index}")
+    found = failure(status, error, tr(" for {index}", index=index))
     return type(found)(f"{found}. Set data_stream: true") if "op_type of create" in str(found) else found
 
 
 def _about_document(error: dict[str, Any]) -> bool:
     kind, reason = error.get("type") or "", error.get("reason") or ""
-    if _INDEX_TYPES.search(kind) or _INDEX_REASONS.search(_QUOTED.sub("", reason.partition("Preview of")[0])):
+    if _INDEX_TYPES.search(kind) or _INDEX_REASONS.search(_QUOTED.sub("", reason.partition(tr("Preview of"))[0])):
         return False
     return kind != "illegal_argument_exception" or bool(_DOCUMENT_WORDS.search(_QUOTED.sub("", reason)))

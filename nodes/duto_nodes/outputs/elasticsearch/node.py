@@ -6,6 +6,7 @@ from typing import Any
 
 from elasticsearch import ApiError, AuthorizationException, Elasticsearch
 
+from duto_i18n import tr
 from duto_nodes.connections.elasticsearch.client import classify, connect
 from duto_nodes.outputs.elasticsearch.actions import Action, Actions
 from duto_nodes.outputs.elasticsearch.check import check_index, unguarded
@@ -126,7 +127,11 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
 
     def _send_halves(self, actions: list[Action], size: int) -> Outcomes:
         if len(actions) == 1:
-            return [Rejected(f"Elasticsearch, or a proxy before it, answered 413: {size} bytes are too many for it")]
+            return [
+                Rejected(
+                    tr("Elasticsearch, or a proxy before it, answered 413: {size} bytes are too many for it", size=size)
+                )
+            ]
         self._request_bytes = min(self._request_bytes, size // 2)
         outcomes: Outcomes = []
         for part in self._requests(actions):

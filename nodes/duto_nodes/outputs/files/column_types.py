@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.formats.changes import Kind, SourceType
 
 MAX_PRECISION = 38
@@ -141,8 +142,12 @@ def column_type(declared: str, *, guessed: bool = False) -> ColumnType:
     if found and max(1, int(found[2])) <= int(found[1]) <= MAX_PRECISION:
         return ColumnType("decimal", int(found[1]), int(found[2]), guessed)
     raise ValueError(
-        f"a type is one of {', '.join(_READERS)}, or decimal(P,S) with P digits, at most {MAX_PRECISION}, "
-        "of which S follow the point"
+        tr(
+            "a type is one of {readers}, or decimal(P,S) with P digits, at most {max_precision}, of which S "
+            "follow the point",
+            readers=", ".join(_READERS),
+            max_precision=MAX_PRECISION,
+        )
     )
 
 

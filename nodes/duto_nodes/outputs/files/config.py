@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ByteSize, StringConstraints, TypeAdapter, ValidationError, model_validator
 
+from duto_i18n import tr
 from duto_nodes.outputs.files.column_types import column_type
 from duto_nodes.outputs.files.paths import PathTemplate
 from duto_nodes.outputs.files.schedule import Schedule
@@ -24,7 +25,7 @@ def byte_count(text: str) -> int:
     except ValidationError:
         count = 0
     if count < 1:
-        raise ValueError("a size is a number above zero and a unit, like 500kB, 64MB or 1GiB")
+        raise ValueError(tr("a size is a number above zero and a unit, like 500kB, 64MB or 1GiB"))
     return count
 
 
@@ -32,12 +33,12 @@ def _encoding(name: str) -> None:
     try:
         "a".encode(name)
     except (LookupError, ValueError):
-        raise ValueError("this is no text encoding. Use one like utf-8, utf-8-sig, latin-1 or cp1252") from None
+        raise ValueError(tr("this is no text encoding. Use one like utf-8, utf-8-sig, latin-1 or cp1252")) from None
 
 
 def _delimiter(text: str) -> None:
     if len(text) != 1 or text in '"\r\n\0':
-        raise ValueError('a delimiter is one character, like ; or "\\t", and is no quote or line break')
+        raise ValueError(tr('a delimiter is one character, like ; or "\\t", and is no quote or line break'))
 
 
 def _named_format(path: str) -> str | None:
@@ -56,62 +57,80 @@ class FileConfig(NodeConfig):
 
     path: Annotated[str, checked_by(PathTemplate)] = setting(
         "{topic}/{date}/part",
-        description="A template for each file's path inside the base folder. Duto adds a part that makes the name "
-        "unique, unless a daily `schedule` and `{date}` already do, and the format's extension if there is none. "
-        "A folder, ending in `/`, gets files named `part`.",
+        description=tr(
+            "A template for each file's path inside the base folder. Duto adds a part that makes the name "
+            "unique, unless a daily `schedule` and `{{date}}` already do, and the format's extension if there "
+            "is none. A folder, ending in `/`, gets files named `part`."
+        ),
         example="pedidos/{date}/pedidos",
     )
     format: Literal["ndjson", "csv", "avro", "parquet", "raw"] = setting(
         "ndjson",
-        description="A `path` that ends in a format's name, or in `.gz`, sets this and `compression`. "
-        "`raw` writes one file for each message, with its value as it is. `parquet` needs `duto[parquet]`.",
+        description=tr(
+            "A `path` that ends in a format's name, or in `.gz`, sets this and `compression`. `raw` writes "
+            "one file for each message, with its value as it is. `parquet` needs `duto[parquet]`."
+        ),
         example="csv",
     )
     compression: Literal["none", "gzip"] = setting(
         "none",
-        description="`gzip` adds `.gz` to the name. Avro and Parquet compress inside the file, and keep their name.",
+        description=tr(
+            "`gzip` adds `.gz` to the name. Avro and Parquet compress inside the file, and keep their name."
+        ),
         example="gzip",
     )
     columns: list[_Name] = setting(
         [],
-        description="CSV, Avro and Parquet: the fields to write, in order. By default, all that messages have had, "
-        "in the order in which they first came.",
+        description=tr(
+            "CSV, Avro and Parquet: the fields to write, in order. By default, all that messages have had, in "
+            "the order in which they first came."
+        ),
         example=["pedido_id", "uf", "total"],
     )
     types: dict[_Name, Annotated[str, checked_by(column_type)]] = setting(
         {},
-        description="Avro and Parquet: the type of a column, where Duto should not guess it. One of `text`, "
-        "`integer`, `decimal(P,S)`, `float`, `boolean`, `date` and `timestamp`.",
+        description=tr(
+            "Avro and Parquet: the type of a column, where Duto should not guess it. One of `text`, "
+            "`integer`, `decimal(P,S)`, `float`, `boolean`, `date` and `timestamp`."
+        ),
         example={"pedido_id": "integer", "total": "decimal(12,2)"},
     )
     delimiter: Annotated[str, checked_by(_delimiter)] = setting(
-        ",", description="CSV: the character between cells.", example=";", plain=True
+        ",", description=tr("CSV: the character between cells."), example=";", plain=True
     )
     encoding: Annotated[str, checked_by(_encoding)] = setting(
         "utf-8",
-        description="CSV: the text encoding. Excel recognises `utf-8-sig`. A message with a character that the "
-        "encoding lacks is a dead letter.",
+        description=tr(
+            "CSV: the text encoding. Excel recognises `utf-8-sig`. A message with a character that the "
+            "encoding lacks is a dead letter."
+        ),
         example="latin-1",
         plain=True,
     )
-    header: bool = setting(True, description="CSV: whether the first row names the columns.", example=False)
+    header: bool = setting(True, description=tr("CSV: whether the first row names the columns."), example=False)
     escape_formulas: bool = setting(
-        True, description="CSV: put `'` before a text that a spreadsheet would run as a formula.", example=False
+        True, description=tr("CSV: put `'` before a text that a spreadsheet would run as a formula."), example=False
     )
     roll_size: Annotated[str, checked_by(byte_count)] = setting(
-        "64MB", description="Send once this much is waiting, measured before conversion and compression.", example="1GB"
+        "64MB",
+        description=tr("Send once this much is waiting, measured before conversion and compression."),
+        example="1GB",
     )
-    roll_count: int | None = setting(None, description="Send once this many messages are waiting.", example=10000, ge=1)
-    roll_age: Duration = setting("1m", description="Send once a message has waited this long.", example="15m")
+    roll_count: int | None = setting(
+        None, description=tr("Send once this many messages are waiting."), example=10000, ge=1
+    )
+    roll_age: Duration = setting("1m", description=tr("Send once a message has waited this long."), example="15m")
     schedule: Annotated[str, checked_by(Schedule)] | None = setting(
         None,
-        description="A cron expression. Sends one file for each path at these times, in place of rolling, and makes "
-        "the node run as one copy.",
+        description=tr(
+            "A cron expression. Sends one file for each path at these times, in place of rolling, and makes "
+            "the node run as one copy."
+        ),
         example="0 0 * * *",
         plain=True,
     )
     timezone: Annotated[str, checked_by(zone)] = setting(
-        "UTC", description="The time zone of `schedule` and `{date}`.", example="America/Sao_Paulo", plain=True
+        "UTC", description=tr("The time zone of `schedule` and `{{date}}`."), example="America/Sao_Paulo", plain=True
     )
 
     def traits(self) -> Traits:
@@ -147,25 +166,33 @@ class FileConfig(NodeConfig):
                 raise ValueError(f"{name} has no effect with format: {self.format}. Set format: {formats[0]}")
         path, named = self.path.lower(), _named_format(self.path)
         if named and self.format not in (named, "raw"):
-            raise ValueError(f"path ends in .{named}, but the format is {self.format}. Set format: {named}")
+            raise ValueError(
+                tr(
+                    "path ends in .{named}, but the format is {format}. Set format: {named}",
+                    named=named,
+                    format=self.format,
+                )
+            )
         if path.endswith(".gz") and self.format in ("avro", "parquet"):
-            raise ValueError(f"{self.format} is compressed inside the file. Remove .gz from path")
+            raise ValueError(tr("{format} is compressed inside the file. Remove .gz from path", format=self.format))
         if path.endswith(".gz") and self.compression == "none" and self.format != "raw":
-            raise ValueError("path ends in .gz. Set compression: gzip")
+            raise ValueError(tr("path ends in .gz. Set compression: gzip"))
         return self
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
         if len(set(self.columns)) < len(self.columns):
-            raise ValueError("columns names a field twice")
+            raise ValueError(tr("columns names a field twice"))
         if self.columns and (unlisted := [name for name in self.types if name not in self.columns]):
             raise ValueError(f"types names {unlisted[0]}, which is not in columns. Add it there")
         if not self.header and not self.columns:
-            raise ValueError("without a header nothing would say what a column holds. Set columns")
+            raise ValueError(tr("without a header nothing would say what a column holds. Set columns"))
         try:
             "".join([self.delimiter, *self.columns]).encode(self.encoding)
         except UnicodeError:
-            raise ValueError(f"columns or delimiter has a character that {self.encoding} lacks") from None
+            raise ValueError(
+                tr("columns or delimiter has a character that {encoding} lacks", encoding=self.encoding)
+            ) from None
         except LookupError:
             pass  # A secret's placeholder, which is refused as such.
         return self
@@ -175,7 +202,7 @@ class FileConfig(NodeConfig):
         if self.schedule is None:
             return self
         if self.format == "raw":
-            raise ValueError("a schedule gathers messages into one file, which format: raw does not. Remove either")
+            raise ValueError(tr("a schedule gathers messages into one file, which format: raw does not. Remove either"))
         if rolling := next(filter(self._changed, _ROLLING), None):
-            raise ValueError(f"{rolling} has no effect with a schedule. Remove either")
+            raise ValueError(tr("{rolling} has no effect with a schedule. Remove either", rolling=rolling))
         return self

@@ -3,6 +3,7 @@
 import re
 from datetime import date
 
+from duto_i18n import tr
 from duto_runtime import Message, Rejected, Template
 from duto_runtime.sdk.template import field_text
 
@@ -40,7 +41,9 @@ class PathTemplate:
         self.extension = next(_EXTENSION.finditer(self._literals[-1]))[0]
         self._literals[-1] = self._literals[-1].removesuffix(self.extension)
         if not "x".join(self._literals).rpartition("/")[2]:
-            raise ValueError(f"the file needs a name before {self.extension}, like part{self.extension}")
+            raise ValueError(
+                tr("the file needs a name before {extension}, like part{extension}", extension=self.extension)
+            )
         parts = zip(self.fields, map(re.escape, self._literals[1:]), strict=True)
         self._parts = re.compile(
             re.escape(self._literals[0]) + "".join(_PARTS.get(name, "[^/]*?") + literal for name, literal in parts)
@@ -59,7 +62,7 @@ class PathTemplate:
             path += escape(text[: MAX_NAME_BYTES + 1]) + literal
         path = "/".join(_percent(name[0]) + name[1:] if _DEVICE.match(name) else name for name in path.split("/"))
         if excess := _excess(path + self.extension):
-            raise Rejected(f"the message's fields make a path in which {excess}")
+            raise Rejected(tr("the message's fields make a path in which {excess}", excess=excess))
         return path
 
 
@@ -69,10 +72,12 @@ def _check_literals(path: str) -> None:
     for name in path.split("/"):
         if name in ("", ".", ".."):
             raise ValueError(
-                "a path stays inside `folder`, so it cannot be empty, start with / beside it, or hold //, . or .."
+                tr("a path stays inside `folder`, so it cannot be empty, start with / beside it, or hold //, . or ..")
             )
         if name.endswith((".", " ")) or _DEVICE.match(name):
-            raise ValueError("Windows refuses a name that ends in a dot or space, or is a device like NUL. Change it")
+            raise ValueError(
+                tr("Windows refuses a name that ends in a dot or space, or is a device like NUL. Change it")
+            )
     if excess := _excess(path):
         raise ValueError(excess)
 
@@ -80,5 +85,9 @@ def _check_literals(path: str) -> None:
 def _excess(path: str) -> str | None:
     encoded = path.encode()
     if max(map(len, encoded.split(b"/"))) > MAX_NAME_BYTES:
-        return f"a file or folder name is longer than {MAX_NAME_BYTES} bytes"
-    return f"the whole is longer than {MAX_PATH_BYTES} bytes" if len(encoded) > MAX_PATH_BYTES else None
+        return tr("a file or folder name is longer than {max_name_bytes} bytes", max_name_bytes=MAX_NAME_BYTES)
+    return (
+        tr("the whole is longer than {max_path_bytes} bytes", max_path_bytes=MAX_PATH_BYTES)
+        if len(encoded) > MAX_PATH_BYTES
+        else None
+    )

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import quote, unquote
 
+from duto_i18n import tr
 from duto_nodes.connections.http.settings import checked_url
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Message
@@ -20,7 +21,9 @@ class Address:
         self._template = template = Template(text.strip())
         parts = _PARTS.fullmatch(template.literals[0])
         if template.fields and (parts is None or not parts[2]):
-            raise ValueError("fields may stand only in the path and query, as in https://api.example.com/orders/{key}")
+            raise ValueError(
+                tr("fields may stand only in the path and query, as in https://api.example.com/orders/{{key}}")
+            )
         checked_url("x".join(template.literals))
         assert parts is not None
         self.origin = parts[1]
@@ -29,7 +32,7 @@ class Address:
         self.literals = template.literals = [_encoded(literal) for literal in (first, *template.literals[1:])]
         path, _, query = _FIELD.join(self.literals).partition("?")
         if any(_FIELD in parameter.partition("=")[0] for parameter in query.split("&")):
-            raise ValueError("in a query, a field may stand only as a value, as in ?id={key}")
+            raise ValueError(tr("in a query, a field may stand only as a value, as in ?id={{key}}"))
         self._filled = [index for index, segment in enumerate(path.split("/")) if _FIELD in segment]
         self.fixed = path.partition(_FIELD)[0].rpartition("/")[0] + "/" if self._filled else path
         """The longest URL that needs no message, without its origin."""
@@ -40,13 +43,15 @@ class Address:
         """The encoded path and query."""
         text = self._template.render(message, _escaped)
         if self.has_fields and len(text) > LONGEST_URL:
-            raise Rejected(f"the message's fields make the URL longer than {LONGEST_URL:,} characters")
+            raise Rejected(
+                tr("the message's fields make the URL longer than {longest_url:,} characters", longest_url=LONGEST_URL)
+            )
         segments = text.partition("?")[0].split("/")
         for index in self._filled:
             # Some proxies decode an escaped slash before they resolve dots.
             segment = unquote(segments[index])
             if not segment or {".", ".."}.intersection(re.split(r"[/\\;]", segment)):
-                raise Rejected("a field in the URL's path is empty, . or .., and would lead to another resource")
+                raise Rejected(tr("a field in the URL's path is empty, . or .., and would lead to another resource"))
         return text
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+from duto_i18n import tr
 from duto_nodes.outputs.http.bundles import Bundle, Item, body, cut, json_line
 from duto_nodes.outputs.http.config import Batching
 from duto_nodes.outputs.http.courier import Courier
@@ -117,7 +118,7 @@ class Batches:
         key = self._courier.key(item.message for item in items)
         unsure = progress.unsure_probes
         if unsure and len(items) > 1 and any(_identity(item.message) in unsure for item in items):
-            progress.requests.setdefault(key, "one of its messages must go alone")
+            progress.requests.setdefault(key, tr("one of its messages must go alone"))
         if key not in progress.requests:
             if not await progress.pace.wait(schedule.stopped):
                 return False

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from duto_i18n import tr
 from duto_nodes.formats.json_text import scan
 from duto_nodes.outputs.http.config import Batching
 from duto_nodes.outputs.http.targets import Target
@@ -34,7 +35,7 @@ def json_line(value: bytes | None) -> bytes:
     try:
         scan(value.decode())
     except (ValueError, RecursionError) as error:
-        raise Rejected(f"a batch holds only JSON in UTF-8, and the value is not: {error}") from None
+        raise Rejected(tr("a batch holds only JSON in UTF-8, and the value is not: {error}", error=error)) from None
     return value.strip().replace(b"\r", b" ").replace(b"\n", b" ")
 
 

@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from duto_i18n import tr
 from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Line
 from duto_nodes.outputs.http.address import Address
 from duto_runtime.sdk.duration import Duration
@@ -28,7 +29,7 @@ def _require_template(text: str, info: ValidationInfo) -> None:
         # The template's own error quotes any text in braces, and a URL or a header may hold a credential.
         for field in fields_in(text.replace("{{", "").replace("}}", "")) if info.context == DRAFT else ():
             Template(field)
-        raise ValueError("has braces that are no template field like {key}; double a brace to keep it") from None
+        raise ValueError(tr("has braces that are no template field like {{key}}; double a brace to keep it")) from None
 
 
 def _url(text: str, info: ValidationInfo) -> str:
@@ -60,23 +61,23 @@ def _batch_in_full(batch: object) -> object:
 class Batching(Settings):
     """How messages share a request."""
 
-    size: int = setting(100, description="The most messages in a request.", example=500, ge=1, le=10_000)
+    size: int = setting(100, description=tr("The most messages in a request."), example=500, ge=1, le=10_000)
     format: Literal["json", "ndjson"] = setting(
-        "json", description="A JSON array, or one value to a line.", example="ndjson"
+        "json", description=tr("A JSON array, or one value to a line."), example="ndjson"
     )
     max_bytes: int = setting(
         1024 * 1024,
-        description="The largest body. A larger message goes alone.",
+        description=tr("The largest body. A larger message goes alone."),
         example=262144,
         ge=1024,
         le=16 * 1024 * 1024,
     )
-    flush: Duration = setting("200ms", description="How long a message may wait for others.", example="5s")
+    flush: Duration = setting("200ms", description=tr("How long a message may wait for others."), example="5s")
 
 
 class _Destination(NodeConfig):
     url: Annotated[str, AfterValidator(_url)] = setting(
-        description="Where to send. Template fields may stand in the path and in query values.",
+        description=tr("Where to send. Template fields may stand in the path and in query values."),
         example="https://api.example.com/orders/{key}",
         repr=False,
     )
@@ -87,7 +88,7 @@ class _Destination(NodeConfig):
     )
     headers: dict[HeaderName, Annotated[Line, WrapValidator(_header)]] = setting(
         {},
-        description="Headers to add. Each value is a template, also one that comes from a secret.",
+        description=tr("Headers to add. Each value is a template, also one that comes from a secret."),
         example={"X-Customer": "{value.cliente.id}"},
         repr=False,
     )
@@ -139,15 +140,17 @@ class HttpOutputConfig(ClientSettings, _Destination):
         Batching | None, BeforeValidator(_batch_in_full, json_schema_input_type=bool | int | Batching | None)
     ] = setting(
         None,
-        description="Send several messages in each request: `true`, how many, or these settings.",
+        description=tr("Send several messages in each request: `true`, how many, or these settings."),
         example={"size": 500, "format": "ndjson"},
     )
     concurrency: int = setting(
-        16, description="The most requests that each copy has under way.", example=4, ge=1, le=256
+        16, description=tr("The most requests that each copy has under way."), example=4, ge=1, le=256
     )
     rate_limit: float | None = setting(
         None,
-        description="The most requests a second from each copy, evenly spaced. For a total, set `scale: {max: 1}`.",
+        description=tr(
+            "The most requests a second from each copy, evenly spaced. For a total, set `scale: {{max: 1}}`."
+        ),
         example=50,
         ge=0.01,
         allow_inf_nan=False,
@@ -157,13 +160,13 @@ class HttpOutputConfig(ClientSettings, _Destination):
     def _consistent(self) -> Self:
         names = [name.lower() for name in self.headers]
         if len(set(names)) < len(names):
-            raise ValueError("headers has one name twice, in different letter case; keep one")
+            raise ValueError(tr("headers has one name twice, in different letter case; keep one"))
         if "idempotency-key" in names:
-            raise ValueError("Duto sets Idempotency-Key itself; remove it from headers")
+            raise ValueError(tr("Duto sets Idempotency-Key itself; remove it from headers"))
         if "authorization" in names and self.auth and self.auth.type != "none":
-            raise ValueError("auth and headers both set Authorization; keep one")
+            raise ValueError(tr("auth and headers both set Authorization; keep one"))
         if self.batch and self.method.upper() == "GET":
-            raise ValueError("a GET has no body to hold a batch; use POST, or remove batch")
+            raise ValueError(tr("a GET has no body to hold a batch; use POST, or remove batch"))
         return self
 
     def traits(self) -> Traits:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
+from duto_i18n import tr
 from duto_nodes.connections.http.client import Client, Unanswered
 from duto_nodes.connections.http.replies import Reply
 from duto_nodes.outputs.http.config import HttpOutputConfig
@@ -63,7 +64,7 @@ class Courier:
         if failure := reply.failure():
             raise failure
         if reply.status in (404, 410) and not self.targets.address.has_fields:
-            raise Misconfigured(f"{reply.summary}. Nothing is at this URL; check its path")
+            raise Misconfigured(tr("{summary}. Nothing is at this URL; check its path", summary=reply.summary))
         may_be_running = time.monotonic() - self.progress.uncertain_at < self._timeout
         if reply.status == 409 and (may_be_running or reply.retry_after() is not None):
             raise reply.unavailable()

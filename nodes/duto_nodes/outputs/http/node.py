@@ -1,5 +1,6 @@
 """The HTTP Output."""
 
+from duto_i18n import tr
 from duto_nodes.connections.http.client import Client
 from duto_nodes.outputs.http.batches import Batches
 from duto_nodes.outputs.http.config import HttpOutputConfig
@@ -35,8 +36,12 @@ class HttpOutput(SealedOutput[HttpOutputConfig]):
         # Many servers refuse OPTIONS itself, with 403, 404, 405 or 501.
         if reply.status in (401, 407, 502, 503, 504) and (failure := reply.failure()):
             raise failure
-        token = "got an OAuth2 token; " if client.credentials.token_url else ""
-        return f"{token}{reply.summary} to OPTIONS. Only a real request can show that it takes messages"
+        token = tr("got an OAuth2 token; ") if client.credentials.token_url else ""
+        return tr(
+            "{token}{summary} to OPTIONS. Only a real request can show that it takes messages",
+            token=token,
+            summary=reply.summary,
+        )
 
     def write(self, batch: Batch) -> None:
         self._mode.write(batch)

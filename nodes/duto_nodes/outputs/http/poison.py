@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from duto_i18n import tr
 from duto_nodes.connections.http.client import Unanswered
 from duto_runtime.sdk.errors import Unavailable
 from duto_runtime.sdk.message import Message
@@ -64,7 +65,11 @@ class Suspect:
     @property
     def reason(self) -> str:
         excerpt = f": {self.fault.excerpt}" if isinstance(self.fault, ServerError) and self.fault.excerpt else ""
-        return f"it failed at every attempt, while the receiver took other messages. {self.fault}{excerpt}"
+        return tr(
+            "it failed at every attempt, while the receiver took other messages. {fault}{excerpt}",
+            fault=self.fault,
+            excerpt=excerpt,
+        )
 
 
 class Suspects:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from yarl import URL
 
+from duto_i18n import tr
 from duto_nodes.connections.http.settings import CONTROL
 from duto_nodes.outputs.http.address import Address
 from duto_nodes.outputs.http.config import WRITING_METHODS, HttpOutputConfig
@@ -52,7 +53,12 @@ class Targets:
     def _render(self, message: Message) -> Target:
         method = self._method.render(message).upper()
         if self._method.fields and method not in WRITING_METHODS:
-            raise Rejected(f"the message gives the method {method[:20]!r}, which is not POST, PUT, PATCH or DELETE")
+            raise Rejected(
+                tr(
+                    "the message gives the method {method}, which is not POST, PUT, PATCH or DELETE",
+                    method=repr(method[:20]),
+                )
+            )
         headers = tuple((name, _header(name, template, message)) for name, template in self._headers.items())
         return Target(method, URL(self._origin + self.address.render(message), encoded=True), headers)
 
@@ -60,7 +66,13 @@ class Targets:
 def _header(name: str, template: Template, message: Message) -> str:
     text = template.render(message)
     if CONTROL.search(text):
-        raise Rejected(f"the message would put a line break or control character in the header {name}")
+        raise Rejected(tr("the message would put a line break or control character in the header {name}", name=name))
     if template.fields and len(text) > LONGEST_HEADER:
-        raise Rejected(f"the message would make the header {name} longer than {LONGEST_HEADER:,} characters")
+        raise Rejected(
+            tr(
+                "the message would make the header {name} longer than {longest_header:,} characters",
+                name=name,
+                longest_header=LONGEST_HEADER,
+            )
+        )
     return text

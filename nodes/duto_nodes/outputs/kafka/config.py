@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, model_validator
 
+from duto_i18n import tr
 from duto_nodes.connections.kafka import KafkaConfig, name_problem
 from duto_nodes.connections.schema_registry.settings import AvroSchema, RegistrySettings
 from duto_runtime.sdk.placeholders import NO_FIELDS
@@ -68,36 +69,40 @@ class KafkaOutputConfig(KafkaConfig):
     )
 
     topic: Annotated[TemplateText, AfterValidator(_topic)] = setting(
-        description="The topic to write, as a template.", example="pedidos"
+        description=tr("The topic to write, as a template."), example="pedidos"
     )
     create_topics: bool = setting(
-        False, description="Create a missing topic, with the cluster's default partitions and replicas."
+        False, description=tr("Create a missing topic, with the cluster's default partitions and replicas.")
     )
     format: Literal["raw", "json", "avro"] = setting(
-        "raw", description="`raw` sends any value as it is, `json` only a valid JSON value, and `avro` converts JSON."
+        "raw",
+        description=tr("`raw` sends any value as it is, `json` only a valid JSON value, and `avro` converts JSON."),
     )
     avro_schema: AvroSchema | None = setting(
         None,
-        description="The values' schema, as JSON text or a mapping. By default, the subject's latest.",
+        description=tr("The values' schema, as JSON text or a mapping. By default, the subject's latest."),
         example='{"type": "record", "name": "Pedido", "fields": [{"name": "id", "type": "long"}]}',
     )
-    schema_registry: RegistrySettings | None = setting(None, description="The Schema Registry, for `format: avro`.")
+    schema_registry: RegistrySettings | None = setting(None, description=tr("The Schema Registry, for `format: avro`."))
     subject: Annotated[str, NO_FIELDS] | None = setting(
         None,
-        description="The registry's subject. By default, the name of the topic written and `-value`.",
+        description=tr("The registry's subject. By default, the name of the topic written and `-value`."),
         example="pedidos-value",
         min_length=1,
     )
     register_schema: bool = setting(
-        True, description="Register `avro_schema` if the subject lacks it. If off, the node waits until it is there."
+        True,
+        description=tr("Register `avro_schema` if the subject lacks it. If off, the node waits until it is there."),
     )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if self.topic == "{topic}" and self.bootstrap_servers is None:
-            raise ValueError("`{topic}` is the topic that the node reads. Add a prefix, or set `bootstrap_servers`")
+            raise ValueError(
+                tr("`{{topic}}` is the topic that the node reads. Add a prefix, or set `bootstrap_servers`")
+            )
         if (self.format == "avro") != bool(self.avro_schema or self.schema_registry):
-            raise ValueError("`format: avro` goes with `avro_schema` or `schema_registry`. Set it and one, or none")
+            raise ValueError(tr("`format: avro` goes with `avro_schema` or `schema_registry`. Set it and one, or none"))
         if self.subject and not self.schema_registry:
             raise ValueError("`subject` needs a `schema_registry`")
         return self

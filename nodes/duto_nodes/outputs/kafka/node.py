@@ -6,6 +6,7 @@ from itertools import chain, count, repeat
 
 from confluent_kafka import KafkaException
 
+from duto_i18n import tr
 from duto_nodes.connections.kafka import TIMESTAMP_HEADER, Link, failure
 from duto_nodes.outputs.kafka.channel import Outgoing
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
@@ -44,7 +45,7 @@ class KafkaOutput(Output[KafkaOutputConfig]):
         with _as_a_setting():
             topic = self._fixed and self._topics.check(self._sender.producer, self._fixed)
         registry = self._values.check(self._fixed) if self._values else None
-        return "; ".join(filter(None, ["connected to Kafka", topic, registry]))
+        return "; ".join(filter(None, [tr("connected to Kafka"), topic, registry]))
 
     def close(self) -> None:
         self._sender.close()
@@ -52,7 +53,7 @@ class KafkaOutput(Output[KafkaOutputConfig]):
             self._values.close()
 
     def classify(self, error: Exception) -> Failure | None:
-        return failure(error.args[0], "complete a request") if isinstance(error, KafkaException) else None
+        return failure(error.args[0], tr("complete a request")) if isinstance(error, KafkaException) else None
 
     def write(self, batch: Batch) -> None:
         if self.config.bootstrap_servers is None:
@@ -136,5 +137,11 @@ def _as_a_setting() -> Iterator[None]:
 def _millis(text: bytes) -> int:
     if not text.isdigit() or len(text) > 18:
         shown = text[:40].decode(errors="replace")
-        raise Rejected(f"the header {TIMESTAMP_HEADER} must hold milliseconds since 1970, and is {shown!r}")
+        raise Rejected(
+            tr(
+                "the header {timestamp_header} must hold milliseconds since 1970, and is {shown}",
+                timestamp_header=TIMESTAMP_HEADER,
+                shown=repr(shown),
+            )
+        )
     return int(text) or 1  # librdkafka takes 0 to mean now

@@ -12,6 +12,7 @@ from functools import cached_property
 
 from confluent_kafka import KafkaError, Producer, murmur2
 
+from duto_i18n import tr
 from duto_nodes.connections.kafka import Link, failure
 from duto_nodes.outputs.kafka.channel import Channel, Errors, Outgoing, unsent
 from duto_nodes.outputs.kafka.topics import Topics
@@ -135,7 +136,7 @@ def _refused(messages: Sequence[Outgoing], errors: Errors, channel: Channel) -> 
                 raise failure(error, f"write to topic {message[1]}")
             refused.append(message)
     if not refused:
-        raise failure(channel.fatal or next(iter(errors.values())), "take the messages")
+        raise failure(channel.fatal or next(iter(errors.values())), tr("take the messages"))
     return refused
 
 
@@ -164,7 +165,10 @@ def _reason(message: Outgoing, error: KafkaError) -> str:
     if _is_large(error):
         cause = f"at about {_size(message):,} bytes, it is too large. Raise the topic's max.message.bytes"
     elif error.code() == KafkaError.INVALID_TIMESTAMP:
-        cause = f"its timestamp, {timestamp}, is outside the topic's message.timestamp.before.max.ms or after.max.ms"
+        cause = tr(
+            "its timestamp, {timestamp}, is outside the topic's message.timestamp.before.max.ms or after.max.ms",
+            timestamp=timestamp,
+        )
     else:
-        cause = "it has no key, which a compacted topic needs" if key is None else error.str()
-    return f"topic {topic} refused the message: {cause}"
+        cause = tr("it has no key, which a compacted topic needs") if key is None else error.str()
+    return tr("topic {topic} refused the message: {cause}", topic=topic, cause=cause)

@@ -6,6 +6,7 @@ from functools import cached_property
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection
 from confluent_kafka.admin import AclOperation, NewTopic
 
+from duto_i18n import tr
 from duto_nodes.connections.kafka import Link, failure, is_pipeline_topic, name_problem
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
 from duto_runtime.kafka.clients import TIMEOUT
@@ -24,9 +25,9 @@ class Topics:
         problem = name_problem(topic)
         own_name = topic in self._context.source_ids or is_pipeline_topic(topic, self._context.pipeline)
         if not problem and own_name and self._is_own_cluster:
-            problem = "on Duto's own cluster, that name is kept for this pipeline's topics"
+            problem = tr("on Duto's own cluster, that name is kept for this pipeline's topics")
         if problem:
-            raise Rejected(f"cannot write to topic {topic[:300]!r}: {problem}")
+            raise Rejected(tr("cannot write to topic {topic}: {problem}", topic=repr(topic[:300]), problem=problem))
 
     def ensure(self, producer: Producer, topic: str) -> int:
         """Its number of partitions, once the producer knows them. By itself it would wait 30 s for a missing topic."""
@@ -36,7 +37,7 @@ class Topics:
         deadline = time.monotonic() + TIMEOUT
         while not count:
             if time.monotonic() > deadline:
-                raise Unavailable(f"topic {topic} is not ready yet")
+                raise Unavailable(tr("topic {topic} is not ready yet", topic=topic))
             time.sleep(0.05)
             count = self._partitions(producer, topic)
         return count
@@ -45,29 +46,31 @@ class Topics:
         self._admit(topic)
         if self._partitions(producer, topic) is None:
             self._create(topic, validate_only=True)
-            return f"topic {topic} can be created"
+            return tr("topic {topic} can be created", topic=topic)
         with self._link.client(self._link.cluster.admin) as admin:
             asked = admin.describe_topics(
                 TopicCollection([topic]), include_authorized_operations=True, request_timeout=TIMEOUT
             )
             allowed = asked[topic].result().authorized_operations
         if allowed is None:
-            return f"topic {topic} exists"
+            return tr("topic {topic} exists", topic=topic)
         if not {AclOperation.WRITE, AclOperation.ALL}.intersection(allowed):
-            raise Misconfigured(f"Kafka does not let this node write to topic {topic}. Grant its user Write on it")
-        return f"topic {topic} can be written"
+            raise Misconfigured(
+                tr("Kafka does not let this node write to topic {topic}. Grant its user Write on it", topic=topic)
+            )
+        return tr("topic {topic} can be written", topic=topic)
 
     def _partitions(self, producer: Producer, topic: str) -> int | None:
         """None if the topic does not exist."""
         found = self._link.metadata(producer, topic).topics[topic]
         error = found.error
         if error and error.code() not in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.LEADER_NOT_AVAILABLE):
-            raise failure(error, f"write to topic {topic}")
+            raise failure(error, tr("write to topic {topic}", topic=topic))
         return None if error and error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART else len(found.partitions)
 
     def _create(self, topic: str, *, validate_only: bool = False) -> None:
         if not self._config.create_topics:
-            raise Misconfigured(f"topic {topic} does not exist. Create it, or turn on `create_topics`")
+            raise Misconfigured(tr("topic {topic} does not exist. Create it, or turn on `create_topics`", topic=topic))
         with self._link.client(self._link.cluster.admin) as admin:
             try:
                 asked = admin.create_topics([NewTopic(topic)], validate_only=validate_only, request_timeout=TIMEOUT)
@@ -77,7 +80,7 @@ class Topics:
                 if error.code() == KafkaError.TOPIC_EXCEPTION:  # it differs from another only by `.` and `_`
                     raise Rejected(f"cannot create topic {topic}: {error.str()}") from None
                 if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise failure(error, f"create topic {topic}") from None
+                    raise failure(error, tr("create topic {topic}", topic=topic)) from None
 
     @cached_property
     def _is_own_cluster(self) -> bool:

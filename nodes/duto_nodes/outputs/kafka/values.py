@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from duto_i18n import tr
 from duto_nodes.connections.schema_registry.client import Registered, Registry
 from duto_nodes.formats.changes import UNCHANGED_HEADER, read_unchanged
 from duto_nodes.formats.json_text import require_json
@@ -47,8 +48,11 @@ class Values:
         """Raises `Rejected` for an update that leaves columns out, where the format cannot say so."""
         if self._config.format == "avro" and (names := dict(headers or ()).get(UNCHANGED_HEADER)):
             raise Rejected(
-                f"the update leaves {', '.join(read_unchanged(names))[:200]} unchanged, which Avro would write as "
-                "null. Have the source send whole rows, as with REPLICA IDENTITY FULL"
+                tr(
+                    "the update leaves {names} unchanged, which Avro would write as null. Have the source "
+                    "send whole rows, as with REPLICA IDENTITY FULL",
+                    names=", ".join(read_unchanged(names))[:200],
+                )
             )
 
     def check(self, topic: str | None) -> str | None:
@@ -57,13 +61,13 @@ class Values:
             return None
         if topic is None and self._config.subject is None:
             self._registry.ping()
-            return "the Schema Registry answers"
+            return tr("the Schema Registry answers")
         subject = self._subject(topic or "")
         if (found := self._look_up(self._registry, subject)) is None:
             self._registry.ping()
-            return f"the schema is yet to be registered under {subject}"
+            return tr("the schema is yet to be registered under {subject}", subject=subject)
         _encoder(subject, found)
-        return f"subject {subject} has the schema, with id {found.id}"
+        return tr("subject {subject} has the schema, with id {found_id}", subject=subject, found_id=found.id)
 
     def _subject(self, topic: str) -> str:
         return self._config.subject or f"{topic}-value"
@@ -73,8 +77,14 @@ class Values:
         schema = self._config.avro_schema
         found = registry.find(subject, schema) if schema else registry.latest(subject)
         if found is None and not (schema and self._config.register_schema):
-            fix = "turn on `register_schema`" if schema else "set `avro_schema`"
-            raise Misconfigured(f"the Schema Registry lacks the schema of subject {subject}. Register it, or {fix}")
+            fix = tr("turn on `register_schema`") if schema else "set `avro_schema`"
+            raise Misconfigured(
+                tr(
+                    "the Schema Registry lacks the schema of subject {subject}. Register it, or {fix}",
+                    subject=subject,
+                    fix=fix,
+                )
+            )
         return found
 
 
@@ -82,4 +92,6 @@ def _encoder(subject: str, found: Registered) -> AvroEncoder:
     try:
         return AvroEncoder(found.schema, found.references)
     except ValueError as error:
-        raise Misconfigured(f"the schema of subject {subject} cannot be used: {error}") from None
+        raise Misconfigured(
+            tr("the schema of subject {subject} cannot be used: {error}", subject=subject, error=error)
+        ) from None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from psycopg import sql
 
+from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection
 from duto_nodes.outputs.tables.columns import shortened
 from duto_nodes.outputs.tables.names import TableName
@@ -15,8 +16,8 @@ MAX_NAME_BYTES = 63
 
 # Stored formats: the comments of format 1, which left the other types that it guessed without any.
 _FIRST_MARKS = {
-    ("bigint", "Added by Duto. Becomes numeric when a value needs it."): Origin.GUESSED,
-    ("text", "Added by Duto. Takes its type from its first value."): Origin.NULLS,
+    ("bigint", tr("Added by Duto. Becomes numeric when a value needs it.")): Origin.GUESSED,
+    ("text", tr("Added by Duto. Takes its type from its first value.")): Origin.NULLS,
 }
 _UNMARKED_GUESSES = ("text", "boolean", "numeric", "jsonb")
 
@@ -99,7 +100,7 @@ def short_name(name: str) -> str:
 
 def mark(declared: str, origin: Origin) -> str:
     """A stored format: the comment on a column that Duto typed. Another type or comment makes it the user's."""
-    return f"Added by Duto as {declared}. {origin}"
+    return tr("Added by Duto as {declared}. {origin}", declared=declared, origin=origin)
 
 
 def _origin(declared: str, comment: str | None) -> Origin | None:
@@ -134,7 +135,7 @@ class Catalog:
         """Where a table of this name would be created."""
         schema = self._schemas(name)[0]
         if schema.startswith("pg_") or schema == "information_schema":
-            raise Rejected(f"{schema} is one of PostgreSQL's own schemas")
+            raise Rejected(tr("{schema} is one of PostgreSQL's own schemas", schema=schema))
         return TableName(schema, short_name(name.table))
 
     def find(self, name: TableName) -> Table | None:
@@ -145,7 +146,7 @@ class Catalog:
             return None
         schema, table, oid, kind, takes_copy = found
         if kind not in "rpvf":
-            raise Rejected(f"{schema}.{table} exists, and is not a table")
+            raise Rejected(tr("{schema}.{table} exists, and is not a table", schema=schema, table=table))
         if kind in "rp":
             self._connection.execute(
                 sql.SQL("LOCK ONLY {} IN ROW EXCLUSIVE MODE").format(sql.Identifier(schema, table))
@@ -160,7 +161,9 @@ class Catalog:
     def _schemas(self, name: TableName) -> list[str]:
         if not name.schema:
             if not self._path:
-                raise Misconfigured("the role's search_path has no schema that it may use. Write table as schema.table")
+                raise Misconfigured(
+                    tr("the role's search_path has no schema that it may use. Write table as schema.table")
+                )
             return self._path
         schema = short_name(name.schema)
         if schema != schema.lower() and not self.has_schema(schema) and self.has_schema(schema.lower()):
@@ -172,7 +175,7 @@ class Catalog:
 
     def create_schema(self, schema: str) -> None:
         """Create it if it is missing. Other nodes that would create anything in it wait for this transaction."""
-        self._connection.execute("SELECT pg_advisory_xact_lock($1)", [lock_id(f"schema {schema}")])
+        self._connection.execute("SELECT pg_advisory_xact_lock($1)", [lock_id(tr("schema {schema}", schema=schema))])
         if not self.has_schema(schema):
             self._connection.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(schema)))
 

@@ -1,3 +1,4 @@
+from duto_i18n import tr
 from duto_nodes.outputs.postgres.address import address
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import split_name
@@ -46,7 +47,7 @@ class PostgresConfig(TableConfig):
     """
 
     dsn: str = setting(
-        description="A connection URL, or libpq's `host=... dbname=...` form.",
+        description=tr("A connection URL, or libpq's `host=... dbname=...` form."),
         example="postgresql://duto@db.example.com:5432/warehouse",
         secret=True,
     )

@@ -8,6 +8,7 @@ import psycopg
 from msgspec.structs import asdict
 from psycopg import errors, sql
 
+from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection, explain
 from duto_nodes.outputs.postgres.catalog import Catalog, lock_id
 from duto_nodes.outputs.postgres.holdings import count_rows, has_rows, table_id
@@ -115,7 +116,7 @@ class Ledger:
         self._take_turn()
         owner = self._locate()
         # This comes before anything is created, which would break a restore that is under way.
-        is_new = begins_generation(owner and owner[0], context, "the database")
+        is_new = begins_generation(owner and owner[0], context, tr("the database"))
         if owner is None:
             self._settle(catalog, schema)
         (state,) = next(self._execute(_CLAIM, context.pipeline, context.generation, context.epoch))
@@ -148,7 +149,7 @@ class Ledger:
         if state != self._stored:
             self._execute(_SET_STATE, msgspec.json.encode(state).decode())
         if self._connection.execute("COMMIT").statusmessage != "COMMIT":
-            raise Unavailable("PostgreSQL rolled the transaction back")
+            raise Unavailable(tr("PostgreSQL rolled the transaction back"))
         self._stored = state
 
     def holdings(self, catalog: Catalog) -> list[Holding]:
@@ -190,7 +191,9 @@ class Ledger:
             require_newest(owner[0], self._context, "PostgreSQL", running=True)
         mine = [(self._context.generation, self._context.epoch)]
         if (id, _as_offsets(offsets), owner) != ([(self._id,)], self.offsets, mine):
-            raise Unavailable(f"this node's offsets in schema {self._schema} were changed; reading them again")
+            raise Unavailable(
+                tr("this node's offsets in schema {schema} were changed; reading them again", schema=self._schema)
+            )
 
     def _fixed(self, catalog: Catalog) -> list[TableName]:
         fixed = TableTemplate(self._template).fixed
@@ -264,7 +267,7 @@ class Ledger:
             generation=context.generation if generation is None else generation,
             role=sql.Identifier(self._connection.info.user),
             node=sql.SQL("{}, {}").format(context.pipeline_id, context.node),
-            lock=lock_id(f"node {context.pipeline_id} {context.node}"),
+            lock=lock_id(tr("node {pipeline_id} {node}", pipeline_id=context.pipeline_id, node=context.node)),
         )
 
 

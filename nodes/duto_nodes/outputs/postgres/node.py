@@ -3,6 +3,7 @@
 from collections import defaultdict
 from functools import partial
 
+from duto_i18n import tr
 from duto_nodes.connections import postgres
 from duto_nodes.outputs.postgres.catalog import Catalog
 from duto_nodes.outputs.postgres.config import PostgresConfig
@@ -37,7 +38,9 @@ class PostgresOutput(Output[PostgresConfig]):
         try:
             self._take_over()
         except Rejected as error:
-            raise Misconfigured(f"table {self.config.table} cannot be loaded: {error}") from None
+            raise Misconfigured(
+                tr("table {table} cannot be loaded: {error}", table=self.config.table, error=error)
+            ) from None
 
     def _take_over(self) -> None:
         fixed = self._template.fixed

@@ -5,6 +5,7 @@ import re
 import psycopg
 from psycopg import sql
 
+from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection, classify, explain
 from duto_nodes.outputs.postgres.catalog import Table
 from duto_nodes.outputs.tables.swap import impossible
@@ -48,22 +49,26 @@ def require_swappable(connection: Connection, table: Table) -> None:
     for reason, fix in connection.execute(_OBSTACLES, [name]):
         raise impossible(table.name, reason, fix)
     if grants := [f"GRANT {right} TO {role};" for (right,) in connection.execute(_LACKING, [name])]:
-        raise impossible(table.name, f"role {connection.info.user} lacks rights", f"run: {' '.join(grants)}")
+        raise impossible(
+            table.name, tr("role {user} lacks rights", user=connection.info.user), f"run: {' '.join(grants)}"
+        )
     uses_table = re.compile(rf'\b(from|join|into|update)\s+(\S+\.)?"?{re.escape(table.name.table)}(?![\w$.])', re.I)
     for trigger, source in connection.execute(_TRIGGERS, [name]):
         if uses_table.search(source):
-            reason = f"its trigger {trigger} uses the table by name, and would judge the new rows by the old"
-            raise impossible(table.name, reason, "disable that trigger for the reload")
-        require_owner(connection, table, f"keep its trigger {trigger} from running twice for a row")
+            reason = tr(
+                "its trigger {trigger} uses the table by name, and would judge the new rows by the old", trigger=trigger
+            )
+            raise impossible(table.name, reason, tr("disable that trigger for the reload"))
+        require_owner(connection, table, tr("keep its trigger {trigger} from running twice for a row", trigger=trigger))
     try:
         connection.execute(sql.SQL("EXPLAIN DELETE FROM {}").format(table.sql))
     except psycopg.Error as error:
         if isinstance(classify(error), Unavailable):
             raise
-        raise impossible(table.name, f"PostgreSQL says: {explain(error)}", "let its rows be deleted") from None
+        raise impossible(table.name, f"PostgreSQL says: {explain(error)}", tr("let its rows be deleted")) from None
 
 
 def require_owner(connection: Connection, table: Table, to: str) -> None:
     if not connection.execute(_OWNS, [table.sql.as_string()]).rowcount:
         fix = sql.SQL("run: ALTER TABLE {} OWNER TO {}").format(table.sql, sql.Identifier(connection.info.user))
-        raise impossible(table.name, f"only its owner can {to}", fix.as_string())
+        raise impossible(table.name, tr("only its owner can {to}", to=to), fix.as_string())

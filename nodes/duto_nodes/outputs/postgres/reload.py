@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import psycopg
 from psycopg import errors, sql
 
+from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection, classify, explain
 from duto_nodes.outputs.postgres.catalog import Catalog, Table
 from duto_nodes.outputs.postgres.ledger import Ledger
@@ -58,7 +59,9 @@ class PostgresReload(Reload):
     def require_alterable(self, live: Table, grown: Table) -> None:
         """A role that may not add columns learns so when a message brings one, and not at the swap."""
         if changed := _differing(live, grown):
-            require_owner(self._connection, live, f"add or change the columns ({', '.join(changed)})")
+            require_owner(
+                self._connection, live, tr("add or change the columns ({changed})", changed=", ".join(changed))
+            )
 
     def align(self, shadow: Shadow) -> None:
         """In a transaction of its own, since ALTER TABLE keeps readers out until the commit."""
@@ -71,7 +74,10 @@ class PostgresReload(Reload):
                 self._schema.adopt(live, grown)
         except errors.LockNotAvailable:
             raise Unavailable(
-                f"the swap waits to add or change columns of {live.name}, which another transaction is using"
+                tr(
+                    "the swap waits to add or change columns of {live}, which another transaction is using",
+                    live=live.name,
+                )
             ) from None
         self._ledger.commit({})
 
@@ -90,7 +96,12 @@ class PostgresReload(Reload):
     def _create(self, shadow: Shadow) -> None:
         self._ledger.begin()
         live, name = sql.Identifier(*shadow.live), sql.Identifier(*shadow.name)
-        comment = f"Holds the reload of {shadow.live} by {self._context.pipeline} n{self._context.node} until its swap."
+        comment = tr(
+            "Holds the reload of {live} by {pipeline} n{node} until its swap.",
+            live=shadow.live,
+            pipeline=self._context.pipeline,
+            node=self._context.node,
+        )
         self._connection.execute(sql.SQL(_CREATE).format(live=live, shadow=name, comment=comment))
         for (statement,) in self._connection.execute(_LIKENESS, [live.as_string(), name.as_string()]):
             self._connection.execute(statement)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from psycopg import sql
 
+from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection
 from duto_nodes.outputs.postgres.catalog import Catalog, Table
 from duto_nodes.outputs.postgres.config import PostgresConfig
@@ -18,7 +19,7 @@ def check_rights(connection: Connection, config: PostgresConfig, ledger: Ledger)
     """Say what a publish would find, or raise `Misconfigured` with the SQL that grants what is lacking."""
     role, template = connection.info.user, TableTemplate(config.table)
     if _ask(connection, "current_setting('transaction_read_only')::bool"):
-        raise Misconfigured("the database is read-only for this role. Connect to the primary")
+        raise Misconfigured(tr("the database is read-only for this role. Connect to the primary"))
     connection.execute("BEGIN; SET LOCAL lock_timeout = '10s'")
     catalog = Catalog(connection, follow_search_path=template.fixed is not None)
     schema = catalog.place(template.fixed or TableName(template.schema or "", "")).schema
@@ -30,16 +31,27 @@ def check_rights(connection: Connection, config: PostgresConfig, ledger: Ledger)
         statements = " ".join(
             sql.SQL("GRANT {} TO {};").format(each, sql.Identifier(role)).as_string() for each in grants
         )
-        raise Misconfigured(f"role {role} lacks rights to load {config.table} and keep its offsets. Run: {statements}")
+        raise Misconfigured(
+            tr(
+                "role {role} lacks rights to load {table} and keep its offsets. Run: {statements}",
+                role=role,
+                table=config.table,
+                statements=statements,
+            )
+        )
     if table and config.mode == "upsert" and config.key:
         require_unique(table, list(map(column_name, config.key)))
-    said = f"signed in as {role}; " + (f"may load {table.name}" if table else f"may create tables in {schema}")
+    said = f"signed in as {role}; " + (
+        tr("may load {table}", table=table.name) if table else tr("may create tables in {schema}", schema=schema)
+    )
     if config.on_reload == "swap":
         loaded = [table] if template.fixed else map(catalog.find, sorted(ledger.peek(config.table)))
         tables = list(filter(None, loaded))
         for each in tables:
             require_swappable(connection, each)
-        said += f"; may swap the rows of {', '.join(str(each.name) for each in tables)}" if tables else ""
+        said += (
+            tr("; may swap the rows of {names}", names=", ".join(str(each.name) for each in tables)) if tables else ""
+        )
     return said
 
 

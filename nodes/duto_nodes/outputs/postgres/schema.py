@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import psycopg
 from psycopg import errors, sql
 
+from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection, classify
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.outputs.postgres.catalog import Catalog, Column, Table, mark, short_name
@@ -26,17 +27,17 @@ _SOURCE_TYPES = {
     Kind.INT32: "integer",
     Kind.INT64: "bigint",
     Kind.FLOAT32: "real",
-    Kind.FLOAT64: "double precision",
+    Kind.FLOAT64: tr("double precision"),
     Kind.DECIMAL: "numeric",
     Kind.TEXT: "text",
     Kind.BYTES: "bytea",
     Kind.DATE: "date",
-    Kind.TIME: "time without time zone",
-    Kind.TIMESTAMP: "timestamp without time zone",
-    Kind.TIMESTAMPTZ: "timestamp with time zone",
+    Kind.TIME: tr("time without time zone"),
+    Kind.TIMESTAMP: tr("timestamp without time zone"),
+    Kind.TIMESTAMPTZ: tr("timestamp with time zone"),
     Kind.UUID: "uuid",
     Kind.JSON: "jsonb",
-    Kind.TIMETZ: "time with time zone",
+    Kind.TIMETZ: tr("time with time zone"),
     Kind.INTERVAL: "interval",
 }
 _KINDS = {declared: kind for kind, declared in reversed(_SOURCE_TYPES.items())}
@@ -63,7 +64,7 @@ class _Choice(NamedTuple):
 
 def column_name(field: str) -> str:
     if "\0" in field:
-        raise Rejected("a field's name holds a NUL character (\\u0000), which PostgreSQL cannot store")
+        raise Rejected(tr("a field's name holds a NUL character (\\u0000), which PostgreSQL cannot store"))
     return f"{field}_" if field in _UNUSABLE_NAMES else short_name(field)
 
 
@@ -72,7 +73,14 @@ def require_unique(table: Table, key: Sequence[str]) -> None:
     listed = ", ".join(names)
     for name in names:
         if name not in table.columns or table.columns[name].generated:
-            raise Misconfigured(f'table {table.name} has no writable column "{name}" for the key ({listed})')
+            raise Misconfigured(
+                tr(
+                    'table {table} has no writable column "{name}" for the key ({listed})',
+                    table=table.name,
+                    name=name,
+                    listed=listed,
+                )
+            )
     if set(names) not in table.unique_keys:
         fix = sql.SQL("CREATE UNIQUE INDEX ON {} ({})").format(table.sql, _names(names))
         raise Misconfigured(
@@ -126,12 +134,14 @@ class Schema:
         except errors.TooManyColumns:
             raise
         except (errors.DuplicateTable, errors.DuplicateColumn, errors.UniqueViolation):
-            raise Unavailable(f"another session changed table {name} at the same time") from None
+            raise Unavailable(tr("another session changed table {name} at the same time", name=name)) from None
         except psycopg.Error as error:
             failure = classify(error) or Misconfigured(str(error))
             added = ", ".join(field for field in rows.fields if table and field not in table.columns)
-            action = f"add columns ({added}) to" if added else "alter" if table else "create"
-            raise type(failure)(f"cannot {action} table {name}. {failure}") from None
+            action = tr("add columns ({added}) to", added=added) if added else "alter" if table else "create"
+            raise type(failure)(
+                tr("cannot {action} table {name}. {failure}", action=action, name=name, failure=failure)
+            ) from None
         grown = self._catalog.find(name)
         assert grown is not None
         return grown

@@ -10,6 +10,7 @@ from decimal import Decimal
 from types import NoneType
 from typing import Any
 
+from duto_i18n import tr
 from duto_nodes.formats.changes import Kind
 from duto_nodes.outputs.postgres.catalog import Column, Type
 from duto_nodes.outputs.tables.rows import ABSENT, Absent, Cells, Number
@@ -33,7 +34,7 @@ _FLOATS = {(Kind.FLOAT32, "float4"), (Kind.FLOAT32, "float8"), (Kind.FLOAT64, "f
 
 def fit(cells: Cells, column: Column, *, key: bool) -> Cells:
     if column.required and NoneType in cells.kinds:
-        raise Rejected(f'column "{column.name}" is NOT NULL, and its field is null')
+        raise Rejected(tr('column "{column}" is NOT NULL, and its field is null', column=column.name))
     try:
         if column.origin and (family := _FAMILIES.get(column.type.name)):
             require_as_sent(cells, family, key=key, keeps_zeros=column.declared == "numeric")
@@ -43,9 +44,11 @@ def fit(cells: Cells, column: Column, *, key: bool) -> Cells:
         convert = convert or _converter(column.type)
         return Cells([value if value is None or value is ABSENT else convert(value) for value in cells.values])
     except Rejected as error:
-        raise Rejected(f'column "{column.name}" is {column.declared}: {error}') from None
+        raise Rejected(
+            tr('column "{column}" is {declared}: {error}', column=column.name, declared=column.declared, error=error)
+        ) from None
     except RecursionError:
-        raise Rejected(f'the value for column "{column.name}" is nested too deeply') from None
+        raise Rejected(tr('the value for column "{column}" is nested too deeply', column=column.name)) from None
 
 
 def may_have_offsets(cells: Cells, column: Column) -> bool:
@@ -102,7 +105,12 @@ def _bytea(value: Any) -> str:
 def _to_microseconds(text: str, key: bool) -> str:
     """PostgreSQL would round, and so move the last instant of a day, or of the year 9999, into the next."""
     if key and (found := _SUB_MICROSECONDS.search(text)) and found[2].strip("0"):
-        raise Rejected(f"the key {text[:100]} is finer than a microsecond, so may match another. Make the column text")
+        raise Rejected(
+            tr(
+                "the key {text} is finer than a microsecond, so may match another. Make the column text",
+                text=text[:100],
+            )
+        )
     return _SUB_MICROSECONDS.sub(r"\1", text)
 
 
@@ -150,7 +158,7 @@ def _scale(type_: Type) -> int | None:
 def _uncut(text: str, length: int, *, padded: bool) -> str:
     """PostgreSQL would silently cut trailing spaces, which mean something except in `char(n)`."""
     if len(text.rstrip(" ") if padded else text) > length:
-        raise Rejected(f"a value of {len(text)} characters is too long")
+        raise Rejected(tr("a value of {count} characters is too long", count=len(text)))
     return text
 
 
@@ -175,7 +183,7 @@ def _unrounded(value: Any, fits: Callable[[Decimal], bool]) -> str:
     text = as_text(value)
     number = as_decimal(text)
     if number and not fits(number):
-        raise Rejected(f"{text[:100]} would lose digits")
+        raise Rejected(tr("{text} would lose digits", text=text[:100]))
     return text
 
 

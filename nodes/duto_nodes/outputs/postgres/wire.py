@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.outputs.tables.rows import ABSENT, Cells, Rows
 from duto_runtime.sdk.errors import Rejected
 
@@ -43,5 +44,5 @@ def _unescaped(text: bytes) -> bytes:
         return text
     text = text.replace(b"\\\\", _BACKSLASH)
     if b"\\u0000" in text:
-        raise Rejected("a string holds a NUL character (\\u0000), which PostgreSQL cannot store")
+        raise Rejected(tr("a string holds a NUL character (\\u0000), which PostgreSQL cannot store"))
     return _CONTROL.sub(lambda escape: _CONTROLS[escape[0]], text).replace(_BACKSLASH, b"\\\\")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
+from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, folded, quoted
 from duto_nodes.outputs.tables.columns import shortened
 from duto_nodes.outputs.tables.names import TableName
@@ -14,8 +15,8 @@ from duto_runtime.sdk.errors import Rejected
 MAX_DIGITS = 38
 # Stored formats: the comments on the columns that Duto typed, the only one that format 1 wrote, and the name of a
 # column that is being replaced.
-MARKS = {origin: f"Added by Duto. {origin}" for origin in (Origin.GUESSED, Origin.MIRRORED)}
-WIDENS = "Added by Duto. Gains decimal places when a value needs them."
+MARKS = {origin: tr("Added by Duto. {origin}", origin=origin) for origin in (Origin.GUESSED, Origin.MIRRORED)}
+WIDENS = tr("Added by Duto. Gains decimal places when a value needs them.")
 REPLACED = "_DUTO_OLD_"
 
 _ORIGINS = {comment: origin for origin, comment in MARKS.items()} | {WIDENS: Origin.GUESSED}
@@ -76,7 +77,9 @@ class Table:
 
     def column_name(self, field: str) -> str:
         if "\0" in field or field.upper().startswith(REPLACED):
-            raise Rejected(f"a field's name cannot hold a NUL character, or start with {REPLACED}")
+            raise Rejected(
+                tr("a field's name cannot hold a NUL character, or start with {replaced}", replaced=REPLACED)
+            )
         if field in self.columns:
             return field
         name = _name(field)
@@ -86,7 +89,7 @@ class Table:
 def find_table(session: Session, name: TableName) -> Table:
     """Under its name in upper case, or else as it is written. Describing it needs no warehouse."""
     if name.schema.upper() == "INFORMATION_SCHEMA":
-        raise Rejected("INFORMATION_SCHEMA is Snowflake's own schema")
+        raise Rejected(tr("INFORMATION_SCHEMA is Snowflake's own schema"))
     schemas = _spellings(name.schema) if name.schema else [session.schema]
     places = [TableName(*place) for place in product(schemas, _spellings(name.table))]
     found = (table for place in places if (table := describe(session, place)).columns)
@@ -119,7 +122,7 @@ def _column(row: dict[str, Any]) -> Column:
         required=row["null?"] == "N",
         default=row["default"],
         generated=row["kind"] != "COLUMN",
-        masked=bool(row.get("policy name")),
+        masked=bool(row.get(tr("policy name"))),
         unique=row.get("unique key") == "Y",
         comment=row["comment"],
         origin=_ORIGINS.get(row["comment"]),

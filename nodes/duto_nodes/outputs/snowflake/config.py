@@ -1,3 +1,4 @@
+from duto_i18n import tr
 from duto_nodes.connections.snowflake.settings import SnowflakeSettings
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import split_name, unquoted
@@ -51,7 +52,7 @@ class SnowflakeConfig(TableConfig, SnowflakeSettings):
     It has been tested against fakesnow, a stand-in, through the real connector, and not against Snowflake itself.
     """
 
-    flush: Duration = setting("60s", description="The longest that a message waits to be loaded.", example="5m")
+    flush: Duration = setting("60s", description=tr("The longest that a message waits to be loaded."), example="5m")
 
     def place(self) -> list[str]:
         schema, table = split_name(self.table)

@@ -6,6 +6,7 @@ from functools import partial
 
 from snowflake.connector import errors
 
+from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, explain, is_about_row
 from duto_nodes.outputs.snowflake.catalog import describe, find_table, table_id
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
@@ -140,7 +141,9 @@ class Flush:
             return {}  # A key that cannot be cast, which `_move` will find.
         if found:
             self._session.run(f"DELETE FROM {STAGING} WHERE N IN (SELECT N FROM ({query}) refused)")
-        reasons = [f'column "{name}" is NOT NULL, and its field is missing from a new row' for name in lacking]
+        reasons = [
+            tr('column "{name}" is NOT NULL, and its field is missing from a new row', name=name) for name in lacking
+        ]
         return {int(row["N"]): reasons[int(row["PLACE"])] for row in found}
 
     def _move(self, load: Load, start: int, stop: int) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from snowflake.connector import errors
 
+from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, classify, quoted
 from duto_nodes.outputs.snowflake.catalog import find_table, table_id
 from duto_nodes.outputs.tables.ledger import Evidence, LoadedTables, begins_generation, require_newest
@@ -98,7 +99,7 @@ class Ledger:
         rows = self._session.run(f"SELECT GENERATION, EPOCH, STEP, STATE FROM {self._table}")
         if not rows:
             self._session.run(f"DROP TABLE {self._table}")
-            raise Unavailable(f"the table {self._name} was emptied; making it again")
+            raise Unavailable(tr("the table {name} was emptied; making it again", name=self._name))
         require_newest((rows[0]["GENERATION"], rows[0]["EPOCH"]), self._context, "Snowflake", running=running)
         return rows[0]
 
@@ -157,7 +158,7 @@ class Ledger:
         if not int(result["number of rows updated"]):
             self._session.run("ROLLBACK")
             self.require_owner()
-            raise Unavailable(f"the table {self._name} was changed by another session; reading it again")
+            raise Unavailable(tr("the table {name} was changed by another session; reading it again", name=self._name))
         self._step += 1
 
     def _evict(self) -> bool:

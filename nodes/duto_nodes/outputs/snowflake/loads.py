@@ -6,6 +6,7 @@ from functools import cache, partial
 
 import pyarrow as pa
 
+from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import quoted
 from duto_nodes.outputs.snowflake.catalog import Table
 from duto_nodes.outputs.snowflake.schema import Schema, plan
@@ -57,7 +58,7 @@ class Load:
         for column in columns:
             lacking = column.name not in rows.fields or rows.fields[column.name].partial
             if lacking and column.required and not column.default and not rows.key:
-                raise Rejected(f'column "{column.name}" is NOT NULL, and its field is missing')
+                raise Rejected(tr('column "{column}" is NOT NULL, and its field is missing', column=column.name))
         given = (each for each in columns if each.name in rows.fields)
         texts = {each.name: fit(rows.fields[each.name], each, key=each.name in rows.key) for each in given}
         self.planned = planned
@@ -92,8 +93,14 @@ class Load:
         reject_stray_key(key, table.name, table.columns, [set(table.key)] if table.key else [])
         if set(key) != set(table.key):
             raise Misconfigured(
-                f"the message's key ({', '.join(key)}) is not the primary key of table {table.name}. Name it in "
-                f"`key`, or run: ALTER TABLE {table.sql} ADD PRIMARY KEY ({', '.join(map(quoted, key))})"
+                tr(
+                    "the message's key ({key}) is not the primary key of table {table}. Name it in `key`, or "
+                    "run: ALTER TABLE {sql} ADD PRIMARY KEY ({names})",
+                    key=", ".join(key),
+                    table=table.name,
+                    sql=table.sql,
+                    names=", ".join(map(quoted, key)),
+                )
             )
 
 
@@ -101,4 +108,11 @@ def require_key_columns(table: Table, key: Sequence[str]) -> None:
     for field in key:
         name = match_name(table.column_name(field), table.columns)
         if name is None or table.columns[name].generated:
-            raise Misconfigured(f'table {table.name} has no writable column "{field}" for the key ({", ".join(key)})')
+            raise Misconfigured(
+                tr(
+                    'table {table} has no writable column "{field}" for the key ({key})',
+                    table=table.name,
+                    field=field,
+                    key=", ".join(key),
+                )
+            )

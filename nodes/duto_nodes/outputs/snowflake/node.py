@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, classify
 from duto_nodes.outputs.snowflake.catalog import Table, find_table
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
@@ -83,5 +84,7 @@ class SnowflakeOutput(Output[SnowflakeConfig]):
             if table.columns and self.config.mode == "upsert":
                 require_key_columns(table, self.config.key)
         except Rejected as error:
-            raise Misconfigured(f"table {self.config.table} cannot be loaded: {error}") from None
+            raise Misconfigured(
+                tr("table {table} cannot be loaded: {error}", table=self.config.table, error=error)
+            ) from None
         return table

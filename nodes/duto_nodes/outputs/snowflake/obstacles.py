@@ -6,19 +6,20 @@ from typing import Any
 
 from snowflake.connector import errors
 
+from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, classify, explain, quoted
 from duto_nodes.outputs.snowflake.catalog import Column, Table
 from duto_nodes.outputs.tables.swap import impossible
 from duto_runtime.sdk.errors import Unavailable
 
-_HIDDEN = "a row access policy hides rows from the role"
+_HIDDEN = tr("a row access policy hides rows from the role")
 
 
 def obstacle(session: Session, table: Table, names: Sequence[str]) -> str | None:
     """Why these columns must not be copied and dropped, if there is a reason. The first is the one that changes."""
     if not names:
         return None
-    subjects = {name: f'"{name}", which must be copied with it to keep their order,' for name in names}
+    subjects = {name: tr('"{name}", which must be copied with it to keep their order,', name=name) for name in names}
     subjects[names[0]] = "it"
     for name, subject in subjects.items():
         if trait := _trait(table, table.columns[name]):
@@ -30,7 +31,7 @@ def obstacle(session: Session, table: Table, names: Sequence[str]) -> str | None
     facts = _facts(session, table)
     for name, subject in subjects.items():
         if _mentions(facts["CLUSTERING_KEY"], name):
-            return f"{subject} is in the clustering key"
+            return tr("{subject} is in the clustering key", subject=subject)
     return _HIDDEN if _hides_rows(session, table, facts) else None
 
 
@@ -56,10 +57,10 @@ def require_swappable(session: Session, table: Table) -> None:
             raise
         fix = "grant the role SELECT, INSERT and DELETE on the table"
         raise impossible(table.name, f'Snowflake says "{explain(error)}"', fix) from None
-    fix = "put the policy on a view over the table"
+    fix = tr("put the policy on a view over the table")
     for name, column in table.columns.items():
         if column.masked:
-            raise impossible(table.name, f'its column "{name}" has a masking policy', fix)
+            raise impossible(table.name, tr('its column "{name}" has a masking policy', name=name), fix)
     for policy in _policies(session, table):
         raise impossible(table.name, f"{_policy(policy)} covers it", fix)
     if _hides_rows(session, table, _facts(session, table)):
@@ -71,7 +72,9 @@ def _hides_rows(session: Session, table: Table, facts: dict[str, Any]) -> bool:
     if facts["ROW_COUNT"] == facts["SEEN"]:
         return False
     if _facts(session, table) != facts:
-        raise Unavailable(f"table {table.name} changed while its rows were counted; counting them again")
+        raise Unavailable(
+            tr("table {table} changed while its rows were counted; counting them again", table=table.name)
+        )
     return True
 
 

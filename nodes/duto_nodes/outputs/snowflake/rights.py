@@ -1,5 +1,6 @@
 """For `duto check`: trying what a load needs, by statements that change nothing and lock nothing."""
 
+from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, quoted
 from duto_nodes.outputs.snowflake.catalog import Table, describe
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
@@ -12,7 +13,7 @@ from duto_runtime.sdk.errors import Misconfigured
 def check_rights(session: Session, config: SnowflakeConfig, table: Table | None, ledger: Ledger) -> str:
     (found,) = session.run("SELECT CURRENT_WAREHOUSE() AS WAREHOUSE")
     if not found["WAREHOUSE"]:
-        raise Misconfigured("the session has no warehouse. Set warehouse to one on which the role has USAGE")
+        raise Misconfigured(tr("the session has no warehouse. Set warehouse to one on which the role has USAGE"))
     session.run(f"CREATE TEMPORARY TABLE {STAGING} (N NUMBER(18,0))")
     said = f"signed in, with the warehouse {found['WAREHOUSE']} and the schema {session.database}.{session.schema}"
     if table and table.columns:

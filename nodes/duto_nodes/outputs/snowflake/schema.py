@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from snowflake.connector import errors
 
+from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import NO_COLLATION, Session, classify, literal, quoted
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.outputs.snowflake.catalog import MARKS, MAX_DIGITS, REPLACED, Column, Table, describe
@@ -74,7 +75,9 @@ def plan(table: Table, rows: Rows, stored_digits: Callable[[str], int], obstacle
     if table.columns:
         return replace(table, columns=columns)
     if not columns:
-        raise Rejected(f"table {table.name} does not exist, and the message has no value to give it a column")
+        raise Rejected(
+            tr("table {table} does not exist, and the message has no value to give it a column", table=table.name)
+        )
     # The key comes first, so that no rewrite of another column has to move it.
     key = {name: replace(columns.pop(name), required=True) for name in rows.key}
     return replace(table, columns=key | columns, key=rows.key)
@@ -151,8 +154,15 @@ def _widened(
         return column
     if reason := obstacle(column.name):
         raise Rejected(
-            f'column "{column.name}" is {column.declared} and cannot gain decimal places, since {reason}. '
-            f"Replace it with a NUMBER({MAX_DIGITS},{scale}) column, or round the value"
+            tr(
+                'column "{column}" is {declared} and cannot gain decimal places, since {reason}. Replace it '
+                "with a NUMBER({max_digits},{scale}) column, or round the value",
+                column=column.name,
+                declared=column.declared,
+                reason=reason,
+                max_digits=MAX_DIGITS,
+                scale=scale,
+            )
         )
     if (whole := max(whole, stored_digits(column.name))) + scale > MAX_DIGITS:
         return column
@@ -251,7 +261,7 @@ class Schema:
         rescaled = (new for old, new in changed if old.type == new.type and old.scale != new.scale)
         outgrown = any(self.stored_digits(stored, new.name) + new.scale > MAX_DIGITS for new in rescaled)
         if outgrown or obstacle(self._session, stored, moved) or _differs(describe(self._session, stored.name), stored):
-            raise Unavailable(f"table {stored.name} was changed by another session; reading it again")
+            raise Unavailable(tr("table {stored} was changed by another session; reading it again", stored=stored.name))
 
     def _refill(self, table: Table, pairs: _Pairs) -> None:
         """Only replaced columns are ever dropped, after their values are copied, so any step may be cut short."""

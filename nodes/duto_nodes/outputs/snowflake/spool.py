@@ -11,6 +11,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import NO_COLLATION, Session, literal
 from duto_runtime.sdk.errors import Unavailable
 from duto_runtime.sdk.message import Batch, Headers, Message, Redrive
@@ -86,7 +87,9 @@ class Spool:
             "ON_ERROR = ABORT_STATEMENT PURGE = TRUE"
         )
         if (loaded := sum(int(file.get("rows_loaded", 0)) for file in copied)) != sent:
-            raise Unavailable(f"Snowflake copied {loaded} of {sent} staged rows; sending them again")
+            raise Unavailable(
+                tr("Snowflake copied {loaded} of {sent} staged rows; sending them again", loaded=loaded, sent=sent)
+            )
         session.run("COMMIT")
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, time
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from duto_i18n import tr
 from duto_runtime.sdk.errors import Rejected
 
 TYPES = ("DATE", "TIME", "TIMESTAMP_NTZ", "TIMESTAMP_LTZ", "TIMESTAMP_TZ")
@@ -36,12 +37,12 @@ def normal(text: str, type_: str, fraction: int) -> str:
     """The fraction is carried apart, because Python keeps only microseconds."""
     digits = found[1].rstrip("0") if (found := _FRACTION.search(text)) else ""
     if len(digits) > fraction:
-        raise Rejected(f"{text[:100]} would lose digits")
+        raise Rejected(tr("{text} would lose digits", text=text[:100]))
     try:
         return _normal(_FRACTION.sub("", text, count=1), type_, f".{digits}" if digits else "")
     except (ValueError, OverflowError):
         raise Rejected(
-            f"{text[:100]} is not such a value in ISO 8601, like 2031-05-06T07:08:09Z or its parts"
+            tr("{text} is not such a value in ISO 8601, like 2031-05-06T07:08:09Z or its parts", text=text[:100])
         ) from None
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from duto_i18n import tr
 from duto_nodes.formats.changes import Kind
 from duto_nodes.outputs.snowflake import times
 from duto_nodes.outputs.snowflake.catalog import MAX_DIGITS, Column
@@ -33,7 +34,7 @@ _MAYBE_A_DOUBLE = re.compile(r"[0-9][eE]|[0-9.]{38}")
 
 def fit(cells: Cells, column: Column, *, key: bool = False) -> pa.Array:
     if column.required and NoneType in cells.kinds:
-        raise Rejected(f'column "{column.name}" is NOT NULL, and its field is null')
+        raise Rejected(tr('column "{column}" is NOT NULL, and its field is null', column=column.name))
     try:
         if column.origin and (family := _FAMILIES.get(column.type)):
             require_as_sent(cells, family, key=key)
@@ -41,9 +42,11 @@ def fit(cells: Cells, column: Column, *, key: bool = False) -> pa.Array:
             return _each(cells, lambda value: _document(value, SEMI_STRUCTURED[column.type]))
         return _FITTERS.get(column.type, _fit_other)(cells, column)
     except Rejected as error:
-        raise Rejected(f'column "{column.name}" is {column.declared}: {error}') from None
+        raise Rejected(
+            tr('column "{column}" is {declared}: {error}', column=column.name, declared=column.declared, error=error)
+        ) from None
     except RecursionError:
-        raise Rejected(f'the value for column "{column.name}" is nested too deeply') from None
+        raise Rejected(tr('the value for column "{column}" is nested too deeply', column=column.name)) from None
 
 
 def within(cells: Cells, whole: int, scale: int) -> pa.Array | None:
@@ -84,7 +87,7 @@ def _fit_other(cells: Cells, _column: Column) -> pa.Array:
 def _fit_text(cells: Cells, column: Column) -> pa.Array:
     texts = _texts(cells)
     if column.size and (longest := pc.max(pc.utf8_length(texts)).as_py() or 0) > column.size:
-        raise Rejected(f"a value of {longest} characters is too long")
+        raise Rejected(tr("a value of {longest} characters is too long", longest=longest))
     return texts
 
 
@@ -136,7 +139,7 @@ def _fit_binary(cells: Cells, column: Column) -> pa.Array:
         except (ValueError, TypeError):
             raise Rejected(f"{as_text(value)[:100]} is not hexadecimal") from None
         if column.size and len(content) > column.size:
-            raise Rejected(f"a value of {len(content)} bytes is too long")
+            raise Rejected(tr("a value of {count} bytes is too long", count=len(content)))
         return b64encode(content).decode()
 
     return _each(cells, convert)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import NoneType
 
+from duto_i18n import tr
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.rows import ABSENT, MAX_FIELDS, Absent, Cells, Rows
 from duto_runtime.sdk.errors import Rejected
@@ -40,14 +41,14 @@ def by_column(rows: Rows, existing: Iterable[str], column_name: Callable[[str], 
     key = tuple(match_name(name, names) or name for name in map(column_name, rows.key))
     for name in key:
         if name not in fields or fields[name].kinds & {Absent, NoneType}:
-            raise Rejected(f'the key field "{name}" is missing or null')
+            raise Rejected(tr('the key field "{name}" is missing or null', name=name))
     return Rows(rows.count, fields, key, rows.deletes)
 
 
 def _overlay(first: Cells, second: Cells, field: str, column: str) -> Cells:
     pairs = list(zip(first.values, second.values, strict=True))
     if any(one is not ABSENT and other is not ABSENT for one, other in pairs):
-        raise Rejected(f'the fields "{field}" and "{column}" would share one column')
+        raise Rejected(tr('the fields "{field}" and "{column}" would share one column', field=field, column=column))
     return Cells([other if one is ABSENT else one for one, other in pairs], first.source)
 
 
@@ -58,8 +59,15 @@ def require_room(table: TableName, columns: int, added: Mapping[str, Cells]) -> 
         raise Rejected(f'table {table} has no room for "{list(added)[-1]}": the limit is {MAX_FIELDS} columns')
     if (guessed := sum(not cells.source for cells in added.values())) > (most := (room + 1) // 2):
         raise Rejected(
-            f"the message has {guessed} new fields, and one message may add {most} columns to table {table}: half of "
-            f"what is left of {MAX_FIELDS}. Put the fields inside one object, or add their columns yourself"
+            tr(
+                "the message has {guessed} new fields, and one message may add {most} columns to table "
+                "{table}: half of what is left of {max_fields}. Put the fields inside one object, or add "
+                "their columns yourself",
+                guessed=guessed,
+                most=most,
+                table=table,
+                max_fields=MAX_FIELDS,
+            )
         )
 
 
@@ -70,4 +78,10 @@ def reject_stray_key(
     if unique_keys and set(key) not in unique_keys:
         part_of_one = any(set(key) < unique for unique in unique_keys)
         if part_of_one or not set(key).issubset(columns):
-            raise Rejected(f"the message's key has the fields ({', '.join(key)}), which are no key of {table}")
+            raise Rejected(
+                tr(
+                    "the message's key has the fields ({key}), which are no key of {table}",
+                    key=", ".join(key),
+                    table=table,
+                )
+            )

@@ -6,42 +6,54 @@ from typing import Annotated, Literal, Self
 
 from pydantic import StringConstraints, model_validator
 
+from duto_i18n import tr
 from duto_nodes.outputs.tables.names import TableTemplate
 from duto_runtime.sdk.settings import NodeConfig, Traits, Unresolved, checked_by, setting
 
 
 class TableConfig(NodeConfig):
     table: Annotated[str, checked_by(TableTemplate)] = setting(
-        description="`table` or `schema.table`; put a name that holds a dot in double quotes. Either part may be a "
-        "template, like `raw.{table}`. A dot in a field's value is part of the name.",
+        description=tr(
+            "`table` or `schema.table`; put a name that holds a dot in double quotes. Either part may be a "
+            "template, like `raw.{{table}}`. A dot in a field's value is part of the name."
+        ),
         example="vendas",
     )
     mode: Literal["append", "upsert"] | None = setting(
         None,
-        description="`append` adds a row for each message. `upsert` keeps one row for each key, and a null value "
-        "deletes it. Without this setting, change events are upserted and other messages are appended.",
+        description=tr(
+            "`append` adds a row for each message. `upsert` keeps one row for each key, and a null value "
+            "deletes it. Without this setting, change events are upserted and other messages are appended."
+        ),
         example="upsert",
     )
     key: list[Annotated[str, StringConstraints(min_length=1)]] = setting(
         [],
-        description="The fields that identify a row in an upsert. Without them, the message's key is used, and must "
-        "be a JSON object. A delete reads them from the message's key: a JSON object, or the bare text of one field.",
+        description=tr(
+            "The fields that identify a row in an upsert. Without them, the message's key is used, and must "
+            "be a JSON object. A delete reads them from the message's key: a JSON object, or the bare text of "
+            "one field."
+        ),
         example=["pedido_id"],
     )
     on_reload: Literal["keep", "truncate", "swap"] = setting(
         "keep",
-        description="What a replay from the beginning does to the rows already there. `truncate` empties the table "
-        "first. `swap` loads beside it, and replaces all its rows at once when the replay has caught up. With a "
-        "template, both apply to the tables that this node has written under that template.",
+        description=tr(
+            "What a replay from the beginning does to the rows already there. `truncate` empties the table "
+            "first. `swap` loads beside it, and replaces all its rows at once when the replay has caught up. "
+            "With a template, both apply to the tables that this node has written under that template."
+        ),
         example="truncate",
     )
 
     @model_validator(mode="after")
     def _check_key(self) -> Self:
         if self.key and self.mode != "upsert":
-            raise ValueError("key has no effect in append mode, which is the default. Set mode: upsert, or remove key")
+            raise ValueError(
+                tr("key has no effect in append mode, which is the default. Set mode: upsert, or remove key")
+            )
         if len(set(self.key)) < len(self.key):
-            raise ValueError("key names a field twice")
+            raise ValueError(tr("key names a field twice"))
         return self
 
     def upserts(self, *, change: bool) -> bool:

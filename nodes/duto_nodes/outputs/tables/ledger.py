@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 import msgspec
 from msgspec.structs import replace
 
+from duto_i18n import tr
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_runtime.sdk.errors import Fenced, Stuck
 from duto_runtime.sdk.message import DEAD_LETTERS, Anchor, Anchors, Offsets, Partition
@@ -50,8 +51,11 @@ def require_newest(owner: Owner, context: Context, database: str, *, running: bo
         raise Fenced(f"a newer copy (generation {owner[0]}, epoch {owner[1]}) has taken over in {database}")
     if running:
         raise Stuck(
-            f"another Duto, which runs from a copy of this one's home, has taken over in {database}. "
-            "Stop one of the two, and then pause and resume the node"
+            tr(
+                "another Duto, which runs from a copy of this one's home, has taken over in {database}. Stop "
+                "one of the two, and then pause and resume the node",
+                database=database,
+            )
         )
 
 
@@ -62,7 +66,9 @@ def begins_generation(stored: int | None, context: Context, ledger: str) -> bool
     """
     if stored is None:
         if context.has_delivered():
-            context.confirm_loss("offsets", f"{ledger} no longer has this node's offsets, so its rows may be gone too")
+            context.confirm_loss(
+                "offsets", tr("{ledger} no longer has this node's offsets, so its rows may be gone too", ledger=ledger)
+            )
         return True
     if stored < context.generation:
         return not context.has_delivered()
@@ -143,13 +149,15 @@ class LoadedTables:
 
     def _require(self, name: TableName, id: int | None) -> None:
         if problem := self._problem(name, id):
-            self._context.confirm_loss(str(name), f"table {name}, which this node has loaded, {problem}")
+            self._context.confirm_loss(
+                str(name), tr("table {name}, which this node has loaded, {problem}", name=name, problem=problem)
+            )
             del self._tables[name]
 
     def _problem(self, name: TableName, id: int | None) -> str | None:
         known = self._tables[name]
         if id is None:
-            return "is gone"
+            return tr("is gone")
         if known.id == _UNKNOWN_ID:
             self._tables[name] = replace(known, id=id)
-        return None if known.id in (_UNKNOWN_ID, id) else "and its offsets were not made or restored together"
+        return None if known.id in (_UNKNOWN_ID, id) else tr("and its offsets were not made or restored together")

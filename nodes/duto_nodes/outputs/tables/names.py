@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from duto_i18n import tr
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Message
 from duto_runtime.sdk.template import Template
@@ -37,7 +38,7 @@ class TableTemplate:
         """Raises `Rejected` when the message lacks a field, or names no table that may be loaded."""
         name = TableName(self._schema.render(message), self._table.render(message))
         if not name.table or (self._schema.fields and not name.schema):
-            raise Rejected("the message gives an empty name for its table or schema")
+            raise Rejected(tr("the message gives an empty name for its table or schema"))
         if flaw := _flaw(str(name), name.table):
             raise Rejected(flaw)
         return name
@@ -47,7 +48,7 @@ def split_name(text: str) -> TableName:
     """The parts of the `table` setting, with their fields not filled in."""
     parts = _NAME.fullmatch(text.strip())
     if parts is None:
-        raise ValueError('write it as table or schema.table, with a name that holds a dot in quotes: "a.b"')
+        raise ValueError(tr('write it as table or schema.table, with a name that holds a dot in quotes: "a.b"'))
     return TableName(unquoted(parts[1] or ""), unquoted(parts[2]))
 
 
@@ -57,7 +58,7 @@ def unquoted(part: str) -> str:
 
 def _flaw(text: str, table: str) -> str | None:
     if "\0" in text:
-        return "a table's name cannot hold a NUL character"
+        return tr("a table's name cannot hold a NUL character")
     if table.lower().startswith("_duto"):
-        return "table names that start with _duto are kept for Duto's own use"
+        return tr("table names that start with _duto are kept for Duto's own use")
     return None

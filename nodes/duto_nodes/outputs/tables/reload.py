@@ -11,6 +11,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from duto_i18n import tr
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.ledger import LoadedTables
 from duto_nodes.outputs.tables.names import TableName
@@ -97,7 +98,7 @@ class Reload(ABC):
             ledger.tables.adopt(emptied)
         ledger.commit({})
         if emptied:
-            context.log.info("emptied tables for a reload", tables=_texts(emptied))
+            context.log.info(tr("emptied tables for a reload"), tables=_texts(emptied))
         context.await_swap(bool(ledger.swap.shadows))
         if ledger.swap.shadows:
             self._resume()
@@ -111,7 +112,7 @@ class Reload(ABC):
         if (spent := self._ledger.swap.spent) and time.monotonic() >= self._drop_at:
             self._drop_at = time.monotonic() + _DROP_EVERY
             if left := [table for table in spent if not self._drop(table)]:
-                self._context.log.warning("tables of a past swap are in use, and stay for now", tables=_texts(left))
+                self._context.log.warning(tr("tables of a past swap are in use, and stay for now"), tables=_texts(left))
             self._store(replace(self._ledger.swap, spent=left))
 
     def live_name(self, name: TableName) -> TableName:
@@ -142,8 +143,11 @@ class Reload(ABC):
         swap = self._ledger.swap
         if swap.shadows and swap.template != self._config.table:
             raise Misconfigured(
-                f"table was changed from {swap.template} before the swap of its reload. "
-                "Put it back until the reload has caught up, or replay the node again"
+                tr(
+                    "table was changed from {template} before the swap of its reload. Put it back until the "
+                    "reload has caught up, or replay the node again",
+                    template=swap.template,
+                )
             )
 
     def _add_shadows(self, tables: Sequence[TableName]) -> None:
@@ -161,7 +165,7 @@ class Reload(ABC):
             self._store(replace(swap, shadows=[replace(shadow, made=True) for shadow in swap.shadows]))
         self._ends = swap.remaining_ends(self._context.ends())
         self.shadows = {shadow.live: shadow for shadow in swap.shadows}
-        self._context.log.info("reloading beside tables, to swap when caught up", tables=_texts(self.shadows))
+        self._context.log.info(tr("reloading beside tables, to swap when caught up"), tables=_texts(self.shadows))
 
     def _swap(self) -> None:
         swap, began = self._ledger.swap, time.monotonic()
@@ -176,7 +180,7 @@ class Reload(ABC):
         self._ledger.commit({})
         self._context.await_swap(False)
         seconds = round(time.monotonic() - began, 1)
-        self._context.log.info("swapped the reloaded rows in", tables=_texts(self.shadows), seconds=seconds)
+        self._context.log.info(tr("swapped the reloaded rows in"), tables=_texts(self.shadows), seconds=seconds)
         self.shadows, self._drop_at = {}, 0.0
 
     def _store(self, swap: Swap) -> None:

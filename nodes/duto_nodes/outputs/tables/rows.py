@@ -12,6 +12,7 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import astuple
 
+from duto_i18n import tr
 from duto_nodes.formats.changes import SourceType, read_types
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.messages import Messages
@@ -101,7 +102,7 @@ class RowReader:
     def _read(self, keys: Sequence[bytes | None], values: Sequence[bytes | None], upsert: bool) -> Rows:
         deletes = [] if all(values) else [index for index, value in enumerate(values) if value is None]
         if deletes and not upsert:
-            raise Rejected("the value is null, which means a delete, and only mode: upsert can delete a row")
+            raise Rejected(tr("the value is null, which means a delete, and only mode: upsert can delete a row"))
         texts = [b"{}" if value is None else value for value in values] if deletes else cast("list[bytes]", values)
         fields = self._values.read(texts)
         if not upsert:
@@ -114,12 +115,14 @@ class RowReader:
     def _add_message_keys(self, fields: dict[str, Cells], keys: Sequence[bytes | None]) -> tuple[str, ...]:
         try:
             if not all(keys):
-                raise Rejected("the message has no key")
+                raise Rejected(tr("the message has no key"))
             found = Rows(len(keys), self._keys.read(cast("list[bytes]", keys))).fields
             if not found:
-                raise Rejected("the key has no fields")
+                raise Rejected(tr("the key has no fields"))
         except Rejected as error:
-            raise Rejected(f"{error}. Give messages a JSON object as their key, or name its fields in `key`") from None
+            raise Rejected(
+                tr("{error}. Give messages a JSON object as their key, or name its fields in `key`", error=error)
+            ) from None
         fields.update(found)
         return tuple(found)
 
@@ -133,16 +136,16 @@ class RowReader:
 
     def _deleted_key(self, key: bytes | None) -> dict[str, Any]:
         if key is None:
-            raise Rejected("the value is null, which means a delete, but the message has no key to say which row")
+            raise Rejected(tr("the value is null, which means a delete, but the message has no key to say which row"))
         if len(self._key) > 1:
-            return _object(key, "key of a delete")
+            return _object(key, tr("key of a delete"))
         if key.lstrip().startswith(b"{"):
             with suppress(Rejected):
                 return _object(key, "key")
         try:
             return {self._key[0]: key.decode()}
         except UnicodeDecodeError:
-            raise Rejected("the key of a delete is not UTF-8 text") from None
+            raise Rejected(tr("the key of a delete is not UTF-8 text")) from None
 
 
 class _ObjectReader:
@@ -164,7 +167,14 @@ class _ObjectReader:
         objects = [_object(text, self._what) for text in texts]
         names = tuple(dict.fromkeys(chain.from_iterable(objects)))
         if len(names) > MAX_FIELDS:
-            raise Rejected(f"the {self._what} has {len(names)} fields, and a table has at most {MAX_FIELDS} columns")
+            raise Rejected(
+                tr(
+                    "the {what} has {count} fields, and a table has at most {max_fields} columns",
+                    what=self._what,
+                    count=len(names),
+                    max_fields=MAX_FIELDS,
+                )
+            )
         if len(texts) > 1:
             known = tuple(dict.fromkeys(self._shape + names))
             with suppress(ValueError):  # A struct cannot have a quote, a backslash or a control character in a name.
@@ -183,11 +193,11 @@ def _object(text: bytes, what: str) -> dict[str, Any]:
     try:
         found = _decode(text.removeprefix(BOM_UTF8))
     except RecursionError:
-        raise Rejected(f"the {what} is nested too deeply") from None
+        raise Rejected(tr("the {what} is nested too deeply", what=what)) from None
     except UnicodeError:
-        raise Rejected(f"the {what} is not UTF-8 text") from None
+        raise Rejected(tr("the {what} is not UTF-8 text", what=what)) from None
     except msgspec.DecodeError as error:
-        raise Rejected(f"the {what} is not valid JSON: {error}") from None
+        raise Rejected(tr("the {what} is not valid JSON: {error}", what=what, error=error)) from None
     if not isinstance(found, dict):
-        raise Rejected(f"the {what} is JSON, but not an object with a field for each column")
+        raise Rejected(tr("the {what} is JSON, but not an object with a field for each column", what=what))
     return found

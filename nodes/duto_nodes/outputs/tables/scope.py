@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from duto_i18n import tr
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.message import Offsets
@@ -29,8 +30,12 @@ def reloaded_tables(template: str, feeds: Collection[Feed], context: Context) ->
     for table in sorted(tables):
         if topics := left_out(table, template, feeds, context):
             raise Misconfigured(
-                f"table {table} also takes rows from {', '.join(topics)}, which this replay leaves out, so on_reload "
-                "would lose them. Replay all of the node's tables, or publish it with on_reload: keep"
+                tr(
+                    "table {table} also takes rows from {topics}, which this replay leaves out, so on_reload "
+                    "would lose them. Replay all of the node's tables, or publish it with on_reload: keep",
+                    table=table,
+                    topics=", ".join(topics),
+                )
             )
     return tables
 

@@ -4,6 +4,7 @@ import hashlib
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.outputs.tables.columns import shortened
 from duto_nodes.outputs.tables.names import TableName
 from duto_runtime.sdk.errors import Misconfigured
@@ -29,19 +30,32 @@ class Shadow(msgspec.Struct, frozen=True):
 
     def lost(self) -> Misconfigured:
         return Misconfigured(
-            f"table {self.name}, which held the rows reloaded for {self.live}, is gone. Replay the node again"
+            tr(
+                "table {name}, which held the rows reloaded for {live}, is gone. Replay the node again",
+                name=self.name,
+                live=self.live,
+            )
         )
 
     def orphaned(self) -> Misconfigured:
         return Misconfigured(
-            f"table {self.live} was dropped or renamed before its reloaded rows, which are in {self.name}, were "
-            "swapped in. Create it again, or replay the node again"
+            tr(
+                "table {live} was dropped or renamed before its reloaded rows, which are in {name}, were "
+                "swapped in. Create it again, or replay the node again",
+                live=self.live,
+                name=self.name,
+            )
         )
 
     def refused(self, reason: str) -> Misconfigured:
         return Misconfigured(
-            f"table {self.live} keeps its old rows, since it refuses the swap: {reason}. "
-            f"Relax what refuses it, or correct the reloaded rows in {self.name}"
+            tr(
+                "table {live} keeps its old rows, since it refuses the swap: {reason}. Relax what refuses it, "
+                "or correct the reloaded rows in {name}",
+                live=self.live,
+                reason=reason,
+                name=self.name,
+            )
         )
 
     def mismatch(self, column: str, live: str, reloaded: str) -> Misconfigured:
@@ -69,6 +83,11 @@ class Swap(msgspec.Struct, frozen=True):
 
 def impossible(table: TableName, reason: str, fix: str) -> Misconfigured:
     return Misconfigured(
-        f"on_reload: swap cannot replace the rows of {table}, since {reason}. "
-        f"Choose another on_reload and replay the node, or {fix}"
+        tr(
+            "on_reload: swap cannot replace the rows of {table}, since {reason}. Choose another on_reload and "
+            "replay the node, or {fix}",
+            table=table,
+            reason=reason,
+            fix=fix,
+        )
     )

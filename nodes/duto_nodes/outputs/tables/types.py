@@ -6,6 +6,7 @@ from functools import lru_cache
 from types import NoneType
 from typing import Any, Literal
 
+from duto_i18n import tr
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.outputs.tables.rows import Absent, Cells, Number
 from duto_nodes.outputs.tables.scalars import as_json
@@ -15,10 +16,10 @@ from duto_runtime.sdk.errors import Rejected
 class Origin(StrEnum):
     """Where Duto got a column's type. A stored format: each value ends the comment of such a column."""
 
-    NULLS = "Takes its type from its first value."
-    GUESSED = "Typed by its first value."
-    MIRRORED = "Follows its source's type."
-    FIXED = "Keeps its type."
+    NULLS = tr("Takes its type from its first value.")
+    GUESSED = tr("Typed by its first value.")
+    MIRRORED = tr("Follows its source's type.")
+    FIXED = tr("Keeps its type.")
 
 
 Family = Literal["number", "boolean", "text"]
@@ -57,8 +58,13 @@ def require_held(cells: Cells, column: str, own: SourceType) -> None:
     checked = own.kind in (*_NUMBERS, Kind.BOOL, Kind.JSON)
     if cells.source and not checked and wider(own, cells.source) != own and cells.first() is not None:
         raise Rejected(
-            f'column "{column}" holds {own}, and cannot follow its source to {cells.source} while something depends '
-            "on it. Change its type yourself"
+            tr(
+                'column "{column}" holds {own}, and cannot follow its source to {source} while something '
+                "depends on it. Change its type yourself",
+                column=column,
+                own=own,
+                source=cells.source,
+            )
         )
 
 

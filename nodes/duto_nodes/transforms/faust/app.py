@@ -18,6 +18,7 @@ from faust.utils.cron import secs_for_next
 from mode.utils.futures import maybe_async
 from mode.utils.times import want_seconds
 
+from duto_i18n import tr
 from duto_nodes.transforms.faust.journal import Journal
 from duto_nodes.transforms.faust.lint import ABSENT
 from duto_nodes.transforms.faust.tables import Table
@@ -56,9 +57,11 @@ class Topic(faust.Topic):
         future: Any = self.as_future_message(**message)
         sent = future.message
         if (route := self.app.routes.get(self.topics[0])) is None:
-            raise Rejected("only the node's own topics can be sent to. Use `duto.output()` or `duto.output(ROUTE)`")
+            raise Rejected(tr("only the node's own topics can be sent to. Use `duto.output()` or `duto.output(ROUTE)`"))
         if sent.partition is not None or sent.timestamp is not None or sent.callback:
-            raise Rejected("a result takes no partition, timestamp or callback: its key places it, and Kafka times it")
+            raise Rejected(
+                tr("a result takes no partition, timestamp or callback: its key places it, and Kafka times it")
+            )
         pairs = sent.headers.items() if isinstance(sent.headers, Mapping) else sent.headers
         headers = msgspec.convert([(name, _bytes(value)) for name, value in pairs], Headers)
         self.app.journal.send(Result(0, _bytes(sent.key), _bytes(sent.value), headers or None, route))
@@ -74,12 +77,17 @@ class Topic(faust.Topic):
     async def declare(self) -> None:
         """Duto has made it."""
 
-    __aiter__ = _refusing("A topic can be read only through an agent's own stream. Declare an agent for it")
+    __aiter__ = _refusing(tr("A topic can be read only through an agent's own stream. Declare an agent for it"))
 
 
 def _bytes(content: Any) -> bytes | None:
     if content is not None and not isinstance(content, str | bytes):
-        raise Rejected(f"a key, value or header is a {type(content).__name__}. Send text or bytes, or set a serializer")
+        raise Rejected(
+            tr(
+                "a key, value or header is a {name}. Send text or bytes, or set a serializer",
+                name=type(content).__name__,
+            )
+        )
     return content.encode() if isinstance(content, str) else content
 
 
@@ -152,7 +160,7 @@ class App(faust.App):
 
     def output(self, route: str = "", **options: Any) -> Any:
         if route not in self.journal.targets:
-            raise Misconfigured(f"{route!r} is not among the node's routes. Add it to `routes`")
+            raise Misconfigured(tr("{route} is not among the node's routes. Add it to `routes`", route=repr(route)))
         return self.topic(self.journal.targets[route].name, **options)
 
     def agent(self, channel: Any = None, **options: Any) -> Any:
@@ -164,7 +172,7 @@ class App(faust.App):
         def declare_once(function: Any) -> Any:
             count, agent = len(self.agents), declare(function)
             if len(self.agents) == count:
-                raise Misconfigured(f"two agents are called {function.__name__}. Rename one")
+                raise Misconfigured(tr("two agents are called {name}. Rename one", name=function.__name__))
             return agent
 
         return declare_once
@@ -192,7 +200,7 @@ class App(faust.App):
     def _new_consumer(self) -> Any:
         """`Event.ack` asks for one, and does not use it."""
 
-    main = start = _new_producer = _refusing("Faust's own worker and clients cannot be started. Duto runs the app")
+    main = start = _new_producer = _refusing(tr("Faust's own worker and clients cannot be started. Duto runs the app"))
 
 
 # For the uses that validation could not see.

@@ -1,5 +1,6 @@
 """The settings of `transform.faust`, and what can be found wrong with its code without running any of it."""
 
+from duto_i18n import tr
 from duto_nodes.transforms.function.config import MAX_SOURCE_CHARACTERS, FunctionConfig
 from duto_runtime.sdk.settings import Traits, setting
 
@@ -33,7 +34,7 @@ class FaustConfig(FunctionConfig):
     """
 
     source: str = setting(
-        description="The Python file.", example=_EXAMPLE, plain=True, max_length=MAX_SOURCE_CHARACTERS
+        description=tr("The Python file."), example=_EXAMPLE, plain=True, max_length=MAX_SOURCE_CHARACTERS
     )
 
     def traits(self) -> Traits:

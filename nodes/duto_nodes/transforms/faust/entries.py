@@ -11,6 +11,7 @@ from uuid import UUID
 import msgspec
 from faust.models import Record, registry
 
+from duto_i18n import tr
 from duto_runtime.sdk.errors import Rejected
 
 _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
@@ -20,13 +21,18 @@ _FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (int, float, str, 
 
 def _factory(entries: defaultdict[Any, Any]) -> str:
     if entries.default_factory not in _FACTORIES.values():
-        raise Rejected(f"a table can keep a defaultdict only of {', '.join(_FACTORIES)}")
+        raise Rejected(tr("a table can keep a defaultdict only of {factories}", factories=", ".join(_FACTORIES)))
     return str(getattr(entries.default_factory, "__name__", ""))
 
 
 def _record(namespace: str, fields: dict[str, Any]) -> Any:
     if namespace not in registry:
-        raise Rejected(f"a table holds a {namespace}, which the source no longer declares. Bring the class back")
+        raise Rejected(
+            tr(
+                "a table holds a {namespace}, which the source no longer declares. Bring the class back",
+                namespace=namespace,
+            )
+        )
     return registry[namespace].from_data(fields)
 
 
@@ -67,7 +73,9 @@ def _plain(value: Any) -> Any:
         return value
     if kind not in _KINDS:
         if not isinstance(value, Record):
-            raise Rejected(f"a table cannot keep a {kind.__name__}. Use Python's own types, or a `faust.Record`")
+            raise Rejected(
+                tr("a table cannot keep a {name}. Use Python's own types, or a `faust.Record`", name=kind.__name__)
+            )
         kind = Record
     return [kind.__name__, *map(_plain, _KINDS[kind][0](value))]
 

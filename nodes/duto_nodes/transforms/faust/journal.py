@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from duto_i18n import tr
 from duto_runtime.kafka.writer import unsendable
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Result, record_size
@@ -47,7 +48,7 @@ class Journal:
     @property
     def partition(self) -> int:
         if self._partition is None:
-            raise Rejected("use tables and outputs only while handling a message, a timer or a window's close")
+            raise Rejected(tr("use tables and outputs only while handling a message, a timer or a window's close"))
         return self._partition
 
     def begin(self, partition: int, source: int) -> None:
@@ -70,7 +71,14 @@ class Journal:
 
     def write(self, table: str, key: bytes, value: bytes | None) -> None:
         if (size := len(table) + len(key) + len(value or b"")) > MAX_MESSAGE_BYTES:
-            raise Rejected(f"an entry of table {table} has {size:,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}")
+            raise Rejected(
+                tr(
+                    "an entry of table {table} has {size:,} bytes, and the limit is {max_message_bytes:,}",
+                    table=table,
+                    size=size,
+                    max_message_bytes=MAX_MESSAGE_BYTES,
+                )
+            )
         place = self.partition, table, key
         self._undo.setdefault(place, self.entries(table).get(key))
         self._set(place, value)
@@ -79,7 +87,7 @@ class Journal:
     def send(self, result: Result) -> None:
         _, result.source = self.partition, self._source
         for _, reason in unsendable([result], self.targets):
-            raise Rejected(f"the result cannot be sent: {reason}")
+            raise Rejected(tr("the result cannot be sent: {reason}", reason=reason))
         self._results.append(result)
         self.weight += record_size(result.key, result.value, result.headers) + _OVERHEAD
 

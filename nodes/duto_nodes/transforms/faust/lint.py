@@ -4,26 +4,33 @@ import ast
 import re
 from collections.abc import Iterator
 
+from duto_i18n import tr
 from duto_nodes.transforms.faust.config import FILENAME, FaustConfig
 from duto_runtime.sdk.nodetype import Flaw
 
 
 def _lack(names: str, instead: str) -> dict[str, str]:
-    return {name: f"`{name}` is not available in Duto. {instead}" for name in names.split()}
+    return {
+        name: tr("`{name}` is not available in Duto. {instead}", name=name, instead=instead) for name in names.split()
+    }
 
 
 ABSENT = {
-    "faust": _lack("App", "Use `app = duto.app`, with `duto.input()` and `duto.output()` as its topics"),
-    "app": _lack("stream channel", "Declare an agent that reads `duto.input()`")
-    | _lack("task service", "Use `app.timer`, or the start of an agent")
-    | _lack("page table_route topic_route web_server", "Send the results to an Output")
-    | _lack("GlobalTable SetGlobalTable", "Give both inputs the same key, and use `app.Table`")
+    "faust": _lack("App", tr("Use `app = duto.app`, with `duto.input()` and `duto.output()` as its topics")),
+    "app": _lack(tr("stream channel"), tr("Declare an agent that reads `duto.input()`"))
+    | _lack(tr("task service"), tr("Use `app.timer`, or the start of an agent"))
+    | _lack("page table_route topic_route web_server", tr("Send the results to an Output"))
+    | _lack("GlobalTable SetGlobalTable", tr("Give both inputs the same key, and use `app.Table`"))
     | _lack("SetTable", "Use `app.Table` with `default=set`"),
-    "stream": _lack("group_by through", "Set the key in the node before this one, such as with `key` on an HTTP Input")
-    | _lack("combine join left_join inner_join outer_join", "Fill a table in one agent, and look it up in another")
-    | _lack("noack noack_take take_with_timestamp", "Keep the messages that must wait in a table"),
-    "table": _lack("on_recover on_changelog_event", "A table is whole whenever an agent or a timer reads it"),
-    "agent": _lack("ask cast send map kvmap join kvjoin", "Call a plain function, or send to the next node"),
+    "stream": _lack(
+        "group_by through", tr("Set the key in the node before this one, such as with `key` on an HTTP Input")
+    )
+    | _lack(
+        tr("combine join left_join inner_join outer_join"), tr("Fill a table in one agent, and look it up in another")
+    )
+    | _lack("noack noack_take take_with_timestamp", tr("Keep the messages that must wait in a table")),
+    "table": _lack("on_recover on_changelog_event", tr("A table is whole whenever an agent or a timer reads it")),
+    "agent": _lack(tr("ask cast send map kvmap join kvjoin"), tr("Call a plain function, or send to the next node")),
 }
 """By the kind of object, why each of these attributes is refused."""
 
@@ -40,7 +47,7 @@ _YIELDS = {
 _TABLES = ("table", "windowed")
 _Names = dict[str, str | None]
 _MUTATORS = re.compile("add|(append|extend|pop)(left)?|clear|discard|insert|remove|reverse|setdefault|sort|update")
-_LOST_CHANGE = "a table's value is a copy, so this change would be lost. Assign it, as in `table[key] += [item]`"
+_LOST_CHANGE = tr("a table's value is a copy, so this change would be lost. Assign it, as in `table[key] += [item]`")
 
 
 def lint(config: FaustConfig) -> Iterator[Flaw]:

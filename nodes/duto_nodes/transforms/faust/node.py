@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from faust.types import Message as FaustMessage
 
+from duto_i18n import tr
 from duto_nodes.transforms.faust.app import App, Topic
 from duto_nodes.transforms.faust.config import FILENAME, FaustConfig
 from duto_nodes.transforms.faust.journal import Journal
@@ -65,7 +66,7 @@ class FaustAgents(StatefulTransform[FaustConfig]):
     def check(self) -> str:
         self.open()
         agents, tables = ", ".join(worker.name for worker in self._workers), ", ".join(self._app.tables) or "none"
-        return f"the source loads. Agents: {agents}. Tables: {tables}"
+        return tr("the source loads. Agents: {agents}. Tables: {tables}", agents=agents, tables=tables)
 
     def restore(self, state: dict[int, dict[bytes, bytes]]) -> None:
         self._journal.restore(state)
@@ -95,14 +96,16 @@ class FaustAgents(StatefulTransform[FaustConfig]):
         self._app = App(self.context, self._journal)
         self._app.finalize()  # before `env` is set, because Faust takes settings from variables
         os.environ.update(self.config.env)
-        await self._require(self._load(), "the source did not load")
+        await self._require(self._load(), tr("the source did not load"))
         self._workers = [Worker(agent, self._watchdog) for agent in self._app.agents.values()]
         if not self._workers:
-            raise Misconfigured("the source declares no agent. Write one under `@duto.app.agent()`")
+            raise Misconfigured(tr("the source declares no agent. Write one under `@duto.app.agent()`"))
         for worker in self._workers:
             channel, sources = worker.agent.channel, self.context.source_ids
             if not isinstance(channel, Topic) or (sources and not any(worker in self._readers(s) for s in sources)):
-                raise Misconfigured(f"agent {worker.name} reads none of the node's topics. Give it `duto.input()`")
+                raise Misconfigured(
+                    tr("agent {worker} reads none of the node's topics. Give it `duto.input()`", worker=worker.name)
+                )
             await worker.start()
         if unread := [source for source in self.context.source_ids if not self._readers(source)]:
             raise Misconfigured(f"no agent reads {unread[0]}. Declare one, or take it out of `from`")
@@ -130,7 +133,7 @@ class FaustAgents(StatefulTransform[FaustConfig]):
                 batch.stop_at(index)
                 return
             if not (workers := self._readers(message.topic)):  # Redriven from a topic that is no longer read.
-                batch.reject(index, f"no agent reads {message.topic}, which this message came from")
+                batch.reject(index, tr("no agent reads {topic}, which this message came from", topic=message.topic))
                 continue
             for worker in workers:
                 await worker.start()
@@ -144,7 +147,9 @@ class FaustAgents(StatefulTransform[FaustConfig]):
                 continue
             for table in windowed:
                 for entry in table.expire():
-                    await self._require(table.on_window_close(*entry), f"closing a window of table {table.name} failed")
+                    await self._require(
+                        table.on_window_close(*entry), tr("closing a window of table {table} failed", table=table.name)
+                    )
             journal.keep()
 
     def _restart_if_full(self) -> bool:
@@ -165,7 +170,7 @@ class FaustAgents(StatefulTransform[FaustConfig]):
             for partition in self._journal.partitions:
                 if partition == 0 or not timer.on_leader:
                     self._journal.begin(partition, 0)
-                    await self._require(timer.fire(self._app), f"timer {timer.function.__name__} failed")
+                    await self._require(timer.fire(self._app), tr("timer {name} failed", name=timer.function.__name__))
                     self._journal.keep()
             timer.due = time.monotonic() + timer.interval()
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import faust
 
+from duto_i18n import tr
 from duto_nodes.transforms.faust.entries import decode, encode
 from duto_nodes.transforms.faust.journal import Journal
 from duto_runtime.sdk.errors import Rejected
@@ -66,7 +67,7 @@ class Table(faust.Table[Any, Any]):
             self.dumps = lambda value: bytes(memoryview(codecs.dumps_value(kind, value, serializer=value_serializer)))
             self.loads = partial(codecs.loads_value, kind, serializer=value_serializer)
         if not self.name:
-            raise ValueError("a table needs a name")
+            raise ValueError(tr("a table needs a name"))
         self.journal: Journal = app.journal
         self.window_ends: dict[int, list[tuple[float, bytes]]] = {}
         """By partition, a heap of the keys that will expire. It may hold keys that have gone."""
@@ -106,7 +107,9 @@ class Table(faust.Table[Any, Any]):
         if (reached := min(timestamp, self._relative_now())) > clock:
             self.journal.write(_CLOCKS, self.name.encode(), repr(float(reached)).encode())
         if ranges and ranges[-1][1] < clock - self.window.expires:
-            raise Rejected(f"it came too late: its window of table {self.name} has expired. Raise `expires`")
+            raise Rejected(
+                tr("it came too late: its window of table {name} has expired. Raise `expires`", name=self.name)
+            )
         return [each for each in ranges if each[1] >= clock - self.window.expires]
 
     def _relative_now(self, event: Any = None) -> float:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, cast
 
+from duto_i18n import tr
 from duto_nodes.transforms.faust.app import Stream
 from duto_nodes.transforms.faust.config import FILENAME
 from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
@@ -70,7 +71,7 @@ class Watchdog:
         return self._task is not None and time.monotonic() > self._deadline
 
     def _overdue(self) -> Overdue:
-        return Overdue(f"it took more than {self._seconds:g} s. Mend it, or raise `timeout`")
+        return Overdue(tr("it took more than {seconds:g} s. Mend it, or raise `timeout`", seconds=self._seconds))
 
     def _look(self, _signal: int, frame: FrameType | None) -> None:
         if self._task is None:
@@ -107,8 +108,8 @@ class Worker:
             self._done = self._loop.create_future()
             self._task = self._loop.create_task(self._run())
             if (error := await self._done) or self._task is None:
-                cause = explain(error) if error else "it must loop over its stream with `async for`"
-                raise Misconfigured(f"agent {self.name} did not start: {cause}")
+                cause = explain(error) if error else tr("it must loop over its stream with `async for`")
+                raise Misconfigured(tr("agent {name} did not start: {cause}", name=self.name, cause=cause))
 
     async def handle(self, message: Any) -> None:
         """Return once the agent is done with the message, or raise `Rejected`."""
@@ -125,7 +126,7 @@ class Worker:
 
     async def next_event(self) -> Any:
         if self._done.done():
-            raise Misconfigured("an agent's stream can be read in one place at a time")
+            raise Misconfigured(tr("an agent's stream can be read in one place at a time"))
         self._watchdog.time(None)
         self._event = self._loop.create_future()
         self._done.set_result(None)

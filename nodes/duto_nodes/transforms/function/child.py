@@ -13,6 +13,7 @@ from typing import IO, TypeVar, cast
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.transforms.function.config import FunctionConfig
 from duto_nodes.transforms.function.gauge import MemoryGauge
 from duto_nodes.transforms.function.printout import Printout
@@ -90,7 +91,7 @@ class Child:
                 )
             except OSError as error:
                 self._channel.close()
-                raise Misconfigured(f"the function cannot be started: {error}") from error
+                raise Misconfigured(tr("the function cannot be started: {error}", error=error)) from error
         self.gauge = MemoryGauge(self._process.pid, context.memory, self._kill)
         self._printout = Printout(cast("IO[bytes]", self._process.stdout), context.log, program.crash_start)
 
@@ -98,14 +99,14 @@ class Child:
         """Wait for the function's own setting up."""
         try:
             if self._take(len(GREETING), _LAUNCH_SECONDS) != GREETING:
-                raise Misconfigured("the function was built by another version of Duto: publish the pipeline again")
+                raise Misconfigured(tr("the function was built by another version of Duto: publish the pipeline again"))
             notice = self._notice()
             if not self.gauge.check():
                 raise self._death()
         except Died as death:
-            raise Misconfigured(f"the function did not start: {death}") from None
+            raise Misconfigured(tr("the function did not start: {death}", death=death)) from None
         if notice.kind == FAILED:
-            raise Misconfigured(f"the function did not start: {notice.reason}")
+            raise Misconfigured(tr("the function did not start: {reason}", reason=notice.reason))
         self.gauge.busy.clear()
 
     def run(self, request: Request, rejections: list[Notice]) -> None:
@@ -140,7 +141,7 @@ class Child:
         try:
             return self._watch(self._channel.send, data, _LAUNCH_SECONDS)
         except TimedOut:
-            raise Died("it stopped taking messages") from None
+            raise Died(tr("it stopped taking messages")) from None
 
     def _notice(self) -> Notice:
         """A damaged one may hide rejections that the ledger counts as handled, so it fails the whole batch."""
@@ -153,7 +154,9 @@ class Child:
                 raise
         except (msgspec.DecodeError, UnicodeDecodeError):
             self.close()
-        raise Misconfigured("the function's answer is damaged. It must write only to descriptors that it has opened")
+        raise Misconfigured(
+            tr("the function's answer is damaged. It must write only to descriptors that it has opened")
+        )
 
     def _take(self, size: int, limit: float) -> bytearray:
         while len(self._received) < size:
@@ -182,7 +185,7 @@ class Child:
             elif ticks * _TICK_SECONDS >= limit + _GRACE_SECONDS:
                 self.close()
                 kind = TimedOut if self._ledger.handled == handled else Died
-                raise kind(f"it ran for longer than the `timeout` of {limit:g} s")
+                raise kind(tr("it ran for longer than the `timeout` of {limit:g} s", limit=limit))
 
     def _death(self) -> Died:
         self.close()
@@ -193,4 +196,4 @@ class Child:
             return Died(explained)
         if status < 0:
             return Died(f"it was killed by signal {-status} ({signal.strsignal(-status)})")
-        return Died(f"it exited with status {status}")
+        return Died(tr("it exited with status {status}", status=status))

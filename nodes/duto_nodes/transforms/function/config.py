@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from duto_i18n import tr
 from duto_runtime.sdk.settings import NodeConfig, Suffix, Traits, setting
 
 MAX_SOURCE_CHARACTERS = 500_000
@@ -16,36 +17,44 @@ MAX_VARIABLE_BYTES = 100_000
 def _check_env(env: dict[str, str]) -> dict[str, str]:
     for name, value in env.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,254}", name):
-            raise ValueError(f"{name[:80]!r} is no variable name: use letters, digits and _, with no digit first")
+            raise ValueError(
+                tr("{name} is no variable name: use letters, digits and _, with no digit first", name=repr(name[:80]))
+            )
         if name.startswith("DUTO_"):
-            raise ValueError(f"names that start with DUTO_ are Duto's own: rename {name}")
+            raise ValueError(tr("names that start with DUTO_ are Duto's own: rename {name}", name=name))
         if "\0" in value or len(value.encode()) > MAX_VARIABLE_BYTES:
-            raise ValueError(f"the value of {name} must have no NUL character and at most {MAX_VARIABLE_BYTES:,} bytes")
+            raise ValueError(
+                tr(
+                    "the value of {name} must have no NUL character and at most {max_variable_bytes:,} bytes",
+                    name=name,
+                    max_variable_bytes=MAX_VARIABLE_BYTES,
+                )
+            )
     return env
 
 
 def _check_routes(routes: list[str]) -> list[str]:
     if repeated := [route for route, count in Counter(routes).items() if count > 1]:
-        raise ValueError(f"list each route once: {', '.join(repeated)}")
+        raise ValueError(tr("list each route once: {repeated}", repeated=", ".join(repeated)))
     return routes
 
 
 class FunctionConfig(NodeConfig):
-    source: str = setting(description="The function's code.", plain=True, max_length=MAX_SOURCE_CHARACTERS)
+    source: str = setting(description=tr("The function's code."), plain=True, max_length=MAX_SOURCE_CHARACTERS)
     env: Annotated[dict[str, str], AfterValidator(_check_env)] = setting(
         {},
-        description="Environment variables for the function. A value may be `{secret: NAME}`.",
+        description=tr("Environment variables for the function. A value may be `{{secret: NAME}}`."),
         example={"REGION": "sul"},
     )
     routes: Annotated[list[Suffix], AfterValidator(_check_routes)] = setting(
         [],
-        description="Each adds a topic with that suffix. The function sends a message there by setting its route.",
+        description=tr("Each adds a topic with that suffix. The function sends a message there by setting its route."),
         example=["large", "suspect"],
         plain=True,
     )
     timeout: float = setting(
         30.0,
-        description="Seconds that the function may take for one message, and to start.",
+        description=tr("Seconds that the function may take for one message, and to start."),
         example=5,
         ge=0.1,
         le=120,

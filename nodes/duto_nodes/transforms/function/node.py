@@ -5,6 +5,7 @@ import time
 from abc import abstractmethod
 from typing import NamedTuple, TypeVar
 
+from duto_i18n import tr
 from duto_nodes.transforms.function.child import Child, Died, OutOfMemory, Program, TimedOut
 from duto_nodes.transforms.function.config import FunctionConfig
 from duto_nodes.transforms.function.protocol import (
@@ -76,7 +77,7 @@ class Function(Transform[ConfigT]):
             proven = alone if isinstance(death, OutOfMemory) else index == suspect
             self._alone = isinstance(death, OutOfMemory) and not proven
             if proven or isinstance(death, TimedOut):
-                batch.reject(index, f"the function stopped on this message: {death}")
+                batch.reject(index, tr("the function stopped on this message: {death}", death=death))
                 index += 1
             elif room > 0:
                 suspect = index
@@ -105,7 +106,7 @@ class Function(Transform[ConfigT]):
         except Died as error:
             death = error
             self.context.memory.restarts += isinstance(death, OutOfMemory)
-            self.context.log.warning("the function's process ended", cause=str(death))
+            self.context.log.warning(tr("the function's process ended"), cause=str(death))
             self._end_child()
             # Sending the whole rest again after every death would take quadratic time.
             self._window = 16
@@ -126,7 +127,7 @@ class Function(Transform[ConfigT]):
 
     def _retire_full_child(self) -> None:
         if self._child is not None and self._child.gauge.is_nearly_full():
-            self.context.log.warning("the function is restarted, because it has nearly used up its memory")
+            self.context.log.warning(tr("the function is restarted, because it has nearly used up its memory"))
             self.context.memory.restarts += 1
             self._end_child()
             self._alone = True

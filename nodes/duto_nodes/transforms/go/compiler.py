@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+from duto_i18n import tr
 from duto_nodes.transforms.go.toolchain import BUILD_FLAGS, Outcome, Toolchain
 from duto_runtime.sdk.nodetype import BuildFailed, Flaw
 
@@ -24,8 +25,8 @@ func main() {
 """Go compiles this before the user's file, so a second `main` is reported at the user's line."""
 
 _WRONG_AT_MAIN_LINE = {
-    7: ("Process", "declare func Process(m duto.Message) ([]duto.Message, error), with exactly these types"),
-    8: ("Init", "declare Init as func Init() error, or give it another name"),
+    7: ("Process", tr("declare func Process(m duto.Message) ([]duto.Message, error), with exactly these types")),
+    8: ("Init", tr("declare Init as func Init() error, or give it another name")),
 }
 _ERROR = re.compile(r"^(?:\./)?(main|process)\.go:(\d+)(?::\d+)?: (.*(?:\n\t.*)*)", re.MULTILINE)
 _PROGRESS = re.compile(r"^(#|go: (downloading|finding|found) ).*\n", re.MULTILINE)
@@ -61,12 +62,12 @@ def _read_imports(go: Toolchain, source: str) -> list[str]:
     """Check the top of the file, without any download, and return its imports from outside the standard library."""
     listing = go.run("list", "-e", "-mod=readonly", "-f", "{{.Name}}{{range .Imports}} {{.}}{{end}}", "process.go")
     if "no Go source files" in listing.errors and (line := _line(source, '["`]C["`]')):
-        raise SourceRefused(Flaw("source", 'a function is built without cgo: remove the import of "C"', line))
+        raise SourceRefused(Flaw("source", tr('a function is built without cgo: remove the import of "C"'), line))
     _require(listing, source)
     package, *imports = listing.output.rstrip().split(" ")
     if package != "main":
         line = _line(source, r"^[ \t]*package\b") or 1
-        raise SourceRefused(Flaw("source", "the file must start with: package main", line))
+        raise SourceRefused(Flaw("source", tr("the file must start with: package main"), line))
     return [name for name in imports if "." in name.partition("/")[0].strip(".")]
 
 
@@ -83,7 +84,10 @@ def _refuse_imports(source: str, unprovided: list[str]) -> None:
     flaws = [
         Flaw(
             "source",
-            f'no module in `modules` provides "{name}". Add the one that does, as PATH@VERSION, like {name}@v1.2.3',
+            tr(
+                'no module in `modules` provides "{name}". Add the one that does, as PATH@VERSION, like {name}@v1.2.3',
+                name=name,
+            ),
             _line(source, f'["`]{re.escape(name)}["`]'),
         )
         for name in unprovided
@@ -108,7 +112,7 @@ def _require(outcome: Outcome, source: str, setting: str = "source") -> None:
     if flaws and (compiled or setting == "source"):
         raise SourceRefused(*sorted(dict.fromkeys(flaws), key=lambda flaw: flaw.line or 0))
     text = _PROGRESS.sub("", outcome.errors).strip()
-    raise BuildFailed(Flaw(setting, f"Go could not build the function: {text[:_MAX_MESSAGE]}"))
+    raise BuildFailed(Flaw(setting, tr("Go could not build the function: {text}", text=text[:_MAX_MESSAGE])))
 
 
 def _flaw(source: str, file: str, line: int, text: str) -> Flaw:
@@ -116,7 +120,7 @@ def _flaw(source: str, file: str, line: int, text: str) -> Flaw:
         name, message = _WRONG_AT_MAIN_LINE[line]
         return Flaw("source", message, _line(source, rf"^[ \t]*(func|var|type|const)\s+{name}\b"))
     if text.startswith(("main redeclared", "cannot declare main")):
-        message = "remove or rename main: Duto adds its own. Set things up in func Init() error"
+        message = tr("remove or rename main: Duto adds its own. Set things up in func Init() error")
         return Flaw("source", message, line if file == "process" else None)
     text = re.sub(r"(?:\./)?process\.go:(\d+)(?::\d+)?", r"line \1", text)
     text = re.sub(r"is not in std \(.*\)", "is not in Go's standard library", text)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from duto_i18n import tr
 from duto_nodes.transforms.function.config import MAX_SOURCE_CHARACTERS, FunctionConfig
 from duto_runtime.sdk.settings import setting
 
@@ -26,14 +27,14 @@ func Process(m duto.Message) ([]duto.Message, error) {
 
 def _check_module(module: str) -> str:
     if len(module) > 500 or not _MODULE.fullmatch(module):
-        raise ValueError("write a module as its path and an exact version, like github.com/google/uuid@v1.6.0")
+        raise ValueError(tr("write a module as its path and an exact version, like github.com/google/uuid@v1.6.0"))
     return module
 
 
 def _check_modules(modules: list[str]) -> list[str]:
     paths = Counter(module.partition("@")[0] for module in modules)
     if repeated := [path for path, count in paths.items() if count > 1]:
-        raise ValueError(f"list each module once: {', '.join(repeated)}")
+        raise ValueError(tr("list each module once: {repeated}", repeated=", ".join(repeated)))
     return modules
 
 
@@ -65,11 +66,15 @@ class GoConfig(FunctionConfig):
     Delivery is exactly-once. The function's outside effects may repeat, and its variables are lost at a restart.
     """
 
-    source: str = setting(description="The Go file.", example=_EXAMPLE, plain=True, max_length=MAX_SOURCE_CHARACTERS)
+    source: str = setting(
+        description=tr("The Go file."), example=_EXAMPLE, plain=True, max_length=MAX_SOURCE_CHARACTERS
+    )
     modules: Annotated[list[Annotated[str, AfterValidator(_check_module)]], AfterValidator(_check_modules)] = setting(
         [],
-        description="The Go modules that `source` imports, each as `path@version`. The control plane's `GOPROXY` and "
-        "related variables say where they come from.",
+        description=tr(
+            "The Go modules that `source` imports, each as `path@version`. The control plane's `GOPROXY` and "
+            "related variables say where they come from."
+        ),
         example=["github.com/google/uuid@v1.6.0"],
         plain=True,
     )

@@ -2,6 +2,7 @@
 
 import re
 
+from duto_i18n import tr
 from duto_nodes.transforms.function import Function, Program
 from duto_nodes.transforms.go.config import GoConfig
 from duto_runtime.sdk.errors import Misconfigured
@@ -14,7 +15,7 @@ _OWN_FRAME = re.compile(r"^\t\./process\.go:(\d+)", re.MULTILINE)
 class GoFunction(Function[GoConfig]):
     def program(self) -> Program:
         if self.context.build is None:
-            raise Misconfigured("the function has not been built: publish the pipeline again")
+            raise Misconfigured(tr("the function has not been built: publish the pipeline again"))
         return Program([str(self.context.build.absolute())], _CRASH_START, _explain)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from duto_i18n import tr
 from duto_runtime import sandbox
 from duto_runtime.sdk.nodetype import BuildFailed, Flaw
 
@@ -94,7 +95,10 @@ class Toolchain:
             try:
                 output, errors = process.communicate(timeout=self._deadline - time.monotonic())
             except subprocess.TimeoutExpired:
-                message = f"the build took more than {BUILD_SECONDS} s. Try again: it resumes where it stopped"
+                message = tr(
+                    "the build took more than {build_seconds} s. Try again: it resumes where it stopped",
+                    build_seconds=BUILD_SECONDS,
+                )
                 raise BuildFailed(Flaw("source", message)) from None
             finally:
                 if process.returncode is None:
@@ -103,5 +107,7 @@ class Toolchain:
 
     def _without_paths(self, text: str) -> str:
         for folder in (self.folder, self._gopath / "pkg" / "mod"):
-            text = text.replace(f"{folder}/", "").replace(f" in {folder}", "").replace(str(folder), ".")
+            text = (
+                text.replace(f"{folder}/", "").replace(tr(" in {folder}", folder=folder), "").replace(str(folder), ".")
+            )
         return re.sub(r"(?<=://)[^/\s]+@", "", text)  # A proxy's address may hold a token.

@@ -1,5 +1,6 @@
 """The settings of `transform.python`."""
 
+from duto_i18n import tr
 from duto_nodes.transforms.function.config import MAX_SOURCE_CHARACTERS, FunctionConfig
 from duto_runtime.sdk.settings import setting
 
@@ -51,5 +52,5 @@ class PythonConfig(FunctionConfig):
     """
 
     source: str = setting(
-        description="The Python file.", example=_EXAMPLE, plain=True, max_length=MAX_SOURCE_CHARACTERS
+        description=tr("The Python file."), example=_EXAMPLE, plain=True, max_length=MAX_SOURCE_CHARACTERS
     )

@@ -4,6 +4,7 @@ import ast
 import symtable
 from collections.abc import Iterator
 
+from duto_i18n import tr
 from duto_nodes.transforms.python.config import PythonConfig
 from duto_runtime.sdk.nodetype import Flaw
 
@@ -21,15 +22,19 @@ def lint(config: PythonConfig) -> Iterator[Flaw]:
     except ValueError as error:
         yield Flaw("source", str(error))
     except (RecursionError, MemoryError):
-        yield Flaw("source", "the code is nested too deeply for Python: split its longest expression")
+        yield Flaw("source", tr("the code is nested too deeply for Python: split its longest expression"))
     else:
         bound = {name.get_name() for name in names if name.is_local() or name.is_declared_global()}
         if "process" not in bound and not any(map(_imports_all, ast.walk(tree))):
-            yield Flaw("source", "there is no function `process`: add `def process(message):` at the top level", 1)
+            yield Flaw("source", tr("there is no function `process`: add `def process(message):` at the top level"), 1)
         functions = {each.name: each for each in tree.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)}
         for name, (call, count) in _CALLS.items():
             if name in functions and not _can_be_called(functions[name], count):
-                yield Flaw("source", f"`{name}` must be declared as `def {call}:`", functions[name].lineno)
+                yield Flaw(
+                    "source",
+                    tr("`{name}` must be declared as `def {call}:`", name=name, call=call),
+                    functions[name].lineno,
+                )
 
 
 def _imports_all(node: ast.AST) -> bool:

@@ -4,12 +4,13 @@ import re
 import sys
 from pathlib import Path
 
+from duto_i18n import tr
 from duto_nodes.transforms.function import Function, Program
 from duto_nodes.transforms.python.config import PythonConfig
 from duto_runtime.sandbox import python_paths
 
 _SDK = Path(__file__).with_name("sdk")
-_LAUNCH = "import sys; sys.path.insert(0, sys.argv.pop(1)); import duto.host; duto.host.main(*sys.argv[1:])"
+_LAUNCH = "import sys; sys.path.insert(0, sys.argv.pop(1)); import duto.host; duto.host.main(*sys.argv[1:])"  # verbatim
 _CRASH_START = re.compile(r"Fatal Python error: ")
 _OWN_FRAME = re.compile(r'^Current thread.*\n(?:  .*\n)*?  File ".*/duto_function\.py", line (\d+)', re.MULTILINE)
 

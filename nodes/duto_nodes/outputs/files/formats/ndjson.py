@@ -7,6 +7,7 @@ from typing import cast
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.formats.json_text import scan
 from duto_nodes.outputs.files.formats.base import File, Format
 from duto_nodes.outputs.files.schemas import Columns, Schema
@@ -28,14 +29,16 @@ def json_line(key: bytes | None, value: bytes | None) -> bytes:
         scan(value)
         return msgspec.json.format(value, indent=-1) if b"\n" in value or b"\r" in value else value
     except (ValueError, RecursionError) as error:
-        raise Rejected(f"the value is not JSON ({error}). Only format: raw takes other values") from None
+        raise Rejected(
+            tr("the value is not JSON ({error}). Only format: raw takes other values", error=error)
+        ) from None
 
 
 def _delete(key: bytes | None) -> bytes:
     try:
         text = None if key is None else key.decode()
     except UnicodeError:
-        raise Rejected("a delete is written as its key, and this key is not UTF-8 text") from None
+        raise Rejected(tr("a delete is written as its key, and this key is not UTF-8 text")) from None
     with suppress(ValueError, RecursionError):
         return msgspec.json.encode({**fields(key or b""), DELETED: True})
     return msgspec.json.encode({"_key": text, DELETED: True})

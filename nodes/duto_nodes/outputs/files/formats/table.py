@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 
 import msgspec
 
+from duto_i18n import tr
 from duto_nodes.formats.changes import TYPES_HEADER, UNCHANGED_HEADER, SourceType, read_types, read_unchanged
 from duto_nodes.outputs.files.column_types import TEXT, ColumnType, column_type, guess
 from duto_nodes.outputs.files.config import FileConfig
@@ -102,16 +103,18 @@ class TableFormat(Format):
     def line(self, key: bytes | None, value: bytes | None) -> bytes:
         line = json_line(key, value)
         if _too_deep(line):
-            raise Rejected(f"the value is nested more than {MAX_DEPTH} levels deep")
+            raise Rejected(tr("the value is nested more than {max_depth} levels deep", max_depth=MAX_DEPTH))
         if value is None and self._chosen and DELETED not in self._chosen:
-            raise Rejected(f"a delete would look like any other row. Add {DELETED} to columns")
+            raise Rejected(tr("a delete would look like any other row. Add {deleted} to columns", deleted=DELETED))
         return line
 
     def admit(self, members: Members) -> None:
         """Raises `Rejected` for a row that `write` could not write exactly, whatever the schema."""
         for name, declared in self._declared.items():
             if not declared.fits(cell(members.get(name))):
-                raise Rejected(f"the field {name!r} does not fit its type, {declared}")
+                raise Rejected(
+                    tr("the field {name} does not fit its type, {declared}", name=repr(name), declared=declared)
+                )
 
     def stage(self, batch: Batch, indexes: list[int], schema: Schema) -> tuple[bytes, int]:
         rows: dict[int, _Staged] = {}
@@ -132,13 +135,20 @@ class TableFormat(Format):
         try:
             members = fields(line)
         except (ValueError, RecursionError):
-            raise Rejected(f"a row of {self.config.format} needs a JSON object, and the value is not one") from None
+            raise Rejected(
+                tr("a row of {format} needs a JSON object, and the value is not one", format=self.config.format)
+            ) from None
         if self._chosen and self._chosen.isdisjoint(members):
-            raise Rejected("the value has none of the fields in columns")
+            raise Rejected(tr("the value has none of the fields in columns"))
         if (header := named.get(UNCHANGED_HEADER)) and value is not None:
             names = [name for name in read_unchanged(header) if name not in members]
             if not self._chosen.isdisjoint(names) and UNCHANGED not in self._chosen:
-                raise Rejected(f"a value that the update left alone would look like null. Add {UNCHANGED} to columns")
+                raise Rejected(
+                    tr(
+                        "a value that the update left alone would look like null. Add {unchanged} to columns",
+                        unchanged=UNCHANGED,
+                    )
+                )
             if names:
                 members[UNCHANGED] = msgspec.Raw(msgspec.json.encode(names))
                 line = msgspec.json.encode(members)
@@ -155,9 +165,11 @@ class TableFormat(Format):
                 if kind.name != "text" and name not in self._declared:
                     for index in [at for at, row in rows.items() if not kind.fits(cell(row.members.get(name)))]:
                         del rows[index]
-                        reasons[index] = (
-                            f"the field {name!r} does not fit {kind}, its type in the node's other files. "
-                            "Correct the message, or give the field another type in `types`"
+                        reasons[index] = tr(
+                            "the field {name} does not fit {kind}, its type in the node's other files. "
+                            "Correct the message, or give the field another type in `types`",
+                            name=repr(name),
+                            kind=kind,
                         )
             checked = len(schema.columns)
             names = self._needed(list(rows.values()), schema.columns)
