@@ -1,1 +1,1 @@
-"""Where workloads run, and the programs that they need."""
+"""Runs nodes, locally or on Kubernetes, and provides the programs and servers that Duto needs."""

@@ -1,4 +1,4 @@
-"""The one failure of this package that a user is meant to read."""
+"""Defines this package's error for users."""
 
 
 class DeployError(Exception):

@@ -1,14 +1,15 @@
-"""Keeping one node's fault from the others."""
+"""Keeps an error in one node's step from stopping the steps of the other nodes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
 from duto_deploy.runner import NodeRef
+from duto_i18n import join
 
 
-class Faults:
-    """Holds back what each node's step raises, and raises it all once every node has had its turn."""
+class NodeErrors:
+    """Collects the errors of each node's step, and raises them together on exit, as an `ExceptionGroup`."""
 
     def __init__(self) -> None:
         self._raised: dict[NodeRef, Exception] = {}
@@ -18,11 +19,11 @@ class Faults:
 
     def __exit__(self, *_: object) -> None:
         if self._raised:
-            causes = "; ".join(f"{ref.pipeline} n{ref.node}: {error}" for ref, error in self._raised.items())
-            raise ExceptionGroup(causes, list(self._raised.values()))
+            causes = (join(": ", [f"{ref.pipeline} n{ref.node}", error]) for ref, error in self._raised.items())
+            raise ExceptionGroup(join("; ", causes), list(self._raised.values()))
 
     @contextmanager
-    def of(self, ref: NodeRef) -> Iterator[None]:
+    def catch(self, ref: NodeRef) -> Iterator[None]:
         try:
             yield
         except Exception as error:

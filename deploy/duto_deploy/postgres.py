@@ -1,4 +1,4 @@
-"""A PostgreSQL server that lasts for one demo or test run."""
+"""Runs a PostgreSQL server that lasts for one demo or test run."""
 
 import os
 import pwd
@@ -17,9 +17,9 @@ import psycopg
 from duto_deploy.errors import DeployError
 from duto_deploy.host.parent_watchdog import ParentWatchdog
 from duto_deploy.host.ports import LOOPBACK, free_port
-from duto_deploy.host.processes import child_environment, describe_exit, stop_child
+from duto_deploy.host.processes import child_environment, exit_message, stop_child
 from duto_deploy.programs import Programs
-from duto_i18n import tr
+from duto_i18n import join, tr
 
 USER = "duto"
 START_SECONDS = 120
@@ -27,7 +27,7 @@ STOP_SECONDS = 60
 
 
 class ThrowawayPostgres:
-    """Listens on loopback and asks for a password. If this process dies, it stops and its folder goes.
+    """Listens on loopback, and requires a password. If this process dies, it stops and its folder is removed.
 
     PostgreSQL refuses to run as root, so root runs it as `nobody`.
     """
@@ -41,7 +41,7 @@ class ThrowawayPostgres:
         self._account = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
         self._server = Path()
         self._process: subprocess.Popen[bytes] | None = None
-        self._lifeline: ParentWatchdog | None = None
+        self._watchdog: ParentWatchdog | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -67,7 +67,10 @@ class ThrowawayPostgres:
         return self._process is not None
 
     def start(self) -> None:
-        """Return once it accepts connections, with the data and port it had. Does nothing if it is running."""
+        """Starts it with the data and port that it had, and returns once it accepts connections.
+
+        Does nothing if it runs.
+        """
         if self.alive():
             return
         folder = self.folder or self._create()
@@ -80,26 +83,26 @@ class ThrowawayPostgres:
             raise
 
     def stop(self) -> None:
-        """End every session and shut down cleanly, keeping the data."""
+        """Ends every session and shuts down cleanly, keeping the data."""
         self._end(signal.SIGINT)
 
     def kill(self) -> None:
-        """Stop at once, as a crash would: the next start recovers from the write-ahead log."""
+        """Stops at once, as a crash would. The next start recovers from the write-ahead log."""
         self._end(signal.SIGQUIT)
 
     def remove(self) -> None:
-        """Stop, and delete the data."""
+        """Stops, and deletes the data."""
         self.kill()
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
-        if self._lifeline:
-            self._lifeline.close()
-        self.folder = self._lifeline = None
+        if self._watchdog:
+            self._watchdog.close()
+        self.folder = self._watchdog = None
 
     def _end(self, signum: int) -> None:
-        if self._process and self._lifeline:
+        if self._process and self._watchdog:
             stop_child(self._process, signum, STOP_SECONDS)
-            self._lifeline.watch(None)
+            self._watchdog.watch(None)
         self._process = None
 
     def _create(self) -> Path:
@@ -107,7 +110,7 @@ class ThrowawayPostgres:
         # Root's own TMPDIR may be closed to the other user.
         parent = None if self._can_run("test", "-x", tempfile.gettempdir()) else "/tmp"
         folder = self.folder = Path(tempfile.mkdtemp(prefix="duto-postgres-", dir=parent))
-        self._lifeline = ParentWatchdog(signal.SIGQUIT, self._environment, remove=folder)
+        self._watchdog = ParentWatchdog(signal.SIGQUIT, self._environment, remove=folder)
         try:
             if not self._can_run(self._server, "--version"):
                 self._server = self._install_beside_data(folder)
@@ -118,7 +121,7 @@ class ThrowawayPostgres:
         return folder
 
     def _install_beside_data(self, folder: Path) -> Path:
-        """For when the programs are somewhere that only root may enter, such as root's home."""
+        """Installs the programs into the server's folder, for when they are somewhere that only root may enter."""
         server = self._programs.postgres_in(folder / "programs")
         for directory, _, _ in os.walk(folder / "programs"):
             Path(directory).chmod(0o755)
@@ -137,7 +140,7 @@ class ThrowawayPostgres:
         status = self._launch(folder, [self._server.with_name("initdb"), "-D", "data", "-U", USER, *options]).wait()
         password.unlink()
         if status:
-            raise _failure(folder, f"initdb {describe_exit(status)}")
+            raise _failure(folder, exit_message("initdb", status))
 
     def _as_account(self) -> dict[str, Any]:
         account = self._account
@@ -153,7 +156,7 @@ class ThrowawayPostgres:
         return result.returncode == 0
 
     def _launch(self, folder: Path, command: list[str | Path]) -> subprocess.Popen[bytes]:
-        assert self._lifeline
+        assert self._watchdog
         try:
             (folder / "postgres.log").touch(mode=0o600)  # it quotes the values that a statement failed on
             with (folder / "postgres.log").open("wb") as log:
@@ -170,7 +173,7 @@ class ThrowawayPostgres:
         except OSError as error:
             raise DeployError(tr("PostgreSQL could not start: {error}", error=error)) from error
         self._process = process
-        self._lifeline.watch(process.pid)
+        self._watchdog.watch(process.pid)
         return process
 
     def _await_connection(self, folder: Path, process: subprocess.Popen[bytes]) -> None:
@@ -180,20 +183,17 @@ class ThrowawayPostgres:
                 psycopg.connect(self.dsn(), connect_timeout=2, sslmode="disable", gssencmode="disable").close()
             except psycopg.OperationalError as error:
                 if time.monotonic() > deadline:
-                    raise _failure(
-                        folder,
-                        tr(
-                            "it took no connection in {start_seconds} seconds ({error})",
-                            start_seconds=START_SECONDS,
-                            error=error,
-                        ),
-                    ) from error
+                    cause = tr(
+                        "it accepted no connection in {seconds} seconds ({error})", seconds=START_SECONDS, error=error
+                    )
+                    raise _failure(folder, cause) from error
                 time.sleep(0.05)
             else:
                 return
-        raise _failure(folder, f"it {describe_exit(process.returncode)}")
+        raise _failure(folder, exit_message("postgres", process.returncode))
 
 
-def _failure(folder: Path, what: str) -> DeployError:
+def _failure(folder: Path, cause: str) -> DeployError:
     lines = (folder / "postgres.log").read_text(errors="replace").strip().splitlines()
-    return DeployError("\n  ".join([tr("PostgreSQL could not start: {what}. From its log:", what=what), *lines[-8:]]))
+    heading = tr("PostgreSQL could not start: {cause}. From its log:", cause=cause)
+    return DeployError(join("\n  ", [heading, *lines[-8:]]))

@@ -30,7 +30,7 @@ def gone():
 
 @pytest.fixture
 def killed_parent():
-    """Run a script until it calls `ready(value)`, kill it with SIGKILL, and return the value."""
+    """Runs a script until it calls `ready(value)`, kills it with SIGKILL, and returns the value."""
 
     def run(script, *arguments):
         prelude = "import json, sys\ndef ready(value):\n print(json.dumps(value), flush=True)\n sys.stdin.read()\n"

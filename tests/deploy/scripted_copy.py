@@ -1,4 +1,4 @@
-"""Keeps the process contract of a node's copy, and misbehaves as its config says."""
+"""Acts as a node's copy for the local runner, and misbehaves as its config says."""
 
 import argparse
 import json

@@ -18,7 +18,7 @@ def script(path, body):
 
 @pytest.fixture
 def offline(tmp_path, monkeypatch):
-    """Programs with only the folders a and b on PATH, and no conda-forge."""
+    """Gives programs with only the folders a and b on PATH, and no conda-forge."""
 
     def install(*_):
         raise RuntimeError("no route to host")
@@ -29,21 +29,21 @@ def offline(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "old", "fit"),
+    ("name", "old", "suitable"),
     [
         ("go", "go version go1.9.7 linux/amd64", "go version go1.22rc1 darwin/arm64"),
         ("java", 'java version "1.8.0_392"', 'openjdk version "21" 2023-09-19'),
         ("mvn", "Apache Maven 3.5.4", "Apache Maven 3.10.0"),
     ],
 )
-def test_the_first_fit_version_on_path_is_used(offline, tmp_path, name, old, fit):
+def test_the_first_suitable_version_on_path_is_used(offline, tmp_path, name, old, suitable):
     script(tmp_path / "a" / name, f"echo '{old}' >&2")
-    wanted = script(tmp_path / "b" / name, f"echo '{fit}' >&2")
+    wanted = script(tmp_path / "b" / name, f"echo '{suitable}' >&2")
     assert offline.find(name) == wanted
 
 
 @pytest.mark.parametrize(("version", "with_npm"), [("20.18.3", True), ("22.11.0", True), ("24.1.0", False)])
-def test_a_node_js_that_cannot_build_the_console_is_passed_over(offline, tmp_path, version, with_npm):
+def test_a_node_js_that_cannot_build_the_console_is_skipped(offline, tmp_path, version, with_npm):
     script(tmp_path / "a/node", f"echo v{version}")
     if with_npm:
         script(tmp_path / "a/npm", "")
@@ -84,7 +84,7 @@ def test_an_interrupted_download_is_discarded(tmp_path):
     assert [path.name for path in folder.glob("[a-z]*")] == ["whole"]
 
 
-def test_rivals_download_once(tmp_path):
+def test_concurrent_callers_download_once(tmp_path):
     fills = []
 
     def slow_fill(folder):

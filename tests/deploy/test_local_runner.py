@@ -36,7 +36,7 @@ def until(runner, workloads, condition):
 
 
 def running(runner, *workloads):
-    """Apply until every copy runs, and return the pids."""
+    """Applies until every copy runs, and returns the pids."""
 
     def pids():
         replicas = [replica for each in workloads for replica in runner.replicas(each.ref)]
@@ -53,7 +53,7 @@ def hello(runner):
     return [record for record in runner.logs(REF, 100) if record["event"] == "hello"][-1]
 
 
-def test_one_node_s_fault_is_raised_after_the_others_have_had_their_turn(runner):
+def test_one_node_s_error_is_raised_after_the_other_nodes_have_had_their_step(runner):
     with pytest.raises(ExceptionGroup, match="vendas n1: "):
         runner.apply([workload(1, copies=None), workload(2)])
     assert list(runner.live()) == [NodeRef("vendas", 2)]

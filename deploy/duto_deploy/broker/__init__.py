@@ -1,4 +1,4 @@
-"""A real single-node Apache Kafka on loopback."""
+"""Runs a real single-node Apache Kafka on loopback."""
 
 import base64
 import fcntl
@@ -27,16 +27,16 @@ from duto_deploy.broker.config import (
     server_properties,
 )
 from duto_deploy.broker.jars import kafka_class_path
-from duto_deploy.broker.probes import serves, unregisters
+from duto_deploy.broker.probes import is_serving, unregister_broker
 from duto_deploy.errors import DeployError
 from duto_deploy.host.parent_watchdog import GRACE_SECONDS, ParentWatchdog
 from duto_deploy.host.ports import LOOPBACK, free_port, is_free
-from duto_deploy.host.processes import child_environment, describe_exit, stop_child
+from duto_deploy.host.processes import child_environment, exit_message, stop_child
 from duto_deploy.programs import Programs
-from duto_i18n import tr
+from duto_i18n import join, tr
 
 START_SECONDS = 600
-"""Generous, because after a crash Kafka reads back what it had not yet checkpointed."""
+"""The time allowed for a start. It is long, because after a crash Kafka recovers all that it had not checkpointed."""
 STOP_SECONDS = 60
 
 _CLIENT = "client.json"
@@ -51,11 +51,11 @@ class _Ports(msgspec.Struct):
 
 
 class Broker:
-    """Keeps its data, ports and log in `folder`, and stops by itself if this process dies.
+    """The bundled Kafka. It keeps its data, ports and log in `folder`, and stops by itself if this process dies.
 
-    It flushes to disk about once a second, or on every append with `fsync`. `settings` override Kafka's properties.
-    A `private` one refuses, on both its ports, whoever lacks the password that it keeps in `folder`.
-    A `short_lived` one saves the CPU time of optimising code, and is slower under lasting load.
+    It flushes to disk about once a second, or on every append with `fsync`. `settings` override Kafka's properties. A
+    `private` broker requires, on both its ports, the password that it keeps in `folder`. A `short_lived` one saves the
+    CPU time of optimising code, and is slower under lasting load.
     """
 
     def __init__(
@@ -76,12 +76,12 @@ class Broker:
         self._java_options = [*JVM_OPTIONS, *([_SHORT_RUN] if short_lived else [])]
         # Java takes the encoding of file names from the locale.
         self._environment = child_environment(owner=owner) | {"LC_ALL": "C.UTF-8"}
-        self._ports = self._remembered_ports() or _new_ports()
+        self._ports = self._saved_ports() or _new_ports()
         saved = saved_client_settings(self.folder).get("sasl.password")
         self._password = (saved or _new_password()) if private else None
         self._has_served = False
         self._process: subprocess.Popen[bytes] | None = None
-        self._lifeline: ParentWatchdog | None = None
+        self._watchdog: ParentWatchdog | None = None
 
     def __enter__(self) -> Self:
         self.start()
@@ -92,12 +92,12 @@ class Broker:
 
     @property
     def bootstrap_servers(self) -> str:
-        """The first `start` moves it if another program has taken the port. After that it never changes."""
+        """Its address. Only the first `start` changes it, if another program has taken the port."""
         return f"{LOOPBACK}:{self._ports.client}"
 
     @property
     def client_settings(self) -> dict[str, str]:
-        """librdkafka's settings for reaching it, with the password of a private one."""
+        """The settings that librdkafka needs to reach it, including the password of a private broker."""
         return client_settings(self._ports.client, self._password)
 
     @property
@@ -109,15 +109,15 @@ class Broker:
         return server_properties(ports.client, ports.controller, self._password, self._fsync) | self._settings
 
     def alive(self) -> bool:
-        process, lifeline = self._process, self._lifeline
+        process, watchdog = self._process, self._watchdog
         if process and process.poll() is None:
             return True
-        if process and lifeline:
-            lifeline.watch(None)
+        if process and watchdog:
+            watchdog.watch(None)
         return False
 
     def start(self) -> None:
-        """Return once it serves messages, groups and transactions. Does nothing if it is running."""
+        """Starts Kafka, and returns once it serves messages, groups and transactions. Does nothing if it is running."""
         if self.alive():
             return
         self.kill()
@@ -129,7 +129,7 @@ class Broker:
             else:
                 self._format(java)
             process = self._launch([*java, "kafka.Kafka", "server.properties"])
-            self._await(process, lambda: serves(client_settings(self._ports.client, self._password)))
+            self._await(process, lambda: is_serving(client_settings(self._ports.client, self._password)))
         except BaseException as error:
             self.kill()
             if isinstance(error, OSError):
@@ -148,11 +148,11 @@ class Broker:
     def _end(self, signum: int) -> None:
         if self._process:
             stop_child(self._process, signum, STOP_SECONDS)
-        lifeline, self._process, self._lifeline = self._lifeline, None, None
-        if lifeline:
-            lifeline.close()
+        watchdog, self._process, self._watchdog = self._watchdog, None, None
+        if watchdog:
+            watchdog.close()
 
-    def _remembered_ports(self) -> _Ports | None:
+    def _saved_ports(self) -> _Ports | None:
         try:
             return msgspec.json.decode((self.folder / "ports.json").read_bytes(), type=_Ports)
         except (OSError, msgspec.DecodeError):
@@ -174,7 +174,10 @@ class Broker:
             (self.folder / LOG).replace(self.folder / f"{LOG}.previous")
 
     def _write(self, name: str, text: str) -> None:
-        """For this user alone. A file that is right already is left, so that a full disk cannot empty it."""
+        """Writes a file that only this user can read.
+
+        An unchanged file is left alone, so a full disk cannot empty it.
+        """
         path = self.folder / name
         path.touch(mode=0o600)
         path.chmod(0o600)
@@ -182,7 +185,7 @@ class Broker:
             path.write_text(text)
 
     def _await_unlocked(self) -> None:
-        """A broker whose parent was killed may still be shutting down."""
+        """Waits for an earlier broker to exit. One whose parent was killed may still be shutting down."""
         deadline = time.monotonic() + GRACE_SECONDS + 2
         while _is_locked(self.folder / DATA / ".lock"):
             if time.monotonic() > deadline:
@@ -195,13 +198,14 @@ class Broker:
             if self._has_served:
                 raise DeployError(
                     tr(
-                        "Kafka cannot start again: another program has taken port {client}, which its clients "
-                        "use. Stop that program, or restart Duto to pick a new port.",
-                        client=ports.client,
+                        "Kafka cannot start again: another program has taken port {port}, which its clients use. "
+                        "Stop that program, or restart Duto to pick a new port.",
+                        port=ports.client,
                     )
                 )
             ports.client = free_port([ports.controller])
-            self._password = self._password and _new_password()  # clients may have sent the last to that program
+            # Clients may have sent the old password to that program.
+            self._password = self._password and _new_password()
         if not is_free(ports.controller):
             ports.controller = free_port([ports.client])
         self._write("ports.json", msgspec.json.encode(ports).decode())
@@ -210,22 +214,23 @@ class Broker:
         cluster = base64.urlsafe_b64encode(b"\x00" + os.urandom(15)).decode().rstrip("=")  # never begins with "-"
         tool = [_SHORT_RUN, "kafka.tools.StorageTool", "format", "-t", cluster]
         if status := self._launch([*java, *tool, "-c", "server.properties"]).wait():
-            raise self._failure(describe_exit(status))
+            raise self._failure(exit_message("Kafka", status))
         self.kill()
 
     def _retire_last_run(self, java: list[str]) -> None:
-        """Run the controller alone, to take the partitions from the previous broker before the next one starts.
+        """Runs the controller alone, to take the partitions from the previous broker before the next one starts.
 
-        A coordinator that sees partitions lose their leader takes them for deleted, and ends pending transactions
-        without writing their markers. That stops `read_committed` consumers for good, so no broker may see it happen.
+        A coordinator that sees partitions lose their leader assumes that they were deleted, and ends pending
+        transactions without writing their markers. That stops `read_committed` consumers for good, so no broker may see
+        it happen.
         """
         process = self._launch([*java, _SHORT_RUN, "kafka.Kafka", "controller.properties"])
-        self._await(process, lambda: unregisters(self._ports.controller, self._password))
+        self._await(process, lambda: unregister_broker(self._ports.controller, self._password))
         self.stop()
 
     def _launch(self, command: list[str]) -> subprocess.Popen[bytes]:
-        lifeline = ParentWatchdog(signal.SIGTERM, self._environment)
-        self._lifeline = lifeline
+        watchdog = ParentWatchdog(signal.SIGTERM, self._environment)
+        self._watchdog = watchdog
         with (self.folder / _CONSOLE).open("wb") as console:
             self._process = subprocess.Popen(
                 command,
@@ -236,35 +241,33 @@ class Broker:
                 stderr=console,
                 start_new_session=True,
             )
-        lifeline.watch(self._process.pid)
+        watchdog.watch(self._process.pid)
         return self._process
 
     def _await(self, process: subprocess.Popen[bytes], ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + START_SECONDS
         while not ready():
             if process.poll() is not None:
-                raise self._failure(describe_exit(process.returncode))
+                raise self._failure(exit_message("Kafka", process.returncode))
             if time.monotonic() > deadline:
-                raise self._failure(tr("did not answer within {start_seconds} seconds", start_seconds=START_SECONDS))
+                raise self._failure(tr("Kafka did not answer within {seconds} seconds", seconds=START_SECONDS))
 
-    def _failure(self, what: str) -> DeployError:
+    def _failure(self, problem: str) -> DeployError:
+        """Returns the error for a failed start, with the end of Kafka's logs."""
         logs = [path for path in (self.folder / LOG, self.folder / _CONSOLE) if path.exists()]
         lines = [line for path in logs for line in path.read_text(errors="replace").splitlines()]
         noise = (" ", "\t", "WARNING: ")  # stack frames, and the JVM's deprecation notices
-        cause = list(dict.fromkeys(line[:400] for line in lines if line and not line.startswith(noise)))[-8:]
+        last_lines = list(dict.fromkeys(line[:400] for line in lines if line and not line.startswith(noise)))[-8:]
         if shutil.disk_usage(self.folder).free < _FULL_BYTES:
             return DeployError(
                 tr("Kafka cannot start: the disk of {folder} is full. Free some space there.", folder=self.folder)
             )
-        return DeployError(
-            "\n  ".join(
-                [tr("Kafka {what} while starting. From its logs in {folder}:", what=what, folder=self.folder), *cause]
-            )
-        )
+        heading = tr("{problem} while starting. From its logs in {folder}:", problem=problem, folder=self.folder)
+        return DeployError(join("\n  ", [heading, *last_lines]))
 
 
 def saved_client_settings(folder: Path) -> dict[str, str]:
-    """The `client_settings` of the broker that last started in `folder`, or none."""
+    """Returns the `client_settings` of the broker that last started in `folder`, or an empty dict."""
     try:
         return msgspec.json.decode((folder / _CLIENT).read_bytes(), type=dict[str, str])
     except (OSError, msgspec.DecodeError):

@@ -1,17 +1,16 @@
-"""The bundled broker's settings."""
+"""Defines the bundled broker's settings."""
 
 import json
 from collections.abc import Mapping
 
 from duto_deploy.host.ports import LOOPBACK
-from duto_i18n import tr
 
 NODE_ID = 1
 DATA = "data"
 LOG = "kafka.log"
 USER = "duto"
-_OWN_SEGMENT = 8 << 20
-"""For Kafka's own logs, which by default take hundreds of megabytes before they give any back."""
+_INTERNAL_SEGMENT_BYTES = 8 << 20
+"""The segment size of Kafka's internal logs. By default they take hundreds of megabytes before they free any."""
 
 JVM_OPTIONS = (
     "-Xms128m",
@@ -44,7 +43,7 @@ LOGGING = {
 
 
 def client_settings(port: int, password: str | None) -> dict[str, str]:
-    """librdkafka's."""
+    """Returns librdkafka's settings for reaching the broker."""
     address = {"bootstrap.servers": f"{LOOPBACK}:{port}"}
     if password is None:
         return address
@@ -57,7 +56,7 @@ def _protocol(password: str | None) -> str:
 
 
 def _login(listener: str, password: str | None) -> dict[str, str]:
-    """The one user that a listener lets in, and as whom Kafka connects to itself there."""
+    """Returns the properties of a listener's only user. Kafka also connects to itself as that user."""
     if password is None:
         return {}
     module = "org.apache.kafka.common.security.plain.PlainLoginModule"
@@ -66,14 +65,12 @@ def _login(listener: str, password: str | None) -> dict[str, str]:
         "sasl.enabled.mechanisms": "PLAIN",
         "sasl.mechanism.controller.protocol": "PLAIN",
         "sasl.mechanism.inter.broker.protocol": "PLAIN",
-        f"listener.name.{listener.lower()}.plain.sasl.jaas.config": tr(
-            "{module} required {options};", module=module, options=options
-        ),
+        f"listener.name.{listener.lower()}.plain.sasl.jaas.config": f"{module} required {options};",  # verbatim
     }
 
 
 def controller_properties(port: int, password: str | None) -> dict[str, str]:
-    """Paths are relative to the broker's folder."""
+    """Returns the properties for running the controller alone. Paths are relative to the broker's folder."""
     return {
         "process.roles": "controller",
         "node.id": str(NODE_ID),
@@ -82,8 +79,8 @@ def controller_properties(port: int, password: str | None) -> dict[str, str]:
         "listeners": f"CONTROLLER://{LOOPBACK}:{port}",
         "listener.security.protocol.map": f"CONTROLLER:{_protocol(password)}",
         "log.dirs": DATA,
-        "metadata.log.segment.bytes": str(_OWN_SEGMENT),
-        "metadata.max.retention.bytes": str(2 * _OWN_SEGMENT),
+        "metadata.log.segment.bytes": str(_INTERNAL_SEGMENT_BYTES),
+        "metadata.max.retention.bytes": str(2 * _INTERNAL_SEGMENT_BYTES),
         **_login("CONTROLLER", password),
     }
 
@@ -116,11 +113,11 @@ def server_properties(client_port: int, controller_port: int, password: str | No
         # Without `fsync`, this bounds what a power cut takes from the page cache.
         "log.flush.interval.ms": "1000",
         "log.flush.scheduler.interval.ms": "500",
-        # A disk that is short gets the space of what was deleted within seconds.
+        # A disk that is nearly full gets back the space of deleted segments within seconds.
         "log.retention.check.interval.ms": "2000",
         "log.segment.delete.delay.ms": "3000",
-        "offsets.topic.segment.bytes": str(_OWN_SEGMENT),
-        "transaction.state.log.segment.bytes": str(_OWN_SEGMENT),
+        "offsets.topic.segment.bytes": str(_INTERNAL_SEGMENT_BYTES),
+        "transaction.state.log.segment.bytes": str(_INTERNAL_SEGMENT_BYTES),
         "log.initial.task.delay.ms": "1000",
         "log.cleaner.dedupe.buffer.size": str(32 << 20),
         "broker.heartbeat.interval.ms": "250",  # starting takes several heartbeats
@@ -131,5 +128,5 @@ def server_properties(client_port: int, controller_port: int, password: str | No
 
 
 def properties_text(properties: Mapping[str, str]) -> str:
-    """Java reads this format as Latin-1 with the same escapes as JSON."""
+    """Formats a properties file. Java reads it as Latin-1, with the same escapes as JSON."""
     return "".join(f"{name}={json.dumps(value)[1:-1]}\n" for name, value in properties.items())

@@ -1,4 +1,4 @@
-"""Apache Kafka's own jars."""
+"""Fetches Apache Kafka's jars."""
 
 from duto_deploy.errors import DeployError
 from duto_deploy.programs import Programs
@@ -13,13 +13,9 @@ _ARTIFACTS = (
 
 
 def kafka_class_path(programs: Programs) -> str:
+    title = f"Apache Kafka {KAFKA_VERSION}"  # verbatim
     try:
-        jars = fetch_artifacts(
-            programs,
-            f"kafka-{KAFKA_VERSION}",
-            tr("Apache Kafka {kafka_version}", kafka_version=KAFKA_VERSION),
-            *_ARTIFACTS,
-        )
+        jars = fetch_artifacts(programs, f"kafka-{KAFKA_VERSION}", title, *_ARTIFACTS)
     except DeployError as error:
         raise DeployError(tr("{error} Or use your own cluster with --kafka.", error=error)) from None
     return str(jars / "*")

@@ -1,4 +1,4 @@
-"""What is said to the bundled Kafka while it starts. Each call takes a few seconds at most, and may be repeated."""
+"""Makes the requests that the bundled Kafka gets while it starts. Each takes a few seconds at most, and may repeat."""
 
 import socket
 import struct
@@ -23,8 +23,8 @@ _ERROR_CODE = struct.Struct(">9xh")  # after the id, tags and throttle time
 _DONE = (0, 102)  # no error; BROKER_ID_NOT_REGISTERED
 
 
-def unregisters(controller_port: int, password: str | None) -> bool:
-    """True once the controller has committed that the broker is gone."""
+def unregister_broker(controller_port: int, password: str | None) -> bool:
+    """Asks the controller to unregister the broker, and returns True once it has committed that."""
     sign_in = [] if password is None else [_HANDSHAKE, _AUTHENTICATE + _sized(f"\0{USER}\0{password}".encode())]
     with (
         suppress(OSError, struct.error),
@@ -44,8 +44,8 @@ def _sized(data: bytes) -> bytes:
     return struct.pack(">i", len(data)) + data
 
 
-def serves(settings: Mapping[str, str]) -> bool:
-    """Ask both coordinators, which also makes Kafka create their topics."""
+def is_serving(settings: Mapping[str, str]) -> bool:
+    """Returns whether the group and transaction coordinators answer. Asking also makes Kafka create their topics."""
     client: dict[str, Any] = {
         **settings,
         "log_level": 0,

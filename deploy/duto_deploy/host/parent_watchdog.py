@@ -1,7 +1,7 @@
 """Stops a server, and removes its folder, when the process that started it dies without doing so.
 
-A guard process runs this file and reads a pipe that only the parent holds. Each line is the pid to look after, or 0.
-The pipe ends however the parent dies, on Linux and macOS alike. The guard imports the standard library only.
+A guard process runs this file, and reads a pipe that only the parent holds. Each line is the pid to watch, or 0. The
+pipe closes however the parent dies, on Linux and macOS alike. The guard imports only the standard library.
 """
 
 import os
@@ -18,7 +18,10 @@ GRACE_SECONDS = 10
 
 
 class ParentWatchdog:
-    """The parent's end. If the parent dies, the watched process gets `signum`, later SIGKILL, and `remove` goes."""
+    """Starts a guard.
+
+    If this process dies, the watched one gets `signum` and later SIGKILL, and `remove` is deleted.
+    """
 
     def __init__(self, signum: int, environment: Mapping[str, str], remove: Path | None = None) -> None:
         self._guard = subprocess.Popen(
@@ -32,19 +35,19 @@ class ParentWatchdog:
         )
 
     def watch(self, pid: int | None) -> None:
-        """Pass None once the process has been reaped, because its pid may be given to another."""
+        """Sets the process to watch. Pass None once it has been reaped, because its pid may be reused."""
         assert self._guard.stdin
         with suppress(BrokenPipeError, ValueError):  # the guard was killed, or another thread dismissed it
             self._guard.stdin.write(b"%d\n" % (pid or 0))
 
     def close(self) -> None:
-        """Dismiss the guard without its doing anything."""
+        """Stops the guard, which then does nothing to the watched process."""
         self._guard.kill()
         self._guard.communicate()
 
 
 def _guard(signum: int, folder: str) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a sweep must not cut the clean-up short
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `sweep` must not interrupt the clean-up.
     pid = 0
     for line in sys.stdin:
         pid = int(line)
@@ -67,7 +70,7 @@ def _stop(pid: int, signum: int) -> None:
 
 
 def _is_zombie(pid: int) -> bool:
-    """In a Linux container, process 1 may never reap an orphan."""
+    """Returns whether a process has exited unreaped. In a Linux container, process 1 may never reap an orphan."""
     try:
         return b"\nState:\tZ" in Path(f"/proc/{pid}/status").read_bytes()
     except OSError:

@@ -1,4 +1,4 @@
-"""How children start, what they inherit, and how leftovers are found again."""
+"""Chooses the environment of child processes, stops them, and finds those that an earlier run left behind."""
 
 import os
 import signal
@@ -26,7 +26,7 @@ _WITHHELD = ("DUTO_TOKEN", "DUTO_MASTER_KEY", "DUTO_DATABASE", "DUTO_KAFKA_", "P
 
 
 def child_environment(extra_names: Iterable[str] = (), owner: str | None = None) -> dict[str, str]:
-    """What a child may see of this process's environment. The platform's credentials stay out even if named."""
+    """Returns the variables that a child may inherit. Duto's own credentials are withheld even if they are named."""
     allowed = _INHERITED.union(extra_names)
     environment = {
         name: value
@@ -40,22 +40,27 @@ def child_environment(extra_names: Iterable[str] = (), owner: str | None = None)
 
 def describe_exit(status: int) -> str:
     """Words for a `Popen.returncode`."""
+    return exit_message("", status).lstrip()
+
+
+def exit_message(process: str, status: int) -> str:
+    """Says how a process ended, given its name and its `Popen.returncode`."""
     if status >= 0:
-        return tr("exited with status {status}", status=status)
+        return tr("{process} exited with status {status}", process=process, status=status)
     try:
-        return tr("was killed by {name}", name=signal.Signals(-status).name)
+        return tr("{process} was killed by {signal}", process=process, signal=signal.Signals(-status).name)
     except ValueError:
-        return f"was killed by signal {-status}"
+        return tr("{process} was killed by signal {number}", process=process, number=-status)
 
 
 def kill_group(leader: int) -> None:
-    """Kill whatever is left in the process group of a child that started its own session."""
+    """Kills whatever is left in the process group of a child that started its own session."""
     with suppress(ProcessLookupError, PermissionError):  # macOS denies a signal to a group of zombies
         os.killpg(leader, signal.SIGKILL)
 
 
 def stop_child(child: subprocess.Popen[bytes], signum: int, grace: float) -> None:
-    """Signal it, kill it if it outlasts `grace` seconds, and wait until it is gone."""
+    """Signals a child, kills it if it still runs after `grace` seconds, and waits until it is gone."""
     child.send_signal(signum)
     try:
         child.wait(grace)
@@ -65,12 +70,12 @@ def stop_child(child: subprocess.Popen[bytes], signum: int, grace: float) -> Non
 
 
 def sweep(owner: str, grace: float = 5.0) -> int:
-    """Stop every process marked with this owner, wait until they are gone, and return how many there were."""
+    """Stops every process marked with this owner, waits until they are gone, and returns how many there were."""
     stopped: set[psutil.Process] = set()
-    while found := _marked(owner):  # again, since one may have started another meanwhile
-        stopped.update(found)
-        stubborn = _outlasting(found, psutil.Process.terminate, grace)
-        if stuck := _outlasting(stubborn, psutil.Process.kill, 30):
+    while processes := _owned_by(owner):  # Repeat, since one may have started another meanwhile.
+        stopped.update(processes)
+        survivors = _signal_and_wait(processes, psutil.Process.terminate, grace)
+        if stuck := _signal_and_wait(survivors, psutil.Process.kill, 30):
             raise DeployError(
                 tr("Process {pid}, left by an earlier run, does not stop. End it and try again.", pid=stuck[0].pid)
             )
@@ -78,32 +83,33 @@ def sweep(owner: str, grace: float = 5.0) -> int:
     return len(stopped)
 
 
-def _marked(owner: str) -> list[psutil.Process]:
-    me = psutil.Process()
-    spared = {me.pid, *(parent.pid for parent in me.parents())}
-    found = []
+def _owned_by(owner: str) -> list[psutil.Process]:
+    this_process = psutil.Process()
+    spared = {this_process.pid, *(parent.pid for parent in this_process.parents())}
+    processes = []
     for pid in set(psutil.pids()) - spared:
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if process.environ().get(OWNER_VARIABLE) == owner and _running(process):
-                found.append(process)
-    return found
+            if process.environ().get(OWNER_VARIABLE) == owner and _is_running(process):
+                processes.append(process)
+    return processes
 
 
-def _outlasting(
+def _signal_and_wait(
     processes: list[psutil.Process], send: Callable[[psutil.Process], None], seconds: float
 ) -> list[psutil.Process]:
+    """Signals the processes, and returns those that still run after this many seconds."""
     for process in processes:
         with suppress(psutil.Error):
             send(process)
     deadline = time.monotonic() + seconds
-    while (processes := [process for process in processes if _running(process)]) and time.monotonic() < deadline:
+    while (processes := [process for process in processes if _is_running(process)]) and time.monotonic() < deadline:
         time.sleep(0.02)
     return processes
 
 
-def _running(process: psutil.Process) -> bool:
-    """A zombie is gone, unless it is only the first thread of a process whose others still hold its files."""
+def _is_running(process: psutil.Process) -> bool:
+    """Counts a zombie as gone, unless it is only the first thread of a process whose other threads hold its files."""
     try:
         return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     except psutil.Error:

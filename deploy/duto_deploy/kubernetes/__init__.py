@@ -1,1 +1,1 @@
-"""Running nodes as workloads of one Kubernetes namespace. Needs the extra `duto[kubernetes]`."""
+"""Runs nodes as workloads in one Kubernetes namespace. It needs the extra `duto[kubernetes]`."""

@@ -1,4 +1,4 @@
-"""The calls that Duto makes to the API server, on plain dicts.
+"""Makes Duto's calls to the Kubernetes API server, on plain dicts.
 
 lightkube finds the cluster and signs in. Its own client is not used, because it cannot read a crashed container's log,
 delete by uid, or give up on a watch whose server has vanished.
@@ -16,7 +16,7 @@ from lightkube import ConfigError, KubeConfig
 from lightkube.config.client_adapter import Client, ConnectionParams
 
 from duto_deploy.errors import DeployError
-from duto_i18n import tr
+from duto_i18n import edited, tr
 
 Object = dict[str, Any]
 
@@ -41,15 +41,18 @@ TRIGGER_AUTHENTICATION = Kind("keda.sh/v1alpha1", "TriggerAuthentication", "trig
 
 
 class Refused(DeployError):
-    """The API server answered, and said no."""
+    """The API server answered with an error status."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(tr("Kubernetes refused: {message}", message=message))
+        super().__init__(tr("Kubernetes refused: {reason}", reason=message))
         self.status = status
 
 
 class Api:
-    """Signs in by `KUBECONFIG`, or else as the pod's service account, or else by `~/.kube/config`."""
+    """A client for one namespace.
+
+    It signs in by `KUBECONFIG`, the pod's service account or `~/.kube/config`, in that order.
+    """
 
     def __init__(self, namespace: str | None) -> None:
         try:
@@ -72,6 +75,7 @@ class Api:
         self._http.close()
 
     def serves(self, kind: Kind) -> bool:
+        """Returns whether the cluster has the API group of this kind."""
         try:
             self._call("GET", f"/apis/{kind.api_version}")
         except Refused as refused:
@@ -81,15 +85,18 @@ class Api:
         return True
 
     def read_all(self, kind: Kind, query: Mapping[str, str]) -> tuple[list[Object], str]:
-        """The objects, and the version from which to watch them."""
-        found = msgspec.json.decode(self._call("GET", self._path(kind), params=query))
-        return found["items"], found["metadata"]["resourceVersion"]
+        """Returns the matching objects, and the resource version from which to watch them."""
+        listing = msgspec.json.decode(self._call("GET", self._path(kind), params=query))
+        return listing["items"], listing["metadata"]["resourceVersion"]
 
     def watch(self, kind: Kind, query: Mapping[str, str], version: str) -> Iterator[tuple[str, Object]]:
-        """Each change, as its type and the object. Ends after `WATCH_SECONDS`, or when the version has expired."""
+        """Yields the type and object of each change. It ends after `WATCH_SECONDS`, or when the version has expired."""
         params = {**query, "watch": "true", "resourceVersion": version, "timeoutSeconds": str(WATCH_SECONDS)}
         timeout = httpx2.Timeout(10, read=WATCH_SECONDS + 10)
-        with self._reaching(), self._http.stream("GET", self._path(kind), params=params, timeout=timeout) as response:
+        with (
+            self._connection_errors(),
+            self._http.stream("GET", self._path(kind), params=params, timeout=timeout) as response,
+        ):
             _require_success(response)
             for line in _lines(response.iter_bytes()):
                 event = msgspec.json.decode(line)
@@ -98,7 +105,7 @@ class Api:
                 yield event["type"], event["object"]
 
     def apply(self, kind: Kind, manifest: Object) -> Object:
-        """Server-side apply: Duto's fields become as given, and those that others have added stay."""
+        """Does a server-side apply: Duto's fields become as given, and those that others have added stay."""
         answer = self._call(
             "PATCH",
             f"{self._path(kind)}/{manifest['metadata']['name']}",
@@ -108,13 +115,13 @@ class Api:
         )
         return msgspec.json.decode(answer, type=Object)
 
-    def delete(self, kind: Kind, found: Object, *, at_once: bool = False) -> None:
-        """That very object, and not a successor of the same name."""
-        options: Object = {"propagationPolicy": "Background", "preconditions": {"uid": found["metadata"]["uid"]}}
+    def delete(self, kind: Kind, resource: Object, *, at_once: bool = False) -> None:
+        """Deletes exactly this object, and never a newer one of the same name."""
+        options: Object = {"propagationPolicy": "Background", "preconditions": {"uid": resource["metadata"]["uid"]}}
         if at_once:
             options["gracePeriodSeconds"] = 0
         try:
-            self._call("DELETE", f"{self._path(kind)}/{found['metadata']['name']}", json=options)
+            self._call("DELETE", f"{self._path(kind)}/{resource['metadata']['name']}", json=options)
         except Refused as refused:
             if refused.status not in (404, 409):
                 raise
@@ -127,17 +134,20 @@ class Api:
         return f"/{root}/{kind.api_version}/namespaces/{self.namespace}/{kind.plural}"
 
     def _call(self, method: str, path: str, **options: Any) -> bytes:
-        with self._reaching():
+        with self._connection_errors():
             response = self._http.request(method, path, **options)
             _require_success(response)
         return response.content
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _connection_errors(self) -> Iterator[None]:
         try:
             yield
         except (httpx2.RequestError, ConfigError, OSError) as error:
-            raise DeployError(f"Cannot reach Kubernetes at {self._server}: {error or type(error).__name__}") from None
+            cause = error or type(error).__name__
+            raise DeployError(
+                tr("Cannot reach Kubernetes at {server}: {error}", server=self._server, error=cause)
+            ) from None
 
 
 def _require_success(response: httpx2.Response) -> None:
@@ -145,12 +155,12 @@ def _require_success(response: httpx2.Response) -> None:
         try:
             message = msgspec.json.decode(response.read(), type=Object)["message"]
         except (msgspec.DecodeError, KeyError):
-            message = tr("status {status_code}", status_code=response.status_code)
-        raise Refused(response.status_code, message[:1000])
+            message = tr("status {status}", status=response.status_code)
+        raise Refused(response.status_code, edited(message, lambda text: text[:1000]))
 
 
 def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """httpx's own splitting also breaks at U+0085, which JSON leaves unescaped."""
+    """Splits a stream at newlines only. httpx would also split at U+0085, which JSON leaves unescaped."""
     rest = b""
     for chunk in chunks:
         *lines, rest = (rest + chunk).split(b"\n")

@@ -1,4 +1,4 @@
-"""Pods' logs, read through the API server."""
+"""Reads pods' logs through the API server."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -12,12 +12,12 @@ from duto_deploy.kubernetes.names import CONTAINER
 Record = dict[str, Any]
 
 _NO_LOG = (400, 404)
-"""The container has not started, or has gone."""
+"""The statuses that mean that the container has not started, or is gone."""
 _LATEST = 2.0**33
 
 
 def read_log(api: Api, pod: str, limit: int, after: float, *, previous: bool) -> Iterator[Record]:
-    """Of the pod's process, or of the one before it, which is all that the kubelet keeps."""
+    """Yields the log of the pod's process, or of the `previous` one, which is the only other that the kubelet keeps."""
     params = {"container": CONTAINER, "timestamps": "true", "tailLines": str(limit), "previous": str(previous).lower()}
     since = datetime.fromtimestamp(int(min(after, _LATEST)), UTC).isoformat()
     try:
@@ -27,17 +27,20 @@ def read_log(api: Api, pod: str, limit: int, after: float, *, previous: bool) ->
             return
         raise
     for line in text.split(b"\n"):
-        stamp, _, said = line.partition(b" ")
+        timestamp, _, content = line.partition(b" ")
         try:
-            time = datetime.fromisoformat(stamp.decode()).timestamp()
-        except ValueError:  # the kubelet's own word that it has no such log
+            time = datetime.fromisoformat(timestamp.decode()).timestamp()
+        except ValueError:  # This line is the kubelet's notice that it has no such log.
             continue
-        if said.strip() and (record := parse(said, time))["time"] > after:
+        if content.strip() and (record := parse(content, time))["time"] > after:
             yield record
 
 
 def parse(line: bytes, time: float) -> Record:
-    """A copy prints plain text only when something went wrong outside its logger."""
+    """Parses a log line.
+
+    Plain text counts as an error: a copy prints it only when something failed outside its logger.
+    """
     try:
         record = msgspec.json.decode(line, type=Record)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""From a workload to the objects that run it. A pure function."""
+"""Builds the Kubernetes objects that run a workload, as a pure function."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -21,20 +21,23 @@ USER = 10001
 
 _MOUNT = "/run/duto"
 _UNROUTE_SECONDS = 5
-"""A listener keeps accepting for this long after its pod is deleted, while the cluster's proxies learn of that."""
+"""How long a Listener keeps accepting after its pod is deleted, while the cluster's proxies learn of that."""
 _GRACE_SECONDS = 30
-"""That, and the runtime's drain."""
+"""The time for that and for the runtime's drain together."""
 
 
 class Manifests(NamedTuple):
+    """The objects that one node should have."""
+
     workload: Workload
     secret: str
     copies: range
-    """The numbers of copies that are right. More than one is, where an autoscaler chooses."""
+    """The acceptable numbers of copies. There are several if an autoscaler chooses."""
     objects: dict[tuple[Kind, str], Object]
-    """In the order in which to apply them, and without the number of copies."""
+    """The objects, in the order in which to apply them, and without the number of copies."""
 
     def nearest(self, copies: int) -> int:
+        """Returns the acceptable number of copies that is nearest to this one."""
         return min(max(copies, self.copies[0]), self.copies[-1])
 
 
@@ -58,8 +61,12 @@ def manifests(workload: Workload, options: Options) -> Manifests:
     else:
         kind = STATEFUL_SET
         # The runner deletes outdated pods itself: a rolling update would wait for ever on one that never got ready.
-        own = {"serviceName": name_of(ref), "podManagementPolicy": "Parallel", "updateStrategy": {"type": "OnDelete"}}
-        objects.append((kind, {"metadata": metadata, "spec": common | own}))
+        specific = {
+            "serviceName": name_of(ref),
+            "podManagementPolicy": "Parallel",
+            "updateStrategy": {"type": "OnDelete"},
+        }
+        objects.append((kind, {"metadata": metadata, "spec": common | specific}))
     scaling = scaler(workload, kind, options)
     return Manifests(
         workload,
@@ -70,7 +77,10 @@ def manifests(workload: Workload, options: Options) -> Manifests:
 
 
 def merged(base: Any, patch: Any) -> Any:
-    """Null removes a field. A list is added to, and its items replace those of the same name."""
+    """Merges a patch into an object.
+
+    Null removes a field. A list is extended, and its items replace those of the same name.
+    """
     if isinstance(base, dict) and isinstance(patch, Mapping):
         both = base | {key: merged(base.get(key), value) for key, value in patch.items()}
         return {key: value for key, value in both.items() if value is not None}
@@ -94,7 +104,9 @@ def _template(workload: Workload, secret: str, options: Options) -> Object:
                 "fsGroup": USER,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "containers": [_limited(merged(_container(workload, secret, options), options.container), workload)],
+            "containers": [
+                _with_memory_limit(merged(_container(workload, secret, options), options.container), workload)
+            ],
             "volumes": [secrets.volume(secret, workload), {"name": "tmp", "emptyDir": {}}],
         },
     }
@@ -102,8 +114,11 @@ def _template(workload: Workload, secret: str, options: Options) -> Object:
     return result
 
 
-def _limited(container: Object, workload: Workload) -> Object:
-    """A node's own `memory` outranks the limit that is set for all. Kubernetes refuses a request above a limit."""
+def _with_memory_limit(container: Object, workload: Workload) -> Object:
+    """Applies a node's own `memory` over the general limit.
+
+    It also lowers the request, which may not exceed the limit.
+    """
     if (memory := workload.spec.memory) is None:
         return container
     resources = {"limits": {"memory": str(memory)}}
@@ -114,7 +129,10 @@ def _limited(container: Object, workload: Workload) -> Object:
 
 
 def _limit_variables(options: Options) -> list[Object]:
-    """No other process has the pod's /dev/shm, so there a function may use it."""
+    """Returns the variables for the sandbox and the memory limit.
+
+    A function may use /dev/shm, which is the pod's own.
+    """
     grants = Grants(list(options.sandbox_read), ["/dev/shm", *options.sandbox_write], [_MOUNT])
     sandbox = [{"name": name, "value": value.replace("$", "$$")} for name, value in grants.variables().items()]
     return [*sandbox, {"name": LIMIT_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}]
@@ -151,20 +169,20 @@ def _container(workload: Workload, secret: str, options: Options) -> Object:
         },
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    own: Object
+    specific: Object
     if workload.spec.listen:
-        own = {
+        specific = {
             "args": ["--listen-host", "$(DUTO_BIND)", "--listen-port", str(LISTEN_PORT)],
             "ports": [{"name": "http", "containerPort": LISTEN_PORT}],
             "lifecycle": {"preStop": {"sleep": {"seconds": _UNROUTE_SECONDS}}},
         }
     else:
         index = {"fieldRef": {"fieldPath": f"metadata.labels['{POD_INDEX}']"}}
-        own = {
+        specific = {
             "args": ["--slot", "$(DUTO_SLOT)", "--fenced-file", "/tmp/fenced"],
             "env": [{"name": "DUTO_SLOT", "valueFrom": index}],
         }
-    result: Object = merged(merged(container, own), {"env": secrets.variables(secret, options)})
+    result: Object = merged(merged(container, specific), {"env": secrets.variables(secret, options)})
     return result
 
 

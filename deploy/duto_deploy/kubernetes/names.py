@@ -1,4 +1,4 @@
-"""How a node's objects are named and labelled."""
+"""Names and labels a node's objects."""
 
 import hashlib
 
@@ -9,12 +9,12 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 PIPELINE = "duto/pipeline"
 NODE = "duto/node"
 STORE = "duto/store"
-"""Which Duto the object belongs to."""
+"""The label that says which Duto an object belongs to."""
 OF_ANY_DUTO = f"{MANAGED_BY}=duto"
 
 CONTAINER = "node"
 _LONGEST = 52
-"""A StatefulSet's name, with a revision's hash after it, must fit in a label."""
+"""The longest name. A StatefulSet's name, with a revision's hash after it, must fit in a label."""
 
 
 def name_of(ref: NodeRef) -> str:
@@ -34,8 +34,8 @@ def labels_of(ref: NodeRef, store: str) -> dict[str, str]:
     return selector_of(ref) | common | {STORE: store}
 
 
-def ref_of(found: Object) -> NodeRef | None:
-    labels = found["metadata"]["labels"]
+def ref_of(resource: Object) -> NodeRef | None:
+    labels = resource["metadata"]["labels"]
     try:
         return NodeRef(labels[PIPELINE], int(labels[NODE]))
     except (KeyError, ValueError):

@@ -1,4 +1,4 @@
-"""Reading a pod's state out of what Kubernetes says of it."""
+"""Reads a pod's state from what Kubernetes reports."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from duto_deploy.kubernetes.logs import parse
 from duto_deploy.kubernetes.manifests import POD_INDEX
 from duto_deploy.kubernetes.names import CONTAINER
 from duto_deploy.kubernetes.secrets import mounted_secret
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_runtime.sdk.spec import EXIT_FENCED, EXIT_OUT_OF_MEMORY, Report
 
-_ON_THE_WAY = ("ContainerCreating", "PodInitializing")
+_STARTING_REASONS = ("ContainerCreating", "PodInitializing")
 _PROBE_TO_EXIT_SECONDS = 45
-"""From the last failed probe: the grace period, and some slack."""
+"""The most time from the last failed probe to the exit: the grace period, and some slack."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Pod:
         return mounted_secret(self.raw)
 
     @property
-    def leaving(self) -> bool:
+    def terminating(self) -> bool:
         return "deletionTimestamp" in self.raw["metadata"]
 
     @property
@@ -53,7 +53,7 @@ class Pod:
 
     @property
     def address(self) -> str | None:
-        """Where its process answers, while it has one."""
+        """The address of its process, while one is running."""
         return self.raw["status"].get("podIP") if "running" in self._container.get("state", {}) else None
 
     @property
@@ -62,12 +62,12 @@ class Pod:
 
     @property
     def started(self) -> bool:
-        """Its process has passed the start-up probe."""
+        """Whether its process has passed the start-up probe."""
         return bool(self._container.get("started"))
 
     @property
     def fenced(self) -> bool:
-        """Its copy has lost its slot, and no process of this pod will claim that again."""
+        """Whether its copy has lost its slot. No process of this pod will claim the slot again."""
         return self._exit.get("exitCode") == EXIT_FENCED
 
     @property
@@ -75,7 +75,7 @@ class Pod:
         return _is_out_of_memory(self._exit)
 
     def hung(self, warnings: Iterable[Object]) -> bool:
-        """Whether its last process ended for failing the liveness probe."""
+        """Returns whether its last process was ended for failing the liveness probe."""
         if not (ended := self._exit.get("finishedAt")):
             return False
         return any(
@@ -85,16 +85,18 @@ class Pod:
             for event in warnings
         )
 
-    def excuse(self, warnings: Iterable[Object]) -> Report:
-        """The report of a pod that has no process."""
+    def idle_report(self, warnings: Iterable[Object]) -> Report:
+        """Returns the report for a pod that has no process."""
         waiting = self._container.get("state", {}).get("waiting", {})
-        if waiting.get("reason") not in (None, "CrashLoopBackOff", *_ON_THE_WAY):
-            return Report("failing", f"Pod {self.name} cannot start: {waiting['reason']}: {waiting.get('message', '')}")
+        if waiting.get("reason") not in (None, "CrashLoopBackOff", *_STARTING_REASONS):
+            cause = join(": ", [waiting["reason"], waiting.get("message", "")])
+            return Report("failing", tr("Pod {pod} cannot start: {cause}", pod=self.name, cause=cause))
         if self._exit:
-            return Report("failing", f"The process of pod {self.name} {_describe(self._exit)}")
+            return Report("failing", _exit_message(self.name, self._exit))
         for condition in self.raw["status"].get("conditions", ()):
             if condition["type"] == "PodScheduled" and condition["status"] == "False":
-                return Report("starting", f"Pod {self.name} waits for a machine: {condition.get('message', '')}")
+                cause = condition.get("message", "")
+                return Report("starting", tr("Pod {pod} waits for a machine: {cause}", pod=self.name, cause=cause))
         return Report("starting", last_warning(self.raw, warnings))
 
     @property
@@ -108,9 +110,9 @@ class Pod:
         return next((state["terminated"] for state in states if "terminated" in state), {})
 
 
-def last_warning(about: Object, warnings: Iterable[Object]) -> str | None:
-    own = [event for event in warnings if event["involvedObject"].get("uid") == about["metadata"]["uid"]]
-    return max(own, key=_last_seen).get("message") if own else None
+def last_warning(resource: Object, warnings: Iterable[Object]) -> str | None:
+    events = [event for event in warnings if event["involvedObject"].get("uid") == resource["metadata"]["uid"]]
+    return max(events, key=_last_seen).get("message") if events else None
 
 
 def _last_seen(event: Object) -> str:
@@ -125,10 +127,11 @@ def _is_out_of_memory(exit: Object) -> bool:
     return exit.get("reason") == "OOMKilled" or exit.get("exitCode") == EXIT_OUT_OF_MEMORY
 
 
-def _describe(exit: Object) -> str:
-    """The kubelet keeps the end of a failed process's log as its message."""
+def _exit_message(pod: str, exit: Object) -> str:
+    """Says how a pod's process ended. The kubelet keeps the end of a failed process's log as its `message`."""
     if _is_out_of_memory(exit):
-        return tr("ran out of memory. Raise the node's `memory`")
+        return tr("The process of pod {pod} ran out of memory. Raise the node's `memory`", pod=pod)
     records = [parse(line.encode(), 0.0) for line in exit.get("message", "").splitlines() if line.strip()]
     errors = [record["event"] for record in records if record["level"] in ("error", "critical")]
-    return f"exited with status {exit['exitCode']}" + (f": {str(errors[-1])[:500]}" if errors else "")
+    ending = tr("The process of pod {pod} exited with status {status}", pod=pod, status=exit["exitCode"])
+    return join(": ", [ending, str(errors[-1])[:500]]) if errors else ending

@@ -1,4 +1,4 @@
-"""The objects by which the cluster, in place of Duto, chooses a node's number of copies."""
+"""Builds the autoscaler objects, with which the cluster chooses a node's number of copies in place of Duto."""
 
 import json
 from collections.abc import Mapping
@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from duto_deploy.kubernetes.api import HPA, SCALED_OBJECT, SECRET, TRIGGER_AUTHENTICATION, Kind, Object
 from duto_deploy.kubernetes.names import CONTAINER, labels_of, name_of
 from duto_deploy.kubernetes.options import Options
-from duto_deploy.kubernetes.secrets import sealed
+from duto_deploy.kubernetes.secrets import immutable_secret
 from duto_deploy.runner import Workload
 from duto_runtime.sdk.spec import KAFKA_FILE
 
 _BUSY_CPU = "700m"
-"""A copy works on about one core, whatever its pod requests."""
+"""The CPU use at which to add a copy. A copy works on about one core, whatever its pod requests."""
 _MECHANISMS = {"PLAIN": "plaintext", "SCRAM-SHA-256": "scram_sha256", "SCRAM-SHA-512": "scram_sha512"}
 _CREDENTIALS = {
     "sasl.username": "username",
@@ -24,7 +24,7 @@ _CREDENTIALS = {
 
 
 def scaler(workload: Workload, kind: Kind, options: Options) -> list[tuple[Kind, Object]]:
-    """Nothing for a node that is held at no copies, or has no range."""
+    """Returns the node's autoscaler objects. There are none if it is held at no copies, or has no range."""
     if options.scaling == "duto" or not 0 < workload.copies < workload.max_copies:
         return []
     metadata = {"name": name_of(workload.ref), "labels": labels_of(workload.ref, options.store)}
@@ -48,7 +48,7 @@ def _by_lag(workload: Workload, metadata: Object, target: Object, options: Optio
         "consumerGroup": workload.spec.group,
         "lagThreshold": str(options.lag_per_copy),
         "offsetResetPolicy": "earliest",
-        # More copies do nothing for offsets that stand still, as they do while the destination is down.
+        # More copies do not help offsets that stand still, as they do while the destination is down.
         "excludePersistentLag": "true",
         # KEDA's default protocol is older than Kafka 4 speaks.
         "version": "2.8.0",
@@ -57,7 +57,7 @@ def _by_lag(workload: Workload, metadata: Object, target: Object, options: Optio
     trigger = {"type": "kafka", "metadata": lag | ({"topic": sources[0].name} if len(sources) == 1 else {})}
     objects = []
     if credentials := _credentials(kafka):
-        secret = sealed(workload.ref, credentials, options)
+        secret = immutable_secret(workload.ref, credentials, options)
         keys = [{"parameter": key, "name": secret["metadata"]["name"], "key": key} for key in credentials]
         objects = [
             (SECRET, secret),
@@ -74,10 +74,10 @@ def _by_lag(workload: Workload, metadata: Object, target: Object, options: Optio
 
 
 def _credentials(kafka: Mapping[str, str]) -> dict[str, str]:
-    """librdkafka's settings, under KEDA's names."""
-    found = {theirs: kafka[ours] for ours, theirs in _CREDENTIALS.items() if ours in kafka}
+    """Returns librdkafka's credentials under KEDA's names."""
+    credentials = {parameter: kafka[setting] for setting, parameter in _CREDENTIALS.items() if setting in kafka}
     if "sasl.mechanism" in kafka:
-        found["sasl"] = _MECHANISMS[kafka["sasl.mechanism"]]
+        credentials["sasl"] = _MECHANISMS[kafka["sasl.mechanism"]]
     if kafka.get("security.protocol", "").endswith("SSL"):
-        found["tls"] = "enable"
-    return found
+        credentials["tls"] = "enable"
+    return credentials

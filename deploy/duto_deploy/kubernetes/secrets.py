@@ -1,4 +1,4 @@
-"""The Secret that a node's pods start from. It never changes: other content has another name, and so other pods."""
+"""Builds the Secret that a node's pods start from. It is immutable: new content gets a new name, and so new pods."""
 
 import hmac
 from base64 import b64decode, b64encode
@@ -17,7 +17,8 @@ SECRETS_FOLDER = "secrets"
 VOLUME = "duto"
 
 
-def sealed(ref: NodeRef, content: Mapping[str, str], options: Options) -> Object:
+def immutable_secret(ref: NodeRef, content: Mapping[str, str], options: Options) -> Object:
+    """Returns an immutable Secret whose name ends in a hash of its content."""
     digest = hmac.new(options.key.encode(), msgspec.json.encode(content, order="sorted"), "sha256").hexdigest()
     return {
         "metadata": {"name": f"{name_of(ref)}-{digest[:12]}", "labels": labels_of(ref, options.store)},
@@ -27,8 +28,11 @@ def sealed(ref: NodeRef, content: Mapping[str, str], options: Options) -> Object
 
 
 def status_token(ref: NodeRef, options: Options) -> str:
-    """It opens a pod's `/status`, whose errors can quote messages. Every replica of the control plane can derive it."""
-    return hmac.new(options.key.encode(), f"status {name_of(ref)}".encode(), "sha256").hexdigest()
+    """Returns the token for a node's `/status`, whose errors can quote messages.
+
+    Any control plane replica can derive it.
+    """
+    return hmac.new(options.key.encode(), f"status {name_of(ref)}".encode(), "sha256").hexdigest()  # verbatim
 
 
 def node_secret(workload: Workload, options: Options) -> Object:
@@ -36,7 +40,7 @@ def node_secret(workload: Workload, options: Options) -> Object:
     content |= {f"secret.{name}": value for name, value in workload.secrets.items()}
     content |= {f"env.{name}": value for name, value in options.environment.items()}
     content[f"env.{STATUS_TOKEN_VARIABLE}"] = status_token(workload.ref, options)
-    return sealed(workload.ref, content, options)
+    return immutable_secret(workload.ref, content, options)
 
 
 def volume(secret: str, workload: Workload) -> Object:
@@ -53,7 +57,7 @@ def variables(secret: str, options: Options) -> list[Object]:
 
 
 def mounted_secret(pod: Object) -> str | None:
-    """Of a pod, or of a template of one."""
+    """Returns the name of the Secret that a pod, or a pod template, starts from."""
     volumes = pod["spec"].get("volumes", ())
     return next((each.get("secret", {}).get("secretName") for each in volumes if each["name"] == VOLUME), None)
 

@@ -1,4 +1,4 @@
-"""What one Duto has in its namespace, node by node."""
+"""Groups the objects that one Duto has in its namespace by node."""
 
 import threading
 from collections import defaultdict
@@ -16,12 +16,12 @@ from duto_runtime.sdk.spec import Spec
 
 
 @dataclass
-class Found:
-    """Of one node."""
+class NodeObjects:
+    """The objects and pods of one node."""
 
     objects: dict[tuple[Kind, str], Object] = field(default_factory=dict)
     pods: dict[int, Pod] = field(default_factory=dict)
-    """By slot."""
+    """Its pods, by slot."""
 
     @property
     def controller(self) -> Object | None:
@@ -34,7 +34,7 @@ class Found:
 
     @property
     def secret(self) -> str | None:
-        """The one that a pod made now would start from."""
+        """The name of the Secret that a new pod would start from."""
         return mounted_secret(self.controller["spec"]["template"]) if self.controller else None
 
     @property
@@ -42,7 +42,7 @@ class Found:
         return {self.secret, *(pod.secret for pod in self.pods.values())}
 
     def outdated(self) -> list[Pod]:
-        """The pods of its StatefulSet that were made from an earlier template, once the cluster knows which."""
+        """Returns the pods of its StatefulSet that were made from an earlier template, once the cluster knows which."""
         controller = self.controller or {}
         status = controller.get("status", {})
         if "updateRevision" not in status or status.get("observedGeneration") != controller["metadata"]["generation"]:
@@ -53,71 +53,78 @@ class Found:
 @dataclass(frozen=True)
 class Snapshot:
     changes: int
-    nodes: Mapping[NodeRef, Found]
+    nodes: Mapping[NodeRef, NodeObjects]
     live: Mapping[NodeRef, Mapping[int, Spec]]
 
 
 class View:
+    """Watches the namespace, and gives snapshots of it."""
+
     def __init__(self, api: Api, kinds: Iterable[Kind], store: str) -> None:
-        own = {"labelSelector": f"{OF_ANY_DUTO},{STORE}={store}"}
-        self.mirrors = {kind: Informer(api, kind, own) for kind in (*kinds, POD)}
+        query = {"labelSelector": f"{OF_ANY_DUTO},{STORE}={store}"}
+        self.informers = {kind: Informer(api, kind, query) for kind in (*kinds, POD)}
         self.warnings = Informer(api, EVENT, {"fieldSelector": "type=Warning"})
         self._snapshot = Snapshot(-1, {}, {})
         self._specs: dict[str | None, Spec | None] = {}
         self._lock = threading.Lock()
 
     def now(self) -> Snapshot:
-        """The same object for as long as nothing changes."""
+        """Returns the current snapshot. It is the same object for as long as nothing changes."""
         with self._lock:
-            if (changes := sum(mirror.changes for mirror in self.mirrors.values())) != self._snapshot.changes:
+            if (changes := sum(informer.changes for informer in self.informers.values())) != self._snapshot.changes:
                 nodes = self._nodes()
                 self._snapshot = Snapshot(changes, nodes, self._live(nodes))
             return self._snapshot
 
     def close(self) -> None:
-        for mirror in (*self.mirrors.values(), self.warnings):
-            mirror.close()
+        for informer in (*self.informers.values(), self.warnings):
+            informer.close()
 
-    def _nodes(self) -> dict[NodeRef, Found]:
-        nodes: dict[NodeRef, Found] = defaultdict(Found)
+    def _nodes(self) -> dict[NodeRef, NodeObjects]:
+        nodes: dict[NodeRef, NodeObjects] = defaultdict(NodeObjects)
         pods = defaultdict(list)
-        for kind, mirror in self.mirrors.items():
-            for each in mirror.all():
-                if (ref := ref_of(each)) is None:
+        for kind, informer in self.informers.items():
+            for resource in informer.all():
+                if (ref := ref_of(resource)) is None:
                     continue
                 if kind == POD:
-                    pods[ref].append(Pod(each))
-                elif not _is_derived(each):
-                    nodes[ref].objects[kind, each["metadata"]["name"]] = each
-        for ref, own in pods.items():
-            before = self._snapshot.nodes.get(ref, Found())
-            nodes[ref].pods = _by_slot([pod for pod in own if not pod.ended], before.pods)
+                    pods[ref].append(Pod(resource))
+                elif not _is_derived(resource):
+                    nodes[ref].objects[kind, resource["metadata"]["name"]] = resource
+        for ref, node_pods in pods.items():
+            before = self._snapshot.nodes.get(ref, NodeObjects())
+            nodes[ref].pods = _by_slot([pod for pod in node_pods if not pod.ended], before.pods)
         return dict(nodes)
 
-    def _live(self, nodes: Mapping[NodeRef, Found]) -> dict[NodeRef, dict[int, Spec]]:
-        """A slot that the cluster is about to fill counts too."""
+    def _live(self, nodes: Mapping[NodeRef, NodeObjects]) -> dict[NodeRef, dict[int, Spec]]:
+        """Returns the spec in each slot of each node. A slot that the cluster is about to fill counts too."""
         live, specs = {}, {}
-        for ref, found in nodes.items():
-            for name in found.secrets_in_use:
-                secret = found.objects.get((SECRET, name or ""))
+        for ref, node in nodes.items():
+            for name in node.secrets_in_use:
+                secret = node.objects.get((SECRET, name or ""))
                 specs[name] = self._specs.get(name) or (spec_in(secret) if secret else None)
-            names = dict.fromkeys(range(found.copies), found.secret) | {n: pod.secret for n, pod in found.pods.items()}
+            names = dict.fromkeys(range(node.copies), node.secret) | {n: pod.secret for n, pod in node.pods.items()}
             if slots := {slot: spec for slot, name in names.items() if (spec := specs[name])}:
                 live[ref] = slots
         self._specs = specs
         return live
 
 
-def _is_derived(found: Object) -> bool:
-    """KEDA puts a ScaledObject's labels on the autoscaler that it makes of it."""
-    return any(owner.get("controller") for owner in found["metadata"].get("ownerReferences", ()))
+def _is_derived(resource: Object) -> bool:
+    """Returns whether another object owns this one.
+
+    KEDA puts a ScaledObject's labels on the autoscaler that it makes.
+    """
+    return any(owner.get("controller") for owner in resource["metadata"].get("ownerReferences", ()))
 
 
 def _by_slot(pods: list[Pod], before: Mapping[int, Pod]) -> dict[int, Pod]:
-    """A Deployment's pod takes the lowest free number, and keeps it."""
+    """Gives each pod a slot. A Deployment's pod takes the lowest free number, and keeps it."""
     earlier = {pod.uid: slot for slot, pod in before.items()}
     slots = {pod.index: pod for pod in pods if pod.index is not None}
     for pod in sorted((pod for pod in pods if pod.index is None), key=lambda pod: pod.uid not in earlier):
         slot = earlier.get(pod.uid)
-        slots[next(n for n in count() if n not in slots) if slot is None or slot in slots else slot] = pod
+        if slot is None or slot in slots:
+            slot = next(number for number in count() if number not in slots)
+        slots[slot] = pod
     return slots

@@ -1,4 +1,4 @@
-"""Running nodes as processes of this machine."""
+"""Runs nodes as processes on this machine."""
 
 from duto_deploy.local.runner import LocalRunner
 

@@ -1,4 +1,4 @@
-"""One process of a node, from its start to the removal of its files."""
+"""Manages one process of a node, from its start to the removal of its files."""
 
 import shutil
 import socket
@@ -25,12 +25,12 @@ from duto_i18n import tr
 from duto_runtime.sdk.spec import STATUS_TOKEN_VARIABLE, Report, Spec
 
 SILENCE_SECONDS = 20.0
-"""For how long a copy that stopped answering keeps its last report."""
+"""How long a copy that has stopped answering keeps its last report."""
 
 
 @dataclass(frozen=True)
 class Host:
-    """What every copy of one runner starts with."""
+    """The settings and resources that all copies of one runner share."""
 
     command: Sequence[str]
     environment: Mapping[str, str]
@@ -48,7 +48,7 @@ class Copy:
         self._drain_seconds = host.drain_seconds
         self._kill_at: float | None = None
         self.hang: str | None = None
-        """Why it was killed as hung."""
+        """Why it was killed as hung, if it was."""
         self._report: Report | None = None
         self._silent_since: float | None = None
         with ExitStack() as files, socket.create_server((LOOPBACK, 0)) as status, host.logs.open(workload.ref) as log:
@@ -69,8 +69,8 @@ class Copy:
                 pass_fds=list(sockets.values()),
                 start_new_session=True,
             )
-            self.pulse = LivenessProbe(self.status_port, workload.spec.hung_after)
-            files.callback(self.pulse.close)
+            self.probe = LivenessProbe(self.status_port, workload.spec.hung_after)
+            files.callback(self.probe.close)
             self._files = files.pop_all()
 
     @property
@@ -78,7 +78,7 @@ class Copy:
         return self._kill_at is not None
 
     def drain(self) -> None:
-        """The first call asks it to stop. A call after its time is up kills it."""
+        """Asks the copy to stop, on the first call. A call after its time is up kills it."""
         if self._kill_at is None:
             self._kill_at = time.monotonic() + self._drain_seconds
             self.process.terminate()
@@ -86,7 +86,10 @@ class Copy:
             self.kill()
 
     def kill(self) -> None:
-        """With its descendants: a function runs in a session of its own, and would not notice while it is stuck."""
+        """Kills the copy and its descendants.
+
+        A function runs in its own session, and would not notice if it is stuck.
+        """
         if self.process.poll() is not None:
             return
         descendants = []
@@ -99,17 +102,17 @@ class Copy:
                 descendant.kill()
 
     def clean_up(self) -> None:
-        """Call once it has exited."""
+        """Removes what the copy leaves behind. Call it once the process has exited."""
         assert self.process.stdin
         kill_group(self.process.pid)
         self.process.stdin.close()
         self._files.close()
 
     def report(self, answer: Report | None) -> Report:
-        """What to say of it, given what it just answered, if anything."""
+        """Returns the copy's report, given what it has just answered, if anything."""
         if answer:
             self._report, self._silent_since = answer, None
-            self.pulse.heard = True
+            self.probe.heard = True
         if answer or not self._report:
             return answer or Report("starting")
         since = self._silent_since = self._silent_since or time.monotonic()

@@ -1,4 +1,4 @@
-"""A node's listening socket. It outlives the copies, so a sender waits through a restart instead of being refused."""
+"""Holds a node's listening socket. It outlives the copies, so a sender waits through a restart and is not refused."""
 
 import errno
 import socket
@@ -16,7 +16,7 @@ class Endpoint:
         self._address: Address | None = None
 
     def hold(self, address: Address | None) -> None:
-        """Listen there and nowhere else. A failure is kept in `error`, and the next call tries again."""
+        """Listens at this address only. A failure is kept in `error`, and the next call tries again."""
         if address != self._address:
             if self.listener:
                 self.listener.close()
@@ -25,7 +25,12 @@ class Endpoint:
             try:
                 self.listener, self.error = _listen(address), None
             except (OSError, OverflowError, TypeError) as error:  # the last two: a bad port, a bad host name
-                self.error = f"Cannot listen on {address.host} port {address.port}: {_explain(error)}"
+                self.error = tr(
+                    "Cannot listen on {host} port {port}: {cause}",
+                    host=address.host,
+                    port=address.port,
+                    cause=_explain(error),
+                )
 
 
 def _listen(address: Address) -> socket.socket:

@@ -1,4 +1,4 @@
-"""One log file per node. Copies append to it themselves, so that they can still log after the runner has died."""
+"""Keeps one log file per node. Copies append to it themselves, so that they can still log after the runner has died."""
 
 import os
 import threading
@@ -18,12 +18,12 @@ Record = dict[str, Any]
 
 ROTATE_BYTES = 4 << 20
 TEXT_LEVEL = "error"
-"""Of a line that is not a record: a copy prints one only when something went wrong outside its logger."""
+"""The level of a line that is not JSON. A copy prints one only when something failed outside its logger."""
 
 _BLOCK_BYTES = 64 << 10
 _DISORDER_SECONDS = 5.0
 """How far out of order the records of several copies may be in the file."""
-_TICK = 1e-6
+_MICROSECOND = 1e-6
 
 
 class Logs:
@@ -42,7 +42,7 @@ class Logs:
             file.write(b"\n%b\n" % msgspec.json.encode(record, enc_hook=plain))
 
     def rotate(self, ref: NodeRef) -> None:
-        """Move a full log to its older half. A line written in the instant before the truncation is lost."""
+        """Moves the content of a full log to its `.1` file. A line written just before the truncation is lost."""
         path = self._path(ref)
         with suppress(OSError):
             if (size := path.stat().st_size) < ROTATE_BYTES:
@@ -55,16 +55,17 @@ class Logs:
                 _older(path).write_bytes(content)
 
     def tail(self, ref: NodeRef, limit: int, after: float = 0.0) -> list[Record]:
+        """Returns the node's last records that are later than `after`, oldest first."""
         path = self._path(ref)
-        found: list[Record] = []
+        records: list[Record] = []
         with self._lock:
             for record in _records_backwards(chain(_lines_backwards(path), _lines_backwards(_older(path)))):
-                if len(found) >= limit or record["time"] < after - _DISORDER_SECONDS:
+                if len(records) >= limit or record["time"] < after - _DISORDER_SECONDS:
                     break
                 if record["time"] > after:
-                    found.append(record)
-        found.reverse()  # records of the same time keep the order of the file
-        return sorted(found, key=lambda record: record["time"])
+                    records.append(record)
+        records.reverse()  # records of the same time keep the order of the file
+        return sorted(records, key=lambda record: record["time"])
 
     def keep_only(self, refs: Collection[NodeRef]) -> None:
         kept = {_name(ref) for ref in refs}
@@ -86,7 +87,7 @@ def _older(path: Path) -> Path:
 
 
 def _lines_backwards(path: Path) -> Iterator[bytes]:
-    """Leaves out a last line that is still being written."""
+    """Yields a file's lines from last to first, leaving out a last line that is still being written."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         end = file.seek(0, os.SEEK_END)
         rest, unfinished = b"", True
@@ -103,17 +104,20 @@ def _lines_backwards(path: Path) -> Iterator[bytes]:
 
 
 def _records_backwards(lines: Iterable[bytes]) -> Iterator[Record]:
-    """Plain text takes the slot of the record before it, and a time just after it that is the same at every reading."""
+    """Parses lines that come from last to first.
+
+    Plain text gets the slot of the record before it, and a time just after that record's, the same at every reading.
+    """
     texts: list[bytes] = []
     later: Record = {"time": 0.0, "slot": 0}
     for line in lines:
         if record := _parse(line):
-            yield from _wrap(texts, record["time"], record["slot"])
+            yield from _text_records(texts, record["time"], record["slot"])
             yield record
             texts, later = [], record
         elif line.strip():
             texts.append(line)
-    yield from _wrap(texts, max(0.0, later["time"] - (len(texts) + 1) * _TICK), later["slot"])
+    yield from _text_records(texts, max(0.0, later["time"] - (len(texts) + 1) * _MICROSECOND), later["slot"])
 
 
 def _parse(line: bytes) -> Record | None:
@@ -128,7 +132,7 @@ def _parse(line: bytes) -> Record | None:
     return None
 
 
-def _wrap(texts: list[bytes], since: float, slot: int) -> Iterator[Record]:
+def _text_records(texts: list[bytes], since: float, slot: int) -> Iterator[Record]:
     for index, text in enumerate(texts):
         event = text.decode(errors="replace").rstrip()
-        yield {"time": since + (len(texts) - index) * _TICK, "level": TEXT_LEVEL, "event": event, "slot": slot}
+        yield {"time": since + (len(texts) - index) * _MICROSECOND, "level": TEXT_LEVEL, "event": event, "slot": slot}

@@ -1,4 +1,4 @@
-"""The `Runner` that gives each copy an OS process."""
+"""Implements the `Runner` that gives each copy an OS process."""
 
 import resource
 import shutil
@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from duto_deploy.faults import Faults
+from duto_deploy.faults import NodeErrors
 from duto_deploy.host.processes import child_environment
 from duto_deploy.local.copy import Host
 from duto_deploy.local.endpoint import Endpoint
 from duto_deploy.local.logs import Logs
 from duto_deploy.local.secrets import SecretFolders
 from duto_deploy.local.slot import Slot
-from duto_deploy.local.status import ask
+from duto_deploy.local.status import fetch_reports
 from duto_deploy.runner import NodeRef, Replica, Workload
 from duto_runtime.sandbox import Grants
 from duto_runtime.sdk.spec import Spec
@@ -33,10 +33,11 @@ class _Node:
 
 
 class LocalRunner:
-    """Has `folder` to itself, and removes what an earlier runner left there: `sweep` the owner's processes first.
+    """Runs copies as child processes, with their files in `folder`.
 
-    It has no thread. Restarts, probes, kills and log rotation all happen in `apply`. `pass_env` names
-    variables that copies inherit besides the usual ones.
+    It removes what an earlier runner left there, so `sweep` the owner's processes first. It has no thread: restarts,
+    probes, kills and log rotation all happen in `apply`. `pass_env` names variables that copies inherit besides the
+    usual ones.
     """
 
     scales = False
@@ -64,9 +65,9 @@ class LocalRunner:
 
     def apply(self, workloads: Sequence[Workload]) -> None:
         wanted = {workload.ref: workload for workload in workloads}
-        with Faults() as faults:
+        with NodeErrors() as errors:
             for ref in [*(self._nodes.keys() - wanted.keys()), *wanted]:
-                with faults.of(ref), self._lock:
+                with errors.catch(ref), self._lock:
                     self._step(ref, wanted.get(ref))
                 self._host.logs.rotate(ref)
 
@@ -83,24 +84,24 @@ class LocalRunner:
             return all(slot.serving() for node in self._nodes.values() for slot in node.slots.values())
 
     def replicas(self, ref: NodeRef) -> list[Replica]:
-        """A slot that is being retired is left out; `live` has it until it exits."""
+        """Reports on each slot, except one that is being removed. `live` has that one until it exits."""
         with self._lock:
             slots = self._nodes[ref].slots if ref in self._nodes else {}
             facts = [
-                (number, slot.serving(), slot.pid(), slot.restarts, slot.excuse(), slot.out_of_memory)
+                (number, slot.serving(), slot.pid(), slot.restarts, slot.idle_report(), slot.out_of_memory)
                 for number, slot in sorted(slots.items())
                 if slot.wanted
             ]
-        answers = ask({copy.status_port: copy.status_token for _, copy, *_ in facts if copy})
+        answers = fetch_reports({copy.status_port: copy.status_token for _, copy, *_ in facts if copy})
         return [
             Replica(
                 number,
                 pid,
                 restarts,
-                copy.report(answers.get(copy.status_port)) if copy and pid else excuse,
+                copy.report(answers.get(copy.status_port)) if copy and pid else idle_report,
                 out_of_memory=out_of_memory,
             )
-            for number, copy, pid, restarts, excuse, out_of_memory in facts
+            for number, copy, pid, restarts, idle_report, out_of_memory in facts
         ]
 
     def host(self, ref: NodeRef) -> str | None:
@@ -142,7 +143,7 @@ class LocalRunner:
 
 
 def _raise_open_files_limit() -> None:
-    """Each copy and endpoint holds a descriptor here, and copies inherit the limit for their connections."""
+    """Raises the limit on open files. Each copy and endpoint holds one here, and copies inherit the limit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in (10_240, 65_536):  # macOS may refuse more than the first
         limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)

@@ -1,4 +1,4 @@
-"""Secrets as files, kept off the disk where the machine allows it."""
+"""Writes secrets to files, which are kept off the disk where the machine allows it."""
 
 import os
 import shutil
@@ -13,14 +13,20 @@ _PREFIX = "duto-secrets-"
 
 
 def secrets_pattern(shared: Collection[str] = ()) -> Path:
-    """Where secrets' folders are made, with `*` for the rest of a name. Functions may write in the `shared` folders."""
+    """Returns where secrets' folders are made, with `*` for the rest of a name.
+
+    It avoids the `shared` folders, in which functions may write.
+    """
     memory = (os.environ.get("XDG_RUNTIME_DIR", ""), "/dev/shm")
-    fit = (path for path in memory if os.access(path, os.W_OK) and os.path.realpath(path) not in shared)
-    return Path(next(fit, None) or tempfile.gettempdir(), f"{_PREFIX}*")
+    usable = (path for path in memory if os.access(path, os.W_OK) and os.path.realpath(path) not in shared)
+    return Path(next(usable, None) or tempfile.gettempdir(), f"{_PREFIX}*")
 
 
 class SecretFolders:
-    """All under one private folder, whose path is noted in `note` so that the next run can remove what a kill left."""
+    """Makes each copy's secrets folder, all under one private folder.
+
+    That folder's path is written to the file `note`, so that the next run can remove what a kill has left.
+    """
 
     def __init__(self, note: Path, shared: Collection[str] = ()) -> None:
         self._shared = shared
@@ -29,7 +35,7 @@ class SecretFolders:
         self.clear()
 
     def create(self, secrets: Mapping[str, str]) -> Path:
-        """The caller removes the folder when it is done with it."""
+        """Makes a folder with one file per secret. The caller removes it when it is done."""
         for name in secrets:
             if Path(name).name != name:
                 raise ValueError(tr("the secret name {name} is not a file name", name=repr(name)))

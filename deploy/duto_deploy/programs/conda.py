@@ -1,4 +1,4 @@
-"""Installing packages from conda-forge, with no conda on the machine."""
+"""Installs packages from conda-forge, with no conda on the machine."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -19,7 +19,7 @@ def install(spec: str, prefix: Path, downloads: Path) -> None:
 
 
 def clone(original: Path, prefix: Path, downloads: Path) -> None:
-    """Install the same packages again from what was downloaded. A copy would still refer to the original's path."""
+    """Installs the same packages again from the downloads. Copied files would still refer to the original's path."""
     _link([rattler.PrefixRecord.from_path(path) for path in original.glob("conda-meta/*.json")], prefix, downloads)
 
 
@@ -28,7 +28,7 @@ def _link(records: list[rattler.RepoDataRecord], prefix: Path, downloads: Path) 
 
 
 def _run(coroutine: Coroutine[Any, Any, T]) -> T:
-    """On a thread of its own, since the caller's may already run an event loop."""
+    """Runs a coroutine on a new thread, since the caller's thread may already run an event loop."""
     pool = ThreadPoolExecutor(1)
     loop = asyncio.new_event_loop()
     task = loop.create_task(coroutine)

@@ -1,4 +1,4 @@
-"""Filling a folder of the cache exactly once."""
+"""Fills a folder of the cache exactly once."""
 
 import os
 import shutil
@@ -21,9 +21,9 @@ def is_fetched(folder: Path) -> bool:
 
 
 def fetch_once(folder: Path, title: str, fill: Callable[[Path], None]) -> Path:
-    """Have `fill` fill the empty folder, unless some process already has. What an interrupted run left is discarded.
+    """Calls `fill` on the empty folder, unless some process already has. What an interrupted run left is discarded.
 
-    A marker, not a rename, makes it atomic: conda packages have their folder's path written into them.
+    A marker file makes it atomic. A rename would not do, because conda packages have their folder's path in them.
     """
     if is_fetched(folder):
         return folder
@@ -38,8 +38,8 @@ def fetch_once(folder: Path, title: str, fill: Callable[[Path], None]) -> Path:
     except OSError as error:
         raise DeployError(
             tr(
-                "{title} failed: {error}. Set DUTO_CACHE to a writable folder with free space.",
-                title=title,
+                "{task} failed: {error}. Set DUTO_CACHE to a writable folder with free space.",
+                task=title,
                 error=error,
             )
         ) from error
@@ -49,12 +49,13 @@ def fetch_once(folder: Path, title: str, fill: Callable[[Path], None]) -> Path:
 @contextmanager
 def _progress(title: str) -> Iterator[None]:
     console = Console(stderr=True)
+    description = tr("{task} (first use only)", task=title)
     if not console.is_terminal:
-        console.print(tr("{title} (first use only)", title=title), highlight=False, markup=False)
+        console.print(description, highlight=False, markup=False)
         yield
         return
     columns = SpinnerColumn(finished_text="✓"), TextColumn("{task.description}"), TimeElapsedColumn()
     with Progress(*columns, console=console, redirect_stdout=False) as progress:
-        task = progress.add_task(tr("{title} (first use only)", title=title), total=1)
+        task = progress.add_task(description, total=1)
         yield
         progress.advance(task)

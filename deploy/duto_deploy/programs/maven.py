@@ -1,4 +1,4 @@
-"""Fetching Java artifacts with Maven, so that a user's mirror settings apply."""
+"""Fetches Java artifacts with Maven, so that a user's mirror settings apply."""
 
 import ssl
 import subprocess
@@ -23,21 +23,21 @@ _POM = """\
   <groupId>duto</groupId><artifactId>fetch</artifactId><version>1</version><packaging>pom</packaging>
   <dependencies>{}</dependencies>
 </project>
-"""
+"""  # verbatim
 _DEPENDENCY = """
     <dependency><groupId>{}</groupId><artifactId>{}</artifactId><type>{}</type><version>{}</version></dependency>
 """
 
 
 def fetch_artifacts(programs: Programs, name: str, title: str, *artifacts: str) -> Path:
-    """The cache's folder `name`, with each `group:artifact:type:version` in it and all that those need."""
+    """Returns the cache's folder `name`, holding each `group:artifact:type:version` and all its dependencies."""
     folder = programs.cache / name
     if not is_fetched(folder):
         maven = programs.find("mvn")  # first, since it may have a progress display of its own
         pom = _POM.format("".join(_DEPENDENCY.format(*artifact.split(":")) for artifact in artifacts))
         from_conda = maven.is_relative_to(programs.cache)
         fetch_once(
-            folder, tr("Fetching {title}", title=title), lambda into: _download(maven, from_conda, pom, title, into)
+            folder, tr("Fetching {program}", program=title), lambda into: _download(maven, from_conda, pom, title, into)
         )
     return folder
 
@@ -63,12 +63,17 @@ def _download(maven: Path, from_conda: bool, pom: str, title: str, folder: Path)
         lines = result.stdout.strip().splitlines()
         cause = "\n".join([line for line in lines if "ERROR" in line][:3] or lines[-5:])
         raise DeployError(
-            f"Maven could not fetch {title}: {cause}\nCheck the network and any proxy or mirror in ~/.m2/settings.xml."
+            tr(
+                "Maven could not fetch {program}: {cause}\n"
+                "Check the network and any proxy or mirror in ~/.m2/settings.xml.",
+                program=title,
+                cause=cause,
+            )
         )
 
 
 def _machine_trust_store() -> bytes | None:
-    """The authorities that this machine trusts, for conda-forge's Java, whose own list lacks a company's."""
+    """Returns the authorities that this machine trusts. The list of conda-forge's Java lacks a company's own."""
     authorities = []
     for der in ssl.create_default_context().get_ca_certs(binary_form=True):
         with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # some old roots are malformed
