@@ -1,4 +1,4 @@
-"""What runs inside a node's process, and the SDK for writing a node type."""
+"""Runs inside a node's process, and exports the SDK for writing a node type."""
 
 from duto_runtime.sdk.duration import Duration, seconds
 from duto_runtime.sdk.errors import Failure, Fenced, Misconfigured, Rejected, Unavailable

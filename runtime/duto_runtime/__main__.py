@@ -1,4 +1,4 @@
-"""The process of one copy of a node."""
+"""Runs one copy of a node."""
 
 import duto_runtime.process.startup  # noqa: F401
 
@@ -18,10 +18,11 @@ from pkgutil import resolve_name
 import msgspec
 import structlog
 
+from duto_i18n import tr
 from duto_runtime import sandbox
 from duto_runtime.loops.retry import Loop
 from duto_runtime.process.logs import configure_logs
-from duto_runtime.process.memory_watchdog import Upkeep
+from duto_runtime.process.memory_watchdog import MemoryWatchdog
 from duto_runtime.process.node_copy import Copy
 from duto_runtime.process.resolve import resolve_cluster, resolve_config
 from duto_runtime.process.status import Status
@@ -44,22 +45,21 @@ def _absolute(path: str) -> Path:
     return Path(path).absolute()
 
 
-def _arguments() -> argparse.Namespace:
+def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m duto_runtime", description=__doc__)
-    parser.add_argument("--spec", type=Path, required=True, help="the spec file")
-    parser.add_argument("--secrets", type=_absolute, required=True, help="the folder of the node's secrets")
-    parser.add_argument("--slot", type=int, default=0, help="this copy's stable number")
-    parser.add_argument("--status-fd", type=int, help="an inherited socket on which to serve /status and /metrics")
-    parser.add_argument("--status-host", default="127.0.0.1", help="where to serve them without --status-fd")
-    parser.add_argument("--status-port", type=int, default=0)
-    parser.add_argument("--open-metrics", action="store_true", help="serve /metrics without the status token")
-    parser.add_argument("--listen-fd", type=int, help="an inherited socket for the node's endpoint")
-    parser.add_argument("--listen-host", help="where to listen without --listen-fd, in place of the spec's host")
-    parser.add_argument("--listen-port", type=int, help="and in place of its port")
-    parser.add_argument(
-        "--fenced-file", type=_absolute, help="made on losing the slot; while it exists, a start only waits"
-    )
-    parser.add_argument("--lifeline", action="store_true", help="stop when standard input closes")
+    add = parser.add_argument
+    add("--spec", type=Path, required=True, help=tr("the spec file"))
+    add("--secrets", type=_absolute, required=True, help=tr("the folder of the node's secrets"))
+    add("--slot", type=int, default=0, help=tr("this copy's stable number"))
+    add("--status-fd", type=int, help=tr("an inherited socket on which to serve /status and /metrics"))
+    add("--status-host", default="127.0.0.1", help=tr("where to serve /status and /metrics without --status-fd"))
+    add("--status-port", type=int, default=0)
+    add("--open-metrics", action="store_true", help=tr("serve /metrics without the status token"))
+    add("--listen-fd", type=int, help=tr("an inherited socket for the node's endpoint"))
+    add("--listen-host", help=tr("the host to listen on without --listen-fd, in place of the spec's"))
+    add("--listen-port", type=int, help=tr("the port to listen on without --listen-fd, in place of the spec's"))
+    add("--fenced-file", type=_absolute, help=tr("a file to create on losing the slot; if it exists, the copy waits"))
+    add("--lifeline", action="store_true", help=tr("stop when standard input closes"))
     return parser.parse_args()
 
 
@@ -75,8 +75,11 @@ def _endpoint(arguments: argparse.Namespace, listen: Address) -> socket.socket:
     return _socket(arguments.listen_fd, arguments.listen_host or listen.host, arguments.listen_port or listen.port)
 
 
-def _stop_signal(lifeline: bool) -> threading.Event:
-    """Set by SIGTERM, SIGINT or the lifeline's end. A drain that hangs is cut short, which loses nothing."""
+def _stop_event(lifeline: bool) -> threading.Event:
+    """Returns an event that is set by SIGTERM, by SIGINT or, with `lifeline`, by the end of standard input.
+
+    The process exits `DRAIN_SECONDS` later at most. That loses nothing, since uncommitted messages are read again.
+    """
     stopping = threading.Event()
     reading, writing = os.pipe()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -95,11 +98,12 @@ def _stop_signal(lifeline: bool) -> threading.Event:
     return stopping
 
 
-def _secret(folder: Path) -> Callable[[str], str]:
+def _secret_reader(folder: Path) -> Callable[[str], str]:
     return lambda name: (folder / name).read_bytes().decode()
 
 
-def _loop(copy: Copy) -> Loop:
+def _make_loop(copy: Copy) -> Loop:
+    """Makes the loop for the node's kind, importing only that loop's module."""
     kind = node_type(copy.spec.type).load()
     name = next(name for contract, name in _LOOPS.items() if issubclass(kind, contract))
     loop: Loop = resolve_name(f"duto_runtime.loops.{name}")(copy, kind)
@@ -107,25 +111,28 @@ def _loop(copy: Copy) -> Loop:
 
 
 def _confine(spec: Spec, arguments: argparse.Namespace, scratch: Path) -> Exception | None:
-    """This must come before the first thread, so a failure is returned, to be shown once the status is served."""
+    """Puts the process into the sandbox, if the node runs users' code in it.
+
+    This must happen before the first thread starts. So an error is returned, to be shown once the status is served.
+    """
     try:
         if node_type(spec.type).sandbox == "process":
-            fenced = [arguments.fenced_file.parent] if arguments.fenced_file else []
-            sandbox.confine_process(scratch, read=[arguments.secrets], write=fenced)
+            writable = [arguments.fenced_file.parent] if arguments.fenced_file else []
+            sandbox.confine_process(scratch, read=[arguments.secrets], write=writable)
     except Exception as error:
         return error
     return None
 
 
-def _start_upkeep(spec: Spec, upkeep: Upkeep, status: Status) -> None:
+def _start_watchdog(spec: Spec, watchdog: MemoryWatchdog, status: Status) -> None:
     sandboxed = node_type(spec.type).sandbox is not None
-    upkeep.start(sandboxed=sandboxed)
+    watchdog.start(sandboxed=sandboxed)
     if sandboxed and (shortfall := sandbox.shortfall()):
         status.warn(shortfall)
 
 
 def main() -> int:
-    arguments = _arguments()
+    arguments = _parse_arguments()
     spec = msgspec.json.decode(arguments.spec.read_bytes(), type=Spec)
     with sandbox.scratch_folder("duto-node-") as scratch:
         return _run(spec, arguments, scratch)
@@ -133,36 +140,38 @@ def main() -> int:
 
 def _run(spec: Spec, arguments: argparse.Namespace, scratch: Path) -> int:
     token = os.environ.pop(STATUS_TOKEN_VARIABLE, None)
-    unconfined = _confine(spec, arguments, scratch)
-    stopping = _stop_signal(arguments.lifeline)
+    sandbox_error = _confine(spec, arguments, scratch)
+    stopping = _stop_event(arguments.lifeline)
     redact = Redactor()
     configure_logs(redact, pipeline=spec.pipeline, node=spec.node, slot=arguments.slot)
     status = Status(spec, redact, stopping)
     listening = _socket(arguments.status_fd, arguments.status_host, arguments.status_port)
     status.serve(listening, token, open_metrics=arguments.open_metrics)
-    upkeep = Upkeep(spec.memory, status.meter, stopping, lambda: os.kill(os.getpid(), signal.SIGTERM))
+    watchdog = MemoryWatchdog(spec.memory, status.meter, stopping, lambda: os.kill(os.getpid(), signal.SIGTERM))
     log.info("starting", type=spec.type, generation=spec.generation, pid=os.getpid())
     try:
         if spec.format > SPEC_FORMAT:
-            raise Misconfigured(f"the spec has format {spec.format}, from a newer Duto. Upgrade Duto where nodes run")
+            raise Misconfigured(
+                tr("the spec has format {format}, from a newer Duto. Upgrade Duto where nodes run", format=spec.format)
+            )
         if arguments.fenced_file and arguments.fenced_file.exists():
-            # A kubelet that is cut off from its cluster restarts a copy that has long been replaced.
-            raise Misconfigured("a newer copy took this slot, so this one waits to be removed")
-        if unconfined:
-            raise unconfined
-        _start_upkeep(spec, upkeep, status)
+            # A kubelet that has lost contact with its cluster may restart a copy that was replaced long ago.
+            raise Misconfigured(tr("a newer copy took this slot, so this one waits to be removed"))
+        if sandbox_error:
+            raise sandbox_error
+        _start_watchdog(spec, watchdog, status)
         copy = Copy(
             spec=spec,
             slot=arguments.slot,
-            config=resolve_config(spec.type, spec.config, _secret(arguments.secrets), redact),
-            cluster=resolve_cluster(_secret(arguments.secrets), redact),
+            config=resolve_config(spec.type, spec.config, _secret_reader(arguments.secrets), redact),
+            cluster=resolve_cluster(_secret_reader(arguments.secrets), redact),
             status=status,
             redact=redact,
             scratch=scratch,
             stopping=stopping,
             listening=_endpoint(arguments, spec.listen) if spec.listen else None,
         )
-        loop = _loop(copy)
+        loop = _make_loop(copy)
         gc.freeze()
         loop.run()
     except Fenced as fenced:
@@ -178,7 +187,7 @@ def _run(spec: Spec, arguments: argparse.Namespace, scratch: Path) -> int:
         log.exception(f"{type(error).__name__}: {error}")
         return 1
     log.info("stopped")
-    return upkeep.exit_status
+    return watchdog.exit_status
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a function's real process can reach, of files, sockets and processes that these tests set up."""
+"""Tests which of the files, sockets and processes that these tests set up a function's real process can reach."""
 
 import os
 import shutil
@@ -37,7 +37,7 @@ def home(tmp_path):
 
 @pytest.fixture
 def start(home, monkeypatch):
-    """Returns a function from Python expressions to what became of each."""
+    """Returns a function that evaluates Python expressions in a sandboxed node, and returns the outcome of each."""
 
     def start(read=(), write=(), withheld=(), **settings):
         grants = Grants(*([str(path) for path in each] for each in (read, write, [home, *withheld])))
@@ -58,7 +58,7 @@ def start(home, monkeypatch):
 
 @pytest.fixture
 def neighbour():
-    """Another process of the same user."""
+    """Starts another process of the same user."""
     with subprocess.Popen(["sleep", "600"], env={"PATH": os.defpath, "TOKEN": "hush"}) as process:
         yield process
         process.kill()

@@ -1,4 +1,4 @@
-"""Under a backlog, a Transform's batch is committed while the node works on the next."""
+"""Tests that under a backlog, a Transform's batch is committed while the node works on the next."""
 
 import signal
 
@@ -9,7 +9,7 @@ from duto_runtime.testing.transforms import Specimen, TransformTrial
 
 
 @pytest.mark.parametrize("fault", ["dies_before", "dies_after", "does_not_wait", "hides_a_failed_commit"])
-def test_a_commit_that_is_put_off_loses_and_repeats_nothing(sample_rig, tmp_path, fault):
+def test_a_deferred_commit_loses_and_repeats_nothing(sample_rig, tmp_path, fault):
     rig, marker = sample_rig("transform.waiter"), tmp_path / "struck"
     rig.change(config={"fault": fault, "marker": str(marker)})
     trial = TransformTrial(rig, Specimen(type=rig.spec.type, config={}))

@@ -1,4 +1,4 @@
-"""The reading loop with each of its handlers, on a scripted reader and no broker."""
+"""Tests the reading loop with each of its handlers, on a scripted reader and no broker."""
 
 import threading
 from concurrent.futures import Future
@@ -59,10 +59,10 @@ class ScriptedReader:
     def positions(self):
         return {AT: self.next - len(self.held)}
 
-    def moved(self, offsets):
+    def has_moved(self, offsets):
         return offsets != self.done
 
-    def partitions(self, offsets):
+    def commit_entries(self, offsets):
         return offsets
 
     def oldest_unread(self):
@@ -77,9 +77,9 @@ class ScriptedReader:
 
     def commit(self, offsets):
         self.rig.commit(offsets)
-        self.committed(offsets)
+        self.mark_committed(offsets)
 
-    def committed(self, offsets):
+    def mark_committed(self, offsets):
         self.done = dict(offsets)
 
 
@@ -117,7 +117,7 @@ class FakeNode:
         self.rig.log.append(("handle", batch.offsets[0]))
         for index, value in enumerate(batch.values):
             if value == b"fail":
-                raise Unavailable("away")
+                raise Unavailable("unavailable")
             if value == b"later" and not self.has_stopped:
                 self.has_stopped = True
                 batch.stop_at(index)
@@ -209,11 +209,11 @@ class Rig:
 
     def commit(self, offsets):
         if self.refuses_commits:
-            raise Unavailable("Kafka is away")
+            raise Unavailable("Kafka is unavailable")
         self.log.append(("commit", offsets[AT]))
 
     def submit(self, upload):
-        """Stands for the thread that sends in the background: the test says when each upload ends."""
+        """Replaces the thread that sends in the background, so that the test says when each upload ends."""
         future = Future()
         self.uploads.append(lambda: future.set_result(upload()))
         self.futures = [*getattr(self, "futures", []), future]
@@ -288,10 +288,10 @@ def test_a_failure_commits_nothing_and_only_a_commit_shows_recovery(make, kind, 
     rig.copy.status.failed(failure.value)
     rig.node, rig.refuses_commits, errors = FakeNode(rig), False, []
 
-    def look():
+    def record_error():
         errors.append(rig.copy.status.report.error)
 
-    rig.run([], look, [b"a", b"b"], look)
+    rig.run([], record_error, [b"a", b"b"], record_error)
     assert errors == [str(failure.value), None]
 
 
@@ -331,7 +331,7 @@ def test_state_is_restored_at_each_assignment_and_changes_with_the_results_of_a_
     assert (rig.delivered, rig.stored) == ([b"a", b"tick"], [("changelog", b"a")])
 
 
-def test_a_seal_is_fixed_before_it_is_sent_and_committed_only_after(make):
+def test_a_seal_is_recorded_before_it_is_sent_and_committed_only_after(make):
     rig = make("sealed")
     rig.node.detaches = True
 

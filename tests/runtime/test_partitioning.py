@@ -1,4 +1,4 @@
-"""Where a message goes in a topic whose order matters, and in what order such a topic is read."""
+"""Tests where a message goes in a topic whose order matters, and in what order such a topic is read."""
 
 from contextlib import closing
 

@@ -1,4 +1,4 @@
-"""A copy started by hand from a spec file, as any runner would, with no control plane."""
+"""Tests a copy that is started from a spec file, as any runner would start it, with no control plane."""
 
 import json
 import signal
@@ -38,7 +38,9 @@ def test_a_checkpoint_moves_with_its_messages_and_a_replaced_copy_never_writes_a
     assert "a newer copy has taken this slot" in rig.log()
 
     reached = len(counted(rig))
-    rig.wait(lambda: len(counted(rig)) > reached + 100 and last.report().state == "running", "the last copy to go on")
+    rig.wait(
+        lambda: len(counted(rig)) > reached + 100 and last.report().state == "running", "the last copy to continue"
+    )
     assert f'duto_messages_written_total{{node="2",pipeline="{rig.spec.pipeline}"}}' in last.page("/metrics")
     assert last.stop() == 0
     assert json.loads(rig.log().splitlines()[-1]).items() >= {"event": "stopped", "node": 2, "slot": 0}.items()
@@ -82,11 +84,11 @@ def test_a_copy_that_waits_for_a_better_spec_is_not_taken_for_hung(rig):
     copy, blocked = rig.start(), [0.0]
     rig.wait(lambda: copy.report().state == "failing", "the copy to fail")
 
-    def has_come_round():
+    def has_beaten():
         blocked.append(copy.report().activity.blocked_seconds)
         return blocked[-1] < blocked[-2]
 
-    assert rig.wait(has_come_round, "a sign of life")
+    assert rig.wait(has_beaten, "a sign of life")
 
 
 def test_a_copy_does_not_load_rich_and_a_node_still_can():

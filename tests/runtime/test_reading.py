@@ -1,4 +1,4 @@
-"""Reading for a node that is slow, or that fails late."""
+"""Tests reading for a node that is slow, or that fails late."""
 
 from duto_runtime import Message
 from duto_runtime.kafka.reader import Reader, RebalanceListener

@@ -1,4 +1,4 @@
-"""What was redriven is handled after the messages that were waiting, whichever copy has those."""
+"""Tests that redriven messages are handled after the messages that were waiting, whichever copy has those."""
 
 from contextlib import closing
 
@@ -8,7 +8,7 @@ from duto_runtime.kafka.reader import Reader, RebalanceListener
 from duto_runtime.testing.rig import Rig
 
 
-def test_no_copy_reads_redriven_letters_until_the_older_messages_are_handled(tmp_path, bootstrap_servers):
+def test_no_copy_reads_redriven_dead_letters_until_the_older_messages_are_handled(tmp_path, bootstrap_servers):
     with closing(Rig(tmp_path, bootstrap_servers, "output.any")) as rig:
         rig.open_redrives()
         source, redrives = rig.spec.sources
@@ -20,7 +20,7 @@ def test_no_copy_reads_redriven_letters_until_the_older_messages_are_handled(tmp
         read = {reader: [] for reader in readers}
 
         def peek(reader):
-            """Hands back what it fetched, as a node that has not got round to it."""
+            """Puts back what it fetched, like a node that has not handled it yet."""
             reader.put_back(records := reader.fetch(0.1))
             assert {record.topic() for record in records} <= {source.name}
             return records
@@ -39,7 +39,7 @@ def test_no_copy_reads_redriven_letters_until_the_older_messages_are_handled(tmp
                 assert redrives.name not in take(owner) + take(other)
 
             other.commit(other.positions())
-            rig.wait(lambda: take(owner).count(redrives.name) == 3, "the redriven letters")
+            rig.wait(lambda: take(owner).count(redrives.name) == 3, "the redriven dead letters")
             assert (read[owner] + read[other]).count(source.name) == 60
         finally:
             for reader in readers:

@@ -1,4 +1,4 @@
-"""How much of a redriven message an upsert takes, and what a node reads in place of its letters, with no server."""
+"""Tests how much of a redriven message an upsert takes, and what a node reads in place of its dead letters."""
 
 import json
 
@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from duto_runtime import Batch, Message, Result, Traits
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.redrive.conflicts import ConflictChecker
-from duto_runtime.redrive.letter_index import LetterIndex
-from duto_runtime.redrive.marks import mark, unmarked
+from duto_runtime.redrive.letter_index import DeadLetterIndex
+from duto_runtime.redrive.marks import add_origin_headers, extract_origin
 from duto_runtime.sdk.message import Partition, Redrive
 from duto_runtime.sdk.origin import Origin
 from duto_runtime.sdk.spec import Target
@@ -26,26 +26,31 @@ def message(key, value, offset=0, topic="in", partition=0, time=None, **headers)
     return Message(key, value, named, "", topic, partition, offset, 1000 + offset if time is None else time)
 
 
-def letter(message, generation=1):
-    """A topic's id is its name."""
+def dead_letter(message, generation=1):
+    """Makes a dead letter. In these tests a topic's id is its name."""
     return DeadLetter.of(message, message.topic, generation, "refused")
 
 
 def redriven(message, **origin):
-    stored = letter(message)
+    stored = dead_letter(message)
     return replace(stored, origin=replace(stored.first_origin(), **origin)).redriven(("redrive", 0, 0))
 
 
 def made(value, *, key=b"7", at=50, offset=5, time=1005, slot=(8, 10), **origin):
-    """What a Transform has made of its redriven letter, as it is read at this offset."""
+    """Returns a Transform's result of a redriven dead letter, as it is read at this offset."""
     origin = Origin(
-        "above", 0, offset, time, {"in": {0: slot}} if slot else {}, **{"kept_until": None, "noted_at": 1010} | origin
+        "upstream",
+        0,
+        offset,
+        time,
+        {"in": {0: slot}} if slot else {},
+        **{"kept_until": None, "noted_at": 1010} | origin,
     )
     return replace(message(key, value, at), redrive=Redrive(("in", 0, at), "in", 0, False, origin))
 
 
 def outcome(again, *taken, traits=TABLE, firsts=()):
-    """What is written, if anything, and the state of the letter, if one stays."""
+    """Returns what is written, if anything, and the verdict on the dead letter, if one stays."""
     checker = ConflictChecker(traits)
     checker.watch(arrival := checker.arrival(again, again.topic))
     for each in taken:
@@ -59,7 +64,7 @@ OWN = redriven(message(b"7", NEW, 5))
 TOTAL = {"id": 7, "total": 500}
 
 
-@pytest.mark.parametrize(
+@pytest.add_origin_headers.parametrize(
     ("taken", "expected"),
     [
         (message(b"7", {"id": 7, "status": "paid"}, 6), [TOTAL]),
@@ -79,7 +84,7 @@ TOTAL = {"id": 7, "total": 500}
         (message(b"7", b"{no json", 6), [NEW]),
     ],
 )
-def test_a_letter_gives_way_in_the_fields_that_a_later_message_of_its_row_sets(taken, expected):
+def test_a_dead_letter_loses_the_fields_that_a_later_message_of_its_row_sets(taken, expected):
     assert outcome(OWN, taken) == expected
 
 
@@ -90,7 +95,7 @@ def test_the_fields_that_stay_keep_every_digit():
     assert checker.decide(arrival, {}).value(again.value) == b'{"id":7,"a":1.10000000000000000001}'
 
 
-def test_a_delete_goes_only_if_its_row_has_not_come_again():
+def test_a_delete_is_written_only_if_its_row_was_not_updated_since():
     delete = redriven(message(b"7", None, 5))
     assert outcome(delete, message(b"7", NEW, 4)) == [None]
     assert outcome(delete, message(b"7", TOTAL, 6)) == ["superseded"]
@@ -132,7 +137,7 @@ def test_a_transforms_result_takes_the_place_that_was_noted_when_its_source_was_
 
     assert [outcome(made(NEW), paid(offset)) for offset in (4, 9, 10)] == [[NEW], [NEW], [TOTAL]]
     assert outcome(made(NEW, ordered="all"), paid(9, time=9000)) == [TOTAL, "uncertain"]
-    # It was written after the letter had arrived and before that was read, so its source may be newer.
+    # It was written after the dead letter had arrived and before that was read, so its source may be newer.
     assert outcome(made(NEW), paid(7)) == outcome(made(NEW, ordered="key"), paid(7, b"8")) == [TOTAL, "uncertain"]
     assert outcome(made(NEW, ordered="key"), paid(7)) == outcome(made(NEW, ordered="all"), paid(7, b"8")) == [NEW]
     assert (
@@ -140,7 +145,7 @@ def test_a_transforms_result_takes_the_place_that_was_noted_when_its_source_was_
     )
 
 
-def test_a_result_of_an_older_letter_is_no_newer_for_having_come_later():
+def test_a_result_of_an_older_dead_letter_is_no_newer_for_having_come_later():
     older, newer = (made({"id": 7, "status": "x"}, at=40, offset=n, time=1000 + n, slot=(n, n)) for n in (3, 7))
     assert [outcome(made(NEW), other) for other in (older, newer)] == [[NEW], [TOTAL]]
     assert [outcome(OWN, other) for other in (older, newer)] == [[NEW], [TOTAL]]
@@ -177,28 +182,28 @@ def test_redriving_in_any_order_gives_each_field_the_value_that_no_rejection_wou
 
 def test_the_origin_goes_in_a_header_that_counts_only_in_the_topic_that_it_was_written_to():
     origin = Origin("in", 0, 5, 1005, {"out": {0: (1, 2)}, "other": {0: (3, 4)}}, "key")
-    again = replace(letter(message(b"7", NEW, 5)), origin=origin).redriven(("redrive", 0, 0))
+    again = replace(dead_letter(message(b"7", NEW, 5)), origin=origin).redriven(("redrive", 0, 0))
     batch = Batch.of([again, again]).part([0, 1], {0: again})
     results = [Result(0, b"7", b"{}", [("a", b"1")]), Result(0, b"8", b"{}"), Result(1, b"7", b"{}")]
-    mark(results, batch, {"": Target("out", "out")})
+    add_origin_headers(results, batch, {"": Target("out", "out")})
     kept, rekeyed, ordinary = (Message(each.key, each.value, each.headers) for each in results)
-    assert unmarked(kept, "out").headers == [("a", b"1")]
-    assert unmarked(kept, "out").redrive.origin == replace(origin, slots={"out": {0: (1, 2)}})
-    assert (unmarked(rekeyed, "out").redrive.origin.ordered, ordinary.headers) == (None, None)
-    assert unmarked(kept, "elsewhere") is kept
+    assert extract_origin(kept, "out").headers == [("a", b"1")]
+    assert extract_origin(kept, "out").redrive.origin == replace(origin, slots={"out": {0: (1, 2)}})
+    assert (extract_origin(rekeyed, "out").redrive.origin.ordered, ordinary.headers) == (None, None)
+    assert extract_origin(kept, "elsewhere") is kept
 
 
-def test_a_message_that_was_refused_is_taken_again_only_in_a_replay():
+def test_a_message_that_was_rejected_is_taken_again_only_in_a_replay():
     original = message(b"7", b"bad", 5)
-    refused = letter(original)
+    refused = dead_letter(original)
     corrected = replace(refused, value=b"good", corrected=True, withholds=True)
 
     def taken(stored, read=original):
-        found = []
+        values = []
         for generation in (1, 2):
-            (index := LetterIndex(generation)).add(stored)
-            found.append((resolved := index.resolve(read, "in")) and resolved.value)
-        return found
+            (index := DeadLetterIndex(generation)).add(stored)
+            values.append((resolved := index.resolve(read, "in")) and resolved.value)
+        return values
 
     assert taken(refused) == taken(refused.sent()) == taken(corrected.discarded(1)) == [None, b"bad"]
     assert (taken(corrected), taken(corrected.sent())) == ([None, None], [None, b"good"])
@@ -206,8 +211,8 @@ def test_a_message_that_was_refused_is_taken_again_only_in_a_replay():
     assert b"good" not in corrected.discarded(1).record()[1]
 
 
-def test_a_redrive_that_was_refused_is_not_tried_again_after_a_restore():
-    first = letter(message(b"7", b"bad", 5)).redriven(("redrive", 0, 0))
-    second = replace(letter(first), rejected_at=first.redrive.rejected_at + 1)
-    (index := LetterIndex(1)).add(second.sent())
-    assert (index.was_refused(first), index.was_refused(second.redriven(("redrive", 0, 1)))) == (True, False)
+def test_a_redrive_that_was_rejected_is_not_tried_again_after_a_restore():
+    first = dead_letter(message(b"7", b"bad", 5)).redriven(("redrive", 0, 0))
+    second = replace(dead_letter(first), rejected_at=first.redrive.rejected_at + 1)
+    (index := DeadLetterIndex(1)).add(second.sent())
+    assert (index.was_rejected(first), index.was_rejected(second.redriven(("redrive", 0, 1)))) == (True, False)

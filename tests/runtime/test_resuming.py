@@ -1,4 +1,4 @@
-"""Where a reader stands while its partitions change leaders, or owners."""
+"""Tests a reader's position while its partitions change leaders, or owners."""
 
 import pytest
 from confluent_kafka import Consumer, KafkaException, TopicPartition
@@ -9,22 +9,22 @@ from duto_runtime.kafka.reader import Reader, RebalanceListener
 from duto_runtime.sdk.message import Partition, Position
 
 
-class Misled(Consumer):
-    """Stands in for a consumer that asks a deposed leader, which knows of three messages only."""
+class StaleLeaderConsumer(Consumer):
+    """Acts like a consumer that asks a former leader, which knows of only three messages."""
 
     def get_watermark_offsets(self, *arguments):
         low, high = super().get_watermark_offsets(*arguments)
         return low, min(high, 3)
 
 
-class Refused(Consumer):
+class FailingConsumer(Consumer):
     """Gets the client's own error for a partition that its broker does not have."""
 
     def get_watermark_offsets(self, partition, timeout):
         return super().get_watermark_offsets(TopicPartition(partition.topic, 999), timeout)
 
 
-class Watched(Consumer):
+class RecordingConsumer(Consumer):
     """Notes whether it was closing at each assignment."""
 
     closing = False
@@ -45,7 +45,7 @@ def reader_with(kind, rig, monkeypatch, warn):
     return Reader(rig.cluster, rig.spec, 0, warn)
 
 
-def test_a_fenced_reader_still_stands_after_what_it_handed_out(sample_rig):
+def test_a_fenced_reader_keeps_its_position_after_what_it_fetched(sample_rig):
     """An Output stores these offsets with the rows, before it learns that it was fenced."""
     rig, records = sample_rig("output.journal"), []
     rig.send(Message(b"key", b"%d" % n) for n in range(10))
@@ -65,20 +65,20 @@ def test_a_fenced_reader_still_stands_after_what_it_handed_out(sample_rig):
 def test_an_assignment_that_is_waiting_is_answered_before_the_consumer_closes(sample_rig, monkeypatch):
     """Answered during the close, it hangs librdkafka about one time in three."""
     rig = sample_rig("output.journal")
-    reader, admin = reader_with(Watched, rig, monkeypatch, print), rig.cluster.admin()
+    reader, admin = reader_with(RecordingConsumer, rig, monkeypatch, print), rig.cluster.admin()
 
-    def has_share():
+    def has_assignment():
         group = admin.describe_consumer_groups([rig.spec.group])[rig.spec.group]
         return not group.exception() and any(each.assignment.topic_partitions for each in group.result().members)
 
-    rig.wait(has_share, "the broker to give the reader its share")
+    rig.wait(has_assignment, "the broker to give the reader its partitions")
     reader.close(leave=False)
     assert True not in reader.consumer.assignments
 
 
 def test_an_error_of_kafka_in_a_rebalance_is_one_that_the_loop_retries(sample_rig, monkeypatch):
     rig = sample_rig("output.journal")
-    reader = reader_with(Refused, rig, monkeypatch, print)
+    reader = reader_with(FailingConsumer, rig, monkeypatch, print)
     reader.begin(RebalanceListener())
     try:
         with pytest.raises(KafkaException, match="watermark"):
@@ -93,7 +93,7 @@ def test_a_reader_goes_back_only_for_data_that_is_really_gone(sample_rig, monkey
     rig.send(Message(b"key", b"%d" % n) for n in range(10))
     (source,) = rig.spec.sources
     partition = Partition(source.id, rig.read(source.name)[0].partition)
-    reader = reader_with(Misled, rig, monkeypatch, warnings.append)
+    reader = reader_with(StaleLeaderConsumer, rig, monkeypatch, warnings.append)
     listener = RebalanceListener()
     listener.stored_positions = lambda: {partition: Position(delivered)}
     reader.begin(listener)

@@ -18,20 +18,20 @@ def test_references_are_found_at_any_depth():
     assert replace_secrets(CONFIG, lambda name, _: name.upper())["auth"] == {"type": "github", "secret": "C"}
 
 
-def test_a_secret_is_blanked_whole_line_by_line_and_as_a_password_within():
+def test_a_secret_is_redacted_whole_line_by_line_and_as_a_password_within():
     redact = Redactor()
     redact.add(["postgresql://ana:p%40ssword@db/x", "host=db password=segredo", "first line\nsecond line", "1"])
     assert redact("p@ssword, p%40ssword, segredo, second line, 1") == "***, ***, ***, ***, 1"
     assert redact("at postgresql://ana:p%40ssword@db/x") == "at ***"
 
 
-def test_a_secret_is_blanked_where_it_is_quoted():
+def test_a_secret_is_redacted_where_it_is_quoted():
     redact, secret = Redactor(), 'a"b\\c-ção'
     redact.add([secret])
     assert (redact(repr(secret)), redact(json.dumps(secret))) == ("'***'", '"***"')
 
 
-def blanking(*secrets):
+def redactor_of(*secrets):
     (redact := Redactor()).add(secrets)
     return redact
 
@@ -61,9 +61,9 @@ ENCODINGS = {
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("secret", ["s3 nh@/+&=?ção", "a\\n\"b'<c>🔑~~~", "hunter2"])
-def test_a_secret_is_blanked_however_it_is_encoded(secret, encoding):
+def test_a_secret_is_redacted_however_it_is_encoded(secret, encoding):
     text = f"100%25 of \\u00e9 refused: <{ENCODINGS[encoding](secret)}> at line 3"
-    assert blanking(secret)(text) == "100%25 of \\u00e9 refused: <***> at line 3"
+    assert redactor_of(secret)(text) == "100%25 of \\u00e9 refused: <***> at line 3"
 
 
 @pytest.mark.parametrize(
@@ -98,16 +98,16 @@ def test_a_secret_is_blanked_however_it_is_encoded(secret, encoding):
         ("token-with-its-newline\n", ["token-with-its-newline"], []),
     ],
 )
-def test_each_part_of_a_secret_is_blanked_but_not_where_it_connects_to(secret, hidden, kept):
-    redact = blanking(secret)
+def test_each_part_of_a_secret_is_redacted_but_not_where_it_connects_to(secret, hidden, kept):
+    redact = redactor_of(secret)
     assert [redact(each) for each in (secret, *hidden, *kept)] == ["***"] * (1 + len(hidden)) + kept
 
 
-def test_a_token_that_was_cut_short_is_blanked():
-    assert blanking("sk_live_51Habcdefghijklmnop")("bad key sk_live_51Habcdefg…") == "bad key ***…"
+def test_a_token_that_was_truncated_is_redacted():
+    assert redactor_of("sk_live_51Habcdefghijklmnop")("bad key sk_live_51Habcdefg…") == "bad key ***…"
 
 
-def test_credentials_that_are_written_out_in_settings_are_blanked():
+def test_credentials_in_plain_text_in_settings_are_redacted():
     settings = {
         "env": {"STRIPE_KEY": "sk_live_1", "REGION": "sudeste", "DB": "postgresql://a:segredo1@db/x", "PIN": 4821},
         "url": "https://erp.example/v1?token=abcd1",
@@ -122,6 +122,6 @@ def test_credentials_that_are_written_out_in_settings_are_blanked():
 
 @given(st.text(min_size=4).filter(lambda text: len(text.strip()) >= 4 and "*" not in text), st.binary(), st.text())
 def test_any_secret_leaves_any_text(secret, content, around):
-    redact = blanking(secret)
+    redact = redactor_of(secret)
     assert secret.encode() not in redact.in_bytes(content + secret.encode() + content)
     assert secret not in redact(f"{around}\\ud800\ud800%ff{secret}{around}")

@@ -24,7 +24,7 @@ def test_offsets_that_are_refused_fail_the_attempt():
         writer.Writer(nowhere.producer(), {}).add_offsets([], consumer.consumer_group_metadata())
 
 
-def test_an_unfit_message_is_found_by_its_index_anywhere_in_a_batch():
+def test_an_unsendable_message_is_found_by_its_index_anywhere_in_a_batch():
     messages = [Message(value=b"a") for _ in range(1000)]
     messages[127].route = messages[128].route = "unknown"
     messages[999].value = bytes(MAX_MESSAGE_BYTES + 1)

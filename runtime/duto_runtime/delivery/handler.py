@@ -1,4 +1,4 @@
-"""What the reading loop asks of a handler, and the bookkeeping that all handlers share."""
+"""Defines what the reading loop asks of a handler, and the bookkeeping that all handlers share."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -12,11 +12,12 @@ from duto_runtime.process.node_copy import Copy
 from duto_runtime.sdk.message import Batch, Offsets
 
 POLL = 0.25
+"""The seconds that a fetch normally waits for messages."""
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """What a handler works with, from the opening of its node until a stop or a failure."""
+    """The objects that a handler works with, from the opening of its node until a stop or a failure."""
 
     copy: Copy
     reader: Reader
@@ -26,39 +27,40 @@ class Attempt:
 
 @dataclass
 class Pending:
-    """What has been handled and is not yet committed."""
+    """The work that has been handled and is not yet committed."""
 
     offsets: Offsets = field(default_factory=dict)
-    """Where each partition stands after it."""
+    """The offsets to commit."""
     messages: int = 0
     first_time: int | None = None
-    """When the broker took its first message."""
+    """When the broker appended the first of the messages."""
 
 
 class DeliveryHandler(RebalanceListener):
-    """Each turn of the loop calls `before_fetch`, `handle` if anything came, `stage` and `commit_if_due`.
+    """Gives batches to one kind of node, and decides when and how its work is committed.
 
-    Whatever a method raises ends the attempt, and the next one reads again from the last commit.
+    Each iteration of the loop calls `before_fetch`, then `handle` if any messages came, then `stage` and
+    `commit_if_due`. Any exception ends the attempt, and the next attempt reads again from the last commit.
     """
 
     def __init__(self, attempt: Attempt) -> None:
         self._copy = attempt.copy
         self._reader = attempt.reader
         self._health = attempt.health
-        self._screen = attempt.batcher.screen
+        self._filter = attempt.batcher.filter
         self._meter = attempt.copy.status.meter
         self.pending = Pending()
 
     def before_fetch(self) -> float:
-        """Do what is due by the clock. Returns how many seconds the fetch may wait for messages."""
+        """Does what is due by the clock, and returns how many seconds the fetch may wait for messages."""
         return POLL
 
     @abstractmethod
     def handle(self, batch: Batch) -> None:
-        """Give the batch to the node, which may leave its end for later."""
+        """Gives the batch to the node, which may leave its last messages for the next call."""
 
     def stage(self, handled: list[Record], offsets: Offsets) -> None:
-        """Add what the node has handled to what is pending. Offsets also move with no record, over markers."""
+        """Adds what the node has handled to `pending`. Offsets can move without records, past transaction markers."""
         pending = self.pending
         pending.offsets.update(offsets)
         pending.messages += len(handled)
@@ -68,28 +70,28 @@ class DeliveryHandler(RebalanceListener):
 
     @abstractmethod
     def commit_if_due(self) -> None:
-        """Commit what is pending, unless it is better to gather more first."""
+        """Commits what is pending, unless it is better to gather more first."""
 
     def flush(self) -> None:
-        """Commit all that is pending, and return once that has ended: before a stop, a halt or a rebalance."""
+        """Commits everything that is pending, and returns when that is done."""
         pending, self.pending = self.pending, Pending()
         if self._has_moved(pending):
             self._commit(pending)
 
     def on_revoke(self) -> None:
         self.flush()
-        if self._screen:
-            self._screen.forget()
+        if self._filter:
+            self._filter.forget()
 
     @abstractmethod
     def _commit(self, pending: Pending) -> None:
-        """Make it durable, and then call `_committed`."""
+        """Makes the work durable, and then calls `_after_commit`."""
 
     def _has_moved(self, pending: Pending) -> bool:
-        return bool(pending.offsets) and self._reader.moved(pending.offsets)
+        return bool(pending.offsets) and self._reader.has_moved(pending.offsets)
 
-    def _committed(self, pending: Pending) -> None:
-        self._reader.committed(pending.offsets)
+    def _after_commit(self, pending: Pending) -> None:
+        self._reader.mark_committed(pending.offsets)
         self._health.committed()
         self._meter.staged -= pending.messages
         if pending.first_time is not None:

@@ -1,13 +1,17 @@
-"""Telling when a node that has failed works again."""
+"""Decides when a node that has failed is working again."""
 
 import time
 
-_QUIET = 5.0
-"""Seconds without a message after which a failure that a message caused counts as gone."""
+_QUIET_SECONDS = 5.0
+"""The seconds without a message after which a failure that a message caused counts as over."""
 
 
 class Health:
-    """Outlives attempts. After a failure with messages in hand, only a commit proves that its cause is gone."""
+    """Tracks recovery across attempts.
+
+    If an attempt failed with uncommitted messages, opening the node again shows nothing. Only a commit of messages, or
+    a quiet period, shows that the cause is gone.
+    """
 
     def __init__(self) -> None:
         self._has_uncommitted = False
@@ -15,14 +19,15 @@ class Health:
         self._quiet_after = 0.0
 
     def attempt_began(self) -> None:
-        self._recovering, self._has_uncommitted = self._recovering or self._has_uncommitted, False
-        self._quiet_after = time.monotonic() + _QUIET
+        self._recovering = self._recovering or self._has_uncommitted
+        self._has_uncommitted = False
+        self._quiet_after = time.monotonic() + _QUIET_SECONDS
 
     def took_messages(self) -> None:
         self._has_uncommitted = True
 
     def committed(self) -> None:
-        """A commit of offsets alone proves nothing."""
+        """Ends the recovery, unless the commit held only offsets."""
         if self._has_uncommitted:
             self._has_uncommitted = self._recovering = False
 

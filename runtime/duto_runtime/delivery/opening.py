@@ -1,4 +1,4 @@
-"""Opening a node with the handler of its kind."""
+"""Opens a node together with the handler for its kind."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,11 +21,13 @@ from duto_runtime.sdk.stateful import StatefulTransform
 ReadingNode = Transform[Any] | Output[Any]
 
 _RELOADED = "reloaded"
+"""The checkpoint that says that this generation's `on_reload` was applied."""
 _VERIFIED = "verified"
+"""The checkpoint that says that the destination was checked for an earlier pipeline's rows."""
 
 
 def open_handler(attempt: Attempt, kind: type[ReadingNode]) -> AbstractContextManager[DeliveryHandler]:
-    """The node is closed on leaving, and sorts the errors that are raised meanwhile."""
+    """Opens the node and returns its handler. On exit the node classifies any error, and is closed."""
     if issubclass(kind, StatefulTransform):
         return open_stateful(attempt, kind)
     if issubclass(kind, Transform):
@@ -39,7 +41,7 @@ def _open_output(attempt: Attempt, kind: type[Output[Any]]) -> Iterator[Delivery
     if copy.spec.unverified and _VERIFIED not in copy.state.checkpoints():
         _refuse_earlier_rows(copy, kind)
         copy.state.save({_VERIFIED: True})
-    # The destination remembers its reload too; this keeps a later change of destination from repeating it.
+    # The destination records its reload too. This checkpoint keeps a later change of destination from repeating it.
     reload = copy.spec.reload and _RELOADED not in copy.state.checkpoints()
     dead_letters = DeadLetterSink(attempt)
     reader = attempt.reader
@@ -47,8 +49,8 @@ def _open_output(attempt: Attempt, kind: type[Output[Any]]) -> Iterator[Delivery
     def anchors(offsets: Offsets) -> Anchors:
         return reader.anchors(offsets) | dead_letters.anchors
 
-    asking = {"anchors": anchors, "has_delivered": reader.has_delivered, "confirm_loss": reader.confirm_loss}
-    with copy.opened(kind, reload=reload, reject=dead_letters.store, **asking) as node, ExitStack() as stack:
+    services = {"anchors": anchors, "has_delivered": reader.has_delivered, "confirm_loss": reader.confirm_loss}
+    with copy.opened(kind, reload=reload, reject=dead_letters.store, **services) as node, ExitStack() as stack:
         if reload:
             copy.state.save({_RELOADED: True})
         if not isinstance(node, SealedOutput):
@@ -64,13 +66,14 @@ def _open_output(attempt: Attempt, kind: type[Output[Any]]) -> Iterator[Delivery
 
 
 def _refuse_earlier_rows(copy: Copy, kind: type[Output[Any]]) -> None:
+    """Raises if an earlier pipeline of the same name has left rows in the destination."""
     with copy.unopened(kind) as node:
-        loaded = [each for each in node.holdings() or () if each.earlier and each.rows]
+        loaded = [holding for holding in node.holdings() or () if holding.earlier and holding.rows]
     if loaded:
         raise Misconfigured(
             tr(
                 "{table} holds {rows:,} rows, and an earlier pipeline of this name has loaded it, so this one "
-                "may append the same rows again. Empty the table, or go ahead all the same with: duto "
+                "may append the same rows again. Empty the table, or accept the repeats with: duto "
                 "publish {pipeline} --allow-data-loss",
                 table=loaded[0].table,
                 rows=loaded[0].rows,

@@ -1,4 +1,9 @@
-"""Delivery by an Output: write, store the dead letters, commit at the destination, commit in Kafka."""
+"""Delivers and commits for an Output.
+
+Each batch is written, and its dead letters are stored. When the node says that a commit is `due`, it commits at the
+destination, and only then are the offsets committed in Kafka. A failure between those two repeats messages, unless the
+destination stores the offsets too.
+"""
 
 import time
 from collections.abc import Sequence
@@ -10,7 +15,7 @@ from confluent_kafka import Producer
 from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler, Pending
 from duto_runtime.kafka.clients import deliver
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.kafka.ends import confirmed_end
+from duto_runtime.kafka.ends import confirm_end_offset
 from duto_runtime.kafka.starts import Start
 from duto_runtime.redrive.upserts import UpsertGuard
 from duto_runtime.sdk.errors import Halted
@@ -21,20 +26,22 @@ VERIFY_SECONDS = 15.0
 
 
 class Counts(NamedTuple):
+    """The numbers of messages in one commit, for the metrics."""
+
     read: int
     written: int
     rejected: int
 
 
 class DeadLetterSink:
-    """Stores an Output's rejections, or halts at the first."""
+    """Stores an Output's rejections as dead letters or, under `on_error: halt`, halts at the first."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._copy = attempt.copy
         self._batcher = attempt.batcher
         self.count = 0
         self.anchors: Anchors = {}
-        """Of the last letter, for the destination to store. A restored home may have lost letters that it counts on."""
+        """The anchor of the last dead letter. The destination stores it, to detect that a restore lost dead letters."""
 
     @cached_property
     def _producer(self) -> Producer:
@@ -55,15 +62,18 @@ class DeadLetterSink:
         self.count += len(records)
 
     def has_lost(self, stored: Anchor) -> bool:
-        """Whether the topic ends before this letter. The next commit then stores where it does end."""
+        """Returns whether the topic now ends before this dead letter. If so, the next commit stores the real end."""
         spec, cluster = self._copy.spec, self._copy.cluster
-        end = confirmed_end(cluster, spec.dead_letter_topic, 0, stored.offset + 1)
-        if end <= stored.offset:
+        end = confirm_end_offset(cluster, spec.dead_letter_topic, 0, stored.offset + 1)
+        is_lost = end <= stored.offset
+        if is_lost:
             self.anchors = {DEAD_LETTERS: Anchor(end - 1, 0)}
-        return end <= stored.offset
+        return is_lost
 
 
 class OutputHandler(DeliveryHandler):
+    """Writes batches to an `Output`, and commits at the destination before it commits in Kafka."""
+
     def __init__(self, attempt: Attempt, node: Output[Any], dead_letters: DeadLetterSink) -> None:
         super().__init__(attempt)
         self._node = node
@@ -76,15 +86,15 @@ class OutputHandler(DeliveryHandler):
         anchors = self._node.stored_anchors()
         return {at: Position(offset, anchors.get(at)) for at, offset in self._node.stored_offsets().items()}
 
-    def has_lost_letters(self) -> bool:
+    def has_lost_dead_letters(self) -> bool:
         stored = self._node.stored_anchors().get(DEAD_LETTERS)
         return stored is not None and self._dead_letters.has_lost(stored)
 
-    def takes_repeats(self, start: Start) -> bool:
+    def tolerates_repeats(self, start: Start) -> bool:
         traits = self._copy.config.traits()
         return traits.on_repeat == "harmless" or (traits.mirrors and start.changes)
 
-    def on_cut(self) -> None:
+    def on_truncation(self) -> None:
         self._node.source_cut()
 
     def before_fetch(self) -> float:
@@ -99,9 +109,10 @@ class OutputHandler(DeliveryHandler):
         else:
             self.write(batch)
 
-    def hold_back(self, letters: Sequence[DeadLetter], unwritten: int) -> None:
-        if letters:
-            self._dead_letters.write([letter.record() for letter in letters])
+    def hold_back(self, dead_letters: Sequence[DeadLetter], unwritten: int) -> None:
+        """Stores the dead letters of redriven messages that `UpsertGuard` did not write, or wrote only in part."""
+        if dead_letters:
+            self._dead_letters.write([letter.record() for letter in dead_letters])
         self._written += unwritten
 
     def write(self, batch: Batch) -> None:
@@ -116,14 +127,16 @@ class OutputHandler(DeliveryHandler):
     def _commit(self, pending: Pending) -> None:
         self._node.commit(dict(pending.offsets))
         self._verify_at = time.monotonic() + VERIFY_SECONDS
+        # The first commit shows whether the destination stores offsets. If it does, losing them later is an error.
         if not (self._has_committed or self._reader.exactly_once):
             self._reader.exactly_once = bool(self.stored_positions())
         self._has_committed = True
         self._meter.count(*self._take_counts())
         self._reader.commit(pending.offsets)
-        self._committed(pending)
+        self._after_commit(pending)
 
     def _take_counts(self) -> Counts:
+        """Returns the counts since the last call, and resets them."""
         read, rejected = self._written, self._dead_letters.count
         self._written = self._dead_letters.count = 0
         return Counts(read, max(0, read - rejected), rejected)

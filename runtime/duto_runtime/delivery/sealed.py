@@ -1,4 +1,9 @@
-"""Delivery by a `SealedOutput`: fix the offsets in Kafka, send, and then commit."""
+"""Delivers and commits for a `SealedOutput`.
+
+Batches are staged as for any Output. When a commit is due, the staged offsets are first recorded in Kafka as a seal.
+Then the node sends, and then the offsets are committed. After a failure, the next assignment finds the seal, and
+`resend` delivers exactly the same messages before any later ones.
+"""
 
 import math
 import time
@@ -10,16 +15,17 @@ from confluent_kafka import Message as Record
 
 from duto_runtime.delivery.handler import Attempt, Pending
 from duto_runtime.delivery.output import Counts, DeadLetterSink, OutputHandler
-from duto_runtime.kafka.seals import Spans, read_spans
+from duto_runtime.kafka.seals import OffsetRanges, read_ranges
 from duto_runtime.kafka.windows import Windows
 from duto_runtime.sdk.errors import Halted
 from duto_runtime.sdk.message import Offsets, Positions
 from duto_runtime.sdk.node import Seal, SealedOutput
 
 _WINDOW = "window"
-_LOOK_EVERY = 1.0
+"""The checkpoint that holds the end of the latest window, and the id of its first seal."""
+_POLL_SECONDS = 1.0
 _CLOCK_SKEW_MS = 1000
-"""How long after its end a window is cut, in case the broker's clock is behind."""
+"""How long after its end a window is sealed, in case the broker's clock is behind."""
 
 
 def now_ms() -> int:
@@ -35,6 +41,8 @@ class _InFlight(NamedTuple):
 
 
 class SealedHandler(OutputHandler):
+    """Seals and sends when the node says that it is due. At most one seal is being sent at a time."""
+
     _node: SealedOutput[Any]
     seals = True
 
@@ -45,7 +53,7 @@ class SealedHandler(OutputHandler):
         self._batcher = attempt.batcher
         self._background = background
         self._in_flight: _InFlight | None = None
-        self._last_time = 0
+        self._last_seal_time = 0
         self._idle = False
 
     def stored_positions(self) -> Positions:
@@ -57,7 +65,7 @@ class SealedHandler(OutputHandler):
 
     def commit_if_due(self) -> None:
         if self._has_moved(self.pending) and self._node.due():
-            super().flush()
+            super().flush()  # Unlike `self.flush`, this does not wait for a send in the background.
         if self._in_flight and (self._idle or self._in_flight.sending.done()):
             self._complete_send()
 
@@ -65,34 +73,35 @@ class SealedHandler(OutputHandler):
         super().flush()
         self._complete_send()
 
-    def resend(self, seal: Seal, spans: Spans) -> None:
-        """Read a seal's messages, and send them. A seal cannot shrink, so a halt within it holds back all of it."""
-        if screen := self._screen:
-            screen.sealed_at, following = seal.time / 1000, seal.following
-            seal = replace(seal, following=lambda: screen.taken(following()))
+    def resend(self, seal: Seal, ranges: OffsetRanges) -> None:
+        """Reads a seal's messages from Kafka, and sends them. A seal cannot shrink, so a halt holds back all of it."""
+        if dead_letter_filter := self._filter:
+            dead_letter_filter.sealed_at = seal.time / 1000
+            read_following = seal.following
+            seal = replace(seal, following=lambda: dead_letter_filter.apply(read_following()))
         try:
             with self._copy.cluster.scanner() as scanner:
-                for records in read_spans(scanner, self._copy.spec, spans):
+                for records in read_ranges(scanner, self._copy.spec, ranges):
                     while records:
                         records = records[self._batcher.offer(records, self.handle) :]
             self._node.send(replace(seal, late=self._is_late(seal)))
         except Halted:
-            raise self._batcher.stuck() from None
-        if screen:
-            screen.sealed_at = math.inf
+            raise self._batcher.halt_error() from None
+        if dead_letter_filter:
+            dead_letter_filter.sealed_at = math.inf
         self._health.took_messages()
         self._health.committed()
         self._meter.count(*self._take_counts())
 
     def _commit(self, pending: Pending) -> None:
-        self._complete_send()
+        self._complete_send()  # Seals are sent and committed in order.
         if not self._has_moved(pending):
             return
         if pending.messages:
             self._health.took_messages()
         if self._written and self._node.staged():
-            self._last_time = max(now_ms(), self._last_time + 1)
-            seal, _ = self._reader.seal(pending.offsets, self._last_time)
+            self._last_seal_time = max(now_ms(), self._last_seal_time + 1)
+            seal, _ = self._reader.seal(pending.offsets, self._last_seal_time)
             if sending := self._node.detach(seal):
                 self._in_flight = _InFlight(self._background.submit(sending), pending, self._take_counts())
                 return
@@ -100,7 +109,7 @@ class SealedHandler(OutputHandler):
         super()._commit(pending)
 
     def _complete_send(self) -> None:
-        """Wait for the seal that is in flight, if one is, and commit its offsets."""
+        """Waits for the seal that is in flight, if any, and then commits its offsets."""
         if self._in_flight is None:
             return
         sending, pending, counts = self._in_flight
@@ -109,12 +118,15 @@ class SealedHandler(OutputHandler):
         self._node.commit(dict(pending.offsets))
         self._meter.count(*counts)
         self._reader.commit(pending.offsets)
-        self._committed(pending)
+        self._after_commit(pending)
         if self.pending.messages:
             self._health.took_messages()
 
     def _is_late(self, seal: Seal) -> bool:
-        """A window belongs to its first seal. That is stored before it is sent, so a retry gets the same answer."""
+        """Returns whether another seal has already been sent for this window.
+
+        A window's first seal is recorded before it is sent, so a retry gets the same answer.
+        """
         if (end := self._node.window_end(seal.time)) is None:
             return False
         state = self._copy.state
@@ -126,34 +138,34 @@ class SealedHandler(OutputHandler):
 
 
 class WindowedHandler(SealedHandler):
-    """Leaves each window's messages in Kafka until it has ended, so that a restart has nothing to keep."""
+    """Sends each window as one seal. Its messages stay in Kafka until it ends, so a restart has nothing to keep."""
 
     fetches = False
     windows: Windows
-    _look_at = 0.0
+    _next_poll_at = 0.0
 
     def stage(self, handled: list[Record], offsets: Offsets) -> None:
-        """Nothing is fetched, so nothing is ever pending."""
+        """Does nothing, because this handler fetches nothing."""
 
     def commit_if_due(self) -> None:
-        if self._reader.done and time.time() >= self._look_at:
-            self._look_at = self._send_window()
-            self._meter.waiting = self._look_at > 0
+        if self._reader.done and time.time() >= self._next_poll_at:
+            self._next_poll_at = self._send_window()
+            self._meter.waiting = self._next_poll_at > 0
 
     def _send_window(self) -> float:
-        """Send the oldest window if it has ended. Returns when to look again."""
+        """Sends and commits the oldest window if it has ended. Returns the time at which to poll again."""
         reader, windows = self._reader, self.windows
-        ends = windows.ends(reader.done)
-        if (first := windows.first_time(reader.done, ends)) is None:
-            if reader.moved(ends):
-                reader.commit(ends)
-            return time.time() + _LOOK_EVERY
-        end = self._node.window_end(first) or 0
-        if now_ms() < end + _CLOCK_SKEW_MS:
-            return (end + _CLOCK_SKEW_MS) / 1000
-        if cut := windows.cut(reader.done, end):
+        end_offsets = windows.end_offsets(reader.done)
+        if (first_time := windows.first_time(reader.done, end_offsets)) is None:
+            if reader.has_moved(end_offsets):
+                reader.commit(end_offsets)
+            return time.time() + _POLL_SECONDS
+        window_end = self._node.window_end(first_time) or 0
+        if now_ms() < window_end + _CLOCK_SKEW_MS:
+            return (window_end + _CLOCK_SKEW_MS) / 1000
+        if window_offsets := windows.offsets_before(reader.done, window_end):
             self._meter.waiting = False
-            self.resend(*reader.seal(cut, first))
-            reader.commit(cut)
-            self._meter.committed(first)
+            self.resend(*reader.seal(window_offsets, first_time))
+            reader.commit(window_offsets)
+            self._meter.committed(first_time)
         return 0

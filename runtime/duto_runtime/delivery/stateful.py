@@ -1,4 +1,8 @@
-"""Delivery by a stateful Transform: its changes of state join the transaction of its results and offsets."""
+"""Delivers and commits for a stateful Transform.
+
+It works as for any Transform, but the changes of state join the transaction, and a `tick` that makes results or changes
+is committed too. At each assignment, and so after each failure, the state is restored from the changelog.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,31 +18,41 @@ from duto_runtime.sdk.stateful import Changes, StatefulTransform
 
 
 class StatefulHandler(TransactionalHandler):
+    """Adds a `StatefulTransform`'s changes to each transaction, and restores its state."""
+
     node: StatefulTransform[Any]
 
     def __init__(self, attempt: Attempt, writer: Writer, changelog: str) -> None:
         super().__init__(attempt, writer)
         self._changelog = changelog
-        self._ticked: Changes = {}
+        self._tick_changes: Changes = {}
+        """The changes of the last tick, until they are stored."""
 
     def on_assign(self) -> None:
-        """Comes after the group's offsets are known to be final, so the state read here is the one that they imply."""
+        """Restores the state. The group's offsets are final by now, so the changelog matches them."""
         numbers = {partition.number for partition in self._reader.done}
-        if len(self._reader.done) != len(numbers) * len(self._copy.spec.sources):
+        has_same_partitions_of_every_source = len(self._reader.done) == len(numbers) * len(self._copy.spec.sources)
+        if not has_same_partitions_of_every_source:
             raise Unavailable(tr("waiting for every copy to read the same topics"))
         super().on_assign()
         self.node.restore(read_changelog(self._copy.cluster, self._changelog, numbers))
 
     def before_fetch(self) -> float:
-        """The offsets are committed again though they have not moved: that fails for a copy that has lost them."""
+        """Runs the node's `tick`, and commits what it made.
+
+        The transaction includes the unchanged offsets, because Kafka then refuses it to a copy that lost its
+        partitions.
+        """
         if self._reader.done:
-            self._processed, self._ticked = PendingBatch(results=self.node.tick()), self.node.changes()
-            if self._processed.results or self._ticked:
+            self._processed = PendingBatch(results=self.node.tick())
+            self._tick_changes = self.node.changes()
+            if self._processed.results or self._tick_changes:
                 self._transact(self._reader.done)
         return POLL
 
     def _store_state(self) -> None:
-        changes, self._ticked = self._ticked or self.node.changes(), {}
+        changes = self._tick_changes or self.node.changes()
+        self._tick_changes = {}
         for partition, entries in changes.items():
             self._writer.store(self._changelog, entries.items(), partition)
 

@@ -1,4 +1,8 @@
-"""Delivery by a Transform: results, dead letters and offsets go into one Kafka transaction."""
+"""Delivers and commits for a Transform.
+
+The node processes a batch. Then its results, its dead letters and the offsets go into one Kafka transaction. After a
+failure that transaction is aborted and the batch is processed again, so downstream nodes see each result once.
+"""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,15 +21,19 @@ from duto_runtime.sdk.spec import Target
 from duto_runtime.sdk.tracing import carry_trace
 
 _SETTLE_SECONDS = 0.015
-"""Kafka refuses a transaction until the last one's markers are written, and librdkafka then waits 20 ms."""
+"""The least time between transactions.
+
+Kafka refuses one until the markers of the last are written, and librdkafka then waits 20 ms.
+"""
 BACKLOG = 5000
-"""A batch this large shows a backlog. Putting off the commit of a smaller one would cost latency, and gain little."""
+"""The batch size that shows a backlog. Deferring the commit of a smaller batch would add latency, and gain little."""
 
 
 def transformed(node: Transform[Any], batch: Batch, targets: Mapping[str, Target]) -> Sequence[Result]:
-    """The results to send. A message with one that its topic cannot take is rejected.
+    """Runs the node on a batch, and returns the results to send.
 
-    What the node made of messages that it left for the next call is dropped, since it makes that again.
+    A message is rejected if a topic cannot take one of its results. Results of messages that the node left for the next
+    call are dropped, since it will make them again.
     """
     results = node.process(batch)
     if batch.handled < len(batch):
@@ -43,46 +51,48 @@ class PendingBatch:
     batch: Batch = field(default_factory=lambda: Batch([]))
     results: Sequence[Result] = ()
     seconds: float = 0.0
-    """How long the node took."""
+    """How long the node took to process the batch."""
 
 
 class TransactionalHandler(DeliveryHandler):
-    """The transaction opens only after the node has run, so a slow function holds back no reader.
+    """Commits each batch in one transaction. That begins after the node has run, so a slow node delays no reader.
 
-    Under a backlog, a node that waits for another process has each batch committed while that works on the next.
+    Normally the commit follows `handle` at once. But if the batch is large and the node called `meanwhile`, the commit
+    is deferred: it is made in the next batch's `meanwhile`, while another process works on that batch.
     """
 
     node: Transform[Any]
 
     def __init__(self, attempt: Attempt, writer: Writer, sender: ResultSender | None = None) -> None:
-        """Without a `sender`, results carry no origin. A stateful node's are its newest state, whatever caused them."""
+        """A stateful node has no `sender`, so its results carry no origin: they always show its newest state."""
         super().__init__(attempt)
         self._sender = sender
         self._writer = writer
         self._processed = PendingBatch()
         self._node_waited = False
         self._deferred = False
-        """The pending batch is left for the next one's `meanwhile`."""
+        """Whether the commit of the pending batch waits for the next batch's `meanwhile`."""
         self._next_batch_at = 0.0
 
     def on_assign(self) -> None:
+        """Records where reading begins, so that a downstream Output can detect repeats after a restore."""
         copy = self._copy
         oldest = self._reader.oldest_unread()
         record_start(copy.state, copy.slot, Start([source.name for source in copy.spec.sources], oldest))
 
     def before_fetch(self) -> float:
-        """After a quick batch, wait before taking the next, which then also holds what came meanwhile."""
+        """Waits briefly after a quick batch, so that the next one is larger and Kafka is ready for its transaction."""
         time.sleep(max(0, self._next_batch_at - time.monotonic()))
         return 0 if self._deferred else POLL
 
     def handle(self, batch: Batch) -> None:
         began = time.monotonic()
         results = transformed(self.node, batch, self._copy.spec.targets)
-        self._commit_deferred()  # In case the node did not wait this time.
+        self._commit_deferred()  # The node may not have called `meanwhile` this time.
         self._processed = PendingBatch(batch, results, time.monotonic() - began)
 
     def meanwhile(self) -> None:
-        """The node calls this within `process`, before it waits."""
+        """Commits the previous batch, if that was deferred. The node calls this within `process`, before it waits."""
         self._node_waited = True
         self._commit_deferred()
 
@@ -99,31 +109,33 @@ class TransactionalHandler(DeliveryHandler):
     def _commit_deferred(self) -> None:
         if self._deferred:
             self.flush()
-            self._health.took_messages()  # The next batch is in hand.
+            self._health.took_messages()  # The next batch is being processed, and is not committed.
 
     def _commit(self, pending: Pending) -> None:
         self._transact(pending.offsets)
-        self._committed(pending)
+        self._after_commit(pending)
 
     def _transact(self, offsets: Offsets) -> None:
+        """Commits the processed batch and these offsets in one transaction."""
         processed, writer = self._processed, self._writer
-        disk, rejected = self._copy.disk, (message for message, _ in processed.batch.rejected())
-        disk.require(disk.weigh(processed.results) + disk.weigh(rejected), len(processed.batch))
+        disk = self._copy.disk
+        rejected = (message for message, _ in processed.batch.rejected())
+        disk.require(disk.size_of(processed.results) + disk.size_of(rejected), len(processed.batch))
         with writer.transaction():
             if self._sender and (processed.batch.rejections or processed.batch.redrives):
-                letters = self._sender.send(processed.batch, processed.results)
+                dead_letters = self._sender.send(processed.batch, processed.results)
             else:
                 writer.send(processed.results)
-                letters = self._copy.dead_letters(processed.batch.rejected())
-            writer.store(self._copy.spec.dead_letter_topic, letters)
+                dead_letters = self._copy.dead_letters(processed.batch.rejected())
+            writer.store(self._copy.spec.dead_letter_topic, dead_letters)
             self._store_state()
-            writer.add_offsets(self._reader.partitions(offsets), self._reader.group_metadata())
+            writer.add_offsets(self._reader.commit_entries(offsets), self._reader.group_metadata())
         self._processed = PendingBatch()
         self._next_batch_at = time.monotonic() + _SETTLE_SECONDS - processed.seconds
-        self._meter.count(processed.batch.handled, len(processed.results), len(letters))
+        self._meter.count(processed.batch.handled, len(processed.results), len(dead_letters))
 
     def _store_state(self) -> None:
-        """Write whatever else belongs in the transaction."""
+        """Writes the changes of state into the open transaction. Only a stateful node has any."""
 
 
 @contextmanager
@@ -134,4 +146,4 @@ def open_transactional(attempt: Attempt, kind: type[Transform[Any]]) -> Iterator
         with attempt.copy.opened(kind, meanwhile=handler.meanwhile) as handler.node:
             yield handler
     finally:
-        vars(handler).pop("node", None)  # The two refer to each other, which would keep the producer alive.
+        vars(handler).pop("node", None)  # Otherwise their reference cycle would keep the producer alive.

@@ -1,4 +1,4 @@
-"""Trying one node's connection, in a process of its own: a `Request` on stdin, a `Verdict` on stdout."""
+"""Checks one node's connection, in a process of its own. It reads a `Request` on stdin, and replies on stdout."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ import msgspec
 from duto_i18n import tr
 from duto_i18n.wire import to_wire
 from duto_runtime.process.logs import configure_logs
-from duto_runtime.process.node_copy import attempting, failure_of
+from duto_runtime.process.node_copy import attempting, classify_error
 from duto_runtime.process.resolve import resolve_cluster, resolve_config
 from duto_runtime.sandbox import confine_process, scratch_folder
 from duto_runtime.sdk.node import Context, Holding, Output
@@ -25,9 +25,9 @@ class Request(msgspec.Struct):
     type: str
     config: dict[str, Any]
     secrets: dict[str, str]
-    """As the files of a copy's secrets folder."""
+    """The files of a copy's secrets folder, by name."""
     holdings: bool = False
-    """Ask an Output what its destination holds, in place of its `check`."""
+    """Whether to ask an Output what its destination holds, in place of its `check`."""
 
 
 class Verdict(msgspec.Struct):
@@ -51,21 +51,23 @@ def check(request: Request, redact: Redactor) -> Verdict:
             )
             with attempting(node_type(request.type).load()(config, context)) as node:
                 if request.holdings and isinstance(node, Output):
-                    held = node.holdings()
-                    return Verdict("ok", "", held and [replace(each, table=redact(each.table)) for each in held])
-                found = node.check()
+                    holdings = node.holdings()
+                    return Verdict(
+                        "ok", "", holdings and [replace(holding, table=redact(holding.table)) for holding in holdings]
+                    )
+                summary = node.check()
     except Exception as error:
-        return Verdict("failed", redact(str(failure_of(error))))
-    return Verdict("skipped", tr("it has no connection to try")) if found is None else Verdict("ok", redact(found))
+        return Verdict("failed", redact(str(classify_error(error))))
+    return Verdict("skipped", tr("it has no connection to try")) if summary is None else Verdict("ok", redact(summary))
 
 
 def main() -> None:
-    # Whatever a driver prints must not end up in the answer.
-    with os.fdopen(os.dup(1), "wb") as answer:
+    # Whatever a driver prints must not end up in the reply.
+    with os.fdopen(os.dup(1), "wb") as output:
         os.dup2(2, 1)
         configure_logs(redact := Redactor())
-        verdict = check(msgspec.json.decode(sys.stdin.buffer.read(), type=Request), redact)
-        answer.write(msgspec.json.encode(to_wire(verdict)))
+        reply = check(msgspec.json.decode(sys.stdin.buffer.read(), type=Request), redact)
+        output.write(msgspec.json.encode(to_wire(reply)))
 
 
 if __name__ == "__main__":

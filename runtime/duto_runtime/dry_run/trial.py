@@ -1,6 +1,6 @@
-"""Running one Transform on given messages, in a process of its own: a `Request` on stdin, a `Reply` on stdout.
+"""Runs one Transform on given messages, in a process of its own. It reads a `Request` on stdin, and replies on stdout.
 
-Both are MessagePack. The node is told of no cluster, and its scratch folder is the working directory.
+Both are MessagePack. The node gets no cluster, and its scratch folder is the working directory.
 """
 
 import os
@@ -15,7 +15,7 @@ from structlog.typing import EventDict
 from duto_i18n import edited, tr
 from duto_i18n.wire import to_wire
 from duto_runtime.delivery.transactional import transformed
-from duto_runtime.process.node_copy import attempting, failure_of
+from duto_runtime.process.node_copy import attempting, classify_error
 from duto_runtime.process.resolve import resolve_config
 from duto_runtime.sandbox import confine_process
 from duto_runtime.sdk.errors import Misconfigured
@@ -47,14 +47,14 @@ class Request(msgspec.Struct, kw_only=True):
 
 
 class Reply(msgspec.Struct):
-    """Its secrets are not blanked, because the next Transform must read the results as they are."""
+    """What the Transform made. Secrets are not redacted here, because the next Transform needs the exact results."""
 
     results: list[Result] = []
     rejections: dict[int, str] = {}
     printed: list[str] = []
     """The first lines of the node's log."""
     error: str | None = None
-    """Why the node did not get through the messages."""
+    """Why the node could not process all the messages."""
 
 
 def run(request: Request) -> Reply:
@@ -77,7 +77,7 @@ def run(request: Request) -> Reply:
                 node.restore({number: {} for number in range(max(request.sources.values()))})
             _process(node, request, reply)
     except Exception as error:
-        return Reply(printed=reply.printed, error=_encodable(str(failure_of(error))))
+        return Reply(printed=reply.printed, error=_encodable(str(classify_error(error))))
     return reply
 
 
@@ -103,23 +103,31 @@ def _process(node: Transform[Any], request: Request, reply: Reply) -> None:
             reply.results.append(msgspec.structs.replace(result, source=done + result.source))
             size += record_size(result.key, result.value, result.headers)
         if len(reply.results) > MAX_RESULTS or size > MAX_RESULT_BYTES:
-            limits = f"{MAX_RESULTS:,} messages or {MAX_RESULT_BYTES // 2**20} MiB"
-            raise Misconfigured(tr("its results come to more than {limits}. Give it fewer messages", limits=limits))
-        reply.rejections |= {done + at: _encodable(why) for at, why in batch.rejections.items() if at < batch.handled}
+            raise Misconfigured(
+                tr(
+                    "its results come to more than {count:,} messages or {size} MiB. Give it fewer messages",
+                    count=MAX_RESULTS,
+                    size=MAX_RESULT_BYTES // 2**20,
+                )
+            )
+        reply.rejections |= {
+            done + at: _encodable(reason) for at, reason in batch.rejections.items() if at < batch.handled
+        }
         done += batch.handled
 
 
 def _encodable(text: str) -> str:
+    """Escapes lone surrogates, which MessagePack cannot hold."""
     return edited(text, lambda part: part.encode(errors="backslashreplace").decode())
 
 
 def main() -> None:
-    # Whatever the user's code prints must not end up in the answer.
-    with os.fdopen(os.dup(1), "wb") as answer:
+    # Whatever the user's code prints must not end up in the reply.
+    with os.fdopen(os.dup(1), "wb") as output:
         os.dup2(2, 1)
         reply = run(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Request))
-        answer.write(msgspec.msgpack.encode(to_wire(reply)))
-    os._exit(0)  # without waiting for threads that the user's code left running
+        output.write(msgspec.msgpack.encode(to_wire(reply)))
+    os._exit(0)  # This does not wait for threads that the user's code left running.
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""How a copy reads from and writes to Kafka. The control plane shares the formats."""
+"""Reads from and writes to Kafka for a copy. The control plane shares the formats that are defined here."""

@@ -1,4 +1,4 @@
-"""Carrying a built executable through Kafka: chunks under `KEY/INDEX`, then their SHA-256 and count under `KEY`."""
+"""Carries a compiled executable through Kafka: chunks under `KEY/INDEX`, then their SHA-256 and count under `KEY`."""
 
 import hashlib
 import sys
@@ -19,7 +19,7 @@ class _Manifest(msgspec.Struct):
 
 
 def upload_build(cluster: Cluster, topic: str, key: str, executable: Path) -> int:
-    """Append a build to the topic, and return the offset at which it begins."""
+    """Appends a build to the topic, and returns the offset at which it begins."""
     content = executable.read_bytes()
     chunks = [content[start : start + _CHUNK_BYTES] for start in range(0, len(content), _CHUNK_BYTES)]
     manifest = msgspec.json.encode(_Manifest(hashlib.sha256(content).hexdigest(), len(chunks)))
@@ -28,6 +28,7 @@ def upload_build(cluster: Cluster, topic: str, key: str, executable: Path) -> in
 
 
 def download_build(cluster: Cluster, topic: str, key: str, executable: Path) -> None:
+    """Writes the build with this key to a file. Raises `Unavailable` until the topic has all of it."""
     wanted = key.encode()
     with cluster.scanner() as scanner:
         records = ((record.key() or b"", record.value()) for record in scan(scanner, topic, {0: range(sys.maxsize)}))

@@ -1,4 +1,4 @@
-"""A stateful node's changelog: a compacted topic whose partition N holds the state of partition N of the sources."""
+"""Reads a stateful node's changelog: a compacted topic whose partition N has the state of the sources' partition N."""
 
 import time
 from collections.abc import Collection
@@ -11,21 +11,21 @@ from duto_runtime.sdk.errors import Unavailable
 
 
 def read_changelog(cluster: Cluster, topic: str, partitions: Collection[int]) -> dict[int, dict[bytes, bytes]]:
-    """The state of each partition, once every transaction begun before this call has ended."""
+    """Returns the state of each partition, once every transaction begun before this call has ended."""
 
-    def end(scanner: Consumer, partition: int) -> int:
+    def end_offset(scanner: Consumer, partition: int) -> int:
         return scanner.get_watermark_offsets(TopicPartition(topic, partition), TIMEOUT)[1]
 
     with cluster.scanner(committed=False) as scanner:
-        spans = {partition: range(end(scanner, partition)) for partition in partitions}
+        ranges = {partition: range(end_offset(scanner, partition)) for partition in partitions}
     state: dict[int, dict[bytes, bytes]] = {partition: {} for partition in partitions}
     deadline = time.monotonic() + TIMEOUT
     with cluster.scanner() as scanner:
-        while any(end(scanner, partition) < span.stop for partition, span in spans.items()):
+        while any(end_offset(scanner, partition) < offsets.stop for partition, offsets in ranges.items()):
             if time.monotonic() > deadline:
                 raise Unavailable(tr("waiting for an earlier copy's transaction to end"))
             time.sleep(0.02)
-        for record in scan(scanner, topic, spans):
+        for record in scan(scanner, topic, ranges):
             entries, key = state[record.partition() or 0], record.key() or b""
             if (value := record.value()) is None:
                 entries.pop(key, None)

@@ -1,4 +1,4 @@
-"""Kafka clients with the settings that every part of Duto agrees on."""
+"""Makes Kafka clients with the settings that all of Duto shares, and reads and writes simple records with them."""
 
 import time
 from collections.abc import Generator, Iterable, Mapping
@@ -14,29 +14,42 @@ from duto_i18n import tr
 from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
 TIMEOUT = 10.0
-"""Seconds that one request to Kafka may take."""
+"""The seconds that one request to Kafka may take."""
 
 TOPIC_MAX_BYTES = 2 * 1024 * 1024
-"""`max.message.bytes` of a node's topic: the largest record, with room for its batch."""
+"""The `max.message.bytes` of a node's topic: the largest record, with room for its batch."""
 
 DEAD_LETTER_MAX_BYTES = 2 * TOPIC_MAX_BYTES
 
-_NEEDS_A_PERSON = ("AUTHORIZATION", "AUTHENTICATION", "SSL", "TOO_LARGE", "INVALID_RECORD", "POLICY", "INVALID_CONFIG")
+_MISCONFIGURED_ERRORS = (
+    "AUTHORIZATION",
+    "AUTHENTICATION",
+    "SSL",
+    "TOO_LARGE",
+    "INVALID_RECORD",
+    "POLICY",
+    "INVALID_CONFIG",
+)
+"""Words in the names of the Kafka errors that no retry can fix."""
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """librdkafka's settings for reaching a cluster."""
+    """Makes clients for one Kafka cluster, from librdkafka's settings for reaching it."""
 
     settings: Mapping[str, str] = field(repr=False)
 
     def config(self, more: Mapping[str, Any]) -> dict[str, Any]:
-        quick_return = {"reconnect.backoff.max.ms": 1000, "socket.keepalive.enable": True, "socket.nagle.disable": True}
+        fast_reconnect = {
+            "reconnect.backoff.max.ms": 1000,
+            "socket.keepalive.enable": True,
+            "socket.nagle.disable": True,
+        }
         return {
             "client.id": "duto",
             "log_level": 0,
             "enable.metrics.push": False,
-            **quick_return,
+            **fast_reconnect,
             **self.settings,
             **more,
         }
@@ -45,7 +58,7 @@ class Cluster:
         return AdminClient(self.config(more))
 
     def producer(self, more: Mapping[str, Any] = {}) -> Producer:
-        """Idempotent, and uncompressed so that a reader's memory is bounded by the bytes that it fetches."""
+        """Makes an idempotent producer. It does not compress, so the bytes that a reader fetches bound its memory."""
         defaults = {
             "enable.idempotence": True,
             "partitioner": "murmur2_random",
@@ -60,7 +73,7 @@ class Cluster:
         return Producer(self.config(defaults | dict(more)))
 
     def consumer(self, more: Mapping[str, Any]) -> Consumer:
-        """Sees committed messages only, commits nothing by itself, and never skips to another offset."""
+        """Makes a consumer that sees only committed messages, never auto-commits, and never resets its offset."""
         defaults = {
             "isolation.level": "read_committed",
             "enable.auto.commit": False,
@@ -75,37 +88,37 @@ class Cluster:
         return Consumer(self.config(defaults | dict(more)))
 
     def scanner(self, *, committed: bool = True) -> "closing[Consumer]":
-        """A consumer for `scan`. It joins no group."""
+        """Makes a consumer for `scan`. It joins no group."""
         settings = {"enable.partition.eof": True, "fetch.wait.max.ms": 10, "auto.offset.reset": "earliest"}
         isolation = "read_committed" if committed else "read_uncommitted"
         return closing(self.consumer({"group.id": "_duto-scan", "isolation.level": isolation, **settings}))
 
     def require_topics(self, ids: Mapping[str, str]) -> None:
-        """Check that each name still means the topic with that id."""
+        """Raises unless each of these topic names still belongs to the topic with that id."""
         admin = self.admin()
         for name, future in admin.describe_topics(TopicCollection(list(ids)), request_timeout=TIMEOUT).items():
             if str(future.result().topic_id) != ids[name]:
                 raise Misconfigured(
-                    tr("topic {name} was replaced outside Duto. Delete it, and Duto makes its own again", name=name)
+                    tr("the topic {topic} was replaced outside Duto. Delete it, and Duto recreates its own", topic=name)
                 )
 
 
-def scan(scanner: Consumer, topic: str, spans: Mapping[int, range], timeout: float = TIMEOUT) -> Generator[Record]:
-    """The committed records within each partition's span of offsets. A span may reach past the end."""
-    return scan_all(scanner, {(topic, partition): span for partition, span in spans.items()}, timeout)
+def scan(scanner: Consumer, topic: str, ranges: Mapping[int, range], timeout: float = TIMEOUT) -> Generator[Record]:
+    """Yields a topic's records within an offset range for each partition. A range may reach past the end."""
+    return scan_all(scanner, {(topic, partition): offsets for partition, offsets in ranges.items()}, timeout)
 
 
-def scan_all(scanner: Consumer, spans: Mapping[tuple[str, int], range], timeout: float = TIMEOUT) -> Generator[Record]:
-    """The same for several topics at once, by topic and partition."""
-    pending = {place for place, span in spans.items() if span}
-    scanner.assign([TopicPartition(*place, spans[place].start) for place in pending])
+def scan_all(scanner: Consumer, ranges: Mapping[tuple[str, int], range], timeout: float = TIMEOUT) -> Generator[Record]:
+    """Works like `scan` for several topics at once. The ranges are given by topic and partition."""
+    pending = {place for place, offsets in ranges.items() if offsets}
+    scanner.assign([TopicPartition(*place, ranges[place].start) for place in pending])
     deadline = time.monotonic() + timeout
     try:
         while pending:
             record = scanner.poll(0.1)
             if record is None:
                 if time.monotonic() > deadline:
-                    raise Unavailable(f"Kafka did not answer in time while reading {min(pending)[0]}")
+                    raise Unavailable(tr("Kafka did not answer in time while reading {topic}", topic=min(pending)[0]))
                 continue
             deadline = time.monotonic() + timeout
             error, offset = record.error(), record.offset() or 0
@@ -114,16 +127,16 @@ def scan_all(scanner: Consumer, spans: Mapping[tuple[str, int], range], timeout:
                 continue
             if error and error.code() != KafkaError._PARTITION_EOF:
                 raise KafkaException(error)
-            if not error and offset in spans[place]:
+            if not error and offset in ranges[place]:
                 yield record
-            if error or offset >= spans[place].stop - 1:
+            if error or offset >= ranges[place].stop - 1:
                 pending.discard(place)
     finally:
         scanner.unassign()
 
 
 def deliver(producer: Producer, topic: str, records: Iterable[tuple[bytes, bytes | None]]) -> int:
-    """Send keys and values outside any transaction, and wait until Kafka has all. Returns the last offset."""
+    """Sends keys and values outside any transaction, waits until Kafka has them all, and returns the last offset."""
     errors: list[KafkaError] = []
     last = -1
 
@@ -148,6 +161,7 @@ def deliver(producer: Producer, topic: str, records: Iterable[tuple[bytes, bytes
 
 
 def kafka_failure(error: KafkaError) -> Failure:
-    if any(word in error.name() for word in _NEEDS_A_PERSON):
-        return Misconfigured(f"Kafka refused: {error.str()}")
-    return Unavailable(f"waiting for Kafka: {error.str()}")
+    """Classifies an error of Kafka's client."""
+    if any(word in error.name() for word in _MISCONFIGURED_ERRORS):
+        return Misconfigured(tr("Kafka refused: {error}", error=error.str()))
+    return Unavailable(tr("waiting for Kafka: {error}", error=error.str()))

@@ -1,4 +1,4 @@
-"""A dead letter as it is stored: MessagePack, in a compacted topic, under a key that is its origin."""
+"""Defines the stored form of a dead letter: MessagePack, in a compacted topic, keyed by where its message came from."""
 
 import time
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from duto_i18n import tr
+from duto_i18n import plain, tr
 from duto_runtime.sdk.message import Headers, Message, Place, Redrive, time_suffix
 from duto_runtime.sdk.origin import Origin
 from duto_runtime.sdk.spec import Spec
@@ -14,17 +14,21 @@ from duto_runtime.sdk.spec import Spec
 _LONGEST_REASON = 4000
 
 Verdict = Literal["superseded", "uncertain"]
+"""Whether a newer message has surely replaced a dead letter's update, or only may have."""
 
 
 class Skip(msgspec.Struct, frozen=True):
-    """Why a redrive left a letter where it is."""
+    """The reason why a redrive left a dead letter where it is."""
 
     verdict: Verdict
     reason: str
 
 
 class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
-    """One that is redriven or discarded is replaced by a `closed` one, which is not listed."""
+    """A message that a node rejected, with the error and the place that it came from.
+
+    When it is redriven or discarded, a `closed` record replaces it. Closed records are not listed.
+    """
 
     key: bytes | None
     value: bytes | None
@@ -42,18 +46,19 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
     corrected: bool = False
     skip: Skip | None = None
     suffix: str = ""
-    """Ends its key, to tell it from another message that had the same offset before the log was cut."""
+    """The end of its key. It tells this message from another that had the same offset before the log was truncated."""
     origin: Origin | None = None
     judged: bool = False
-    """The node did not refuse it: it was redriven, and all or part of it was held back, for the reason in `skip`."""
+    """The node did not reject the message. It was redriven, and all or part of it was held back: see `skip`."""
     withholds: bool = False
-    """It is corrected, and stands for its message even in a replay, which passes over the original."""
+    """It is corrected, and a replay must skip the original message too, because this dead letter replaces it."""
     corrected_by: dict[str, str] = {}
-    """For each part that was corrected since it was last rejected, the name of the token that did it."""
+    """For each part that was corrected since the last rejection, the name of the token that corrected it."""
     closed: Literal["redriven", "discarded"] | None = None
 
     @classmethod
     def of(cls, message: Message, topic_id: str, generation: int, reason: str, timed_since: int = 0) -> "DeadLetter":
+        """Makes the dead letter of a rejected message."""
         redrive = message.redrive
         corrected = bool(redrive and redrive.corrected)
         return cls(
@@ -77,8 +82,11 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def held_back(cls, message: Message, skip: Skip, spec: Spec) -> "DeadLetter":
-        """Of a redriven message that would, or might, overwrite a newer one."""
-        error = tr("a redriven message was held back as {verdict}", verdict=skip.verdict)
+        """Makes the dead letter of a redriven message that would, or might, overwrite a newer one."""
+        if skip.verdict == "superseded":
+            error = tr("a redriven message was held back as superseded")
+        else:
+            error = tr("a redriven message was held back as uncertain")
         return replace(cls.of(message, "", spec.generation, error, spec.timed_since), skip=skip, judged=True)
 
     @classmethod
@@ -90,26 +98,36 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
         return Message(self.key, self.value, self.headers or None, "", *place, self.timestamp)
 
     def first_origin(self) -> Origin:
+        """Returns the place at which its message, or the upstream source of that message, was first rejected."""
         return self.origin or Origin(self.topic_id, self.partition, self.offset, self.timestamp, kept_until=None)
 
     def redriven(self, place: Place) -> Message:
-        """Its message, as read at this place in the redrive topic."""
+        """Returns its message as the node reads it, at this place in the redrive topic."""
         message, count = self.message(), self.redrives + 1
         message.redrive = Redrive(place, self.topic_id, count, self.corrected, self.first_origin(), self.rejected_at)
         return message
 
     def sent(self) -> "DeadLetter":
-        """What stays once it is redriven. A correction stays whole, for replays to read in place of the original."""
+        """Returns the record that stays after a redrive.
+
+        A correction is kept, for replays to read in the original's place.
+        """
         kept = self if self.corrected else replace(self, key=None, value=None, headers=[])
         return replace(kept, error="", origin=None, withholds=False, closed="redriven")
 
     def discarded(self, generation: int) -> "DeadLetter":
-        """What stays once it is discarded: that the node, now in this generation, has never taken its message."""
-        blank = replace(self, key=None, value=None, headers=[], error="", skip=None, origin=None, corrected=False)
+        """Returns the record that stays after a discard. It says only that the node never took the message.
+
+        `generation` is the node's current generation.
+        """
+        emptied = replace(self, key=None, value=None, headers=[], error="", skip=None, origin=None, corrected=False)
         generation = generation if self.withholds else self.generation
-        return replace(blank, generation=generation, withholds=False, corrected_by={}, closed="discarded")
+        return replace(emptied, generation=generation, withholds=False, corrected_by={}, closed="discarded")
 
     def record(self) -> tuple[bytes, bytes]:
-        """Its key and value. A message rejected twice has the same key, so repeats collapse."""
+        """Returns its key and value in Kafka.
+
+        A message that is rejected twice has the same key, so repeats collapse.
+        """
         origin = f"{self.topic}:{self.topic_id}:{self.partition}:{self.offset}{self.suffix}"
-        return origin.encode(), msgspec.msgpack.encode(self)
+        return origin.encode(), msgspec.msgpack.encode(self, enc_hook=plain)

@@ -1,4 +1,4 @@
-"""Where a node's sources end."""
+"""Fetches the end offsets of a node's sources."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,8 @@ from duto_runtime.sdk.message import Offsets, Partition
 from duto_runtime.sdk.spec import Source
 
 
-def source_ends(cluster: Cluster, sources: Sequence[Source], *, committed: bool = True) -> Offsets:
+def fetch_end_offsets(cluster: Cluster, sources: Sequence[Source], *, committed: bool = True) -> Offsets:
+    """Returns the end offset of each partition that is not empty. With `committed`, open transactions do not count."""
     ends: Offsets = {}
     with cluster.scanner(committed=committed) as scanner:
         for source in sources:
@@ -20,11 +21,11 @@ def source_ends(cluster: Cluster, sources: Sequence[Source], *, committed: bool 
     return ends
 
 
-def confirmed_end(cluster: Cluster, topic: str, partition: int, expected: int) -> int:
-    """A second opinion on a partition that seemed to end before `expected`.
+def confirm_end_offset(cluster: Cluster, topic: str, partition: int, expected: int) -> int:
+    """Fetches again the end offset of a partition that seemed to end before `expected`.
 
-    A deposed leader that has not yet heard of it still answers, with the end that it last knew. So the question is put
-    through each broker in turn, until one leads to a leader that has got that far.
+    A broker that does not yet know that it has lost the leadership still answers, with an outdated end offset. So this
+    asks through each broker in turn, until one answer reaches `expected`, and returns the highest answer.
     """
     with cluster.scanner() as scanner:
         brokers = scanner.list_topics(topic, TIMEOUT).brokers.values()

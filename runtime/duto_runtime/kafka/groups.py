@@ -1,65 +1,78 @@
-"""What a node's consumer group looks like, to its members and to the control plane."""
+"""Joins a node's consumer group, and defines the metadata of its commits. The control plane reads those too."""
 
 from typing import NamedTuple
 
 import msgspec
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from duto_runtime.kafka.clients import Cluster
+from duto_runtime.kafka.clients import TIMEOUT, Cluster
 from duto_runtime.sdk.message import Anchor, Position
 from duto_runtime.sdk.spec import Spec
 
 
-class Sealed(msgspec.Struct, frozen=True):
-    """A partition's share of a seal: from the committed offset up to `end`."""
+class SealPart(msgspec.Struct, frozen=True):
+    """One partition's part of a seal: the offsets from the committed one up to `end`."""
 
     id: str
     time: int
     parts: int
-    """How many partitions the seal spans."""
+    """How many partitions the seal covers."""
     topics: str
-    """The start of the id of each topic that it spans."""
+    """The first characters of the id of each topic that the seal covers, joined."""
     end: int
     anchor: Anchor | None = None
-    """Of `end`."""
+    """The anchor of `end`."""
 
 
-class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The metadata of a commit."""
+class CommitMetadata(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What Duto stores, as JSON, in the metadata of a committed offset."""
 
     generation: int
-    """A group's name can come back, so this says whose offset it is."""
-    sealed: Sealed | None = None
+    """The generation that made the commit. A later generation may use the same group name again."""
+    sealed: SealPart | None = None
     anchor: Anchor | None = None
     start: int = 0
-    """The offset that the version had the partition start at, which this commit has taken account of."""
+    """The partition's start offset, as the published version set it, that was already applied to this commit."""
     tracked: bool = False
-    """The node's state topic knows that the partition has an offset."""
+    """The node's state topic records that the group has an offset for the partition."""
     destination: str | None = None
-    """For an Output, a hash of where it was published to write."""
+    """For an Output, a hash of the destination that it was published with."""
     exactly_once: bool = False
-    """That destination was seen to hold the node's offsets."""
+    """That destination was seen to store the node's offsets."""
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
 
 
 class Commit(NamedTuple):
+    """A committed offset with its metadata."""
+
     offset: int
-    stamp: Stamp
+    stamp: CommitMetadata
 
     @property
     def position(self) -> Position:
         return Position(self.offset, self.stamp.anchor)
 
 
+def fetch_committed(consumer: Consumer, partitions: list[TopicPartition]) -> list[TopicPartition]:
+    """Asks Kafka for the group's committed offsets in these partitions."""
+    commits = consumer.committed(partitions, TIMEOUT) if partitions else []
+    if error := next((at.error for at in commits if at.error), None):
+        raise KafkaException(error)
+    return commits
+
+
 def commit_of(committed: TopicPartition, generation: int) -> Commit | None:
-    """None also if another generation made it. An offset set with Kafka's own tools has no stamp, and counts."""
+    """Decodes a committed offset. Returns None if there is none, or if another generation committed it.
+
+    An offset that was set with Kafka's own tools has no metadata, and counts as this generation's.
+    """
     try:
-        stamp = msgspec.json.decode(committed.metadata or "", type=Stamp)
+        metadata = msgspec.json.decode(committed.metadata or "", type=CommitMetadata)
     except msgspec.DecodeError:
-        stamp = Stamp(generation)
-    return Commit(committed.offset, stamp) if committed.offset >= 0 and stamp.generation == generation else None
+        metadata = CommitMetadata(generation)
+    return Commit(committed.offset, metadata) if committed.offset >= 0 and metadata.generation == generation else None
 
 
 def committed_offset(committed: TopicPartition, generation: int) -> int | None:
@@ -67,13 +80,13 @@ def committed_offset(committed: TopicPartition, generation: int) -> int | None:
     return commit.offset if commit else None
 
 
-def sealed_part(committed: TopicPartition, generation: int) -> Sealed | None:
+def sealed_part(committed: TopicPartition, generation: int) -> SealPart | None:
     commit = commit_of(committed, generation)
     return commit.stamp.sealed if commit else None
 
 
 def member(cluster: Cluster, spec: Spec, slot: int) -> Consumer:
-    """A static member, so that a killed copy's replacement gets its partitions at once."""
+    """Makes the copy's consumer. It is a static member, so a killed copy's replacement gets its partitions at once."""
     return cluster.consumer(
         {
             "group.id": spec.group,

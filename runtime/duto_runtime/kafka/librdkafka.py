@@ -1,4 +1,4 @@
-"""Ways around faults of librdkafka 2.16 and its Python client, each with its reason."""
+"""Works around bugs in librdkafka 2.16 and its Python client. Each function gives its reason."""
 
 import threading
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _FENCING_SECONDS = 1.0
 
 
 def call_back(callback: Callable[..., None], *arguments: object) -> None:
-    """Wraps a rebalance callback. Uncaught, the client's own error comes out of `poll` as no `Exception` at all."""
+    """Runs a rebalance callback. Unless it is raised again, the client's error leaves `poll` as a non-`Exception`."""
     try:
         callback(*arguments)
     except KafkaException as error:
@@ -22,10 +22,10 @@ def call_back(callback: Callable[..., None], *arguments: object) -> None:
 
 
 def leave(consumer: Consumer) -> None:
-    """Closing keeps a static member in its group; unsubscribing first takes it out.
+    """Takes a static member out of its group, which closing alone does not do.
 
-    Also call it before closing any member that awaits its share: librdkafka can hang for good on an assignment that
-    it hands over while it closes.
+    Also call it before closing any member that is waiting for its assignment: librdkafka can hang for good on an
+    assignment that it delivers while it closes.
     """
     consumer.unsubscribe()
     for _ in range(3):
@@ -33,14 +33,17 @@ def leave(consumer: Consumer) -> None:
 
 
 def keep_alive(producer: Producer) -> None:
-    """Hold on to a producer for a moment: librdkafka frees memory twice if one ends just as it is fenced."""
+    """Keeps a reference to a producer for a second. librdkafka frees memory twice if one ends just as it is fenced."""
     timer = threading.Timer(_FENCING_SECONDS, id, [producer])
     timer.daemon = True
     timer.start()
 
 
 def send_offsets(producer: Producer, offsets: list[TopicPartition], group: object) -> None:
-    """In a thread that can be abandoned: once the group's broker has gone, the call may never return."""
+    """Adds offsets to the open transaction, in a thread that can be abandoned.
+
+    Once the group's coordinator has gone, librdkafka's call may never return.
+    """
     outcome: SimpleQueue[Exception | None] = SimpleQueue()
 
     def send() -> None:

@@ -1,4 +1,4 @@
-"""Reading a node's redrive topic, whose values are dead letters that are to be tried again."""
+"""Reads a node's redrive topic, whose values are dead letters that are to be tried again."""
 
 from confluent_kafka import Message as Record
 
@@ -7,10 +7,11 @@ from duto_runtime.sdk.message import Message
 
 
 def redriven(records: list[Record], topic: str) -> dict[int, Message]:
-    """By index, the messages that the records of this redrive topic stand for."""
+    """Returns, by index, the messages that the records from this redrive topic stand for."""
     return {at: redriven_message(records[at]) for at, name in enumerate(map(Record.topic, records)) if name == topic}
 
 
 def redriven_message(record: Record) -> Message:
+    """Decodes one record of a redrive topic."""
     place = record.topic() or "", record.partition() or 0, record.offset() or 0
     return DeadLetter.decode(record.value() or b"").redriven(place)

@@ -1,4 +1,4 @@
-"""A node's state topic, which is compacted. Its values are JSON.
+"""Reads and writes a node's state topic, which is compacted. Its values are JSON.
 
 | Key | Holds |
 |---|---|
@@ -26,14 +26,19 @@ from duto_runtime.sdk.spec import Spec
 
 
 def latest(cluster: Cluster, topic: str, prefix: str) -> dict[str, tuple[int, Any]]:
-    """The timestamp and value of each key that starts so, oldest first. For keys written outside transactions."""
+    """Returns the latest timestamp and value of each key with this prefix, oldest key first.
+
+    It is only for keys that are written outside transactions.
+    """
     with cluster.scanner(committed=False) as scanner:
         records = ((record.key() or b"", record) for record in scan(scanner, topic, {0: range(sys.maxsize)}))
-        found = {key.decode(): record for key, record in records if key.startswith(prefix.encode())}
-    return {key: (record.timestamp()[1], msgspec.json.decode(record.value() or b"")) for key, record in found.items()}
+        by_key = {key.decode(): record for key, record in records if key.startswith(prefix.encode())}
+    return {key: (record.timestamp()[1], msgspec.json.decode(record.value() or b"")) for key, record in by_key.items()}
 
 
 class State:
+    """One copy's access to its node's state topic."""
+
     def __init__(self, cluster: Cluster, spec: Spec, slot: int) -> None:
         self._cluster = cluster
         self._spec = spec
@@ -44,19 +49,22 @@ class State:
 
     @property
     def epoch(self) -> int:
-        """Kafka numbers the claims, so a later start always has a higher epoch, whatever the clocks say."""
+        """The fencing token.
+
+        It comes from the claim's offset, so a later start has a higher one whatever the clocks say.
+        """
         return self._spec.epoch_base + (self._claim or 0)
 
     def claim(self) -> int:
-        """Take the slot from whoever had it, once in this object's life."""
+        """Takes the slot from the copy that had it, on the first call only. Returns the offset of the claim."""
         if self._claim is None:
             self._claim = self._append([(self._claim_key, b"{}")])
         return self._claim
 
     def hold(self) -> int:
-        """Claim the slot, and raise `Fenced` if it has been claimed since.
+        """Claims the slot, and raises `Fenced` if another copy has claimed it since. Returns the topic's end offset.
 
-        Returns the topic's end. The read is uncommitted because an open transaction would hide a later claim.
+        It reads uncommitted records, because an open transaction would hide a later claim.
         """
         topic, claim = self._spec.state_topic, self.claim()
         with self._cluster.scanner(committed=False) as scanner:
@@ -66,7 +74,7 @@ class State:
         return end
 
     def checkpoints(self) -> dict[str, Any]:
-        """This generation's checkpoints, once every transaction begun before this call has ended."""
+        """Returns this generation's checkpoints, once every transaction begun before this call has ended."""
         topic, end = self._spec.state_topic, self.hold()
         deadline = time.monotonic() + TIMEOUT
         with self._cluster.scanner() as scanner:
@@ -74,22 +82,22 @@ class State:
                 if time.monotonic() > deadline:
                     raise Unavailable(tr("waiting for an earlier copy's transaction to end"))
                 time.sleep(0.02)
-            latest = {self._name(record): record.value() for record in scan(scanner, topic, {0: range(end)})}
+            latest = {self._checkpoint_name(record): record.value() for record in scan(scanner, topic, {0: range(end)})}
         return {name: msgspec.json.decode(value) for name, value in latest.items() if name and value is not None}
 
     def records(self, checkpoints: Mapping[str, Any]) -> list[tuple[bytes, bytes | None]]:
-        """The keys and values that store these checkpoints."""
+        """Returns the keys and values that store these checkpoints."""
         return [
             (self._prefix + name.encode(), None if value is None else msgspec.json.encode(value))
             for name, value in checkpoints.items()
         ]
 
     def save(self, checkpoints: Mapping[str, Any]) -> None:
-        """Store checkpoints outside any transaction."""
+        """Stores checkpoints outside any transaction."""
         self._append(self.records(checkpoints))
 
     def agree(self, name: str, proposal: Any) -> Any:
-        """The first proposal under this name. Each has a key of its own, so compaction keeps the first."""
+        """Implements `Context.agree`. Each proposal has its own key, so that compaction keeps the first."""
         if name not in self._agreed:
             self._read_agreed()
         if name not in self._agreed and proposal is not None:
@@ -98,13 +106,14 @@ class State:
         return self._agreed.get(name)
 
     def accept(self, decision: str) -> None:
+        """Stores an operator's consent to the loss or repeat with this id."""
         self.put({f"accepted/{decision}": True})
 
     def is_accepted(self, decision: str) -> bool:
         return bool(self.get(f"accepted/{decision}"))
 
     def get(self, prefix: str) -> dict[str, Any]:
-        """What `put` has stored under the keys that start so. Neither claims the slot."""
+        """Returns what `put` has stored under the keys with this prefix. Neither method claims the slot."""
         return {key: value for key, (_, value) in latest(self._cluster, self._spec.state_topic, prefix).items()}
 
     def put(self, values: Mapping[str, Any]) -> None:
@@ -115,10 +124,13 @@ class State:
             self._agreed.setdefault(key.removeprefix("agreed/").rpartition("/")[0], value)
 
     def _append(self, records: list[tuple[bytes, bytes | None]]) -> int:
-        """Repeating one does no harm, and an idempotent producer would first idle for half a second."""
+        """Writes records, and returns the last offset.
+
+        The producer is not idempotent: a repeat does no harm, and an idempotent one would first idle for half a second.
+        """
         producer = self._cluster.producer({"enable.idempotence": False, "max.in.flight": 1, "linger.ms": 0})
         return deliver(producer, self._spec.state_topic, records)
 
-    def _name(self, record: Record) -> str | None:
+    def _checkpoint_name(self, record: Record) -> str | None:
         key = record.key() or b""
         return key.removeprefix(self._prefix).decode() if key.startswith(self._prefix) else None

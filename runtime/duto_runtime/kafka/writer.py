@@ -1,4 +1,4 @@
-"""Writing a node's topics, in transactions."""
+"""Writes a node's topics in Kafka transactions."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,57 +17,53 @@ from duto_runtime.sdk.spec import Target
 
 Outgoing = Message | Result
 
-_SCREENED = 128
-"""How many messages are weighed together, which is much quicker than one by one."""
+_CHECKED_TOGETHER = 128
+"""How many messages have their size checked together, which is much quicker than one by one."""
 _route = attrgetter("route")
 
 
 def unsendable(messages: Sequence[Outgoing], targets: Mapping[str, Target]) -> Iterator[tuple[int, str]]:
-    """The index of each message that no retry could get into its topic, with the reason."""
-    for start in range(0, len(messages), _SCREENED):
-        some = messages[start : start + _SCREENED]
-        if not _surely_fit(some, targets):
-            for index, message in enumerate(some, start):
-                if reason := _refusal(message, targets):
+    """Yields the index of each message that no retry could get into its topic, with the reason."""
+    for start in range(0, len(messages), _CHECKED_TOGETHER):
+        chunk = messages[start : start + _CHECKED_TOGETHER]
+        if not _surely_fit(chunk, targets):
+            for index, message in enumerate(chunk, start):
+                if reason := _why_unsendable(message, targets):
                     yield index, reason
 
 
 def _surely_fit(messages: Sequence[Outgoing], targets: Mapping[str, Target]) -> bool:
-    """A header's framing counts for at most three times its size in MessagePack."""
+    """Checks many messages at once. A header's framing counts for at most three times its size in MessagePack."""
     for route in set(map(_route, messages)):
         if route not in targets or targets[route].compact:
             return False
     return len(msgspec.msgpack.encode(messages)) < MAX_MESSAGE_BYTES // 4
 
 
-def _refusal(message: Outgoing, targets: Mapping[str, Target]) -> str | None:
+def _why_unsendable(message: Outgoing, targets: Mapping[str, Target]) -> str | None:
     target = targets.get(message.route)
     if target is None:
-        known = ", ".join(sorted(filter(None, targets))) or "none"
+        route, routes = repr(message.route[:200]), ", ".join(sorted(filter(None, targets)))
+        if not routes:
+            return tr("route {route} is not among the node's routes (none). Add it to `routes`", route=route)
         return tr(
-            "route {route} is not among the node's routes ({known}). Add it to `routes`",
-            route=repr(message.route[:200]),
-            known=known,
+            "route {route} is not among the node's routes ({routes}). Add it to `routes`", route=route, routes=routes
         )
     if target.compact and message.key is None:
-        return tr("the message has no key, and the compacted topic {target} needs one", target=target.name)
+        return tr("the message has no key, and the compacted topic {topic} needs one", topic=target.name)
     if (size := len(message.value or b"")) > MAX_MESSAGE_BYTES:
-        return tr(
-            "the value has {size:,} bytes, and the limit is {max_message_bytes:,}",
-            size=size,
-            max_message_bytes=MAX_MESSAGE_BYTES,
-        )
+        return tr("the value has {size:,} bytes, and the limit is {limit:,}", size=size, limit=MAX_MESSAGE_BYTES)
     if (size := record_size(message.key, message.value, message.headers)) > MAX_RECORD_BYTES:
         return tr(
-            "key, value and headers have {size:,} bytes together, and the limit is {max_record_bytes:,}",
+            "key, value and headers have {size:,} bytes together, and the limit is {limit:,}",
             size=size,
-            max_record_bytes=MAX_RECORD_BYTES,
+            limit=MAX_RECORD_BYTES,
         )
     return None
 
 
 def fence(cluster: Cluster, transactional_id: str) -> Producer:
-    """Take over an id: its open transaction is ended, and its earlier holder can write no more."""
+    """Takes over a transactional id: its open transaction ends, and its previous producer can write no more."""
     producer = cluster.producer(
         {
             "transactional.id": transactional_id,
@@ -82,7 +78,7 @@ def fence(cluster: Cluster, transactional_id: str) -> Producer:
 
 
 class Writer:
-    """Serves one attempt. A transaction that fails is left for the next writer of the same id to abort."""
+    """The producer of one attempt. A transaction that fails stays open until the next writer with its id aborts it."""
 
     def __init__(self, producer: Producer, targets: Mapping[str, Target]) -> None:
         self.producer = producer
@@ -101,20 +97,30 @@ class Writer:
         send_offsets(self.producer, offsets, group)
 
     def send(self, messages: Iterable[Outgoing], delivered: Callable[..., None] | None = None) -> None:
+        """Produces each message to the topic of its route."""
         produce: Any = self.producer.produce
         topics = self._topics
         for message in messages:
-            topic, place = topics[message.route]
+            topic, partition_of = topics[message.route]
             key = message.key
             try:
-                # Headers come after the partition, two callbacks and a time. Naming them costs a fifth more.
-                produce(topic, message.value, key, place(key) if place else ANY, delivered, None, 0, message.headers)
+                # The arguments before the headers are two callbacks and a timestamp. Keywords would be 20% slower.
+                produce(
+                    topic,
+                    message.value,
+                    key,
+                    partition_of(key) if partition_of else ANY,
+                    delivered,
+                    None,
+                    0,
+                    message.headers,
+                )
             except BufferError:
                 self.producer.flush()
                 self.send([message], delivered)
 
     def store(self, topic: str, records: Iterable[tuple[bytes, bytes | None]], partition: int = -1) -> None:
-        """Add keys and values to one of the platform's own topics. Without a partition, each key picks one."""
+        """Produces keys and values to one of Duto's own topics. Without a `partition`, each key picks one."""
         for key, value in records:
             try:
                 self.producer.produce(topic, value, key, partition)

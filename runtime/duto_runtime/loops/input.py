@@ -1,7 +1,13 @@
-"""The loop of an Input that pulls: messages, dead letters and checkpoints go into one Kafka transaction."""
+"""Runs an Input that pulls.
+
+Each `Read` is committed before the next one is asked for. Its messages, dead letters and checkpoints go into one Kafka
+transaction. After a failure that transaction is aborted, and a new instance of the node starts from the last committed
+checkpoints, so nothing is lost or repeated.
+"""
 
 from typing import Any
 
+from duto_i18n import tr
 from duto_runtime.kafka.decisions import Decisions
 from duto_runtime.kafka.lost_checkpoints import require_first_start
 from duto_runtime.kafka.starts import Start, record_start
@@ -33,22 +39,24 @@ class InputLoop(Loop):
                     copy.status.warn(copy.redact(read.warning))
                 if read.messages or read.checkpoints or read.rejected:
                     self._commit(writer, read)
-                self.working()
+                self.mark_working()
                 copy.status.meter.beat(read.wait)
                 copy.stopping.wait(read.wait)
 
     def _commit(self, writer: Writer, read: Read) -> None:
         copy = self.copy
-        refused = dict(unsendable(read.messages, copy.spec.targets))
-        messages = [message for index, message in enumerate(read.messages) if index not in refused]
-        refusals = [(read.messages[index], reason) for index, reason in refused.items()]
-        rejected = [*read.rejected, *refusals]
+        unsent = dict(unsendable(read.messages, copy.spec.targets))
+        messages = [message for index, message in enumerate(read.messages) if index not in unsent]
+        rejected_by_runtime = [(read.messages[index], reason) for index, reason in unsent.items()]
+        rejected = [*read.rejected, *rejected_by_runtime]
         if rejected and copy.spec.on_error == "halt":
-            raise Stuck(f"halted: {rejected[0][1]}. Fix the cause and then pause and resume the node")
-        copy.disk.require(copy.disk.weigh(read.messages) + copy.disk.weigh(each for each, _ in read.rejected))
+            _, reason = rejected[0]
+            raise Stuck(tr("halted: {reason}. Fix the cause and then pause and resume the node", reason=reason))
+        size = copy.disk.size_of(read.messages) + copy.disk.size_of(message for message, _ in read.rejected)
+        copy.disk.require(size)
         with writer.transaction():
             writer.send(messages)
             writer.store(copy.spec.dead_letter_topic, copy.dead_letters(read.rejected))
-            writer.store(copy.spec.dead_letter_topic, copy.dead_letters(refusals, has_origin=False))
+            writer.store(copy.spec.dead_letter_topic, copy.dead_letters(rejected_by_runtime, has_origin=False))
             writer.store(copy.spec.state_topic, copy.state.records(read.checkpoints))
         copy.status.meter.count(0, len(messages), len(rejected))

@@ -1,4 +1,8 @@
-"""The loop of a Transform or an Output: fetch, hand the batch to the node's handler, and let that commit."""
+"""Runs a Transform or an Output: fetches a batch, gives it to the node's handler, and lets the handler commit.
+
+The loop is the same for all of them. `delivery/` says when and how each handler commits. Each attempt has a new
+`Reader`, so after a failure reading starts again from the last commit.
+"""
 
 import hashlib
 
@@ -11,7 +15,7 @@ from duto_runtime.delivery.opening import ReadingNode, open_handler
 from duto_runtime.kafka.reader import Reader
 from duto_runtime.loops.retry import Loop
 from duto_runtime.process.node_copy import Copy
-from duto_runtime.redrive.screen import Screen
+from duto_runtime.redrive.screen import DeadLetterFilter
 from duto_runtime.sdk.errors import Halted
 from duto_runtime.sdk.node import Transform
 from duto_runtime.sdk.settings import Unresolved
@@ -29,55 +33,63 @@ class ReadingLoop(Loop):
     def attempt(self) -> None:
         copy = self.copy
         copy.take_slot()
-        self._close(leave=False)
+        self._close_reader(leave=False)
         reader = self._reader = Reader(
             copy.cluster,
             copy.spec,
             copy.slot,
             copy.status.warn,
-            destination=self._destination(),
+            destination=self._destination_hash(),
         )
-        self.batcher.screen = Screen(copy.cluster, copy.spec, reader)
+        self.batcher.filter = DeadLetterFilter(copy.cluster, copy.spec, reader)
         try:
             with open_handler(Attempt(copy, reader, self.batcher, self.health), self._kind) as handler:
                 self.consume(reader, handler)
         except Halted:
-            return  # The next attempt delivers what precedes the message, and stops there.
+            return  # The next attempt delivers everything before the rejected message, and stops there.
 
     def consume(self, reader: Reader, handler: DeliveryHandler) -> None:
+        """Handles batches until the copy is stopping, and then commits what is pending."""
         reader.begin(handler)
         self.health.attempt_began()
         while not self.copy.stopping.is_set():
             self.copy.status.meter.beat()
+            # A rebalance happens inside the fetch, which then calls the handler's `on_revoke` and `on_assign`.
             if records := reader.fetch(handler.before_fetch()):
                 self.health.took_messages()
-            allowed = self.batcher.before_halt(records)
-            handled = self.batcher.offer(records[: self.copy.disk.fitting(allowed)], handler.handle)
+            before_halt = self.batcher.count_before_halt(records)
+            handled = self.batcher.offer(records[: self.copy.disk.batch_limit(before_halt)], handler.handle)
             reader.put_back(records[handled:])
             handler.stage(records[:handled], reader.positions())
-            if handled == allowed < len(records):
+            has_reached_halt = handled == before_halt < len(records)
+            if has_reached_halt:
                 handler.flush()
-                raise self.batcher.stuck()
+                raise self.batcher.halt_error()
             handler.commit_if_due()
             if self.health.is_working() and reader.assigned:
-                self.working()
+                self.mark_working()
         handler.flush()
 
     def run(self) -> None:
         super().run()
-        self._close(leave=True)
+        self._close_reader(leave=True)
 
     def wait(self, timeout: float) -> None:
+        """Keeps the failed attempt's reader in its group while waiting, so that a failure causes no rebalance."""
         if self._reader is None:
             super().wait(timeout)
             return
         try:
             self._reader.idle(timeout)
         except KafkaException:
-            self._close(leave=False)
+            self._close_reader(leave=False)
 
-    def _destination(self) -> str | None:
-        """As published: a secret's new value is no new destination, and must still hold what was delivered."""
+    def _destination_hash(self) -> str | None:
+        """Returns a hash of where an Output writes, which its commits record. A Transform has none.
+
+        Secrets count by name and not by value: after a secret changes, the destination must still hold what was
+        delivered.
+        """
         if issubclass(self._kind, Transform):
             return None
         published = replace_secrets(self.copy.spec.config, lambda name, _: Unresolved(f"{{secret:{name}}}"))
@@ -85,7 +97,7 @@ class ReadingLoop(Loop):
         place = traits.destination or [published.get(name) for name in traits.destination_settings]
         return hashlib.sha256(f"{self.copy.spec.type} {place}".encode()).hexdigest()[:8]
 
-    def _close(self, *, leave: bool) -> None:
+    def _close_reader(self, *, leave: bool) -> None:
         if self._reader is not None:
             self._reader.close(leave=leave)
             self._reader = None

@@ -1,4 +1,4 @@
-"""A copy's log: one JSON object per line on stdout, with its secrets blanked."""
+"""Sets up a copy's log: one JSON object per line on stdout, with its secrets redacted."""
 
 import logging
 import threading
@@ -11,19 +11,19 @@ from duto_runtime.secrets.redaction import Redactor
 
 
 def configure_logs(redact: Redactor, **fields: Any) -> None:
-    """Send structlog's records, libraries' warnings and threads' crashes through one formatter. `fields` label each."""
+    """Sends structlog's records, libraries' warnings and threads' crashes through one formatter that adds `fields`."""
 
-    def finish(_logger: object, _method: str, record: EventDict) -> EventDict:
-        plain = int | float | bool | None
+    def redact_record(_logger: object, _method: str, record: EventDict) -> EventDict:
+        scalar = int | float | bool | None
         return {
-            name: value if isinstance(value, plain) else redact(str(value)) for name, value in record.items()
+            name: value if isinstance(value, scalar) else redact(str(value)) for name, value in record.items()
         } | fields
 
     steps: list[Any] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(key="time"),
         structlog.processors.format_exc_info,
-        finish,
+        redact_record,
         structlog.processors.JSONRenderer(),
     ]
     structlog.configure(

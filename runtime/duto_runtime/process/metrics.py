@@ -1,4 +1,4 @@
-"""Counting what a copy does. Its loop writes here, and the status thread reads."""
+"""Counts what a copy does."""
 
 import time
 from bisect import bisect_left
@@ -8,6 +8,8 @@ from duto_runtime.sdk.spec import LATENCY_BOUNDS, Activity
 
 
 class Meter:
+    """A copy's counters and heartbeat. The loop writes them, and the status thread reads them."""
+
     def __init__(self) -> None:
         self.memory = MemoryLimit()
         self.memory_bytes = 0
@@ -19,7 +21,7 @@ class Meter:
         self._latency_seconds = 0.0
 
     def beat(self, rest: float = 0.0) -> None:
-        """The loop has come round, and means to `rest` this many seconds before its next step."""
+        """Records a heartbeat of the loop, which may then block for `rest` seconds before its next step."""
         self._beat = time.monotonic() + rest
 
     def await_swap(self, pending: bool) -> None:
@@ -34,7 +36,7 @@ class Meter:
         self.dead_letters += rejected
 
     def committed(self, timestamp: int) -> None:
-        """`timestamp` is when the broker took the commit's first message, in milliseconds."""
+        """Records a commit's latency, from when the broker appended its first message (in milliseconds)."""
         age = max(0.0, time.time() - timestamp / 1000)
         self._latencies[bisect_left(LATENCY_BOUNDS, age)] += 1
         self._latency_seconds += age

@@ -1,4 +1,4 @@
-"""One running copy of a node: what its attempts share."""
+"""Holds what the attempts of one running copy share, and opens the node for each of them."""
 
 import socket
 import threading
@@ -14,10 +14,11 @@ import structlog
 from confluent_kafka import KafkaException
 from msgspec.structs import replace
 
+from duto_i18n import join
 from duto_runtime.kafka.builds import download_build
 from duto_runtime.kafka.clients import Cluster, kafka_failure
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.kafka.ends import source_ends
+from duto_runtime.kafka.ends import fetch_end_offsets
 from duto_runtime.kafka.state import State
 from duto_runtime.kafka.writer import Writer, fence
 from duto_runtime.process.disk import DiskGuard
@@ -35,7 +36,7 @@ log = structlog.get_logger()
 
 @contextmanager
 def attempting(node: NodeT) -> Iterator[NodeT]:
-    """The node sorts the errors that are raised meanwhile, and is closed at the end."""
+    """Lets the node classify any error that is raised in the block, and closes the node at the end."""
     try:
         yield node
     except Exception as error:
@@ -49,15 +50,17 @@ def attempting(node: NodeT) -> Iterator[NodeT]:
             log.warning("the node did not close cleanly", exc_info=True)
 
 
-def failure_of(error: Exception) -> Failure:
-    """An error that nobody has sorted needs a person."""
+def classify_error(error: Exception) -> Failure:
+    """Converts any error to a `Failure`. One that nothing has classified needs a person, and so is `Misconfigured`."""
     if isinstance(error, KafkaException):
         return kafka_failure(error.args[0])
-    return error if isinstance(error, Failure) else Misconfigured(f"{type(error).__name__}: {error}")
+    return error if isinstance(error, Failure) else Misconfigured(join(": ", [type(error).__name__, error]))
 
 
 @dataclass(kw_only=True)
 class Copy:
+    """One running copy of a node."""
+
     spec: Spec
     slot: int
     config: NodeConfig
@@ -76,26 +79,29 @@ class Copy:
         self.state = State(self.cluster, self.spec, self.slot)
 
     def take_slot(self) -> None:
-        """Come first in every attempt: a copy that has been replaced must not fence its replacement."""
+        """Checks the topics and the slot.
+
+        An attempt does this first, so that a replaced copy never fences its successor.
+        """
         topics: list[Source | Target] = [*self.spec.sources, *self.spec.targets.values()]
         self.cluster.require_topics({topic.name: topic.id for topic in topics})
         self.state.hold()
 
     def writer(self) -> Writer:
-        """It is kept until the next, for the reason that `librdkafka.keep_alive` gives."""
+        """Makes a new writer, which fences the last. The copy keeps it until the next: see `librdkafka.keep_alive`."""
         self._writer = None
         self._writer = Writer(fence(self.cluster, self.spec.transactional_id(self.slot)), self.spec.targets)
         return self._writer
 
     @contextmanager
-    def opened(self, kind: type[NodeT], **given: Any) -> Iterator[NodeT]:
-        """A new instance of the node, closed at the end, with `given` in its context."""
-        with self.unopened(kind, **given) as node:
+    def opened(self, kind: type[NodeT], **context_fields: Any) -> Iterator[NodeT]:
+        """Opens a new instance of the node, with these extra fields in its context, and closes it at the end."""
+        with self.unopened(kind, **context_fields) as node:
             node.open()
             yield node
 
-    def unopened(self, kind: type[NodeT], **given: Any) -> AbstractContextManager[NodeT]:
-        """The same, for what is asked in place of `open`."""
+    def unopened(self, kind: type[NodeT], **context_fields: Any) -> AbstractContextManager[NodeT]:
+        """Works like `opened` without calling `open`, for methods such as `holdings`."""
         spec = self.spec
         context = Context(
             pipeline=spec.pipeline,
@@ -108,10 +114,10 @@ class Copy:
             memory=self.status.meter.memory,
             build=self._build(),
             topic_ids={route: target.id for route, target in spec.targets.items()},
-            source_ids={each.name: each.id for each in spec.sources if each.name != spec.redrive_topic},
+            source_ids={source.name: source.id for source in spec.sources if source.name != spec.redrive_topic},
             cluster=self.cluster.settings,
             reload_only=frozenset(spec.reload_only),
-            ends=partial(source_ends, self.cluster, spec.sources),
+            ends=partial(fetch_end_offsets, self.cluster, spec.sources),
             allow=self.status.meter.beat,
             require_room=self.disk.require,
             await_swap=self.status.meter.await_swap,
@@ -119,25 +125,25 @@ class Copy:
             agree=self.state.agree,
             holds_slot=self._holds_slot,
             timed_since=spec.timed_since,
-            **given,
+            **context_fields,
         )
         return attempting(kind(self.config, context))
 
     def dead_letters(
         self, rejected: Iterable[tuple[Message, str]], *, has_origin: bool = True
     ) -> list[tuple[bytes, bytes | None]]:
-        """The records that store these messages as dead letters. One with no origin gets a key that no other has."""
+        """Returns the records that store these messages as dead letters. Without an origin, each gets a random key."""
         ids = {source.name: source.id for source in self.spec.sources}
         generation, since = self.spec.generation, self.spec.timed_since
-        letters = [
+        dead_letters = [
             DeadLetter.of(message, ids.get(message.topic, ""), generation, self.redact(reason), since)
             for message, reason in rejected
         ]
         if not has_origin:
-            letters = [replace(letter, suffix=f":{uuid.uuid4().hex}") for letter in letters]
-        if letters:
-            log.warning("dead letters", count=len(letters), first=letters[0].error)
-        return [letter.record() for letter in letters]
+            dead_letters = [replace(dead_letter, suffix=f":{uuid.uuid4().hex}") for dead_letter in dead_letters]
+        if dead_letters:
+            log.warning("dead letters", count=len(dead_letters), first=dead_letters[0].error)
+        return [dead_letter.record() for dead_letter in dead_letters]
 
     def _holds_slot(self) -> bool:
         try:
@@ -147,6 +153,7 @@ class Copy:
         return True
 
     def _build(self) -> Path | None:
+        """Returns the node's compiled executable, if it has one, and downloads it on first use."""
         if self.spec.build is None or self.spec.build_topic is None:
             return None
         executable = self.scratch / "function"

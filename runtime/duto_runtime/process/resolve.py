@@ -1,4 +1,4 @@
-"""Filling a node's secrets into its settings, and telling the redactor of each."""
+"""Fills a node's secrets into its settings, and adds each of them to the redactor."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from pydantic import ValidationError
 
+from duto_i18n import join, tr
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.nodetype import node_type
@@ -15,6 +16,8 @@ from duto_runtime.secrets.redaction import Redactor, replace_secrets
 
 
 def resolve_config(type: str, settings: dict[str, Any], secret: Callable[[str], str], redact: Redactor) -> NodeConfig:
+    """Validates a node's settings with its secrets filled in. `secret` returns a secret's value by name."""
+
     def read(name: str, _path: object) -> str:
         redact.add([value := secret(name)])
         return value
@@ -22,8 +25,8 @@ def resolve_config(type: str, settings: dict[str, Any], secret: Callable[[str], 
     try:
         config = node_type(type).config.model_validate(replace_secrets(settings, read))
     except ValidationError as error:
-        causes = (f"{'.'.join(map(str, ('config', *each['loc'])))}: {each['msg']}" for each in error.errors())
-        raise Misconfigured(f"{'; '.join(causes)}. Check the secrets that it refers to") from None
+        causes = (join(": ", [".".join(map(str, ("config", *each["loc"]))), each["msg"]]) for each in error.errors())
+        raise Misconfigured(tr("{causes}. Check the secrets that it refers to", causes=join("; ", causes))) from None
     redact.add_written(settings, config)
     return config
 

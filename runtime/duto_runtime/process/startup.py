@@ -1,4 +1,4 @@
-"""A copy's process imports this first, and so starts in two thirds of the time."""
+"""Speeds up the start of a copy's process by a third. It must be the first module that the process imports."""
 
 import gc
 import sys

@@ -1,4 +1,4 @@
-"""What a copy says of itself over HTTP: `/status`, `/metrics`, `/livez` and `/readyz`."""
+"""Serves a copy's state over HTTP: `/status`, `/metrics`, `/livez` and `/readyz`."""
 
 import hmac
 import socket
@@ -16,6 +16,7 @@ import structlog
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily
 
+from duto_i18n import tr
 from duto_i18n.wire import to_wire
 from duto_runtime.process.metrics import Meter
 from duto_runtime.sdk.errors import Failure, Unavailable, Undecided
@@ -23,13 +24,20 @@ from duto_runtime.sdk.spec import Report, Spec
 from duto_runtime.secrets.redaction import Redactor
 
 START_SECONDS = 60.0
-"""The least that a step may take while the copy is starting: it loads its drivers then, perhaps on a busy machine."""
+"""The least time allowed for a step while the copy starts. It loads its drivers then, perhaps on a busy machine."""
+
+_COUNTER_HELP = {  # verbatim
+    "messages_read": "Messages read from the node's topics and committed.",
+    "messages_written": "Messages written to the node's topics or its destination.",
+    "dead_letters": "Messages rejected.",
+    "failures": "Attempts that ended in a failure.",
+}
 
 log = structlog.get_logger()
 
 
 class Status:
-    """The copy's state and counters."""
+    """Holds the copy's state and counters, and serves them."""
 
     def __init__(self, spec: Spec, redact: Redactor, stopping: threading.Event | None = None) -> None:
         self.report = Report("starting")
@@ -47,13 +55,14 @@ class Status:
         self._registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
-        for name, meaning, value in (
-            ("messages_read", "Messages read from the node's topics and committed.", self.meter.read),
-            ("messages_written", "Messages written to the node's topics or its destination.", self.meter.written),
-            ("dead_letters", "Messages rejected.", self.meter.dead_letters),
-            ("failures", "Attempts that ended in a failure.", self.meter.failures),
+        """Yields the counters for Prometheus."""
+        for name, value in (
+            ("messages_read", self.meter.read),
+            ("messages_written", self.meter.written),
+            ("dead_letters", self.meter.dead_letters),
+            ("failures", self.meter.failures),
         ):
-            family = CounterMetricFamily(f"duto_{name}", meaning, labels=["pipeline", "node"])
+            family = CounterMetricFamily(f"duto_{name}", _COUNTER_HELP[name], labels=["pipeline", "node"])
             family.add_metric(self._labels, value)
             yield family
 
@@ -64,7 +73,7 @@ class Status:
             self.report = Report("running", warning=self.report.warning)
 
     def failed(self, failure: Failure, unexpected: BaseException | None = None) -> None:
-        """Show and log a failure; one that repeats is logged once."""
+        """Shows and logs a failure. One that repeats is logged once."""
         self.meter.failures += 1
         self.meter.staged, self.meter.waiting = 0, False
         waiting = isinstance(failure, Unavailable)
@@ -82,12 +91,15 @@ class Status:
         self.report = msgspec.structs.replace(self.report, warning=warning)
 
     def serve(self, listening: socket.socket, token: str | None = None, *, open_metrics: bool = False) -> None:
-        """With a `token`, only its bearer gets more than the probes: an error can quote a message."""
+        """Starts serving in a thread.
+
+        All but the probes need the `token`, if any, since an error can quote a message.
+        """
         self._token = token
         self._open_paths = ("/livez", "/readyz", "/metrics") if open_metrics else ("/livez", "/readyz")
-        threading.Thread(target=self._answer, args=(listening,), name="status", daemon=True).start()
+        threading.Thread(target=self._accept_requests, args=(listening,), name="status", daemon=True).start()
 
-    def _answer(self, listening: socket.socket) -> None:
+    def _accept_requests(self, listening: socket.socket) -> None:
         listening.setblocking(True)
         while True:
             with suppress(OSError):
@@ -98,43 +110,49 @@ class Status:
     def allows(self, path: str, authorization: str) -> bool:
         if self._token is None or path in self._open_paths:
             return True
-        return hmac.compare_digest(authorization.encode(), f"Bearer {self._token}".encode())
+        return hmac.compare_digest(authorization.encode(), f"Bearer {self._token}".encode())  # verbatim
 
     def page(self, path: str) -> tuple[int, str, bytes]:
+        """Returns the status code, content type and body for a path."""
         if path == "/status":
-            report = Report("failing", hang, self.report.warning) if (hang := self._hang()) else self.report
+            report = Report("failing", hang, self.report.warning) if (hang := self._why_hung()) else self.report
             earlier = list(self._earlier_warnings)
             report = msgspec.structs.replace(report, activity=self.meter.activity(), earlier_warnings=earlier)
             return 200, "application/json", msgspec.json.encode(to_wire(report))
         if path == "/metrics":
             return 200, CONTENT_TYPE_LATEST, generate_latest(self._registry)
         if path in ("/livez", "/readyz"):
-            fault = self._hang() if path == "/livez" else self._unready()
-            return 503 if fault else 200, "text/plain", f"{fault or 'ok'}\n".encode()
+            problem = self._why_hung() if path == "/livez" else self._why_not_ready()
+            return 503 if problem else 200, "text/plain", f"{problem or 'ok'}\n".encode()
         return 404, "text/plain", b"Ask for /status, /metrics, /livez or /readyz.\n"
 
-    def _hang(self) -> str | None:
-        """Retrying is no hang, since the loop comes round. The log gets the place where it is stuck, once."""
+    def _why_hung(self) -> str | None:
+        """Returns why the copy counts as hung, or None. The first time, it logs the stack of the blocked loop.
+
+        A copy that keeps retrying is not hung, since its loop still beats.
+        """
         blocked, limit = self.meter.blocked_seconds(), self._spec.hung_after
         if blocked <= (max(limit, START_SECONDS) if self.report.state == "starting" else limit):
             self._hang_logged = False
             return None
-        hang = f"one step has taken {blocked:.0f} s, and health.hung_after is {limit:g} s"
+        hang = tr(
+            "one step has taken {seconds:.0f} s, and health.hung_after is {limit:g} s", seconds=blocked, limit=limit
+        )
         if not self._hang_logged:
             self._hang_logged = True
             frame = sys._current_frames().get(threading.main_thread().ident or 0)
             log.error(hang, stack="".join(traceback.format_stack(frame, limit=12)))
         return hang
 
-    def _unready(self) -> str | None:
-        """A failure never makes a copy unready.
+    def _why_not_ready(self) -> str | None:
+        """Returns why the copy is not ready, or None.
 
-        That would hold up a rollout while a destination is down, and keep from a listener the request that shows it
-        to have recovered.
+        A failure never makes a copy unready. That would hold up a rollout while a destination is down, and would keep
+        from a Listener the request that shows that it has recovered.
         """
         if self._stopping.is_set():
             return "draining"
-        return "not serving yet" if self._spec.listen and not self._has_worked else None
+        return "not serving yet" if self._spec.listen and not self._has_worked else None  # verbatim
 
 
 class _Request(BaseHTTPRequestHandler):

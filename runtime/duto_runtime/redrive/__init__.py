@@ -1,1 +1,1 @@
-"""Redriven and corrected dead letters, on their way from a node's topics to an upsert's rows."""
+"""Carries redriven and corrected dead letters from a node's topics to an upsert, without overwriting newer updates."""

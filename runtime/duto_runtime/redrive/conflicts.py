@@ -1,35 +1,35 @@
-"""How much of a redriven message an upsert can take without overwriting a newer update of its row."""
+"""Decides how much of a redriven message an upsert can take without overwriting a newer update of its row."""
 
 import time
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from duto_i18n import tr
+from duto_i18n import edited, tr
 from duto_runtime.kafka.dead_letters import Skip
 from duto_runtime.redrive.rows import Update, update_of, without_fields
 from duto_runtime.sdk.message import Message, Partition
 from duto_runtime.sdk.origin import Origin
 from duto_runtime.sdk.settings import Traits
 
-Firsts = Mapping[Partition, int]
-"""The first offset that each partition of the upsert's topics still has."""
+StartOffsets = Mapping[Partition, int]
+"""The first offset that each partition of the upsert's topics still holds."""
 _CLOCK_SKEW_MS = 2000
-"""Between a node and the broker. More than this makes letters uncertain, and no verdict wrong."""
+"""The clock difference allowed between a node and the broker. A larger one makes results uncertain, never wrong."""
 
 
 class Arrival(NamedTuple):
-    """A message of one of the upsert's topics, without its value."""
+    """A message in one of the upsert's topics, reduced to its place and to what it updates."""
 
     topic: str
     key: bytes | None
     place: Origin
-    """In that topic."""
+    """Where it is in that topic."""
     origin: Origin
-    """The same, unless a Transform made it of a redriven letter."""
+    """Where it belongs in the order of updates. That is `place`, unless a Transform made it from a redriven message."""
     update: Update
 
     @property
-    def is_marked(self) -> bool:
+    def has_upstream_origin(self) -> bool:
         return self.origin.topic_id != self.place.topic_id
 
     def __str__(self) -> str:
@@ -37,78 +37,98 @@ class Arrival(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """What to do with one redriven message."""
+
     writes: bool
-    given_up: frozenset[str] = frozenset()
-    """The fields to leave out of what is written."""
+    dropped_fields: frozenset[str] = frozenset()
+    """The fields to leave out of what is written, because newer messages have set them or may have."""
     skip: Skip | None = None
-    """Why it stays a dead letter. An uncertain one is also written, if some of its fields are beyond doubt."""
+    """Why it stays a dead letter. An uncertain message is also written, if some of its fields are beyond doubt."""
 
     def value(self, whole: bytes | None) -> bytes | None:
-        return without_fields(whole, self.given_up) if whole and self.given_up else whole
+        """Returns the value to write."""
+        return without_fields(whole, self.dropped_fields) if whole and self.dropped_fields else whole
 
 
 class ConflictChecker:
-    """`watch` each redriven message, have it `see` what the upsert has taken since, and then `decide` on each."""
+    """Compares redriven messages with the later messages of the same rows.
+
+    Call `watch` for each redriven message, `observe` for everything that the upsert has taken since, and then `decide`
+    for each redriven message.
+    """
 
     def __init__(self, traits: Traits) -> None:
         self._traits = traits
-        self._seen: dict[Hashable, dict[Hashable, Arrival]] = {}
-        """For each watched row, the last arrival of each kind, which stands for those before it."""
+        self._arrivals: dict[Hashable, dict[Hashable, Arrival]] = {}
+        """For each watched row, the newest arrival of each kind. It stands for the older ones of that kind."""
 
     def arrival(self, message: Message, topic_id: str) -> Arrival | None:
-        """None if the message updates no row."""
+        """Describes a message as an update, or returns None if it updates no row."""
         update = update_of(message, self._traits)
         return update and _arrival(message, topic_id, update)
 
     def watch(self, arrival: Arrival) -> None:
-        self._seen.setdefault(arrival.update.row, {})
+        self._arrivals.setdefault(arrival.update.row, {})
 
     def see(self, message: Message, topic_id: str) -> bool:
-        """Returns whether its row is watched."""
+        """Records a message that the upsert has taken, and returns whether its row is watched."""
         update = update_of(message, self._traits)
-        if update is None or (seen := self._seen.get(update.row)) is None:
+        if update is None or (arrivals := self._arrivals.get(update.row)) is None:
             return False
         arrival = _arrival(message, topic_id, update)
         kind = arrival.origin.topic_id, arrival.origin.partition, update.spelling, update.fields
-        if kind not in seen or _follows(arrival, seen[kind]):
-            seen[kind] = arrival
+        if kind not in arrivals or _follows(arrival, arrivals[kind]):
+            arrivals[kind] = arrival
         return True
 
-    def decide(self, redriven: Arrival, firsts: Firsts) -> Decision:
-        own, forced = redriven.update.fields, redriven.origin.forced
-        newer: dict[str, Arrival] = {}
-        doubted: dict[str, Arrival] = {}
-        doubt = later = None
-        for other in self._seen[redriven.update.row].values():
-            if (follows := _follows(other, redriven)) is False:
+    def decide(self, redriven: Arrival, start_offsets: StartOffsets) -> Decision:
+        own_fields = redriven.update.fields
+        newer: dict[str, Arrival] = {}  # Its fields that a newer message has surely set.
+        doubted: dict[str, Arrival] = {}  # Its fields that a newer message may have set.
+        later: Arrival | None = None
+        doubt: str | None = None
+        for other in self._arrivals[redriven.update.row].values():
+            follows = _follows(other, redriven)
+            if follows is False:
                 continue
-            sure, theirs = follows and other.update.spelling == redriven.update.spelling, other.update.fields
-            if sure:
+            # Keys that are spelled differently, like 7 and 007, are the same row only in some types of column.
+            is_surely_newer = follows and other.update.spelling == redriven.update.spelling
+            if is_surely_newer:
                 later = other
-            if own and theirs is not None:
-                (newer if sure else doubted).update(dict.fromkeys(own & theirs, other))
-            elif not sure:
-                doubt = tr("{other} may be a newer message for the same row", other=other)
-        if later and (not own or newer.keys() == own or self._is_replaced(redriven)):
-            return Decision(
-                False, skip=Skip("superseded", tr("its row came again, or was deleted, at {later}", later=later))
-            )
-        if forced:
+            other_fields = other.update.fields
+            if own_fields and other_fields is not None:
+                (newer if is_surely_newer else doubted).update(dict.fromkeys(own_fields & other_fields, other))
+            elif not is_surely_newer:
+                doubt = tr("{message} may be a newer message for the same row", message=other)
+
+        if later:
+            affects_whole_row = not own_fields
+            has_only_outdated_fields = newer.keys() == own_fields
+            if affects_whole_row or has_only_outdated_fields or self._is_replaced(redriven):
+                reason = tr("its row was updated or deleted later, at {message}", message=later)
+                return Decision(False, skip=Skip("superseded", reason))
+        if redriven.origin.forced:
+            # The operator has accepted every doubt. Fields that are surely outdated are still left out.
             return Decision(True, frozenset(newer))
-        if doubt := doubt or _gap(redriven, firsts, partial=later is not None):
+        if doubt := doubt or _why_history_is_incomplete(redriven, start_offsets, partial=later is not None):
             return Decision(False, skip=Skip("uncertain", doubt))
         if fields := sorted(doubted.keys() - newer.keys()):
-            reason = f"{doubted[fields[0]]} may be a newer message for the same row, and also sets {', '.join(fields)}"
-            given_up = frozenset({*newer, *doubted})
-            return Decision(given_up != own, given_up, Skip("uncertain", reason[:1000]))
+            reason = tr(
+                "{message} may be a newer message for the same row, and also sets {fields}",
+                message=doubted[fields[0]],
+                fields=", ".join(fields),
+            )
+            dropped = frozenset({*newer, *doubted})
+            has_fields_left = dropped != own_fields
+            return Decision(has_fields_left, dropped, Skip("uncertain", edited(reason, lambda text: text[:1000])))
         return Decision(True, frozenset(newer))
 
     def _is_replaced(self, redriven: Arrival) -> bool:
-        """Whether a later message has deleted or replaced the whole row."""
+        """Returns whether a later message has deleted or replaced the whole row."""
         update = redriven.update
         return any(
             other.update.fields is None and other.update.spelling == update.spelling and _follows(other, redriven)
-            for other in self._seen[update.row].values()
+            for other in self._arrivals[update.row].values()
         )
 
 
@@ -119,48 +139,58 @@ def _arrival(message: Message, topic_id: str, update: Update) -> Arrival:
 
 
 def _follows(one: Arrival, other: Arrival) -> bool | None:
-    """Whether `one` is the newer update. None if that cannot be told."""
+    """Returns whether `one` is the newer update, or None if that cannot be told."""
     first, second = one.origin, other.origin
-    if _where(first) == _where(second):
+    has_same_origin = _identity(first) == _identity(second)
+    if has_same_origin:
         return one.place.follows(other.place)
-    if first.topic_id == second.topic_id or not (one.is_marked or other.is_marked):
+    are_comparable = first.topic_id == second.topic_id or not (one.has_upstream_origin or other.has_upstream_origin)
+    if are_comparable:
         return first.follows(second)
-    if other.is_marked and (answer := _follows_slot(one, other)) is not None:
+    if other.has_upstream_origin and (answer := _follows_slot(one, other)) is not None:
         return answer
-    if one.is_marked and (answer := _follows_slot(other, one)) is not None:
+    if one.has_upstream_origin and (answer := _follows_slot(other, one)) is not None:
         return not answer
     return None
 
 
-def _where(origin: Origin) -> tuple[str, int, int, int]:
+def _identity(origin: Origin) -> tuple[str, int, int, int]:
     return origin.topic_id, origin.partition, origin.offset, origin.timestamp
 
 
-def _follows_slot(one: Arrival, marked: Arrival) -> bool | None:
-    """A result is in its topic only after its source was in its own, so its time proves it older, and never newer."""
-    at, origin = one.origin, marked.origin
+def _follows_slot(one: Arrival, result: Arrival) -> bool | None:
+    """Returns whether `one` is newer than a Transform's `result` of a redriven message, or None if unknown."""
+    at, origin = one.origin, result.origin
     if slot := origin.slot(at.topic_id, at.partition):
-        if at.offset < slot[1] and at.timestamp > origin.noted_at + _CLOCK_SKEW_MS:
-            return None  # The log was cut, and has given that offset to a newer message.
-        in_order = origin.ordered == "all" or (origin.ordered == "key" and one.key == marked.key)
-        if at.offset >= slot[0] or in_order:
-            return at.offset >= slot[1]
+        older_from, newer_from = slot
+        if at.offset < newer_from and at.timestamp > origin.noted_at + _CLOCK_SKEW_MS:
+            return None  # The log was truncated, and has given that offset to a newer message.
+        same_source_partition = origin.ordered == "all" or (origin.ordered == "key" and one.key == result.key)
+        if at.offset >= older_from or same_source_partition:
+            return at.offset >= newer_from
+    # A result is appended after its source was. So its timestamp can show that it is older, but never that it is newer.
     return False if at.timestamp < origin.timestamp else None
 
 
-def _gap(redriven: Arrival, firsts: Firsts, *, partial: bool) -> str | None:
-    """Why a later message may have gone unseen. Compaction keeps a row's last message, and not all of its fields."""
+def _why_history_is_incomplete(redriven: Arrival, start_offsets: StartOffsets, *, partial: bool) -> str | None:
+    """Returns why a newer message may have been missed, or None if none can have been.
+
+    `partial` says that a newer message was seen, which set only some of the fields.
+    """
     origin = redriven.origin
     expired = origin.kept_until is not None and time.time() * 1000 >= origin.kept_until
     if expired and partial:
-        return tr("its row came again, and the retention has passed of the messages that tell which fields are newer")
-    for at, first in firsts.items():
+        # Compaction keeps a row's last message, and so may have removed those that set the other fields.
+        return tr(
+            "its row was updated later, and the messages that show which fields are newer are past their retention"
+        )
+    for at, first in start_offsets.items():
         if at == (origin.topic_id, origin.partition):
-            trimmed = first > origin.offset + 1
+            is_trimmed = first > origin.offset + 1
         elif slot := origin.slot(*at):
-            trimmed = first > slot[1]
+            is_trimmed = first > slot[1]
         else:
-            trimmed = first > 0 and expired
-        if trimmed:
+            is_trimmed = first > 0 and expired
+        if is_trimmed:
             return tr("messages that came after it have been trimmed from the upsert's topics")
     return None

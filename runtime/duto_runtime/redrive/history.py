@@ -1,4 +1,4 @@
-"""Reading what an upsert has taken since the origin of a redriven message."""
+"""Reads the messages that an upsert has taken since the origin of a redriven message."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -6,24 +6,24 @@ from confluent_kafka import Consumer, TopicPartition
 
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan_all
 from duto_runtime.kafka.redrives import redriven_message
-from duto_runtime.redrive.letter_index import LetterIndex
-from duto_runtime.redrive.marks import unmarked
+from duto_runtime.redrive.letter_index import DeadLetterIndex
+from duto_runtime.redrive.marks import extract_origin
 from duto_runtime.sdk.message import Message, Offsets, Partition, message_of
 from duto_runtime.sdk.spec import Source
 
 _CLOCK_SKEW_MS = 60_000
-"""Brokers' clocks differ, and can step back, so reading begins this much before the oldest origin."""
+"""How long before the oldest origin reading begins, since brokers' clocks differ and can be set back."""
 
 
 class History:
-    """The messages of some topics from a time on. Each `advance` goes on from the last."""
+    """Reads some topics from a given time on. Each `advance` continues from the last."""
 
     def __init__(
         self,
         cluster: Cluster,
         sources: Sequence[Source],
         since: int,
-        letters: LetterIndex,
+        dead_letters: DeadLetterIndex,
         redrive_topic: str | None = None,
         *,
         committed: bool = True,
@@ -31,15 +31,18 @@ class History:
         self._cluster = cluster
         self._names = {source.id: source.name for source in sources}
         self._since = max(0, since - _CLOCK_SKEW_MS)
-        self._letters = letters
+        self._dead_letters = dead_letters
         self._redrive_topic = redrive_topic
         self._committed = committed
         self._reached: Offsets = {}
         self.firsts: Offsets = {}
-        """Where each partition began once it had been read."""
+        """The first offset that each partition held when the last `advance` ended."""
 
     def advance(self, stops: Offsets, beat: Callable[[], None] = lambda: None) -> Iterator[tuple[Message, str]]:
-        """Each with its topic's id, up to these offsets, and in other partitions to the end. None that was refused."""
+        """Yields each message with its topic's id, except those that the node rejected.
+
+        It reads up to the offsets in `stops`, and to the end in other partitions.
+        """
         ids = {name: id for id, name in self._names.items()}
         with self._cluster.scanner(committed=self._committed) as scanner:
 
@@ -47,19 +50,19 @@ class History:
                 return scanner.get_watermark_offsets(TopicPartition(self._names[at.topic_id], at.number), TIMEOUT)
 
             self._reached = self._reached or self._starts(scanner)
-            spans = {}
+            ranges = {}
             for at, start in self._reached.items():
                 stop = stops[at] if at in stops else watermarks(at)[1]
-                spans[self._names[at.topic_id], at.number] = range(start, stop)
+                ranges[self._names[at.topic_id], at.number] = range(start, stop)
                 self._reached[at] = max(start, stop)
-            for count, record in enumerate(scan_all(scanner, spans)):
+            for count, record in enumerate(scan_all(scanner, ranges)):
                 if not count % 10_000:
                     beat()
                 id = ids[record.topic() or ""]
                 if record.topic() != self._redrive_topic:
-                    if message := self._letters.resolve(unmarked(message_of(record), id), id):
+                    if message := self._dead_letters.resolve(extract_origin(message_of(record), id), id):
                         yield message, id
-                elif not self._letters.was_refused(message := redriven_message(record)):
+                elif not self._dead_letters.was_rejected(message := redriven_message(record)):
                     yield message, id
             self.firsts = {at: watermarks(at)[0] for at in self._reached}
 
@@ -67,10 +70,10 @@ class History:
         starts = {}
         for id, name in self._names.items():
             numbers = scanner.list_topics(name, TIMEOUT).topics[name].partitions
-            # Asked first, so that a message that comes between the two questions is not passed over.
+            # The ends are fetched first, so that a message that arrives between the two requests is not skipped.
             ends = {n: scanner.get_watermark_offsets(TopicPartition(name, n), TIMEOUT)[1] for n in numbers}
             for at in scanner.offsets_for_times([TopicPartition(name, n, self._since) for n in numbers], TIMEOUT):
-                # Where no message is young enough, Kafka answers -1.
+                # Kafka answers -1 for a partition with no message from that time or later.
                 starts[Partition(id, at.partition)] = ends[at.partition] if at.offset < 0 else at.offset
         return starts
 
@@ -83,8 +86,8 @@ def taken_since(
     generation: int,
     since: int,
 ) -> History:
-    """What a node's topics have brought it from this time on. `sources` includes the redrive topic."""
-    letters = LetterIndex.read(
-        cluster, dead_letter_topic, generation, lambda letter: letter.timestamp >= since - _CLOCK_SKEW_MS
+    """Returns the history of a node's sources from this time on. `sources` includes the redrive topic."""
+    dead_letters = DeadLetterIndex.read(
+        cluster, dead_letter_topic, generation, lambda dead_letter: dead_letter.timestamp >= since - _CLOCK_SKEW_MS
     )
-    return History(cluster, sources, since, letters, redrive_topic)
+    return History(cluster, sources, since, dead_letters, redrive_topic)

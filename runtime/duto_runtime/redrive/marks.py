@@ -1,4 +1,4 @@
-"""The header by which a Transform's results of a redriven letter tell the nodes below where they belong."""
+"""Writes and reads the header that tells downstream nodes where a Transform's result of a redriven message belongs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,14 +10,14 @@ from duto_runtime.sdk.origin import ORIGIN_HEADER, Origin
 from duto_runtime.sdk.spec import Target
 
 
-class _Mark(msgspec.Struct):
+class _Header(msgspec.Struct):
     topic_id: str
-    """Of the topic that it was written to. A header that was copied from elsewhere thus counts for nothing."""
+    """The id of the topic that it was written to. A header that was copied from another topic is ignored."""
     origin: Origin
 
 
-def mark(results: Sequence[Result], batch: Batch, targets: Mapping[str, Target]) -> None:
-    """Give the header to the results of redriven messages."""
+def add_origin_headers(results: Sequence[Result], batch: Batch, targets: Mapping[str, Target]) -> None:
+    """Adds the origin header to the results of redriven messages."""
     if not batch.redrives:
         return
     for result in results:
@@ -27,18 +27,18 @@ def mark(results: Sequence[Result], batch: Batch, targets: Mapping[str, Target])
                 origin = replace(origin, slots={id: slots for id, slots in origin.slots.items() if id == topic_id})
             if origin.ordered == "key" and result.key != batch.keys[result.source]:
                 origin = replace(origin, ordered=None)
-            result.headers = [*(result.headers or ()), (ORIGIN_HEADER, msgspec.json.encode(_Mark(topic_id, origin)))]
+            result.headers = [*(result.headers or ()), (ORIGIN_HEADER, msgspec.json.encode(_Header(topic_id, origin)))]
 
 
-def unmarked(message: Message, topic_id: str) -> Message:
-    """As a node gets it: with the origin in `redrive`, and not among its headers."""
+def extract_origin(message: Message, topic_id: str) -> Message:
+    """Returns the message as a node gets it: with its origin in `redrive`, and not among its headers."""
     if not message.headers or message.headers[-1][0] != ORIGIN_HEADER:
         return message
     *headers, (_, text) = message.headers
     try:
-        found = msgspec.json.decode(text or b"", type=_Mark)
+        header = msgspec.json.decode(text or b"", type=_Header)
     except ValueError:
         return message
-    if found.topic_id != topic_id:
+    if header.topic_id != topic_id:
         return message
-    return replace(message, headers=headers or None, redrive=Redrive(message.place, topic_id, 0, False, found.origin))
+    return replace(message, headers=headers or None, redrive=Redrive(message.place, topic_id, 0, False, header.origin))

@@ -1,4 +1,4 @@
-"""Which row of an upsert a message is about, and which fields it sets."""
+"""Works out which row of an upsert a message updates, and which fields it sets."""
 
 from codecs import BOM_UTF8
 from collections.abc import Collection, Hashable
@@ -23,11 +23,11 @@ class Update(NamedTuple):
     """What a message does to a row."""
 
     row: Hashable
-    """Equal for two messages whose keys a column of numbers or of times would make equal."""
+    """Is equal for two messages whose keys would be equal in a column of numbers or of times."""
     spelling: Hashable
-    """Also equal if a column of any type would."""
+    """Is also equal if their keys would be equal in a column of any type."""
     fields: frozenset[str] | None
-    """Those that it sets, in lower case and without the key. None if it replaces or deletes the whole row."""
+    """The fields that it sets, in lower case and without the key. None if it replaces or deletes the whole row."""
 
 
 def is_upserted(message: Message, traits: Traits) -> bool:
@@ -35,75 +35,81 @@ def is_upserted(message: Message, traits: Traits) -> bool:
 
 
 def update_of(message: Message, traits: Traits) -> Update | None:
-    """None if the message names no row."""
+    """Returns what the message does to its row, or None if it names no row."""
     if not is_upserted(message, traits):
         return None
-    value = _object(message.value) if traits.row_key or traits.partial_updates else None
+    value = _json_object(message.value) if traits.row_key or traits.partial_updates else None
     key: Collection[str] = traits.row_key
     if key:
         texts = _key_fields(message, value, traits.row_key)
-    elif traits.partial_updates and (found := _object(message.key)):
-        key = sorted(found)
-        texts = (*(name.lower() for name in key), *(_plain(found[name]) for name in key))
+    elif traits.partial_updates and (document := _json_object(message.key)):
+        key = sorted(document)
+        texts = (*(name.lower() for name in key), *(_normalized(document[name]) for name in key))
     else:
         texts = None if message.key is None else (message.key.decode(errors="backslashreplace"),)
-    if texts is None or (traits.partial_updates and value is None and message.value is not None):
+    is_not_an_object = traits.partial_updates and value is None and message.value is not None
+    if texts is None or is_not_an_object:
         return None
     # Destinations fold the letter case of names.
     table = tuple(_scope_text(message, field).casefold() for field in traits.row_scope)
     if not traits.partial_updates:
         return Update((table, texts), texts, None)
     fields = None if value is None else frozenset(map(str.lower, value)).difference(map(str.lower, key))
-    return Update((table, tuple(map(_loose, texts))), texts, fields)
+    return Update((table, tuple(map(_as_typed_value, texts))), texts, fields)
 
 
 def without_fields(value: bytes, fields: Collection[str]) -> bytes:
-    """The JSON object less these fields, which are in lower case. The others keep their exact text."""
-    found = _decode_fields(value.removeprefix(BOM_UTF8))
-    return msgspec.json.encode({name: text for name, text in found.items() if name.lower() not in fields})
+    """Returns the JSON object without these fields, given in lower case. The other fields keep their exact text."""
+    document = _decode_fields(value.removeprefix(BOM_UTF8))
+    return msgspec.json.encode({name: text for name, text in document.items() if name.lower() not in fields})
 
 
 def _key_fields(message: Message, value: dict[str, Any] | None, fields: tuple[str, ...]) -> tuple[str, ...] | None:
-    """A delete has them in its key: an object, or the bare text of one field."""
+    """Returns the values of the key's fields.
+
+    A delete has them in its key, as an object or as one field's bare text.
+    """
     deletes = message.value is None
-    found = _object(message.key) if deletes else value
-    if found is None:
+    document = _json_object(message.key) if deletes else value
+    if document is None:
         bare = message.key if deletes and len(fields) == 1 else None
-        return None if bare is None else (_plain(bare.decode(errors="replace")),)
-    values = [_field(found, name) for name in fields]
-    return None if any(each is None for each in values) else tuple(map(_plain, values))
+        return None if bare is None else (_normalized(bare.decode(errors="replace")),)
+    values = [_field(document, name) for name in fields]
+    return None if any(each is None for each in values) else tuple(map(_normalized, values))
 
 
-def _field(found: dict[str, Any], name: str) -> Any:
-    if name in found:
-        return found[name]
-    inner: Any = found
+def _field(document: dict[str, Any], name: str) -> Any:
+    """Finds a field by its exact name, or else as a dotted path, or else ignoring letter case."""
+    if name in document:
+        return document[name]
+    inner: Any = document
     for step in name.split("."):
         inner = inner.get(step) if isinstance(inner, dict) else None
     if inner is None:
-        return next((value for other, value in found.items() if other.lower() == name.lower()), None)
+        return next((value for other, value in document.items() if other.lower() == name.lower()), None)
     return inner
 
 
-def _object(text: bytes | None) -> dict[str, Any] | None:
+def _json_object(text: bytes | None) -> dict[str, Any] | None:
     if text and b"{" in text:
         try:
-            found = _decode(text.removeprefix(BOM_UTF8))
+            document = _decode(text.removeprefix(BOM_UTF8))
         except (ValueError, ArithmeticError, RecursionError):
             return None
-        return found if isinstance(found, dict) else None
+        return document if isinstance(document, dict) else None
     return None
 
 
-def _plain(value: Any) -> str:
-    """As a column takes them, 7, 7.0 and "7" are one value, and so is a UUID in either letter case."""
+def _normalized(value: Any) -> str:
+    """Returns the text that a column would store: 7, 7.0 and "7" are one value, and so is a UUID in either case."""
     text = str(value).lower() if isinstance(value, bool) else str(value)
     if isinstance(value, Decimal) and "." in text and "E" not in text:
         return text.rstrip("0").removesuffix(".")
     return text.lower() if len(text) == 36 and text.count("-") == 4 else text
 
 
-def _loose(text: str) -> Hashable:
+def _as_typed_value(text: str) -> Hashable:
+    """Returns the number or the time that a text stands for, or else the text."""
     if not text[-1:].isdigit() and not text.lstrip()[:1].isdigit():
         return text
     try:

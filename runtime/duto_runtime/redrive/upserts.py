@@ -1,4 +1,4 @@
-"""Writing redriven messages to an upsert, where the row is known."""
+"""Writes redriven messages to an upsert without overwriting newer updates of their rows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
@@ -14,22 +14,27 @@ from duto_runtime.redrive.screen import handle_edited
 from duto_runtime.sdk.message import Batch, Message
 
 _MOST_REPAIRS = 10
-"""A row that is updated during each of this many writes is about to be updated again."""
+"""How often `_repair` writes again. A row that is updated during each of so many writes will soon be updated again."""
 
 
 class Delivery(Protocol):
-    def write(self, batch: Batch) -> None:
-        """Give the batch to the node, and store what it rejects."""
+    """The part of an Output's handler that `UpsertGuard` uses."""
 
-    def hold_back(self, letters: Sequence[DeadLetter], unwritten: int) -> None:
-        """Store these letters. `unwritten` messages were handled without the node."""
+    def write(self, batch: Batch) -> None:
+        """Gives the batch to the node, and stores what it rejects."""
+
+    def hold_back(self, dead_letters: Sequence[DeadLetter], unwritten: int) -> None:
+        """Stores these dead letters, and counts `unwritten` messages that were handled without the node."""
 
     def flush(self) -> None:
-        """Commit all that was written."""
+        """Commits everything that was written."""
 
 
 class UpsertGuard:
-    """Only a batch with a redriven message costs anything: for that, the topics are read again from its origin on."""
+    """Checks the redriven messages of a batch by reading the topics again from their origin.
+
+    Other batches cost nothing.
+    """
 
     def __init__(self, copy: Copy, reader: Reader) -> None:
         self._copy = copy
@@ -38,6 +43,7 @@ class UpsertGuard:
         self._ids = {source.name: source.id for source in copy.spec.sources}
 
     def write(self, batch: Batch, delivery: Delivery) -> None:
+        """Writes the batch, or only the part before its first redriven message. The rest comes again."""
         checker = ConflictChecker(self._traits)
         arrivals = {
             index: arrival
@@ -47,7 +53,7 @@ class UpsertGuard:
         if not arrivals:
             delivery.write(batch)
         elif first := min(arrivals):
-            # A message that the node refuses must not count as an update, so what comes before is settled first.
+            # A message that the node rejects must not count as an update, so the earlier ones are handled first.
             handle_edited(batch, {}, delivery.write, first)
         else:
             delivery.flush()
@@ -73,26 +79,27 @@ class UpsertGuard:
                 decision = checker.decide(arrivals[index], history.firsts)
                 if not decision.writes:
                     edits[index] = None
-                elif decision.given_up and message.redrive:
+                elif decision.dropped_fields and message.redrive:
                     redrive = replace(message.redrive, whole=message.value)
                     edits[index] = replace(message, value=decision.value(message.value), redrive=redrive)
                 if decision.skip:
                     skips[index] = decision.skip
             checker.see(message, self._ids.get(message.topic, ""))
         rejected = handle_edited(batch, edits, delivery.write)
-        held = [index for index in skips if index < batch.handled and index not in rejected]
-        letters = [DeadLetter.held_back(batch[index], skips[index], spec) for index in held]
-        delivery.hold_back(letters, sum(edits[index] is None for index in held))
-        if history.firsts.keys() - self._reader.done.keys():
+        held_back = [index for index in skips if index < batch.handled and index not in rejected]
+        dead_letters = [DeadLetter.held_back(batch[index], skips[index], spec) for index in held_back]
+        delivery.hold_back(dead_letters, sum(edits[index] is None for index in held_back))
+        other_copies_have_partitions = bool(history.firsts.keys() - self._reader.done.keys())
+        if other_copies_have_partitions:
             self._repair(history, checker, delivery.write)
 
     def _repair(self, history: History, checker: ConflictChecker, write: Callable[[Batch], None]) -> None:
-        """Other copies went on meanwhile. What they may have written to these rows is written again, on top."""
+        """Writes again the newer messages of these rows, which other copies may have written in the meantime."""
         for _ in range(_MOST_REPAIRS):
-            newer = [
-                message for message, topic_id in history.advance(self._reader.done) if checker.see(message, topic_id)
-            ]
-            if not (newer := [message for message in newer if message.redrive is None]):
+            arrived = history.advance(self._reader.done)
+            watched = [message for message, topic_id in arrived if checker.see(message, topic_id)]
+            newer = [message for message in watched if message.redrive is None]
+            if not newer:
                 return
             while newer:
                 write(batch := Batch.of(newer))

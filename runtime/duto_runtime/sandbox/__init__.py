@@ -1,4 +1,4 @@
-"""Confining users' code to its own files, the system's, and the network. Where the kernel cannot, it runs as it is."""
+"""Confines users' code to its own files, the system's, and the network. Where the kernel cannot, it runs unconfined."""
 
 import marshal
 import os
@@ -35,7 +35,7 @@ _LAUNCH = "import sys; sys.path.append(sys.argv[1]); import confinement.launch; 
 
 @cache
 def abi() -> int:
-    """The version of Landlock that the kernel offers, or 0."""
+    """Returns the version of Landlock that the kernel offers, or 0."""
     try:
         return landlock.version() if sys.platform == "linux" else 0
     except OSError:
@@ -43,7 +43,7 @@ def abi() -> int:
 
 
 def shortfall() -> str | None:
-    """What this machine cannot keep from a function, for the operator to read."""
+    """Returns a warning for the operator if this machine cannot sandbox functions fully."""
     if not abi():
         return tr(
             "functions are not sandboxed on this machine, so they can read whatever Duto's OS user can. "
@@ -51,7 +51,8 @@ def shortfall() -> str | None:
         )
     if (machine := os.uname().machine) not in seccomp.MACHINES:
         return tr(
-            "on {machine}, the sandbox does not keep functions from Unix sockets, signals and the modes of files",
+            "on {machine}, the sandbox does not stop functions from using Unix sockets, sending signals or "
+            "changing file modes",
             machine=machine,
         )
     return None
@@ -66,20 +67,23 @@ def spawn(
     write: Iterable[str | Path],
     **options: Any,
 ) -> "subprocess.Popen[Any]":
-    """Start a program in the sandbox, with no input. `options` are those of `Popen`."""
+    """Starts a program in the sandbox, with no standard input. `options` are those of `Popen`."""
     environment = {name: value for name, value in environment.items() if name != GRANTS_VARIABLE}
     if not abi():
         return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, **options)
     allowed = rules(grants, [command[0], *read], write)
-    with os.fdopen(os.memfd_create("launch"), "w+b") as orders:
-        marshal.dump((list(command), environment, allowed, abi(), _has_socket(grants)), orders)
-        orders.seek(0)
+    with os.fdopen(os.memfd_create("launch"), "w+b") as launch_file:
+        marshal.dump((list(command), environment, allowed, abi(), _has_socket(grants)), launch_file)
+        launch_file.seek(0)
         launcher = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH, str(Path(__file__).parent)]
-        return subprocess.Popen(launcher, stdin=orders, **options)
+        return subprocess.Popen(launcher, stdin=launch_file, **options)
 
 
 def confine_process(scratch: Path, *, read: Iterable[Path] = (), write: Iterable[Path] = ()) -> None:
-    """Put this process into the sandbox, and to work in `scratch`. A thread that is running would stay outside."""
+    """Puts this process into the sandbox, working in `scratch`.
+
+    No other thread may be running: it would stay outside.
+    """
     os.chdir(scratch)
     os.environ.update(folder_variables(scratch))
     tempfile.tempdir = None
@@ -88,13 +92,18 @@ def confine_process(scratch: Path, *, read: Iterable[Path] = (), write: Iterable
     if len(os.listdir("/proc/self/task")) > 1:  # noqa: PTH208
         raise Misconfigured(tr("the node cannot be sandboxed, because a package starts a thread when Python loads it"))
     grants = Grants.inherited()
-    own = [(os.path.realpath(path), landlock.READ) for path in read]
-    confinement.confine(rules(grants, python_paths(), [scratch, *write]) + own, abi(), unix_sockets=_has_socket(grants))
+    read_rules = [(os.path.realpath(path), landlock.READ) for path in read]
+    confinement.confine(
+        rules(grants, python_paths(), [scratch, *write]) + read_rules, abi(), unix_sockets=_has_socket(grants)
+    )
 
 
 @contextmanager
 def scratch_folder(prefix: str) -> Iterator[Path]:
-    """From within the sandbox it can only be emptied, on which Python 3.11's `TemporaryDirectory` recurses for ever."""
+    """Makes a temporary folder.
+
+    A sandboxed process can only empty it, and Python 3.11's `TemporaryDirectory` would then recurse for ever.
+    """
     folder = Path(tempfile.mkdtemp(prefix=prefix))
     try:
         yield folder
@@ -103,15 +112,18 @@ def scratch_folder(prefix: str) -> Iterator[Path]:
 
 
 def folder_variables(scratch: Path) -> dict[str, str]:
-    """Libraries keep their caches and temporary files where these say. Python must still find the user's packages."""
+    """Returns the variables that send libraries' caches and temporary files to `scratch`.
+
+    Python must still find the user's packages, although `HOME` changes.
+    """
     return {"PYTHONUSERBASE": site.getuserbase(), "HOME": str(scratch), "TMPDIR": str(scratch)}
 
 
 def name_service_files() -> list[int]:
-    """Rules hold for the files that were there at the start. Once this changes, names resolve only after another."""
+    """Returns the inodes of the DNS settings. If they change, the sandbox hides the new files until a restart."""
     return [path.stat().st_ino for path in map(Path, NAME_SERVICE) if path.exists()] if abi() else []
 
 
 def _has_socket(grants: Grants) -> bool:
-    """An older kernel cannot tell one Unix socket from another, so there a grant of one opens all."""
+    """Returns whether a Unix socket is granted. An older kernel cannot tell sockets apart, so one grant opens all."""
     return any(Path(path).is_socket() for path in grants.write)

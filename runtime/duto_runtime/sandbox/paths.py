@@ -1,4 +1,7 @@
-"""Which paths the sandbox opens. Landlock can only allow, so a folder that holds a withheld path is opened in parts."""
+"""Decides which paths the sandbox allows.
+
+Landlock can only allow. So a folder that holds a withheld path is not allowed as a whole, but entry by entry.
+"""
 
 import os
 import stat
@@ -22,18 +25,21 @@ _MACHINE += ["/proc/sys/net/core/somaxconn", "/proc/sys/vm/overcommit_memory", "
 _MACHINE += ["/sys/devices/system/cpu", "/sys/devices/system/node", "/dev/random", "/dev/urandom"]
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full")
 _SETTINGS = ("/etc", "/usr/local/etc")
-_NAMING_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "TZDIR", "JAVA_HOME")
+_PATH_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "TZDIR", "JAVA_HOME")
 
 Rule = tuple[str, int]
 
 
 class Grants(msgspec.Struct, frozen=True):
-    """The operator's say in the sandbox. It reaches a node's process in a variable that no pipeline can set."""
+    """The paths that the operator grants or withholds.
+
+    A node's process gets them in a variable that no pipeline can set.
+    """
 
     read: list[str] = []
     write: list[str] = []
     withheld: list[str] = []
-    """Closed even where a folder above is open. A final `*` stands for the rest of a name."""
+    """The paths that stay closed even if a parent folder is granted. A final `*` stands for the rest of a name."""
 
     @classmethod
     def inherited(cls) -> "Grants":
@@ -44,7 +50,10 @@ class Grants(msgspec.Struct, frozen=True):
 
 
 def python_paths() -> list[str]:
-    """The interpreter and its packages. Not a whole prefix, which may also be a project's folder."""
+    """Returns the paths of the interpreter and its packages.
+
+    A whole prefix is too much: it may be a project's folder.
+    """
     prefixes = {sys.prefix, sys.base_prefix}
     paths = [f"{prefix}/{part}" for prefix in prefixes for part in (*_PARTS, "ssl", "pyvenv.cfg")]
     # setuptools keeps some editable packages off `sys.path`.
@@ -54,40 +63,46 @@ def python_paths() -> list[str]:
 
 
 def rules(grants: Grants, read: Iterable[str | Path], write: Iterable[str | Path]) -> list[Rule]:
-    """For the system's files, the operator's grants, and these. Whatever lies inside a withheld folder may be named."""
-    withheld = _real(grants.withheld)
-    named = [os.environ.get(name, "") for name in _NAMING_VARIABLES] + _search_path("LD_LIBRARY_PATH")
-    system = _real([*_SYSTEM, *filter(os.path.isabs, named)])
-    private = {path for folder in _SETTINGS for path in _private(folder)}
-    found = [
-        *_opened(system | _real([*_MACHINE, *NAME_SERVICE]), READ, withheld),
-        *_opened(_real(_SETTINGS), READ, withheld | private),
-        *_opened(_real([*read, *grants.read, *grants.write]), READ, withheld, listed=True),
-        *((path, WRITE) for path in _real([*_DEVICES, *write])),
+    """Returns the rules for the system's files, the operator's grants, and these paths.
+
+    These paths may lie inside a withheld folder.
+    """
+    withheld = _real_paths(grants.withheld)
+    named = [os.environ.get(name, "") for name in _PATH_VARIABLES] + _search_path("LD_LIBRARY_PATH")
+    system = _real_paths([*_SYSTEM, *filter(os.path.isabs, named)])
+    private = {path for folder in _SETTINGS for path in _private_paths(folder)}
+    allowed = [
+        *_allow(system | _real_paths([*_MACHINE, *NAME_SERVICE]), READ, withheld),
+        *_allow(_real_paths(_SETTINGS), READ, withheld | private),
+        *_allow(_real_paths([*read, *grants.read, *grants.write]), READ, withheld, listed=True),
+        *((path, WRITE) for path in _real_paths([*_DEVICES, *write])),
     ]
     if grants.write:
-        run_by_duto = system | _real([*python_paths(), *_search_path("PATH"), *_SETTINGS])
-        found += _opened(_real(grants.write), WRITE, withheld | run_by_duto)
-    return found
+        run_by_duto = system | _real_paths([*python_paths(), *_search_path("PATH"), *_SETTINGS])
+        allowed += _allow(_real_paths(grants.write), WRITE, withheld | run_by_duto)
+    return allowed
 
 
 def _search_path(variable: str) -> list[str]:
     return list(filter(os.path.isabs, os.environ.get(variable, "").split(os.pathsep)))
 
 
-def _real(paths: Iterable[str | Path]) -> set[str]:
+def _real_paths(paths: Iterable[str | Path]) -> set[str]:
     return set(map(os.path.realpath, paths))
 
 
-def _opened(paths: Iterable[str], rights: int, withheld: Collection[str], *, listed: bool = False) -> Iterator[Rule]:
-    """With `listed`, the names in a folder that is opened in parts can still be read, as an import must."""
-    beginnings = tuple(path.removesuffix("*") for path in withheld if path.endswith("*"))
-    above = {str(parent) for path in withheld for parent in Path(path).parents}
+def _allow(paths: Iterable[str], rights: int, withheld: Collection[str], *, listed: bool = False) -> Iterator[Rule]:
+    """Yields rules that allow these paths, except for what is withheld within them.
+
+    With `listed`, a folder that is allowed only in parts can still be listed, which an import needs.
+    """
+    prefixes = tuple(path.removesuffix("*") for path in withheld if path.endswith("*"))
+    ancestors = {str(parent) for path in withheld for parent in Path(path).parents}
     pending = list(paths)
     while pending:
-        if (path := pending.pop()) in withheld or path.startswith(beginnings):
+        if (path := pending.pop()) in withheld or path.startswith(prefixes):
             continue
-        if path not in above:
+        if path not in ancestors:
             yield path, rights
             continue
         if listed:
@@ -95,20 +110,20 @@ def _opened(paths: Iterable[str], rights: int, withheld: Collection[str], *, lis
         pending += (entry.path for entry in _entries(path))
 
 
-def _private(folder: str) -> Iterator[str]:
-    """What this user may read and others may not, such as /etc/shadow for root, or a file of Duto's own variables."""
+def _private_paths(folder: str) -> Iterator[str]:
+    """Yields what this user may read and others may not, such as /etc/shadow for root, or Duto's own variables."""
     for entry in _entries(folder):
         with suppress(OSError):
             mode = entry.stat().st_mode
             needed = stat.S_IXOTH if stat.S_ISDIR(mode) else stat.S_IROTH
             if mode & needed and stat.S_ISDIR(mode):
-                yield from _private(entry.path)
+                yield from _private_paths(entry.path)
             elif not mode & needed and os.access(entry.path, os.X_OK if stat.S_ISDIR(mode) else os.R_OK):
                 yield entry.path
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
-    """Without links: what they lead to is judged at its own place."""
+    """Lists a folder without its links, because a link's target is allowed or not by its own path."""
     try:
         with os.scandir(folder) as entries:
             return [entry for entry in entries if not entry.is_symlink()]

@@ -1,4 +1,4 @@
-"""Cron expressions, and the instants at which they tick in a time zone."""
+"""Parses cron expressions, and computes the instants at which they tick in a time zone."""
 
 import re
 from bisect import bisect_left
@@ -25,35 +25,37 @@ _NICKNAMES = {
     "@annually": "0 0 1 1 *",
 }
 _TO_SUNDAY = re.compile(r"(?<!SUN)(?<!0)-SUN", re.IGNORECASE)
-"""cronsim knows Sunday's name only as day 0, where no range can end."""
+"""Matches a range that ends on Sunday. cronsim reads `SUN` only as day 0, where no range can end."""
 
 
 def zone(name: str) -> ZoneInfo:
+    """Returns the time zone with this name, or raises `ValueError`."""
     try:
         return ZoneInfo(name)
     except (LookupError, ValueError, OSError):
-        raise ValueError(tr("this is no time zone. Use a name like America/Sao_Paulo or UTC")) from None
+        raise ValueError(tr("this is not a time zone. Use a name like America/Sao_Paulo or UTC")) from None
 
 
 class Cron:
-    """Instants are whole seconds since 1970.
+    """A cron schedule in a time zone. Its instants are whole seconds since 1970.
 
-    A schedule whose minute or hour starts with `*` follows the clock: it has no tick in skipped time, and ticks twice
-    through repeated time. Any other names times of day: a skipped one ticks at the jump, and a repeated one only once.
-    cronsim is asked only which minutes on the clock match, because it does not keep that rule for six fields.
+    When the clocks change, a schedule whose minute or hour starts with `*` follows the clock: it has no tick in skipped
+    time, and ticks twice in repeated time. Any other schedule names times of day: a skipped time ticks when the clock
+    jumps, and a repeated time ticks only once. cronsim does not keep that rule for six fields, so it is asked only
+    which wall-clock minutes match.
     """
 
     def __init__(self, expression: str, timezone: str = "UTC") -> None:
         if len(expression) > _MAX_CHARACTERS:
             raise ValueError(
                 tr(
-                    "a schedule may have {max_characters:,} characters. Use ranges and steps, like 0-30/5",
-                    max_characters=_MAX_CHARACTERS,
+                    "a schedule may have at most {limit:,} characters. Use ranges and steps, like 0-30/5",
+                    limit=_MAX_CHARACTERS,
                 )
             )
         if "?" in expression:
             raise ValueError(
-                tr("`?` is Quartz's, which numbers the weekdays otherwise. Use `*`, and names like MON-FRI")
+                tr("`?` is Quartz syntax, which numbers weekdays differently. Use `*`, and names like MON-FRI")
             )
         expression = _NICKNAMES.get(expression.strip().lower()) or _TO_SUNDAY.sub("-7", expression)
         try:
@@ -72,7 +74,7 @@ class Cron:
         self._follows_clock = any(field.startswith("*") for field in parsed.parts[1:3])
 
     def ticks(self, after: int) -> Iterator[int]:
-        """Strictly rising, and the same from wherever it starts."""
+        """Yields the ticks after this instant, in strictly rising order. They do not depend on where it starts."""
         for minute, seconds in self._matching_minutes(after):
             for second in seconds:
                 if minute + second > after:
@@ -82,7 +84,7 @@ class Cron:
         return next(self.ticks(after))
 
     def last(self, after: int, until: int) -> int | None:
-        """The latest tick of the span, found without going through the others."""
+        """Returns the latest tick in the interval (`after`, `until`], by binary search."""
         tick = after + bisect_left(range(after, until), True, key=lambda instant: self.next(instant) > until)
         return tick if tick > after else None
 
@@ -90,28 +92,35 @@ class Cron:
         return datetime.fromtimestamp(instant, self.zone)
 
     def _matching_minutes(self, after: int) -> Iterator[tuple[int, list[int]]]:
-        """When each starts, with the seconds at which it ticks. In order, from somewhat before `after`."""
-        # Time that is about to repeat has ticks to come at readings that are already past.
-        start = after + min(self._offsets(self.local(after).replace(tzinfo=None, fold=0))) - 60
+        """Yields the start of each matching minute, with the seconds at which it ticks.
+
+        The minutes come in order, beginning a little before `after`.
+        """
+        # If the clock is about to be set back, wall-clock times that have already passed will tick again.
+        start = after + min(self._utc_offsets(self.local(after).replace(tzinfo=None, fold=0))) - 60
         repeats: deque[int] = deque()
-        for reading in CronSim(self._minutes, _EPOCH + start * _SECOND):
-            shown = (reading - _EPOCH) // _SECOND
-            before, since = self._offsets(reading)
-            while repeats and repeats[0] < shown - before:
+        for wall_time in CronSim(self._minutes, _EPOCH + start * _SECOND):
+            wall_seconds = (wall_time - _EPOCH) // _SECOND
+            old_offset, new_offset = self._utc_offsets(wall_time)
+            while repeats and repeats[0] < wall_seconds - old_offset:
                 yield repeats.popleft(), self._seconds
-            if before >= since:
-                yield shown - before, self._seconds
-            if before > since and self._follows_clock:
-                repeats.append(shown - since)
-            if before < since and not self._follows_clock:
-                yield self._jump(range(shown - since, shown - before)), [0]
+            if old_offset >= new_offset:
+                yield wall_seconds - old_offset, self._seconds
+            if old_offset > new_offset and self._follows_clock:
+                repeats.append(wall_seconds - new_offset)
+            if old_offset < new_offset and not self._follows_clock:
+                yield self._clock_change(range(wall_seconds - new_offset, wall_seconds - old_offset)), [0]
 
-    def _offsets(self, reading: datetime) -> tuple[int, int]:
-        """From UTC, before and since the change that skips or repeats this reading. Equal if there is none."""
-        before = cast("timedelta", self.zone.utcoffset(reading))
-        since = cast("timedelta", self.zone.utcoffset(reading.replace(fold=1)))
-        return int(before.total_seconds()), int(since.total_seconds())
+    def _utc_offsets(self, wall_time: datetime) -> tuple[int, int]:
+        """Returns the UTC offsets before and after the clock change that skips or repeats this wall-clock time.
 
-    def _jump(self, around: range) -> int:
+        They are equal if no change affects it.
+        """
+        old_offset = cast("timedelta", self.zone.utcoffset(wall_time))
+        new_offset = cast("timedelta", self.zone.utcoffset(wall_time.replace(fold=1)))
+        return int(old_offset.total_seconds()), int(new_offset.total_seconds())
+
+    def _clock_change(self, around: range) -> int:
+        """Returns the instant within this range at which the clock changes."""
         before = self.local(around.start).utcoffset()
         return around.start + bisect_left(around, True, key=lambda instant: self.local(instant).utcoffset() != before)

@@ -1,4 +1,4 @@
-"""Lengths of time in settings, like `30s` or `7 days`."""
+"""Reads lengths of time in settings, like `30s` or `7 days`."""
 
 import re
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 from duto_i18n import tr
 from duto_runtime.sdk.settings import checked_by
 
-_UNITS = {
+_UNITS = {  # verbatim
     spelling: seconds
     for spellings, seconds in {
         "ms millisecond milliseconds": 0.001,
@@ -20,10 +20,14 @@ _UNITS = {
 }
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([a-z]+)")
 LONGEST = 100 * 365 * 86400
+"""The longest length of time that a setting may hold, in seconds."""
 
 
 def seconds(text: str) -> float:
-    """A bare number is refused, because one reader means days by it and another seconds."""
+    """Converts a text like `15m` to seconds, or raises `ValueError`.
+
+    A bare number is refused, because one person means days by it and another means seconds.
+    """
     match = _DURATION.fullmatch(text.strip().lower())
     if match is None or match[2] not in _UNITS:
         raise ValueError(tr("a length of time is a number and a unit, like 30s, 15m, 12h or 7d"))

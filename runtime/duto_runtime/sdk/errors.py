@@ -1,17 +1,17 @@
-"""Failures, named for what the runtime does about them."""
+"""Defines the failures that a node can raise. Each is named for what the runtime does about it."""
 
 
 class Failure(Exception):
-    """Its text is shown to the user, so it names the cause and the fix."""
+    """The base of all failures. Its text is shown to the user, so it names the cause and the fix."""
 
 
 class Unavailable(Failure):
-    """The other side is away or busy. The runtime retries with backoff, for as long as it takes."""
+    """The other system is unavailable or busy. The runtime retries with backoff, for as long as it takes."""
 
     def __init__(self, message: str, *, retry_after: float = 0.0) -> None:
         super().__init__(message)
         self.retry_after = retry_after
-        """The least number of seconds that the other side asked to be left alone."""
+        """The least number of seconds that the other system asked the node to wait."""
 
 
 class Misconfigured(Failure):
@@ -23,7 +23,7 @@ class Stuck(Misconfigured):
 
 
 class Undecided(Misconfigured):
-    """Going on might lose or repeat data. The node retries until the cause is gone, or an operator accepts `id`."""
+    """Continuing might lose or repeat data. The node retries until the cause is gone, or an operator accepts `id`."""
 
     def __init__(self, message: str, id: str) -> None:
         super().__init__(message)
@@ -39,9 +39,10 @@ class Fenced(Failure):
 
 
 class Halted(BaseException):
-    """Raised by a rejection under `on_error: halt`. It is no `Exception`, so that nodes let it pass."""
+    """A message was rejected under `on_error: halt`. It is not an `Exception`, so that nodes do not catch it."""
 
     def __init__(self, index: int | None, reason: str) -> None:
         super().__init__(reason)
         self.index = index
+        """The message's index in its batch, or None if the runtime has already recorded where to halt."""
         self.reason = reason

@@ -1,4 +1,4 @@
-"""How an Input tells `duto try` and `duto test` which key a message would get."""
+"""Lets an Input tell `duto try` and `duto test` which key a message would get."""
 
 from typing import Protocol, runtime_checkable
 
@@ -7,7 +7,10 @@ from duto_runtime.sdk.message import Message
 
 @runtime_checkable
 class Keying(Protocol):
-    """The config of an Input that takes each key from the message itself."""
+    """The config of an Input that takes each key from the message itself.
+
+    `duto try` and `duto test` ask it which key a sample message would get.
+    """
 
     def key_of(self, message: Message) -> bytes | None:
-        """The key for this value and these headers. Raises `Rejected` if the Input would not take the message."""
+        """Returns the key for this value and these headers. Raises `Rejected` if the Input would refuse them."""

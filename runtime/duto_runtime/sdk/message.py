@@ -1,4 +1,4 @@
-"""Messages, and the batches that nodes handle them in."""
+"""Defines messages, their positions in Kafka, and the batches in which nodes handle them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -12,65 +12,76 @@ from duto_runtime.sdk.errors import Halted
 from duto_runtime.sdk.origin import Origin
 
 MAX_MESSAGE_BYTES = 1024 * 1024
-"""The most that a message's value may hold."""
+"""The largest size of a message's value."""
 
 MAX_RECORD_BYTES = MAX_MESSAGE_BYTES + 128 * 1024
-"""The most that key, value and headers may hold together."""
+"""The largest size of a message's key, value and headers together."""
 
 Headers = list[tuple[str, bytes | None]]
-"""As Kafka has them: ordered, a name may repeat, and a value may be null."""
+"""A message's headers, as Kafka has them: they are ordered, a name may repeat, and a value may be null."""
 
 Place = tuple[str, int, int]
-"""A topic's name, a partition and an offset."""
+"""Where a message is in Kafka: a topic's name, a partition and an offset."""
 
 
 class Redrive(msgspec.Struct, frozen=True, gc=False):
-    """How a dead letter came back to its node, or what a Transform above made of one, or a correction in a replay."""
+    """Describes a message that is not being read for the first time in its normal order.
+
+    It is a dead letter that was redriven, a result that an upstream Transform made from one, or a corrected dead letter
+    that a replay reads in place of the original.
+    """
 
     place: Place
-    """Where it was read: for the node's own letter, in its redrive topic."""
+    """Where the message was read. For the node's own dead letter, that is in its redrive topic."""
     origin_id: str
-    """The id of the topic that it first came from, which may since have been made anew."""
+    """The id of the topic that the message first came from. That topic may since have been recreated."""
     count: int
-    """1 for its first redrive to this node."""
+    """How often it has been redriven to this node: 1 the first time, and 0 if it came from a source topic."""
     corrected: bool
+    """Whether an operator has edited the message."""
     origin: Origin | None = None
-    """None if it is read in its own turn."""
+    """Where it belongs in the order of updates. None if it is read in its normal order."""
     rejected_at: float = 0.0
+    """When its dead letter was made, in seconds since 1970."""
     whole: bytes | None = None
-    """Its value, if the message has lost the fields that newer ones set."""
+    """The original value, if fields were removed from the message because newer messages have set them."""
 
 
 class Message(msgspec.Struct, gc=False):
-    """Key, value and headers; null differs from empty.
+    """One Kafka message. A null key or value (None) is different from an empty one.
 
-    `route` is set by the node that sends it. The fields after it say where it was read from or, for a dead letter
-    that was redriven, where it first came from.
+    An Input sets `key`, `value`, `headers` and `route` on a message that it sends. The runtime sets the other fields on
+    a message that it gives to a node. They say where the message was read or, for a redriven dead letter, where it
+    first came from.
     """
 
     key: bytes | None = None
     value: bytes | None = None
     headers: Headers | None = None
     route: str = ""
+    """The route whose topic gets the message. The empty name means the node's main topic."""
     topic: str = ""
     partition: int = 0
     offset: int = 0
     timestamp: int = 0
-    """Milliseconds since 1970, when the broker took it."""
+    """When the broker appended the message, in milliseconds since 1970."""
     redrive: Redrive | None = None
 
     @property
     def place(self) -> Place:
-        """Where it was read this time. Only by this do offsets rise within a partition, and never repeat."""
+        """Where the message was read this time.
+
+        Use this to track progress: its offsets rise within a partition and never repeat, even after a redrive.
+        """
         return self.redrive.place if self.redrive else (self.topic, self.partition, self.offset)
 
     def header(self, name: str) -> bytes | None:
-        """The last value under this name."""
+        """Returns the last value of the header with this name, or None."""
         return dict(self.headers or ()).get(name)
 
 
 class Result(msgspec.Struct, array_like=True, gc=False):
-    """A message that a Transform made from the one at index `source` of its batch."""
+    """A message that a Transform sends. `source` is the index, in the batch, of the message that it was made from."""
 
     source: int
     key: bytes | None
@@ -80,7 +91,7 @@ class Result(msgspec.Struct, array_like=True, gc=False):
 
 
 class Partition(NamedTuple):
-    """A partition of one incarnation of a topic: a topic made anew has another id."""
+    """A partition of a topic. The topic is named by its id, which changes when the topic is recreated."""
 
     topic_id: str
     number: int
@@ -91,17 +102,20 @@ Offsets = dict[Partition, int]
 
 
 class Anchor(NamedTuple):
-    """The last message before an offset. By it, a log that was cut, restored or rewritten since is recognised."""
+    """The offset and timestamp of the last message before a stored offset.
+
+    Comparing it with the log reveals whether the log has since been truncated, restored or rewritten.
+    """
 
     offset: int
     timestamp: int
     cut_from: int = 0
-    """If the position went back here over a cut, the timestamp of the last message that was lost."""
+    """If the position moved back to here because the log was truncated: the timestamp of the last lost message."""
 
 
 Anchors = dict[Partition, Anchor]
 DEAD_LETTERS = Partition("dead-letters", 0)
-"""Among the anchors that a destination stores, that of the node's last dead letter. Only its offset counts."""
+"""The key, among the anchors that a destination stores, of the node's last dead letter. Only its offset is used."""
 
 
 class Position(NamedTuple):
@@ -115,15 +129,16 @@ Positions = dict[Partition, Position]
 
 
 def time_suffix(timestamp: int, since: int) -> str:
-    """Ends a message's identity, because a log that is cut or restored gives its offsets to other messages.
+    """Returns the ending of a message's identity: its timestamp.
 
-    Messages from before `since` keep the identity that they had in format 1.
+    The offset alone is not enough, because a log that is truncated or restored gives its offsets to other messages.
+    Messages from before `since` get no ending, and so keep the identity that they had in format 1.
     """
     return f":{timestamp}" if timestamp >= since else ""
 
 
 def record_size(key: bytes | None, value: bytes | None, headers: Headers | None) -> int:
-    """What counts towards `MAX_RECORD_BYTES`, with room for the framing of each header."""
+    """Returns the size that counts towards `MAX_RECORD_BYTES`, including the framing of each header."""
     size = len(key or b"") + len(value or b"")
     for name, content in headers or ():
         size += len(name.encode()) + len(content or b"") + 8
@@ -131,9 +146,11 @@ def record_size(key: bytes | None, value: bytes | None, headers: Headers | None)
 
 
 class Batch:
-    """Messages in the order that they were read.
+    """The messages that a Transform or an Output gets in one call, in the order in which they were read.
 
-    The columns (`keys`, `values`, …) are the fast way in: they build no object per message.
+    Iterate or index it to get `Message` objects. The columns (`keys`, `values`, …) are faster, because they build no
+    object per message. Call `reject` for a message that can never be handled, and `stop_at` to handle only the first
+    part.
     """
 
     def __init__(
@@ -144,7 +161,11 @@ class Batch:
         topic: str | None = None,
         redriven: Mapping[int, Message] = {},
     ) -> None:
-        """`topic`, where all are known to come from one, saves asking each. `redriven` messages replace records."""
+        """Wraps Kafka's records. To test a node, use `Batch.of` instead.
+
+        `topic` names the topic of all the records, if they have only one, which saves asking each record. `redriven`
+        holds, by index, the messages that replace records.
+        """
         self._records = list(records) if redriven else records
         for index, message in redriven.items():
             self._records[index] = _record(message)
@@ -152,15 +173,17 @@ class Batch:
         self._topic = topic
         self._halt = halt
         self.rejections: dict[int, str] = {}
+        """The reason for each rejection, by index."""
         self.handled = len(records)
+        """How many messages, from the first, the node has handled. `stop_at` lowers it."""
 
     @classmethod
     def of(cls, messages: Iterable[Message], *, halt: bool = False) -> "Batch":
-        """A batch of given messages, for running a node without Kafka."""
+        """Makes a batch of these messages, for running a node without Kafka."""
         return cls([_record(message) for message in messages], halt=halt)
 
     def part(self, indexes: Sequence[int], replaced: Mapping[int, Message]) -> "Batch":
-        """A new batch of the messages at these indexes, some of them replaced."""
+        """Makes a new batch of the messages at these indexes, with some of them `replaced`."""
         changed = {index: self[index] for index in self.redrives} | dict(replaced)
         redriven = {at: changed[index] for at, index in enumerate(indexes) if index in changed}
         records = list(map(self._records.__getitem__, indexes))
@@ -209,7 +232,7 @@ class Batch:
         return list(map(itemgetter(1), map(Record.timestamp, self._records)))
 
     def reject(self, index: int, reason: str) -> None:
-        """Make one message a dead letter; the node goes on with the rest.
+        """Makes one message a dead letter, with a reason for the user. The node continues with the other messages.
 
         Under `on_error: halt` this raises instead, and the runtime closes the node and resumes from its last commit.
         """
@@ -218,11 +241,11 @@ class Batch:
         self.rejections.setdefault(index, reason)
 
     def rejected(self) -> list[tuple[Message, str]]:
-        """The handled messages that were rejected, in order, each with its reason."""
+        """Returns the handled messages that were rejected, in order, each with its reason."""
         return [(self[index], reason) for index, reason in sorted(self.rejections.items()) if index < self.handled]
 
     def stop_at(self, index: int) -> None:
-        """Leave the messages from `index` on for the next call, so that slow work is committed as it goes."""
+        """Leaves the messages from `index` on for the next call, so that slow work is committed in parts."""
         self.handled = index
 
 

@@ -1,4 +1,14 @@
-"""The contracts that node types implement. The runtime owns polling, batching, retries, commits and dead letters."""
+"""Defines the classes that a node type subclasses. The runtime does the polling, batching, retries and commits.
+
+| Subclass | When the node | And implement |
+|---|---|---|
+| `Input` | pulls from a source | `read` |
+| `Listener` | takes what senders push to it | `serve` |
+| `Transform` | turns messages into other messages | `process` |
+| `StatefulTransform` | also keeps state between messages | `process`, `restore`, `changes` |
+| `Output` | writes to a destination | `write`, and `commit` if it stages |
+| `SealedOutput` | sends files or requests that must be identical when retried | `write`, `send` |
+"""
 
 import math
 import socket
@@ -23,48 +33,65 @@ Rejections = Sequence[tuple[Message, str]]
 """Messages, each with the reason for its dead letter."""
 
 
-def _nowhere(rejections: Rejections) -> None:
+def _raise_rejected(rejections: Rejections) -> None:
+    """Stands for `Context.reject` where there is no dead-letter topic."""
     raise Rejected(rejections[0][1])
 
 
-def _refuse(_subject: str, problem: str) -> None:
+def _raise_misconfigured(_subject: str, problem: str) -> None:
+    """Stands for `Context.confirm_loss` where no operator can be asked."""
     raise Misconfigured(problem)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """Who this copy is, and what the runtime has prepared for it."""
+    """Tells a node which copy it is, and gives it the runtime's services. A node finds it in `self.context`."""
 
     pipeline: str
     pipeline_id: str
-    """Unique to this pipeline: another of the same name, here or elsewhere, has another."""
+    """The pipeline's unique id. Another pipeline of the same name, in this Duto or another, has a different id."""
     node: int
+    """The node's number in its pipeline."""
     slot: int = 0
+    """This copy's number among the copies of the node, from 0. A replacement has the same number."""
     generation: int = 1
-    """Rises with each change of group suffix, and is never reused."""
+    """A number that rises with each change of group suffix, as in a replay, and is never reused."""
     epoch: int = 1
-    """Higher at each start of a process, unless Duto was restored, and constant within it. Fits in an int64."""
-    reload: bool = False
-    """A new suffix began this generation. For an Output, only until an `open` has succeeded: do `on_reload`, once."""
-    reload_only: frozenset[str] = frozenset()
-    """If any, `on_reload` applies only to the tables that these source topics feed."""
-    ends: Callable[[], Offsets] = dict
-    """Asks Kafka where the committed messages of each source partition end now. Empty ones are left out."""
-    allow: Callable[[float], None] = lambda seconds: None
-    """Says that the current call may block for this many seconds, so that the process is not replaced as hung."""
-    require_room: Callable[[int, int], None] = lambda size, read: None
-    """Before writing `size` bytes, made from `read` messages, to Duto's own cluster. Let what it raises pass."""
-    meanwhile: Callable[[], None] = lambda: None
-    """For a Transform's `process` that has handed its work elsewhere, before it waits for the results.
+    """A fencing token that fits in an int64.
 
-    Under a backlog, the batch before is committed in this call. Let what it raises pass.
+    It is constant within a process, and higher in each new process, unless Duto was restored from a backup.
+    """
+    reload: bool = False
+    """Whether a new group suffix began this generation.
+
+    For an Output it is true only until an `open` has succeeded, so that the Output applies `on_reload` once.
+    """
+    reload_only: frozenset[str] = frozenset()
+    """If not empty, `on_reload` applies only to the tables that these source topics feed."""
+    ends: Callable[[], Offsets] = dict
+    """Asks Kafka for the end offset of the committed messages in each source partition. Leaves out empty ones."""
+    allow: Callable[[float], None] = lambda seconds: None
+    """Announces that the current call may block for this many seconds, so that the copy is not replaced as hung."""
+    require_room: Callable[[int, int], None] = lambda size, read: None
+    """Checks that the disk of Duto's own cluster has room for `size` bytes, made from `read` messages.
+
+    Call it before writing to that cluster directly, and do not catch what it raises.
+    """
+    meanwhile: Callable[[], None] = lambda: None
+    """Lets the runtime commit the previous batch while a Transform waits for another process.
+
+    Call it in `process`, after handing the work over and before waiting for the results. It commits only under a
+    backlog. Do not catch what it raises.
     """
     await_swap: Callable[[bool], None] = lambda pending: None
-    """Says whether reloaded rows have yet to be swapped in. Until they are, the replay does not show as finished."""
+    """Reports whether reloaded rows still have to be swapped in. Until they are, the replay shows as unfinished."""
     scratch: Path
-    """A private folder that does not outlive the process."""
+    """A private folder that is removed when the process ends."""
     memory: MemoryLimit = field(default_factory=MemoryLimit)
-    """The runtime restarts a copy that stays above it. A node that runs users' code acts sooner."""
+    """The copy's memory limit.
+
+    The runtime restarts a copy that stays above it. A node that runs users' code should restart that code sooner.
+    """
     build: Path | None = None
     """The executable that `NodeType.build` made."""
     topic_ids: Mapping[str, str] = field(default_factory=dict)
@@ -77,222 +104,262 @@ class Context:
     """For a stateful Transform, the topics that it writes, by route."""
     cluster: Mapping[str, str] = field(default_factory=dict, repr=False)
     """librdkafka's settings for reaching Duto's own cluster."""
-    reject: Callable[[Rejections], None] = _nowhere
-    """For an Output that learns of refusals only while it commits. Returns once the dead letters are in Kafka.
+    reject: Callable[[Rejections], None] = _raise_rejected
+    """Makes dead letters for an Output that learns of rejections only while it commits.
 
-    Under `on_error: halt` it raises instead, as `Batch.reject` does.
+    It returns once they are in Kafka. Under `on_error: halt` it raises instead, as `Batch.reject` does.
     """
     checkpoints: Mapping[str, Any] = field(default_factory=dict)
-    """What an Input last committed in this generation."""
+    """The checkpoints that an Input last committed in this generation."""
     anchors: Callable[[Offsets], Anchors] = lambda offsets: {}
-    """For `Output.commit`: the anchors of the offsets that it was given, and of its dead letters. Store them all."""
+    """Returns the anchors of the offsets given to `Output.commit`, and that of the node's last dead letter.
+
+    Store them all with the offsets, and return them from `Output.stored_anchors`.
+    """
     has_delivered: Callable[[], bool] = lambda: False
     """Asks Kafka whether this generation of an Output has committed any message to this destination."""
     holds_slot: Callable[[], bool] = lambda: False
-    """Asks Kafka whether this is still the newest copy. If so, a higher epoch is from before Duto was restored."""
-    confirm_loss: Callable[[str, str], None] = _refuse
-    """For an Output that finds gone what it has delivered. Takes a name for that thing, and a sentence that says so.
+    """Asks Kafka whether this is still the newest copy in its slot.
 
-    It raises, with the choices and their commands, until an operator has agreed to go on.
+    If it is, a higher epoch found at the destination is from before Duto was restored.
+    """
+    confirm_loss: Callable[[str, str], None] = _raise_misconfigured
+    """Stops an Output that finds that something it delivered, such as a table, is gone.
+
+    Pass a name for that thing, and one sentence that says what happened to it. The call raises, showing the operator's
+    choices and their commands, until an operator has agreed to continue.
     """
     warn: Callable[[str], None] = lambda warning: None
-    """Shows in the node's status and events. The node goes on running."""
+    """Shows a warning in the node's status and events. The node keeps running."""
     agree: Callable[[str, Any], Any] = lambda name, proposal: proposal
-    """Stores a JSON value under a name, unless a copy of the node ever has, and returns the first that was stored.
+    """Makes all copies of the node agree, for good, on one JSON value under a name.
 
-    A proposal of None stores nothing, and gives None while the name is free.
+    It stores the proposal unless any copy has ever stored one, and returns the first that was stored. A proposal of
+    None stores nothing, and returns None while the name has no value.
     """
     timed_since: int = 0
     """The broker's time, in milliseconds, from which a message's `position` includes its timestamp."""
     log: "FilteringBoundLogger" = field(default_factory=lambda: import_module("structlog").get_logger())
-    """Goes to `duto logs`, with the node's secrets blanked."""
+    """Writes to `duto logs`, with the node's secrets redacted."""
 
     def position(self, message: Message) -> str:
-        """Tells a message from every other, for good, and is the same each time that it is read or redriven."""
+        """Returns a message's permanent, unique id. It is the same each time that the message is read or redriven."""
         topic = message.redrive.origin_id if message.redrive else self.source_ids.get(message.topic, message.topic)
         return f"{topic}:{message.partition}:{message.offset}{time_suffix(message.timestamp, self.timed_since)}"
 
     def rank(self, seal: "Seal", partition: int) -> float:
-        """Where a partition's messages go among a seal's others.
+        """Returns the sort key that orders a partition's messages among the other partitions of a seal.
 
-        The first partition comes last, since it has the newer messages of a topic that went over to `ordering: total`.
-        A seal of format 1 keeps its order, so that it is sent again unchanged.
+        Partition 0 comes last, since it has the newer messages of a topic that was changed to `ordering: total`. A seal
+        of format 1 keeps its old order, so that it is sent again unchanged.
         """
         return math.inf if partition == 0 and seal.time >= self.timed_since else partition
 
     def delivery(self, message: Message) -> str:
-        """As `position`, but new with each redrive: for a receiver that would remember having refused the message."""
+        """Returns an id like `position`, but a new one for each redrive.
+
+        Use it for a receiver that would remember having refused the message.
+        """
         position = self.position(message)
         return "{}/{}:{}:{}".format(position, *message.redrive.place) if message.redrive else position
 
 
 class Node(ABC, Generic[ConfigT]):
-    """One attempt at running a node. After any failure the runtime closes it, waits, and opens a new instance."""
+    """The base of all nodes. An instance serves one attempt at running the node.
+
+    After any failure the runtime closes the instance, waits, and opens a new one that continues from the last commit.
+    So a node needs no retry loop of its own.
+    """
 
     def __init__(self, config: ConfigT, context: Context) -> None:
         self.config = config
         self.context = context
 
     def open(self) -> None:
-        """Connect and check what can be checked."""
+        """Connects, and checks what can be checked. It is called once, before the node gets any work."""
 
     def close(self) -> None:
-        """Release everything, and discard what is not committed. Also called when `open` failed."""
+        """Releases everything, and discards what is not committed. It is also called when `open` has failed."""
 
     def check(self) -> str | None:
-        """For `duto check`, in place of `open`: try the connection and permissions, and say what was found to work.
+        """Tries the connection and permissions for `duto check`, and returns a sentence on what was found to work.
 
-        It must leave nothing changed, and not disturb a running copy. None means that there is nothing to try.
+        It is called in place of `open`. It must change nothing, and must not disturb a running copy. None means that
+        there is nothing to try.
         """
         return None
 
     def classify(self, error: Exception) -> Failure | None:
-        """Sort a driver's error as `Unavailable` or `Misconfigured`. One left unsorted shows the node as `failing`."""
+        """Converts a driver's error to `Unavailable` or `Misconfigured`. With None, the node shows as `failing`."""
         return None
 
 
 @dataclass(frozen=True)
 class Read:
-    """What an Input took from its source. All of it goes into one Kafka transaction."""
+    """The result of one `Input.read`. The runtime commits all of it in one Kafka transaction."""
 
     messages: Sequence[Message] = ()
     checkpoints: Mapping[str, Any] = field(default_factory=dict)
-    """The checkpoints that moved, as JSON values; None removes one."""
+    """The checkpoints that changed, as JSON values. None removes one."""
     rejected: Rejections = ()
-    """`topic`, `partition` and `offset` must identify each."""
+    """The items that become dead letters. Give each a `topic`, `partition` and `offset` that identify it."""
     wait: float = 0.0
-    """Seconds until the next `read`."""
+    """The seconds to wait before the next `read`."""
     warning: str | None = None
-    """Shown in the node's status until the process ends or another replaces it. The node goes on running."""
+    """A warning that the node's status shows until the process ends or another replaces it. The node keeps running."""
 
 
 class Input(Node[ConfigT]):
-    """Pulls from a source, starting at `context.checkpoints`."""
+    """A node that pulls from a source, starting at `context.checkpoints`."""
 
     @abstractmethod
     def read(self) -> Read:
-        """Return what is new, within about a second. Being called again means that the last read is in Kafka."""
+        """Returns what is new, within about a second. When it is called again, the last `Read` has been committed."""
 
 
 Emit = Callable[[Sequence[Message]], Awaitable[None]]
-"""Resolves once Kafka has every message.
+"""Sends a Listener's messages, and returns once Kafka has all of them.
 
-Raises `Unavailable` when it may not have them, and `Rejected`, before sending any, when one can never fit its topic.
+It raises `Unavailable` when Kafka may not have them. It raises `Rejected`, before sending any, when one of them can
+never fit its topic.
 """
 
 
 class Listener(Node[ConfigT]):
-    """An Input that senders push to. Its traits say where it listens."""
+    """An Input that senders push to. `Traits.listen` says where it listens."""
 
     @abstractmethod
     async def serve(self, listening: socket.socket, emit: Emit, stopping: Callable[[], Awaitable[object]]) -> None:
-        """Take requests until `stopping()` resolves, then answer those under way and return.
+        """Takes requests until `stopping()` resolves, then answers those in progress and returns.
 
-        Other copies accept from the same socket. Acknowledge a request only after `emit` has resolved.
+        Other copies accept from the same socket. Acknowledge a request only after `emit` has returned.
         """
 
 
 class Transform(Node[ConfigT]):
-    """Turns messages into messages, inside one Kafka transaction per batch."""
+    """A node that turns messages into messages. Each batch's results and offsets commit in one Kafka transaction."""
 
     @abstractmethod
     def process(self, batch: Batch) -> Sequence[Result]:
-        """Return the results in the order of their sources; a rejected message has none.
+        """Returns the results in the order of their source messages. A rejected message has no results.
 
-        The runtime rejects a message with a result that is too large or has an unknown route.
+        The runtime rejects a message if one of its results is too large or has an unknown route.
         """
 
 
 @dataclass(frozen=True)
 class Holding:
-    """What one of a destination's tables holds now."""
+    """Describes what one of a destination's tables holds now, so that a plan can say what a reload would remove."""
 
     table: str
     rows: int
     foreign: bool = False
-    """It is known to hold rows that the node's topics never had, or have lost."""
+    """The table is known to hold rows that the node's topics never had, or no longer have."""
     earlier: bool = False
     """An earlier pipeline of the same name has loaded this destination."""
 
 
 class Output(Node[ConfigT]):
-    """Delivers messages. The runtime calls `write`, stores the dead letters, and calls `commit` when it is `due`."""
+    """A node that delivers messages to a destination.
+
+    For each batch the runtime calls `write`, and stores the dead letters. When `due` returns True it calls `commit`,
+    and then commits the offsets in Kafka. After a failure, every message since the last commit is written again.
+    """
 
     @abstractmethod
     def write(self, batch: Batch) -> None:
-        """Deliver the batch, or stage it for `commit`. Call `batch.reject` for a message that can never go in."""
+        """Delivers the batch, or stages it for `commit`. Call `batch.reject` for a message that can never go in."""
 
     def due(self) -> bool:
-        """Whether to commit now. Asked after each write, and a few times a second while anything is uncommitted."""
+        """Returns whether to commit now.
+
+        It is called after each `write`, and a few times a second while anything is uncommitted.
+        """
         return True
 
     def commit(self, offsets: Offsets) -> None:
-        """Make all that was written durable. Offsets may move with no write before, over transaction markers.
+        """Makes everything that was written durable.
 
-        To be exactly-once, store `offsets` in the same transaction and return them from `stored_offsets`.
+        To be exactly-once, store `offsets` in the same transaction, and return them from `stored_offsets`. It may be
+        called with no `write` before it, because offsets also move past Kafka's transaction markers.
         """
 
     def stored_offsets(self) -> Offsets:
-        """The offsets that the destination holds for this generation, asked after `open`. They outrank Kafka's."""
+        """Returns the offsets that the destination holds for this generation.
+
+        It is called after `open`. Reading resumes at these offsets, in preference to the consumer group's.
+        """
         return {}
 
     def stored_anchors(self) -> Anchors:
-        """Those that `commit` stored with the offsets. Without them, a restored Duto may go unnoticed."""
+        """Returns the anchors that `commit` stored with the offsets. Without them, a restore may go unnoticed."""
         return {}
 
     def verify(self) -> None:
-        """Called every 15 s while nothing is written. Raise if the destination is no longer as it was left."""
+        """Raises if the destination is no longer as the node left it.
+
+        It is called every 15 s while nothing is written.
+        """
 
     def source_cut(self) -> None:
-        """The topics have lost messages that the destination holds, so a replay would not bring all of it back."""
+        """Is called when the topics have lost messages that the destination holds, so a replay cannot restore them."""
 
     def holdings(self) -> list[Holding] | None:
-        """For the data-loss guards, in place of `open` and as harmless as `check`. None if it cannot be asked."""
+        """Returns what the destination's tables hold, for the data-loss guards, or None if it cannot tell.
+
+        Like `check`, it is called in place of `open`, and must change nothing.
+        """
         return None
 
 
 @dataclass(frozen=True)
 class Seal:
-    """A set of messages that is fixed for good: it is the same however often it is sent, and by whichever copy."""
+    """Identifies a set of messages that is fixed for good. The set is the same in every retry, by any copy."""
 
     id: str
-    """Hexadecimal, and unique to the node, its generation and these messages."""
+    """A hexadecimal id that is unique to the node, its generation and these messages."""
     time: int
-    """Milliseconds since 1970: when it was sealed or, for a window, when the broker took its first message."""
+    """When it was sealed or, for a window, when the broker appended its first message; in milliseconds since 1970."""
     late: bool = False
-    """Its window has already been sent, under another seal."""
+    """Whether its window has already been sent under another seal."""
     following: Callable[[], Sequence[Message]] = field(default=tuple, compare=False, repr=False)
-    """When it is sent again, reads some of the messages that come next in this copy's partitions, in order.
+    """When the seal is sent again, reads some of the messages that come next in this copy's partitions, in order.
 
-    For an Output that must try others to tell a bad message from an outage. Each is still written in its turn.
+    An Output can try them to tell a bad message from an outage. Each is still given to `write` later, as usual.
     """
 
 
 class SealedOutput(Output[ConfigT]):
-    """An Output whose files or requests must be the same when they are retried.
+    """An Output whose files or requests must be identical when they are retried.
 
-    `write` only stages. When a commit is `due`, the runtime checkpoints the staged offsets and calls `send`. After a
-    failure it writes exactly those messages again, in the same order within each partition, and sends the same seal.
+    `write` only stages messages. When a commit is `due`, the runtime records the staged offsets in Kafka as a seal, and
+    calls `send`. After a failure it writes exactly those messages again, in the same order within each partition, and
+    sends the same seal.
     """
 
     @abstractmethod
     def send(self, seal: Seal) -> None:
-        """Deliver all that is staged, and clear it. An earlier or a concurrent attempt may have delivered any of it."""
+        """Delivers everything that is staged, and clears it.
+
+        An earlier or a concurrent attempt may already have delivered any part of it.
+        """
 
     def detach(self, seal: Seal) -> Callable[[], None] | None:
-        """In place of `send`, to go on staging meanwhile: clear what is staged, and return what delivers it.
+        """Clears what is staged, and returns a function that delivers it. With None, the runtime calls `send`.
 
-        That runs on another thread, and ends before the next `send`, `detach` or `close`.
+        The function runs on another thread, so that staging can continue. It ends before the next `send`, `detach` or
+        `close`.
         """
         return None
 
     def staged(self) -> bool:
-        """Whether `send` has anything to do. If not, the runtime commits without sealing."""
+        """Returns whether `send` has anything to do. If not, the runtime commits without sealing."""
         return True
 
     def window_end(self, timestamp: int) -> int | None:
-        """To seal by a schedule instead of by `due`: when the window that holds this time ends, both in milliseconds.
+        """Returns the end of the window that holds this time, both in milliseconds since 1970.
 
-        Messages then wait in Kafka until their window has ended, and each window is one seal. Needs a single copy.
+        Implement it to seal by a schedule instead of by `due`. Messages then wait in Kafka until their window has
+        ended, and each window is one seal. The node must have a single copy.
         """
         return None

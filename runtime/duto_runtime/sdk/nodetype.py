@@ -1,4 +1,4 @@
-"""Declaring a node type, and finding the installed ones."""
+"""Declares a node type, and finds the installed ones."""
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +10,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.node import Input, Listener, Node, Output, Transform
 from duto_runtime.sdk.settings import NodeConfig
@@ -21,19 +21,19 @@ _CONTRACTS: dict[str, tuple[type, ...]] = {"input": (Input, Listener), "transfor
 
 @dataclass(frozen=True)
 class Workshop:
-    """What a build may use."""
+    """The resources that `NodeType.build` may use."""
 
     cache: Path
-    """Kept between builds, and shared by processes that may build at the same time."""
+    """A folder that is kept between builds. Several processes may build in it at the same time."""
     program: Callable[[str], Path]
-    """Finds a program such as `go`, installing it if need be."""
+    """Finds a program such as `go`, and installs it if needed."""
     withheld: Sequence[str] = ()
     """The paths that users' code must not reach, such as Duto's home."""
 
 
 @dataclass(frozen=True)
 class Build:
-    """An executable. Its `key` is a hash of all that went into it, with the platform."""
+    """A compiled executable. Its `key` is a hash of the platform and of everything that went into it."""
 
     key: str
     path: Path
@@ -41,7 +41,7 @@ class Build:
 
 @dataclass(frozen=True)
 class Flaw:
-    """What is wrong with a setting that holds code; `line` counts in the user's own text."""
+    """A problem in a setting that holds code. `line` is a line number in the user's own text."""
 
     setting: str
     message: str
@@ -49,38 +49,49 @@ class Flaw:
 
 
 class BuildFailed(Exception):
+    """The code in a node's settings does not compile."""
+
     def __init__(self, *flaws: Flaw) -> None:
-        super().__init__("; ".join(flaw.message for flaw in flaws))
+        super().__init__(join("; ", (flaw.message for flaw in flaws)))
         self.flaws = flaws
 
 
 @dataclass(frozen=True)
 class NodeType:
-    """What an entry point in `duto.nodes` refers to. The entry point's name, like `output.postgres`, is the type."""
+    """Declares a node type: its settings, and the class that runs it.
+
+    An entry point in the group `duto.nodes` refers to it. The entry point's name, like `output.postgres`, is the type's
+    name.
+    """
 
     config: type[NodeConfig]
     node: type[Node[Any]] | str
-    """The class, or `module:Class` to keep its driver out of every other process."""
+    """The node's class, or the text `module:Class`, which keeps its driver out of every other process."""
     requires: tuple[str, ...] = ()
-    """Modules that the class needs."""
+    """The modules that the class needs."""
     install: str = ""
-    """The requirement that brings them, like `duto[snowflake]`."""
+    """The requirement that installs those modules, like `duto[snowflake]`."""
     build: Callable[[Any, Workshop], Build] | None = None
-    """Compiles a config at publish, or raises `BuildFailed`. Must be quick when nothing changed."""
+    """Compiles a config when it is published, or raises `BuildFailed`. It must be quick when nothing has changed."""
     lint: Callable[[Any], Iterable[Flaw]] | None = None
-    """Finds the flaws in a config's code at validation. It runs in the control plane, so it must not run that code."""
+    """Finds the problems in a config's code during validation.
+
+    It runs in the control plane, so it must not run that code.
+    """
     sandbox: Literal["child", "process"] | None = None
-    """Where it runs users' code: in a child that it starts by `sandbox.spawn`, or in the node's own process."""
+    """Where the node runs users' code, if any: in a child started by `sandbox.spawn`, or in its own process."""
 
     def missing(self) -> list[str]:
+        """Returns the required modules that are not installed."""
         return [module for module in self.requires if not is_installed(module)]
 
     def load(self) -> type[Node[Any]]:
+        """Returns the node's class, importing it if it was given by name."""
         return resolve_name(self.node) if isinstance(self.node, str) else self.node
 
 
 def is_installed(module: str) -> bool:
-    """Found without importing it, though the packages above it are imported."""
+    """Returns whether a module can be imported. Only its parent packages are imported to find out."""
     try:
         # Once imported, Faust has no spec.
         return sys.modules.get(module) is not None or find_spec(module) is not None
@@ -89,26 +100,32 @@ def is_installed(module: str) -> bool:
 
 
 def node_type(name: str) -> NodeType:
-    """Load one type without importing the others."""
+    """Loads one installed type without importing the others."""
     return declared_type(entry_points(group=ENTRY_POINTS)[name])
 
 
 @cache
 def installed_types() -> dict[str, NodeType]:
+    """Loads every installed type, by name."""
     return {
         point.name: declared_type(point) for point in sorted(entry_points(group=ENTRY_POINTS), key=lambda p: p.name)
     }
 
 
 def declared_type(point: EntryPoint) -> NodeType:
-    """Raises `Misconfigured` for a declaration that no pipeline could run. A class given by name is not loaded."""
-    place = tr('the entry point "{point}" = "{value}"', point=point.name, value=point.value)
+    """Loads the type that an entry point declares, without importing a class that is given by name.
+
+    Raises `Misconfigured` for a declaration that no pipeline could run.
+    """
+    entry = tr('the entry point "{name}" = "{value}"', name=point.name, value=point.value)
     contracts = _CONTRACTS.get(point.name.partition(".")[0])
     if contracts is None:
-        raise Misconfigured(tr("{place} must have a name that starts with input., transform. or output.", place=place))
-    found = point.load()
-    if not isinstance(found, NodeType):
-        raise Misconfigured(tr("{place} must refer to a NodeType, like NODE = NodeType(Config, Class)", place=place))
-    if not isinstance(found.node, str) and not issubclass(found.node, contracts):
-        raise Misconfigured(f"{place} needs a subclass of {' or '.join(each.__name__ for each in contracts)}")
-    return found
+        raise Misconfigured(tr("{entry} must have a name that starts with input., transform. or output.", entry=entry))
+    declared = point.load()
+    if not isinstance(declared, NodeType):
+        raise Misconfigured(tr("{entry} must refer to a NodeType, like NODE = NodeType(Config, Class)", entry=entry))
+    if not isinstance(declared.node, str) and not issubclass(declared.node, contracts):
+        if Listener in contracts:
+            raise Misconfigured(tr("{entry} needs a subclass of Input or Listener", entry=entry))
+        raise Misconfigured(tr("{entry} needs a subclass of {base}", entry=entry, base=contracts[0].__name__))
+    return declared

@@ -1,4 +1,4 @@
-"""Where a message belongs in the order of updates, which for a redriven one is not where it is read."""
+"""Records where a message belongs in the order of updates. For a redriven message, that is not where it is read."""
 
 from typing import Literal
 
@@ -7,14 +7,15 @@ import msgspec
 ORIGIN_HEADER = "duto-origin"
 
 Slots = dict[str, dict[int, tuple[int, int]]]
-"""By the id of a topic that a Transform writes, and by partition: where a rejected message's results would have gone.
+"""Where a rejected message's results would have gone in a Transform's topics, by topic id and partition.
 
-What lies from the second offset on came after it. What lies between the two is known to have come before it.
+Each value is a pair of offsets. Messages from the second offset on came after the rejected message. Messages between
+the two offsets are known to have come before it. These are not the slots of a node's copies.
 """
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """The place at which a message was first rejected. All that Transforms make of its redrive carries this along."""
+    """The place at which a message was first rejected. Every result that Transforms make of its redrive carries it."""
 
     topic_id: str
     partition: int
@@ -22,27 +23,24 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     timestamp: int
     slots: Slots = {}
     ordered: Literal["key", "all"] | None = None
-    """Which results come from the same partition as this one, and so in order: those of the same key, or all."""
+    """Which other results come from the same source partition, and so are in order: those of the same key, or all."""
     noted_at: int = 0
-    """When its slots were noted, in milliseconds since 1970."""
+    """When `slots` was recorded, in milliseconds since 1970."""
     kept_until: int | None = 0
-    """No later message is trimmed or compacted before this time, in milliseconds since 1970. None is for ever."""
+    """No later message is trimmed or compacted before this time, in milliseconds since 1970. None means never."""
     forced: bool = False
-    """It was redriven with `allow_data_loss`."""
+    """Whether it was redriven with `allow_data_loss`."""
 
     def follows(self, other: "Origin") -> bool | None:
-        """By their places alone. None for two partitions' messages of the same millisecond.
-
-        Also None where offsets and times disagree: the log may have been cut, or the broker's clock set back.
-        """
-        if (self.topic_id, self.partition) == (other.topic_id, other.partition):
-            by_offset = self.offset > other.offset
-            return (
-                by_offset
-                if self.timestamp == other.timestamp or by_offset == (self.timestamp > other.timestamp)
-                else None
-            )
-        return None if self.timestamp == other.timestamp else self.timestamp > other.timestamp
+        """Returns whether this message is newer than the other, or None if their places cannot tell."""
+        is_later_by_time = self.timestamp > other.timestamp
+        if (self.topic_id, self.partition) != (other.topic_id, other.partition):
+            # Only the time orders two partitions' messages.
+            return None if self.timestamp == other.timestamp else is_later_by_time
+        is_later_by_offset = self.offset > other.offset
+        if self.timestamp == other.timestamp or is_later_by_offset == is_later_by_time:
+            return is_later_by_offset
+        return None  # The log may have been truncated, or the broker's clock set back.
 
     def slot(self, topic_id: str, partition: int) -> tuple[int, int] | None:
         return self.slots.get(topic_id, {}).get(partition)

@@ -1,4 +1,4 @@
-"""A node's settings: one declaration gives validation, the JSON Schema and the reference page."""
+"""Declares a node's settings. One declaration gives the validation, the JSON Schema and the reference page."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _CONTENT_ERRORS = {"value_error", "string_pattern_mismatch", "string_too_short",
 
 
 class Unresolved(str):
-    """Stands for `{secret: NAME}` wherever settings are checked without the secret's value."""
+    """A placeholder for `{secret: NAME}`, used wherever settings are validated without the secret's value."""
 
 
 def setting(
@@ -35,10 +35,11 @@ def setting(
     plain: bool = False,
     **constraints: Any,
 ) -> Any:
-    """Declare a setting; without a default it is required, and may not be blank.
+    """Declares one field of a `Settings` class. Without a default it is required, and may not be blank.
 
-    `secret` marks a credential: it is hidden in logs, and a plan warns when it is written out.
-    `plain` marks what Duto must read in order to deploy the node, which therefore cannot be a secret.
+    `description` and `example` appear in the reference page. `constraints` are those of pydantic's `Field`. `secret`
+    marks a credential: it is redacted from logs, and a plan warns when it is given in plain text. `plain` marks a
+    setting that Duto must read in order to deploy the node, which therefore cannot refer to a secret.
     """
     flags = {name: True for name, on in {"x-secret": secret, "x-plain": plain}.items() if on}
     examples = None if example is None else [example]
@@ -46,7 +47,7 @@ def setting(
 
 
 def checked_by(read: Callable[[str], object]) -> AfterValidator:
-    """For `Annotated`: the text stays as written, and is refused if `read` raises `ValueError`."""
+    """Makes an `Annotated` validator that refuses a text if `read` raises `ValueError`. The text is not changed."""
 
     def check(text: str) -> str:
         read(text)
@@ -56,7 +57,11 @@ def checked_by(read: Callable[[str], object]) -> AfterValidator:
 
 
 class Settings(BaseModel):
-    """A group of settings. Check a text's content with an `Annotated` validator, which secrets skip until run time."""
+    """A group of settings, each declared with `setting`.
+
+    Check a text's content with an `Annotated` validator. For a setting that refers to a secret, such validators are
+    skipped until the node runs and the value is known.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, coerce_numbers_to_str=True)
 
@@ -82,60 +87,69 @@ class Listen:
 
 @dataclass(frozen=True)
 class Traits:
-    """What validation and plans need to know about a node with given settings."""
+    """Describes how a node behaves with its settings, for validation, plans and the runtime."""
 
     single_copy: bool = False
+    """The node must never run more than one copy."""
     routes: tuple[str, ...] = ()
-    """Each adds a topic with that suffix."""
+    """The node's routes. Each adds a topic with that suffix."""
     tables: tuple[tuple[str, str], ...] = ()
     """For an Input whose routes are tables: the schema and name of each, in the same order."""
     main_topic: bool = True
-    """False for an Input that sends to its routes alone."""
+    """False for an Input that sends only to its routes."""
     compact: bool = False
-    """Its topics are always compacted."""
+    """The node's topics are always compacted."""
     keyless: bool = False
-    """An Input whose messages have no key."""
+    """The node is an Input whose messages have no key."""
     key_fields: tuple[str, ...] = ()
     """What an Input makes each key from: fields of the value, or `header.NAME`. Equal values give equal keys."""
     changes: bool = False
-    """An Input whose messages are change events."""
+    """The node is an Input whose messages are change events."""
     only_new: bool = False
-    """An Input that pulls, and at its first start takes nothing that its source already holds."""
+    """The node is an Input that pulls, and at its first start skips what its source already holds."""
     stateful: bool = False
-    """A `StatefulTransform`. It gets a changelog topic, and its sources must have equal numbers of partitions."""
+    """The node is a `StatefulTransform`.
+
+    It gets a changelog topic, and its sources must have equal numbers of partitions.
+    """
     listen: Listen | None = None
+    """Where a `Listener` takes requests."""
     trusts_loopback: bool = False
-    """It asks senders for no proof, on the strength of listening on loopback alone."""
+    """The node does not authenticate senders, which is safe only because it listens on loopback."""
     requires: tuple[tuple[str, str], ...] = ()
-    """Modules that only these settings need, each with the requirement that brings it."""
+    """The modules that only these settings need, each with the requirement that installs it."""
     on_repeat: Literal["harmless", "appends", "resends"] = "resends"
     """What an Output does with a message that it has delivered before."""
     upsert: bool = False
-    """An Output in which a key's last message wins."""
+    """The node is an Output in which the last message of each key wins."""
     mirrors: bool = False
-    """An Output that upserts change events, whatever it does with other messages."""
+    """The node is an Output that upserts change events, whatever it does with other messages."""
     partial_updates: bool = False
-    """Its upsert sets only the fields that a message has. Otherwise a message replaces its whole row."""
+    """The upsert sets only the fields that a message has. Otherwise a message replaces its whole row."""
     row_key: tuple[str, ...] = ()
-    """The fields of the value that identify a row in an upsert. Without any, the message's key does."""
+    """The fields of the value that identify a row in an upsert. If there are none, the message's key does."""
     row_scope: tuple[str, ...] = ()
     """The template fields that choose the table or index within which an upsert's key is unique."""
     truncates: bool = False
-    """An Output whose reload removes all that its destination held, at once or by a swap."""
+    """The node is an Output whose reload removes everything that its destination held, at once or by a swap."""
     swaps: bool = False
-    """An Output that `truncates` only when the reload has caught up."""
+    """The node is an Output that `truncates` only when the reload has caught up."""
     destination: str | None = None
-    """Equal for two Outputs of one type that write to the same place. By default all their settings must be equal."""
+    """A text that is equal for two Outputs of one type that write to the same place.
+
+    By default, all their settings must be equal.
+    """
     destination_settings: tuple[str, ...] = ()
     """Without a `destination`, the settings that say where an Output writes. A plan warns when one changes."""
 
 
 class NodeConfig(Settings):
-    """The `config` of a node type. Its docstring opens the type's reference page."""
+    """The `config` of a node type. The subclass's docstring opens the type's reference page."""
 
     def traits(self) -> Traits:
+        """Describes how the node behaves with these settings."""
         return Traits()
 
     def notes(self, now: datetime) -> list[str]:
-        """Lines for the plan to show under the node, such as when it will next run."""
+        """Returns lines for the plan to show under the node, such as when it will next run."""
         return []

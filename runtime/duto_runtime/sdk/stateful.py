@@ -1,4 +1,4 @@
-"""The contract of a Transform that keeps state and has work of its own between messages."""
+"""Defines the contract of a Transform that keeps state and has work of its own between messages."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -11,20 +11,21 @@ Changes = Mapping[int, Mapping[bytes, bytes | None]]
 
 
 class StatefulTransform(Transform[ConfigT]):
-    """Its traits say `stateful`. Its state is kept by partition number, which one copy holds in every source.
+    """A Transform that keeps state. Its traits must say `stateful`.
 
-    Changes go to the node's changelog in the transaction that has the results and the offsets. A rejected message must
-    leave no change, so the node itself refuses a result that does not fit `context.targets`.
+    State is kept by partition number, and one copy is assigned the same numbers in every source. Changes go to the
+    node's changelog topic, in the same transaction as the results and the offsets. A rejected message must leave no
+    change, so the node itself must refuse a result that does not fit `context.targets`.
     """
 
     @abstractmethod
     def restore(self, state: dict[int, dict[bytes, bytes]]) -> None:
-        """Forget all state, and take this. Called whenever the copy is given its partitions."""
+        """Replaces all state with this, by partition and key. It is called whenever the copy is assigned partitions."""
 
     @abstractmethod
     def changes(self) -> Changes:
-        """What has changed since the last call. Each entry must fit a message."""
+        """Returns what has changed since the last call. Each entry must fit in a message."""
 
     def tick(self) -> Sequence[Result]:
-        """Do what is due by the clock. Called between batches, and a few times a second while there are none."""
+        """Does what is due by the clock. It is called between batches, and a few times a second when idle."""
         return ()

@@ -1,4 +1,4 @@
-"""Texts with fields that are filled in from a message."""
+"""Fills in a text's fields, like `{key}`, from a message."""
 
 import re
 from collections.abc import Callable
@@ -20,9 +20,9 @@ _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class Template:
-    """Fields are `{schema}`, `{table}`, `{topic}`, `{date}`, `{key}`, `{value.a.b}` and `{header.x}`.
+    """A text with the fields `{schema}`, `{table}`, `{topic}`, `{date}`, `{key}`, `{value.a.b}` and `{header.x}`.
 
-    `{{` and `}}` are braces. `literals` holds the text around `fields`, so it is one longer.
+    `{{` and `}}` are literal braces. `literals` holds the text around `fields`, so it has one more item.
     """
 
     def __init__(self, text: str) -> None:
@@ -39,13 +39,16 @@ class Template:
                 self.literals.append("")
             else:
                 raise ValueError(
-                    f"{token[0]} is no template field. Use {{schema}}, {{table}}, {{topic}}, {{date}}, {{key}}, "
-                    "{value.a.b} or {header.x}, or double a brace to keep it"
+                    tr(
+                        "{field} is not a template field. Use {{schema}}, {{table}}, {{topic}}, {{date}}, {{key}}, "
+                        "{{value.a.b}} or {{header.x}}, or double a brace to keep it",
+                        field=token[0],
+                    )
                 )
         self.literals[-1] += text[position:]
 
     def render(self, message: Message, escape: Callable[[str], str] = str) -> str:
-        """Fill in the fields, each through `escape`. Raises `Rejected` when the message lacks one."""
+        """Fills in the fields, each through `escape`. Raises `Rejected` when the message lacks one."""
         text = self.literals[0]
         for name, literal in zip(self.fields, self.literals[1:], strict=True):
             text += escape(field_text(message, name)) + literal
@@ -53,21 +56,21 @@ class Template:
 
 
 def field_text(message: Message, name: str) -> str:
-    """One template field of a message, as text. `date` is the day in UTC on which the broker took it."""
+    """Returns one template field of a message as text. `date` is the day in UTC on which the broker appended it."""
     try:
-        found = _find(message, name)
-        if isinstance(found, bytes):
-            return found.decode()
+        value = _field_value(message, name)
+        if isinstance(value, bytes):
+            return value.decode()
     except (ValueError, ArithmeticError, RecursionError) as error:
-        raise Rejected(tr("{{{name}}} cannot be read from the message: {error}", name=name, error=error)) from None
-    if found is None:
-        raise Rejected(tr("the message has no {{{name}}}", name=name))
-    if isinstance(found, dict | list):
-        raise Rejected(tr("{{{name}}} is a JSON object or array, where one value is needed", name=name))
-    return str(found).lower() if isinstance(found, bool) else str(found)
+        raise Rejected(tr("{{{field}}} cannot be read from the message: {error}", field=name, error=error)) from None
+    if value is None:
+        raise Rejected(tr("the message has no {{{field}}}", field=name))
+    if isinstance(value, dict | list):
+        raise Rejected(tr("{{{field}}} is a JSON object or array, where one value is needed", field=name))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _find(message: Message, name: str) -> Any:
+def _field_value(message: Message, name: str) -> Any:
     if name == "topic":
         return message.topic
     if name == "key":
@@ -79,10 +82,10 @@ def _find(message: Message, name: str) -> Any:
         header = _HEADERS.get(kind, path)
         exact = message.header(header)
         return message.header(header.lower()) if exact is None else exact
-    found = None if message.value is None else _decode(message.value)
+    value = None if message.value is None else _decode(message.value)
     for step in path.split("."):
-        found = found.get(step) if isinstance(found, dict) else None
-    return found
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
 
 
 TemplateText = Annotated[str, checked_by(Template)]

@@ -1,4 +1,4 @@
-"""Carrying a sender's W3C trace context along a pipeline. Duto starts no trace and adds no span."""
+"""Carries a sender's W3C trace context along a pipeline. Duto starts no trace and adds no span."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _FORMS = {
 
 
 def carry_trace(results: Sequence[Result], batch: Batch) -> None:
-    """A result that was given headers of its own keeps its source's trace, unless it names another."""
+    """Adds its source's trace to each result that has headers of its own, unless those name another trace."""
     if not any(headers := batch.headers):
         return
     inherited = map(headers.__getitem__, map(attrgetter("source"), results))
@@ -25,7 +25,7 @@ def carry_trace(results: Sequence[Result], batch: Batch) -> None:
 
 
 def trace_headers(messages: Sequence[Message]) -> dict[str, str]:
-    """For a request that delivers these messages: their trace, if they all have the same one."""
+    """Returns the trace headers for a request that delivers these messages, if they all have the same trace."""
     trace = _trace(messages[0].headers)
     if trace and any(_trace(message.headers) != trace for message in messages[1:]):
         return {}
@@ -33,6 +33,6 @@ def trace_headers(messages: Sequence[Message]) -> dict[str, str]:
 
 
 def _trace(headers: Headers | None) -> dict[str, bytes]:
-    """A malformed header is left out, as the standard asks."""
-    found = {name: value for name, value in headers or () if name in _FORMS and value and _FORMS[name].fullmatch(value)}
-    return found if "traceparent" in found else {}
+    """Returns the valid trace headers. A malformed one is left out, as the standard requires."""
+    trace = {name: value for name, value in headers or () if name in _FORMS and value and _FORMS[name].fullmatch(value)}
+    return trace if "traceparent" in trace else {}

@@ -1,4 +1,4 @@
-"""Finding credentials: those written out in settings and texts, and those that are part of a secret."""
+"""Finds credentials: those given in plain text in settings and texts, and those that are part of a secret."""
 
 import base64
 import json
@@ -11,28 +11,29 @@ from urllib.parse import unquote
 from duto_i18n import edited
 
 HIDDEN = "[duto:hidden]"
-"""Stands for a credential in what a viewer reads of a document."""
+"""The placeholder for a credential in a document that a viewer reads."""
 
 Span = tuple[int, int]
+"""The start and end index of a part of a text."""
 
-_CERTAIN = re.compile(
+_CERTAIN_NAME = re.compile(
     r"(pass(word|wd|phrase)|pwd|senha|secret|segredo|token|credentials?|authorization"
     r"|(api|access|account|private|secret)[-_.]?key)\d*$",
     re.IGNORECASE,
 )
-"""Names that mean a credential even in code."""
-_LIKELY = re.compile(
+"""Matches the names that mean a credential even in code."""
+_LIKELY_NAME = re.compile(
     r"authori[sz]ation|cookie|password|secret|signature|session|chave"
     r"|(auth|dsn|jwt|key|sig)\d*$|(^|[-_.])(pass|pin|sid)$",
     re.IGNORECASE,
 )
-_ADDRESS = re.compile(
+_ADDRESS_NAME = re.compile(
     r"host(name)?|server|port|database|db(name)?|schema|region|type|sslmode|project_id|client_email|universe_domain",
     re.IGNORECASE,
 )
-"""Fields of a secret that only say where to connect. Errors are of little use without them."""
+"""Matches the fields of a secret that only say where to connect. Errors are of little use without them."""
 _FREE_FORM = {"env", "headers", "params", "query", "payload", "body", "options", "properties"}
-"""Settings in which the user chooses the names."""
+"""The settings in which the user chooses the names."""
 
 _URL = re.compile(r"(?<![\w+.-])[\w+.-]{1,30}://(?P<rest>[^\s\"'<>`]+)")
 _USER = re.compile(r"(?P<user>[^:/?#]*)(?::(?!\d{1,5}(?:[/?#]|$))(?P<password>[^/?]*|[^@]*))?@")
@@ -41,15 +42,15 @@ _PAIR = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]+)["']?
     (?: \s*(?::=|=|:)\s*b?(?: "(?P<double>(?:[^"\\\n]|\\.){1,4096})" | '(?P<single>(?:[^'\\\n]|\\.){1,4096})' )
       | ={(?P<braced>[^}\n]{1,512}+)}(?=;|$)
-      | :\ ?(?P<told>(?=\S{0,100}\d)[^\s"'(\[{=,;]{4,512}+)(?=[\s,;]|$)
+      | :\ ?(?P<after_colon>(?=\S{0,100}\d)[^\s"'(\[{=,;]{4,512}+)(?=[\s,;]|$)
       | =(?P<bare>[^\s"'&;(\[{=][^\s"'&;(\[{]{0,512}+)(?<![,)])(?=[\s"'&;]|$) )""",
     re.VERBOSE,
 )
-_SPACED = re.compile(r";\s?(?:password|pwd)=(?P<value>[^;\n\"'{(]{1,512})", re.IGNORECASE)
-"""Between semicolons, a password may hold spaces."""
+_SPACED_PASSWORD = re.compile(r";\s?(?:password|pwd)=(?P<value>[^;\n\"'{(]{1,512})", re.IGNORECASE)
+"""Matches a password between semicolons, where it may hold spaces."""
 _NAME = re.compile(r"(?<![\w.-])[\w.-]++(?=[\"']?\s{0,20}[:=])")
 _LINE = re.compile(r"^[ \t]*(?:export )?(?P<name>[\w.-]+)[ \t]*(?:=|: )[ \t]*(?P<value>.+)$", re.MULTILINE)
-_FIXED = re.compile(
+_KNOWN_FORMAT = re.compile(
     r"""-----BEGIN[A-Z ]{1,30}PRIVATE\ KEY-----(?P<key>(?:[^-]|-(?!----))+)
     | \b(?:Bearer|Basic)\ (?P<token>(?=[\w.~+/-]{0,200}?(?:[\d=]|[a-z][A-Z]))[\w.~+/=-]{8,})
     | (?<![\w.-])[\w.-]++:(?P<mysql>[^\s/]{1,256})@(?:tcp|unix)\(""",
@@ -58,48 +59,51 @@ _FIXED = re.compile(
 _LOGIN = re.compile(
     r"[\w+]+://[^:/]*:(.+)@[^@]*|[\w.@-]+:(?!//|\d{1,5}(?:,|$))(\S+)|(?:Bearer|Basic|Token) (\S+)", re.IGNORECASE
 )
-"""Of a whole secret, whose password may hold any character unescaped."""
+"""Matches a whole secret that is a login. Its password may hold any character unescaped."""
 _WORD = re.compile(r"[\w.~+=%:-]{16,}")
 
 
 def is_credential_name(name: str) -> bool:
-    return bool(_CERTAIN.search(name[-100:]) or _LIKELY.search(name[-100:]))
+    return bool(_CERTAIN_NAME.search(name[-100:]) or _LIKELY_NAME.search(name[-100:]))
 
 
 def in_text(text: str) -> list[Span]:
-    """Passwords and tokens in URLs, connection strings, assignments and headers, and private keys."""
-    spans = [match.span(match.lastgroup or 0) for each in (_FIXED, _SPACED) for match in each.finditer(text)]
+    """Finds private keys, and the passwords and tokens in URLs, connection strings, assignments and headers."""
+    spans = [
+        match.span(match.lastgroup or 0) for each in (_KNOWN_FORMAT, _SPACED_PASSWORD) for match in each.finditer(text)
+    ]
     spans += (span for url in _URL.finditer(text) for span in _in_url(url))
     end = 0
     for name in _NAME.finditer(text):
-        if name.start() >= end and _CERTAIN.search(name[0][-100:]) and (pair := _PAIR.match(text, name.start())):
+        if name.start() >= end and _CERTAIN_NAME.search(name[0][-100:]) and (pair := _PAIR.match(text, name.start())):
             spans.append(pair.span(pair.lastgroup or 0))
             end = pair.end()
     return spans
 
 
 def without_credentials(text: str) -> str:
+    """Masks the credentials in a text."""
     return edited(text, lambda part: masked(part, in_text(part), HIDDEN))
 
 
 def in_setting(path: Sequence[str | int], text: str) -> list[Span]:
-    """The credentials in a setting that is not declared to be one."""
+    """Finds the credentials in a setting that is not declared `secret`."""
     if _FREE_FORM.intersection(path[:-1]) and (is_credential_name(str(path[-1])) or _is_random(text)):
         return [(0, len(text))] if text else []
     return in_text(text)
 
 
-def written_in(settings: Any, path: tuple[str | int, ...] = ()) -> Iterator[str]:
-    """All that `in_setting` finds, at any depth."""
+def plain_text_credentials(settings: Any, path: tuple[str | int, ...] = ()) -> Iterator[str]:
+    """Yields every credential that `in_setting` finds, at any depth."""
     if type(settings) in (str, int):
         yield from (str(settings)[start:end] for start, end in in_setting(path, str(settings)))
     elif isinstance(settings, list) or (isinstance(settings, dict) and settings.keys() != {"secret"}):
         for key, value in settings.items() if isinstance(settings, dict) else enumerate(settings):
-            yield from written_in(value, (*path, key))
+            yield from plain_text_credentials(value, (*path, key))
 
 
 def parts_of(secret: str, depth: int = 3) -> set[str]:
-    """The secret, and each part of it that code may take out and quote alone."""
+    """Returns the secret, and each part of it that code may take out and quote alone."""
     parts = {secret, secret.strip(), *map(str.strip, secret.splitlines())}
     if depth:
         inner = {secret[start:end] for start, end in in_text(secret)}
@@ -112,22 +116,24 @@ def parts_of(secret: str, depth: int = 3) -> set[str]:
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:
-    """In order, with those that overlap or touch as one."""
-    found: list[Span] = []
+    """Sorts the spans, and joins those that overlap or touch."""
+    merged: list[Span] = []
     for start, end in sorted(spans):
-        if found and start <= found[-1][1]:
-            found[-1] = found[-1][0], max(end, found[-1][1])
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
         else:
-            found.append((start, end))
-    return found
+            merged.append((start, end))
+    return merged
 
 
 def masked(text: AnyStr, spans: Iterable[Span], mark: AnyStr) -> AnyStr:
+    """Replaces these parts of a text with `mark`."""
     edges = [0, *(edge for span in _merged(spans) for edge in span), len(text)]
     return mark.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
 def _in_url(url: re.Match[str]) -> Iterator[Span]:
+    """Yields the credentials in a URL: in its login, its parameters and its path."""
     text, (start, end) = url.string, url.span("rest")
     if login := _USER.match(text, start, end):
         is_template = re.fullmatch(r"\$?{.*}|%[sv]", login["password"] or "")
@@ -145,7 +151,7 @@ def _in_url(url: re.Match[str]) -> Iterator[Span]:
 
 
 def _is_random(text: str) -> bool:
-    """One word that holds a UUID, or a long run that mixes letters with digits or both cases."""
+    """Returns whether a text is one word with a UUID, or with a long run of letters and digits or of mixed case."""
     if not _WORD.fullmatch(text.replace("/", "")):
         return False
     runs = re.findall(r"[A-Za-z0-9]{16,}", text)
@@ -154,7 +160,7 @@ def _is_random(text: str) -> bool:
 
 
 def _fields(secret: str) -> Iterator[str]:
-    """The values of JSON, of `name=value` pairs, and of lines as in `.env` or YAML."""
+    """Yields the values in a secret that is JSON, `name=value` pairs, or lines as in `.env` or YAML."""
     pairs: Iterable[tuple[str, str]]
     try:
         pairs = list(_leaves(json.loads(secret, parse_int=str, parse_float=str), ""))
@@ -162,7 +168,7 @@ def _fields(secret: str) -> Iterator[str]:
         pairs = [(each["name"], each["value"].strip().strip("\"'")) for each in _LINE.finditer(secret)]
         pairs += re.findall(r"(?:^|[\s;&])([\w.-]+) ?= ?([^\s;&]+)", secret)
         pairs = [(name, value) for name, value in pairs if is_credential_name(name) or _is_random(value)]
-    return (value for name, value in pairs if not _ADDRESS.fullmatch(name))
+    return (value for name, value in pairs if not _ADDRESS_NAME.fullmatch(name))
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:
@@ -174,7 +180,7 @@ def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:
 
 
 def _path_and_query(secret: str) -> Iterator[str]:
-    """Of a secret that is a web address, such as a webhook's. HTTP clients quote them without the host."""
+    """Yields the path and query of a secret URL, such as a webhook's. HTTP clients quote them without the host."""
     if url := re.fullmatch(r"https?://[^/?\s]+(\S{8,})", secret.strip()):
         yield url[1]
         values = (word.partition("=")[2] or word for word in re.split(r"[/?&]", url[1]))
@@ -182,7 +188,7 @@ def _path_and_query(secret: str) -> Iterator[str]:
 
 
 def _decoded(secret: str) -> Iterator[str]:
-    """Of a secret in base64, as for Basic authentication."""
+    """Yields the decoded text of a secret in base64, as for Basic authentication."""
     with suppress(ValueError):
         text = base64.b64decode(secret.strip(), validate=True).decode()
         if len(text) >= 6 and "".join(text.split()).isprintable():

@@ -1,4 +1,4 @@
-"""References to secrets in settings, and keeping their values out of texts."""
+"""Resolves references to secrets in settings, and keeps their values out of texts."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from duto_i18n import edited
-from duto_runtime.secrets.credentials import masked, parts_of, written_in
+from duto_runtime.secrets.credentials import masked, parts_of, plain_text_credentials
 from duto_runtime.secrets.encodings import SHORTEST, Form, find, forms_of
 
 SettingPath = tuple[str | int, ...]
 
 
 def replace_secrets(value: Any, lookup: Callable[[str, SettingPath], Any], path: SettingPath = ()) -> Any:
-    """A copy of `value` with each `{secret: NAME}` replaced by `lookup(NAME, where it stands)`."""
+    """Returns a copy of `value` with each `{secret: NAME}` replaced by `lookup(NAME, path)`."""
     if isinstance(value, dict):
         if value.keys() == {"secret"} and isinstance(value["secret"], str):
             return lookup(value["secret"], path)
@@ -24,14 +24,14 @@ def replace_secrets(value: Any, lookup: Callable[[str, SettingPath], Any], path:
 
 
 def secret_references(config: Any) -> dict[SettingPath, str]:
-    """The name of the secret at each place that refers to one."""
-    found: dict[SettingPath, str] = {}
-    replace_secrets(config, lambda name, path: found.setdefault(path, name))
-    return found
+    """Returns the name of the secret at each path that refers to one."""
+    references: dict[SettingPath, str] = {}
+    replace_secrets(config, lambda name, path: references.setdefault(path, name))
+    return references
 
 
 def flagged(settings: BaseModel, flag: str, path: SettingPath = ()) -> Iterator[tuple[SettingPath, Any]]:
-    """The settings, at any depth, that were declared `secret` or `plain`, with their values."""
+    """Yields the path and value of each setting, at any depth, that has this flag: `secret` or `plain`."""
     for name, field in type(settings).model_fields.items():
         value, here = getattr(settings, name), (*path, field.alias or name)
         if isinstance(field.json_schema_extra, dict) and field.json_schema_extra.get(f"x-{flag}"):
@@ -41,7 +41,7 @@ def flagged(settings: BaseModel, flag: str, path: SettingPath = ()) -> Iterator[
 
 
 class Redactor:
-    """Blanks known secrets and their parts, such as a password or a field of JSON, in their usual encodings."""
+    """Redacts known secrets and their parts, such as a password or a field of JSON, in their usual encodings."""
 
     def __init__(self) -> None:
         self._forms: frozenset[Form] = frozenset()
@@ -51,8 +51,8 @@ class Redactor:
         self._forms |= {form for part in parts for form in forms_of(part)}
 
     def add_written(self, settings: Any, checked: BaseModel | None) -> None:
-        """The credentials that are written out in settings, given as typed and as `checked`."""
-        self.add(written_in(settings))
+        """Adds the credentials that are in plain text in `settings`, or in their validated model, `checked`."""
+        self.add(plain_text_credentials(settings))
         self.add(value for _, value in (flagged(checked, "secret") if checked else ()) if isinstance(value, str))
 
     def __call__(self, text: str) -> str:
@@ -60,7 +60,7 @@ class Redactor:
 
     def _in_text(self, text: str) -> str:
         content = text.encode(errors="surrogatepass")
-        return text if (blanked := self.in_bytes(content)) is content else blanked.decode(errors="replace")
+        return text if (redacted := self.in_bytes(content)) is content else redacted.decode(errors="replace")
 
     def in_bytes(self, content: bytes) -> bytes:
         spans = find(self._forms, content) if self._forms else []

@@ -1,6 +1,6 @@
-"""Runs a copy that kills itself at a chosen moment: `python -m duto_runtime.testing.crash MOMENT ARGS…`.
+"""Runs a copy that kills itself at a chosen point: `python -m duto_runtime.testing.crash POINT ARGS…`.
 
-| MOMENT | For | When |
+| POINT | For | When |
 |---|---|---|
 | `written` | an Output | just after its first `write` |
 | `delivered` | an Output | just before Kafka is first told of a delivery |
@@ -18,7 +18,7 @@ from duto_runtime.__main__ import main
 from duto_runtime.delivery.output import OutputHandler
 from duto_runtime.kafka.reader import Reader
 from duto_runtime.kafka.writer import Outgoing, Writer
-from duto_runtime.loops.listener import Intake
+from duto_runtime.loops.listener import ListenerProducer
 from duto_runtime.sdk.message import Batch, Message
 
 
@@ -26,24 +26,24 @@ def _die(*_: object) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _in_output(moment: str) -> None:
+def _patch_output(point: str) -> None:
     write = OutputHandler.handle
 
     def write_then_die(self: OutputHandler, batch: Batch) -> None:
         write(self, batch)
-        if moment == "written":
+        if point == "written":
             _die()
         patch.object(Reader, "commit", _die).start()
 
     patch.object(OutputHandler, "handle", write_then_die).start()
 
 
-def _in_writer(moment: str) -> None:
-    send, commit, emit = Writer.send, Writer.commit, Intake.emit
+def _patch_writer(point: str) -> None:
+    send, commit, emit = Writer.send, Writer.commit, ListenerProducer.emit
 
     def die_at_commit(self: Writer) -> None:
         self.producer.flush()
-        if moment == "committed":
+        if point == "committed":
             commit(self)
         _die()
 
@@ -53,15 +53,15 @@ def _in_writer(moment: str) -> None:
             patch.object(Writer, "commit", die_at_commit).start()
 
     async def emit_then_die(self: Any, messages: Sequence[Message]) -> None:
-        if moment == "committed":
+        if point == "committed":
             await emit(self, messages)
         _die()
 
     patch.object(Writer, "send", send_then_die).start()
-    patch.object(Intake, "emit", emit_then_die).start()
+    patch.object(ListenerProducer, "emit", emit_then_die).start()
 
 
 if __name__ == "__main__":
-    when = sys.argv.pop(1)
-    (_in_output if when in ("written", "delivered") else _in_writer)(when)
+    point = sys.argv.pop(1)
+    (_patch_output if point in ("written", "delivered") else _patch_writer)(point)
     sys.exit(main())

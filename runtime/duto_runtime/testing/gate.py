@@ -1,4 +1,4 @@
-"""A TCP relay that a test can shut, so that a server seems to go away."""
+"""Provides a TCP proxy that a test can shut, so that a server seems to be unavailable."""
 
 import random
 import socket
@@ -9,7 +9,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def unused_port() -> int:
-    """Below the ephemeral range, so that no outgoing connection takes it while nothing listens there."""
+    """Returns a free port below the ephemeral range, so that no outgoing connection takes it while nothing listens."""
     while True:
         with (
             suppress(OSError),
@@ -19,7 +19,7 @@ def unused_port() -> int:
 
 
 class Gate:
-    """Starts shut: connections to `port` are refused until `open`."""
+    """A TCP proxy to a local server. It starts shut: connections to `port` are refused until `open`."""
 
     def __init__(self, server_port: int, port: int = 0) -> None:
         self.port = port or unused_port()
@@ -37,13 +37,13 @@ class Gate:
             threading.Thread(target=self._accept, args=(self._listening,), daemon=True).start()
 
     def shut(self) -> None:
-        """Refuse new connections, and cut those that are open."""
+        """Refuses new connections, and breaks those that are open."""
         listening, self._listening = self._listening, None
         if listening is not None:
-            _cut(listening)
+            _disconnect(listening)
             listening.close()
         for client in list(self._clients):
-            _cut(client)
+            _disconnect(client)
 
     def _accept(self, listening: socket.socket) -> None:
         with suppress(OSError):
@@ -66,10 +66,10 @@ def _pump(source: socket.socket, sink: socket.socket) -> None:
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while data := source.recv(256 * 1024):
             sink.sendall(data)
-    _cut(source)
-    _cut(sink)
+    _disconnect(source)
+    _disconnect(sink)
 
 
-def _cut(connection: socket.socket) -> None:
+def _disconnect(connection: socket.socket) -> None:
     with suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)

@@ -1,4 +1,4 @@
-"""The cases that every Input must pass."""
+"""Defines the tests that every Input must pass."""
 
 import signal
 from collections import defaultdict
@@ -16,13 +16,14 @@ from duto_runtime.testing.rig import Process, Rig
 
 
 class InputTrial:
-    """A node, its topics, and its origin behind a gate."""
+    """Runs one Input for a test, with its topics, and with its origin behind a gate."""
 
     def __init__(self, rig: Rig, origin: Origin) -> None:
         self.rig = rig
         self.origin = origin
         self.gate = Gate(origin.port, origin.gate_port)
         self.due = 0
+        """How many items must arrive in the end."""
 
     def start(self, secrets: dict[str, str] | None = None, crash: str | None = None) -> Process:
         port = self.gate.port
@@ -36,7 +37,7 @@ class InputTrial:
         return [message for target in self.rig.spec.targets.values() for message in self.rig.read(target.name)]
 
     def require_all(self) -> None:
-        """Wait for every item that is due, and find each once and in its key's order."""
+        """Waits for every item that is due, and checks that each arrived once and in its key's order."""
         self.rig.wait(lambda: set(self.origin.numbers(self.messages())) >= set(range(self.due)), f"{self.due} items")
         messages = self.messages()
         numbers = self.origin.numbers(messages)
@@ -46,19 +47,20 @@ class InputTrial:
         by_key = defaultdict(list)
         for message, number in zip(messages, numbers, strict=True):
             by_key[message.topic, message.partition, message.key].append(number)
-        assert all(each == sorted(each) for each in by_key.values())
+        assert all(key_numbers == sorted(key_numbers) for key_numbers in by_key.values())
 
-    def require_discretion(self, *said: str | None) -> None:
+    def require_no_leaks(self, *texts: str | None) -> None:
         port = self.gate.port
-        self.rig.require_discretion(
-            [*self.origin.secrets(port).values(), *self.origin.wrong_secrets(port).values()], said
+        self.rig.require_no_leaks(
+            [*self.origin.secrets(port).values(), *self.origin.wrong_secrets(port).values()], texts
         )
 
 
 class InputConformance:
-    """Subclass it as `Test…`, and provide two fixtures: `origin`, and the `bootstrap_servers` of a real Kafka.
+    """The suite for an Input or a Listener.
 
-    A case is skipped only where the origin says that it cannot arise.
+    Subclass it as `Test…`, and provide two fixtures: `origin`, and the `bootstrap_servers` of a real Kafka. A test is
+    skipped only where the origin says that its case cannot arise.
     """
 
     @pytest.fixture
@@ -76,15 +78,15 @@ class InputConformance:
         trial.add(40)
         trial.require_all()
         assert copy.stop() == 0
-        for moment in ("uncommitted", "committed"):
-            copy = trial.start(crash=moment)
+        for point in ("uncommitted", "committed"):
+            copy = trial.start(crash=point)
             trial.add(40)
             assert trial.rig.wait(copy.popen.poll, "the copy to die") == -signal.SIGKILL
         trial.start()
         trial.add(40)
         trial.require_all()
         assert trial.rig.dead_letters() == []
-        trial.require_discretion()
+        trial.require_no_leaks()
 
     def test_a_frozen_copy_that_wakes_after_its_replacement_writes_nothing(self, trial: InputTrial) -> None:
         if trial.origin.pushes:
@@ -108,8 +110,8 @@ class InputConformance:
         trial.add(10)
         trial.start()
         trial.require_all()
-        (letter,) = trial.rig.wait(trial.rig.dead_letters, "the dead letter")
-        assert (letter.value, bool(letter.error)) == (value, True)
+        (dead_letter,) = trial.rig.wait(trial.rig.dead_letters, "the dead letter")
+        assert (dead_letter.value, bool(dead_letter.error)) == (value, True)
 
     def test_it_waits_for_a_server_that_is_down_at_start_or_goes_away(self, trial: InputTrial) -> None:
         if not trial.origin.port:
@@ -125,7 +127,7 @@ class InputConformance:
             trial.rig.wait(lambda: not copy.report().error, "the error to clear")
             trial.gate.shut()
         assert trial.rig.dead_letters() == []
-        trial.require_discretion()
+        trial.require_no_leaks()
 
     def test_wrong_credentials_show_as_failing_and_lose_nothing(self, trial: InputTrial) -> None:
         if not (wrong := trial.origin.wrong_secrets(trial.gate.port)):
@@ -134,7 +136,7 @@ class InputConformance:
         copy = trial.start(wrong)
         trial.rig.wait(lambda: copy.report().state == "failing", "the node to fail")
         assert (trial.messages(), trial.rig.dead_letters()) == ([], [])
-        trial.require_discretion(copy.report().error)
+        trial.require_no_leaks(copy.report().error)
         assert copy.stop() == 0
         trial.start()
         trial.require_all()

@@ -1,4 +1,4 @@
-"""The cases that every Output must pass."""
+"""Defines the tests that every Output must pass."""
 
 import json
 import signal
@@ -12,12 +12,12 @@ import pytest
 from msgspec.structs import replace
 
 from duto_runtime.sdk.message import Message
-from duto_runtime.testing.destination import Destination, Oddity, Received
+from duto_runtime.testing.destination import Destination, OddValue, Received
 from duto_runtime.testing.gate import Gate
 from duto_runtime.testing.rig import Process, Rig
 
 _KEYS = 7
-_ODDITIES: dict[Oddity, bytes | None] = {"binary": b"\x00\xff\xfe\n\x80", "empty": b"", "null": None}
+_ODD_VALUES: dict[OddValue, bytes | None] = {"binary": b"\x00\xff\xfe\n\x80", "empty": b"", "null": None}
 _TEXTS = [
     "ação 日本語 😀 \u2028",
     "a \"quoted\", back\\slashed; 'text' -- %s $1",
@@ -27,7 +27,7 @@ _TEXTS = [
     "null",
     "\\N",
 ]
-_POISONS = [
+_HOSTILE_VALUES = [
     *(b"[" * depth + b"]" * depth for depth in (300, 600, 100_000)),
     b"9" * 5000,
     b"1e99999999999999999999",
@@ -36,7 +36,7 @@ _POISONS = [
     b'"\\u0000"',
     b'"\\ud800"',
 ]
-"""As the value of a field, each breaks some parser, encoder or server."""
+"""Values of a field that each break some parser, encoder or server."""
 
 
 def _order(n: int, text: str = "plain") -> dict[str, Any]:
@@ -52,7 +52,7 @@ def _is_order(value: Received) -> bool:
 
 
 class Trial:
-    """A node, its topics, and its destination behind a gate."""
+    """Runs one Output for a test, with its topics, and with its destination behind a gate."""
 
     def __init__(self, rig: Rig, destination: Destination) -> None:
         self.rig = rig
@@ -69,26 +69,29 @@ class Trial:
         self.sent += count
 
     def orders(self) -> list[dict[str, Any]]:
-        found = (value for value in self.destination.received() if _is_order(value))
-        parsed = (value if isinstance(value, dict) else json.loads(value or b"") for value in found)
+        values = (value for value in self.destination.received() if _is_order(value))
+        parsed = (value if isinstance(value, dict) else json.loads(value or b"") for value in values)
         return [{field: order[field] for field in ("n", "k", "text")} for order in parsed]
 
     def require_all(self, *, may_repeat: bool = False) -> None:
-        """Wait for the node to commit, and then find each order that was sent."""
+        """Waits for the node to commit, and then checks that each order that was sent has arrived."""
         self.rig.wait_committed()
         numbers = [order["n"] for order in self.orders()]
         assert sorted(set(numbers) if may_repeat else numbers) == list(range(self.sent))
 
-    def require_discretion(self, *said: str | None) -> None:
+    def require_no_leaks(self, *texts: str | None) -> None:
         secrets = [
             *self.destination.secrets(self.gate.port).values(),
             *self.destination.wrong_secrets(self.gate.port).values(),
         ]
-        self.rig.require_discretion(secrets, said)
+        self.rig.require_no_leaks(secrets, texts)
 
 
 class OutputConformance:
-    """Subclass it as `Test…`, and provide two fixtures: `destination`, and the `bootstrap_servers` of a real Kafka."""
+    """The suite for an Output.
+
+    Subclass it as `Test…`, and provide two fixtures: `destination`, and the `bootstrap_servers` of a real Kafka.
+    """
 
     @pytest.fixture
     def trial(self, tmp_path: Path, bootstrap_servers: str, destination: Destination) -> Iterator[Trial]:
@@ -101,9 +104,9 @@ class OutputConformance:
 
     def test_messages_arrive_whole_and_again_after_a_new_group_suffix(self, trial: Trial) -> None:
         orders = [_order(n, text) for n, text in enumerate([*_TEXTS, "çx" * 300_000])]
-        odd = [Message(name.encode(), value) for name, value in _ODDITIES.items()]
+        odd = [Message(name.encode(), value) for name, value in _ODD_VALUES.items()]
         trial.rig.send(_messages(orders[:3]) + odd + _messages(orders[3:]))
-        carried = [value for name, value in _ODDITIES.items() if name in trial.destination.carries]
+        carried = [value for name, value in _ODD_VALUES.items() if name in trial.destination.carries]
         for generation in (1, 2):
             trial.rig.change(
                 generation=generation, reload=generation > 1, group=f"{trial.rig.spec.pipeline}-v{generation}"
@@ -113,8 +116,8 @@ class OutputConformance:
             assert sorted(trial.orders(), key=lambda order: order["n"]) == orders
             others = [value for value in trial.destination.received() if not _is_order(value)]
             assert sorted(others, key=repr) == sorted(carried, key=repr)
-            dead = [letter.value for letter in trial.rig.dead_letters()]
-            assert sorted(dead + carried, key=repr) == sorted(_ODDITIES.values(), key=repr)
+            dead = [dead_letter.value for dead_letter in trial.rig.dead_letters()]
+            assert sorted(dead + carried, key=repr) == sorted(_ODD_VALUES.values(), key=repr)
             assert copy.stop() == 0
             trial.destination.clear()
 
@@ -138,20 +141,22 @@ class OutputConformance:
         trial.send(20)
         trial.start()
         trial.require_all()
-        (letter,) = trial.rig.dead_letters()
-        assert (letter.key, letter.value, bool(letter.error)) == (b"key0", refused, True)
-        trial.require_discretion()
+        (dead_letter,) = trial.rig.dead_letters()
+        assert (dead_letter.key, dead_letter.value, bool(dead_letter.error)) == (b"key0", refused, True)
+        trial.require_no_leaks()
 
         (corrected,) = _messages([_order(trial.sent)])
-        trial.rig.redrive([letter, replace(letter, key=corrected.key, value=corrected.value)])
+        trial.rig.redrive([dead_letter, replace(dead_letter, key=corrected.key, value=corrected.value)])
         trial.sent += 1
         trial.require_all()
         (again,) = trial.rig.dead_letters()
-        assert (again.message(), again.topic_id, again.redrives) == (letter.message(), letter.topic_id, 1)
+        assert (again.message(), again.topic_id, again.redrives) == (dead_letter.message(), dead_letter.topic_id, 1)
 
-        trial.rig.send(Message(b"key0", b'{"n": 0, "k": "key0", "text": %b}' % poison) for poison in _POISONS)
+        trial.rig.send(Message(b"key0", b'{"n": 0, "k": "key0", "text": %b}' % value) for value in _HOSTILE_VALUES)
         trial.rig.wait_committed()
-        assert len(trial.destination.received()) + len(trial.rig.dead_letters()) == trial.sent + 1 + len(_POISONS)
+        assert len(trial.destination.received()) + len(trial.rig.dead_letters()) == trial.sent + 1 + len(
+            _HOSTILE_VALUES
+        )
 
     def test_it_waits_for_a_destination_that_is_down_at_start_or_goes_away_and_leaks_nothing(
         self, trial: Trial
@@ -173,17 +178,17 @@ class OutputConformance:
         trial.gate.open()
         trial.require_all(may_repeat=trial.destination.repeats)
 
-        def is_level() -> bool:
+        def has_closed_files() -> bool:
             return bool(psutil.Process(copy.popen.pid).num_fds() - trial.gate.connections <= handles[0] + 2)
 
-        trial.rig.wait(is_level, f"the open files to come back to where they were ({handles})")
+        trial.rig.wait(has_closed_files, f"the open files to come back to where they were ({handles})")
         assert trial.rig.dead_letters() == []
-        trial.require_discretion()
+        trial.require_no_leaks()
 
     def test_a_kill_between_writing_and_committing_loses_nothing(self, trial: Trial) -> None:
-        for moment in ("written", "delivered"):
+        for point in ("written", "delivered"):
             trial.send(40)
-            copy = trial.start(crash=moment)
+            copy = trial.start(crash=point)
             assert trial.rig.wait(copy.popen.poll, "the copy to die") == -signal.SIGKILL
         assert trial.orders()
         trial.send(40)
@@ -198,7 +203,7 @@ class OutputConformance:
         assert report.state == "failing", report.error
         trial.rig.wait(lambda: trial.gate.connections == 0, "the attempts' connections to close")
         assert (trial.destination.received(), trial.rig.dead_letters()) == ([], [])
-        trial.require_discretion(report.error)
+        trial.require_no_leaks(report.error)
         assert copy.stop() == 0
         trial.start()
         trial.require_all()

@@ -1,4 +1,4 @@
-"""Copies of one node, run as real processes by the process contract, with topics of their own."""
+"""Runs copies of one node as real processes, with topics of their own and no control plane."""
 
 import json
 import re
@@ -29,11 +29,12 @@ from duto_runtime.testing.gate import LOOPBACK, unused_port
 
 T = TypeVar("T")
 PATIENCE = 120
+"""The seconds that any wait may take."""
 PARTITIONS = 3
 
 
 class Process:
-    """One copy."""
+    """The process of one copy."""
 
     def __init__(self, command: list[str], log: Path) -> None:
         self._port = unused_port()
@@ -45,8 +46,8 @@ class Process:
         return Report.decode(self.page("/status") or '{"state": "starting"}')
 
     def failures(self) -> float:
-        found = re.search(r"^duto_failures_total\S* (\S+)", self.page("/metrics"), re.MULTILINE)
-        return float(found[1]) if found else 0
+        match = re.search(r"^duto_failures_total\S* (\S+)", self.page("/metrics"), re.MULTILINE)
+        return float(match[1]) if match else 0
 
     def page(self, path: str) -> str:
         try:
@@ -57,16 +58,19 @@ class Process:
             return ""
 
     def stop(self) -> int:
-        """Drain it, and return its exit status."""
+        """Stops the copy cleanly, and returns its exit status."""
         self.popen.terminate()
         return self.popen.wait(PATIENCE)
 
 
 class Rig:
-    """An Output or a Transform reads the topic `in`; a Transform or an Input writes `out`, and one topic per route."""
+    """Creates a node's topics and spec, and starts copies of it.
+
+    An Output or a Transform reads the topic `in`. A Transform or an Input writes `out`, and one topic per route.
+    """
 
     def __init__(self, folder: Path, kafka: str | dict[str, str], type: str, routes: Iterable[str] = ()) -> None:
-        """`kafka` is the bootstrap servers, or librdkafka's settings."""
+        """Creates the topics. `kafka` is the bootstrap servers, or librdkafka's settings."""
         self.cluster = Cluster({"bootstrap.servers": kafka} if isinstance(kafka, str) else kafka)
         self.processes: list[Process] = []
         self._folder = folder
@@ -98,26 +102,27 @@ class Rig:
                 process.popen.kill()
 
     def change(self, **fields: Any) -> None:
-        """Of the spec, for the copies that start from now on."""
+        """Changes fields of the spec, for the copies that start from now on."""
         self.spec = msgspec.structs.replace(self.spec, **fields)
 
     def build(self, workshop: Workshop) -> None:
-        """Compile the spec's config, and ship the result as a publish would."""
+        """Compiles the spec's config, and uploads the result as a publish would."""
         declared, topic = node_type(self.spec.type), f"{self.spec.pipeline}-build"
         assert declared.build is not None
         config = declared.config.model_validate(replace_secrets(self.spec.config, lambda name, _: Unresolved(name)))
-        made = declared.build(config, workshop)
+        build = declared.build(config, workshop)
         self.create_topics({topic: 1})
-        upload_build(self.cluster, topic, made.key, made.path)
-        self.change(build_topic=topic, build=made.key)
+        upload_build(self.cluster, topic, build.key, build.path)
+        self.change(build_topic=topic, build=build.key)
 
     def keep_state(self) -> None:
-        """Give the spec's generation a changelog, as a publish of a stateful node would."""
+        """Gives the spec's generation a changelog, as a publish of a stateful node would."""
         topic = f"{self.spec.pipeline}-changelog-{self.spec.generation}"
         if self.spec.changelog is None or self.spec.changelog.name != topic:
             self.change(changelog=Target(topic, self.create_topics({topic: PARTITIONS})[topic], compact=True))
 
     def start(self, secrets: Mapping[str, str] = {}, *, slot: int = 0, crash: str | None = None) -> Process:
+        """Starts a copy. With `crash`, it kills itself at that point: see `crash.py`."""
         folder = self._folder / f"copy-{len(self.processes)}"
         folder.mkdir()
         for name, value in {**secrets, KAFKA_FILE: json.dumps(dict(self.cluster.settings))}.items():
@@ -129,14 +134,16 @@ class Rig:
         return self.processes[-1]
 
     def open_redrives(self) -> None:
-        """Give the spec a redrive topic, as a first redrive would."""
+        """Gives the spec a redrive topic, as a first redrive would."""
         topic = f"{self.spec.pipeline}-redrive"
         source = Source(topic, self.create_topics({topic: PARTITIONS if self.spec.changelog else 1})[topic])
         self.change(sources=[*self.spec.sources, source], redrive_topic=topic)
 
-    def redrive(self, letters: Iterable[DeadLetter]) -> None:
-        """They stay among the dead letters too."""
-        self.send((Message(letter.key, letter.record()[1]) for letter in letters), self.spec.redrive_topic)
+    def redrive(self, dead_letters: Iterable[DeadLetter]) -> None:
+        """Sends dead letters to the redrive topic. They also stay in the dead-letter topic."""
+        self.send(
+            (Message(dead_letter.key, dead_letter.record()[1]) for dead_letter in dead_letters), self.spec.redrive_topic
+        )
 
     def send(self, messages: Iterable[Message], topic: str | None = None) -> None:
         errors = []
@@ -164,7 +171,7 @@ class Rig:
         return value
 
     def wait_committed(self) -> None:
-        """Until the node's group has committed all that was sent."""
+        """Waits until the node's group has committed everything that was sent."""
         partitions = [TopicPartition(*place) for place in self._ends]
 
         def is_done(at: TopicPartition) -> bool:
@@ -176,7 +183,7 @@ class Rig:
             )
 
     def wait_decided(self, topic: str) -> None:
-        """Until every transaction in the topic has ended. A commit's markers reach each partition in their own time."""
+        """Waits until every transaction in the topic has ended. Markers reach the partitions at different times."""
 
         def ends(committed: bool) -> list[int]:
             with self.cluster.scanner(committed=committed) as scanner:
@@ -185,7 +192,7 @@ class Rig:
         self.wait(lambda: ends(False) == ends(True), f"the transactions in {topic} to end")
 
     def read(self, topic: str, partitions: int = PARTITIONS) -> list[Message]:
-        """All that is committed in a topic, in order within each partition."""
+        """Returns every committed message of a topic, in order within each partition."""
         with self.cluster.scanner() as scanner:
             return list(Batch(list(scan(scanner, topic, dict.fromkeys(range(partitions), range(sys.maxsize))))))
 
@@ -196,32 +203,34 @@ class Rig:
     def log(self) -> str:
         return self._log.read_text(errors="replace")
 
-    def require_discretion(self, secrets: Iterable[str], said: Iterable[str | None] = ()) -> None:
-        """No line of a secret is in the log, in a dead letter's reason, or in what else was `said`."""
-        everything = "\n".join([self.log(), *(letter.error for letter in self.dead_letters()), *map(str, said)])
+    def require_no_leaks(self, secrets: Iterable[str], texts: Iterable[str | None] = ()) -> None:
+        """Checks that no line of a secret is in the log, in a dead letter's reason, or in these other `texts`."""
+        everything = "\n".join(
+            [self.log(), *(dead_letter.error for dead_letter in self.dead_letters()), *map(str, texts)]
+        )
         assert [
             line for secret in secrets for line in secret.splitlines() if len(line) > 7 and line in everything
         ] == []
 
     def create_topics(self, partitions: Mapping[str, int]) -> dict[str, str]:
-        """Their ids."""
+        """Creates topics with these numbers of partitions, and returns their ids."""
         admin = self.cluster.admin()
         config = {"max.message.bytes": str(DEAD_LETTER_MAX_BYTES), "message.timestamp.type": "LogAppendTime"}
-        for made in admin.create_topics(
+        for creation in admin.create_topics(
             [NewTopic(name, count, config=config) for name, count in partitions.items()]
         ).values():
-            made.result()
+            creation.result()
 
         def ids() -> dict[str, str]:
-            found = admin.describe_topics(TopicCollection(list(partitions)))
-            known = all(future.exception() is None for future in found.values())
-            return {name: str(future.result().topic_id) for name, future in found.items() if known}
+            descriptions = admin.describe_topics(TopicCollection(list(partitions)))
+            all_exist = all(future.exception() is None for future in descriptions.values())
+            return {name: str(future.result().topic_id) for name, future in descriptions.items() if all_exist}
 
-        def led() -> bool:
-            """Until then a first batch may be refused and a second taken, after which the first is out of order."""
+        def have_leaders() -> bool:
+            """Without a leader, a first batch may be refused and a second taken, which would reorder them."""
             ends = {
                 TopicPartition(name, n): OffsetSpec.latest() for name in partitions for n in range(partitions[name])
             }
             return all(future.exception() is None for future in admin.list_offsets(ends).values())
 
-        return self.wait(lambda: ids() if led() else {}, "the topics")
+        return self.wait(lambda: ids() if have_leaders() else {}, "the topics")

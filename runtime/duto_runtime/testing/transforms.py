@@ -1,4 +1,4 @@
-"""The cases that every Transform must pass."""
+"""Defines the tests that every Transform must pass."""
 
 import signal
 from collections.abc import Iterator, Mapping
@@ -19,19 +19,21 @@ _KEYS = 7
 
 @dataclass(frozen=True, kw_only=True)
 class Specimen:
-    """A Transform with the route `aside`, that passes each message on unchanged unless its value is one of these:
+    """Describes a Transform that is set up for the conformance suite.
 
-    - `drop`: it gives nothing;
-    - `twice`: it gives the message two times;
+    It has the route `aside`, and passes each message on unchanged unless the value is one of these:
+
+    - `drop`: it returns nothing;
+    - `twice`: it returns the message twice;
     - `aside`: it sends the message to that route;
-    - `reject`: it fails, with an error that quotes every secret that it has.
+    - `reject`: it rejects the message, with an error that quotes every secret that it has.
     """
 
     type: str
     config: dict[str, Any]
     secrets: Mapping[str, str] = field(default_factory=dict)
     workshop: Workshop | None = None
-    """For a type that is built."""
+    """The resources for the build, if the type has one."""
     stateful: bool = False
     """Whether it needs a changelog."""
     repeats: bool = False
@@ -39,6 +41,8 @@ class Specimen:
 
 
 class TransformTrial:
+    """Runs one Transform for a test, with its topics."""
+
     def __init__(self, rig: Rig, specimen: Specimen) -> None:
         self.rig = rig
         self.specimen = specimen
@@ -59,6 +63,7 @@ class TransformTrial:
         return self.rig.read(self.rig.spec.targets[route].name)
 
     def require_all(self) -> None:
+        """Checks that each message that was sent has one result, in its key's order."""
         results = self.results()
         for key in range(_KEYS):
             arrived = [int(result.value or b"") for result in results if result.key == b"%d" % key]
@@ -68,7 +73,10 @@ class TransformTrial:
 
 
 class TransformConformance:
-    """Subclass it as `Test…`, and provide two fixtures: `specimen`, and the `bootstrap_servers` of a real Kafka."""
+    """The suite for a Transform.
+
+    Subclass it as `Test…`, and provide two fixtures: `specimen`, and the `bootstrap_servers` of a real Kafka.
+    """
 
     @pytest.fixture
     def trial(self, tmp_path: Path, bootstrap_servers: str, specimen: Specimen) -> Iterator[TransformTrial]:
@@ -97,14 +105,14 @@ class TransformConformance:
 
         assert contents(trial.results()) == contents([twice, twice, *whole])
         assert contents(trial.results(ROUTE)) == contents([aside])
-        (letter,) = trial.rig.wait(trial.rig.dead_letters, "the dead letter")
-        assert (letter.key, letter.value, bool(letter.error)) == (b"text", b"reject", True)
-        trial.rig.require_discretion(trial.specimen.secrets.values())
+        (dead_letter,) = trial.rig.wait(trial.rig.dead_letters, "the dead letter")
+        assert (dead_letter.key, dead_letter.value, bool(dead_letter.error)) == (b"text", b"reject", True)
+        trial.rig.require_no_leaks(trial.specimen.secrets.values())
 
     def test_each_key_keeps_its_order_through_kills_and_changes_of_copies(self, trial: TransformTrial) -> None:
-        for moment in ("uncommitted", "committed"):
+        for point in ("uncommitted", "committed"):
             trial.send(100)
-            copy = trial.start(crash=moment)
+            copy = trial.start(crash=point)
             assert trial.rig.wait(copy.popen.poll, "the copy to die") == -signal.SIGKILL
         first, second = trial.start(), trial.start(slot=1)
 

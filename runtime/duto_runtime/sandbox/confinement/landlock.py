@@ -1,4 +1,4 @@
-"""Landlock, Linux's allow-list of paths. It also keeps a process from the memory and environment of those outside."""
+"""Uses Landlock, Linux's allow-list of paths. It also hides the memory and environment of outside processes."""
 
 import os
 import stat
@@ -16,7 +16,7 @@ _OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESO
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
 
 TRUNCATE_ABI, SIGNALS_ABI, UNIX_SOCKETS_ABI = 3, 6, 9
-"""The versions from which Landlock governs these."""
+"""The versions from which Landlock controls truncation, signals and Unix sockets."""
 _RIGHTS_SINCE = {1: _REFER - 1, 2: _REFER, TRUNCATE_ABI: _TRUNCATE, 5: _IOCTL_DEV, UNIX_SOCKETS_ABI: _RESOLVE_UNIX}
 
 LIST = _READ_DIR
@@ -25,12 +25,12 @@ WRITE = sum(_RIGHTS_SINCE.values()) & ~_MAKE_DEVICES
 
 
 def version() -> int:
-    """Raises `OSError` where the kernel lacks Landlock, or has it switched off."""
+    """Returns Landlock's version. Raises `OSError` if the kernel lacks it, or has it switched off."""
     return syscall(_CREATE_RULESET, None, 0, _ASK_VERSION)
 
 
 def restrict(rules: list[tuple[str, int]], abi: int) -> None:
-    """Each rule is a path and its rights. One that is gone, or has become a link, grants nothing."""
+    """Allows only these paths, each with its rights. A path that is gone, or has become a link, grants nothing."""
     handled = sum(rights for since, rights in _RIGHTS_SINCE.items() if abi >= since)
     attributes = struct.pack("=QQQ", handled, 0, _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= SIGNALS_ABI else 0)
     ruleset = syscall(_CREATE_RULESET, attributes, len(attributes), 0)

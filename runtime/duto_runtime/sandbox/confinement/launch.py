@@ -1,6 +1,6 @@
-"""Confines this process, and becomes the program that standard input describes.
+"""Confines this process, and then executes the program that standard input describes.
 
-The program's variables come that way too, so that none of them, such as `LD_PRELOAD`, acts before the sandbox holds.
+The program's variables come that way too, so that none of them, such as `LD_PRELOAD`, acts before the sandbox does.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` takes a third as long again to start
@@ -20,4 +20,4 @@ def main() -> None:
         confine(rules, abi, unix_sockets=unix_sockets)
         os.execve(command[0], command, environment)
     except OSError as error:
-        sys.exit(f"cannot start in the sandbox: {error}")
+        sys.exit(f"cannot start in the sandbox: {error}")  # verbatim

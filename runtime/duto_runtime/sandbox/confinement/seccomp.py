@@ -1,4 +1,6 @@
-"""A seccomp filter for what Landlock leaves open, which is more on older kernels."""
+"""Installs a seccomp filter for what Landlock leaves open, which is more on older kernels."""
+
+# verbatim file: its strings are the names of system calls.
 
 import ctypes
 import errno
@@ -39,60 +41,63 @@ _Code = list[tuple[int, int, int, int]]
 def restrict(abi: int, *, unix_sockets: bool) -> None:
     if (machine := os.uname().machine) not in MACHINES:
         return
-    # A program may use another machine's numbers, as those of 32 bits, so all of them are refused.
-    code = [(_LOAD, 0, 0, _MACHINE_AT), (_JUMP_IF_EQUAL, 1, 0, MACHINES[machine]), *_answer(_DENY)]
-    code += [(_LOAD, 0, 0, _NUMBER_AT), (_JUMP_IF_AT_LEAST, 0, 1, _X32_CALLS), *_answer(_DENY)]
-    for names, verdict in _verdicts(abi, unix_sockets).items():
+    # A program could use another architecture's call numbers, such as the 32-bit ones, so all those are refused.
+    code = [(_LOAD, 0, 0, _MACHINE_AT), (_JUMP_IF_EQUAL, 1, 0, MACHINES[machine]), *_return(_DENY)]
+    code += [(_LOAD, 0, 0, _NUMBER_AT), (_JUMP_IF_AT_LEAST, 0, 1, _X32_CALLS), *_return(_DENY)]
+    for names, check in _checks(abi, unix_sockets).items():
         for name in names.split():
             if (number := _NUMBERS[name][list(MACHINES).index(machine)]) is not None:
-                code += [(_JUMP_IF_EQUAL, 0, len(verdict), number), *verdict]
-    code += _answer(_ALLOW)
+                code += [(_JUMP_IF_EQUAL, 0, len(check), number), *check]
+    code += _return(_ALLOW)
     filters = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *each) for each in code))
     program = struct.pack("HP", len(code), ctypes.addressof(filters))
     succeeded(libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_FILTER_MODE), program))
 
 
-def _verdicts(abi: int, unix_sockets: bool) -> dict[str, _Code]:
-    me = os.getpid()
-    verdicts = {
+def _checks(abi: int, unix_sockets: bool) -> dict[str, _Code]:
+    """Returns the filter's code for each group of system calls."""
+    pid = os.getpid()
+    checks = {
         # A filter cannot see paths. These succeed and do nothing, since an error would break every copying of a file.
-        "chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat": _answer(_FAIL | 0),
-        "setxattr lsetxattr fsetxattr setxattrat": _answer(_FAIL | errno.ENOTSUP),
-        "removexattr lremovexattr fremovexattr removexattrat": _answer(_FAIL | errno.ENOTSUP),
-        "add_key request_key keyctl shmat shmctl semctl msgctl": _answer(_DENY),
-        "io_uring_setup": _answer(_FAIL | errno.ENOSYS),  # Its operations would pass the filter by.
-        "prlimit64": _only(0, [0, me]),
+        "chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat": _return(_FAIL | 0),
+        "setxattr lsetxattr fsetxattr setxattrat": _return(_FAIL | errno.ENOTSUP),
+        "removexattr lremovexattr fremovexattr removexattrat": _return(_FAIL | errno.ENOTSUP),
+        "add_key request_key keyctl shmat shmctl semctl msgctl": _return(_DENY),
+        "io_uring_setup": _return(_FAIL | errno.ENOSYS),  # Its operations would bypass the filter.
+        "prlimit64": _allow_only(0, [0, pid]),
     }
     if abi < TRUNCATE_ABI:
         mask = os.O_ACCMODE | os.O_TRUNC
         emptying = [os.O_RDONLY | os.O_TRUNC, mask]
-        verdicts["open"], verdicts["openat"] = _never(1, emptying, mask), _never(2, emptying, mask)
-        verdicts["truncate"], verdicts["openat2"] = _answer(_DENY), _answer(_FAIL | errno.ENOSYS)
+        checks["open"], checks["openat"] = _deny_if(1, emptying, mask), _deny_if(2, emptying, mask)
+        checks["truncate"], checks["openat2"] = _return(_DENY), _return(_FAIL | errno.ENOSYS)
     if abi < SIGNALS_ABI:
-        verdicts["kill"] = _only(0, [0, me, -me])
-        verdicts["tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"] = _only(0, [me])
-        verdicts["pidfd_send_signal"] = _answer(_DENY)
-        verdicts["fcntl"] = _never(1, [_F_SETOWN, _F_SETOWN_EX])
-        verdicts["ioctl"] = _never(1, [_FIOSETOWN, _SIOCSPGRP])
+        checks["kill"] = _allow_only(0, [0, pid, -pid])
+        checks["tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"] = _allow_only(0, [pid])
+        checks["pidfd_send_signal"] = _return(_DENY)
+        checks["fcntl"] = _deny_if(1, [_F_SETOWN, _F_SETOWN_EX])
+        checks["ioctl"] = _deny_if(1, [_FIOSETOWN, _SIOCSPGRP])
     if abi < UNIX_SOCKETS_ABI and not unix_sockets:
-        verdicts["socket"] = _never(0, [_AF_UNIX])
-        verdicts["socketpair"] = _only(1, [_SOCK_STREAM, _SOCK_SEQPACKET], _SOCKET_TYPE)  # Datagrams take an address.
-    return verdicts
+        checks["socket"] = _deny_if(0, [_AF_UNIX])
+        checks["socketpair"] = _allow_only(
+            1, [_SOCK_STREAM, _SOCK_SEQPACKET], _SOCKET_TYPE
+        )  # Datagrams take an address.
+    return checks
 
 
-def _answer(action: int) -> _Code:
+def _return(action: int) -> _Code:
     return [(_RETURN, 0, 0, action)]
 
 
-def _only(argument: int, values: list[int], mask: int = _WORD) -> _Code:
-    return _among(argument, values, mask) + _answer(_DENY) + _answer(_ALLOW)
+def _allow_only(argument: int, values: list[int], mask: int = _WORD) -> _Code:
+    return _skip_if_among(argument, values, mask) + _return(_DENY) + _return(_ALLOW)
 
 
-def _never(argument: int, values: list[int], mask: int = _WORD) -> _Code:
-    return _among(argument, values, mask) + _answer(_ALLOW) + _answer(_DENY)
+def _deny_if(argument: int, values: list[int], mask: int = _WORD) -> _Code:
+    return _skip_if_among(argument, values, mask) + _return(_ALLOW) + _return(_DENY)
 
 
-def _among(argument: int, values: list[int], mask: int) -> _Code:
-    """Skips the instruction that follows if the argument has one of these values."""
+def _skip_if_among(argument: int, values: list[int], mask: int) -> _Code:
+    """Returns code that skips the next instruction if the argument has one of these values."""
     tests = [(_JUMP_IF_EQUAL, len(values) - index, 0, value & _WORD) for index, value in enumerate(values)]
     return [(_LOAD, 0, 0, _ARGUMENTS_AT + 8 * argument), (_AND, 0, 0, mask), *tests]

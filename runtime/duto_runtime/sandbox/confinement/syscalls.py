@@ -1,4 +1,4 @@
-"""Calling what Python's `os` lacks."""
+"""Makes the system calls that Python's `os` lacks."""
 
 import ctypes
 import os
@@ -7,6 +7,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 
 def succeeded(result: int) -> int:
+    """Returns a call's result, or raises `OSError` if it failed."""
     if result < 0:
         raise OSError(number := ctypes.get_errno(), os.strerror(number))
     return result
