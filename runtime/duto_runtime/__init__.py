@@ -13,10 +13,21 @@ from duto_runtime.sdk.message import (
     Partition,
     Result,
 )
-from duto_runtime.sdk.node import Context, Emit, Holding, Input, Listener, Output, Read, Seal, SealedOutput, Transform
+from duto_runtime.sdk.node import (
+    Context,
+    Emit,
+    Holding,
+    Input,
+    Listener,
+    Output,
+    Read,
+    Seal,
+    SealedOutput,
+    StatefulTransform,
+    Transform,
+)
 from duto_runtime.sdk.nodetype import Build, BuildFailed, Flaw, NodeType, Workshop
 from duto_runtime.sdk.settings import Listen, NodeConfig, Settings, Suffix, Traits, checked_by, setting
-from duto_runtime.sdk.stateful import StatefulTransform
 from duto_runtime.sdk.template import Template, TemplateText
 
 __all__ = [

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from confluent_kafka import Message as Record
 
 from duto_i18n import tr
-from duto_runtime.kafka.redrives import redriven
+from duto_runtime.kafka.dead_letters import redriven
 from duto_runtime.process.metrics import Meter
 from duto_runtime.redrive.screen import DeadLetterFilter
 from duto_runtime.sdk.errors import Halted, Stuck

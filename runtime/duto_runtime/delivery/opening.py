@@ -15,8 +15,7 @@ from duto_runtime.kafka.windows import Windows
 from duto_runtime.process.node_copy import Copy
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.message import Anchors, Offsets
-from duto_runtime.sdk.node import Output, SealedOutput, Transform
-from duto_runtime.sdk.stateful import StatefulTransform
+from duto_runtime.sdk.node import Output, SealedOutput, StatefulTransform, Transform
 
 ReadingNode = Transform[Any] | Output[Any]
 

@@ -14,7 +14,7 @@ from duto_runtime.delivery.transactional import PendingBatch, TransactionalHandl
 from duto_runtime.kafka.changelog import read_changelog
 from duto_runtime.kafka.writer import Writer
 from duto_runtime.sdk.errors import Misconfigured, Unavailable
-from duto_runtime.sdk.stateful import Changes, StatefulTransform
+from duto_runtime.sdk.node import Changes, StatefulTransform
 
 
 class StatefulHandler(TransactionalHandler):

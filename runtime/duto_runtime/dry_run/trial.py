@@ -21,10 +21,9 @@ from duto_runtime.sandbox import confine_process
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.memory import MemoryLimit
 from duto_runtime.sdk.message import Batch, Message, Result, record_size
-from duto_runtime.sdk.node import Context, Transform
+from duto_runtime.sdk.node import Context, StatefulTransform, Transform
 from duto_runtime.sdk.nodetype import node_type
 from duto_runtime.sdk.spec import Target
-from duto_runtime.sdk.stateful import StatefulTransform
 from duto_runtime.secrets.redaction import Redactor
 
 MAX_RESULTS = 20_000

@@ -1,9 +1,13 @@
-"""Defines the stored form of a dead letter: MessagePack, in a compacted topic, keyed by where its message came from."""
+"""Defines the stored form of a dead letter: MessagePack, in a compacted topic, keyed by where its message came from.
+
+A node's redrive topic holds the dead letters that are to be tried again, in the same form.
+"""
 
 import time
 from typing import Literal
 
 import msgspec
+from confluent_kafka import Message as Record
 from msgspec.structs import replace
 
 from duto_i18n import plain, tr
@@ -131,3 +135,14 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
         """
         origin = f"{self.topic}:{self.topic_id}:{self.partition}:{self.offset}{self.suffix}"
         return origin.encode(), msgspec.msgpack.encode(self, enc_hook=plain)
+
+
+def redriven(records: list[Record], topic: str) -> dict[int, Message]:
+    """Returns, by index, the messages that the records from this redrive topic stand for."""
+    return {at: redriven_message(records[at]) for at, name in enumerate(map(Record.topic, records)) if name == topic}
+
+
+def redriven_message(record: Record) -> Message:
+    """Decodes one record of a redrive topic."""
+    place = record.topic() or "", record.partition() or 0, record.offset() or 0
+    return DeadLetter.decode(record.value() or b"").redriven(place)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from confluent_kafka import Consumer, TopicPartition
 
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan_all
-from duto_runtime.kafka.redrives import redriven_message
+from duto_runtime.kafka.dead_letters import redriven_message
 from duto_runtime.redrive.letter_index import DeadLetterIndex
 from duto_runtime.redrive.marks import extract_origin
 from duto_runtime.sdk.message import Message, Offsets, Partition, message_of

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol, runtime_checkable
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +15,8 @@ from pydantic import (
     ValidatorFunctionWrapHandler,
     field_validator,
 )
+
+from duto_runtime.sdk.message import Message
 
 Suffix = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=100)]
 """The last part of a topic's name, and so the name of a route."""
@@ -153,3 +155,14 @@ class NodeConfig(Settings):
     def notes(self, now: datetime) -> list[str]:
         """Returns lines for the plan to show under the node, such as when it will next run."""
         return []
+
+
+@runtime_checkable
+class Keying(Protocol):
+    """The config of an Input that takes each key from the message itself.
+
+    `duto try` and `duto test` ask it which key a sample message would get.
+    """
+
+    def key_of(self, message: Message) -> bytes | None:
+        """Returns the key for this value and these headers. Raises `Rejected` if the Input would refuse them."""
