@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from duto_runtime import Batch, Message, Result, Traits
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.redrive.conflicts import ConflictChecker
-from duto_runtime.redrive.letter_index import DeadLetterIndex
-from duto_runtime.redrive.marks import add_origin_headers, extract_origin
+from duto_runtime.redrive.dead_letter_index import DeadLetterIndex
+from duto_runtime.redrive.origin_header import add_origin_headers, extract_origin
 from duto_runtime.sdk.message import Partition, Redrive
 from duto_runtime.sdk.origin import Origin
 from duto_runtime.sdk.spec import Target

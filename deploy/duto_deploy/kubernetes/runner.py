@@ -10,7 +10,6 @@ import structlog
 from msgspec.structs import replace
 
 from duto_deploy.errors import DeployError
-from duto_deploy.faults import NodeErrors
 from duto_deploy.kubernetes import api as kinds
 from duto_deploy.kubernetes.api import Api, Refused
 from duto_deploy.kubernetes.applier import Applier
@@ -22,6 +21,7 @@ from duto_deploy.kubernetes.pods import Pod, last_warning
 from duto_deploy.kubernetes.reports import Reports
 from duto_deploy.kubernetes.secrets import status_token
 from duto_deploy.kubernetes.view import NodeObjects, Snapshot, View
+from duto_deploy.node_errors import NodeErrors
 from duto_deploy.runner import NodeRef, Replica, Workload
 from duto_i18n import tr
 from duto_runtime.sdk.spec import Report, Spec

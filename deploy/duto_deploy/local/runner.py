@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from duto_deploy.faults import NodeErrors
 from duto_deploy.host.processes import child_environment
 from duto_deploy.local.copy import Host
 from duto_deploy.local.endpoint import Endpoint
@@ -19,6 +18,7 @@ from duto_deploy.local.logs import Logs
 from duto_deploy.local.secrets import SecretFolders
 from duto_deploy.local.slot import Slot
 from duto_deploy.local.status import fetch_reports
+from duto_deploy.node_errors import NodeErrors
 from duto_deploy.runner import NodeRef, Replica, Workload
 from duto_runtime.sandbox import Grants
 from duto_runtime.sdk.spec import Spec

@@ -7,7 +7,7 @@ from confluent_kafka import Message as Record
 from duto_i18n import tr
 from duto_runtime.kafka.dead_letters import redriven
 from duto_runtime.process.metrics import Meter
-from duto_runtime.redrive.screen import DeadLetterFilter
+from duto_runtime.redrive.dead_letter_filter import DeadLetterFilter
 from duto_runtime.sdk.errors import Halted, Stuck
 from duto_runtime.sdk.message import Batch, Message, Place
 from duto_runtime.sdk.spec import Spec

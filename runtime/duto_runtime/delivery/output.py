@@ -15,7 +15,7 @@ from confluent_kafka import Producer
 from duto_runtime.delivery.handler import POLL, Attempt, DeliveryHandler, Pending
 from duto_runtime.kafka.clients import deliver
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.kafka.ends import confirm_end_offset
+from duto_runtime.kafka.end_offsets import confirm_end_offset
 from duto_runtime.kafka.starts import Start
 from duto_runtime.redrive.upserts import UpsertGuard
 from duto_runtime.sdk.errors import Halted

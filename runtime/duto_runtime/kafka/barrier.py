@@ -7,7 +7,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from duto_runtime.kafka import groups
 from duto_runtime.kafka.clients import Cluster
-from duto_runtime.kafka.ends import fetch_end_offsets
+from duto_runtime.kafka.end_offsets import fetch_end_offsets
 from duto_runtime.sdk.message import Offsets, Partition
 from duto_runtime.sdk.spec import Source, Spec
 

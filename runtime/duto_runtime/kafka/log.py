@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
-from duto_runtime.kafka.ends import confirm_end_offset
+from duto_runtime.kafka.end_offsets import confirm_end_offset
 from duto_runtime.sdk.message import Anchor, Offsets, Partition, Position
 from duto_runtime.sdk.spec import Source
 

@@ -3,7 +3,7 @@
 from duto_i18n import tr
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.kafka.decisions import Choices, Decisions
-from duto_runtime.kafka.ends import fetch_end_offsets
+from duto_runtime.kafka.end_offsets import fetch_end_offsets
 from duto_runtime.kafka.log import Log
 from duto_runtime.kafka.state import State
 from duto_runtime.sdk.spec import Source, Spec

@@ -15,7 +15,7 @@ from duto_runtime.delivery.opening import ReadingNode, open_handler
 from duto_runtime.kafka.reader import Reader
 from duto_runtime.loops.retry import Loop
 from duto_runtime.process.node_copy import Copy
-from duto_runtime.redrive.screen import DeadLetterFilter
+from duto_runtime.redrive.dead_letter_filter import DeadLetterFilter
 from duto_runtime.sdk.errors import Halted
 from duto_runtime.sdk.node import Transform
 from duto_runtime.sdk.settings import Unresolved

@@ -18,7 +18,7 @@ from duto_i18n import join
 from duto_runtime.kafka.builds import download_build
 from duto_runtime.kafka.clients import Cluster, kafka_failure
 from duto_runtime.kafka.dead_letters import DeadLetter
-from duto_runtime.kafka.ends import fetch_end_offsets
+from duto_runtime.kafka.end_offsets import fetch_end_offsets
 from duto_runtime.kafka.state import State
 from duto_runtime.kafka.writer import Writer, fence
 from duto_runtime.process.disk import DiskGuard

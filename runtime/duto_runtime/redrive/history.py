@@ -6,8 +6,8 @@ from confluent_kafka import Consumer, TopicPartition
 
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan_all
 from duto_runtime.kafka.dead_letters import redriven_message
-from duto_runtime.redrive.letter_index import DeadLetterIndex
-from duto_runtime.redrive.marks import extract_origin
+from duto_runtime.redrive.dead_letter_index import DeadLetterIndex
+from duto_runtime.redrive.origin_header import extract_origin
 from duto_runtime.sdk.message import Message, Offsets, Partition, message_of
 from duto_runtime.sdk.spec import Source
 

@@ -21,9 +21,9 @@ from duto_runtime.kafka.dead_letters import DeadLetter, Skip
 from duto_runtime.kafka.writer import Writer
 from duto_runtime.process.node_copy import Copy
 from duto_runtime.redrive.conflicts import ConflictChecker
+from duto_runtime.redrive.dead_letter_index import DeadLetterIndex
 from duto_runtime.redrive.history import History
-from duto_runtime.redrive.letter_index import DeadLetterIndex
-from duto_runtime.redrive.marks import add_origin_headers, extract_origin
+from duto_runtime.redrive.origin_header import add_origin_headers, extract_origin
 from duto_runtime.sdk.message import Batch, Message, Redrive, Result
 from duto_runtime.sdk.node import Rejections
 from duto_runtime.sdk.origin import Origin, Slots

@@ -9,8 +9,8 @@ from duto_runtime.kafka.dead_letters import DeadLetter, Skip
 from duto_runtime.kafka.reader import Reader
 from duto_runtime.process.node_copy import Copy
 from duto_runtime.redrive.conflicts import Arrival, ConflictChecker
+from duto_runtime.redrive.dead_letter_filter import handle_edited
 from duto_runtime.redrive.history import History, taken_since
-from duto_runtime.redrive.screen import handle_edited
 from duto_runtime.sdk.message import Batch, Message
 
 _MOST_REPAIRS = 10

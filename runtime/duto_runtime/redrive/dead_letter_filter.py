@@ -7,8 +7,8 @@ from operator import itemgetter
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.reader import Reader
-from duto_runtime.redrive.letter_index import DeadLetterIndex
-from duto_runtime.redrive.marks import extract_origin
+from duto_runtime.redrive.dead_letter_index import DeadLetterIndex
+from duto_runtime.redrive.origin_header import extract_origin
 from duto_runtime.sdk.errors import Halted
 from duto_runtime.sdk.message import Batch, Message, Offsets, Partition
 from duto_runtime.sdk.origin import ORIGIN_HEADER
