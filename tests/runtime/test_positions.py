@@ -46,7 +46,7 @@ READ_FOUR = Position(4, Anchor(3, 40))
 
 
 @pytest.mark.parametrize(
-    ("times", "finding"),
+    ("times", "result"),
     [
         ([10, 20, 30, 40, 40, 50], Verification("intact", 4)),
         ([10, 90, 30, 40, 50], Verification("intact", 4)),  # The clock was set back.

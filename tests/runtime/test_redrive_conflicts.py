@@ -64,7 +64,7 @@ OWN = redriven(message(b"7", NEW, 5))
 TOTAL = {"id": 7, "total": 500}
 
 
-@pytest.add_origin_headers.parametrize(
+@pytest.mark.parametrize(
     ("taken", "expected"),
     [
         (message(b"7", {"id": 7, "status": "paid"}, 6), [TOTAL]),
