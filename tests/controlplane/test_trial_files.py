@@ -10,9 +10,9 @@ from duto_controlplane.errors import ApiError
 from duto_controlplane.trials.cases import read_cases
 from duto_controlplane.trials.comparing import compare
 from duto_controlplane.trials.differences import Differ
-from duto_controlplane.trials.flow import Delivered, Outcome
 from duto_controlplane.trials.message_files import read_messages
 from duto_controlplane.trials.models import Trial
+from duto_controlplane.trials.runner import Delivered, Outcome
 from duto_controlplane.trials.saving import save_cases
 from duto_runtime import Message
 from duto_runtime.secrets.redaction import Redactor

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from duto_controlplane.kafka.messages import shown
 from duto_controlplane.trials.differences import ABSENT, MAX_DIFFERENCES, Differ, Fields, fields, pairing, without_lines
-from duto_controlplane.trials.flow import Delivered, Outcome
 from duto_controlplane.trials.models import Delivery, Difference, Handling, Taken, TrialItem, Verdict
+from duto_controlplane.trials.runner import Delivered, Outcome
 from duto_runtime import Message
 from duto_runtime.secrets.redaction import Redactor
 

@@ -10,8 +10,8 @@ from duto_controlplane.kafka.messages import PAGE_BYTES, read_last
 from duto_controlplane.pipeline import names
 from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline
-from duto_controlplane.trials.flow import Sample
 from duto_controlplane.trials.models import TrialRequest
+from duto_controlplane.trials.runner import Sample
 from duto_controlplane.trials.wiring import Place, Wiring
 from duto_i18n import tr
 from duto_runtime import Message

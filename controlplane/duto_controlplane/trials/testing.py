@@ -12,8 +12,8 @@ from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.trials.cases import Case, Cases, Expected, read_cases
 from duto_controlplane.trials.differences import ABSENT, Differ, Fields, fields, pairing, without_lines
-from duto_controlplane.trials.flow import Flow, Outcome, Run, Sample
 from duto_controlplane.trials.models import Difference, Printed
+from duto_controlplane.trials.runner import Flow, Outcome, Run, Sample
 from duto_controlplane.trials.wiring import Wiring
 from duto_deploy.programs import Programs, default_cache
 from duto_i18n import tr

@@ -16,8 +16,8 @@ from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.versioned import Document
 from duto_controlplane.trials.comparing import compare
 from duto_controlplane.trials.differences import Differ
-from duto_controlplane.trials.flow import Delivered, Flow, Outcome, Sample
 from duto_controlplane.trials.models import Trial, TrialRequest, Verdict
+from duto_controlplane.trials.runner import Delivered, Flow, Outcome, Sample
 from duto_controlplane.trials.sampling import Sampler
 from duto_controlplane.trials.wiring import Wiring
 from duto_runtime import Message
