@@ -1,4 +1,4 @@
-"""Checking and compiling the nodes that hold code."""
+"""Lints and compiles the nodes that contain code."""
 
 from pathlib import Path
 from typing import Any
@@ -17,38 +17,41 @@ from duto_runtime.sdk.nodetype import installed_types
 
 
 class Builds:
+    """Runs each node type's linter and compiler. The executables are cached."""
+
     def __init__(self, programs: Programs, settings: NodeSettings) -> None:
         self._workshop = Workshop(programs.cache, programs.find, grants_of(settings).withheld)
 
-    def of(self, parsed: ParsedPipeline) -> tuple[dict[int, str], dict[int, tuple[Flaw, ...]]]:
-        """By node: the keys of the builds that succeed, and the flaws that linting or building finds."""
+    def build_all(self, parsed: ParsedPipeline) -> tuple[dict[int, str], dict[int, tuple[Flaw, ...]]]:
+        """Returns the keys of the builds that succeed, and the flaws that linting or building finds, both by node."""
         keys, flaws = {}, {}
-        for id, step in parsed.steps.items():
-            if not (step.type and step.config) or misplaced_secrets(step):
+        for id, node in parsed.nodes.items():
+            if not (node.type and node.config) or misplaced_secrets(node):
                 continue
-            if step.type.lint and (found := tuple(step.type.lint(step.config))):
-                flaws[id] = found
-            elif step.type.build:
+            if node.type.lint and (lint_flaws := tuple(node.type.lint(node.config))):
+                flaws[id] = lint_flaws
+            elif node.type.build:
                 try:
-                    keys[id] = step.type.build(step.config, self._workshop).key
-                except BuildFailed as failed:
-                    flaws[id] = failed.flaws
+                    keys[id] = node.type.build(node.config, self._workshop).key
+                except BuildFailed as error:
+                    flaws[id] = error.flaws
         return keys, flaws
 
-    def executable(self, step: ParsedNode) -> Path | None:
-        """Of a node that has no flaw, if its type is compiled."""
-        return step.type.build(step.config, self._workshop).path if step.type and step.type.build else None
+    def executable(self, node: ParsedNode) -> Path | None:
+        """Returns the executable of a node that has no flaws, or None if its type is not compiled."""
+        return node.type.build(node.config, self._workshop).path if node.type and node.type.build else None
 
     def rebuild(self, node: Node) -> Path:
-        """The executable of a published node, which the cache nearly always has."""
-        declared = installed_types().get(node.type)
-        if declared is None or declared.build is None:
+        """Returns the executable of a published node. It is compiled again only if the cache has lost it."""
+        node_type = installed_types().get(node.type)
+        if node_type is None or node_type.build is None:
             raise BuildFailed(Flaw("type", tr("{type} is not installed", type=node.type)))
-        return declared.build(declared.config.model_validate(unresolved(node.config)), self._workshop).path
+        config = node_type.config.model_validate(unresolved(node.config))
+        return node_type.build(config, self._workshop).path
 
 
 def validate_alone(document: dict[str, Any]) -> list[Problem]:
-    """The problems that can be found without a server, those of the compiler included."""
+    """Returns the problems that can be found without a server, including compile errors."""
     parsed = parse_pipeline(document, installed_types())
-    _, flaws = Builds(Programs(default_cache()), NodeSettings()).of(parsed)
+    _, flaws = Builds(Programs(default_cache()), NodeSettings()).build_all(parsed)
     return validate(parsed, Facts(published=CompiledPipeline(name=parsed.name), flaws=flaws))

@@ -1,16 +1,16 @@
-"""Why a request is refused. The API turns these into problem details, and the CLI into messages."""
+"""Defines the errors that refuse a request. The API turns them into problem details, and the CLI into messages."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
-from duto_controlplane.wording import counted
+from duto_i18n import edited, join, trn
 from duto_i18n.fields import Translatable
 
 
 class Problem(BaseModel, frozen=True):
-    """One thing that is wrong with a pipeline or a project: where, what, and how to mend it."""
+    """Describes one thing that is wrong with a pipeline or a project: its place, its cause and its fix."""
 
     code: str
     node: int | None = None
@@ -21,12 +21,16 @@ class Problem(BaseModel, frozen=True):
     """For code, the line in the user's own source."""
 
     def __str__(self) -> str:
-        place = " ".join(filter(None, [None if self.node is None else f"n{self.node}", self.path]))
-        return ": ".join(filter(None, [place, ". ".join(filter(None, [self.message.rstrip("."), self.hint]))]))
+        """Returns `n3 config.dsn: message. Hint`, in which each part keeps its catalogue id."""
+        node = "" if self.node is None else f"n{self.node}"
+        place = join(" ", filter(None, [node, self.path]))
+        message = edited(self.message, lambda text: text.rstrip("."))
+        sentences = join(". ", filter(None, [message, self.hint]))
+        return join(": ", filter(None, [place, sentences]))
 
 
 class ApiError(Exception):
-    """Its text names the cause and the fix. `details` join the problem details as they are."""
+    """Refuses a request, with a text that names the cause and the fix. `details` become fields of the response."""
 
     status = 400
     code = "bad_request"
@@ -66,10 +70,13 @@ class TooLarge(ApiError):
 
 
 class Invalid(ApiError):
+    """Refuses a document or a request, and lists all its problems."""
+
     status, code = 422, "invalid"
 
     def __init__(self, problems: Sequence[Problem]) -> None:
-        super().__init__(f"{counted(len(problems), 'problem')} to mend first", problems=list(problems))
+        message = trn("fix {count:,} problem first", "fix {count:,} problems first", len(problems))
+        super().__init__(message, problems=list(problems))
 
 
 class ServiceUnavailable(ApiError):
@@ -77,4 +84,4 @@ class ServiceUnavailable(ApiError):
 
 
 class CannotStart(ApiError):
-    """`duto up` cannot run as asked."""
+    """Reports that `duto up` cannot start with the given settings."""

@@ -1,4 +1,4 @@
-"""`duto test`. No test here has a server or a broker."""
+"""Tests `duto test`. No test here has a server or a broker."""
 
 import shutil
 from pathlib import Path
@@ -23,14 +23,14 @@ def test_the_go_example_passes_and_a_broken_function_fails_it(run, tmp_path):
     folder = shutil.copytree(EXAMPLES / "vendas", tmp_path / "vendas")
     source = (folder / "process.go").read_text()
     (folder / "process.go").write_text(source.replace("FloatString(2)", "FloatString(1)").replace("<= 0", "< 0"))
-    said = run("test", folder / "pipeline.test.yaml", code=1)
-    assert "case 1, an order gets its total and a tidy state code\n  value.total: expected 39.80, got 39.8\n" in said
-    assert 'rejected: expected "quantidade must be a positive number", got nothing' in said
-    assert said.endswith("1 case passed, 3 failed.\n")
+    output = run("test", folder / "pipeline.test.yaml", code=1)
+    assert "case 1, an order gets its total and a tidy state code\n  value.total: expected 39.80, got 39.8\n" in output
+    assert 'rejected: expected "quantidade must be a positive number", got nothing' in output
+    assert output.endswith("1 case passed, 3 failed.\n")
 
 
 def test_chains_routes_and_secrets_work_as_when_published(run, tmp_path):
-    sorter = """
+    router = """
         import os
         def process(message):
             order = message.json()
@@ -48,15 +48,15 @@ def test_chains_routes_and_secrets_work_as_when_published(run, tmp_path):
             return duto.Message(value=[message.topic, message.headers["first"]], key=message.key, headers={"a": "b"})
     """
     cases = """
-        secrets: {first: stand-in-one, second: 20.50}
+        secrets: {first: fake-token-1, second: 20.50}
         cases:
           - input: {value: {id: 1}}
-            expect: {topic: n2-out, key: 1, value: {id: 1}, headers: {first: stand-in-one}}
+            expect: {topic: n2-out, key: 1, value: {id: 1}, headers: {first: fake-token-1}}
           - input:
               value: {id: 2, route: large, copies: 2}
               headers: {traceparent: &trace 00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01}
             expect:
-              - {topic: n3-out, value: [p-n2-large, stand-in-one], headers: {a: b, traceparent: *trace}}
+              - {topic: n3-out, value: [p-n2-large, fake-token-1], headers: {a: b, traceparent: *trace}}
               - {key: 2}
           - {input: {value: {id: 3, copies: 0}}, expect: []}
           - {input: {value: {id: 4, route: nowhere}}, rejected: "n2: the function's result cannot be sent"}
@@ -66,9 +66,9 @@ def test_chains_routes_and_secrets_work_as_when_published(run, tmp_path):
           - {input: {value: {id: 7}}, expect: {topic: n3-out, headers: {first: other}}}
     """
     nodes = [
-        http_input(auth={"type": "bearer", "token": {"secret": "needs-no-stand-in"}}),
+        http_input(auth={"type": "bearer", "token": {"secret": "needs-no-placeholder"}}),
         python(3, ["n2-large"], marker, env={"SECOND": {"secret": "second"}}),
-        python(2, ["n1"], sorter, routes=["large"], env={"FIRST": {"secret": "first"}}),
+        python(2, ["n1"], router, routes=["large"], env={"FIRST": {"secret": "first"}}),
         postgres(4, ["n2-out", "n3"], "nor-this"),
     ]
     report = run("test", write(tmp_path, cases, *nodes), "--json", code=1)
@@ -76,8 +76,8 @@ def test_chains_routes_and_secrets_work_as_when_published(run, tmp_path):
         *[[]] * 6,
         [("topic", '"n3-out"', '"n2-out"'), ("headers.first", '"other"', '"***"')],
     ]
-    said = run("test", write(tmp_path, cases.replace("second: 20.50", "other: x"), *nodes), code=1)
-    assert "Add `secrets: {second: VALUE}`" in said
+    output = run("test", write(tmp_path, cases.replace("second: 20.50", "other: x"), *nodes), code=1)
+    assert "Add `secrets: {second: VALUE}`" in output
 
 
 def test_what_counts_as_a_difference(run, tmp_path):

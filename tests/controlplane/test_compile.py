@@ -1,3 +1,5 @@
+"""Tests what a version stores: names, generations, start offsets and copies."""
+
 import pytest
 
 from duto_controlplane.pipeline.compiled import Topic
@@ -15,42 +17,42 @@ def test_defaults_and_names():
 
 
 def test_a_whole_node_includes_topics_added_later():
-    life = Life(tables("a"), upsert(2, 1), upsert(3, "1-a"))
-    compiled = life.publish(tables("a", "b"), upsert(2, 1, "1-a"), upsert(3, "1-a"))
+    pipeline = Life(tables("a"), upsert(2, 1), upsert(3, "1-a"))
+    compiled = pipeline.publish(tables("a", "b"), upsert(2, 1, "1-a"), upsert(3, "1-a"))
     assert (compiled.nodes[2].sources, compiled.nodes[3].sources) == (["p-n1-a", "p-n1-b"], ["p-n1-a"])
     assert [topic.compact for topic in compiled.topics.values()] == [True, True]
 
 
 def test_each_change_of_suffix_is_a_new_generation_of_that_node_alone():
-    life, seen = Life(), []
+    pipeline, seen = Life(), []
     for suffix in (None, "v1", "v2", None, "v2", "v1"):
-        life.publish(http(), upsert(2, 1, group_suffix=suffix), upsert(3, 1))
-        seen.append((life.nodes[2].group_suffix, life.nodes[2].generation, life.nodes[2].reload))
+        pipeline.publish(http(), upsert(2, 1, group_suffix=suffix), upsert(3, 1))
+        seen.append((pipeline.nodes[2].group_suffix, pipeline.nodes[2].generation, pipeline.nodes[2].reload))
     assert seen == [("v1", 1, False)] * 2 + [("v2", 3, True)] * 3 + [("v1", 6, True)]
-    assert life.nodes[3].generation == 1
+    assert pipeline.nodes[3].generation == 1
 
 
 def test_a_node_that_comes_back_does_not_reuse_its_generation():
-    life = Life(http(), upsert(2, 1), upsert(3, 1))
-    life.publish(http(), upsert(2, 1))
-    assert life.publish(http(), upsert(2, 1), upsert(3, 1)).nodes[3].generation == 3
+    pipeline = Life(http(), upsert(2, 1), upsert(3, 1))
+    pipeline.publish(http(), upsert(2, 1))
+    assert pipeline.publish(http(), upsert(2, 1), upsert(3, 1)).nodes[3].generation == 3
 
 
 def test_latest_is_fixed_at_publish_and_a_replay_overrides_it():
-    life = Life(http(), upsert(2, 1)).fill("n1-out", 40)
+    pipeline = Life(http(), upsert(2, 1)).fill("n1-out", 40)
     nodes = [http(), upsert(2, 1, start="latest"), upsert(3, 1, start="latest")]
-    life.publish(*nodes)
-    life.fill("n1-out", 90).publish(*nodes)
-    assert [life.nodes[id].start("p-n1-out", "id-p-n1-out") for id in (2, 3)] == [{}, {0: 40}]
-    assert life.nodes[3].start("p-n1-out", "made-anew") == {}
-    assert life.publish(*nodes[:2], upsert(3, 1, start="latest", group_suffix="v2")).nodes[3].starts == {}
+    pipeline.publish(*nodes)
+    pipeline.fill("n1-out", 90).publish(*nodes)
+    assert [pipeline.nodes[id].start("p-n1-out", "id-p-n1-out") for id in (2, 3)] == [{}, {0: 40}]
+    assert pipeline.nodes[3].start("p-n1-out", "recreated") == {}
+    assert pipeline.publish(*nodes[:2], upsert(3, 1, start="latest", group_suffix="v2")).nodes[3].starts == {}
 
 
-def test_a_topic_is_kept_while_the_draft_has_it():
-    life, short = Life(http(), go(2, 1), upsert(3, 2)), [http(), upsert(3, 1)]
+def test_a_retired_topic_is_kept_while_the_draft_has_it():
+    pipeline, short = Life(http(), go(2, 1), upsert(3, 2)), [http(), upsert(3, 1)]
     for draft_topics, action, kept in [({"p-n2-out"}, "retire", ["p-n2-out"]), ((), "delete", [])]:
-        assert [topic.action for topic in life.plan(*short, draft_topics=draft_topics).topics] == [action]
-        assert list(life.publish(*short, draft_topics=draft_topics).kept) == kept
+        assert [topic.action for topic in pipeline.plan(*short, draft_topics=draft_topics).topics] == [action]
+        assert list(pipeline.publish(*short, draft_topics=draft_topics).retired_topics) == kept
 
 
 @pytest.mark.parametrize(
@@ -64,6 +66,6 @@ def test_copies_never_outnumber_partitions(scale, partitions, copies):
 
 def test_start_reaches_an_input_that_can_honour_it_and_is_refused_on_a_change_feed():
     settings = {"topics": ["a"], "bootstrap_servers": ["a:1", "b:2"], "format": "avro", "schema_registry": "http://r"}
-    life = Life(node(1, "input.kafka", (), settings, start="latest"), append(3, 1))
-    assert life.nodes[1].config["start"] == "latest"
+    pipeline = Life(node(1, "input.kafka", (), settings, start="latest"), append(3, 1))
+    assert pipeline.nodes[1].config["start"] == "latest"
     assert [problem.path for problem in Life().problems(tables("a", start="latest"), append(3, 1))] == ["start"]

@@ -1,4 +1,4 @@
-"""What a plan asks of destinations, and what it makes of their answers."""
+"""Tests when a plan queries a destination, and which answers need consent."""
 
 import pytest
 
@@ -10,28 +10,28 @@ V2 = {"group_suffix": "v2"}
 OWN, EMPTY = [Holding("public.t3", 10)], [Holding("public.t3", 0, earlier=True)]
 INHERITED = [Holding("public.t3", 1010, foreign=True, earlier=True)]
 SHARED = [Holding("public.t3", 1_000_000)]
-"""It has more rows than the topics have messages."""
-SILENT = "connection refused"
+"""A table that has more rows than the topics have messages."""
+NO_ANSWER = "connection refused"
 
 
 def kafka(id=1, **config):
     return node(id, "input.kafka", (), {"topics": ["orders"]} | config)
 
 
-def answering(life, answer):
-    life.destinations[3] = answer
-    return life
+def answering(pipeline, answer):
+    pipeline.destinations[3] = answer
+    return pipeline
 
 
 @pytest.mark.parametrize("on_reload", ["truncate", "swap"])
 @pytest.mark.parametrize(
     ("answer", "codes"),
-    [(OWN, []), (INHERITED, ["cannot_rebuild"]), (SHARED, ["cannot_rebuild"]), (SILENT, ["unverified"])],
+    [(OWN, []), (INHERITED, ["cannot_rebuild"]), (SHARED, ["cannot_rebuild"]), (NO_ANSWER, ["unverified"])],
 )
 def test_emptying_a_table_needs_consent_unless_it_says_that_the_topics_filled_it(on_reload, answer, codes):
     config = {"on_reload": on_reload}
-    life = answering(Life(http(), append(3, 1, config=config)).fill("n1-out"), answer)
-    assert life.losses(http(), append(3, 1, config=config, **V2)) == [(code, 3) for code in codes]
+    pipeline = answering(Life(http(), append(3, 1, config=config)).fill("n1-out"), answer)
+    assert pipeline.losses(http(), append(3, 1, config=config, **V2)) == [(code, 3) for code in codes]
 
 
 @pytest.mark.parametrize(
@@ -49,30 +49,30 @@ def test_emptying_a_table_needs_consent_unless_it_says_that_the_topics_filled_it
     ],
 )
 def test_publishing_again_what_appends_its_whole_source_needs_consent(nodes, asked):
-    life = answering(Life(), INHERITED)
-    assert (life.losses(*nodes), life.asked) == (([("repeats", 3)], {3}) if asked else ([], set()))
-    life.publish(*nodes)
-    assert (life.losses(*nodes), life.asked) == ([], set())
+    pipeline = answering(Life(), INHERITED)
+    assert (pipeline.losses(*nodes), pipeline.queried) == (([("repeats", 3)], {3}) if asked else ([], set()))
+    pipeline.publish(*nodes)
+    assert (pipeline.losses(*nodes), pipeline.queried) == ([], set())
 
 
 @pytest.mark.parametrize("answer", [[], EMPTY, [Holding("public.t3", 5, foreign=True)]])
-def test_a_first_publish_needs_none(answer):
+def test_a_first_publish_needs_no_consent(answer):
     assert answering(Life(), answer).losses(kafka(), append(3, 1)) == []
 
 
-def test_a_destination_that_is_away_at_the_first_publish_is_asked_again():
-    life, nodes = answering(Life(), SILENT), [kafka(), append(3, 1)]
-    assert (life.losses(*nodes), life.warnings(*nodes)) == ([], [("unverified", 3)])
-    assert life.publish(*nodes).nodes[3].unverified
-    life.fill("n1-out", lags={3: 100})
-    assert (life.losses(*nodes), life.publish(*nodes).nodes[3].unverified) == ([], True)
-    assert answering(life, INHERITED).losses(*nodes) == [("repeats", 3)]
-    assert not life.publish(*nodes).nodes[3].unverified
+def test_a_destination_that_is_unreachable_at_the_first_publish_is_asked_again():
+    pipeline, nodes = answering(Life(), NO_ANSWER), [kafka(), append(3, 1)]
+    assert (pipeline.losses(*nodes), pipeline.warnings(*nodes)) == ([], [("unverified", 3)])
+    assert pipeline.publish(*nodes).nodes[3].unverified
+    pipeline.fill("n1-out", lags={3: 100})
+    assert (pipeline.losses(*nodes), pipeline.publish(*nodes).nodes[3].unverified) == ([], True)
+    assert answering(pipeline, INHERITED).losses(*nodes) == [("repeats", 3)]
+    assert not pipeline.publish(*nodes).nodes[3].unverified
 
 
-def test_an_input_that_joins_a_running_output_is_judged_too():
-    life, nodes = Life(http(), append(3, 1)).fill("n1-out"), [http(), kafka(2), append(3, 1, 2)]
-    assert [answering(life, answer).losses(*nodes) for answer in (OWN, INHERITED, SILENT)] == [
+def test_an_input_that_joins_a_running_output_is_checked_too():
+    pipeline, nodes = Life(http(), append(3, 1)).fill("n1-out"), [http(), kafka(2), append(3, 1, 2)]
+    assert [answering(pipeline, answer).losses(*nodes) for answer in (OWN, INHERITED, NO_ANSWER)] == [
         [],
         [("repeats", 3)],
         [("unverified", 3)],
@@ -81,11 +81,11 @@ def test_an_input_that_joins_a_running_output_is_judged_too():
 
 @pytest.mark.parametrize(("output", "expected"), [(append, 1), (sender, 1), (upsert, 0)])
 def test_an_input_that_is_removed_and_added_again_repeats(output, expected):
-    life = Life(kafka(), http(5), output(3, 1, 5)).fill("n1-out")
-    assert life.losses(kafka(2), http(5), output(3, 2, 5)) == [("repeats", 3)] * expected
-    life.publish(http(5), output(3, 5))
-    assert life.losses(kafka(), http(5), output(3, 1, 5)) == [("repeats", 3)] * expected
-    assert life.losses(kafka(2, topics=["other"]), http(5), output(3, 2, 5)) == []
+    pipeline = Life(kafka(), http(5), output(3, 1, 5)).fill("n1-out")
+    assert pipeline.losses(kafka(2), http(5), output(3, 2, 5)) == [("repeats", 3)] * expected
+    pipeline.publish(http(5), output(3, 5))
+    assert pipeline.losses(kafka(), http(5), output(3, 1, 5)) == [("repeats", 3)] * expected
+    assert pipeline.losses(kafka(2, topics=["other"]), http(5), output(3, 2, 5)) == []
 
 
 SFTP = {"host": "a", "username": "u", "password": {"secret": "warehouse"}, "host_key": {"secret": "warehouse"}}
@@ -102,7 +102,7 @@ SFTP = {"host": "a", "username": "u", "password": {"secret": "warehouse"}, "host
         ("elasticsearch", {"url": "http://localhost", "index": "a", "id": "key"}, {"index": "b"}, False),
     ],
 )
-def test_a_deleted_pipeline_is_remembered_for_destinations_that_keep_no_ledger(type, config, elsewhere, repeats):
+def test_a_deleted_pipeline_is_remembered_for_destinations_that_cannot_be_queried(type, config, elsewhere, repeats):
     source, output = [kafka(), go(2, 1)], node(3, f"output.{type}", [2], config)
     deleted = Life(*source, output)
     assert delivered_feeds(deleted.facts) == set()
@@ -130,21 +130,27 @@ def test_a_deleted_pipeline_is_remembered_for_destinations_that_keep_no_ledger(t
 def test_another_destination_gets_only_later_messages_and_the_plan_offers_the_replay(
     type, config, elsewhere, same_place
 ):
-    def nodes(change, **frame):
-        return http(), node(3, f"output.{type}", [1], config | change, **frame)
+    def nodes(change, **common):
+        return http(), node(3, f"output.{type}", [1], config | change, **common)
 
-    life = Life(*nodes({}))
-    assert life.warnings(*nodes(elsewhere)) == []
-    [warning] = life.fill("n1-out").plan(*nodes(elsewhere)).warnings
+    pipeline = Life(*nodes({}))
+    assert pipeline.warnings(*nodes(elsewhere)) == []
+    [warning] = pipeline.fill("n1-out").plan(*nodes(elsewhere)).warnings
     assert (warning.code, "only later messages" in warning.message) == ("new_destination", True)
     assert warning.hint.endswith("duto replay p 3")
-    assert life.warnings(*nodes(same_place)) == life.warnings(*nodes(elsewhere, **V2)) == []
+    assert pipeline.warnings(*nodes(same_place)) == pipeline.warnings(*nodes(elsewhere, **V2)) == []
 
 
 def test_the_replay_into_another_table_needs_no_consent_while_that_is_empty():
-    life = answering(Life(http(), append(3, 1)).fill("n1-out"), [])
+    pipeline = answering(Life(http(), append(3, 1)).fill("n1-out"), [])
     replayed = [http(), append(3, 1, config={"table": "other"}, **V2)]
-    assert (life.losses(*replayed), life.losses(http(), append(3, 1, **V2))) == ([], [])  # Neither table exists.
-    assert answering(life, OWN).losses(http(), append(3, 1, **V2)) == [("repeats", 3)]
-    life.publish(http(), append(3, 1, config={"table": "other"}))
-    assert [answering(life, answer).losses(*replayed) for answer in ([], OWN, SILENT)] == [[], *[[("repeats", 3)]] * 2]
+    assert (pipeline.losses(*replayed), pipeline.losses(http(), append(3, 1, **V2))) == (
+        [],
+        [],
+    )  # Neither table exists.
+    assert answering(pipeline, OWN).losses(http(), append(3, 1, **V2)) == [("repeats", 3)]
+    pipeline.publish(http(), append(3, 1, config={"table": "other"}))
+    assert [answering(pipeline, answer).losses(*replayed) for answer in ([], OWN, NO_ANSWER)] == [
+        [],
+        *[[("repeats", 3)]] * 2,
+    ]

@@ -1,3 +1,5 @@
+"""Tests the parsing and writing of YAML and JSON documents, and their limits."""
+
 import json
 
 import pytest
@@ -13,7 +15,7 @@ def load(text, is_json=False):
     return parse_document(text.encode() if isinstance(text, str) else text, is_json=is_json)
 
 
-def refusal(text, is_json=False):
+def error_for(text, is_json=False):
     with pytest.raises(ApiError) as caught:
         load(text, is_json)
     return caught.value
@@ -61,13 +63,13 @@ def test_a_file_as_windows_saves_it_reads_the_same(text, is_json, end, encoding)
     ],
 )
 def test_bad_syntax_is_refused_with_its_cause(text, is_json, cause):
-    error = refusal(text, is_json)
+    error = error_for(text, is_json)
     assert (error.code, cause in str(error), "\n" in str(error)) == ("syntax", True, False), error
 
 
 @pytest.mark.parametrize("tag", ["!!bool", "!!timestamp", "!!int", "!!binary", "!secret", "!!python/name:os.getcwd"])
 def test_a_tag_is_refused_without_its_value(tag):
-    message = str(refusal(f"a: 1\nb: {tag} hunter2"))
+    message = str(error_for(f"a: 1\nb: {tag} hunter2"))
     assert "line 2: tags are not supported" in message
     assert "hunter2" not in message
 
@@ -81,7 +83,7 @@ def test_aliases_are_copies_and_a_merge_may_be_overridden():
 @pytest.mark.parametrize("level", ["a{n}: &a{n} [{refs}]", "a{n}: &a{n} {{<<: [{refs}]}}"])
 def test_an_alias_bomb_is_refused(level):
     levels = [level.format(n=n, refs=", ".join([f"*a{n - 1}"] * 9)) for n in range(1, 25)]
-    assert refusal("\n".join(["a0: &a0 {k: v}", *levels])).status == 413
+    assert error_for("\n".join(["a0: &a0 {k: v}", *levels])).status == 413
 
 
 @pytest.mark.parametrize(
@@ -94,7 +96,7 @@ def test_an_alias_bomb_is_refused(level):
     ids=["long alias", "many values", "many bytes"],
 )
 def test_too_much_is_refused(text, is_json):
-    assert refusal(text, is_json).code == "too_large"
+    assert error_for(text, is_json).code == "too_large"
 
 
 @pytest.mark.parametrize("is_json", [True, False])
@@ -103,11 +105,11 @@ def test_depth_is_limited(is_json):
         return '{"a": ' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
 
     assert load(nested(MAX_DEPTH), is_json)
-    assert {refusal(nested(depth), is_json).code for depth in (MAX_DEPTH + 1, 200_000)} == {"too_deep"}
+    assert {error_for(nested(depth), is_json).code for depth in (MAX_DEPTH + 1, 200_000)} == {"too_deep"}
 
 
 def test_an_alias_of_itself_is_refused():
-    assert refusal("a: &a [*a]").code == "too_deep"
+    assert error_for("a: &a [*a]").code == "too_deep"
 
 
 TEXTS = st.text(max_size=8) | st.text("a1 \t\n\r#:-.\x85\u2028", max_size=8)

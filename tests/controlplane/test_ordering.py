@@ -1,4 +1,4 @@
-"""Which topics keep to one partition, and what a plan says of order."""
+"""Tests which ordering each topic gets, and what a plan says about order."""
 
 from dataclasses import replace
 
@@ -27,14 +27,16 @@ def orderings(compiled):
     return [compiled.topics[name].ordering for name in sorted(compiled.topics)]
 
 
-def spread(life, topic="n1-out", read=0):
-    """Ten messages in each of two partitions."""
+def spread(pipeline, topic="n1-out", read=0):
+    """Puts ten messages in each of two partitions."""
     name = f"p-{topic}"
-    life.fill(topic, 20, {reader.id: 20 - 2 * read for reader in life.facts.published.readers(name)})
-    known = life.facts.topics[name]
-    readers = {id: {0: read, 1: read} for id in known.readers}
-    life.facts.topics[name] = replace(known, ends={0: 10, 1: 10}, oldest={0: 0, 1: 0}, readers=readers)
-    return life
+    pipeline.fill(topic, 20, {reader.id: 20 - 2 * read for reader in pipeline.facts.published.readers(name)})
+    contents = pipeline.facts.topics[name]
+    readers = {id: {0: read, 1: read} for id in contents.reader_offsets}
+    pipeline.facts.topics[name] = replace(
+        contents, end_offsets={0: 10, 1: 10}, start_offsets={0: 0, 1: 0}, reader_offsets=readers
+    )
+    return pipeline
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,7 @@ def spread(life, topic="n1-out", read=0):
         ([http(topic={"ordering": "total"}), append(3, 1)], ["total"]),
     ],
 )
-def test_a_topic_above_an_upsert_is_spread_only_by_a_key_that_names_the_row(nodes, expected):
+def test_a_topic_upstream_of_an_upsert_is_spread_only_by_a_key_that_identifies_the_row(nodes, expected):
     assert orderings(Life().publish(*nodes)) == expected
 
 
@@ -85,30 +87,30 @@ def test_keys_in_a_topic_that_holds_messages_move_only_to_its_first_partition(be
 
 
 def test_spreading_a_topic_again_by_choice_needs_it_drained():
-    life, spreading = Life(BY_CUSTOMER, upsert(3, 1)), [http(topic=BY_KEY), upsert(3, 1)]
-    assert life.fill("n1-out", lags={3: 5}).losses(*spreading) == [("reorders", 1)]
-    assert (life.fill("n1-out").losses(*spreading), life.warnings(*spreading)) == ([], [("replay_order", 1)])
+    pipeline, spreading = Life(BY_CUSTOMER, upsert(3, 1)), [http(topic=BY_KEY), upsert(3, 1)]
+    assert pipeline.fill("n1-out", lags={3: 5}).losses(*spreading) == [("reorders", 1)]
+    assert (pipeline.fill("n1-out").losses(*spreading), pipeline.warnings(*spreading)) == ([], [("replay_order", 1)])
 
 
-def test_another_key_above_a_stateful_node_needs_it_drained():
+def test_another_key_upstream_of_a_stateful_node_needs_it_drained():
     rest = [faust(2, 1), upsert(3, 2)]
-    life = Life(http(), *rest).fill("n1-out", lags={2: 5})
-    assert (life.losses(BY_CUSTOMER, *rest), life.losses(http(), *rest)) == ([("reorders", 1)], [])
+    pipeline = Life(http(), *rest).fill("n1-out", lags={2: 5})
+    assert (pipeline.losses(BY_CUSTOMER, *rest), pipeline.losses(http(), *rest)) == ([("reorders", 1)], [])
 
 
-def test_a_stateful_node_is_not_given_a_key_in_two_partitions_unasked():
+def test_a_stateful_node_is_not_given_a_key_in_two_partitions_without_consent():
     first = [BY_CUSTOMER, http(5), upsert(3, 1)]
-    life = Life(*first).fill("n1-out")
-    assert life.losses(*first, faust(2, 1), append(4, 2)) == []
-    assert life.losses(*first, faust(2, 1, 5), append(4, 2)) == [("split_state", 2)]
-    assert spread(life).losses(*first, faust(2, 1), append(4, 2)) == [("split_state", 2)]
+    pipeline = Life(*first).fill("n1-out")
+    assert pipeline.losses(*first, faust(2, 1), append(4, 2)) == []
+    assert pipeline.losses(*first, faust(2, 1, 5), append(4, 2)) == [("split_state", 2)]
+    assert spread(pipeline).losses(*first, faust(2, 1), append(4, 2)) == [("split_state", 2)]
 
 
 def test_a_plan_says_where_order_cannot_be_kept():
     assert Life().warnings(BY_CUSTOMER, upsert(3, 1), faust(2, 1), append(4, 2)) == [("key_order", 3)]
-    life = spread(Life(KEYLESS, append(3, 1)), read=10)
-    assert life.warnings(KEYLESS, append(3, 1), upsert(4, 1)) == [("unordered_backlog", 1)]
-    assert life.warnings(KEYLESS, append(3, 1), upsert(4, 1, start="latest")) == []
+    pipeline = spread(Life(KEYLESS, append(3, 1)), read=10)
+    assert pipeline.warnings(KEYLESS, append(3, 1), upsert(4, 1)) == [("unordered_backlog", 1)]
+    assert pipeline.warnings(KEYLESS, append(3, 1), upsert(4, 1, start="latest")) == []
     notes = [change.notes for change in Life().plan(http(), go(2, 1), upsert(3, 2)).nodes]
     assert "`topic.ordering: total`" in notes[0][0]
     assert notes[1:] == [["its messages keep to one partition, in order"], []]
@@ -124,11 +126,11 @@ def test_a_plan_says_where_order_cannot_be_kept():
     ],
 )
 def test_a_version_stored_without_orderings_gets_them_and_keeps_them(nodes, expected):
-    life = Life(*nodes).fill("n1-out")
-    stored = msgspec.to_builtins(life.facts.published)
+    pipeline = Life(*nodes).fill("n1-out")
+    stored = msgspec.to_builtins(pipeline.facts.published)
     del stored["ordered"]
     for topic in stored["topics"].values():
         del topic["ordering"], topic["key_fields"]
-    life.facts = replace(life.facts, published=with_orderings(msgspec.convert(stored, CompiledPipeline)))
-    assert orderings(life.facts.published) == expected
-    assert {change.action for change in life.plan(*nodes).nodes} == {"stay"}
+    pipeline.facts = replace(pipeline.facts, published=with_orderings(msgspec.convert(stored, CompiledPipeline)))
+    assert orderings(pipeline.facts.published) == expected
+    assert {change.action for change in pipeline.plan(*nodes).nodes} == {"stay"}

@@ -1,4 +1,4 @@
-"""What a partial replay covers, where it starts, what it needs consent for, and how far it has come."""
+"""Tests what a partial replay covers, where it starts, what it needs consent for, and how far it has come."""
 
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
@@ -6,11 +6,11 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from duto_controlplane.errors import ApiError
-from duto_controlplane.pipeline.compiled import OffsetRange, ReplayScope, ReplaySpec, Start
+from duto_controlplane.pipeline.compiled import OffsetRange, ReplayScope, ReplaySpec, StartOffsets
 from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.progress import replay_progress
-from duto_controlplane.pipeline.times import read_time, with_zone
-from duto_controlplane.planning.partial_replays import covered, kept_sources, since_version
+from duto_controlplane.pipeline.times import format_time, read_time
+from duto_controlplane.planning.partial_replays import earliest_offsets, keeps_all_sources, topics_to_replay
 from tests.support.planning import TYPES, Life, append, go, http, node, sender, tables, truncating, upsert
 
 V2 = {"group_suffix": "v2"}
@@ -19,19 +19,19 @@ SINCE = ReplayScope(from_version=1)
 SHOP = tables("pedidos", "hist.pedidos", "clientes")
 
 
-def mirror(table, on_reload="truncate", **frame):
-    return append(3, 1, config={"table": table, "on_reload": on_reload}, **frame)
+def mirror(table, on_reload="truncate", **common):
+    return append(3, 1, config={"table": table, "on_reload": on_reload}, **common)
 
 
 def topics_of(nodes, id=3, **scope):
     parsed = parse_pipeline({"name": "p", "nodes": nodes}, TYPES)
-    life = Life(*nodes)
-    return covered(ReplayScope(**scope), life.nodes[id], parsed, life.facts)
+    pipeline = Life(*nodes)
+    return topics_to_replay(ReplayScope(**scope), pipeline.nodes[id], parsed, pipeline.facts)
 
 
-def rerun(id, topic, scope, start=0, whole=True):
-    stretch = OffsetRange(topic_id=f"id-p-{topic}", starts={0: start}, ends={0: 100}, messages=100 - start)
-    return {id: ReplaySpec(stretches={f"p-{topic}": stretch}, scope=scope, repeated=100 - start, holds_start=whole)}
+def partial_replay(id, topic, scope, start=0, whole=True):
+    offsets = OffsetRange(topic_id=f"id-p-{topic}", starts={0: start}, ends={0: 100}, messages=100 - start)
+    return {id: ReplaySpec(offset_ranges={f"p-{topic}": offsets}, scope=scope, repeated=100 - start, holds_start=whole)}
 
 
 @pytest.mark.parametrize("name", ["dbo.clientes", "DBO.Clientes", "clientes", "n1-clientes", "p-n1-clientes"])
@@ -74,55 +74,63 @@ def test_a_stateful_node_is_replayed_whole_or_not_at_all():
 
 @pytest.mark.parametrize(("output", "losses"), [(upsert, 0), (append, 1), (truncating, 1), (sender, 1)])
 def test_a_replay_from_a_version_empties_nothing_and_so_repeats(output, losses):
-    life = Life(http(), go(2, 1), output(3, 2)).fill("n1-out").fill("n2-out", holds_beginning=False)
-    above = life.losses(http(), go(2, 1, **V2), output(3, 2), reruns=rerun(2, "n1-out", SINCE, 60))
-    nodes, reruns = [http(), go(2, 1), output(3, 2, **V2)], rerun(3, "n2-out", SINCE, 60)
-    assert above == life.losses(*nodes, reruns=reruns) == [("repeats", 3)] * losses
-    replayed = life.publish(*nodes, reruns=reruns).nodes[3]
-    assert (replayed.reload, replayed.starts) == (False, {"p-n2-out": Start("id-p-n2-out", {0: 60})})
-    assert life.publish(*nodes).nodes[3] == replayed
+    pipeline = Life(http(), go(2, 1), output(3, 2)).fill("n1-out").fill("n2-out", holds_beginning=False)
+    upstream = pipeline.losses(
+        http(), go(2, 1, **V2), output(3, 2), partial_replays=partial_replay(2, "n1-out", SINCE, 60)
+    )
+    nodes, partial_replays = [http(), go(2, 1), output(3, 2, **V2)], partial_replay(3, "n2-out", SINCE, 60)
+    assert upstream == pipeline.losses(*nodes, partial_replays=partial_replays) == [("repeats", 3)] * losses
+    replayed = pipeline.publish(*nodes, partial_replays=partial_replays).nodes[3]
+    assert (replayed.reload, replayed.starts) == (False, {"p-n2-out": StartOffsets("id-p-n2-out", {0: 60})})
+    assert pipeline.publish(*nodes).nodes[3] == replayed
 
 
-def test_one_table_needs_only_its_own_beginning_and_the_others_go_on():
+def test_one_table_needs_only_its_own_beginning_and_the_others_continue():
     source, scope = tables("a", "b"), ReplayScope(table="a")
-    life = Life(source, mirror("{table}")).fill("n1-a").fill("n1-b", lags={3: 30}, holds_beginning=False)
+    pipeline = Life(source, mirror("{table}")).fill("n1-a").fill("n1-b", lags={3: 30}, holds_beginning=False)
     nodes = [source, mirror("{table}", **V2)]
-    assert life.losses(*nodes, reruns=rerun(3, "n1-a", scope)) == []
-    assert life.losses(*nodes, reruns=rerun(3, "n1-a", scope, whole=False)) == [("cannot_rebuild", 3)]
-    replayed = life.publish(*nodes, reruns=rerun(3, "n1-a", scope)).nodes[3]
+    assert pipeline.losses(*nodes, partial_replays=partial_replay(3, "n1-a", scope)) == []
+    assert pipeline.losses(*nodes, partial_replays=partial_replay(3, "n1-a", scope, whole=False)) == [
+        ("cannot_rebuild", 3)
+    ]
+    replayed = pipeline.publish(*nodes, partial_replays=partial_replay(3, "n1-a", scope)).nodes[3]
     assert (replayed.reload, replayed.reload_only) == (True, ["p-n1-a"])
-    assert replayed.starts == {"p-n1-b": Start("id-p-n1-b", {0: 70})}
-    whole = life.publish(source, mirror("{table}", group_suffix="v3")).nodes[3]
-    assert (whole.reload_only, whole.starts, whole.rerun.messages) == ([], {}, 200)
+    assert replayed.starts == {"p-n1-b": StartOffsets("id-p-n1-b", {0: 70})}
+    whole = pipeline.publish(source, mirror("{table}", group_suffix="v3")).nodes[3]
+    assert (whole.reload_only, whole.starts, whole.replay.messages) == ([], {}, 200)
 
 
 def test_a_version_begins_where_the_node_stood_unless_a_later_one_went_back():
-    life, nodes = Life(), [http(), upsert(3, 1)]
-    versions = [life.publish(*nodes), life.fill("n1-out", 100, {3: 40}).publish(*nodes)]
-    versions.append(life.fill("n1-out", 200).publish(*nodes))
+    pipeline, nodes = Life(), [http(), upsert(3, 1)]
+    versions = [pipeline.publish(*nodes), pipeline.fill("n1-out", 100, {3: 40}).publish(*nodes)]
+    versions.append(pipeline.fill("n1-out", 200).publish(*nodes))
 
     def since(number, topic_id="id-p-n1-out"):
-        return since_version(versions[number - 1 :], 3, "p-n1-out", topic_id).get(0, 0)
+        return earliest_offsets(versions[number - 1 :], 3, "p-n1-out", topic_id).get(0, 0)
 
-    assert [since(1), since(2), since(3), since(3, "made anew")] == [0, 60, 200, 0]
-    versions.append(life.publish(http(), upsert(3, 1, **V2), reruns=rerun(3, "n1-out", SINCE, 80)))
+    assert [since(1), since(2), since(3), since(3, "recreated")] == [0, 60, 200, 0]
+    versions.append(
+        pipeline.publish(http(), upsert(3, 1, **V2), partial_replays=partial_replay(3, "n1-out", SINCE, 80))
+    )
     assert [since(2), since(3), since(4)] == [60, 80, 80]
-    assert kept_sources(versions, life.nodes[3], versions[-1])
-    versions.append(life.publish(http(topic={"partitions": 1}), upsert(3, 1)))
-    assert not kept_sources(versions, life.nodes[3], versions[-1])
+    assert keeps_all_sources(versions, pipeline.nodes[3], versions[-1])
+    versions.append(pipeline.publish(http(topic={"partitions": 1}), upsert(3, 1)))
+    assert not keeps_all_sources(versions, pipeline.nodes[3], versions[-1])
 
 
 def test_progress_follows_the_offsets_and_ends_with_the_swap():
-    life = Life(http(), upsert(3, 1)).fill("n1-out")
-    assert replay_progress(life.nodes[3], {}) is None
-    replayed = life.publish(http(), upsert(3, 1, **V2), reruns=rerun(3, "n1-out", SINCE, 60)).nodes[3]
+    pipeline = Life(http(), upsert(3, 1)).fill("n1-out")
+    assert replay_progress(pipeline.nodes[3], {}) is None
+    replayed = pipeline.publish(
+        http(), upsert(3, 1, **V2), partial_replays=partial_replay(3, "n1-out", SINCE, 60)
+    ).nodes[3]
 
     def at(offset, topic_id="id-p-n1-out", **swap):
         progress = replay_progress(replayed, {topic_id: {0: offset}}, **swap)
         return progress.done, progress.finished
 
     assert [at(0), at(70), at(99), at(100), at(500)] == [(0, False), (10, False), (39, False), (40, True), (40, True)]
-    assert (at(100, swap_pending=True), at(0, "made anew")) == ((40, False), (40, True))
+    assert (at(100, swap_pending=True), at(0, "recreated")) == ((40, False), (40, True))
 
 
 @pytest.mark.parametrize(
@@ -138,8 +146,8 @@ def test_progress_follows_the_offsets_and_ends_with_the_swap():
     ],
 )
 def test_times_are_read_as_people_write_them(text, meant):
-    assert with_zone(read_time(text, NOW, ZoneInfo("America/Sao_Paulo"))) == meant
-    assert with_zone(read_time(meant, NOW, UTC)) == meant
+    assert format_time(read_time(text, NOW, ZoneInfo("America/Sao_Paulo"))) == meant
+    assert format_time(read_time(meant, NOW, UTC)) == meant
 
 
 @pytest.mark.parametrize(
@@ -155,6 +163,6 @@ def test_times_are_read_as_people_write_them(text, meant):
         "12",
     ],
 )
-def test_what_is_no_single_moment_is_refused(text):
+def test_what_is_no_single_time_is_refused(text):
     with pytest.raises(ApiError, match="is not a time"):
         read_time(text, NOW, UTC)

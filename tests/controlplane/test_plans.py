@@ -1,3 +1,5 @@
+"""Tests what a plan changes, what it warns of, and which losses need consent."""
+
 import pytest
 
 from tests.support.planning import Life, append, go, http, sender, tables, truncating, upsert
@@ -60,8 +62,8 @@ def test_unread_messages_are_those_of_the_slowest_reader(topic):
 
 
 def test_a_topic_that_nobody_reads_is_all_unread():
-    life = Life(tables("a", "b"), upsert(3, "1-a")).fill("n1-b")
-    assert life.losses(tables("a"), upsert(3, "1-a")) == [("unread_messages", 1)]
+    pipeline = Life(tables("a", "b"), upsert(3, "1-a")).fill("n1-b")
+    assert pipeline.losses(tables("a"), upsert(3, "1-a")) == [("unread_messages", 1)]
 
 
 def test_dead_letters_go_with_their_node():
@@ -77,13 +79,13 @@ def test_a_replay_says_how_much_and_whether_the_beginning_is_there(whole):
 
 
 @pytest.mark.parametrize(
-    ("output", "itself", "from_above"), [(upsert, 0, 0), (append, 1, 1), (sender, 1, 1), (truncating, 0, 1)]
+    ("output", "itself", "from_upstream"), [(upsert, 0, 0), (append, 1, 1), (sender, 1, 1), (truncating, 0, 1)]
 )
-def test_a_replay_that_repeats_needs_consent_also_through_a_transform(output, itself, from_above):
+def test_a_replay_that_repeats_needs_consent_also_through_a_transform(output, itself, from_upstream):
     assert chain(output).losses(http(), go(2, 1), output(3, 2, **V2)) == [("repeats", 3)] * itself
-    assert chain(output).losses(http(), go(2, 1, **V2), output(3, 2)) == [("repeats", 3)] * from_above
+    assert chain(output).losses(http(), go(2, 1, **V2), output(3, 2)) == [("repeats", 3)] * from_upstream
     both = chain(output).losses(http(), go(2, 1, **V2), output(3, 2, **V2))
-    assert both == [("repeats", 3)] * (itself + from_above)
+    assert both == [("repeats", 3)] * (itself + from_upstream)
 
 
 def test_an_input_that_reads_its_source_again_repeats_and_one_that_listens_does_not():
@@ -132,13 +134,13 @@ def test_a_new_output_gets_both_runs_of_a_replayed_transform():
 
 def test_an_output_that_is_brought_back_repeats():
     rest = [http(), upsert(2, 1)]
-    life = Life(*rest, append(3, 1)).fill("n1-out")
-    life.publish(*rest)
-    life.publish(*rest)
-    assert life.losses(*rest, append(3, 1)) == [("repeats", 3)]
-    assert life.losses(*rest, append(3, 1, start="latest")) == []
-    assert life.losses(*rest, append(4, 1)) == []
-    assert life.publish(http(topic={"partitions": 1}), upsert(2, 1)).departed == []
+    pipeline = Life(*rest, append(3, 1)).fill("n1-out")
+    pipeline.publish(*rest)
+    pipeline.publish(*rest)
+    assert pipeline.losses(*rest, append(3, 1)) == [("repeats", 3)]
+    assert pipeline.losses(*rest, append(3, 1, start="latest")) == []
+    assert pipeline.losses(*rest, append(4, 1)) == []
+    assert pipeline.publish(http(topic={"partitions": 1}), upsert(2, 1)).removed_outputs == []
 
 
 def test_an_output_under_a_new_id_repeats():
@@ -151,20 +153,20 @@ def test_truncating_needs_the_beginning_of_its_own_topics_only():
     assert chain(truncating).fill("n1-out", holds_beginning=False).losses(*nodes) == []
 
 
-def test_a_topic_made_anew_cannot_rebuild_until_that_was_accepted():
-    life, wider = direct(truncating), http(topic={"partitions": 12})
-    assert life.losses(wider, truncating(3, 1, **V2)) == [("cannot_rebuild", 3)]
-    life.publish(wider, truncating(3, 1))
-    life.fill("n1-out").publish(wider, truncating(3, 1))
-    assert life.losses(wider, truncating(3, 1, **V2)) == [("cannot_rebuild", 3)]
-    life.publish(wider, truncating(3, 1, **V2))
-    assert life.losses(wider, truncating(3, 1, group_suffix="v3")) == []
+def test_a_recreated_topic_cannot_rebuild_until_that_was_accepted():
+    pipeline, wider = direct(truncating), http(topic={"partitions": 12})
+    assert pipeline.losses(wider, truncating(3, 1, **V2)) == [("cannot_rebuild", 3)]
+    pipeline.publish(wider, truncating(3, 1))
+    pipeline.fill("n1-out").publish(wider, truncating(3, 1))
+    assert pipeline.losses(wider, truncating(3, 1, **V2)) == [("cannot_rebuild", 3)]
+    pipeline.publish(wider, truncating(3, 1, **V2))
+    assert pipeline.losses(wider, truncating(3, 1, group_suffix="v3")) == []
 
 
 def test_a_topic_that_never_held_anything_is_not_missed():
-    life, wider = Life(http(), truncating(3, 1)).fill("n1-out", 0), http(topic={"partitions": 12})
-    life.publish(wider, truncating(3, 1))
-    assert life.fill("n1-out").losses(wider, truncating(3, 1, **V2)) == []
+    pipeline, wider = Life(http(), truncating(3, 1)).fill("n1-out", 0), http(topic={"partitions": 12})
+    pipeline.publish(wider, truncating(3, 1))
+    assert pipeline.fill("n1-out").losses(wider, truncating(3, 1, **V2)) == []
 
 
 @pytest.mark.parametrize(
@@ -184,9 +186,9 @@ def test_warnings(nodes, expected):
 
 
 def test_warnings_about_messages_already_there():
-    life = direct(upsert).fill("n1-out", lags={3: 9})
-    assert life.warnings(http(), go(2, 1), upsert(3, 2)) == [("left_unread", 3)]
-    assert life.warnings(http(topic={"compact": True}), upsert(3, 1)) == [("starts_compacting", 1)]
+    pipeline = direct(upsert).fill("n1-out", lags={3: 9})
+    assert pipeline.warnings(http(), go(2, 1), upsert(3, 2)) == [("left_unread", 3)]
+    assert pipeline.warnings(http(topic={"compact": True}), upsert(3, 1)) == [("starts_compacting", 1)]
 
 
 @pytest.mark.parametrize(
@@ -201,9 +203,9 @@ def test_warnings_about_messages_already_there():
         ({"compact": True}, {}, ["stops_compacting"]),
     ],
 )
-def test_a_plan_names_each_setting_that_lets_messages_go(before, after, named):
-    life = Life(http(topic=before), upsert(3, 1)).fill("n1-out")
-    assert life.warnings(http(topic=after), upsert(3, 1)) == [(code, 1) for code in named]
+def test_a_plan_names_each_setting_that_drops_messages(before, after, named):
+    pipeline = Life(http(topic=before), upsert(3, 1)).fill("n1-out")
+    assert pipeline.warnings(http(topic=after), upsert(3, 1)) == [(code, 1) for code in named]
 
 
 def test_a_change_of_memory_restarts_the_node():
@@ -212,29 +214,29 @@ def test_a_change_of_memory_restarts_the_node():
 
 def test_leaving_messages_that_then_never_reach_a_destination_needs_consent():
     rest = [http(), upsert(4, 1)]
-    life = Life(*rest, upsert(3, 1)).fill("n1-out")
-    assert life.losses(*rest) == []
-    assert life.fill("n1-out", lags={3: 9}).losses(*rest) == [("unread_messages", 3)]
-    assert life.losses(*rest, http(5), upsert(3, 5)) == [("unread_messages", 3)]
-    assert life.losses(*rest, go(2, 1), upsert(3, 2)) == life.losses(*rest, upsert(3, 1) | {"id": 6}) == []
+    pipeline = Life(*rest, upsert(3, 1)).fill("n1-out")
+    assert pipeline.losses(*rest) == []
+    assert pipeline.fill("n1-out", lags={3: 9}).losses(*rest) == [("unread_messages", 3)]
+    assert pipeline.losses(*rest, http(5), upsert(3, 5)) == [("unread_messages", 3)]
+    assert pipeline.losses(*rest, go(2, 1), upsert(3, 2)) == pipeline.losses(*rest, upsert(3, 1) | {"id": 6}) == []
     behind = Life(*rest, go(2, 1), upsert(3, 2)).fill("n1-out", lags={2: 9}).fill("n2-out")
     assert behind.losses(*rest) == [("unread_messages", 2)]
 
 
 def test_the_plan_id_follows_the_document_the_version_and_the_risk_but_not_counts():
-    life, nodes = direct(upsert), [http(topic={"partitions": 1}), upsert(3, 1)]
-    safe = life.plan(*nodes).plan_id
-    risky = life.fill("n1-out", 200, {3: 5}).plan(*nodes).plan_id
-    assert life.fill("n1-out", 300, {3: 50}).plan(*nodes).plan_id == risky
-    others = [life.plan(*nodes, next_version=9).plan_id, life.plan(nodes[0], upsert(3, 1, label="x")).plan_id]
+    pipeline, nodes = direct(upsert), [http(topic={"partitions": 1}), upsert(3, 1)]
+    safe = pipeline.plan(*nodes).plan_id
+    risky = pipeline.fill("n1-out", 200, {3: 5}).plan(*nodes).plan_id
+    assert pipeline.fill("n1-out", 300, {3: 50}).plan(*nodes).plan_id == risky
+    others = [pipeline.plan(*nodes, next_version=9).plan_id, pipeline.plan(nodes[0], upsert(3, 1, label="x")).plan_id]
     assert len({safe, risky, *others}) == 4
 
 
 def test_rolling_back_to_a_path_that_was_removed_repeats():
     first = [http(), http(5), go(2, 1), append(3, 2, 5)]
-    life = Life(*first).fill("n1-out").fill("n2-out")
-    life.publish(http(), http(5), append(3, 5))
-    assert life.losses(*first) == [("repeats", 3)]
+    pipeline = Life(*first).fill("n1-out").fill("n2-out")
+    pipeline.publish(http(), http(5), append(3, 5))
+    assert pipeline.losses(*first) == [("repeats", 3)]
 
 
 def test_a_successor_that_starts_at_the_end_loses_what_the_old_reader_left():
@@ -243,34 +245,34 @@ def test_a_successor_that_starts_at_the_end_loses_what_the_old_reader_left():
     assert chain(append).fill("n1-out", lags={2: 40}).losses(*nodes) == [("unread_messages", 1)]
 
 
-def test_a_reload_that_has_not_begun_is_judged_again_when_its_settings_change():
-    life = direct(upsert).fill("n1-out", holds_beginning=False)
-    life.publish(http(), upsert(3, 1, **V2))
-    assert life.losses(http(), truncating(3, 1), reloads_to_come={3}) == [("cannot_rebuild", 3)]
-    assert life.losses(http(), truncating(3, 1)) == []
-    life = direct(truncating)
-    life.publish(http(), truncating(3, 1, **V2))
-    assert life.losses(http(), append(3, 1), reloads_to_come={3}) == [("repeats", 3)]
+def test_a_reload_that_has_not_begun_is_checked_again_when_its_settings_change():
+    pipeline = direct(upsert).fill("n1-out", holds_beginning=False)
+    pipeline.publish(http(), upsert(3, 1, **V2))
+    assert pipeline.losses(http(), truncating(3, 1), pending_reloads={3}) == [("cannot_rebuild", 3)]
+    assert pipeline.losses(http(), truncating(3, 1)) == []
+    pipeline = direct(truncating)
+    pipeline.publish(http(), truncating(3, 1, **V2))
+    assert pipeline.losses(http(), append(3, 1), pending_reloads={3}) == [("repeats", 3)]
 
 
 def test_two_outputs_on_one_table_are_known_as_such():
     same_table = {"table": "t3"}
     others = [http(), http(5), append(4, 5, config=same_table)]
-    life = Life(*others, truncating(3, 1)).fill("n1-out").fill("n5-out")
-    assert life.losses(*others, truncating(3, 1, **V2)) == [("cannot_rebuild", 3)]
+    pipeline = Life(*others, truncating(3, 1)).fill("n1-out").fill("n5-out")
+    assert pipeline.losses(*others, truncating(3, 1, **V2)) == [("cannot_rebuild", 3)]
     successor = append(4, 1, config=same_table | {"on_reload": "truncate"})
     assert direct(append).losses(http(), successor) == [("repeats", 4)]
 
 
 def test_a_table_that_mirrors_change_events_may_be_replayed():
-    life = Life(tables("a"), append(3, 1)).fill("n1-a")
-    assert life.losses(tables("a"), append(3, 1, **V2)) == []
-    assert life.losses(tables("a"), append(3, 1, config={"mode": "append"}, **V2)) == [("repeats", 3)]
+    pipeline = Life(tables("a"), append(3, 1)).fill("n1-a")
+    assert pipeline.losses(tables("a"), append(3, 1, **V2)) == []
+    assert pipeline.losses(tables("a"), append(3, 1, config={"mode": "append"}, **V2)) == [("repeats", 3)]
 
 
 def test_an_input_that_relies_on_loopback_is_warned_of_where_a_service_exposes_it():
     def warnings(config, services):
-        return [each.code for each in Life().plan(http(config=config), append(3, 1), services=services).warnings]
+        return [each.code for each in Life().plan(http(config=config), append(3, 1), has_services=services).warnings]
 
     assert warnings({}, services=True) == ["open_endpoint"]
     assert warnings({}, services=False) == warnings({"auth": "none"}, services=True) == []

@@ -1,12 +1,14 @@
+"""Tests the validation and the guards that protect a stateful node's state."""
+
 from tests.support.planning import Life, append, go, http, node, upsert
 
 
-def faust(*reads, **frame):
-    return node(2, "transform.faust", reads, {"source": "import duto"}, **frame)
+def faust(*reads, **common):
+    return node(2, "transform.faust", reads, {"source": "import duto"}, **common)
 
 
-def codes(life, *nodes):
-    return [(problem.code, problem.node) for problem in life.problems(*nodes, append(3, 2))]
+def codes(pipeline, *nodes):
+    return [(problem.code, problem.node) for problem in pipeline.problems(*nodes, append(3, 2))]
 
 
 def test_it_runs_no_more_copies_than_one_source_has_partitions():
@@ -20,23 +22,25 @@ def test_its_sources_must_have_equal_partitions():
 
 
 def test_other_partitions_need_a_new_suffix():
-    life, fewer = Life(http(), faust(1), append(3, 2)), http(topic={"partitions": 2})
-    assert codes(life, fewer, faust(1)) == [("state_repartitioned", 2)]
-    assert codes(life, fewer, faust(1, group_suffix="v2")) == []
+    pipeline, fewer = Life(http(), faust(1), append(3, 2)), http(topic={"partitions": 2})
+    assert codes(pipeline, fewer, faust(1)) == [("state_repartitioned", 2)]
+    assert codes(pipeline, fewer, faust(1, group_suffix="v2")) == []
 
 
 def test_a_missing_source_is_the_only_problem():
     assert codes(Life(), http(), faust(9)) == [("missing_node", 2)]
 
 
-def test_a_replay_above_it_would_count_twice_unless_state_and_topic_start_anew():
-    life = Life(http(), go(4, 1), faust(4), upsert(3, 2)).fill("n1-out").fill("n4-out")
-    again, anew = go(4, 1, group_suffix="v2"), go(4, 1, group_suffix="v2", topic={"suffix": "anew"})
-    for above, suffix, losses in [(again, "v1", 1), (again, "v2", 1), (anew, "v1", 1), (anew, "v2", 0)]:
-        assert life.losses(http(), above, faust(4, group_suffix=suffix), upsert(3, 2)) == [("repeats", 2)] * losses
+def test_an_upstream_replay_would_count_twice_unless_state_and_topic_start_empty():
+    pipeline = Life(http(), go(4, 1), faust(4), upsert(3, 2)).fill("n1-out").fill("n4-out")
+    again, recreated = go(4, 1, group_suffix="v2"), go(4, 1, group_suffix="v2", topic={"suffix": "new"})
+    for upstream, suffix, losses in [(again, "v1", 1), (again, "v2", 1), (recreated, "v1", 1), (recreated, "v2", 0)]:
+        assert (
+            pipeline.losses(http(), upstream, faust(4, group_suffix=suffix), upsert(3, 2)) == [("repeats", 2)] * losses
+        )
 
 
 def test_a_new_suffix_loses_state_that_the_topics_cannot_rebuild():
-    life, replayed = Life(http(), faust(1), upsert(3, 2)), (http(), faust(1, group_suffix="v2"), upsert(3, 2))
-    assert life.fill("n1-out").losses(*replayed) == []
-    assert life.fill("n1-out", holds_beginning=False).losses(*replayed) == [("cannot_rebuild", 2)]
+    pipeline, replayed = Life(http(), faust(1), upsert(3, 2)), (http(), faust(1, group_suffix="v2"), upsert(3, 2))
+    assert pipeline.fill("n1-out").losses(*replayed) == []
+    assert pipeline.fill("n1-out", holds_beginning=False).losses(*replayed) == [("cannot_rebuild", 2)]

@@ -1,4 +1,4 @@
-"""The files that `duto try` reads and writes."""
+"""Tests the files that `duto try` reads and writes."""
 
 import json
 
@@ -12,7 +12,7 @@ from duto_controlplane.trials.comparing import compare
 from duto_controlplane.trials.differences import Differ
 from duto_controlplane.trials.message_files import read_messages
 from duto_controlplane.trials.models import Trial
-from duto_controlplane.trials.runner import Delivered, Outcome
+from duto_controlplane.trials.runner import FinalResult, Outcome
 from duto_controlplane.trials.saving import save_cases
 from duto_runtime import Message
 from duto_runtime.secrets.redaction import Redactor
@@ -22,8 +22,8 @@ ORDERS = ['{"id": 1, "preco": 19.90}', '{"id": 2, "cidade": "São\u2028Paulo"}']
 
 def values(path, content, limit=10, room=10_000):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    taken, has_more = read_messages(path, limit, room)
-    return [each["value"] for each in taken] + ["more"] * has_more
+    entries, has_more = read_messages(path, limit, room)
+    return [each["value"] for each in entries] + ["more"] * has_more
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -61,8 +61,8 @@ def test_a_file_that_is_not_messages_is_refused_with_the_cause(tmp_path, content
 
 
 def trial_of(*messages):
-    """Of a Transform that changes nothing."""
-    outcomes = [Outcome(message, [Delivered("n2-out", [3], message)]) for message in messages]
+    """Returns the trial of a Transform that changes nothing."""
+    outcomes = [Outcome(message, [FinalResult("n2-out", [3], message)]) for message in messages]
     items = [compare("n1-out", None, outcome, Differ([], Redactor()), Redactor()) for outcome in outcomes]
     about = {"version": None, "published_error": None, "counts": {}, "printed": [], "secrets": [], "stateful": False}
     return Trial.model_validate_json(Trial(items=items, **about).model_dump_json(exclude_unset=True))

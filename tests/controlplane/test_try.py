@@ -1,4 +1,4 @@
-"""`duto try`, against a running Duto."""
+"""Tests `duto try` against a running Duto."""
 
 import json
 from base64 import b64decode, b64encode
@@ -42,7 +42,7 @@ def test_a_draft_is_compared_and_nothing_moves(cli, duto, pipeline, broker, data
     def send(*ids):
         assert pipeline.post(lines(*ids), {"Content-Type": "application/x-ndjson"}).status_code == 202
 
-    def standing():
+    def snapshot():
         with AdminClient({"bootstrap.servers": broker.bootstrap_servers}) as admin:
             groups = admin.list_consumer_groups().result().valid
         topics = {name: (topic["messages"], topic["groups"]) for name, topic in pipeline.topics().items()}
@@ -57,7 +57,7 @@ def test_a_draft_is_compared_and_nothing_moves(cli, duto, pipeline, broker, data
     pipeline.wait_caught_up()
     pipeline.call("POST", "/nodes/2/pause")
     send(7)
-    before, draft = standing(), pipeline.call("GET", "/draft")
+    before, draft = snapshot(), pipeline.call("GET", "/draft")
     assert before[1]["n1-out"][1][0]["lag"] == 1
 
     trial = cli("try", file, "--json", "--save")
@@ -74,10 +74,10 @@ def test_a_draft_is_compared_and_nothing_moves(cli, duto, pipeline, broker, data
     assert (trial.version, trial.counts["same"], trial.counts["new"]) == (1, 3, 0)
     assert changes(items["2"]) == [("value.total", "39.80", "59.70")]
     assert list(by_key(cli("try", file, "--json", "-n", 1))) == ["7"]
-    said = cli("try", file, "--dead-letters")
-    assert "was rejected by n2: ValueError at line 5: order 4 is refused" in said
-    assert all(words in said for words in ("Tried 2 messages against version 1", "1 still rejected"))
-    assert (standing(), pipeline.call("GET", "/draft")) == (before, draft)
+    output = cli("try", file, "--dead-letters")
+    assert "was rejected by n2: ValueError at line 5: order 4 is refused" in output
+    assert all(words in output for words in ("Tried 2 messages against version 1", "1 still rejected"))
+    assert (snapshot(), pipeline.call("GET", "/draft")) == (before, draft)
 
     assert (trial.saved["added"], cli("test", file)) == (7, "7 cases passed.\n")
     write_pipeline(tmp_path, *nodes(PUBLISHED), name=pipeline.name)
@@ -140,11 +140,11 @@ def test_no_secret_is_shown_or_saved(cli, duto, paused, nowhere, tmp_path):
 
 
 def test_the_route_is_for_editors_and_says_what_it_cannot_do(duto, pipeline, nowhere):
-    def refusal(status, **body):
+    def error_body(status, **body):
         return json.dumps(pipeline.call("POST", "/try", body, status))
 
     message = {"key": None, "value_base64": b64encode(b"\xff").decode()}
-    refusal(404)
+    error_body(404)
     pipeline.save(http_input(), python(2, ["n1"]), postgres(3, [], "absent"))
     trial = pipeline.call("POST", "/try", {"messages": [message]})
     assert (trial["version"], trial["items"][0]["verdict"], trial["items"][0]["published"]) == (None, "new", None)
@@ -154,19 +154,19 @@ def test_the_route_is_for_editors_and_says_what_it_cannot_do(duto, pipeline, now
     viewer = duto.call("POST", "/tokens", {"name": f"v-{pipeline.name}", "role": "viewer"})["token"]
     path = f"/pipelines/{pipeline.name}/try"
     assert duto.api.post(path, headers={"Authorization": f"Bearer {viewer}"}).status_code == 403
-    assert "no dead letters" in refusal(409, dead_letters=True)
-    assert "not both" in refusal(400, dead_letters=True, messages=[message])
-    assert "1000" in refusal(422, limit=1001)
-    assert "1000" in refusal(422, messages=[message] * 1001)
-    assert "Choose from: n1-out" in refusal(400, topic="n9")
-    needy = python(2, ["n1"], env={"A": {"secret": "absent"}})
-    assert "duto secret set absent" in refusal(422, document={"nodes": [http_input(), needy]})
+    assert "no dead letters" in error_body(409, dead_letters=True)
+    assert "not both" in error_body(400, dead_letters=True, messages=[message])
+    assert "1000" in error_body(422, limit=1001)
+    assert "1000" in error_body(422, messages=[message] * 1001)
+    assert "Choose from: n1-out" in error_body(400, topic="n9")
+    needs_secret = python(2, ["n1"], env={"A": {"secret": "absent"}})
+    assert "duto secret set absent" in error_body(422, document={"nodes": [http_input(), needs_secret]})
 
-    # The published version does not start, and the draft is its cure.
+    # The published version does not start, and the draft is its fix.
     broken = python(2, ["n1"], "import absent\ndef process(message): ...")
     pipeline.publish(http_input(), broken, postgres(3, ["n2"], nowhere))
     pipeline.call("POST", "/pause")
-    assert "No module named 'absent'" in refusal(422, messages=[message])
+    assert "No module named 'absent'" in error_body(422, messages=[message])
     trial = pipeline.call(
         "POST", "/try", {"messages": [message], "document": {"nodes": [http_input(), python(2, ["n1"])]}}
     )

@@ -1,14 +1,25 @@
+"""Tests that each mistake in a pipeline gives one problem, with its place and its fix."""
+
+import re
+from gettext import NullTranslations
+from typing import Annotated, Literal
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import AfterValidator, AwareDatetime, Field, TypeAdapter, ValidationError
 
+from duto_controlplane.errors import Invalid
 from duto_controlplane.pipeline.document import MAX_NODES, with_suffixes
 from duto_controlplane.pipeline.names import is_pipeline_name
 from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.validate import validate
+from duto_controlplane.pipeline.validation_errors import error_message
 from duto_controlplane.planning.compile import compile_pipeline
 from duto_controlplane.planning.plan import plan
+from duto_i18n import Text, translate
 from duto_runtime import Flaw
+from duto_runtime.sdk.duration import seconds
 from tests.support.odd import edited, paths
 from tests.support.planning import TYPES, Life, append, go, http, node, sender, tables, upsert
 
@@ -112,6 +123,45 @@ def test_every_problem_is_listed_at_once_in_order_of_node():
 def test_a_problem_reads_as_place_cause_and_fix():
     [problem] = Life().problems(IN, OUT, secrets=set())
     assert str(problem) == 'n3 config.dsn: secret "warehouse" does not exist. Create it with: duto secret set warehouse'
+
+
+class Bracketing(NullTranslations):
+    def gettext(self, message):
+        return f"[{message}]"
+
+    def ngettext(self, singular, plural, count):
+        return f"[{singular if count == 1 else plural}]"
+
+
+def test_a_problem_can_be_translated_with_its_validators_reason_and_its_settings_description():
+    [problem] = problems = Life().problems(http(scale={"min": 3, "max": 2}), OUT)
+    assert translate(str(problem), Bracketing()) == f"n1 scale: [max is less than min]. [{problem.hint}]"
+    assert translate(str(Invalid(problems)), Bracketing()) == "[fix 1 problem first]"
+
+
+@pytest.mark.parametrize(
+    ("annotation", "values"),
+    [
+        (Annotated[int, Field(ge=1, le=2**60)], [0, 2**61, "x", 1.5, None]),
+        (Annotated[float, Field(gt=0, lt=0.5, allow_inf_nan=False)], [0, 1, "x", None, float("nan")]),
+        (Annotated[str, Field(min_length=1, max_length=2, pattern="^a")], ["", "aaa", "b", 1]),
+        (Annotated[list[int], Field(min_length=1, max_length=2)], [[], [1, 2, 3], 1]),
+        (Annotated[str, AfterValidator(seconds)], ["soon"]),
+        (Literal["a", "b", "c"], ["d"]),
+        (Literal["a"], ["d"]),
+        (bool, ["x", None]),
+        (dict, [1]),
+        (AwareDatetime, [None, "2026-03-01T10:00"]),
+    ],
+)
+def test_a_common_pydantic_error_has_a_template_that_says_what_pydantic_says(annotation, values):
+    for value in values:
+        with pytest.raises(ValidationError) as raised:
+            TypeAdapter(annotation).validate_python(value)
+        [error] = raised.value.errors()
+        expected = re.sub(r"^\w+ should", "must", error["msg"].removeprefix("Value error, "))
+        assert error_message(error) == expected.replace("a valid string", "text")
+        assert isinstance(error_message(error), Text)
 
 
 @pytest.mark.parametrize("dsn", [{"secret": "postgres://u:hunter2@h"}, ["hunter2"], {"password": "hunter2"}])

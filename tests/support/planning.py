@@ -1,4 +1,4 @@
-"""Small node types, and a pipeline's life with no server: the facts are whatever a test says they are."""
+"""Builds small pipelines, and plans and publishes them with no server. The facts are whatever a test sets."""
 
 from dataclasses import replace
 from typing import Literal
@@ -10,7 +10,7 @@ from duto_controlplane.pipeline.facts import Facts, TopicFacts
 from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.validate import validate
 from duto_controlplane.planning.compile import compile_pipeline
-from duto_controlplane.planning.destinations import questions, with_doubts
+from duto_controlplane.planning.destinations import outputs_to_query, with_unverified_flags
 from duto_controlplane.planning.plan import plan
 from duto_runtime import NodeConfig, NodeType, Traits
 from duto_runtime.sdk.nodetype import installed_types
@@ -18,7 +18,7 @@ from duto_runtime.sdk.settings import setting
 
 
 class Tables(NodeConfig):
-    """Like a change feed: one compacted topic for each table."""
+    """Configures a fake Input of change events, with one compacted topic for each table."""
 
     tables: list[str] = setting(description="The tables.", plain=True)
 
@@ -40,46 +40,46 @@ TYPES = installed_types() | {
 }
 
 
-def node(id, type, reads=(), config=None, **frame):
-    return {"id": id, "type": type, "from": [f"n{each}" for each in reads], "config": config or {}, **frame}
+def node(id, type, reads=(), config=None, **common):
+    return {"id": id, "type": type, "from": [f"n{each}" for each in reads], "config": config or {}, **common}
 
 
-def http(id=1, config=None, **frame):
-    return node(id, "input.http", (), {"key": "id"} if config is None else config, **frame)
+def http(id=1, config=None, **common):
+    return node(id, "input.http", (), {"key": "id"} if config is None else config, **common)
 
 
-def tables(*names, **frame):
-    return node(1, "input.tables", (), {"tables": list(names)}, **frame)
+def tables(*names, **common):
+    return node(1, "input.tables", (), {"tables": list(names)}, **common)
 
 
-def go(id, *reads, config=None, **frame):
-    return node(id, "transform.go", reads, {"source": "package main"} | (config or {}), **frame)
+def go(id, *reads, config=None, **common):
+    return node(id, "transform.go", reads, {"source": "package main"} | (config or {}), **common)
 
 
-def append(id, *reads, config=None, **frame):
+def append(id, *reads, config=None, **common):
     settings = {"dsn": {"secret": "warehouse"}, "table": f"t{id}"} | (config or {})
-    return node(id, "output.postgres", reads, settings, **frame)
+    return node(id, "output.postgres", reads, settings, **common)
 
 
-def upsert(id, *reads, **frame):
-    return append(id, *reads, config={"mode": "upsert", "key": ["id"]}, **frame)
+def upsert(id, *reads, **common):
+    return append(id, *reads, config={"mode": "upsert", "key": ["id"]}, **common)
 
 
-def truncating(id, *reads, **frame):
-    return append(id, *reads, config={"on_reload": "truncate"}, **frame)
+def truncating(id, *reads, **common):
+    return append(id, *reads, config={"on_reload": "truncate"}, **common)
 
 
-def sender(id, *reads, **frame):
-    return node(id, "output.sender", reads, **frame)
+def sender(id, *reads, **common):
+    return node(id, "output.sender", reads, **common)
 
 
 class Life:
-    """The pipeline `p`, from version to version."""
+    """Plans and publishes versions of the pipeline `p` in memory."""
 
     def __init__(self, *nodes):
         self.facts = Facts(published=CompiledPipeline(name="p"), secrets={"warehouse"}, ports={1: 9001, 5: 9005})
         self.destinations = {}
-        """By Output, what it answers when it is asked: its holdings, or an error."""
+        """What each Output's destination answers when it is queried: its holdings, or an error."""
         if nodes:
             self.publish(*nodes)
 
@@ -88,13 +88,13 @@ class Life:
         return self.facts.published.nodes
 
     def fill(self, topic, messages=100, lags=None, holds_beginning=True):
-        """By default every reader has caught up."""
+        """Puts messages in a topic. Every reader has caught up, unless `lags` says otherwise."""
         name = f"p-{topic}"
         caught_up = {reader.id: 0 for reader in self.facts.published.readers(name)}
         lags = caught_up | (lags or {})
         readers = {id: {0: messages - lag} for id, lag in lags.items()}
-        known = TopicFacts(f"id-{name}", {0: messages}, messages, holds_beginning, lags, {0: 0}, readers)
-        self.facts = replace(self.facts, topics={**self.facts.topics, name: known})
+        contents = TopicFacts(f"id-{name}", {0: messages}, messages, holds_beginning, lags, {0: 0}, readers)
+        self.facts = replace(self.facts, topics={**self.facts.topics, name: contents})
         return self
 
     def problems(self, *nodes, **facts):
@@ -113,22 +113,22 @@ class Life:
         compiled, planned = self._propose(nodes, facts)
         stored = msgspec.json.decode(msgspec.json.encode(compiled), type=CompiledPipeline)
         gone = {topic.name for topic in planned.topics if topic.action in ("delete", "recreate")}
-        topics = {name: known for name, known in self.facts.topics.items() if name not in gone}
+        topics = {name: contents for name, contents in self.facts.topics.items() if name not in gone}
         self.facts = replace(self.facts, published=stored, next_version=planned.version + 1, topics=topics)
         self.facts = replace(self.facts, history=[stored, *self.facts.history])
         return stored
 
-    def _propose(self, nodes, given):
-        document, facts = {"name": "p", "nodes": list(nodes)}, replace(self.facts, **given)
+    def _propose(self, nodes, overrides):
+        document, facts = {"name": "p", "nodes": list(nodes)}, replace(self.facts, **overrides)
         parsed = parse_pipeline(document, TYPES)
         assert validate(parsed, facts) == []
         compiled = compile_pipeline(parsed, facts)
-        self.asked = questions(parsed, compiled, facts)
-        answers = {id: self.destinations[id] for id in self.asked & self.destinations.keys()}
+        self.queried = outputs_to_query(parsed, compiled, facts)
+        answers = {id: self.destinations[id] for id in self.queried & self.destinations.keys()}
         facts = replace(
             facts,
             holdings={id: answer for id, answer in answers.items() if isinstance(answer, list)},
-            unanswered={id: answer for id, answer in answers.items() if isinstance(answer, str)},
+            destination_errors={id: answer for id, answer in answers.items() if isinstance(answer, str)},
         )
-        compiled = with_doubts(parsed, compiled, facts)
+        compiled = with_unverified_flags(parsed, compiled, facts)
         return compiled, plan(document, parsed, compiled, facts)

@@ -1,4 +1,4 @@
-"""Pipelines for the tests of `duto try` and `duto test`."""
+"""Builds pipelines for the tests of `duto try` and `duto test`."""
 
 from textwrap import dedent
 
@@ -18,5 +18,5 @@ def write_pipeline(folder, *nodes, name="p"):
 
 
 def changes(item):
-    """The differences of a message or a case."""
+    """Returns the path, `before` and `after` of each difference of a message or a case."""
     return [(each["path"], each["before"], each["after"]) for each in item["differences"]]

@@ -1,4 +1,4 @@
-"""The files of projects, and of pipelines, which may keep their code in files beside them."""
+"""Reads the files of projects and pipelines. A pipeline may keep its code in other files beside it."""
 
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
@@ -6,13 +6,13 @@ from typing import Any
 
 from duto_controlplane.documents.parsing import MAX_BYTES, parse_document
 from duto_controlplane.errors import ApiError, TooLarge
-from duto_i18n import tr
+from duto_i18n import join, tr
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def pipeline_file(path: Path) -> Path:
-    """A folder stands for its `pipeline.yaml`."""
+    """Returns the path itself, or for a folder the `pipeline.yaml` in it."""
     return path / "pipeline.yaml" if path.is_dir() else path
 
 
@@ -24,8 +24,8 @@ def read_document(path: Path) -> dict[str, Any]:
     content = read_bytes(path)
     try:
         return parse_document(content, is_json=path.suffix.lower() == ".json")
-    except ApiError as refusal:
-        raise ApiError(f"{path}: {refusal}", code=refusal.code) from None
+    except ApiError as error:
+        raise ApiError(join(": ", [path, error]), code=error.code) from None
 
 
 def read_medallion(path: Path) -> dict[str, Any]:
@@ -33,19 +33,20 @@ def read_medallion(path: Path) -> dict[str, Any]:
 
 
 def read_pipeline(path: Path) -> dict[str, Any]:
-    """The document, with each `source: {file: …}` read in."""
-    document = read_document(path := pipeline_file(path))
+    """Returns the document, with each `source: {file: …}` replaced by that file's text."""
+    path = pipeline_file(path)
+    document = read_document(path)
     nodes = document.get("nodes")
     for node in nodes if isinstance(nodes, list) else ():
         match node:
             case {"config": {"source": {"file": str(name), **rest}}} if not rest:
-                node["config"]["source"] = _text(path.parent / name)
+                node["config"]["source"] = _read_source(path.parent / name)
     return document
 
 
-def _text(path: Path) -> str:
+def _read_source(path: Path) -> str:
     try:
-        # Line ends are evened out, so that a checkout on Windows publishes the same code.
+        # Line endings are normalised, so that a checkout on Windows publishes the same code.
         return TextIOWrapper(BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
         raise ApiError(tr("{path} is not UTF-8. Save it as UTF-8", path=path)) from None
@@ -56,7 +57,8 @@ def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
         with path.open("rb") as file:
             content = file.read(limit + 1)
     except (OSError, ValueError) as error:
-        raise ApiError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from None
+        reason = getattr(error, "strerror", error)
+        raise ApiError(tr("{path} cannot be read: {error}", path=path, error=reason)) from None
     if len(content) > limit:
         raise TooLarge(tr("{path} is larger than the limit of {limit:,} bytes", path=path, limit=limit))
     return content

@@ -1,4 +1,4 @@
-"""Reading a user's YAML or JSON into plain JSON values, within limits, and writing it back."""
+"""Parses a user's YAML or JSON into plain JSON values, within limits on size and depth, and writes YAML."""
 
 import json
 import re
@@ -10,41 +10,35 @@ import msgspec
 import yaml
 
 from duto_controlplane.errors import ApiError, TooLarge
-from duto_i18n import tr
+from duto_i18n import join, tr
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
-"""Counted with aliases expanded."""
+"""The most values that a document may have, once its YAML aliases are expanded."""
 
 _TAG = "tag:yaml.org,2002:"
-_HINTS = {
-    "cannot start any token": tr("Indent with spaces and not tabs, and quote a text that begins with a symbol"),
-    "mapping values are not allowed": tr("Check the indentation and the space after each colon, here and just above"),
-    "did not find expected key": tr('Check the indentation, and quote a template, like "{{schema}}.{{table}}"'),
-}
 
 
 class _Loader(yaml.CSafeLoader):
-    """YAML without surprises: `no`, `on`, `0042`, `12:30` and dates are text, and a repeated key is an error."""
+    """Loads YAML without its surprises: `no`, `on`, `0042`, `12:30` and dates are text. A repeated key is an error."""
 
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
-        self._flat: set[yaml.MappingNode] = set()
+        self._flattened: set[yaml.MappingNode] = set()
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        # Once only: after a merge, the keys that it overrides would look repeated.
-        if node in self._flat:
+        # A mapping is checked only once, because after a merge the keys that it overrides would look repeated.
+        if node in self._flattened:
             return
-        self._flat.add(node)
-        seen = set()
+        self._flattened.add(node)
+        keys = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.tag != f"{_TAG}merge":
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=tr("{value} is given twice", value=repr(key.value)), problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
+                if key.value in keys:
+                    problem = tr("{key} is given twice", key=repr(key.value))
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                keys.add(key.value)
                 key.tag = f"{_TAG}str"
         super().flatten_mapping(node)
 
@@ -61,7 +55,7 @@ for _name, _pattern in {
 
 
 class _ExactLoader(_Loader):
-    """Whatever JSON would take for a number is one, and keeps its digits."""
+    """Loads every value that is a number in JSON as a `msgspec.Raw`, which keeps its digits."""
 
 
 _ExactLoader.yaml_implicit_resolvers = {
@@ -74,13 +68,15 @@ _ExactLoader.add_constructor("!number", lambda _, node: msgspec.Raw(node.value))
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes a text of several lines as a `|` block."""
+
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
         if re.search("[\x85\u2028\u2029]", value):  # YAML takes these for line ends unless they are escaped.
             return super().represent_scalar(tag, value, '"')
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
     def analyze_scalar(self, scalar: str) -> Any:
-        """Code that is indented with tabs is still written as a block, which PyYAML would not do."""
+        """Allows a block for code that is indented with tabs, which PyYAML would quote."""
         analysis = super().analyze_scalar(scalar)
         if "\t" in scalar and not scalar[0].isspace():
             analysis.allow_block = super().analyze_scalar(scalar.replace("\t", "x")).allow_block
@@ -92,18 +88,14 @@ def to_yaml(document: Any) -> str:
 
 
 def parse_document(content: bytes, *, is_json: bool) -> dict[str, Any]:
+    """Parses a pipeline's or a project's document. Raises `ApiError` for bad syntax, or if it is over a limit."""
     if len(content) > MAX_BYTES:
-        raise TooLarge(
-            tr(
-                "the document has {count:,} bytes, and the limit is {max_bytes:,}",
-                count=len(content),
-                max_bytes=MAX_BYTES,
-            )
-        )
-    with _reading(is_json):
-        document = json.loads(content, object_pairs_hook=_unique) if is_json else _load_yaml(content)
-        _measure(document)
-        # Refuses what JSON cannot hold, and gives each alias its own copy.
+        message = tr("the document has {size:,} bytes, and the limit is {limit:,}", size=len(content), limit=MAX_BYTES)
+        raise TooLarge(message)
+    with _syntax_errors(is_json):
+        document = json.loads(content, object_pairs_hook=_without_repeated_keys) if is_json else _load_yaml(content)
+        _check_limits(document)
+        # The round trip refuses what JSON cannot hold, and gives each alias its own copy.
         document = json.loads(json.dumps(document, allow_nan=False, ensure_ascii=False).encode())
     if not isinstance(document, dict):
         raise ApiError(tr("the document must be a mapping, with `name`, and `nodes` or `tasks`"), code="syntax")
@@ -111,74 +103,94 @@ def parse_document(content: bytes, *, is_json: bool) -> dict[str, Any]:
 
 
 def parse_exactly(content: bytes, *, is_json: bool, limit: int) -> Any:
-    """For data: each number is a `msgspec.Raw` of its digits. The limit on values grows with that on bytes."""
-    with _reading(is_json):
+    """Parses message data, keeping each number as a `msgspec.Raw` of its digits. `limit` is in bytes."""
+    with _syntax_errors(is_json):
         if is_json:
-            document = json.loads(content, object_pairs_hook=_unique, parse_int=msgspec.Raw, parse_float=msgspec.Raw)
+            document = json.loads(
+                content, object_pairs_hook=_without_repeated_keys, parse_int=msgspec.Raw, parse_float=msgspec.Raw
+            )
         else:
             document = _load_yaml(content, _ExactLoader, limit)
-        _measure(document, limit)
-        # Refuses NaN, and half of a surrogate pair.
+        _check_limits(document, limit)
+        # Encoding it refuses NaN, and half of a surrogate pair.
         json.dumps(document, allow_nan=False, ensure_ascii=False, default=len).encode()
     return document
 
 
 @contextmanager
-def _reading(is_json: bool) -> Iterator[None]:
+def _syntax_errors(is_json: bool) -> Iterator[None]:
+    """Turns the errors of the YAML and JSON parsers into `ApiError`."""
     try:
         yield
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and meets its own limit first.
             raise _too_deep() from None
-        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = next((f". {hint}" for words, hint in _HINTS.items() if words in str(error.problem)), "")
-        raise ApiError(
-            tr("the document is not valid YAML{line}: {problem}{hint}", line=line, problem=error.problem, hint=hint),
-            code="syntax",
-        ) from None
+        raise ApiError(_yaml_error_message(error), code="syntax") from None
     except yaml.YAMLError as error:
-        cause = " ".join(str(error).replace(tr('in "<byte string>",'), "at").split())
-        raise ApiError(
-            tr("the document is not UTF-8 text ({cause}). Save it as UTF-8", cause=cause), code="syntax"
-        ) from None
+        cause = " ".join(str(error).replace('in "<byte string>",', "at").split())  # verbatim
+        raise _not_utf8(cause) from None
     except UnicodeError as error:
-        raise ApiError(
-            tr("the document is not UTF-8 text ({error}). Save it as UTF-8", error=error), code="syntax"
-        ) from None
+        raise _not_utf8(str(error)) from None
     except (ValueError, TypeError) as error:
-        raise ApiError(
-            f"the document cannot be read as {'JSON' if is_json else 'YAML'}: {error}", code="syntax"
-        ) from None
+        message = tr(
+            "the document cannot be read as {format}: {error}", format="JSON" if is_json else "YAML", error=error
+        )
+        raise ApiError(message, code="syntax") from None
     except RecursionError:
         raise _too_deep() from None
 
 
+def _yaml_error_message(error: yaml.MarkedYAMLError) -> str:
+    if error.problem_mark:
+        line = error.problem_mark.line + 1
+        message = tr("the document is not valid YAML at line {line}: {error}", line=line, error=error.problem)
+    else:
+        message = tr("the document is not valid YAML: {error}", error=error.problem)
+    hint = _yaml_hint(str(error.problem))
+    return join(". ", [message, hint]) if hint else message
+
+
+def _yaml_hint(libyaml_error: str) -> str | None:
+    if "cannot start any token" in libyaml_error:
+        return tr("Indent with spaces and not tabs, and quote a text that begins with a symbol")
+    if "mapping values are not allowed" in libyaml_error:
+        return tr("Check the indentation and the space after each colon, here and just above")
+    if "did not find expected key" in libyaml_error:
+        return tr('Check the indentation, and quote a template, like "{{schema}}.{{table}}"')
+    return None
+
+
+def _not_utf8(error: str) -> ApiError:
+    return ApiError(tr("the document is not UTF-8 text ({error}). Save it as UTF-8", error=error), code="syntax")
+
+
 def _load_yaml(content: bytes, loader: type[_Loader] = _Loader, limit: int = MAX_BYTES) -> Any:
-    # The parser is iterative but the composer recurses in C, and merge keys multiply while it constructs:
-    # so depth and expanded size are measured on the events first.
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
+    # The parser is iterative, but the composer recurses in C, and merge keys multiply the values that it constructs,
+    # so the depth and the expanded size are measured on the parser's events first.
+    anchor_sizes: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []
     values = 0
     for event in yaml.parse(content, _Loader):
-        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        values += anchor_sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if getattr(event, "tag", None) not in (None, f"{_TAG}str"):
             problem = tr(
                 "tags are not supported. Quote a text that begins with !, and name a secret as {{secret: NAME}}"
             )
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=cast(Any, event.start_mark))
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values))
+            open_collections.append((event.anchor, values))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = values - before
-        if len(opened) > MAX_DEPTH:
+            anchor, values_before = open_collections.pop()
+            anchor_sizes[anchor] = values - values_before
+        if len(open_collections) > MAX_DEPTH:
             raise _too_deep()
-        if values > 3 * _most_values(limit):
-            raise _too_many(limit)
+        if values > 3 * _max_values(limit):
+            raise _too_large(limit)
     return yaml.load(content, loader)
 
 
-def _measure(document: Any, limit: int = MAX_BYTES) -> None:
+def _check_limits(document: Any, limit: int = MAX_BYTES) -> None:
+    """Raises if the document is nested too deeply, or has too many values or characters."""
     pending, values, characters = [(document, 1)], 0, 0
     while pending:
         value, depth = pending.pop()
@@ -190,11 +202,11 @@ def _measure(document: Any, limit: int = MAX_BYTES) -> None:
                 raise _too_deep()
             children = [*value, *value.values()] if isinstance(value, dict) else value
             pending.extend((child, depth + 1) for child in children)
-        if values > _most_values(limit) or characters > limit:
-            raise _too_many(limit)
+        if values > _max_values(limit) or characters > limit:
+            raise _too_large(limit)
 
 
-def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeated_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
@@ -204,16 +216,18 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _too_deep() -> ApiError:
-    return ApiError(
-        tr("the document is nested more than {max_depth} levels deep", max_depth=MAX_DEPTH), code="too_deep"
-    )
+    return ApiError(tr("the document is nested more than {limit} levels deep", limit=MAX_DEPTH), code="too_deep")
 
 
-def _most_values(limit: int) -> int:
+def _max_values(limit: int) -> int:
+    """Returns the limit on values, which grows in proportion to the limit on bytes."""
     return MAX_VALUES * limit // MAX_BYTES
 
 
-def _too_many(limit: int) -> ApiError:
-    return TooLarge(
-        f"with its aliases expanded, the document has over {_most_values(limit):,} values or {limit:,} characters"
+def _too_large(limit: int) -> ApiError:
+    message = tr(
+        "with its aliases expanded, the document has over {values:,} values or {characters:,} characters",
+        values=_max_values(limit),
+        characters=limit,
     )
+    return TooLarge(message)

@@ -1,1 +1,1 @@
-"""From a document to a plan: outline, validate, compile, plan. All are pure functions of facts gathered first."""
+"""Parses and validates pipeline documents, and defines the compiled form that a version stores. It does no I/O."""

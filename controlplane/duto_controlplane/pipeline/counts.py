@@ -1,4 +1,4 @@
-"""Counts of messages that are only upper bounds, and that say so wherever they go."""
+"""Marks the message counts that are only upper bounds, so that sums, texts and responses can say so."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from duto_i18n import tr
 
 
 class UpperBound(int):
-    """A count of offsets, some of which may hold no message. A sum with it is one too, and a text reads `up to 12`."""
+    """Counts offsets, some of which may hold no message. A sum with it is an upper bound too. It prints `up to 12`."""
 
     def __add__(self, other: int) -> "UpperBound":
         return UpperBound(int(self) + int(other))
@@ -16,7 +16,7 @@ class UpperBound(int):
     __radd__ = __add__
 
     def __format__(self, specification: str) -> str:
-        return f"up to {int(self):{specification}}"
+        return tr("up to {count}", count=format(int(self), specification))
 
 
 def is_exact(*counts: object) -> bool:
@@ -24,14 +24,16 @@ def is_exact(*counts: object) -> bool:
 
 
 def bounded(count: int, exact: bool) -> int:
-    """A count that was stored or sent, with its mark again."""
+    """Returns a count that was stored or sent as a plain number, as an `UpperBound` again unless it is `exact`."""
     return count if exact else UpperBound(count)
 
 
 class Counted(BaseModel):
-    exact: bool = Field(True, description=tr("When false, its counts are upper bounds, with some transaction markers."))
+    """Gives a response the field `exact`, which is false if any of its counts is an `UpperBound`."""
+
+    exact: bool = Field(True, description=tr("False if the counts may include transaction markers."))
 
     @model_validator(mode="before")
     @classmethod
-    def _mark(cls, given: Any) -> Any:
-        return {"exact": is_exact(*given.values())} | given if isinstance(given, dict) else given
+    def _set_exact(cls, fields: Any) -> Any:
+        return {"exact": is_exact(*fields.values())} | fields if isinstance(fields, dict) else fields

@@ -1,4 +1,4 @@
-"""The pipeline document, apart from each node's own `config`."""
+"""Defines the settings of a pipeline document, except each node's `config`, which the node's type defines."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -10,62 +10,65 @@ from duto_runtime.sdk.duration import Duration, seconds
 
 MAX_NODES = 200
 MAX_PARTITIONS = 4096
-"""Of all the topics of one pipeline."""
+"""The most partitions that all the topics of one pipeline may have together."""
 
 FOREVER = "forever"
 
 
-def _retention(text: str) -> str:
+def _check_retention(text: str) -> str:
     if text != FOREVER:
         seconds(text)
     return text
 
 
-class _Part(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
-class TopicSettings(_Part):
+class TopicSettings(_StrictModel):
     suffix: Suffix = Field("out", description=tr("The last part of the topic's name"))
-    partitions: int = Field(6, ge=1, le=256, strict=True, description=tr("Another count makes the topic anew"))
-    retention: Annotated[str, AfterValidator(_retention)] = Field(
-        "7d", description=tr("A number and a unit, like 12h or 7d, or `forever`")
+    partitions: int = Field(6, ge=1, le=256, strict=True, description=tr("Changing it recreates the topic"))
+    retention: Annotated[str, AfterValidator(_check_retention)] = Field(
+        "7d", description=tr("How long messages are kept: a number and a unit, like 12h or 7d, or `forever`")
     )
     compact: bool = Field(False, description=tr("With `true`, each key's last message is kept for ever"))
     max_unread: Annotated[ByteSize, Field(ge=1024 * 1024, le=2**60)] | None = Field(
         None, description=tr("A size of at least 1MiB, like 500MB or 20GiB")
     )
-    """Once its unread messages weigh more, those past `retention` go, oldest first."""
+    """Once the unread messages are larger than this, those past `retention` are deleted, oldest first."""
     ordering: Literal["key", "total"] | None = Field(
         None, description=tr("`key` spreads messages by key, and `total` keeps them to one partition")
     )
-    """By default, whichever the upserts below need."""
+    """By default, a topic gets the ordering that the upserts downstream need."""
 
 
-class Health(_Part):
+class Health(_StrictModel):
     stalled_after: Duration = Field(
-        "1m", description=tr("How long without progress until it is reported, like 30s or 5m")
+        "1m", description=tr("How long a node may make no progress before it is reported, like 30s or 5m")
     )
-    hung_after: Duration = Field("10m", description=tr("How long until a stuck copy is restarted, like 10m or 1h"))
+    hung_after: Duration = Field(
+        "10m", description=tr("How long a copy may be stuck before it is restarted, like 10m or 1h")
+    )
 
 
-class Scale(_Part):
+class Scale(_StrictModel):
     min: int = Field(1, ge=1, le=64, strict=True)
     max: int | None = Field(None, ge=1, le=64, strict=True, description=tr("By default 4, or `min` if that is more"))
 
     @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def _check_bounds(self) -> Self:
         if self.max is not None and self.max < self.min:
             raise ValueError(tr("max is less than min"))
         return self
 
 
-class Position(_Part):
+class Position(_StrictModel):
+    # This is where the console draws the node.
     x: float
     y: float
 
 
-class NodeDocument(_Part):
+class NodeDocument(_StrictModel):
     id: int = Field(ge=0, le=999_999, strict=True)
     type: str
     reads: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = Field(
@@ -87,23 +90,23 @@ class NodeDocument(_Part):
     scale: Scale = Field(Scale(), description=tr("The fewest and the most copies, as `min` and `max`"))
     health: Health = Health()
     memory: Annotated[ByteSize, Field(ge=128 * 1024 * 1024, le=2**50)] | None = Field(
-        None, description=tr("The most that one copy may use, with its function: at least 128MiB, like 512MiB or 2GiB")
+        None, description=tr("The memory limit of one copy and its function: at least 128MiB, like 512MiB or 2GiB")
     )
     topic: TopicSettings = TopicSettings()
 
 
-class PipelineDocument(_Part):
+class PipelineDocument(_StrictModel):
     name: str
     description: str | None = Field(None, max_length=2000)
     nodes: list[Any] = Field([], max_length=MAX_NODES)
 
 
 def with_suffixes(document: dict[str, Any], suffixes: dict[int, str]) -> dict[str, Any]:
-    """A copy of a document, which may be an incomplete draft, with these nodes' group suffixes set."""
+    """Returns a copy of the document with these nodes' group suffixes set. It may be an incomplete draft."""
 
-    def edited(node: Any) -> Any:
-        known = isinstance(node, dict) and isinstance(node.get("id"), int) and node["id"] in suffixes
-        return node | {"group_suffix": suffixes[node["id"]]} if known else node
+    def with_suffix(node: Any) -> Any:
+        is_listed = isinstance(node, dict) and isinstance(node.get("id"), int) and node["id"] in suffixes
+        return node | {"group_suffix": suffixes[node["id"]]} if is_listed else node
 
     nodes = document.get("nodes")
-    return document | {"nodes": list(map(edited, nodes))} if isinstance(nodes, list) else document
+    return document | {"nodes": list(map(with_suffix, nodes))} if isinstance(nodes, list) else document

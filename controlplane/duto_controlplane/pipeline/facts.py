@@ -1,80 +1,103 @@
-"""What is gathered from the store, the compiler and Kafka before a pipeline is judged."""
+"""Defines the facts that validation and planning need from the store, the compiler, Kafka and the destinations."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, ReplaySpec
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, ReplaySpec, Topic
 from duto_runtime import Flaw
 from duto_runtime.sdk.node import Holding
 
 
 @dataclass(frozen=True)
 class TopicFacts:
+    """Describes what a topic holds, and how far its published readers have come."""
+
     id: str
-    ends: dict[int, int] = field(default_factory=dict)
+    end_offsets: dict[int, int] = field(default_factory=dict)
     messages: int = 0
     holds_beginning: bool = True
+    """Whether the topic still holds the first message that was ever written to it."""
     lags: Mapping[int, int] = field(default_factory=dict)
-    """For each published reader, by node."""
-    oldest: dict[int, int] = field(default_factory=dict)
-    """By partition, the first offset that is retained."""
-    readers: Mapping[int, dict[int, int]] = field(default_factory=dict)
-    """The next offsets of each published reader, by node and partition."""
+    """The number of unread messages, by node."""
+    start_offsets: dict[int, int] = field(default_factory=dict)
+    """The first offset that is retained, by partition."""
+    reader_offsets: Mapping[int, dict[int, int]] = field(default_factory=dict)
+    """The next offset to read, by node and partition."""
     gapless: bool = False
+    """Whether every offset holds a message, so that messages can be counted without reading them."""
 
     def position(self, node: int) -> dict[int, int]:
-        """By partition, where the node would go on reading."""
-        offsets = self.readers.get(node, {})
-        return {number: max(self.oldest.get(number, 0), offsets.get(number, 0)) for number in self.ends}
+        """Returns the offsets at which the node would continue reading, by partition."""
+        offsets = self.reader_offsets.get(node, {})
+        return {
+            partition: max(self.start_offsets.get(partition, 0), offsets.get(partition, 0))
+            for partition in self.end_offsets
+        }
+
+    def was_read_by(self, node: int) -> bool:
+        """Tells whether the node is past offset 0 in any partition."""
+        return any(self.reader_offsets.get(node, {}).values())
 
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
+    """Holds everything outside the document that validation and planning depend on, so that they can be pure."""
+
     published: CompiledPipeline
-    """Empty for a pipeline that has no version."""
+    """The current version. It is empty if the pipeline was never published."""
     next_version: int = 1
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     secrets: Collection[str] | None = None
-    """None where there is no server to ask."""
+    """The names of the secrets that exist, or None if there is no server to ask."""
     builds: Mapping[int, str] = field(default_factory=dict)
+    """The key of each compiled node's executable."""
     flaws: Mapping[int, Collection[Flaw]] = field(default_factory=dict)
+    """The lint and compile errors, by node."""
     foreign_topics: Collection[str] = ()
-    """Names that the pipeline needs and that somebody else's topics have."""
+    """The topic names that the pipeline needs, but that topics of another owner already have."""
     taken_ports: Mapping[int, str] = field(default_factory=dict)
-    """Who has each."""
-    services: bool = False
-    """Each node that listens gets an address of its own, which the whole cluster reaches."""
+    """The node of another pipeline that uses each port, like `n1 of orders`."""
+    has_services: bool = False
+    """Whether each node that listens gets its own Kubernetes Service, which the whole cluster can reach."""
     ports: Mapping[int, int] = field(default_factory=dict)
     """For each node that listens, the port to use if it names none."""
     draft_topics: Collection[str] = ()
     topics: Mapping[str, TopicFacts] = field(default_factory=dict)
     dead_letters: Mapping[int, int] = field(default_factory=dict)
+    """The number of dead letters, by node."""
     redriven: Mapping[int, int] = field(default_factory=dict)
-    """By node, the dead letters that were redriven to it and that it has not read yet."""
-    reloads_to_come: Collection[int] = ()
-    """Nodes that were replayed and have read nothing since."""
-    reruns: Mapping[int, ReplaySpec] = field(default_factory=dict)
-    """The partial replay that is asked for, by node."""
+    """The number of dead letters that were redriven to a node and that it has not read yet, by node."""
+    pending_reloads: Collection[int] = ()
+    """The nodes that were replayed from the beginning and have read nothing since."""
+    partial_replays: Mapping[int, ReplaySpec] = field(default_factory=dict)
+    """The partial replay that is requested, by node."""
     history: Sequence[CompiledPipeline] = ()
-    """Every version, gathered only when an Input is added."""
+    """Every version of the pipeline. It is loaded only when an Input is added."""
     past_feeds: Collection[str] = ()
-    """What deleted pipelines of this name have delivered to destinations that cannot be asked."""
+    """The hashes of the Input and Output pairs through which deleted pipelines of this name have delivered."""
     holdings: Mapping[int, Sequence[Holding]] = field(default_factory=dict)
-    """By Output, what its destination holds, where a guard has asked."""
-    arrived: Mapping[str, int] = field(default_factory=dict)
-    """By topic, the offsets that it gained until those answers came."""
-    unanswered: Mapping[int, str] = field(default_factory=dict)
-    """By Output, why its destination gave no answer."""
-    sharers: Mapping[int, Sequence[tuple[str, Node]]] = field(default_factory=dict)
-    """Where something replays: by Output, the other published ones that write there too, each with its pipeline."""
+    """The tables and row counts of each destination that was queried and answered, by Output."""
+    new_offsets: Mapping[str, int] = field(default_factory=dict)
+    """The number of offsets that each topic gained between reading `topics` and getting `holdings`."""
+    destination_errors: Mapping[int, str] = field(default_factory=dict)
+    """The error of each destination that was queried and did not answer, by Output."""
+    shared_destinations: Mapping[int, Sequence[tuple[str, Node]]] = field(default_factory=dict)
+    """For each Output, the other published Outputs with the same destination, each with its pipeline's name.
 
-    def most_messages(self, node: Node) -> int:
-        """The most that its sources held when the destinations answered."""
-        known = (name for name in node.sources if name in self.topics)
-        return sum(self.topics[name].messages + self.arrived.get(name, 0) for name in known)
+    It is loaded only when a node replays.
+    """
+
+    @property
+    def earlier_topics(self) -> dict[str, Topic]:
+        """The topics of the published version, including the retired ones."""
+        return self.published.retired_topics | self.published.topics
+
+    def max_messages(self, node: Node) -> int:
+        """Returns the most messages that the node's sources can have held when the destinations answered."""
+        sources = (name for name in node.sources if name in self.topics)
+        return sum(self.topics[name].messages + self.new_offsets.get(name, 0) for name in sources)
 
     def has_read(self, node: Node) -> bool:
-        """Whether the published node of this id is past the beginning of any of these sources."""
-        topics = (self.topics[name] for name in node.sources if name in self.topics)
-        return any(any(topic.readers.get(node.id, {}).values()) for topic in topics)
+        """Tells whether the published node with this id has read anything from the sources of `node`."""
+        return any(self.topics[name].was_read_by(node.id) for name in node.sources if name in self.topics)

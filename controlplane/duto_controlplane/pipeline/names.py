@@ -1,11 +1,13 @@
-"""The names that a pipeline gives to things."""
+"""Builds the names of a pipeline's topics and consumer groups, and checks the pipeline's own name."""
 
 import re
 
 from duto_i18n import tr
 
 INTERNAL = "_duto"
+"""The prefix of the topics that Duto keeps for its own use."""
 FIRST_SUFFIX = "v1"
+"""The group suffix of a new node that names none."""
 SECRET_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 NAME_RULE = tr(
     "A name has up to 50 lower-case letters, digits and hyphens, begins and ends with a letter or digit, "
@@ -22,7 +24,7 @@ def is_pipeline_name(name: object) -> bool:
 
 
 def qualified(pipeline: str, node: int, suffix: str) -> str:
-    """The name of a node's topic or group."""
+    """Returns the full name of a node's topic or consumer group."""
     return f"{pipeline}-n{node}-{suffix}"
 
 

@@ -1,4 +1,4 @@
-"""As much as can be understood of a document, however incomplete, with what could not be."""
+"""Parses as much of a pipeline document as it can, however incomplete, and lists the problems of the rest."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,16 +22,26 @@ from duto_runtime.secrets.redaction import replace_secrets
 
 @dataclass(frozen=True)
 class ParsedNode:
-    """A node with its settings understood. `type` is None if unknown, and `config` if it has problems."""
+    """Holds a node's entry in the document, with its type and its validated `config`."""
 
-    node: NodeDocument
+    document: NodeDocument
     type: NodeType | None
+    """None if no such type is installed."""
     config: NodeConfig | None
+    """None if the settings have problems."""
+
+    @property
+    def node(self) -> NodeDocument:
+        return self.document
+
+    @property
+    def id(self) -> int:
+        return self.document.id
 
     @property
     def kind(self) -> str:
-        """`input`, `transform` or `output`, for a known type."""
-        return self.node.type.partition(".")[0]
+        """The first part of the type's name: `input`, `transform` or `output`, if the type is known."""
+        return self.document.type.partition(".")[0]
 
     @property
     def traits(self) -> Traits:
@@ -42,99 +52,109 @@ class ParsedNode:
         """The suffix of each of its topics, by route."""
         if self.kind not in ("input", "transform"):
             return {}
-        main = {"": self.node.topic.suffix} if self.traits.main_topic else {}
+        main = {"": self.document.topic.suffix} if self.traits.main_topic else {}
         return main | {route: route for route in self.traits.routes}
 
 
 @dataclass(frozen=True)
 class ParsedPipeline:
+    """Holds the nodes that could be parsed, by id, and the problems that parsing found."""
+
     name: str
-    steps: dict[int, ParsedNode] = field(default_factory=dict)
+    nodes: dict[int, ParsedNode] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
 
+    @property
+    def steps(self) -> dict[int, ParsedNode]:
+        return self.nodes
+
     def topics(self) -> list[Topic]:
-        found = {
-            (step.node.id, suffix): Topic(
-                name=names.qualified(self.name, step.node.id, suffix),
-                node=step.node.id,
-                route=route,
-                partitions=step.node.topic.partitions,
-                retention=None if step.node.topic.retention == FOREVER else seconds(step.node.topic.retention),
-                compact=step.node.topic.compact or step.traits.compact,
-                max_unread=step.node.topic.max_unread and int(step.node.topic.max_unread),
-            )
-            for step in self.steps.values()
-            for route, suffix in step.suffixes.items()
-        }
-        return list(found.values())
+        """Returns the topics that the nodes write, without their orderings. Two routes with one suffix give one."""
+        topics = {}
+        for id, node in self.nodes.items():
+            settings = node.document.topic
+            for route, suffix in node.suffixes.items():
+                topics[id, suffix] = Topic(
+                    name=names.qualified(self.name, id, suffix),
+                    node=id,
+                    route=route,
+                    partitions=settings.partitions,
+                    retention=None if settings.retention == FOREVER else seconds(settings.retention),
+                    compact=settings.compact or node.traits.compact,
+                    max_unread=settings.max_unread and int(settings.max_unread),
+                )
+        return list(topics.values())
 
 
 def parse_pipeline(document: dict[str, Any], types: Mapping[str, NodeType]) -> ParsedPipeline:
-    result = ParsedPipeline(str(_given(document).get("name", "")))
+    parsed = ParsedPipeline(str(_without_nulls(document).get("name", "")))
     try:
-        PipelineDocument.model_validate(_given(document))
+        PipelineDocument.model_validate(_without_nulls(document))
     except ValidationError as error:
-        result.problems.extend(explain(error, PipelineDocument, None))
-    nodes = document.get("nodes")
-    for index, raw in enumerate(nodes[:MAX_NODES] if isinstance(nodes, list) else []):
-        if (node := _node(raw, index, result.problems)) is None:
+        parsed.problems.extend(explain(error, PipelineDocument, None))
+    entries = document.get("nodes")
+    for index, entry in enumerate(entries[:MAX_NODES] if isinstance(entries, list) else []):
+        if (node := _parse_entry(entry, index, parsed.problems)) is None:
             continue
-        if node.id in result.steps:
+        if node.id in parsed.nodes:
             message, hint = tr("two nodes have the id {node}", node=node.id), tr("Give each node its own id")
-            result.problems.append(Problem(code="duplicate_id", node=node.id, path="id", message=message, hint=hint))
+            parsed.problems.append(Problem(code="duplicate_id", node=node.id, path="id", message=message, hint=hint))
         else:
-            result.steps[node.id] = _step(node, types, result.problems)
-    return result
+            parsed.nodes[node.id] = _parse_config(node, types, parsed.problems)
+    return parsed
 
 
 def unresolved(config: dict[str, Any]) -> Any:
+    """Replaces each `{secret: NAME}` with a placeholder, so that the settings can be validated without its value."""
     return replace_secrets(config, lambda name, _: Unresolved(f"{{secret:{name}}}"))
 
 
 def stored_traits(node: Node) -> Traits:
-    """A node that cannot run, for want of its type or of valid settings, asks for nothing."""
+    """Returns a published node's traits, or the defaults if its type is missing or its settings are now invalid."""
     try:
         return installed_types()[node.type].config.model_validate(unresolved(node.config)).traits()
     except (KeyError, ValidationError):
         return Traits()
 
 
-def _given(mapping: dict[str, Any]) -> dict[str, Any]:
-    """A key with nothing after it is a key left out."""
+def _without_nulls(mapping: dict[str, Any]) -> dict[str, Any]:
+    """Drops the keys that have no value, since YAML reads `key:` as null."""
     return {key: value for key, value in mapping.items() if value is not None}
 
 
-def _node(raw: Any, index: int, problems: list[Problem]) -> NodeDocument | None:
-    """The node without its faulty parts, so that the rest of it is still checked."""
-    raw = _given(raw) if isinstance(raw, dict) else raw
+def _parse_entry(entry: Any, index: int, problems: list[Problem]) -> NodeDocument | None:
+    """Parses a node without its invalid keys, so that the rest is still checked. Returns None if it has no valid id."""
+    entry = _without_nulls(entry) if isinstance(entry, dict) else entry
     try:
-        return NodeDocument.model_validate(raw)
+        return NodeDocument.model_validate(entry)
     except ValidationError as error:
-        faulty = {each["loc"][0] if each["loc"] else "id" for each in error.errors()}
-        if "id" in faulty:
+        invalid_keys = {each["loc"][0] if each["loc"] else "id" for each in error.errors()}
+        if "id" in invalid_keys:
             problems.extend(explain(error, NodeDocument, None, "nodes", index))
             return None
-        problems.extend(explain(error, NodeDocument, raw["id"]))
-        return NodeDocument.model_validate({"type": ""} | {key: raw[key] for key in raw if key not in faulty})
+        problems.extend(explain(error, NodeDocument, entry["id"]))
+        return NodeDocument.model_validate({"type": ""} | {key: entry[key] for key in entry if key not in invalid_keys})
 
 
-def _step(node: NodeDocument, types: Mapping[str, NodeType], problems: list[Problem]) -> ParsedNode:
-    declared = types.get(node.type)
-    if declared is None:
+def _parse_config(node: NodeDocument, types: Mapping[str, NodeType], problems: list[Problem]) -> ParsedNode:
+    node_type = types.get(node.type)
+    if node_type is None:
         message, hint = tr('there is no node type "{type}"', type=node.type), choices(node.type, types)
         problems.append(Problem(code="unknown_type", node=node.id, path="type", message=message, hint=hint))
         return ParsedNode(node, None, None)
-    if node.start != "earliest" and "start" in declared.config.model_fields:
-        # Only an Input itself can find the end of its source.
+    model = node_type.config
+    if node.start != "earliest" and "start" in model.model_fields:
+        # Only an Input itself can find the end of its source, so `start` becomes one of its settings.
         node = node.model_copy(update={"config": {"start": node.start} | node.config})
-    required = {each.alias or name for name, each in declared.config.model_fields.items() if each.is_required()}
-    given = {key: value for key, value in node.config.items() if key not in required or not _blank(value)}
+    required = {each.alias or name for name, each in model.model_fields.items() if each.is_required()}
+    # A required setting that is blank is reported as missing.
+    settings = {key: value for key, value in node.config.items() if key not in required or not _is_blank(value)}
     try:
-        return ParsedNode(node, declared, declared.config.model_validate(unresolved(given), context=DRAFT))
+        return ParsedNode(node, node_type, model.model_validate(unresolved(settings), context=DRAFT))
     except ValidationError as error:
-        problems.extend(explain(error, declared.config, node.id, "config"))
-        return ParsedNode(node, declared, None)
+        problems.extend(explain(error, model, node.id, "config"))
+        return ParsedNode(node, node_type, None)
 
 
-def _blank(value: Any) -> bool:
+def _is_blank(value: Any) -> bool:
     return value is None or value == [] or (isinstance(value, str) and not value.strip())

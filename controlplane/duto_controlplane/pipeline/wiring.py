@@ -1,4 +1,4 @@
-"""Which topics each node reads."""
+"""Resolves each node's `from` to the topics that it reads, and checks the graph that results."""
 
 import re
 from collections.abc import Iterator
@@ -11,78 +11,72 @@ from duto_controlplane.pipeline.validation_errors import choices
 from duto_i18n import tr
 
 _REFERENCE = re.compile(r"n(0|[1-9]\d{0,8})(?:-(.+))?")
+_READS_NOTHING = {"transform": tr("this Transform reads nothing"), "output": tr("this Output reads nothing")}
 
 
-def sources(parsed: ParsedPipeline, step: ParsedNode) -> list[str]:
-    """The topics that a node of a valid pipeline reads."""
-    found: set[str] = set()
-    for node, suffix in _references(step):
-        suffixes = [suffix] if suffix else parsed.steps[node].suffixes.values()
-        found.update(names.qualified(parsed.name, node, each) for each in suffixes)
-    return sorted(found)
+def source_topics(parsed: ParsedPipeline, node: ParsedNode) -> list[str]:
+    """Returns the names of the topics that a node of a valid pipeline reads."""
+    topics: set[str] = set()
+    for writer, suffix in _references(node):
+        suffixes = [suffix] if suffix else parsed.nodes[writer].suffixes.values()
+        topics.update(names.qualified(parsed.name, writer, each) for each in suffixes)
+    return sorted(topics)
 
 
-def in_order(parsed: ParsedPipeline) -> list[ParsedNode]:
-    """Each node after those that it reads. Raises `CycleError`."""
-    graph = {id: {node for node, _ in _references(step) if node in parsed.steps} for id, step in parsed.steps.items()}
-    return [parsed.steps[id] for id in TopologicalSorter(graph).static_order()]
+def topological_order(parsed: ParsedPipeline) -> list[ParsedNode]:
+    """Returns the nodes, each after those that it reads. Raises `CycleError`."""
+    graph = {
+        id: {writer for writer, _ in _references(node) if writer in parsed.nodes} for id, node in parsed.nodes.items()
+    }
+    return [parsed.nodes[id] for id in TopologicalSorter(graph).static_order()]
 
 
 def wiring_problems(parsed: ParsedPipeline) -> Iterator[Problem]:
-    kinds = {step.kind for step in parsed.steps.values()}
-    for kind, example in (("input", "input.http"), ("output", "output.postgres")):
-        if kind not in kinds:
-            message = f"the pipeline has no {kind.title()}"
-            yield Problem(
-                code=f"no_{kind}", path="nodes", message=message, hint=tr("Add one, such as {example}", example=example)
-            )
-    for id, step in parsed.steps.items():
-        for code, message, hint in _reading(parsed, step):
+    """Yields the problems of the graph: a missing Input or Output, a wrong `from`, or a cycle."""
+    kinds = {node.kind for node in parsed.nodes.values()}
+    if "input" not in kinds:
+        hint = tr("Add one, such as {type}", type="input.http")
+        yield Problem(code="no_input", path="nodes", message=tr("the pipeline has no Input"), hint=hint)
+    if "output" not in kinds:
+        hint = tr("Add one, such as {type}", type="output.postgres")
+        yield Problem(code="no_output", path="nodes", message=tr("the pipeline has no Output"), hint=hint)
+    for id, node in parsed.nodes.items():
+        for code, message, hint in _check_from(parsed, node):
             yield Problem(code=code, node=id, path="from", message=message, hint=hint)
     try:
-        in_order(parsed)
+        topological_order(parsed)
     except CycleError as error:
-        circle = error.args[1]
-        message = f"messages would go round for ever: {' → '.join(f'n{id}' for id in circle)}"
-        yield Problem(code="cycle", node=circle[0], path="from", message=message, hint=tr("Remove one of these links"))
+        cycle = error.args[1]
+        message = tr("messages would go round for ever: {cycle}", cycle=" → ".join(f"n{id}" for id in cycle))
+        yield Problem(code="cycle", node=cycle[0], path="from", message=message, hint=tr("Remove one of these links"))
 
 
-def _references(step: ParsedNode) -> Iterator[tuple[int, str | None]]:
-    return ((int(match[1]), match[2]) for match in map(_REFERENCE.fullmatch, step.node.reads) if match)
+def _references(node: ParsedNode) -> Iterator[tuple[int, str | None]]:
+    """Yields the node id and the topic suffix, if any, of each well-formed entry of `from`."""
+    return ((int(match[1]), match[2]) for match in map(_REFERENCE.fullmatch, node.document.reads) if match)
 
 
-def _reading(parsed: ParsedPipeline, step: ParsedNode) -> Iterator[tuple[str, str, str]]:
-    if step.kind == "input":
-        if step.node.reads:
-            yield "input_reads", tr("an Input reads no other node"), "Remove `from`"
+def _check_from(parsed: ParsedPipeline, node: ParsedNode) -> Iterator[tuple[str, str, str]]:
+    """Yields the code, message and hint of each problem with the node's `from`."""
+    if node.kind == "input":
+        if node.document.reads:
+            yield "input_reads", tr("an Input reads no other node"), tr("Remove `from`")
         return
-    if not step.node.reads and step.kind in ("transform", "output"):
-        yield (
-            "reads_nothing",
-            f"this {step.kind.title()} reads nothing",
-            tr("Name the nodes that feed it, as `from: [n1]`"),
-        )
-    for text in step.node.reads:
-        if not _REFERENCE.fullmatch(text):
-            yield (
-                "bad_reference",
-                tr('"{text}" names no node', text=text),
-                tr("Write n1 for all topics of node 1, or n1-out for one"),
-            )
-    for id, suffix in _references(step):
-        writer = parsed.steps.get(id)
+    if not node.document.reads and node.kind in _READS_NOTHING:
+        yield "reads_nothing", _READS_NOTHING[node.kind], tr("Name the nodes that feed it, as `from: [n1]`")
+    for reference in node.document.reads:
+        if not _REFERENCE.fullmatch(reference):
+            message = tr('"{reference}" names no node', reference=reference)
+            yield "bad_reference", message, tr("Write n1 for all topics of node 1, or n1-out for one")
+    for id, suffix in _references(node):
+        writer = parsed.nodes.get(id)
         if writer is None:
-            yield "missing_node", tr("there is no node n{id}", id=id), tr("Add that node, or remove it from `from`")
+            message = tr("there is no node n{node}", node=id)
+            yield "missing_node", message, tr("Add that node, or remove it from `from`")
         elif writer.kind == "output":
-            yield (
-                "reads_output",
-                tr("n{id} is an Output, and has no topic to read", id=id),
-                tr("Read what n{id} reads instead", id=id),
-            )
+            message = tr("n{node} is an Output, and has no topic to read", node=id)
+            yield "reads_output", message, tr("Read what n{node} reads instead", node=id)
         elif suffix and writer.config and suffix not in writer.suffixes.values():
-            known = [f"n{id}-{each}" for each in writer.suffixes.values()]
-            yield (
-                "missing_topic",
-                tr('n{id} has no topic "{suffix}"', id=id, suffix=suffix),
-                choices(f"n{id}-{suffix}", known),
-            )
+            message = tr('n{node} has no topic "{suffix}"', node=id, suffix=suffix)
+            topics = [f"n{id}-{each}" for each in writer.suffixes.values()]
+            yield "missing_topic", message, choices(f"n{id}-{suffix}", topics)

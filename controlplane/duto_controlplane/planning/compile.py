@@ -1,4 +1,4 @@
-"""Turning a valid outline into what a version stores."""
+"""Compiles a valid pipeline into what a version stores, carrying over what its nodes must remember from the last."""
 
 import hashlib
 import json
@@ -14,13 +14,13 @@ from duto_controlplane.pipeline.compiled import (
     OffsetRange,
     RemovedOutput,
     ReplaySpec,
-    Start,
+    StartOffsets,
 )
 from duto_controlplane.pipeline.counts import is_exact
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
 from duto_controlplane.pipeline.ordering import ordered_topics
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
-from duto_controlplane.pipeline.wiring import in_order, sources
+from duto_controlplane.pipeline.wiring import source_topics, topological_order
 from duto_runtime.sdk.duration import seconds
 
 DEFAULT_MAX_COPIES = 4
@@ -28,169 +28,221 @@ DEFAULT_MAX_COPIES = 4
 
 def compile_pipeline(parsed: ParsedPipeline, facts: Facts) -> CompiledPipeline:
     topics = {topic.name: topic for topic in parsed.topics()}
-    earlier = facts.published.kept | facts.published.topics
-    kept = {name: topic for name, topic in earlier.items() if name not in topics and name in facts.draft_topics}
-    compiled = CompiledPipeline(name=parsed.name, topics=topics, kept=kept, ordered=True)
-    for step in in_order(parsed):
-        compiled.nodes[step.node.id] = _node(step, sources(parsed, step), compiled, facts)
+    earlier = facts.earlier_topics
+    retired = {name: topic for name, topic in earlier.items() if name not in topics and name in facts.draft_topics}
+    compiled = CompiledPipeline(name=parsed.name, topics=topics, retired_topics=retired, has_orderings=True)
+    for node in topological_order(parsed):
+        compiled.nodes[node.id] = _compile_node(node, source_topics(parsed, node), compiled, facts)
     compiled.topics.update(ordered_topics(parsed, compiled, facts))
-    remaining = {name for name, topic in earlier.items() if name in kept or compiled.survives(topic)}
-    for id, step in parsed.steps.items():
-        if step.kind == "output":
-            compiled.nodes[id] = _with_history(step, compiled, facts, remaining)
+    # These earlier topics keep their messages, so it still matters which Outputs have delivered them.
+    surviving = {name for name, topic in earlier.items() if name in retired or compiled.keeps_topic(topic)}
+    for id, node in parsed.nodes.items():
+        if node.kind == "output":
+            compiled.nodes[id] = _with_delivery_history(node, compiled, facts, surviving)
     compiled.positions.update({id: _positions(node, facts) for id, node in compiled.nodes.items() if node.sources})
-    compiled.departed.extend(_departed(compiled, facts.published, remaining))
+    compiled.removed_outputs.extend(_removed_outputs(compiled, facts.published, surviving))
     return compiled
 
 
-def _with_history(step: ParsedNode, compiled: CompiledPipeline, facts: Facts, remaining: set[str]) -> Node:
-    node, before = compiled.nodes[step.node.id], facts.published.nodes.get(step.node.id)
-    seen = compiled.seen_by(node)
-    if before and not (step.traits.truncates and node.generation != before.generation and node.rereads_all):
-        seen |= remaining.intersection(before.seen)
-    place = json.dumps([node.type, step.traits.destination or node.config], sort_keys=True)
-    node = replace(node, destination=hashlib.sha256(place.encode()).hexdigest()[:16], seen=sorted(seen))
+def surviving_contents(topic: str, compiled: CompiledPipeline, facts: Facts) -> TopicFacts | None:
+    """Returns what the topic holds now, or None if it does not exist yet or this version recreates it."""
+    earlier = facts.earlier_topics.get(topic)
+    return facts.topics.get(topic) if earlier is None or compiled.keeps_topic(earlier) else None
+
+
+def has_lost_source(before: Node | None, sources: list[str], compiled: CompiledPipeline, facts: Facts) -> bool:
+    """Tells whether the published node `before` has ever read messages that it could not read again from `sources`."""
     if before is None:
-        return node
-    if node.generation == before.generation:
-        return replace(node, moved=before.moved or before.destination != node.destination, unverified=before.unverified)
-    return replace(node, unverified=before.unverified and not step.traits.truncates and not facts.has_read(before))
+        return False
+    forwarded = forwarded_by_new_transforms(sources, compiled, facts.published)
+
+    def is_lost(source: str) -> bool:
+        contents = facts.topics.get(source)
+        holds_beginning = contents is not None and contents.holds_beginning
+        if contents and holds_beginning and not any(contents.end_offsets.values()):
+            return False  # The topic has never held a message, so there is nothing to lose.
+        read_directly = source in sources
+        # A new Transform passes on all of the topic's messages only if none has expired.
+        read_through_transform = source in forwarded and holds_beginning
+        keeps_messages = compiled.keeps_topic(facts.published.topics[source])
+        return not (keeps_messages and (read_directly or read_through_transform))
+
+    return before.lost_source or any(map(is_lost, before.sources))
 
 
-def _departed(compiled: CompiledPipeline, published: CompiledPipeline, remaining: set[str]) -> Iterator[RemovedOutput]:
-    leaving = [
-        RemovedOutput(id=id, type=node.type, destination=node.destination, seen=node.seen)
-        for id, node in published.nodes.items()
-        if id not in compiled.nodes and node.destination
-    ]
-    for output in published.departed + leaving:
-        if seen := [name for name in output.seen if name in remaining]:
-            yield replace(output, seen=seen)
+def forwarded_by_new_transforms(
+    sources: list[str], compiled: CompiledPipeline, published: CompiledPipeline
+) -> set[str]:
+    """Returns the topics that new Transforms will read from the beginning and pass on into `sources`."""
+    forwarded: set[str] = set()
+    pending = list(sources)
+    while pending:
+        writer = compiled.writer(pending.pop())
+        if writer.id not in published.nodes:
+            new = set(writer.sources) - writer.starts.keys() - forwarded
+            forwarded |= new
+            pending += new
+    return forwarded
 
 
-def _node(step: ParsedNode, reads: list[str], compiled: CompiledPipeline, facts: Facts) -> Node:
-    node, listen = step.node, step.traits.listen
+def _compile_node(node: ParsedNode, sources: list[str], compiled: CompiledPipeline, facts: Facts) -> Node:
+    document, traits, listen = node.document, node.traits, node.traits.listen
     before = facts.published.nodes.get(node.id)
-    suffix = node.group_suffix or (before.group_suffix if before else names.FIRST_SUFFIX)
-    # An Input that listens has nothing to read again.
-    replays = before is not None and suffix != before.group_suffix and listen is None
-    carried = None if replays else before
-    part = facts.reruns.get(node.id)
-    scope = part.scope if part else None
-    reload_only = sorted(part.stretches) if part and len(part.stretches) < len(reads) else []
-    most = _most_copies(step, reads, compiled)
+    suffix = document.group_suffix or (before.group_suffix if before else names.FIRST_SUFFIX)
+    # A new group suffix starts a replay, except on an Input that listens, which has nothing to read again.
+    is_replay = before is not None and suffix != before.group_suffix and listen is None
+    partial_replay = facts.partial_replays.get(node.id)
+
+    if before and not is_replay:
+        # The generation continues, with everything that began it.
+        generation, reload, reload_only, replay = before.generation, before.reload, before.reload_only, before.replay
+    else:
+        generation = facts.next_version
+        scope = partial_replay.scope if partial_replay else None
+        # `on_reload` may empty the destination, which is right only for a replay from the beginning.
+        reload = is_replay and (scope is None or scope.from_beginning)
+        replayed_topics = sorted(partial_replay.offset_ranges) if partial_replay else []
+        reload_only = replayed_topics if len(replayed_topics) < len(sources) else []
+        replay = partial_replay or (_full_replay(sources, compiled, facts) if is_replay and sources else None)
+
+    if is_replay:
+        starts = _replay_starts(node.id, sources, partial_replay, facts)
+    else:
+        starts = _latest_starts(node, sources, before, facts)
+
+    # A full replay that empties the destination leaves nothing there that came from a lost source.
+    rebuilds_destination = is_replay and partial_replay is None and traits.truncates
+    lost_source = not rebuilds_destination and has_lost_source(before, sources, compiled, facts)
+
+    copy_limit = _copy_limit(node, sources, compiled)
     return Node(
         id=node.id,
-        type=node.type,
-        label=node.label,
-        config=node.config,
-        on_error=node.on_error,
+        type=document.type,
+        label=document.label,
+        config=document.config,
+        on_error=document.on_error,
         group_suffix=suffix,
-        generation=carried.generation if carried else facts.next_version,
-        reload=carried.reload if carried else replays and (scope is None or scope.from_beginning),
-        reload_only=carried.reload_only if carried else reload_only,
-        rerun=carried.rerun if carried else part or (_whole(reads, compiled, facts) if replays and reads else None),
-        sources=reads,
-        starts=_rewound(node.id, reads, part, facts) if replays else _starts(step, reads, before, facts),
-        partial=not (replays and not part and step.traits.truncates) and lost_a_source(before, reads, compiled, facts),
-        min_copies=min(node.scale.min, most),
-        max_copies=min(node.scale.max or max(DEFAULT_MAX_COPIES, node.scale.min), most),
-        stalled_after=seconds(node.health.stalled_after),
-        hung_after=seconds(node.health.hung_after),
-        memory=int(node.memory) if node.memory else None,
+        generation=generation,
+        reload=reload,
+        reload_only=reload_only,
+        replay=replay,
+        sources=sources,
+        starts=starts,
+        lost_source=lost_source,
+        min_copies=min(document.scale.min, copy_limit),
+        max_copies=min(document.scale.max or max(DEFAULT_MAX_COPIES, document.scale.min), copy_limit),
+        stalled_after=seconds(document.health.stalled_after),
+        hung_after=seconds(document.health.hung_after),
+        memory=int(document.memory) if document.memory else None,
         build=facts.builds.get(node.id),
-        state_partitions=compiled.topics[reads[0]].partitions if step.traits.stateful else 0,
+        state_partitions=compiled.topics[sources[0]].partitions if traits.stateful else 0,
         endpoint=Endpoint(listen.host, listen.port or facts.ports[node.id], str(listen.path)) if listen else None,
     )
 
 
-def held(topic: str, compiled: CompiledPipeline, facts: Facts) -> TopicFacts | None:
-    """What the topic holds, unless this version makes it anew."""
-    earlier = (facts.published.kept | facts.published.topics).get(topic)
-    return facts.topics.get(topic) if earlier is None or compiled.survives(earlier) else None
-
-
-def _whole(reads: list[str], compiled: CompiledPipeline, facts: Facts) -> ReplaySpec:
-    topics = {name: known for name in reads if (known := held(name, compiled, facts))}
-    return ReplaySpec(
-        stretches={
-            name: OffsetRange(
-                topic_id=known.id,
-                starts=known.oldest,
-                ends=known.ends,
-                messages=known.messages,
-                exact=is_exact(known.messages),
+def _full_replay(sources: list[str], compiled: CompiledPipeline, facts: Facts) -> ReplaySpec:
+    """Returns a replay of everything that the source topics hold."""
+    offset_ranges, holds_start = {}, True
+    for name in sources:
+        if contents := surviving_contents(name, compiled, facts):
+            offset_ranges[name] = OffsetRange(
+                topic_id=contents.id,
+                starts=contents.start_offsets,
+                ends=contents.end_offsets,
+                messages=contents.messages,
+                exact=is_exact(contents.messages),
             )
-            for name, known in topics.items()
-        },
-        holds_start=all(known.holds_beginning for known in topics.values()),
-    )
+            holds_start = holds_start and contents.holds_beginning
+    return ReplaySpec(offset_ranges=offset_ranges, holds_start=holds_start)
 
 
-def _rewound(node: int, reads: list[str], part: ReplaySpec | None, facts: Facts) -> dict[str, Start]:
-    """Where a replay starts. The topics that a partial one leaves out go on where they were."""
-    if part is None:
+def _replay_starts(
+    node: int, sources: list[str], partial_replay: ReplaySpec | None, facts: Facts
+) -> dict[str, StartOffsets]:
+    """Returns where a replay starts in each source. A source without start offsets is read from its beginning."""
+    if partial_replay is None:
         return {}
-    starts = {name: Start(facts.topics[name].id, facts.topics[name].readers[node]) for name in reads}
-    if part.scope and part.scope.from_beginning:
-        return {name: start for name, start in starts.items() if name not in part.stretches}
-    return starts | {name: Start(stretch.topic_id, stretch.starts) for name, stretch in part.stretches.items()}
+    replayed = partial_replay.offset_ranges
+    # The sources that the replay leaves out continue from the offsets that the old group has committed.
+    committed = {name: StartOffsets(facts.topics[name].id, facts.topics[name].reader_offsets[node]) for name in sources}
+    if partial_replay.scope and partial_replay.scope.from_beginning:
+        return {name: start for name, start in committed.items() if name not in replayed}
+    return committed | {name: StartOffsets(offsets.topic_id, offsets.starts) for name, offsets in replayed.items()}
 
 
-def _positions(node: Node, facts: Facts) -> dict[str, Start]:
-    """What the node had committed when the facts were gathered: its old copies may get further, but not less far."""
-    before = facts.published.nodes.get(node.id)
-    if before is None or before.generation != node.generation:
-        return node.starts
-    topics = {name: facts.topics[name] for name in node.sources if name in facts.topics}
-    read = {name: Start(known.id, known.readers[node.id]) for name, known in topics.items() if node.id in known.readers}
-    return node.starts | {name: start for name, start in read.items() if any(start.offsets.values())}
-
-
-def lost_a_source(before: Node | None, reads: list[str], compiled: CompiledPipeline, facts: Facts) -> bool:
-    """Whether the node has ever read something that its topics will not hold."""
-    if before is None:
-        return False
-    relayed = relayed_anew(reads, compiled, facts.published)
-
-    def is_lost(source: str) -> bool:
-        known = facts.topics.get(source)
-        whole = known is not None and known.holds_beginning
-        if known and whole and not any(known.ends.values()):
-            return False
-        reaches = source in reads or (source in relayed and whole)
-        return not (reaches and compiled.survives(facts.published.topics[source]))
-
-    return before.partial or any(map(is_lost, before.sources))
-
-
-def relayed_anew(reads: list[str], compiled: CompiledPipeline, published: CompiledPipeline) -> set[str]:
-    """The topics that new Transforms will pass on to these, from the beginning."""
-    found: set[str] = set()
-    pending = list(reads)
-    while pending:
-        writer = compiled.nodes[compiled.topics[pending.pop()].node]
-        if writer.id not in published.nodes:
-            new = set(writer.sources) - writer.starts.keys() - found
-            found |= new
-            pending += new
-    return found
-
-
-def _starts(step: ParsedNode, reads: list[str], before: Node | None, facts: Facts) -> dict[str, Start]:
+def _latest_starts(node: ParsedNode, sources: list[str], before: Node | None, facts: Facts) -> dict[str, StartOffsets]:
+    """Keeps the start offsets of the sources that the node already reads, and applies `start: latest` to new ones."""
     starts = {}
-    for source in reads:
+    for source in sources:
+        contents = facts.topics.get(source)
         if before and source in before.sources:
             if source in before.starts:
                 starts[source] = before.starts[source]
-        elif step.node.start == "latest" and (topic := facts.topics.get(source)) and any(topic.ends.values()):
-            starts[source] = Start(topic.id, topic.ends)
+        elif node.document.start == "latest" and contents and any(contents.end_offsets.values()):
+            starts[source] = StartOffsets(contents.id, contents.end_offsets)
     return starts
 
 
-def _most_copies(step: ParsedNode, reads: list[str], compiled: CompiledPipeline) -> int:
-    if step.traits.single_copy:
+def _copy_limit(node: ParsedNode, sources: list[str], compiled: CompiledPipeline) -> int:
+    """Returns the most copies that can work at once, which is usually one for each partition."""
+    if node.traits.single_copy:
         return 1
-    if step.traits.stateful:
-        return compiled.topics[reads[0]].partitions
-    return sum(compiled.topics[source].partitions for source in reads) or step.node.topic.partitions
+    if node.traits.stateful:
+        return compiled.topics[sources[0]].partitions
+    return sum(compiled.topics[source].partitions for source in sources) or node.document.topic.partitions
+
+
+def _positions(node: Node, facts: Facts) -> dict[str, StartOffsets]:
+    """Returns the offsets that the node had committed when the facts were read, or else its start offsets.
+
+    The copies of the old version may still commit more, so the new version begins at these offsets or later.
+    """
+    before = facts.published.nodes.get(node.id)
+    if before is None or before.generation != node.generation:
+        return node.starts
+    positions = dict(node.starts)
+    for name in node.sources:
+        contents = facts.topics.get(name)
+        if contents and contents.was_read_by(node.id):
+            positions[name] = StartOffsets(contents.id, contents.reader_offsets[node.id])
+    return positions
+
+
+def _with_delivery_history(output: ParsedNode, compiled: CompiledPipeline, facts: Facts, surviving: set[str]) -> Node:
+    """Returns the compiled Output with where it writes, and with what is known to be there already."""
+    node, before = compiled.nodes[output.id], facts.published.nodes.get(output.id)
+    # The hash is stored and compared across versions, so its input must never change.
+    identity = json.dumps([node.type, output.traits.destination or node.config], sort_keys=True)
+    node = replace(node, destination=hashlib.sha256(identity.encode()).hexdigest()[:16])
+    delivered = compiled.upstream_topics(node)
+    if before is None:
+        return replace(node, delivered_topics=sorted(delivered))
+
+    is_replay = node.generation != before.generation
+    # The destination still holds what earlier versions delivered, unless this replay empties all of it.
+    empties_destination = is_replay and output.traits.truncates and node.rereads_all
+    if not empties_destination:
+        delivered |= surviving.intersection(before.delivered_topics)
+    node = replace(node, delivered_topics=sorted(delivered))
+
+    if not is_replay:
+        destination_changed = before.destination_changed or before.destination != node.destination
+        return replace(node, destination_changed=destination_changed, unverified=before.unverified)
+    # A deleted pipeline's rows no longer matter if the replay truncates them, or if the node has passed its own check
+    # and begun to load.
+    still_unverified = before.unverified and not output.traits.truncates and not facts.has_read(before)
+    return replace(node, unverified=still_unverified)
+
+
+def _removed_outputs(
+    compiled: CompiledPipeline, published: CompiledPipeline, surviving: set[str]
+) -> Iterator[RemovedOutput]:
+    """Yields the Outputs that this version or an earlier one removed, while a topic that fed them survives."""
+    removed_now = [
+        RemovedOutput(id=id, type=node.type, destination=node.destination, delivered_topics=node.delivered_topics)
+        for id, node in published.nodes.items()
+        if id not in compiled.nodes and node.destination
+    ]
+    for output in published.removed_outputs + removed_now:
+        if topics := [name for name in output.delivered_topics if name in surviving]:
+            yield replace(output, delivered_topics=topics)

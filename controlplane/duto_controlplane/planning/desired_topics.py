@@ -1,4 +1,4 @@
-"""The topics that the store asks for, with their Kafka settings."""
+"""Lists the topics that the stored pipelines need, with their Kafka settings."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +11,7 @@ from duto_runtime.kafka.clients import DEAD_LETTER_MAX_BYTES, TOPIC_MAX_BYTES
 from duto_runtime.sdk.duration import LONGEST
 
 _MIB = 1024 * 1024
+# Kafka's own retention is off. The reconciler applies the retention, because it knows what has been read.
 _COMMON = {
     "message.timestamp.type": "LogAppendTime",
     "retention.ms": "-1",
@@ -19,16 +20,16 @@ _COMMON = {
     "cleanup.policy": "delete",
     "segment.bytes": str(128 * _MIB),
 }
-_SMALL = _COMMON | {"segment.bytes": str(50 * _MIB)}  # the least that Confluent Cloud takes
+_SMALL_SEGMENTS = _COMMON | {"segment.bytes": str(50 * _MIB)}  # This is the least that Confluent Cloud accepts.
 _BUNDLED_SMALL_SEGMENT = 16 * _MIB
-_TOMBSTONE_MS = 60_566_400_000  # 701 days, the most that Confluent Cloud takes
-_COMPACT = _SMALL | {"cleanup.policy": "compact"}
-_ROOMY = {"max.message.bytes": str(DEAD_LETTER_MAX_BYTES)}
+_TOMBSTONE_MS = 60_566_400_000  # This is 701 days, the most that Confluent Cloud accepts.
+_COMPACT = _SMALL_SEGMENTS | {"cleanup.policy": "compact"}
+_FITS_DEAD_LETTERS = {"max.message.bytes": str(DEAD_LETTER_MAX_BYTES)}
 _SOON_COMPACTED = {"max.compaction.lag.ms": str(COMPACTION_LAG_MS)}
 
 
 def desired_topics(pipelines: Iterable[Pipeline], largest_segment: int | None = None) -> dict[str, OwnedTopic]:
-    """`largest_segment` is for the bundled broker: Kafka frees its disk only by whole segments."""
+    """Returns the topics by name. `largest_segment` is for the bundled broker, which frees disk by whole segments."""
     return {
         name: OwnedTopic(
             name=name,
@@ -36,7 +37,7 @@ def desired_topics(pipelines: Iterable[Pipeline], largest_segment: int | None = 
             pipeline=pipeline.name,
             node=node,
             partitions=partitions,
-            config=_with_segments(config, largest_segment) if largest_segment else config,
+            config=_with_segment_limit(config, largest_segment) if largest_segment else config,
         )
         for pipeline in pipelines
         for name, node, partitions, config in _topics(pipeline)
@@ -44,40 +45,46 @@ def desired_topics(pipelines: Iterable[Pipeline], largest_segment: int | None = 
 
 
 def internal_topics(pipeline: CompiledPipeline, node: Node) -> dict[str, dict[str, str]]:
-    """An Input that listens keeps no state, and answers the sender in place of a dead letter."""
+    """Returns the settings of the node's state, dead-letter and build topics, by name. Each has one partition."""
     topics = {}
+    # An Input that listens keeps no state, and answers the sender with an error in place of writing a dead letter.
     if node.endpoint is None:
         topics[names.state_topic(pipeline.name, node.id)] = _COMPACT
-        topics[names.dead_letter_topic(pipeline.name, node.id)] = _COMPACT | _ROOMY | _SOON_COMPACTED
+        topics[names.dead_letter_topic(pipeline.name, node.id)] = _COMPACT | _FITS_DEAD_LETTERS | _SOON_COMPACTED
     if node.build:
-        topics[names.build_topic(pipeline.name, node.id)] = _SMALL
+        topics[names.build_topic(pipeline.name, node.id)] = _SMALL_SEGMENTS
     return topics
 
 
 def is_same_topic(owned: OwnedTopic, wanted: OwnedTopic | None) -> bool:
-    """Otherwise it has to go: it is not wanted, or wanted anew."""
+    """Tells whether an existing topic can stay. If not, it must be deleted or recreated."""
     return wanted is not None and (owned.pipeline_id, owned.partitions) == (wanted.pipeline_id, wanted.partitions)
 
 
 def _topics(pipeline: Pipeline) -> Iterator[tuple[str, int, int, dict[str, str]]]:
+    """Yields the name, node, partition count and settings of each of the pipeline's topics."""
     for topic in pipeline.topics().values():
-        yield topic.name, topic.node, topic.partitions, _config(topic)
+        yield topic.name, topic.node, topic.partitions, _data_topic_config(topic)
     for node in pipeline.published.nodes.values():
         for name, config in internal_topics(pipeline.published, node).items():
             yield name, node.id, 1, config
         if changelog := pipeline.published.changelog(node):
             yield changelog, node.id, node.state_partitions, _COMPACT
     for name, node in pipeline.redrive_topics().items():
-        yield name, node.id, node.state_partitions or 1, _SMALL | _ROOMY
+        yield name, node.id, node.state_partitions or 1, _SMALL_SEGMENTS | _FITS_DEAD_LETTERS
 
 
-def _with_segments(config: dict[str, str], largest: int) -> dict[str, str]:
-    """Kafka refuses a batch that is larger than a segment."""
-    usual = _BUNDLED_SMALL_SEGMENT if config["segment.bytes"] == _SMALL["segment.bytes"] else config["segment.bytes"]
+def _with_segment_limit(config: dict[str, str], largest: int) -> dict[str, str]:
+    """Limits the segment size, but never to less than a batch, since Kafka refuses a batch that does not fit."""
+    usual = (
+        _BUNDLED_SMALL_SEGMENT
+        if config["segment.bytes"] == _SMALL_SEGMENTS["segment.bytes"]
+        else config["segment.bytes"]
+    )
     return config | {"segment.bytes": str(max(min(int(usual), largest), int(config["max.message.bytes"])))}
 
 
-def _config(topic: Topic) -> dict[str, str]:
+def _data_topic_config(topic: Topic) -> dict[str, str]:
     if not topic.compact:
         return _COMMON
     # Kafka adds the lag to the time of day, so "for ever" must not be the largest integer.

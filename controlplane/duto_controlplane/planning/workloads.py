@@ -1,4 +1,4 @@
-"""From a published node to what a runner runs."""
+"""Turns a published node into the spec that its copies run, and tells when they cannot run yet."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from duto_runtime.sdk.spec import Address, Report, Source, Spec, Target
 
 
 def obstacle(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> Report | None:
-    """What keeps the node from running, if anything does."""
+    """Returns the status of a node whose topics are not ready, or None if it can run. A failure comes first."""
     published = pipeline.published
     topics = [*published.targets(node.id), *(published.topics[name] for name in node.sources)]
     needed = {topic.name: topic.partitions for topic in topics} | dict.fromkeys(internal_topics(published, node), 1)
@@ -26,35 +26,39 @@ def obstacle(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) ->
         elif topic.error:
             return Report("failing", topic.error)
         elif name == changelog and topic.topic_id and not topic.intact:
-            lost = tr("the node's state is lost: {name} was deleted outside Duto", name=name)
-            return Report(
-                "failing", tr("{lost}. Give the node a new group suffix, and it builds its state again", lost=lost)
+            error = tr(
+                "the node's state is lost: {topic} was deleted outside Duto. "
+                "Give the node a new group suffix, and it builds its state again",
+                topic=name,
             )
-        elif topic.topic_id is None or (
-            name == names.build_topic(pipeline.name, node.id) and topic.build != node.build
-        ):
-            waiting = Report("starting")
+            return Report("failing", error)
+        else:
+            is_created = topic.topic_id is not None
+            awaits_executable = name == names.build_topic(pipeline.name, node.id) and topic.build != node.build
+            if not is_created or awaits_executable:
+                waiting = Report("starting")
     return waiting
 
 
 def _depth(published: CompiledPipeline, node: Node) -> int:
-    depth, readers = 0, {node.id}
-    while readers := {published.topics[name].node for id in readers for name in published.nodes[id].sources}:
+    """Returns the most nodes that a message passes before it reaches this one."""
+    depth, level = 0, {node.id}
+    while level := {published.topics[name].node for id in level for name in published.nodes[id].sources}:
         depth += 1
     return depth
 
 
 def spec_of(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> Spec:
-    """With no topics `owned` yet, the spec serves only to hold the node's endpoint open."""
-    ids = {name: owned[name].topic_id or "" for name in pipeline.published.topics if name in owned}
+    """Returns the spec of the node's copies. Before its topics exist, the spec only holds its endpoint open."""
+    topic_ids = {name: owned[name].topic_id or "" for name in pipeline.published.topics if name in owned}
     state = owned.get(names.state_topic(pipeline.name, node.id))
     changelog = owned.get(pipeline.published.changelog(node) or "")
-    # A redrive topic joins the spec once it has been made, so that trouble in making it never stops the node.
-    redrives = owned.get(pipeline.redrive_topic(node.id) or "")
-    if redrives and redrives.topic_id and redrives.pipeline_id == pipeline.id:
-        ids[redrives.name] = redrives.topic_id
-    reads = [name for name in pipeline.sources(node) if name in ids]
-    total = {name for name in node.sources if pipeline.published.topics[name].ordering == "total"}
+    # A redrive topic joins the spec once it exists, so that a failure to create it never stops the node.
+    redrive = owned.get(pipeline.redrive_topic(node.id) or "")
+    if redrive and redrive.topic_id and redrive.pipeline_id == pipeline.id:
+        topic_ids[redrive.name] = redrive.topic_id
+    sources = [name for name in pipeline.sources(node) if name in topic_ids]
+    total_order = {name for name in node.sources if pipeline.published.topics[name].ordering == "total"}
     return Spec(
         pipeline=pipeline.name,
         pipeline_id=pipeline.id,
@@ -70,16 +74,18 @@ def spec_of(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> 
         hung_after=node.hung_after,
         memory=node.memory,
         depth=_depth(pipeline.published, node) if pipeline.published.targets(node.id) else 0,
-        sources=[Source(name, ids[name], node.start(name, ids[name]), name in total) for name in reads],
+        sources=[
+            Source(name, topic_ids[name], node.start(name, topic_ids[name]), name in total_order) for name in sources
+        ],
         targets={
-            topic.route: Target(topic.name, ids[topic.name], topic.compact, topic.ordering, topic.partitions)
+            topic.route: Target(topic.name, topic_ids[topic.name], topic.compact, topic.ordering, topic.partitions)
             for topic in pipeline.published.targets(node.id)
-            if topic.name in ids
+            if topic.name in topic_ids
         },
         state_topic=names.state_topic(pipeline.name, node.id),
         epoch_base=int(state.created_at or 0) << 30 if state else 0,
         dead_letter_topic=names.dead_letter_topic(pipeline.name, node.id),
-        redrive_topic=redrives.name if redrives and redrives.name in reads else None,
+        redrive_topic=redrive.name if redrive and redrive.name in sources else None,
         reads_origins=_reads_origins(pipeline, node),
         changelog=Target(changelog.name, changelog.topic_id or "", compact=True) if changelog else None,
         build_topic=names.build_topic(pipeline.name, node.id) if node.build else None,
@@ -89,8 +95,9 @@ def spec_of(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> 
 
 
 def _reads_origins(pipeline: Pipeline, node: Node) -> bool:
-    """Whether it reads a Transform, and letters have ever been redriven to one, or to a node that is gone."""
+    """Tells whether the node's sources may hold messages that a Transform made of redriven dead letters."""
     published = pipeline.published
-    return any(published.nodes[published.topics[name].node].sources for name in node.sources) and any(
-        id not in published.nodes or published.targets(id) for id in pipeline.redriven
-    )
+    reads_transform = any(published.writer(name).sources for name in node.sources)
+    # A node that has been removed since its redrive may have been a Transform.
+    transform_was_redriven = any(id not in published.nodes or published.targets(id) for id in pipeline.redriven)
+    return reads_transform and transform_was_redriven

@@ -1,4 +1,4 @@
-"""Trying nodes' connections, for `duto check` and for plans, each in a process with only what that node is given."""
+"""Tries nodes' connections, for `duto check` and for plans. Each runs in a process with only that node's secrets."""
 
 import json
 import subprocess
@@ -17,12 +17,13 @@ from duto_controlplane.kafka.admin import Kafka, kafka_errors
 from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedPipeline, parse_pipeline
-from duto_controlplane.pipeline.validate import obstacles_to_opening
+from duto_controlplane.pipeline.validate import problems_before_connecting
 from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.versioned import Document
-from duto_i18n import tr
+from duto_i18n import join, tr
+from duto_i18n.fields import Translatable
 from duto_i18n.wire import from_wire
 from duto_runtime.dry_run.check import Request, Verdict
 from duto_runtime.sdk.nodetype import installed_types
@@ -31,14 +32,14 @@ from duto_runtime.secrets.redaction import secret_references
 
 CHECK_SECONDS = 60
 HOLDINGS_SECONDS = 20
-_AT_ONCE = 4
+_MAX_CONCURRENT = 4
 
 
 class Check(BaseModel):
     node: int
     type: str
     state: Literal["ok", "failed", "skipped"]
-    message: str
+    message: Translatable
 
 
 class Checks(BaseModel):
@@ -57,54 +58,60 @@ class ConnectionChecker:
     node_environment: Mapping[str, str]
 
     def check_pipeline(self, name: str, document: Document | None, node: int | None, actor: str) -> Checks:
-        """The rest of the pipeline may be incomplete."""
-        pipeline = self.pipelines.get(name) if document is None else self.pipelines.find(name) or Pipeline.blank(name)
-        parsed = parse_pipeline((pipeline.draft if document is None else document) | {"name": name}, installed_types())
-        if unreadable := [problem for problem in parsed.problems if problem.node is None]:
-            raise Invalid(unreadable)
-        if node is not None and node not in parsed.steps:
+        """Checks one node, or all nodes, of `document` or else of the draft. The pipeline may be incomplete."""
+        if document is None:
+            pipeline = self.pipelines.get(name)
+            document = pipeline.draft
+        else:
+            pipeline = self.pipelines.find(name) or Pipeline.blank(name)
+        parsed = parse_pipeline(document | {"name": name}, installed_types())
+        if document_problems := [problem for problem in parsed.problems if problem.node is None]:
+            raise Invalid(document_problems)
+        if node is not None and node not in parsed.nodes:
             raise NotFound(tr("the document has no node {node}", node=node))
-        ids = sorted(parsed.steps) if node is None else [node]
-        # A check sends secrets wherever the document says, so it is on record like a publish.
+        ids = sorted(parsed.nodes) if node is None else [node]
+        # A check sends secrets wherever the document says, so it goes in the audit log, like a publish.
         with self.store.write() as connection:
             record(connection, actor, "pipeline.check", name, nodes=ids)
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            verdicts = pool.map(lambda id: self._verdict(pipeline, parsed, id), ids)
+        with ThreadPoolExecutor(_MAX_CONCURRENT) as pool:
+            results = pool.map(lambda id: self._run_check(pipeline, parsed, id), ids)
             items = [
-                Check(node=id, type=parsed.steps[id].node.type, state=verdict.state, message=verdict.message)
-                for id, verdict in zip(ids, verdicts, strict=True)
+                Check(node=id, type=parsed.nodes[id].document.type, state=result.state, message=result.message)
+                for id, result in zip(ids, results, strict=True)
             ]
         return Checks(ok=all(item.state != "failed" for item in items), items=items)
 
     def with_holdings(
         self, pipeline: Pipeline, parsed: ParsedPipeline, facts: Facts, outputs: Collection[int]
     ) -> Facts:
-        """The facts, with what these Outputs' destinations hold or why they did not say."""
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            asked = pool.map(lambda id: self._verdict(pipeline, parsed, id, holdings=True), outputs)
-            verdicts = dict(zip(outputs, asked, strict=True))
+        """Asks these Outputs' destinations what they hold, and adds their answers or errors to the facts."""
+        with ThreadPoolExecutor(_MAX_CONCURRENT) as pool:
+            answers = pool.map(lambda id: self._run_check(pipeline, parsed, id, holdings=True), outputs)
+            results = dict(zip(outputs, answers, strict=True))
+        # The Outputs may have loaded more rows meanwhile, so the topics' growth is measured after the answers.
         with kafka_errors():
-            extents = self.kafka.extents({name: topic.id for name, topic in facts.topics.items()})
-        ends = {name: sum(span.stop for span in extent.spans.values()) for name, extent in extents.items()}
+            ranges = self.kafka.extents({name: topic.id for name, topic in facts.topics.items()})
+        ends = {name: sum(offsets.stop for offsets in topic.spans.values()) for name, topic in ranges.items()}
         return replace(
             facts,
-            holdings={id: verdict.holdings for id, verdict in verdicts.items() if verdict.holdings is not None},
-            arrived={name: end - sum(facts.topics[name].ends.values()) for name, end in ends.items()},
-            unanswered={id: verdict.message for id, verdict in verdicts.items() if verdict.state == "failed"},
+            holdings={id: result.holdings for id, result in results.items() if result.holdings is not None},
+            new_offsets={name: end - sum(facts.topics[name].end_offsets.values()) for name, end in ends.items()},
+            destination_errors={id: result.message for id, result in results.items() if result.state == "failed"},
         )
 
-    def _verdict(self, pipeline: Pipeline, parsed: ParsedPipeline, id: int, *, holdings: bool = False) -> Verdict:
+    def _run_check(self, pipeline: Pipeline, parsed: ParsedPipeline, id: int, *, holdings: bool = False) -> Verdict:
+        """Tries one node's connection in a subprocess. With `holdings`, it also asks what the destination holds."""
         seconds = HOLDINGS_SECONDS if holdings else CHECK_SECONDS
-        node = parsed.steps[id].node
+        node = parsed.nodes[id].document
         secrets = self.secrets.values(set(secret_references(node.config).values()) & self.secrets.names())
-        if problems := obstacles_to_opening(
-            parsed, id, Facts(published=CompiledPipeline(name=pipeline.name), secrets=secrets)
-        ):
-            return Verdict("failed", "; ".join(str(problem).removeprefix(f"n{id} ") for problem in problems))
+        facts = Facts(published=CompiledPipeline(name=pipeline.name), secrets=secrets)
+        if problems := problems_before_connecting(parsed, id, facts):
+            # The result already names the node, so the problems do not repeat it.
+            return Verdict("failed", join("; ", (problem.model_copy(update={"node": None}) for problem in problems)))
         secrets[KAFKA_FILE] = json.dumps(dict(self.kafka.cluster.settings))
         try:
             with tempfile.TemporaryDirectory(prefix="duto-check-", ignore_cleanup_errors=True) as folder:
-                done = subprocess.run(
+                process = subprocess.run(
                     [sys.executable, "-P", "-m", "duto_runtime.dry_run.check"],
                     input=msgspec.json.encode(
                         Request(pipeline.name, pipeline.id, id, node.type, node.config, secrets, holdings)
@@ -113,7 +120,7 @@ class ConnectionChecker:
                     env={**self.node_environment, "TMPDIR": folder},
                     timeout=seconds,
                 )
-            return from_wire(msgspec.json.decode(done.stdout), Verdict)
+            return from_wire(msgspec.json.decode(process.stdout), Verdict)
         except subprocess.TimeoutExpired:
             return Verdict(
                 "failed",
@@ -121,5 +128,5 @@ class ConnectionChecker:
             )
         except msgspec.DecodeError:
             return Verdict(
-                "failed", tr("the node's driver crashed, with exit status {returncode}", returncode=done.returncode)
+                "failed", tr("the node's driver crashed, with exit status {status}", status=process.returncode)
             )

@@ -1,4 +1,4 @@
-"""Gathering the facts that validation and plans are functions of."""
+"""Collects the `Facts` that validation and planning need."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,6 +24,7 @@ from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.secrets.redaction import replace_secrets
 
 _COUNT_SECONDS = 5.0
+"""The time allowed for counting messages exactly. After it, the counts are upper bounds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,44 +40,49 @@ class FactCollector:
     builds: Builds
     runner: Runner
 
-    def gather(self, pipeline: Pipeline, parsed: ParsedPipeline) -> Facts:
-        builds, flaws = self.builds.of(parsed)
-        services = self.runner.host(NodeRef(pipeline.name, 0)) is not None
-        taken = {
-            node.endpoint.port: tr("n{node} of {other}", node=node.id, other=other.name)
+    def collect(self, pipeline: Pipeline, parsed: ParsedPipeline) -> Facts:
+        """Returns the facts that every plan needs. Those about destinations are added only when a guard needs them."""
+        builds, flaws = self.builds.build_all(parsed)
+        has_services = self.runner.host(NodeRef(pipeline.name, 0)) is not None
+        # Nodes that have their own Services do not compete for ports.
+        taken_ports = {
+            node.endpoint.port: tr("n{node} of {pipeline}", node=node.id, pipeline=other.name)
             for other in self.pipelines.all()
             for node in other.published.nodes.values()
-            if node.endpoint and other.name != pipeline.name and not services
+            if node.endpoint and other.name != pipeline.name and not has_services
         }
         adds_input = any(
-            step.kind == "input" and id not in pipeline.published.nodes for id, step in parsed.steps.items()
+            node.kind == "input" and id not in pipeline.published.nodes for id, node in parsed.nodes.items()
         )
         return replace(
-            self.data_facts(pipeline),
+            self.read_topic_facts(pipeline),
             secrets=self.secrets.names(),
             builds=builds,
             flaws=flaws,
             history=list(self.pipelines.history(pipeline)) if adds_input else (),
             past_feeds=self.pipelines.past_feeds(pipeline.name),
-            foreign_topics=self._foreign_topics(parsed),
-            services=services,
-            taken_ports=taken,
-            ports=self._ports(pipeline, parsed, set(taken)),
+            foreign_topics=self._find_foreign_topics(parsed),
+            has_services=has_services,
+            taken_ports=taken_ports,
+            ports=self._assign_ports(pipeline, parsed, set(taken_ports)),
         )
 
-    def with_sharers(self, pipeline: Pipeline, compiled: CompiledPipeline, facts: Facts) -> Facts:
-        """Two secrets may name one database, so places are compared here with the secrets' values."""
+    def with_shared_destinations(self, pipeline: Pipeline, compiled: CompiledPipeline, facts: Facts) -> Facts:
+        """Adds the published Outputs, of any pipeline, that write to the same destination as each of these Outputs.
+
+        Two secrets may name one database, so the destinations are compared with the secrets' values filled in.
+        """
         published = [
-            (each.name, node)
-            for each in self.pipelines.all()
-            for node in each.published.nodes.values()
+            (other.name, node)
+            for other in self.pipelines.all()
+            for node in other.published.nodes.values()
             if node.destination
         ]
         outputs = [node for node in compiled.nodes.values() if node.destination]
-        used = {name for node in [*outputs, *(node for _, node in published)] for name in node.secrets}
-        secrets = self.secrets.values(used & self.secrets.names())
+        used_secrets = {name for node in [*outputs, *(node for _, node in published)] for name in node.secrets}
+        secrets = self.secrets.values(used_secrets & self.secrets.names())
 
-        def place(node: Node) -> tuple[str, str] | None:
+        def resolve_destination(node: Node) -> tuple[str, str] | None:
             try:
                 config = replace_secrets(node.config, lambda name, _: secrets[name])
                 destination = installed_types()[node.type].config.model_validate(config).traits().destination
@@ -84,90 +90,95 @@ class FactCollector:
                 return None
             return (node.type, destination) if destination else None
 
-        places = [(place(node), name, node) for name, node in published]
-        sharers = {
-            node.id: [
-                (name, other)
-                for at, name, other in places
-                if at == own and (name, other.id) != (pipeline.name, node.id)
-            ]
-            for node in outputs
-            if (own := place(node))
-        }
-        return replace(facts, sharers=sharers)
+        resolved = [(resolve_destination(node), name, node) for name, node in published]
+        shared = {}
+        for output in outputs:
+            if own_destination := resolve_destination(output):
+                shared[output.id] = [
+                    (name, other)
+                    for destination, name, other in resolved
+                    if destination == own_destination and (name, other.id) != (pipeline.name, output.id)
+                ]
+        return replace(facts, shared_destinations=shared)
 
-    def data_facts(self, pipeline: Pipeline) -> Facts:
-        """What the pipeline's topics hold now, and who has read how much of it."""
+    def read_topic_facts(self, pipeline: Pipeline) -> Facts:
+        """Returns only the facts about data: what the pipeline's topics hold now, and how far each node has read."""
         owned = self.owned.topics()
-        letters = {names.dead_letter_topic(pipeline.name, id): id for id in pipeline.published.nodes}
+        dead_letter_topics = {names.dead_letter_topic(pipeline.name, id): id for id in pipeline.published.nodes}
+        all_topics = [*pipeline.topics(), *dead_letter_topics, *pipeline.redrive_topics()]
         with kafka_errors():
-            found = fetch_offsets(
-                self.kafka, [pipeline], owned, [*pipeline.topics(), *letters, *pipeline.redrive_topics()]
-            )
-            dead = {
-                id: self.dead_letters.count(found.pop(name).extent) for name, id in letters.items() if name in found
+            offsets = fetch_offsets(self.kafka, [pipeline], owned, all_topics)
+            # The dead-letter and redrive topics are taken out of `offsets`, which leaves the data topics.
+            dead_letters = {
+                id: self.dead_letters.count(offsets.pop(name).extent)
+                for name, id in dead_letter_topics.items()
+                if name in offsets
             }
             with self.counter.counting(_COUNT_SECONDS) as counting:
                 redriven = {
-                    node.id: found.pop(name).lags(counting)[node.id]
+                    node.id: offsets.pop(name).lags(counting)[node.id]
                     for name, node in pipeline.redrive_topics().items()
-                    if name in found
+                    if name in offsets
                 }
-                lags = {name: topic.lags(counting) for name, topic in found.items()}
-                topics = {
-                    name: TopicFacts(
+                # The lags decide whether data is lost, so they are counted first, while there is time.
+                lags = {name: topic.lags(counting) for name, topic in offsets.items()}
+                topics = {}
+                for name, topic in offsets.items():
+                    ranges = topic.extent.spans
+                    was_truncated = any(retained.start for retained in ranges.values())
+                    topics[name] = TopicFacts(
                         id=topic.extent.id,
-                        ends={number: span.stop for number, span in topic.extent.spans.items()},
+                        end_offsets={partition: retained.stop for partition, retained in ranges.items()},
                         messages=topic.messages(counting)[0],
-                        holds_beginning=owned[name].intact
-                        and not any(span.start for span in topic.extent.spans.values()),
+                        holds_beginning=owned[name].intact and not was_truncated,
                         lags=lags[name],
-                        oldest={number: span.start for number, span in topic.extent.spans.items()},
-                        readers=topic.readers,
+                        start_offsets={partition: retained.start for partition, retained in ranges.items()},
+                        reader_offsets=topic.readers,
                         gapless=topic.gapless,
                     )
-                    for name, topic in found.items()
-                }
         return Facts(
             published=pipeline.published,
             next_version=(pipeline.version or 0) + 1,
             draft_topics={topic.name for topic in pipeline.draft_topics},
             topics=topics,
-            dead_letters=dead,
+            dead_letters=dead_letters,
             redriven=redriven,
-            reloads_to_come={id for id, node in pipeline.published.nodes.items() if _has_yet_to_reload(node, topics)},
+            pending_reloads={id for id, node in pipeline.published.nodes.items() if _has_pending_reload(node, topics)},
         )
 
-    def _foreign_topics(self, parsed: ParsedPipeline) -> set[str]:
+    def _find_foreign_topics(self, parsed: ParsedPipeline) -> set[str]:
+        """Returns the topics that the pipeline needs, and that exist in Kafka but were not created by this Duto."""
         internal = (names.state_topic, names.dead_letter_topic, names.build_topic)
-        needed = {topic.name for topic in parsed.topics()} | {
-            name(parsed.name, id) for id in parsed.steps for name in internal
-        }
+        needed = {topic.name for topic in parsed.topics()}
+        needed |= {topic_name(parsed.name, id) for id in parsed.nodes for topic_name in internal}
         with kafka_errors():
-            seen = self.kafka.describe(needed)
+            existing = self.kafka.describe(needed)
         owned = self.owned.topics()
 
         def is_ours(name: str) -> bool:
             topic = owned.get(name)
-            return topic is not None and (
-                topic.topic_id == seen[name].id or (topic.claim is not None and not topic.error)
-            )
+            if topic is None:
+                return False
+            has_recorded_id = topic.topic_id == existing[name].id
+            is_being_created = topic.claim is not None and not topic.error
+            return has_recorded_id or is_being_created
 
-        return {name for name in seen if not is_ours(name)}
+        return {name for name in existing if not is_ours(name)}
 
-    def _ports(self, pipeline: Pipeline, parsed: ParsedPipeline, taken: set[int]) -> dict[int, int]:
-        """A node gets the port that it last had, in any version, unless that has been given to another."""
-        listens = {id: step.traits.listen for id, step in parsed.steps.items()}
+    def _assign_ports(self, pipeline: Pipeline, parsed: ParsedPipeline, taken: set[int]) -> dict[int, int]:
+        """Gives each listening node that names no port the one that it last had, or a free one if that is taken."""
+        listens = {id: node.traits.listen for id, node in parsed.nodes.items()}
         taken = taken | {listen.port for listen in listens.values() if listen and listen.port}
         ports = {}
         for id in (id for id, listen in listens.items() if listen and listen.port is None):
             earlier = (version.nodes.get(id) for version in self.pipelines.history(pipeline))
-            last = next((node.endpoint.port for node in earlier if node and node.endpoint), None)
-            ports[id] = free_port(taken) if last is None or last in taken else last
+            last_port = next((node.endpoint.port for node in earlier if node and node.endpoint), None)
+            ports[id] = free_port(taken) if last_port is None or last_port in taken else last_port
             taken.add(ports[id])
         return ports
 
 
-def _has_yet_to_reload(node: Node, topics: Mapping[str, TopicFacts]) -> bool:
-    reloaded = (topics[name] for name in node.reload_only or node.sources if name in topics)
-    return node.reload and not any(any(topic.readers.get(node.id, {}).values()) for topic in reloaded)
+def _has_pending_reload(node: Node, topics: Mapping[str, TopicFacts]) -> bool:
+    """Tells whether the node was replayed from the beginning, and has not yet read any of the replayed topics."""
+    replayed = (topics[name] for name in node.reload_only or node.sources if name in topics)
+    return node.reload and not any(topic.was_read_by(node.id) for topic in replayed)

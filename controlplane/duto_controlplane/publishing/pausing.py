@@ -1,4 +1,4 @@
-"""Pauses and resumes nodes, also a node that has stopped because going on might lose or repeat data."""
+"""Pauses and resumes nodes, including a node that has stopped because continuing might lose or repeat data."""
 
 import time
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.pipelines import Pipelines, require_node
 from duto_deploy.runner import NodeRef, Runner
-from duto_i18n import tr
+from duto_i18n import plain, tr
 from duto_runtime.kafka.state import State
 from duto_runtime.sdk.spec import DRAIN_SECONDS
 
-_DRAIN_MARGIN = 0.5
+_DRAIN_MARGIN_SECONDS = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class PauseService:
     processes: ProcessReconciler
 
     def set_paused(self, name: str, node: int | None, paused: bool, actor: str) -> None:
-        """A pause returns once the nodes have drained, and raises if one took so long that its drain was cut short."""
+        """Pauses or resumes one node, or all nodes. A pause waits for them to drain, and raises if that times out."""
         deadline = time.monotonic() + DRAIN_SECONDS
         self.pipelines.set_paused(name, node, paused, actor)
         self.processes.loop.catch_up(DRAIN_SECONDS)
@@ -40,42 +40,46 @@ class PauseService:
             live = self.runner.live()
             return [ref for ref in refs if live.get(ref)]
 
-        # A copy gives up only after the deadline, so whichever does is still seen here.
-        wait_until(lambda: not running(), deadline - time.monotonic() - _DRAIN_MARGIN)
+        # A copy abandons its drain only after the deadline. This wait ends just before, so such a copy still runs.
+        wait_until(lambda: not running(), deadline - time.monotonic() - _DRAIN_MARGIN_SECONDS)
         if late := running():
-            fate = tr("was stopped by force") if self.processes.wait_stopped(late) else tr("has not stopped yet")
-            raise Conflict(
-                tr(
-                    "the pause is in effect, but the drain of {names} timed out after {drain_seconds} s, and "
-                    "it {fate}. What it had not committed is read again when it is resumed. See why with: "
-                    "duto logs {name} {node}",
-                    names=", ".join(f"n{ref.node}" for ref in late),
-                    drain_seconds=DRAIN_SECONDS,
-                    fate=fate,
-                    name=name,
-                    node=late[0].node,
-                ),
-                code="drain_timeout",
-            )
+            raise self._drain_timeout(name, late)
 
     def accept_loss(self, name: str, node: int, actor: str) -> None:
-        """Covers what the node's copies ask now, and nothing later. They find it at their next attempt."""
+        """Gives consent to the losses that the node's copies report now, and to no later ones.
+
+        The consent is written to the node's state topic, where the copies find it at their next attempt.
+        """
         require_node(self.pipelines.get(name), node)
         ref = NodeRef(name, node)
-        asked = {each.report.decision: each.report.error for each in self.runner.replicas(ref) if each.report.decision}
+        reports = [replica.report for replica in self.runner.replicas(ref)]
+        errors_by_decision = {report.decision: report.error for report in reports if report.decision}
         spec = self.processes.wanted(ref, 0)
-        if not asked or spec is None:
-            raise Conflict(
-                tr(
-                    "n{node} is not asking for a decision. Resume it without allow_data_loss, and see: duto "
-                    "status {name}",
-                    node=node,
-                    name=name,
-                ),
-                code="nothing_to_decide",
+        if not errors_by_decision or spec is None:
+            message = tr(
+                "n{node} is not asking for a decision. Resume it without allow_data_loss, "
+                "and see: duto status {pipeline}",
+                node=node,
+                pipeline=name,
             )
+            raise Conflict(message, code="nothing_to_decide")
+        losses = [error and plain(error) for error in errors_by_decision.values()]
         with self.store.write(quiet=True) as connection:
-            record(connection, actor, "pipeline.resume", name, node=node, data_loss=list(asked.values()))
+            record(connection, actor, "pipeline.resume", name, node=node, data_loss=losses)
         with kafka_errors():
-            for decision in asked:
+            for decision in errors_by_decision:
                 State(self.kafka.cluster, spec, 0).accept(decision)
+
+    def _drain_timeout(self, name: str, late: list[NodeRef]) -> Conflict:
+        """Waits for the nodes that did not drain in time to be stopped, and returns the error that says so."""
+        stopped = self.processes.wait_stopped(late)
+        message = tr(
+            "the pause is in effect, but the drain of {nodes} timed out after {seconds} s, and {outcome}. "
+            "What it had not committed is read again when it is resumed. See why with: duto logs {pipeline} {node}",
+            nodes=", ".join(f"n{ref.node}" for ref in late),
+            seconds=DRAIN_SECONDS,
+            outcome=tr("it was stopped by force") if stopped else tr("it has not stopped yet"),
+            pipeline=name,
+            node=late[0].node,
+        )
+        return Conflict(message, code="drain_timeout")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,14 +14,19 @@ from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import CompiledPipeline, ReplayScope, Topic
 from duto_controlplane.pipeline.document import with_suffixes
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.ordering import repartitioned
+from duto_controlplane.pipeline.ordering import repartitioned_topics
 from duto_controlplane.pipeline.parsing import parse_pipeline
-from duto_controlplane.pipeline.progress import in_words
-from duto_controlplane.pipeline.validate import oversized, validate
+from duto_controlplane.pipeline.progress import describe_scope
+from duto_controlplane.pipeline.validate import has_too_many_partitions, validate
 from duto_controlplane.planning.compile import compile_pipeline
-from duto_controlplane.planning.destinations import delivered_feeds, found_empty, questions, with_doubts
-from duto_controlplane.planning.plan import Plan, handed_over, plan, removal_losses
-from duto_controlplane.planning.replays import replays
+from duto_controlplane.planning.destinations import (
+    delivered_feeds,
+    outputs_found_empty,
+    outputs_to_query,
+    with_unverified_flags,
+)
+from duto_controlplane.planning.plan import Plan, handovers, plan, removal_losses
+from duto_controlplane.planning.replays import find_replays
 from duto_controlplane.publishing.connection_checks import ConnectionChecker
 from duto_controlplane.publishing.drain import drained
 from duto_controlplane.publishing.facts import FactCollector
@@ -31,8 +37,10 @@ from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.pipelines import Pipeline, Pipelines, require_node
 from duto_controlplane.store.versioned import Document
 from duto_deploy.runner import NodeRef
-from duto_i18n import tr
+from duto_i18n import plain, tr
 from duto_runtime.sdk.nodetype import installed_types
+
+_INVALID_NAME = {"pipeline": tr("this cannot name a pipeline"), "project": tr("this cannot name a project")}
 
 
 class VersionNote(BaseModel):
@@ -42,7 +50,7 @@ class VersionNote(BaseModel):
 
 
 class PublishOptions(VersionNote):
-    """What goes with a request to publish."""
+    """Holds the options of a request to publish, roll back or replay."""
 
     allow_data_loss: bool = False
     plan_id: str | None = Field(None, description=tr("Publish only if the plan is still the one that was read."))
@@ -50,13 +58,14 @@ class PublishOptions(VersionNote):
 
 @dataclass(frozen=True)
 class Proposal:
-    document: Document
+    """Holds a version that could be published, with its plan."""
+
     compiled: CompiledPipeline
     plan: Plan
-    asked: set[int]
+    queried_outputs: set[int]
     """The Outputs whose destinations were asked what they hold."""
-    empty: set[int]
-    """Those whose replay needs no consent only for as long as they load nothing."""
+    empty_outputs: set[int]
+    """The Outputs whose replays are safe only while their destinations stay empty."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,191 +77,196 @@ class PipelineService:
     processes: ProcessReconciler
     locks: PipelineLocks
     settle: Callable[[str], None]
+    """Waits briefly for the reconciler to act on a change to the named pipeline."""
     facts: FactCollector
     replay_offsets: ReplayOffsets
     connections: ConnectionChecker
 
     @property
     def stored(self) -> Pipelines:
+        """The drafts and versions, under the name that the routes shared with projects use."""
         return self.pipelines
 
     def get(self, name: str) -> Pipeline:
         return self.pipelines.get(name)
 
     def save_draft(self, name: str, document: Document, expected: list[str] | None, actor: str) -> Document:
-        draft = _named(name, document)
+        """Saves the draft, which may be incomplete. `expected` lists the ETags that the old draft may have."""
+        draft = _named_pipeline(name, document)
         self.pipelines.save_draft(name, draft, _draft_topics(draft), expected, actor)
         self.settle(name)
         return draft
 
     def problems(self, name: str) -> list[Problem]:
+        """Validates the draft."""
         pipeline = self.pipelines.get(name)
         parsed = parse_pipeline(pipeline.draft, installed_types())
-        return validate(parsed, self.facts.gather(pipeline, parsed))
+        return validate(parsed, self.facts.collect(pipeline, parsed))
 
     def plan(self, name: str) -> Plan:
         pipeline = self.pipelines.get(name)
         return self._propose(pipeline, pipeline.draft).plan
 
     def plan_document(self, name: str, document: Document, actor: str) -> Plan:
-        """The plan that the draft would have if it were this document."""
-        draft = _named(name, document)
+        """Returns the plan that the draft would have if it were this document."""
+        draft = _named_pipeline(name, document)
         pipeline = self.pipelines.find(name) or Pipeline.blank(name)
         proposal = self._propose(replace(pipeline, draft_topics=_draft_topics(draft)), draft)
-        if proposal.asked:
-            # Secrets went wherever a document that is stored nowhere says, so this is on record like a check.
+        if proposal.queried_outputs:
+            # Secrets were sent to the addresses in an unsaved document, so this goes in the audit log, like a check.
             with self.store.write() as connection:
-                record(connection, actor, "pipeline.check", name, nodes=sorted(proposal.asked))
+                record(connection, actor, "pipeline.check", name, nodes=sorted(proposal.queried_outputs))
         return proposal.plan
 
     def plan_rollback(self, name: str, number: int) -> Plan:
         pipeline = self.pipelines.get(name)
-        return self._propose(pipeline, self._rolled_back(pipeline, number)).plan
+        return self._propose(pipeline, self._rollback_document(pipeline, number)).plan
 
     def plan_replay(self, name: str, node: int, suffix: str | None, scope: ReplayScope | None) -> Plan:
         pipeline = self.pipelines.get(name)
-        document, _ = self._replayed(pipeline, node, suffix)
+        document, _ = self._replay_document(pipeline, node, suffix)
         return self._propose(pipeline, document, PartialReplay(node, scope) if scope else None).plan
 
-    def publish(self, name: str, consent: PublishOptions, actor: str) -> Plan:
-        with self._changing(name) as pipeline:
-            return self._commit(pipeline, pipeline.draft, consent, actor, "pipeline.publish")
+    def publish(self, name: str, options: PublishOptions, actor: str) -> Plan:
+        with self._locked(name) as pipeline:
+            return self._commit(pipeline, pipeline.draft, options, actor, "pipeline.publish")
 
-    def roll_back(self, name: str, number: int, consent: PublishOptions, actor: str) -> Plan:
-        with self._changing(name) as pipeline:
-            document = self._rolled_back(pipeline, number)
-            return self._commit(
-                pipeline,
-                document,
-                consent,
-                actor,
-                "pipeline.rollback",
-                tr("Roll back to version {number}", number=number),
-            )
+    def roll_back(self, name: str, number: int, options: PublishOptions, actor: str) -> Plan:
+        """Publishes an earlier version's document as a new version."""
+        with self._locked(name) as pipeline:
+            document = self._rollback_document(pipeline, number)
+            note = f"Roll back to version {number}"  # verbatim
+            return self._commit(pipeline, document, options, actor, "pipeline.rollback", note)
 
     def replay(
-        self, name: str, node: int, suffix: str | None, scope: ReplayScope | None, consent: PublishOptions, actor: str
+        self, name: str, node: int, suffix: str | None, scope: ReplayScope | None, options: PublishOptions, actor: str
     ) -> Plan:
-        """Publish the current version again with one node's group suffix changed, in the draft too."""
-        with self._changing(name) as pipeline:
-            document, suffixes = self._replayed(pipeline, node, suffix)
-            note = f"Replay n{node}{f' {in_words(scope)}' if scope else ''} as {suffixes[node]}"
-            rewind = PartialReplay(node, scope) if scope else None
-            with self._standing_still(pipeline, document, rewind, consent):
-                return self._commit(pipeline, document, consent, actor, "pipeline.replay", note, suffixes, rewind)
+        """Publishes the current version again with a new group suffix for one node, and sets that in the draft too."""
+        with self._locked(name) as pipeline:
+            document, suffixes = self._replay_document(pipeline, node, suffix)
+            subject = f"n{node} {describe_scope(scope)}" if scope else f"n{node}"
+            note = f"Replay {subject} as {suffixes[node]}"  # verbatim
+            partial = PartialReplay(node, scope) if scope else None
+            with self._stopped_for_table_replay(pipeline, document, partial, options):
+                return self._commit(pipeline, document, options, actor, "pipeline.replay", note, suffixes, partial)
 
     def delete(self, name: str, allow_data_loss: bool, actor: str) -> None:
-        nothing = CompiledPipeline(name=name)
-        with self._changing(name) as pipeline:
-            facts = self.facts.data_facts(pipeline) if pipeline.version else Facts(published=nothing)
-            losses = list(removal_losses(nothing, facts))
+        """Deletes the pipeline. The guards treat that as publishing a version with no nodes."""
+        empty = CompiledPipeline(name=name)
+        with self._locked(name) as pipeline:
+            facts = self.facts.read_topic_facts(pipeline) if pipeline.version else Facts(published=empty)
+            losses = list(removal_losses(empty, facts))
             _require_consent(losses, allow_data_loss)
-            with (
-                nullcontext(losses)
-                if allow_data_loss
-                else drained(self.processes, self.facts, pipeline, nothing, []) as losses
-            ):
-                _require_consent(losses, allow_data_loss)
-                self.pipelines.delete(pipeline, list(map(str, losses)), actor, delivered_feeds(facts))
+            # Without consent, the topics are drained and checked again, since messages may have arrived meanwhile.
+            drain = nullcontext(losses) if allow_data_loss else drained(self.processes, self.facts, pipeline, empty, [])
+            with drain as final_losses:
+                _require_consent(final_losses, allow_data_loss)
+                self.pipelines.delete(pipeline, _for_audit_log(final_losses), actor, delivered_feeds(facts))
 
     @contextmanager
-    def _changing(self, name: str) -> Iterator[Pipeline]:
+    def _locked(self, name: str) -> Iterator[Pipeline]:
+        """Yields the pipeline under its lock, and afterwards waits for the reconciler to act on the change."""
         with self.locks.of(name):
             yield self.pipelines.get(name)
         self.settle(name)
 
     @contextmanager
-    def _standing_still(
-        self, pipeline: Pipeline, document: Document, rewind: PartialReplay | None, consent: PublishOptions
+    def _stopped_for_table_replay(
+        self, pipeline: Pipeline, document: Document, partial: PartialReplay | None, options: PublishOptions
     ) -> Iterator[None]:
-        """For one table, the others must go on exactly where the node stopped. A refused replay stops nothing."""
-        if rewind is None or rewind.scope.table is None:
+        """Stops the node for a replay of one table, so that its other tables continue exactly where it stopped."""
+        if partial is None or partial.scope.table is None:
             yield
             return
-        _require_agreement(self._propose(pipeline, document, rewind).plan, consent)
-        with self.processes.holding([NodeRef(pipeline.name, rewind.node)]) as stopped:
+        # The plan is checked first, so that a replay that is refused stops nothing.
+        _require_approval(self._propose(pipeline, document, partial).plan, options)
+        with self.processes.holding([NodeRef(pipeline.name, partial.node)]) as stopped:
             if not stopped:
-                raise Conflict(
-                    tr("n{node} must stop for a moment, and has not stopped yet. Try again", node=rewind.node)
-                )
+                message = tr("n{node} must stop for a moment, and has not stopped yet. Try again", node=partial.node)
+                raise Conflict(message)
             yield
 
-    def _propose(self, pipeline: Pipeline, document: Document, rewind: PartialReplay | None = None) -> Proposal:
+    def _propose(self, pipeline: Pipeline, document: Document, partial: PartialReplay | None = None) -> Proposal:
+        """Validates, compiles and plans a document against the current facts. Raises `Invalid`."""
         parsed = parse_pipeline(document, installed_types())
-        facts = self.facts.gather(pipeline, parsed)
+        facts = self.facts.collect(pipeline, parsed)
         if problems := validate(parsed, facts):
             raise Invalid(problems)
-        if rewind:
-            facts = self.replay_offsets.with_rewind(pipeline, parsed, facts, rewind)
+        if partial:
+            facts = self.replay_offsets.with_partial_replay(pipeline, parsed, facts, partial)
         compiled = compile_pipeline(parsed, facts)
-        if any(replays(parsed, compiled, facts)):
-            facts = self.facts.with_sharers(pipeline, compiled, facts)
-        if asked := questions(parsed, compiled, facts):
-            facts = self.connections.with_holdings(pipeline, parsed, facts, asked)
-            compiled = with_doubts(parsed, compiled, facts)
+        if any(find_replays(parsed, compiled, facts)):
+            facts = self.facts.with_shared_destinations(pipeline, compiled, facts)
+        if queried := outputs_to_query(parsed, compiled, facts):
+            facts = self.connections.with_holdings(pipeline, parsed, facts, queried)
+            compiled = with_unverified_flags(parsed, compiled, facts)
         planned = plan(document, parsed, compiled, facts)
-        # Keyed, or a viewer could test guesses at a password in the document against it.
+        # The id hashes the document. Without a key, a viewer could use it to test guesses at a password in there.
         planned.plan_id = hmac.new(self.store.identity().encode(), planned.plan_id.encode(), "sha256").hexdigest()[:16]
-        return Proposal(document, compiled, planned, asked, found_empty(planned.replays, parsed, compiled, facts))
+        return Proposal(compiled, planned, queried, outputs_found_empty(planned.replays, parsed, compiled, facts))
 
     def _commit(
         self,
         pipeline: Pipeline,
         document: Document,
-        consent: PublishOptions,
+        options: PublishOptions,
         actor: str,
         action: str,
         default_note: str = "",
         draft_suffixes: dict[int, str] | None = None,
-        rewind: PartialReplay | None = None,
+        partial: PartialReplay | None = None,
     ) -> Plan:
-        proposal = self._propose(pipeline, document, rewind)
-        _require_agreement(proposal.plan, consent)
-        losses = proposal.plan.data_loss
-        with drained(self.processes, self.facts, pipeline, proposal.compiled, losses, proposal.empty) as new_losses:
-            # `start: latest` must be where the old readers ended, and what was empty may have been written to.
-            versions = proposal.compiled, pipeline.published
-            if new_losses or proposal.empty or handed_over(*versions) or repartitioned(*versions):
-                proposal = self._propose(pipeline, document, rewind)
-                _require_agreement(proposal.plan, consent)
+        """Plans the document, drains the topics that need it, and stores the new version if the options allow it."""
+        proposal = self._propose(pipeline, document, partial)
+        _require_approval(proposal.plan, options)
+        compiled, accepted = proposal.compiled, proposal.plan.data_loss
+        with drained(self.processes, self.facts, pipeline, compiled, accepted, proposal.empty_outputs) as new_losses:
+            # The nodes ran on between the plan and the drain, so these parts of the plan may be out of date.
+            must_plan_again = (
+                new_losses  # Some readers did not catch up in time.
+                or proposal.empty_outputs  # A destination that was empty may have been written to.
+                or handovers(compiled, pipeline.published)  # `start: latest` must be where the old readers ended.
+                or repartitioned_topics(compiled, pipeline.published)  # A topic that was empty may hold messages.
+            )
+            if must_plan_again:
+                proposal = self._propose(pipeline, document, partial)
+                _require_approval(proposal.plan, options)
             self.pipelines.publish(
                 pipeline,
                 document,
                 proposal.compiled,
                 actor=actor,
                 action=action,
-                note=consent.note or default_note,
-                losses=list(map(str, proposal.plan.data_loss)),
+                note=options.note or default_note,
+                losses=_for_audit_log(proposal.plan.data_loss),
                 draft_suffixes=draft_suffixes or {},
             )
         return proposal.plan
 
-    def _rolled_back(self, pipeline: Pipeline, number: int) -> Document:
-        """The old document, with today's suffix wherever it names one."""
+    def _rollback_document(self, pipeline: Pipeline, number: int) -> Document:
+        """Returns an earlier version's document with the current group suffixes, so that a rollback replays nothing."""
         document = self.pipelines.version(pipeline, number).document
-        named = {node["id"] for node in document["nodes"] if node.get("group_suffix") is not None}
-        today = pipeline.published.nodes.values()
-        return with_suffixes(document, {node.id: node.group_suffix for node in today if node.id in named})
+        has_suffix = {node["id"] for node in document["nodes"] if node.get("group_suffix") is not None}
+        current = pipeline.published.nodes.values()
+        return with_suffixes(document, {node.id: node.group_suffix for node in current if node.id in has_suffix})
 
-    def _replayed(self, pipeline: Pipeline, node: int, suffix: str | None) -> tuple[Document, dict[int, str]]:
-        """The published document with a new suffix for this node, and that change alone."""
+    def _replay_document(self, pipeline: Pipeline, node: int, suffix: str | None) -> tuple[Document, dict[int, str]]:
+        """Returns the published document with a new group suffix for this node, and that suffix by node id."""
         require_node(pipeline, node)
         published = pipeline.published.nodes[node]
         if published.endpoint:
-            raise Conflict(
-                tr(
-                    "n{node} is sent its messages, and has nothing to read again. Replay a node that reads it",
-                    node=node,
-                )
+            message = tr(
+                "n{node} is sent its messages, and has nothing to read again. Replay a node that reads it", node=node
             )
+            raise Conflict(message)
         if suffix == published.group_suffix:
-            raise Conflict(
-                tr("n{node} already has the suffix {suffix}. Give another, or none", node=node, suffix=suffix)
-            )
-        suffixes = {node: suffix or self._unused_suffix(pipeline, node)}
+            message = tr("n{node} already has the suffix {suffix}. Give another, or none", node=node, suffix=suffix)
+            raise Conflict(message)
+        suffixes = {node: suffix or self._next_suffix(pipeline, node)}
         return with_suffixes(self.pipelines.version(pipeline, pipeline.version or 0).document, suffixes), suffixes
 
-    def _unused_suffix(self, pipeline: Pipeline, node: int) -> str:
+    def _next_suffix(self, pipeline: Pipeline, node: int) -> str:
+        """Returns a suffix like `v3`, with a higher number than any that the node has had."""
         used = {
             version.nodes[node].group_suffix for version in self.pipelines.history(pipeline) if node in version.nodes
         }
@@ -260,44 +274,48 @@ class PipelineService:
         return f"v{max(numbers, default=1) + 1}"
 
 
-def named_draft(name: str, document: Document, noun: str, broken_rule: str | None) -> Document:
-    """The document with its name first. `broken_rule` is the rule for names, if this one breaks it."""
+def named_draft(
+    name: str, document: Document, kind: Literal["pipeline", "project"], broken_rule: str | None
+) -> Document:
+    """Returns the document with `name` as its first key. Raises `Invalid` for a bad name, or for another one inside.
+
+    The caller checks the name itself, and passes the rule for names as `broken_rule` if the name breaks it.
+    """
     if broken_rule:
-        raise Invalid(
-            [
-                Problem(
-                    code="invalid_name",
-                    path="name",
-                    message=tr("this cannot name a {noun}", noun=noun),
-                    hint=broken_rule,
-                )
-            ]
-        )
+        raise Invalid([Problem(code="invalid_name", path="name", message=_INVALID_NAME[kind], hint=broken_rule)])
     if document.get("name") is not None and str(document["name"]) != name:
-        message, hint = (
-            tr('the document names another {noun} than "{name}"', noun=noun, name=name),
-            tr("A name never changes: make a new {noun}", noun=noun),
-        )
+        if kind == "pipeline":
+            message = tr('the document names another pipeline than "{name}"', name=name)
+            hint = tr("A name never changes: make a new pipeline")
+        else:
+            message = tr('the document names another project than "{name}"', name=name)
+            hint = tr("A name never changes: make a new project")
         raise Invalid([Problem(code="invalid_name", path="name", message=message, hint=hint)])
     return {"name": name} | document | {"name": name}
 
 
-def _named(name: str, document: Document) -> Document:
+def _named_pipeline(name: str, document: Document) -> Document:
     return named_draft(name, document, "pipeline", None if names.is_pipeline_name(name) else names.NAME_RULE)
 
 
 def _draft_topics(draft: Document) -> list[Topic]:
+    """Returns the topics to create for a draft. A draft with too many partitions gets none."""
     parsed = parse_pipeline(draft, installed_types())
-    return [] if oversized(parsed) else parsed.topics()
+    return [] if has_too_many_partitions(parsed) else parsed.topics()
 
 
-def _require_agreement(planned: Plan, consent: PublishOptions) -> None:
-    if consent.plan_id not in (None, planned.plan_id):
+def _require_approval(planned: Plan, options: PublishOptions) -> None:
+    """Raises unless this is the plan that the user read, and the user has consented to any loss in it."""
+    if options.plan_id not in (None, planned.plan_id):
         raise Conflict(tr("the plan has changed since you read it. Plan again"), code="stale_plan", plan=planned)
-    _require_consent(planned.data_loss, consent.allow_data_loss, plan=planned)
+    _require_consent(planned.data_loss, options.allow_data_loss, plan=planned)
 
 
-def _require_consent(losses: list[Problem], allowed: bool, **details: object) -> None:
-    if losses and not allowed:
+def _require_consent(losses: list[Problem], allow_data_loss: bool, **details: object) -> None:
+    if losses and not allow_data_loss:
         message = tr("this would lose or repeat data. To go ahead all the same, set allow_data_loss")
         raise Conflict(message, code="data_loss", data_loss=losses, **details)
+
+
+def _for_audit_log(losses: list[Problem]) -> list[str]:
+    return [plain(str(loss)) for loss in losses]

@@ -1,1 +1,1 @@
-"""Running Transforms without a broker: `duto try` compares two versions, and `duto test` checks cases."""
+"""Runs Transforms without a broker: `duto try` compares two versions, and `duto test` checks cases."""

@@ -1,4 +1,4 @@
-"""A cases file: messages, each with what the Transforms must make of it."""
+"""Reads the cases files of `duto test`. A case is a message, with what the Transforms must make of it."""
 
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -10,80 +10,88 @@ from duto_controlplane.documents.files import SUFFIXES, read_bytes
 from duto_controlplane.documents.parsing import parse_exactly
 from duto_controlplane.errors import ApiError, Invalid
 from duto_controlplane.pipeline.validation_errors import explain
-from duto_controlplane.trials.models import MAX_MESSAGES, Content, Given, Ignored
-from duto_i18n import tr
+from duto_controlplane.trials.models import MAX_MESSAGES, Content, Given, IgnoredParts
+from duto_i18n import join, tr
 
 MAX_CASES_BYTES = 16 * 1024 * 1024
 
 
-def _text(value: Any) -> Any:
-    """What is not written as text stands for its JSON, with each number's digits as they were written."""
+def _as_text(value: Any) -> Any:
+    """Returns a text or null as it is, and any other value as JSON, with each number's digits as they were written."""
     return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def _texts(mapping: Any) -> Any:
-    return {name: _text(value) for name, value in mapping.items()} if isinstance(mapping, dict) else mapping
+def _values_as_text(mapping: Any) -> Any:
+    return {name: _as_text(value) for name, value in mapping.items()} if isinstance(mapping, dict) else mapping
 
 
-def _message(written: Any) -> Any:
-    if not isinstance(written, dict):
-        return written
-    if written and not written.keys() & {*Content.model_fields, "topic", "time"}:
+def _parts_as_text(raw: Any) -> Any:
+    """Turns the parts of a message into texts, so that a case can write them as plain YAML."""
+    if not isinstance(raw, dict):
+        return raw
+    if raw and not raw.keys() & {*Content.model_fields, "topic", "time"}:
         raise ValueError(tr("put the message's fields under `value`, like {{value: {{pedido_id: 1}}}}"))
-    return {name: _texts(part or {}) if name.startswith("headers") else _text(part) for name, part in written.items()}
+    return {
+        name: _values_as_text(part or {}) if name.startswith("headers") else _as_text(part)
+        for name, part in raw.items()
+    }
 
 
-def _listed(written: Any) -> Any:
-    return written if isinstance(written, list) else [written]
+def _as_list(raw: Any) -> Any:
+    return raw if isinstance(raw, list) else [raw]
 
 
-def _rejections(written: Any) -> Any:
-    return [] if written is False else [""] if written is True else list(map(_text, _listed(written)))
+def _as_error_list(raw: Any) -> Any:
+    if raw is True:
+        return [""]  # The empty text is part of every error.
+    return [] if raw is False else list(map(_as_text, _as_list(raw)))
 
 
-Words = Annotated[str, BeforeValidator(_text)]
+AnyAsText = Annotated[str, BeforeValidator(_as_text)]
 
 
 class Expected(Content):
-    """Only the parts that are given are checked."""
+    """Describes a result that a case expects. Only the parts that are given are checked."""
 
     model_config = ConfigDict(extra="forbid")
 
     topic: str | None = None
 
 
-class _Part(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="before")
     @classmethod
-    def _given(cls, written: Any) -> Any:
-        """A key with nothing after it is a key left out."""
-        return (
-            {name: part for name, part in written.items() if part is not None} if isinstance(written, dict) else written
-        )
+    def _drop_nulls(cls, raw: Any) -> Any:
+        """Drops the keys that have no value, since YAML reads `key:` as null."""
+        if not isinstance(raw, dict):
+            return raw
+        return {name: part for name, part in raw.items() if part is not None}
 
 
-class Case(_Part):
-    name: Words | None = None
-    input: Annotated[Given, BeforeValidator(_message)] = Field(
+class Case(_StrictModel):
+    name: AnyAsText | None = None
+    input: Annotated[Given, BeforeValidator(_parts_as_text)] = Field(
         description=tr("Give a message, like {{value: {{id: 1}}}}")
     )
-    expect: Annotated[list[Annotated[Expected, BeforeValidator(_message)]], BeforeValidator(_listed)] = []
-    rejected: Annotated[list[str], BeforeValidator(_rejections)] = []
-    """For each rejection, a part of its error."""
-    ignore: Annotated[Ignored, BeforeValidator(_listed)] = []
+    expect: Annotated[list[Annotated[Expected, BeforeValidator(_parts_as_text)]], BeforeValidator(_as_list)] = []
+    rejected: Annotated[list[str], BeforeValidator(_as_error_list)] = []
+    """A part of the error of each rejection that the case expects."""
+    ignore: Annotated[IgnoredParts, BeforeValidator(_as_list)] = []
 
     @model_validator(mode="after")
-    def _expects_something(self) -> Self:
+    def _check_expectation(self) -> Self:
         if "expect" not in self.model_fields_set and not self.rejected:
             raise ValueError(tr("say what must become of it, with `expect` or `rejected`. `expect: []` is no result"))
         return self
 
 
-class Cases(_Part):
-    secrets: dict[str, Words] = Field({}, description=tr("Give each secret a stand-in value, like {{token: not-real}}"))
-    ignore: Annotated[Ignored, BeforeValidator(_listed)] = []
+class Cases(_StrictModel):
+    secrets: dict[str, AnyAsText] = Field(
+        {}, description=tr("Give each secret a placeholder value, like {{token: not-real}}")
+    )
+    ignore: Annotated[IgnoredParts, BeforeValidator(_as_list)] = []
     cases: list[Case] = Field([], max_length=MAX_MESSAGES)
 
 
@@ -94,38 +102,36 @@ def read_cases(path: Path) -> Cases:
 def parse_cases(content: bytes, path: Path) -> Cases:
     try:
         document = parse_exactly(content, is_json=path.suffix.lower() == ".json", limit=MAX_CASES_BYTES)
-    except ApiError as refusal:
-        raise ApiError(f"{path}: {refusal}", code=refusal.code) from None
+    except ApiError as error:
+        raise ApiError(join(": ", [path, error]), code=error.code) from None
     if not isinstance(document, dict | None):
         raise ApiError(tr("{path}: the file must be a mapping, with a list under `cases`", path=path), code="syntax")
     try:
         return Cases.model_validate(document or {})
     except ValidationError as error:
         problems = explain(error, Cases, None)
-        raise Invalid([each.model_copy(update={"path": _place(path, each.path)}) for each in problems]) from None
+        raise Invalid(
+            [each.model_copy(update={"path": _describe_place(path, each.path)}) for each in problems]
+        ) from None
 
 
-def _place(path: Path, dotted: str) -> str:
-    """Cases are counted from 1, as in the report."""
-    match dotted.split(".", 2):
+def _describe_place(path: Path, location: str) -> str:
+    """Turns a path like `cases.0.input` into `FILE: case 1 input`. Cases are counted from 1, as in the report."""
+    match location.split(".", 2):
         case ["cases", index, *rest]:
-            return " ".join([f"{path}: case {int(index) + 1}", *rest])
-    return f"{path}: {dotted}"
+            return join(" ", [tr("{path}: case {number}", path=path, number=int(index) + 1), *rest])
+    return f"{path}: {location}"
 
 
 def cases_beside(pipeline: Path) -> list[Path]:
-    """Where a pipeline's cases may be. The first is where they are saved."""
+    """Returns the paths where a pipeline file's cases may be. New cases are saved to the first."""
     return [pipeline.with_name(f"{pipeline.stem}.test{suffix}") for suffix in SUFFIXES]
 
 
 def pipeline_beside(cases: Path) -> Path:
+    """Returns the pipeline file that a cases file belongs to, such as `p.yaml` for `p.test.yaml`."""
     candidates = [cases.with_name(cases.stem.removesuffix(".test") + suffix) for suffix in SUFFIXES]
-    if found := next(filter(Path.is_file, candidates), None):
-        return found
-    raise ApiError(
-        tr(
-            "{cases} has no pipeline {name} beside it. Run: duto test PIPELINE {cases}",
-            cases=cases,
-            name=candidates[0].name,
-        )
-    )
+    if pipeline := next(filter(Path.is_file, candidates), None):
+        return pipeline
+    name = candidates[0].name
+    raise ApiError(tr("{path} has no pipeline {name} beside it. Run: duto test PIPELINE {path}", path=cases, name=name))

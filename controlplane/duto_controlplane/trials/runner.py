@@ -1,4 +1,4 @@
-"""Passing messages through a version's Transforms, each in a process that is given only its own secrets."""
+"""Passes messages through a version's Transforms. Each runs in a process that is given only its own secrets."""
 
 import subprocess
 import sys
@@ -17,8 +17,8 @@ from duto_controlplane.builds import Builds
 from duto_controlplane.errors import Invalid, Problem, TooLarge
 from duto_controlplane.pipeline.parsing import ParsedNode
 from duto_controlplane.trials.models import Given, Printed, Rejection
-from duto_controlplane.trials.wiring import Place, Wiring, secrets_of
-from duto_i18n import tr
+from duto_controlplane.trials.wiring import TopicKey, Wiring, secret_names
+from duto_i18n import edited, tr
 from duto_i18n.wire import from_wire
 from duto_runtime import Message, Rejected
 from duto_runtime.dry_run.trial import Reply, Request
@@ -28,27 +28,33 @@ from duto_runtime.sdk.spec import Target
 from duto_runtime.secrets.redaction import Redactor
 
 RUN_SECONDS = 120
-_LONGEST_TEXT = 8192
+"""The time allowed for all the Transforms of one version."""
+_MAX_TEXT_LENGTH = 8192
 
 
 class Sample(NamedTuple):
-    place: Place
+    """Holds a message to run, with the topic where it enters."""
+
+    topic: TopicKey
     message: Message
-    """One that was read from Kafka has its `topic`."""
-    keyed: bool = True
-    """False leaves the key to the Input."""
+    """Its `topic` is set only if it was read from Kafka."""
+    has_key: bool = True
+    """If false, the message gets the key that its Input would give it."""
 
     @classmethod
-    def of(cls, given: Given, place: Place) -> "Sample":
+    def of(cls, given: Given, topic_key: TopicKey) -> "Sample":
+        """Makes a sample of a user's message. Raises `TooLarge` if Kafka would not accept it."""
         key, value, headers = given.parts()
         seconds = given.time.timestamp() if given.time else time.time()
         message = Message(key, value, headers or None, timestamp=round(seconds * 1000))
         for _, reason in unsendable([message], {"": Target("", "")}):
             raise TooLarge(reason)
-        return cls(place, message, given.has("key"))
+        return cls(topic_key, message, given.has("key"))
 
 
-class Delivered(NamedTuple):
+class FinalResult(NamedTuple):
+    """Holds a result that leaves the Transforms, with the Outputs that read its topic."""
+
     topic: str
     outputs: list[int]
     message: Message
@@ -56,10 +62,10 @@ class Delivered(NamedTuple):
 
 @dataclass
 class Outcome:
-    """What became of one sample. Its errors have their secrets blanked, and its messages do not."""
+    """Records what became of one sample. Secrets are redacted in its errors, but not in its messages."""
 
     input: Message
-    results: list[Delivered] = field(default_factory=list)
+    results: list[FinalResult] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
 
 
@@ -68,12 +74,16 @@ class Run(NamedTuple):
     printed: list[Printed]
 
 
-_Topics = dict[Place, list[tuple[int, Message]]]
-"""Each message with the index of the sample that it came from."""
+_TopicContents = dict[TopicKey, list[tuple[int, Message]]]
+"""The messages in each topic, each with the index of the sample that it came from."""
 
 
-class Flow:
-    """A node that two versions share is run once on the same messages, so its clock or chance shows as no change."""
+class TransformRunner:
+    """Runs samples through Transforms, with topics that are only lists in memory.
+
+    A node that two versions share runs only once on the same messages. So a result that depends on the clock or on
+    random numbers does not show as a change.
+    """
 
     def __init__(self, builds: Builds, secrets: Mapping[str, str], environment: Mapping[str, str]) -> None:
         self.redact = Redactor()
@@ -84,86 +94,98 @@ class Flow:
         self._replies: dict[bytes, Reply] = {}
 
     def run(self, wiring: Wiring, samples: Sequence[Sample]) -> Run:
-        """Raises `Invalid` for a Transform that cannot start, or that passes a limit."""
+        """Returns each sample's outcome. Raises `Invalid` for a Transform that cannot start, or exceeds a limit."""
         run = Run([Outcome(sample.message) for sample in samples], [])
-        topics: _Topics = {place: [] for place in wiring.topics}
+        topics: _TopicContents = {topic_key: [] for topic_key in wiring.topics}
         for index, (sample, outcome) in enumerate(zip(samples, run.outcomes, strict=True)):
-            if sample.place in topics and self._admit(wiring.steps[sample.place.node], sample, outcome):
-                topics[sample.place].append((index, outcome.input))
-        builds = {step.node.id: self._builds.executable(step) for step in wiring.transforms}
+            if sample.topic in topics and self._assign_key(wiring.nodes[sample.topic.node], sample, outcome):
+                topics[sample.topic].append((index, outcome.input))
+        builds = {node.id: self._builds.executable(node) for node in wiring.transforms}
         deadline = time.monotonic() + RUN_SECONDS
-        for step in wiring.transforms:
-            origins, messages = _inbox(wiring, step, topics)
-            request = self._request(wiring, step, messages, builds[step.node.id])
-            reply = self._reply(step, request, deadline)
-            run.printed.extend(Printed(node=step.node.id, text=self._text(line)) for line in reply.printed)
+        for node in wiring.transforms:
+            sample_indexes, messages = _input_messages(wiring, node, topics)
+            request = self._build_request(wiring, node, messages, builds[node.id])
+            reply = self._run_node(node, request, deadline)
+            run.printed.extend(Printed(node=node.id, text=self._redact_and_truncate(line)) for line in reply.printed)
             for source, reason in sorted(reply.rejections.items()):
-                run.outcomes[origins[source]].rejections.append(self._rejection(step, reason))
+                run.outcomes[sample_indexes[source]].rejections.append(self._rejection(node, reason))
             for result in reply.results:
-                place, origin = Place(step.node.id, result.route), origins[result.source]
+                topic_key, sample_index = TopicKey(node.id, result.route), sample_indexes[result.source]
                 sent = Message(result.key, result.value, result.headers, result.route)
-                topics[place].append((origin, replace(sent, timestamp=messages[result.source].timestamp)))
-                outputs = wiring.readers(place, "output")
-                if outputs or not wiring.readers(place, "transform"):
-                    run.outcomes[origin].results.append(Delivered(wiring.label(place), outputs, sent))
+                topics[topic_key].append((sample_index, replace(sent, timestamp=messages[result.source].timestamp)))
+                outputs = wiring.readers(topic_key, "output")
+                is_final = outputs or not wiring.readers(topic_key, "transform")
+                if is_final:
+                    run.outcomes[sample_index].results.append(FinalResult(wiring.label(topic_key), outputs, sent))
         return run
 
-    def _admit(self, writer: ParsedNode, sample: Sample, outcome: Outcome) -> bool:
-        if not sample.keyed and isinstance(writer.config, Keying):
+    def _assign_key(self, writer: ParsedNode, sample: Sample, outcome: Outcome) -> bool:
+        """Gives a sample without a key the one that its Input would. Returns False if the Input rejects it."""
+        if not sample.has_key and isinstance(writer.config, Keying):
             try:
                 outcome.input = replace(sample.message, key=writer.config.key_of(sample.message))
             except Rejected as rejected:
-                outcome.rejections.append(Rejection(node=writer.node.id, error=self._text(str(rejected)), halts=False))
+                outcome.rejections.append(
+                    Rejection(node=writer.id, error=self._redact_and_truncate(str(rejected)), halts=False)
+                )
         return not outcome.rejections
 
-    def _request(self, wiring: Wiring, step: ParsedNode, messages: list[Message], build: Path | None) -> Request:
-        node = step.node
-        self.redact.add_written(node.config, step.config)
-        read = [wiring.topics[place] for place in wiring.sources[node.id]]
-        written = {route: wiring.topics[Place(node.id, route)] for route in step.suffixes}
+    def _build_request(self, wiring: Wiring, node: ParsedNode, messages: list[Message], build: Path | None) -> Request:
+        document = node.document
+        self.redact.add_written(document.config, node.config)
+        sources = [wiring.topics[topic_key] for topic_key in wiring.sources[node.id]]
+        targets = {route: wiring.topics[TopicKey(node.id, route)] for route in node.suffixes}
         return Request(
             pipeline=wiring.name,
             node=node.id,
-            type=node.type,
-            config=node.config,
-            secrets={name: self._secrets[name] for name in sorted(secrets_of(step))},
+            type=document.type,
+            config=document.config,
+            secrets={name: self._secrets[name] for name in sorted(secret_names(node))},
             build=None if build is None else str(build),
-            sources={topic.name: topic.partitions for topic in read},
-            targets={route: Target(topic.name, topic.name, topic.compact) for route, topic in written.items()},
+            sources={topic.name: topic.partitions for topic in sources},
+            targets={route: Target(topic.name, topic.name, topic.compact) for route, topic in targets.items()},
             messages=messages,
-            memory=int(node.memory) if node.memory else None,
+            memory=int(document.memory) if document.memory else None,
         )
 
-    def _reply(self, step: ParsedNode, request: Request, deadline: float) -> Reply:
+    def _run_node(self, node: ParsedNode, request: Request, deadline: float) -> Reply:
+        """Returns the node's reply, from the cache if it has already had this very request."""
         encoded = msgspec.msgpack.encode(request)
         if encoded not in self._replies:
-            self._replies[encoded] = _ask(encoded, self._environment, deadline - time.monotonic())
+            self._replies[encoded] = _run_process(encoded, self._environment, deadline - time.monotonic())
         if (reply := self._replies[encoded]).error is not None:
-            raise Invalid([Problem(code="trial_failed", node=step.node.id, message=self._text(reply.error))])
+            raise Invalid([Problem(code="trial_failed", node=node.id, message=self._redact_and_truncate(reply.error))])
         return reply
 
-    def _rejection(self, step: ParsedNode, reason: str) -> Rejection:
-        return Rejection(node=step.node.id, error=self._text(reason), halts=step.node.on_error == "halt")
+    def _rejection(self, node: ParsedNode, reason: str) -> Rejection:
+        return Rejection(node=node.id, error=self._redact_and_truncate(reason), halts=node.document.on_error == "halt")
 
-    def _text(self, text: str) -> str:
-        return self.redact(text)[:_LONGEST_TEXT]
+    def _redact_and_truncate(self, text: str) -> str:
+        return edited(self.redact(text), lambda part: part[:_MAX_TEXT_LENGTH])
 
 
-def _inbox(wiring: Wiring, step: ParsedNode, topics: _Topics) -> tuple[list[int], list[Message]]:
-    """What the node reads, in the order of the samples. A key picks the partition that it would in Kafka."""
-    waiting = [(*each, wiring.topics[place]) for place in wiring.sources[step.node.id] for each in topics[place]]
+def _input_messages(wiring: Wiring, node: ParsedNode, topics: _TopicContents) -> tuple[list[int], list[Message]]:
+    """Returns the messages that the node reads, in the order of their samples, and the index of each one's sample.
+
+    Each message gets the partition that its key would have in Kafka.
+    """
+    waiting = [
+        (sample_index, message, wiring.topics[topic_key])
+        for topic_key in wiring.sources[node.id]
+        for sample_index, message in topics[topic_key]
+    ]
     waiting.sort(key=lambda each: each[0])
     messages = [
         replace(message, topic=topic.name, partition=murmur2(message.key or b"", topic.partitions), offset=offset)
         for offset, (_, message, topic) in enumerate(waiting)
     ]
-    return [origin for origin, _, _ in waiting], messages
+    return [sample_index for sample_index, _, _ in waiting], messages
 
 
-def _ask(request: bytes, environment: Mapping[str, str], seconds: float) -> Reply:
+def _run_process(request: bytes, environment: Mapping[str, str], seconds: float) -> Reply:
     with tempfile.TemporaryDirectory(prefix="duto-trial-", ignore_cleanup_errors=True) as scratch:
         try:
-            done = subprocess.run(
+            process = subprocess.run(
                 [sys.executable, "-P", "-m", "duto_runtime.dry_run.trial"],
                 input=request,
                 stdout=subprocess.PIPE,
@@ -172,18 +194,11 @@ def _ask(request: bytes, environment: Mapping[str, str], seconds: float) -> Repl
                 env=environment,
                 timeout=seconds,
             )
-            return from_wire(msgspec.msgpack.decode(done.stdout), Reply)
+            return from_wire(msgspec.msgpack.decode(process.stdout), Reply)
         except subprocess.TimeoutExpired:
-            return Reply(
-                error=tr(
-                    "the Transforms took more than {run_seconds} s in all. Give them fewer messages",
-                    run_seconds=RUN_SECONDS,
-                )
+            error = tr(
+                "the Transforms took more than {seconds} s in all. Give them fewer messages", seconds=RUN_SECONDS
             )
         except msgspec.DecodeError:
-            return Reply(
-                error=tr(
-                    "its process ended before it had answered, with exit status {returncode}",
-                    returncode=done.returncode,
-                )
-            )
+            error = tr("its process ended before it had answered, with exit status {status}", status=process.returncode)
+        return Reply(error=error)

@@ -1,5 +1,6 @@
-"""`duto test`: running cases on this machine, with no server and no broker."""
+"""Implements `duto test`, which runs cases on this machine, with no server and no broker."""
 
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,16 @@ from duto_controlplane.config.settings import NodeSettings
 from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.trials.cases import Case, Cases, Expected, read_cases
-from duto_controlplane.trials.differences import ABSENT, Differ, Fields, fields, pairing, without_lines
+from duto_controlplane.trials.differences import (
+    ABSENT,
+    Differ,
+    Fields,
+    message_fields,
+    pair_results,
+    without_line_numbers,
+)
 from duto_controlplane.trials.models import Difference, Printed
-from duto_controlplane.trials.runner import Flow, Outcome, Run, Sample
+from duto_controlplane.trials.runner import Outcome, Run, Sample, TransformRunner
 from duto_controlplane.trials.wiring import Wiring
 from duto_deploy.programs import Programs, default_cache
 from duto_i18n import tr
@@ -22,91 +30,105 @@ from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.secrets.redaction import Redactor
 
 
-class Checked(BaseModel):
+class CaseResult(BaseModel):
+    """Holds the result of one case."""
+
     file: str
     case: int
     name: str | None
     ok: bool
     differences: list[Difference]
-    """`before` is what was expected."""
+    """In each difference, `before` is what was expected and `after` is what happened."""
 
 
 class Report(BaseModel):
     ok: bool
     passed: int
     failed: int
-    items: list[Checked]
+    items: list[CaseResult]
     printed: list[Printed]
 
 
-class Bench:
-    """A pipeline that is compiled here."""
+class CaseRunner:
+    """Compiles a pipeline's Transforms on this machine, and runs cases through them."""
 
     def __init__(self, document: dict[str, Any]) -> None:
         parsed = parse_pipeline(document, installed_types())
         self._builds = Builds(Programs(default_cache()), NodeSettings())
-        self._wiring = Wiring(parsed, None, self._builds.of(parsed)[1])
+        _, flaws = self._builds.build_all(parsed)
+        self._wiring = Wiring(parsed, None, flaws)
 
     def run(self, cases: Cases, path: Path) -> tuple[Run, Redactor]:
-        """The cases go through in order, so a Transform's state carries from one to the next."""
+        """Runs the cases in order, so that a Transform's state carries over from one to the next."""
         if missing := sorted(self._wiring.secrets - cases.secrets.keys()):
             example = ", ".join(f"{name}: VALUE" for name in missing)
             message = tr(
-                "{path} must give a stand-in for each secret of a Transform. Add `secrets: {{{example}}}`",
+                "{path} must give a placeholder for each secret of a Transform. Add `secrets: {{{example}}}`",
                 path=path,
                 example=example,
             )
             raise ApiError(message, code="missing_secret")
-        flow = Flow(self._builds, cases.secrets, node_environment(NodeSettings()))
-        samples = [
-            self._sample(case, tr("{path}: case {number}", path=path, number=number))
-            for number, case in enumerate(cases.cases, 1)
-        ]
-        return flow.run(self._wiring, samples), flow.redact
+        runner = TransformRunner(self._builds, cases.secrets, node_environment(NodeSettings()))
+        samples = [self._sample(case, path, number) for number, case in enumerate(cases.cases, 1)]
+        return runner.run(self._wiring, samples), runner.redact
 
-    def _sample(self, case: Case, place: str) -> Sample:
+    def _sample(self, case: Case, path: Path, number: int) -> Sample:
         try:
-            return Sample.of(case.input, self._wiring.entry(case.input.topic))
-        except ApiError as refusal:
-            raise ApiError(tr("{place} input: {refusal}", place=place, refusal=refusal), code=refusal.code) from None
+            return Sample.of(case.input, self._wiring.entry_topic(case.input.topic))
+        except ApiError as error:
+            message = tr("{path}: case {number} input: {error}", path=path, number=number, error=error)
+            raise ApiError(message, code=error.code) from None
 
 
 def check_cases(document: dict[str, Any], paths: list[Path]) -> Report:
+    """Runs the cases of each file through the pipeline, and compares the outcomes with what they expect."""
     files = {path: read_cases(path) for path in paths}
     if empty := [path for path, cases in files.items() if not cases.cases]:
-        raise ApiError(f"{empty[0]} has no cases. Write some under `cases`, or use `duto try --save`", code="no_cases")
-    bench = Bench(document)
+        message = tr("{path} has no cases. Write some under `cases`, or use `duto try --save`", path=empty[0])
+        raise ApiError(message, code="no_cases")
+    runner = CaseRunner(document)
     items, printed = [], []
     for path, cases in files.items():
-        run, redact = bench.run(cases, path)
+        run, redact = runner.run(cases, path)
         printed += run.printed
         for number, (case, outcome) in enumerate(zip(cases.cases, run.outcomes, strict=True), 1):
             differ = Differ([*cases.ignore, *case.ignore], redact)
-            found = [*_of_rejections(case, outcome, differ, redact), *_of_results(case, outcome, differ)]
-            items.append(Checked(file=str(path), case=number, name=case.name, ok=not found, differences=found))
+            differences = [
+                *_compare_rejections(case, outcome, differ, redact),
+                *_compare_results(case, outcome, differ),
+            ]
+            items.append(
+                CaseResult(file=str(path), case=number, name=case.name, ok=not differences, differences=differences)
+            )
     passed = sum(item.ok for item in items)
     return Report(ok=passed == len(items), passed=passed, failed=len(items) - passed, items=items, printed=printed)
 
 
-def _of_results(case: Case, outcome: Outcome, differ: Differ) -> list[Difference]:
-    expected = [_fields(each) for each in case.expect]
-    actual = [{"topic": result.topic} | fields(result.message) for result in outcome.results]
-    indexes = pairing([each.topic for each in case.expect], [result.topic for result in outcome.results])
-    return differ.of_results(
+def _compare_results(case: Case, outcome: Outcome, differ: Differ) -> list[Difference]:
+    expected = [_expected_fields(each) for each in case.expect]
+    actual = [{"topic": result.topic} | message_fields(result.message) for result in outcome.results]
+    indexes = pair_results([each.topic for each in case.expect], [result.topic for result in outcome.results])
+    return differ.compare_results(
         [(None if i is None else expected[i], None if j is None else actual[j]) for i, j in indexes]
     )
 
 
-def _fields(expected: Expected) -> Fields:
-    given = {part: content for part, content in fields(Message(*expected.parts())).items() if expected.has(part)}
+def _expected_fields(expected: Expected) -> Fields:
+    given = {
+        part: content for part, content in message_fields(Message(*expected.parts())).items() if expected.has(part)
+    }
     return ({"topic": expected.topic} if expected.topic else {}) | given
 
 
-def _of_rejections(case: Case, outcome: Outcome, differ: Differ, redact: Redactor) -> list[Difference]:
+def _compare_rejections(case: Case, outcome: Outcome, differ: Differ, redact: Redactor) -> list[Difference]:
+    """Compares the rejections in order. A case matches the English of an error, whatever the user's language."""
     errors = [f"n{each.node}: {each.error}" for each in outcome.rejections]
-    found = []
-    for index in range(max(len(errors), len(case.rejected))):
-        words, error = (side[index] if index < len(side) else ABSENT for side in (case.rejected, errors))
-        if ABSENT in (words, error) or not (redact(words) in error or without_lines(words) in without_lines(error)):
-            found.append(differ.difference("rejected", words or tr("any error"), error))
-    return found
+    differences = []
+    for expected, error in zip_longest(case.rejected, errors, fillvalue=ABSENT):
+        has_both = ABSENT not in (expected, error)
+        matches = has_both and (
+            redact(expected) in error or without_line_numbers(expected) in without_line_numbers(error)
+        )
+        if not matches:
+            differences.append(differ.difference("rejected", expected or "any error", error))  # verbatim
+    return differences

@@ -1,4 +1,4 @@
-"""`duto try`: the draft's Transforms and the published version's, on the same messages."""
+"""Implements `duto try`, which runs the draft's and the published version's Transforms on the same messages."""
 
 import json
 from collections import Counter
@@ -17,9 +17,10 @@ from duto_controlplane.store.versioned import Document
 from duto_controlplane.trials.comparing import compare
 from duto_controlplane.trials.differences import Differ
 from duto_controlplane.trials.models import Trial, TrialRequest, Verdict
-from duto_controlplane.trials.runner import Delivered, Flow, Outcome, Sample
+from duto_controlplane.trials.runner import FinalResult, Outcome, Sample, TransformRunner
 from duto_controlplane.trials.sampling import Sampler
 from duto_controlplane.trials.wiring import Wiring
+from duto_i18n import join
 from duto_runtime import Message
 from duto_runtime.sdk.nodetype import installed_types
 
@@ -36,66 +37,73 @@ class TrialService:
     sampler: Sampler
 
     def try_draft(self, name: str, request: TrialRequest, actor: str) -> Trial:
-        """A published version that cannot be run does not keep the draft, which may be its cure, from being tried."""
-        pipeline, document = self._subject(name, request.document)
+        """Runs a trial. The draft is tried even if the published version cannot run, since it may be the fix."""
+        pipeline, document = self._pipeline_and_document(name, request.document)
         draft = self._wiring(document | {"name": name})
-        published, failure = None, None
+        published, published_error = None, None
         try:
             if pipeline.version:
                 published = self._wiring(self.pipelines.version(pipeline, pipeline.version).document)
-        except Invalid as invalid:
-            failure = invalid
-        taken = self.sampler.samples(pipeline, request, draft, published)
-        # A trial runs code with secrets, so it is on record like a publish.
+        except Invalid as error:
+            published_error = error
+        samples = self.sampler.samples(pipeline, request, draft, published)
+        # A trial runs code with secrets, so it goes in the audit log, like a publish.
         with self.store.write() as connection:
-            record(connection, actor, "pipeline.try", name, messages=len(taken), secrets=sorted(draft.secrets))
+            record(connection, actor, "pipeline.try", name, messages=len(samples), secrets=sorted(draft.secrets))
 
         secrets = self.secrets.values(draft.secrets | (published.secrets if published else set()))
-        flow = Flow(self.builds, secrets, self.node_environment)
-        run = flow.run(draft, taken)
-        before: list[Outcome] | list[None] = [None] * len(taken)
+        runner = TransformRunner(self.builds, secrets, self.node_environment)
+        run = runner.run(draft, samples)
+        before: list[Outcome] | list[None] = [None] * len(samples)
         try:
             if published:
-                before = flow.run(published, taken).outcomes
-                _add_untouched(taken, before, published, draft)
-                _add_untouched(taken, run.outcomes, draft, published)
-        except Invalid as invalid:
-            failure = invalid
+                before = runner.run(published, samples).outcomes
+                _add_direct_results(samples, before, published, draft)
+                _add_direct_results(samples, run.outcomes, draft, published)
+        except Invalid as error:
+            published_error = error
 
-        differ = Differ(request.ignore, flow.redact)
+        differ = Differ(request.ignore, runner.redact)
         items = [
-            compare(draft.label(sample.place), before[index], run.outcomes[index], differ, flow.redact)
-            for index, sample in enumerate(taken)
+            compare(draft.label(sample.topic), before[index], run.outcomes[index], differ, runner.redact)
+            for index, sample in enumerate(samples)
         ]
         counts = Counter(item.verdict for item in items)
         return Trial(
             version=pipeline.version,
-            published_error="; ".join(map(str, failure.details["problems"])) if failure else None,
+            published_error=join("; ", published_error.details["problems"]) if published_error else None,
             counts={verdict: counts[verdict] for verdict in get_args(Verdict)},
             items=items,
             printed=run.printed,
             secrets=sorted(draft.secrets),
-            stateful=any(step.traits.stateful for step in draft.transforms),
+            stateful=any(node.traits.stateful for node in draft.transforms),
         )
 
-    def _subject(self, name: str, sent: Document | None) -> tuple[Pipeline, Document]:
+    def _pipeline_and_document(self, name: str, sent: Document | None) -> tuple[Pipeline, Document]:
+        """Returns the pipeline with the document to try: the one that was sent, or else the draft."""
         if sent is None:
             pipeline = self.pipelines.get(name)
             return pipeline, pipeline.draft
-        # Read again, to be held to the limits of any other document.
+        # It is parsed again, so that the limits of every other document apply to it.
         document = parse_document(json.dumps(sent, separators=(",", ":")).encode(), is_json=True)
         return self.pipelines.find(name) or Pipeline.blank(name), document
 
     def _wiring(self, document: Document) -> Wiring:
         parsed = parse_pipeline(document, installed_types())
-        return Wiring(parsed, self.secrets.names(), self.builds.of(parsed)[1])
+        _, flaws = self.builds.build_all(parsed)
+        return Wiring(parsed, self.secrets.names(), flaws)
 
 
-def _add_untouched(taken: list[Sample], outcomes: list[Outcome], own: Wiring, other: Wiring) -> None:
-    """A message is its own result for an Output that reads it directly here, and through a Transform in `other`."""
-    for sample, outcome in zip(taken, outcomes, strict=True):
-        also = other.readers(sample.place, "output")
-        outputs = [id for id in own.readers(sample.place, "output") if id in other.steps and id not in also]
-        if outputs and all(rejection.node != sample.place.node for rejection in outcome.rejections):
+def _add_direct_results(samples: list[Sample], outcomes: list[Outcome], version: Wiring, other: Wiring) -> None:
+    """Adds each sample as its own result for an Output that reads its topic directly in `version`, but not in `other`.
+
+    So adding or removing the only Transform before an Output can be compared like any other change.
+    """
+    for sample, outcome in zip(samples, outcomes, strict=True):
+        direct_in_other = other.readers(sample.topic, "output")
+        direct = version.readers(sample.topic, "output")
+        outputs = [id for id in direct if id in other.nodes and id not in direct_in_other]
+        rejected_by_input = any(rejection.node == sample.topic.node for rejection in outcome.rejections)
+        if outputs and not rejected_by_input:
             message = Message(outcome.input.key, outcome.input.value, outcome.input.headers)
-            outcome.results.append(Delivered(own.label(sample.place), outputs, message))
+            outcome.results.append(FinalResult(version.label(sample.topic), outputs, message))

@@ -1,4 +1,4 @@
-"""One version of a pipeline, as a trial needs it: its Transforms in order, and who reads each topic."""
+"""Describes one version of a pipeline as a trial needs it: its Transforms in order, and each topic's readers."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -9,85 +9,97 @@ from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.validate import validate
 from duto_controlplane.pipeline.validation_errors import choices
-from duto_controlplane.pipeline.wiring import in_order, sources
+from duto_controlplane.pipeline.wiring import source_topics, topological_order
 from duto_i18n import tr
 from duto_runtime import Flaw
 from duto_runtime.secrets.redaction import secret_references
 
 
-class Place(NamedTuple):
-    """A topic, in terms that hold from one version to the next: a main topic's suffix may change."""
+class TopicKey(NamedTuple):
+    """Identifies a topic across versions. Its name would not do, because a main topic's suffix may change."""
 
     node: int
     route: str
 
 
 class Wiring:
+    """Holds the nodes and topics of a pipeline whose Transforms can be run."""
+
     def __init__(
         self, parsed: ParsedPipeline, secrets: Collection[str] | None, flaws: Mapping[int, Collection[Flaw]]
     ) -> None:
-        """Raises `Invalid`, but not for what only keeps an Input or an Output from running."""
+        """Validates the pipeline. Raises `Invalid`, but not for what only keeps an Input or an Output from running."""
         facts = Facts(published=CompiledPipeline(name=parsed.name), secrets=secrets, flaws=flaws)
-        if problems := [problem for problem in validate(parsed, facts) if _is_obstacle(problem, parsed)]:
+        if problems := [problem for problem in validate(parsed, facts) if _blocks_trial(problem, parsed)]:
             raise Invalid(problems)
         self.name = parsed.name
-        self.steps = parsed.steps
-        self.transforms = [step for step in in_order(parsed) if step.kind == "transform"]
-        self.topics = {Place(topic.node, topic.route): topic for topic in parsed.topics()}
-        places = {topic.name: place for place, topic in self.topics.items()}
-        self.sources = {id: [places[name] for name in sources(parsed, step)] for id, step in self.steps.items()}
-        self._readers: dict[tuple[Place, str], list[int]] = {}
-        for id, reads in sorted(self.sources.items()):
-            for place in reads:
-                self._readers.setdefault((place, self.steps[id].kind), []).append(id)
+        self.nodes = parsed.nodes
+        self.transforms = [node for node in topological_order(parsed) if node.kind == "transform"]
+        self.topics = {TopicKey(topic.node, topic.route): topic for topic in parsed.topics()}
+        keys = {topic.name: key for key, topic in self.topics.items()}
+        self.sources = {id: [keys[name] for name in source_topics(parsed, node)] for id, node in self.nodes.items()}
+        self._readers: dict[tuple[TopicKey, str], list[int]] = {}
+        for id, source_keys in sorted(self.sources.items()):
+            for key in source_keys:
+                self._readers.setdefault((key, self.nodes[id].kind), []).append(id)
 
     @property
     def secrets(self) -> set[str]:
-        return {name for step in self.transforms for name in secrets_of(step)}
+        """The names of the secrets that the Transforms use."""
+        return {name for node in self.transforms for name in secret_names(node)}
 
-    def readers(self, place: Place, kind: str) -> list[int]:
-        return self._readers.get((place, kind), [])
+    def readers(self, key: TopicKey, kind: str) -> list[int]:
+        return self._readers.get((key, kind), [])
 
-    def label(self, place: Place) -> str:
-        """As `from` names it."""
-        return self.topics[place].name.removeprefix(f"{self.name}-")
+    def label(self, key: TopicKey) -> str:
+        """Returns the topic's name as `from` writes it, like `n1-out`."""
+        return self.topics[key].name.removeprefix(f"{self.name}-")
 
-    def entries(self, reference: str | None, other: "Wiring | None" = None) -> list[Place]:
-        """The topics that a Transform reads, here or in `other`: those that `reference` names, or else the Inputs'."""
-        read = [p for p in self.topics if self.readers(p, "transform") or (other and other.readers(p, "transform"))]
-        if not read:
-            raise ApiError(
-                tr("{name} has no Transform, so there is nothing to run", name=self.name), code="no_transform"
-            )
+    def entry_topics(self, reference: str | None, other: "Wiring | None" = None) -> list[TopicKey]:
+        """Returns the topics where messages can enter: those that `reference` names, or else the Inputs' topics.
+
+        Only a topic that a Transform reads counts, in this version or in `other`.
+        """
+        versions = [self, other] if other else [self]
+        transform_sources = [
+            key for key in self.topics if any(version.readers(key, "transform") for version in versions)
+        ]
+        if not transform_sources:
+            message = tr("{pipeline} has no Transform, so there is nothing to run", pipeline=self.name)
+            raise ApiError(message, code="no_transform")
         if reference is None:
-            return [place for place in read if self.steps[place.node].kind == "input"]
-        if named := [p for p in read if reference in (f"n{p.node}", self.label(p), self.topics[p].name)]:
+            return [key for key in transform_sources if self.nodes[key.node].kind == "input"]
+        if named := [
+            key for key in transform_sources if reference in (f"n{key.node}", self.label(key), self.topics[key].name)
+        ]:
             return named
-        hint = choices("", map(self.label, read))
-        raise ApiError(
-            tr('"{reference}" names no topic that a Transform reads. {hint}', reference=reference, hint=hint),
-            code="missing_topic",
-        )
+        hint = choices("", map(self.label, transform_sources))
+        message = tr('"{reference}" names no topic that a Transform reads. {hint}', reference=reference, hint=hint)
+        raise ApiError(message, code="missing_topic")
 
-    def entry(self, reference: str | None, other: "Wiring | None" = None) -> Place:
-        """Where a given message enters. A node's name stands for its main topic."""
-        places = self.entries(reference, other)
-        main = [place for place in places if reference and not place.route]
-        if len(main or places) > 1:
-            raise ApiError(
-                f"say in which topic messages enter. {choices('', map(self.label, places))}", code="no_topic"
-            )
-        return (main or places)[0]
+    def entry_topic(self, reference: str | None, other: "Wiring | None" = None) -> TopicKey:
+        """Returns the one topic where a given message enters. A node's name, like `n1`, means its main topic."""
+        keys = self.entry_topics(reference, other)
+        main = [key for key in keys if reference and not key.route]
+        if len(main or keys) > 1:
+            hint = choices("", map(self.label, keys))
+            raise ApiError(tr("say in which topic messages enter. {hint}", hint=hint), code="no_topic")
+        return (main or keys)[0]
 
 
-def secrets_of(step: ParsedNode) -> set[str]:
-    return set(secret_references(step.node.config).values())
+def secret_names(node: ParsedNode) -> set[str]:
+    return set(secret_references(node.document.config).values())
 
 
-def _is_obstacle(problem: Problem, parsed: ParsedPipeline) -> bool:
-    step = None if problem.node is None else parsed.steps.get(problem.node)
-    if step is None or step.type is None:
+def _blocks_trial(problem: Problem, parsed: ParsedPipeline) -> bool:
+    """Tells whether the problem keeps the Transforms from being run. Inputs and Outputs are never started."""
+    node = None if problem.node is None else parsed.nodes.get(problem.node)
+    if node is None or node.type is None:
         return problem.code != "no_output"
-    if step.kind == "output":
+    if node.kind == "transform":
+        return True
+    if node.kind == "output":
+        # Only its `from` matters, to say which Output gets a result.
         return problem.path.startswith("from") and problem.code != "reads_nothing"
-    return step.kind == "transform" or problem.code not in ("missing_secret", "missing_extra")
+    # An Input's settings give the topics and the keys, but it needs no secret or driver for that.
+    return problem.code not in ("missing_secret", "missing_extra")
