@@ -17,7 +17,7 @@ from duto_controlplane.builds import Builds
 from duto_controlplane.errors import Invalid, Problem, TooLarge
 from duto_controlplane.pipeline.parsing import ParsedNode
 from duto_controlplane.trials.models import Given, Printed, Rejection
-from duto_controlplane.trials.wiring import TopicKey, Wiring, secret_names
+from duto_controlplane.trials.wiring import TopicRef, Wiring, secret_names
 from duto_i18n import edited, tr
 from duto_i18n.wire import from_wire
 from duto_runtime import Message, Rejected
@@ -35,21 +35,21 @@ _MAX_TEXT_LENGTH = 8192
 class Sample(NamedTuple):
     """Holds a message to run, with the topic where it enters."""
 
-    topic: TopicKey
+    topic: TopicRef
     message: Message
     """Its `topic` is set only if it was read from Kafka."""
     has_key: bool = True
     """If false, the message gets the key that its Input would give it."""
 
     @classmethod
-    def of(cls, given: Given, topic_key: TopicKey) -> "Sample":
+    def of(cls, given: Given, topic_ref: TopicRef) -> "Sample":
         """Makes a sample of a user's message. Raises `TooLarge` if Kafka would not accept it."""
         key, value, headers = given.parts()
         seconds = given.time.timestamp() if given.time else time.time()
         message = Message(key, value, headers or None, timestamp=round(seconds * 1000))
         for _, reason in unsendable([message], {"": Target("", "")}):
             raise TooLarge(reason)
-        return cls(topic_key, message, given.has("key"))
+        return cls(topic_ref, message, given.has("key"))
 
 
 class FinalResult(NamedTuple):
@@ -74,7 +74,7 @@ class Run(NamedTuple):
     printed: list[Printed]
 
 
-_TopicContents = dict[TopicKey, list[tuple[int, Message]]]
+_TopicContents = dict[TopicRef, list[tuple[int, Message]]]
 """The messages in each topic, each with the index of the sample that it came from."""
 
 
@@ -96,7 +96,7 @@ class TransformRunner:
     def run(self, wiring: Wiring, samples: Sequence[Sample]) -> Run:
         """Returns each sample's outcome. Raises `Invalid` for a Transform that cannot start, or exceeds a limit."""
         run = Run([Outcome(sample.message) for sample in samples], [])
-        topics: _TopicContents = {topic_key: [] for topic_key in wiring.topics}
+        topics: _TopicContents = {topic_ref: [] for topic_ref in wiring.topics}
         for index, (sample, outcome) in enumerate(zip(samples, run.outcomes, strict=True)):
             if sample.topic in topics and self._assign_key(wiring.nodes[sample.topic.node], sample, outcome):
                 topics[sample.topic].append((index, outcome.input))
@@ -110,13 +110,13 @@ class TransformRunner:
             for source, reason in sorted(reply.rejections.items()):
                 run.outcomes[sample_indexes[source]].rejections.append(self._rejection(node, reason))
             for result in reply.results:
-                topic_key, sample_index = TopicKey(node.id, result.route), sample_indexes[result.source]
+                topic_ref, sample_index = TopicRef(node.id, result.route), sample_indexes[result.source]
                 sent = Message(result.key, result.value, result.headers, result.route)
-                topics[topic_key].append((sample_index, replace(sent, timestamp=messages[result.source].timestamp)))
-                outputs = wiring.readers(topic_key, "output")
-                is_final = outputs or not wiring.readers(topic_key, "transform")
+                topics[topic_ref].append((sample_index, replace(sent, timestamp=messages[result.source].timestamp)))
+                outputs = wiring.readers(topic_ref, "output")
+                is_final = outputs or not wiring.readers(topic_ref, "transform")
                 if is_final:
-                    run.outcomes[sample_index].results.append(FinalResult(wiring.label(topic_key), outputs, sent))
+                    run.outcomes[sample_index].results.append(FinalResult(wiring.label(topic_ref), outputs, sent))
         return run
 
     def _assign_key(self, writer: ParsedNode, sample: Sample, outcome: Outcome) -> bool:
@@ -133,8 +133,8 @@ class TransformRunner:
     def _build_request(self, wiring: Wiring, node: ParsedNode, messages: list[Message], build: Path | None) -> Request:
         document = node.document
         self.redact.add_written(document.config, node.config)
-        sources = [wiring.topics[topic_key] for topic_key in wiring.sources[node.id]]
-        targets = {route: wiring.topics[TopicKey(node.id, route)] for route in node.suffixes}
+        sources = [wiring.topics[topic_ref] for topic_ref in wiring.sources[node.id]]
+        targets = {route: wiring.topics[TopicRef(node.id, route)] for route in node.suffixes}
         return Request(
             pipeline=wiring.name,
             node=node.id,
@@ -170,9 +170,9 @@ def _input_messages(wiring: Wiring, node: ParsedNode, topics: _TopicContents) ->
     Each message gets the partition that its key would have in Kafka.
     """
     waiting = [
-        (sample_index, message, wiring.topics[topic_key])
-        for topic_key in wiring.sources[node.id]
-        for sample_index, message in topics[topic_key]
+        (sample_index, message, wiring.topics[topic_ref])
+        for topic_ref in wiring.sources[node.id]
+        for sample_index, message in topics[topic_ref]
     ]
     waiting.sort(key=lambda each: each[0])
     messages = [

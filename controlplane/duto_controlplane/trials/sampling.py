@@ -12,7 +12,7 @@ from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline
 from duto_controlplane.trials.models import TrialRequest
 from duto_controlplane.trials.runner import Sample
-from duto_controlplane.trials.wiring import TopicKey, Wiring
+from duto_controlplane.trials.wiring import TopicRef, Wiring
 from duto_i18n import tr
 from duto_runtime import Message
 from duto_runtime.sdk.message import record_size
@@ -39,8 +39,8 @@ class Sampler:
         wanted = draft.entry_topics(request.topic, published)
         if request.dead_letters and request.topic is None:
             wanted = list(draft.topics)
-        existing = {name: TopicKey(topic.node, topic.route) for name, topic in pipeline.topics().items()}
-        topics = {name: key for name, key in existing.items() if key in wanted}
+        existing = {name: TopicRef(topic.node, topic.route) for name, topic in pipeline.topics().items()}
+        topics = {name: ref for name, ref in existing.items() if ref in wanted}
         with kafka_errors():
             read = self._read_dead_letters if request.dead_letters else self._read_newest
             messages = read(pipeline, topics, request.limit)
@@ -57,7 +57,7 @@ class Sampler:
             raise Conflict(message, code="no_messages")
         return [Sample(topics[message.topic], message) for message in messages]
 
-    def _read_newest(self, pipeline: Pipeline, topics: dict[str, TopicKey], limit: int) -> list[Message]:
+    def _read_newest(self, pipeline: Pipeline, topics: dict[str, TopicRef], limit: int) -> list[Message]:
         newest: list[Message] = []
         with self.kafka.cluster.scanner() as scanner:
             for offsets in self._offset_ranges(pipeline, topics):
@@ -65,7 +65,7 @@ class Sampler:
                 newest = _take_within_limits(merged, limit)
         return newest[::-1]
 
-    def _read_dead_letters(self, pipeline: Pipeline, topics: dict[str, TopicKey], limit: int) -> list[Message]:
+    def _read_dead_letters(self, pipeline: Pipeline, topics: dict[str, TopicRef], limit: int) -> list[Message]:
         """Returns the Transforms' oldest dead letters from these topics. A message that two rejected comes once."""
         transforms = (id for id, node in pipeline.published.nodes.items() if node.type.startswith("transform."))
         oldest: list[Message] = []

@@ -15,7 +15,7 @@ from duto_runtime import Flaw
 from duto_runtime.secrets.redaction import secret_references
 
 
-class TopicKey(NamedTuple):
+class TopicRef(NamedTuple):
     """Identifies a topic across versions. Its name would not do, because a main topic's suffix may change."""
 
     node: int
@@ -35,56 +35,57 @@ class Wiring:
         self.name = parsed.name
         self.nodes = parsed.nodes
         self.transforms = [node for node in topological_order(parsed) if node.kind == "transform"]
-        self.topics = {TopicKey(topic.node, topic.route): topic for topic in parsed.topics()}
-        keys = {topic.name: key for key, topic in self.topics.items()}
-        self.sources = {id: [keys[name] for name in source_topics(parsed, node)] for id, node in self.nodes.items()}
-        self._readers: dict[tuple[TopicKey, str], list[int]] = {}
-        for id, source_keys in sorted(self.sources.items()):
-            for key in source_keys:
-                self._readers.setdefault((key, self.nodes[id].kind), []).append(id)
+        self.topics = {TopicRef(topic.node, topic.route): topic for topic in parsed.topics()}
+        refs = {topic.name: ref for ref, topic in self.topics.items()}
+        self.sources = {id: [refs[name] for name in source_topics(parsed, node)] for id, node in self.nodes.items()}
+        self._readers: dict[tuple[TopicRef, str], list[int]] = {}
+        for id, source_refs in sorted(self.sources.items()):
+            for ref in source_refs:
+                self._readers.setdefault((ref, self.nodes[id].kind), []).append(id)
 
     @property
     def secrets(self) -> set[str]:
         """The names of the secrets that the Transforms use."""
         return {name for node in self.transforms for name in secret_names(node)}
 
-    def readers(self, key: TopicKey, kind: str) -> list[int]:
-        return self._readers.get((key, kind), [])
+    def readers(self, ref: TopicRef, kind: str) -> list[int]:
+        return self._readers.get((ref, kind), [])
 
-    def label(self, key: TopicKey) -> str:
+    def label(self, ref: TopicRef) -> str:
         """Returns the topic's name as `from` writes it, like `n1-out`."""
-        return self.topics[key].name.removeprefix(f"{self.name}-")
+        return self.topics[ref].name.removeprefix(f"{self.name}-")
 
-    def entry_topics(self, reference: str | None, other: "Wiring | None" = None) -> list[TopicKey]:
+    def entry_topics(self, reference: str | None, other: "Wiring | None" = None) -> list[TopicRef]:
         """Returns the topics where messages can enter: those that `reference` names, or else the Inputs' topics.
 
         Only a topic that a Transform reads counts, in this version or in `other`.
         """
         versions = [self, other] if other else [self]
         transform_sources = [
-            key for key in self.topics if any(version.readers(key, "transform") for version in versions)
+            ref for ref in self.topics if any(version.readers(ref, "transform") for version in versions)
         ]
         if not transform_sources:
             message = tr("{pipeline} has no Transform, so there is nothing to run", pipeline=self.name)
             raise ApiError(message, code="no_transform")
         if reference is None:
-            return [key for key in transform_sources if self.nodes[key.node].kind == "input"]
-        if named := [
-            key for key in transform_sources if reference in (f"n{key.node}", self.label(key), self.topics[key].name)
-        ]:
+            return [ref for ref in transform_sources if self.nodes[ref.node].kind == "input"]
+        named = [
+            ref for ref in transform_sources if reference in (f"n{ref.node}", self.label(ref), self.topics[ref].name)
+        ]
+        if named:
             return named
         hint = choices("", map(self.label, transform_sources))
         message = tr('"{reference}" names no topic that a Transform reads. {hint}', reference=reference, hint=hint)
         raise ApiError(message, code="missing_topic")
 
-    def entry_topic(self, reference: str | None, other: "Wiring | None" = None) -> TopicKey:
+    def entry_topic(self, reference: str | None, other: "Wiring | None" = None) -> TopicRef:
         """Returns the one topic where a given message enters. A node's name, like `n1`, means its main topic."""
-        keys = self.entry_topics(reference, other)
-        main = [key for key in keys if reference and not key.route]
-        if len(main or keys) > 1:
-            hint = choices("", map(self.label, keys))
+        refs = self.entry_topics(reference, other)
+        main = [ref for ref in refs if reference and not ref.route]
+        if len(main or refs) > 1:
+            hint = choices("", map(self.label, refs))
             raise ApiError(tr("say in which topic messages enter. {hint}", hint=hint), code="no_topic")
-        return (main or keys)[0]
+        return (main or refs)[0]
 
 
 def secret_names(node: ParsedNode) -> set[str]:
