@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from duto_controlplane.disk.early_trim import expendable, oldest_read
 from duto_controlplane.disk.gauge import DiskGauge
-from duto_controlplane.disk.relief import expendable, oldest_read
 from duto_controlplane.disk.segments import Segment, segments
 from duto_controlplane.kafka.admin import TopicRange
 from duto_controlplane.kafka.offsets import TopicOffsets

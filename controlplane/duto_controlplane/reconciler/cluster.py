@@ -7,17 +7,17 @@ from confluent_kafka import TopicPartition
 
 from duto_controlplane.background import ControlLoop
 from duto_controlplane.builds import Builds
+from duto_controlplane.disk.early_trim import Relief
 from duto_controlplane.disk.gauge import DiskGauge
-from duto_controlplane.disk.relief import Relief
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, kafka_errors
 from duto_controlplane.kafka.dead_letters import DeadLetterReader
 from duto_controlplane.kafka.unread import UnreadSizes, size_limits
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node
 from duto_controlplane.planning.desired_topics import desired_topics
+from duto_controlplane.reconciler.copy_cleanup import fence_slot, remove_member
 from duto_controlplane.reconciler.dead_letter_cleanup import clean_up
 from duto_controlplane.reconciler.group_keepalive import GroupKeepAlive
-from duto_controlplane.reconciler.groups import fence_slot, remove_member
 from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.reconciler.retention import Trimmer, trim_interval
 from duto_controlplane.reconciler.topics import Topics

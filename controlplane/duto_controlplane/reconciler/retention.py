@@ -8,7 +8,7 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, Place
-from duto_controlplane.kafka.followers import followers, next_offsets
+from duto_controlplane.kafka.external_readers import followers, next_offsets
 from duto_controlplane.kafka.offsets import TopicOffsets, fetch_offsets
 from duto_controlplane.kafka.unread import UnreadSizes, size_limits
 from duto_controlplane.store.events import Events

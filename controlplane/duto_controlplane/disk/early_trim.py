@@ -8,7 +8,7 @@ from confluent_kafka import TopicPartition
 from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.disk.segments import Segment, segments
 from duto_controlplane.kafka.admin import TIMEOUT, Kafka, Place
-from duto_controlplane.kafka.followers import followers
+from duto_controlplane.kafka.external_readers import followers
 from duto_controlplane.kafka.offsets import TopicOffsets, fetch_offsets
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
