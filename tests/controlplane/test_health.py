@@ -3,8 +3,7 @@
 import pytest
 
 from duto_controlplane.monitor.health import Backlog, Stall, bottleneck, trimmed, vitals
-from duto_controlplane.monitor.samples import Sample
-from duto_controlplane.monitor.totals import Totals
+from duto_controlplane.monitor.samples import Sample, Totals
 from duto_deploy.runner import Replica
 from duto_runtime.sdk.spec import Activity, Report
 

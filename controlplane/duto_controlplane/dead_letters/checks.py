@@ -1,17 +1,48 @@
 """What the pipeline's shape and versions alone say about redriving a letter. Rows are compared at the upsert."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from duto_controlplane.dead_letters.retention_history import RetentionHistory, past_of
 from duto_controlplane.pipeline.compiled import CompiledPipeline, Node
 from duto_i18n import tr
 from duto_runtime import Traits
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip
 from duto_runtime.redrive.rows import is_upserted
 from duto_runtime.sdk.origin import Origin
+
+_DRAIN_MS = 60_000
+"""A version's processes may go on for this long after the next is published."""
+
+
+@dataclass(frozen=True)
+class RetentionHistory:
+    """Both by topic, in milliseconds since 1970."""
+
+    trimmed_until: Mapping[str, int] = field(default_factory=dict)
+    """Under a shorter retention than today's, messages before this time may have gone."""
+    read_until: Mapping[str, int] = field(default_factory=dict)
+    """The node no longer reads the topic, or the topic was made anew, and it did until this time."""
+
+
+def past_of(node: Node, versions: Iterable[tuple[CompiledPipeline, int]]) -> RetentionHistory:
+    """`versions` are newest first, each with the time of its publishing."""
+    trimmed: dict[str, int] = {}
+    read: dict[str, int] = {}
+    for (later, ended), (version, _) in pairwise(versions):
+        for name, topic in version.topics.items():
+            if topic.retention is not None and name in later.topics and later.topics[name].retention != topic.retention:
+                trimmed[name] = max(trimmed.get(name, 0), ended - int(topic.retention * 1000))
+        if before := version.nodes.get(node.id):
+            for name in before.sources:
+                if name not in node.sources:
+                    read.setdefault(name, ended + _DRAIN_MS)
+                elif not later.survives(version.topics[name]):
+                    read.setdefault(name, ended)
+    return RetentionHistory(trimmed, read)
 
 
 class _Upsert(NamedTuple):

@@ -16,9 +16,8 @@ from duto_controlplane.kafka.admin import Kafka, kafka_errors
 from duto_controlplane.kafka.offsets import fetch_offsets
 from duto_controlplane.monitor import health
 from duto_controlplane.monitor.history import MetricsHistory
-from duto_controlplane.monitor.samples import Sample
+from duto_controlplane.monitor.samples import Sample, Totals
 from duto_controlplane.monitor.scaling import Bounds, Scaling, decide
-from duto_controlplane.monitor.totals import Totals
 from duto_controlplane.pipeline.compiled import Node
 from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.store.database import Store
