@@ -1,1 +1,1 @@
-"""Drafts, validation, plans, versions, the reconciler, the API and the CLI."""
+"""Holds the control plane: drafts, validation, plans, versions, the reconciler, the API and the CLI."""

@@ -1,4 +1,4 @@
-"""A thread that makes pass after pass, and that a request can wait for."""
+"""Runs a function again and again in a background thread, and lets a request wait for its next iteration."""
 
 import threading
 import time
@@ -13,23 +13,29 @@ from duto_controlplane.store.database import NotLeader
 
 log = structlog.get_logger()
 
-_BUSY = 0.05
-_AT_REST = 1.0
-_WHOLE = "pass"
+_SHORTEST_PAUSE = 0.05
+_LONGEST_PAUSE = 1.0
+"""The seconds between two iterations when there is nothing to do."""
+_WHOLE_ITERATION = "iteration"
+"""The name under which a failure outside any step is recorded."""
 
 P = ParamSpec("P")
 
 
 class ControlLoop:
-    """`make_pass` says whether all is as it should be. Until it is, passes follow each other closely."""
+    """Calls `iterate` repeatedly in a thread of its own.
 
-    def __init__(self, name: str, make_pass: Callable[[], bool]) -> None:
-        self._make_pass = make_pass
+    `iterate` returns True when it has nothing left to do. Until then, iterations follow each other closely.
+    """
+
+    def __init__(self, name: str, iterate: Callable[[], bool]) -> None:
+        self._iterate = iterate
         self._changed = threading.Condition()
-        self._asked = self._finished = 0
+        self._requested = self._completed = 0
+        """The number of the last `wake`, and that of the last one which an iteration has served."""
         self._stopping = False
         self._failures: dict[str, str] = {}
-        """By step, why it failed when it was last tried."""
+        """The cause of each step's failure, if it failed when it was last tried."""
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
     def start(self) -> None:
@@ -41,67 +47,72 @@ class ControlLoop:
         self._thread.join(timeout)
 
     def wake(self) -> int:
+        """Asks for an iteration now, and returns the number of this request."""
         with self._changed:
-            self._asked += 1
+            self._requested += 1
             self._changed.notify_all()
-            return self._asked
+            return self._requested
 
     def catch_up(self, timeout: float) -> None:
-        """Wait for a pass that began after this call."""
-        asked = self.wake()
+        """Wakes the loop, and waits for the end of an iteration that began after this call."""
+        requested = self.wake()
         with self._changed:
-            self._changed.wait_for(lambda: self._finished >= asked, timeout)
+            self._changed.wait_for(lambda: self._completed >= requested, timeout)
 
     def attempt(self, step: str, action: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> bool:
-        """Take one step of a pass, which goes on if the step raises. False if it did, or if it returned False.
+        """Runs one step of an iteration, and returns False if the step raises or returns False.
 
-        Losing the store or the lead ends the pass, since no further step could be trusted.
+        The iteration continues after an error. Only losing the store or the leadership ends it, because no later step
+        could be trusted. `step` is the step's name in the log.
         """
         try:
             done = action(*args, **kwargs)
         except (NotLeader, OperationalError):
             raise
         except Exception as error:
-            self._failed(step, error)
+            self._record_failure(step, error)
             return False
         self._failures.pop(step, None)
         return done is not False
 
-    def failing(self, step: str = _WHOLE) -> bool:
-        """The last pass ended early, or this step of it raised."""
-        return _WHOLE in self._failures or step in self._failures
+    def failing(self, step: str = _WHOLE_ITERATION) -> bool:
+        """Returns whether the last iteration ended early, or this step of it raised."""
+        return _WHOLE_ITERATION in self._failures or step in self._failures
 
     def _run(self) -> None:
-        pause = _BUSY
+        pause = _SHORTEST_PAUSE
         while not self._stopping:
-            asked = self._asked
-            settled = self._pass()
-            pause = _BUSY if asked != self._finished or settled else min(pause * 1.2, _AT_REST)
+            requested = self._requested
+            settled = self._run_iteration()
+            pause = _SHORTEST_PAUSE if requested != self._completed or settled else min(pause * 1.2, _LONGEST_PAUSE)
             with self._changed:
-                self._finished = asked
+                self._completed = requested
                 self._changed.notify_all()
-                if self._asked == asked:
-                    self._changed.wait(_AT_REST if settled or self.failing() else pause)
+                if self._requested == requested:
+                    self._changed.wait(_LONGEST_PAUSE if settled or self.failing() else pause)
 
-    def _pass(self) -> bool:
+    def _run_iteration(self) -> bool:
         try:
-            settled = self._make_pass()
+            settled = self._iterate()
         except Exception as error:
-            self._failed(_WHOLE, error)
+            self._record_failure(_WHOLE_ITERATION, error)
             return False
-        self._failures.pop(_WHOLE, None)
+        self._failures.pop(_WHOLE_ITERATION, None)
         return settled
 
-    def _failed(self, step: str, error: Exception) -> None:
-        """A failure that repeats is logged once. An outage is no fault of Duto's, and needs no traceback."""
+    def _record_failure(self, step: str, error: Exception) -> None:
+        """Logs a failure once, however often it repeats. An outage is not a bug, so it gets no traceback."""
         cause = str(error).partition("\n")[0] or type(error).__name__
         if cause != self._failures.get(step):
-            fault = None if isinstance(error, ServiceUnavailable | OperationalError) else error
-            log.error("the reconciler will try again", part=self._thread.name, step=step, error=cause, exc_info=fault)
+            unexpected = None if isinstance(error, ServiceUnavailable | OperationalError) else error
+            log.error(
+                "the reconciler will try again", part=self._thread.name, step=step, error=cause, exc_info=unexpected
+            )
         self._failures[step] = cause
 
 
 def wait_until(condition: Callable[[], bool], timeout: float) -> bool:
+    """Polls the condition, and returns whether it became true in time."""
     deadline = time.monotonic() + timeout
     while not (met := condition()) and time.monotonic() < deadline:
         time.sleep(0.05)

@@ -1,4 +1,4 @@
-"""The parts of a running control plane, put together."""
+"""Puts together the parts of a running control plane. Only `server` and `api` import this module."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from duto_controlplane.background import wait_until
 from duto_controlplane.builds import Builds
 from duto_controlplane.config.home import Home
 from duto_controlplane.config.settings import ServerSettings
-from duto_controlplane.dead_letters.listing import Listings
+from duto_controlplane.dead_letters.listing import ListingService
 from duto_controlplane.dead_letters.service import DeadLetterService
 from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.kafka.admin import Kafka
@@ -17,7 +17,7 @@ from duto_controlplane.kafka.message_counts import MessageCounter
 from duto_controlplane.kafka.unread import UnreadSizes
 from duto_controlplane.medallions.dispatch import Dispatcher
 from duto_controlplane.medallions.metrics import RunMetrics
-from duto_controlplane.monitor.disk import DiskWatch
+from duto_controlplane.monitor.disk import DiskMonitor
 from duto_controlplane.monitor.sampling import Monitor
 from duto_controlplane.planning.desired_topics import desired_topics, is_same_topic
 from duto_controlplane.publishing.connection_checks import ConnectionChecker
@@ -25,7 +25,7 @@ from duto_controlplane.publishing.facts import FactCollector
 from duto_controlplane.publishing.pausing import PauseService
 from duto_controlplane.publishing.pipelines import PipelineService
 from duto_controlplane.publishing.replay_offsets import ReplayOffsets
-from duto_controlplane.reconciler.cluster import MATCH_TOPICS, KafkaReconciler
+from duto_controlplane.reconciler.cluster import RECONCILE_TOPICS_STEP, KafkaReconciler
 from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.status.metrics import PipelineMetrics
 from duto_controlplane.status.pipelines import StatusService
@@ -34,7 +34,7 @@ from duto_controlplane.store.database import Store
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.medallions import Medallions
-from duto_controlplane.store.owned import OwnedResources
+from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Tokens
@@ -47,7 +47,7 @@ _SETTLE_SECONDS = 15
 
 
 class Platform:
-    """Reconciles for as long as it is entered."""
+    """Creates every service, and gives each the parts that it uses. Its loops run for as long as it is entered."""
 
     def __init__(
         self,
@@ -60,32 +60,38 @@ class Platform:
         node_environment: Mapping[str, str],
         settings: ServerSettings,
     ) -> None:
+        # The store, and what is kept in it.
         self.store = store
         self.secrets = secrets
         self.pipelines = Pipelines(store)
         self.medallions = Medallions(store)
         self.tokens = Tokens(store)
-        self.sign_ins = SignIns()
         self.owned = OwnedResources(store)
+        self.events = Events(store)
+
+        # What this process keeps only in memory.
+        self.sign_ins = SignIns()
+        self.locks = PipelineLocks()
+
+        # Kafka, and the caches of what was read from it.
         self.kafka = kafka
         self.heartbeat = Heartbeat(kafka)
         self.counter = MessageCounter(kafka.cluster)
         self.dead_letters = DeadLetterReader(kafka.cluster)
+        self.sizes = UnreadSizes()
+
+        # The machine or cluster on which nodes are built and run.
         self.runner = runner
         self.node_environment = node_environment
         self.builds = Builds(programs, settings)
-        self.locks = PipelineLocks()
         self.disk = DiskGauge(Home(settings.home).kafka) if kafka.bundled else None
-        self.processes = ProcessReconciler(
-            store, secrets, kafka.cluster, runner, str(self.disk.folder) if self.disk else None
-        )
+
+        # The background loops that keep pipelines running.
+        disk_folder = str(self.disk.folder) if self.disk else None
+        self.processes = ProcessReconciler(store, secrets, kafka.cluster, runner, disk_folder)
         self.monitor = Monitor(store, kafka, runner, self.processes)
-        self.events = Events(store)
-        self.sizes = UnreadSizes()
-        self.dispatcher = Dispatcher(store, secrets, kafka.cluster.settings, node_environment, settings)
-        self.run_metrics = RunMetrics(self.dispatcher.root)
-        self._disk_watch = DiskWatch(self.disk, store, self.monitor) if self.disk else None
-        self._keeper = KafkaReconciler(
+        self._disk_monitor = DiskMonitor(self.disk, store, self.monitor) if self.disk else None
+        self._kafka_reconciler = KafkaReconciler(
             store,
             kafka,
             replication_factor,
@@ -97,6 +103,11 @@ class Platform:
             self.disk,
         )
 
+        # Medallion runs.
+        self.dispatcher = Dispatcher(store, secrets, kafka.cluster.settings, node_environment, settings)
+        self.run_metrics = RunMetrics(self.dispatcher.root)
+
+        # Planning, publishing and pausing pipelines.
         facts = FactCollector(
             pipelines=self.pipelines,
             secrets=secrets,
@@ -124,6 +135,8 @@ class Platform:
         self.pauses = PauseService(
             store=store, pipelines=self.pipelines, kafka=kafka, runner=runner, processes=self.processes
         )
+
+        # Statuses and metrics.
         self.statuses = StatusService(
             owned=self.owned,
             kafka=kafka,
@@ -144,7 +157,9 @@ class Platform:
             disk=self.disk,
             statuses=self.statuses,
         )
-        self.listings = Listings(owned=self.owned, kafka=kafka, dead_letters=self.dead_letters)
+
+        # Dead letters.
+        self.listings = ListingService(owned=self.owned, kafka=kafka, dead_letters=self.dead_letters)
         self.dead_letter_service = DeadLetterService(
             store=store,
             pipelines=self.pipelines,
@@ -157,6 +172,8 @@ class Platform:
             settle=self.settle,
             listings=self.listings,
         )
+
+        # Trying a draft on sample messages.
         sampler = Sampler(owned=self.owned, kafka=kafka, dead_letters=self.dead_letters)
         self.trials = TrialService(
             store=store,
@@ -169,39 +186,43 @@ class Platform:
 
     def __enter__(self) -> "Platform":
         self.heartbeat.loop.start()
-        self._keeper.loop.start()
+        self._kafka_reconciler.loop.start()
         self.processes.loop.start()
         self.monitor.loop.start()
         self.dispatcher.loop.start()
-        if self._disk_watch:
-            self._disk_watch.loop.start()
+        if self._disk_monitor:
+            self._disk_monitor.loop.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._disk_watch:
-            self._disk_watch.loop.stop(timeout=1)
+        if self._disk_monitor:
+            self._disk_monitor.loop.stop(timeout=1)
         self.dispatcher.stop()
         self.monitor.loop.stop(timeout=1)
         self.processes.loop.stop()
         self.runner.close()
-        self._keeper.stop()
+        self._kafka_reconciler.stop()
         self.heartbeat.stop()
         self.kafka.groups.close()
 
     def settle(self, name: str) -> None:
-        """Give the reconciler a moment to act on a change, so that the caller's next request sees it."""
+        """Waits briefly for the reconciler to act on a change to a pipeline, so that the next request sees it."""
         self.processes.loop.catch_up(_SETTLE_SECONDS)
-        self._keeper.loop.wake()
+        self._kafka_reconciler.loop.wake()
         pipeline = self.pipelines.find(name)
 
         def topics_match() -> bool:
-            wanted = desired_topics([pipeline] if pipeline else [], self._keeper.largest_segment)
+            wanted = desired_topics([pipeline] if pipeline else [], self._kafka_reconciler.largest_segment)
             owned = self.owned.topics(name).values()
-            done = (
-                is_same_topic(t, wanted.get(t.name)) and (t.error or (t.topic_id and t.config == wanted[t.name].config))
-                for t in owned
-            )
-            return len(owned) == len(wanted) and all(done)
+            return len(owned) == len(wanted) and all(_is_reconciled(topic, wanted) for topic in owned)
 
-        wait_until(lambda: topics_match() or self._keeper.loop.failing(MATCH_TOPICS), _SETTLE_SECONDS)
+        kafka_loop = self._kafka_reconciler.loop
+        wait_until(lambda: topics_match() or kafka_loop.failing(RECONCILE_TOPICS_STEP), _SETTLE_SECONDS)
         self.processes.loop.catch_up(_SETTLE_SECONDS)
+
+
+def _is_reconciled(topic: OwnedTopic, wanted: Mapping[str, OwnedTopic]) -> bool:
+    """Returns whether the topic is as wanted, or has an error that says why it cannot be."""
+    if not is_same_topic(topic, wanted.get(topic.name)):
+        return False
+    return bool(topic.error or (topic.topic_id and topic.config == wanted[topic.name].config))

@@ -1,4 +1,4 @@
-"""The control plane's background loops, on a real store, with a runner and a Kafka that say what a test tells them."""
+"""Tests the control plane's background loops, on a real store with a fake runner and a fake Kafka."""
 
 import threading
 import time
@@ -33,7 +33,7 @@ from tests.support.waiting import wait_for
 
 @pytest.fixture
 def store(tmp_path):
-    """With the published pipelines `bad` and `good`."""
+    """A store with the published pipelines `bad` and `good`."""
     with closing(Store(sqlite_url(tmp_path / "duto.db"))) as store:
         Secrets(store, "key").put("warehouse", "hunter2", "ana")
         pipelines, compiled = Pipelines(store), Life().publish(http(), append(3, 1))
@@ -45,16 +45,16 @@ def store(tmp_path):
 
 
 @contextmanager
-def running(passes):
+def running(loop):
     with capture_logs() as logs:
-        passes.start()
+        loop.start()
         try:
             yield logs
         finally:
-            passes.stop()
+            loop.stop()
 
 
-def faults(logs):
+def tracebacks(logs):
     return [(each["step"], type(each["exc_info"])) for each in logs if each.get("exc_info")]
 
 
@@ -69,68 +69,68 @@ def fails_for_bad(name_of, then):
 
 def monitor(store, replicas):
     runner = MagicMock(scales=True, replicas=replicas)
-    return Monitor(store, SimpleNamespace(away=True), runner, MagicMock(copies=lambda ref: 1))
+    return Monitor(store, SimpleNamespace(unavailable=True), runner, MagicMock(copies=lambda ref: 1))
 
 
-def test_a_step_that_raises_is_logged_once_with_its_traceback_and_the_next_goes_on():
+def test_a_step_that_raises_is_logged_once_with_its_traceback_and_the_next_still_runs():
     taken = []
 
-    def make_pass():
-        return passes.attempt("divide", lambda: 1 / 0) & passes.attempt("count", taken.append, 1)
+    def iterate():
+        return loop.attempt("divide", lambda: 1 / 0) & loop.attempt("count", taken.append, 1)
 
-    with running(passes := ControlLoop("test", make_pass)) as logs:
+    with running(loop := ControlLoop("test", iterate)) as logs:
         wait_for(lambda: len(taken) > 3)
-    assert faults(logs) == [("divide", ZeroDivisionError)]
-    assert (passes.failing("divide"), passes.failing("count")) == (True, False)
+    assert tracebacks(logs) == [("divide", ZeroDivisionError)]
+    assert (loop.failing("divide"), loop.failing("count")) == (True, False)
 
 
 @pytest.mark.parametrize(
-    ("error", "goes_on"), [(ServiceUnavailable("Kafka is away"), True), (NotLeader("replaced"), False)]
+    ("error", "continues"), [(ServiceUnavailable("Kafka is unavailable"), True), (NotLeader("replaced"), False)]
 )
-def test_an_outage_needs_no_traceback_and_a_former_leader_takes_no_further_step(error, goes_on):
+def test_an_outage_needs_no_traceback_and_a_former_leader_takes_no_further_step(error, continues):
     taken = []
 
-    def make_pass():
-        return passes.attempt("ask", MagicMock(side_effect=error)) & passes.attempt("count", taken.append, 1)
+    def iterate():
+        return loop.attempt("ask", MagicMock(side_effect=error)) & loop.attempt("count", taken.append, 1)
 
-    with running(passes := ControlLoop("test", make_pass)) as logs:
-        passes.catch_up(30)
-    assert ([each["error"] for each in logs], faults(logs), bool(taken)) == ([str(error)], [], goes_on)
+    with running(loop := ControlLoop("test", iterate)) as logs:
+        loop.catch_up(30)
+    assert ([each["error"] for each in logs], tracebacks(logs), bool(taken)) == ([str(error)], [], continues)
 
 
-def test_retention_goes_on_when_earlier_steps_and_another_pipeline_s_retention_raise(store, monkeypatch):
+def test_retention_continues_when_earlier_steps_and_another_pipeline_s_retention_raise(store, monkeypatch):
     trimmed = []
     monkeypatch.setattr(cluster, "trim_interval", lambda pipeline: 0)
-    monkeypatch.setattr(cluster.Topics, "reconcile", MagicMock(side_effect=KeyError))
+    monkeypatch.setattr(cluster.TopicReconciler, "reconcile", MagicMock(side_effect=KeyError))
     trim = fails_for_bad(lambda _, pipeline, *__: pipeline.name, lambda _, pipeline, *__: trimmed.append(pipeline.name))
     monkeypatch.setattr(cluster.Trimmer, "trim", trim)
-    monkeypatch.setattr(cluster.GroupKeepAlive, "step", visit := MagicMock())
+    monkeypatch.setattr(cluster.GroupKeepAlive, "step", keepalive := MagicMock())
     parts = MagicMock(), MagicMock(ended=[]), PipelineLocks(), UnreadSizes(), MagicMock()
-    with running(cluster.KafkaReconciler(store, MagicMock(away=False), 1, *parts).loop) as logs:
-        wait_for(lambda: trimmed and visit.called)
-    assert {("match topics", KeyError), ("trim bad", ZeroDivisionError)} <= set(faults(logs))
+    with running(cluster.KafkaReconciler(store, MagicMock(unavailable=False), 1, *parts).loop) as logs:
+        wait_for(lambda: trimmed and keepalive.called)
+    assert {("reconcile topics", KeyError), ("trim bad", ZeroDivisionError)} <= set(tracebacks(logs))
     assert set(trimmed) == {"good"}
 
 
-def test_other_pipelines_run_when_one_cannot_be_worked_out_and_it_joins_them_later(store, monkeypatch):
+def test_other_pipelines_run_when_one_s_workloads_cannot_be_built_and_it_joins_them_later(store, monkeypatch):
     def applied():
         return runner.apply.called and {each.ref.pipeline for each in runner.apply.call_args.args[0]}
 
     runner, spec_of = MagicMock(scales=True, live=dict), processes.spec_of
     monkeypatch.setattr(processes, "spec_of", fails_for_bad(lambda pipeline, *_: pipeline.name, spec_of))
-    keeper = processes.ProcessReconciler(store, Secrets(store, "key"), SimpleNamespace(settings={}), runner)
-    with running(keeper.loop) as logs:
+    reconciler = processes.ProcessReconciler(store, Secrets(store, "key"), SimpleNamespace(settings={}), runner)
+    with running(reconciler.loop) as logs:
         assert wait_for(applied) == {"good"}
         monkeypatch.setattr(processes, "spec_of", spec_of)
         wait_for(lambda: applied() == {"bad", "good"})
-    assert faults(logs) == [("bad n1", ZeroDivisionError), ("bad n3", ZeroDivisionError)]
+    assert tracebacks(logs) == [("bad n1", ZeroDivisionError), ("bad n3", ZeroDivisionError)]
 
 
 def test_other_pipelines_are_watched_when_one_cannot_be_sampled(store):
     watcher = monitor(store, fails_for_bad(lambda ref: ref.pipeline, lambda ref: []))
     with running(watcher.loop) as logs:
         wait_for(lambda: watcher.watched(Pipelines(store).get("good"), 3).last)
-    assert faults(logs) == [("sample bad n1", ZeroDivisionError), ("sample bad n3", ZeroDivisionError)]
+    assert tracebacks(logs) == [("sample bad n1", ZeroDivisionError), ("sample bad n3", ZeroDivisionError)]
 
 
 def test_a_run_that_cannot_be_started_leaves_its_place_to_the_next(store, tmp_path, monkeypatch):
@@ -142,7 +142,7 @@ def test_a_run_that_cannot_be_started_leaves_its_place_to_the_next(store, tmp_pa
     settings = ServerSettings(home=tmp_path, medallion_runs=1)
     with running(Dispatcher(store, Secrets(store, "key"), {}, {}, settings).loop) as logs:
         wait_for(started.is_set)
-    assert faults(logs) == [("start a run of bad", ZeroDivisionError)]
+    assert tracebacks(logs) == [("start a run of bad", ZeroDivisionError)]
 
 
 def test_each_warning_of_a_node_is_one_event_across_its_copies_and_restarts_of_the_control_plane(store):
@@ -154,7 +154,7 @@ def test_each_warning_of_a_node_is_one_event_across_its_copies_and_restarts_of_t
         reports = [msgspec.json.decode(each.page("/status")[2], type=Report) for each in copies]
         return [Replica(slot, 1, 0, report) for slot, report in enumerate(reports) if ref == ("good", 3)]
 
-    def look():
+    def recorded_events():
         watcher = monitor(store, replicas)
         with running(watcher.loop):
             watcher.loop.catch_up(30)
@@ -164,10 +164,10 @@ def test_each_warning_of_a_node_is_one_event_across_its_copies_and_restarts_of_t
         copy.warn("the broker lost 500 messages")
     copies[1].warn("the destination was restored")
     expected = [(3, "warning", "the broker lost 500 messages"), (3, "warning", "the destination was restored")]
-    assert look() == look() == expected
+    assert recorded_events() == recorded_events() == expected
 
     recorded = time.time()
     wait_for(lambda: time.time() > recorded)
     copies[:] = [Status(spec, Redactor())]
     copies[0].warn("the destination was restored")
-    assert look() == [*expected, expected[1]]
+    assert recorded_events() == [*expected, expected[1]]

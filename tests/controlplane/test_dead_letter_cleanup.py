@@ -1,4 +1,4 @@
-"""Kafka drops what is left of closed letters."""
+"""Tests that Kafka deletes what is left of closed dead letters."""
 
 import uuid
 from types import SimpleNamespace
@@ -20,8 +20,8 @@ from duto_runtime.testing.rig import Rig
 
 @pytest.fixture
 def node(tmp_path, bootstrap_servers, monkeypatch):
-    """A node with two messages, whose letters are each given to `store`."""
-    monkeypatch.setattr(cleanup, "_SKEW_MS", 0)
+    """A node with two messages, and their dead letters, which a test writes with `store`."""
+    monkeypatch.setattr(cleanup, "_CLOCK_SKEW_MS", 0)
     rig, name = Rig(tmp_path, bootstrap_servers, "output.any"), f"p{uuid.uuid4().hex[:10]}"
     topic, source = names.dead_letter_topic(name, 2), f"{name}-n1-out"
     ids = rig.create_topics({topic: 1, source: 1})
@@ -31,7 +31,7 @@ def node(tmp_path, bootstrap_servers, monkeypatch):
     kafka, index = Kafka(rig.cluster), dead_letters.DeadLetterReader(rig.cluster)
 
     def cleaned():
-        cleanup.clean_up(kafka, index, pipeline, owned)
+        cleanup.clean_up_dead_letters(kafka, index, pipeline, owned)
         return rig.read(topic, 1)
 
     yield SimpleNamespace(

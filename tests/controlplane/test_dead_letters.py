@@ -1,4 +1,4 @@
-"""Causes, corrections, and what a pipeline's shape says of a redrive, with no server."""
+"""Tests causes, corrections, and the redrive checks that need no server."""
 
 import json
 
@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from duto_controlplane.dead_letters.checks import RedriveChecks
 from duto_controlplane.dead_letters.correction import Correction, etag
 from duto_controlplane.errors import PreconditionFailed, TooLarge
-from duto_controlplane.kafka.dead_letter_causes import cause_of
+from duto_controlplane.kafka.dead_letter_causes import error_cause
 from duto_controlplane.pipeline.parsing import unresolved
 from duto_runtime import Message
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip
@@ -38,8 +38,8 @@ from tests.support.planning import TYPES, Life, append, go, http, node, sender, 
     ],
 )
 def test_errors_that_differ_only_in_their_data_have_one_cause(one, same, other):
-    assert cause_of(one) == cause_of(same)
-    assert cause_of(one).id != cause_of(other).id
+    assert error_cause(one) == error_cause(same)
+    assert error_cause(one).id != error_cause(other).id
 
 
 def message(key, value, offset=0, topic="p-n1-out", partition=0, time=None, **headers):
@@ -48,19 +48,19 @@ def message(key, value, offset=0, topic="p-n1-out", partition=0, time=None, **he
     return Message(key, value, named, "", topic, partition, offset, 1000 + offset if time is None else time)
 
 
-def letter(message, generation=1):
+def dead_letter(message, generation=1):
     return DeadLetter.of(message, f"id-{message.topic}", generation, "refused")
 
 
 def test_a_correction_changes_only_what_it_names():
-    before = replace(letter(message(b"k", b"old", op="insert", table="t")), skip=Skip("superseded", "later"))
+    before = replace(dead_letter(message(b"k", b"old", op="insert", table="t")), skip=Skip("superseded", "later"))
     edit = Correction(value_base64="/w==", headers={"duto-op": None, "x": "é"})
-    after = edit.applied(before, "ana")
+    after = edit.apply(before, "ana")
     assert (after.key, after.value, after.headers) == (b"k", b"\xff", [("duto-table", b"t"), ("x", "é".encode())])
     assert (after.corrected, after.skip, after.record()[0]) == (True, None, before.record()[0])
-    assert [Correction(value=value).applied(before, "ana").value for value in (None, "")] == [None, b""]
+    assert [Correction(value=value).apply(before, "ana").value for value in (None, "")] == [None, b""]
     with pytest.raises(TooLarge):
-        Correction(key="k" * 200_000).applied(replace(before, value=b"v" * 2**20), "ana")
+        Correction(key="k" * 200_000).apply(replace(before, value=b"v" * 2**20), "ana")
 
 
 @pytest.mark.parametrize(
@@ -73,8 +73,8 @@ def test_a_malformed_correction_is_refused(body):
 
 
 def test_a_correction_does_not_replace_one_that_its_author_has_not_seen():
-    seen = letter(message(b"k", b"old"))
-    anas = Correction(value="ana's").applied(seen, "ana")
+    seen = dead_letter(message(b"k", b"old"))
+    anas = Correction(value="ana's").apply(seen, "ana")
     for expected in ([etag(seen)], None):
         with pytest.raises(PreconditionFailed, match="corrected by ana"):
             Correction(value="bia's").require_unchanged(anas, expected, "bia")
@@ -97,24 +97,24 @@ def checks(*versions, at=2, trimmed_early=None):
     return RedriveChecks(at, versions, traits, trimmed_early or {})
 
 
-DEAD = letter(message(b"7", {"id": 7}, 5))
+DEAD = dead_letter(message(b"7", {"id": 7}, 5))
 HOUR = 3_600_000
 
 
-def test_only_state_on_the_way_to_an_upsert_makes_a_letter_uncertain_before_it_goes():
+def test_only_state_upstream_of_an_upsert_makes_a_dead_letter_uncertain_before_it_is_sent():
     counting = node(2, "transform.faust", [1], {"source": "pass"})
-    assert "keeps state" in checks(Life(http(), counting, upsert(3, 2))).doubt(DEAD).reason
-    assert checks(Life(http(), counting, append(3, 2), sender(4, 2), upsert(5, 1))).doubt(DEAD) is None
-    assert checks(Life(http(), go(2, 1), go(3, 2), upsert(4, 3))).doubt(DEAD) is None
+    assert "keeps state" in checks(Life(http(), counting, upsert(3, 2))).check_uncertain(DEAD).reason
+    assert checks(Life(http(), counting, append(3, 2), sender(4, 2), upsert(5, 1))).check_uncertain(DEAD) is None
+    assert checks(Life(http(), go(2, 1), go(3, 2), upsert(4, 3))).check_uncertain(DEAD) is None
 
 
-def test_a_source_that_the_upsert_dropped_since_the_letter_may_have_brought_a_newer_row():
+def test_a_source_that_the_upsert_dropped_after_the_rejection_may_have_brought_a_newer_row():
     life = Life()
     both = life.publish(http(), http(5), go(2, 1), upsert(3, 2, 5))
     one = life.publish(http(), go(2, 1), upsert(3, 2))
     found = checks((one, 2000), (both, 0))
-    assert found.doubt(DEAD).verdict == "uncertain"
-    assert found.doubt(replace(DEAD, timestamp=10**5)) is None
+    assert found.check_uncertain(DEAD).verdict == "uncertain"
+    assert found.check_uncertain(replace(DEAD, timestamp=10**5)) is None
 
 
 def test_a_longer_retention_does_not_hide_what_the_shorter_one_trimmed():
@@ -125,28 +125,28 @@ def test_a_longer_retention_does_not_hide_what_the_shorter_one_trimmed():
     assert checks((long, HOUR), (short, 0)).origin(DEAD).kept_until == DEAD.timestamp + 30 * 24 * HOUR
 
 
-def test_the_retention_vouches_for_nothing_that_a_short_disk_may_have_taken():
+def test_the_retention_is_not_trusted_for_messages_that_may_have_been_trimmed_early():
     life = Life(http(), upsert(2, 1))
     found = [checks(life, trimmed_early={"p-n1-out": DEAD.timestamp + later}).origin(DEAD) for later in (1, -1)]
     assert [origin.kept_until for origin in found] == [0, DEAD.timestamp + 7 * 24 * HOUR]
 
 
-def test_a_letter_stays_superseded_after_the_evidence_is_trimmed():
+def test_a_dead_letter_stays_superseded_after_the_evidence_is_trimmed():
     marked = replace(DEAD, skip=Skip("superseded", "its row came again"))
-    assert checks(Life(http(), upsert(2, 1))).superseded(marked) == marked.skip
+    assert checks(Life(http(), upsert(2, 1))).check_superseded(marked) == marked.skip
 
 
-def test_a_replay_supersedes_the_letters_that_it_reads_again_but_for_the_corrected():
+def test_a_replay_supersedes_the_dead_letters_that_it_reads_again_unless_they_are_corrected():
     life = Life(http(), append(2, 1)).fill("n1-out", 10)
     life.publish(http(), append(2, 1, group_suffix="v2"))
-    superseded = checks(life).superseded
+    superseded = checks(life).check_superseded
     assert "replay" in superseded(DEAD).reason
     assert [superseded(replace(DEAD, **it)) for it in ({"generation": 2}, {"offset": 10}, {"withholds": True})] == [
         None
     ] * 3
 
 
-def test_redriven_letters_that_are_unread_go_only_with_consent():
+def test_unread_redriven_messages_are_deleted_only_with_consent():
     life = Life(http(), upsert(2, 1), upsert(3, 1))
     assert life.losses(http(), upsert(2, 1), upsert(3, 1), redriven={2: 4}) == []
     assert life.losses(http(), upsert(3, 1), redriven={2: 4, 3: 1}) == [("unread_redrives", 2)]

@@ -1,4 +1,4 @@
-"""The thresholds on disks of every size, and the choice of what goes first. `test_full_disk.py` has a real disk."""
+"""Tests the thresholds on disks of every size, and what is deleted first. `test_full_disk.py` uses a real disk."""
 
 import shutil
 from dataclasses import replace
@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from duto_controlplane.disk.early_trim import expendable, oldest_read
+from duto_controlplane.disk.early_trim import oldest_read_segments, trimmable_topics
 from duto_controlplane.disk.gauge import DiskGauge
-from duto_controlplane.disk.segments import Segment, segments
+from duto_controlplane.disk.segments import Segment, list_segments
 from duto_controlplane.kafka.admin import TopicRange
 from duto_controlplane.kafka.offsets import TopicOffsets
 from duto_controlplane.store.pipelines import Pipeline
@@ -91,21 +91,21 @@ def test_a_batch_that_does_not_fit_is_followed_by_one_that_does(disk):
     assert transform.fitting(10_000) == 10_000
 
 
-def test_only_whole_segments_that_all_have_read_go_and_the_oldest_first():
+def test_only_whole_segments_that_all_have_read_are_deleted_oldest_first():
     topics = {"t": TopicOffsets(TopicRange("t", "id", {0: range(10, 50), 1: range(30)}), {2: {0: 35, 1: 30}}, True)}
     found = [Segment(end, 100, ("t", 0), end) for end in (10, 20, 30, 40)]
     found += [Segment(25, 100, ("t", 1), 15), Segment(26, 100, ("t", 1), None), Segment(0, 100, ("unread", 0), 5)]
     found += [Segment(0, 100, None, None)]
-    assert oldest_read(found, topics, 200) == {}, "that much is on its way out"
-    assert oldest_read(found, topics, 350) == {("t", 0): 20, ("t", 1): 15}
-    assert oldest_read(found, topics, 10_000) == {("t", 0): 30, ("t", 1): 15}
+    assert oldest_read_segments(found, topics, 200) == {}, "Kafka is already deleting that much"
+    assert oldest_read_segments(found, topics, 350) == {("t", 0): 20, ("t", 1): 15}
+    assert oldest_read_segments(found, topics, 10_000) == {("t", 0): 30, ("t", 1): 15}
 
 
 def test_segments_are_read_from_kafka_s_folders(tmp_path):
     for name in ("a-b-1/00.log", "a-b-1/07.log", "a-b-1/07.index", "a-b-1/03.log.deleted", "c-0.ab-delete/00.log"):
         segment(tmp_path, name, 5)
     segment(tmp_path, "cleaner-offset-checkpoint", 5)
-    found = sorted(((each.place, each.end) for each in segments(tmp_path)), key=str)
+    found = sorted(((each.partition, each.end) for each in list_segments(tmp_path)), key=str)
     assert found == [(("a-b", 1), 7), (("a-b", 1), None), (None, None), (None, None)]
 
 
@@ -115,6 +115,6 @@ def test_a_topic_keeps_its_retention_if_it_is_for_ever_or_its_readers_are_unknow
 
     kept = go(3, topic={"retention": "forever"}) | {"from": ["n2-out"]}
     main = pipeline(http(), go(2, 1, config={"routes": ["unread"]}), kept, sender(4, 3))
-    assert expendable([main]) == {"p-n1-out", "p-n2-out"}
+    assert trimmable_topics([main]) == {"p-n1-out", "p-n2-out"}
     other = pipeline(node(7, "input.kafka", config={"pattern": "p-n2-.*"}), sender(8, 7))
-    assert expendable([main, other]) == {"p-n1-out", "p-n7-out"}
+    assert trimmable_topics([main, other]) == {"p-n1-out", "p-n7-out"}

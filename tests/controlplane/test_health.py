@@ -1,8 +1,8 @@
-"""Stalls, backlogs and totals, from samples."""
+"""Tests how stalls, backlogs and totals are worked out from samples."""
 
 import pytest
 
-from duto_controlplane.monitor.health import Backlog, Stall, bottleneck, trimmed, vitals
+from duto_controlplane.monitor.health import Backlog, Stall, assess, bottleneck, compacted
 from duto_controlplane.monitor.samples import Sample, Totals
 from duto_deploy.runner import Replica
 from duto_runtime.sdk.spec import Activity, Report
@@ -11,9 +11,9 @@ from duto_runtime.sdk.spec import Activity, Report
 def after(seconds, fields, stalled_after=60):
     history = []
     for time in range(0, seconds + 1, 2):
-        history = trimmed([*history, Sample(**{"time": time, "copies": 1, "ready": 1} | fields(time))])
+        history = compacted([*history, Sample(**{"time": time, "copies": 1, "ready": 1} | fields(time))])
     assert len(history) < 40
-    return vitals(history, stalled_after)
+    return assess(history, stalled_after)
 
 
 def test_a_stall_is_dated_from_the_last_progress_and_keeps_its_last_error_however_long_it_is():
@@ -27,7 +27,7 @@ def test_a_stall_is_dated_from_the_last_progress_and_keeps_its_last_error_howeve
 @pytest.mark.parametrize(
     "fields",
     [{"lag": 0}, {"lag": None}, {"lag": 5, "staged": 5}, {"lag": 5, "waiting": True}, {"lag": 5, "copies": 0}],
-    ids=["idle", "Kafka away", "a file fills", "a window is open", "held"],
+    ids=["idle", "Kafka unavailable", "a file fills", "a window is open", "held"],
 )
 def test_waiting_on_purpose_is_no_stall(fields):
     found = after(600, lambda time: fields)
@@ -60,8 +60,8 @@ def test_totals_never_fall_as_copies_restart_and_leave():
         return Replica(slot, 1, restarts, Report("running", activity=Activity(started=started, read=read)))
 
     totals, silent = Totals(), Replica(0, 1, 0, Report("starting"))
-    looks = [[copy(0, 1, 10), copy(1, 1, 5)], [silent], [copy(0, 1, 12)], [copy(0, 2, 3, restarts=1), copy(1, 3, 1)]]
-    samples = [totals.sample(0, 2, replicas) for replicas in looks]
+    polls = [[copy(0, 1, 10), copy(1, 1, 5)], [silent], [copy(0, 1, 12)], [copy(0, 2, 3, restarts=1), copy(1, 3, 1)]]
+    samples = [totals.sample(0, 2, replicas) for replicas in polls]
     assert [(each.read, each.restarts, each.ready) for each in samples] == [
         (15, 0, 2),
         (15, 0, 0),

@@ -1,4 +1,4 @@
-"""Duto's topics on clusters that limit their settings, and its refusal of one without topic ids."""
+"""Tests Duto's topics on clusters that limit their settings, and its refusal of a cluster without topic ids."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -11,7 +11,7 @@ from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import CannotStart
 from duto_controlplane.kafka.admin import Kafka
 from duto_controlplane.planning.desired_topics import desired_topics
-from duto_controlplane.reconciler.topics import Topics
+from duto_controlplane.reconciler.topics import TopicReconciler
 from duto_controlplane.server.up import serving
 from duto_controlplane.store.database import Store, sqlite_url
 from duto_controlplane.store.owned import OwnedResources
@@ -35,7 +35,7 @@ def owned(tmp_path):
 
 
 def every_kind(label):
-    """Plain, compacted, state, dead letter and redrive topics, with `label` in their names."""
+    """Returns plain, compacted, state, dead-letter and redrive topics, with `label` in their names."""
     compiled = Life().publish(tables("a"), http(5), go(3, 5), sender(4, 1, 3))
     redrives = {"redrive": compiled.nodes[3]}
     pipeline = SimpleNamespace(
@@ -45,10 +45,10 @@ def every_kind(label):
 
 
 def reconciled(topics, owned, wanted):
-    """The errors, once each topic has one or is as wanted."""
+    """Reconciles until each topic has an error or is as wanted, and returns the errors."""
 
     def settled():
-        topics.reconcile(wanted, (), thorough=True)
+        topics.reconcile(wanted, (), full_check=True)
         found = owned.topics()
         return all(t.error or (t.topic_id and t.config == wanted[name].config) for name, t in found.items()) and found
 
@@ -56,7 +56,7 @@ def reconciled(topics, owned, wanted):
 
 
 def has(kafka, wanted, *, but=()):
-    """Whether the cluster's topics have the wanted settings."""
+    """Returns whether the cluster's topics have the wanted settings."""
     found = kafka.admin.describe_configs([ConfigResource("topic", name) for name in wanted])
     return all(
         future.result()[name].value == value
@@ -66,15 +66,15 @@ def has(kafka, wanted, *, but=()):
     )
 
 
-def test_every_topic_is_made_whole_within_confluent_cloud_s_limits(managed, owned):
+def test_every_topic_gets_all_its_settings_within_confluent_cloud_s_limits(managed, owned):
     wanted = every_kind("cloud")
     assert {topic.config["cleanup.policy"] for topic in wanted.values()} == {"compact", "delete"}
-    assert reconciled(Topics(managed, owned, 1), owned, wanted) == set()
+    assert reconciled(TopicReconciler(managed, owned, 1), owned, wanted) == set()
     wait_for(lambda: has(managed, wanted))
 
 
-def test_tuning_that_a_cluster_refuses_is_left_out_of_creations_and_changes(managed, owned):
-    wanted, topics = every_kind("express"), Topics(managed, owned, 1)
+def test_optional_settings_that_a_cluster_refuses_are_left_out_of_creations_and_changes(managed, owned):
+    wanted, topics = every_kind("express"), TopicReconciler(managed, owned, 1)
     assert reconciled(topics, owned, wanted) == set()
     more = {"segment.bytes": "99999999", "max.message.bytes": "5000000"}
     wanted = {name: replace(topic, config=topic.config | more) for name, topic in wanted.items()}
@@ -84,14 +84,14 @@ def test_tuning_that_a_cluster_refuses_is_left_out_of_creations_and_changes(mana
 
 def test_what_keeps_messages_safe_is_never_left_out(managed, owned):
     wanted = every_kind("expiring")
-    errors = reconciled(Topics(managed, owned, 1), owned, wanted)
+    errors = reconciled(TopicReconciler(managed, owned, 1), owned, wanted)
     assert (len(errors), all("'retention.ms'" in error for error in errors)) == (len(wanted), True)
     assert managed.describe(wanted) == {}
 
 
 def test_two_replicas_in_sync_are_not_given_up_for_a_cluster_s_one(managed, owned):
-    wanted, topics = every_kind("weak-express"), Topics(managed, owned, 1)
-    topics._in_sync = 2
+    wanted, topics = every_kind("weak-express"), TopicReconciler(managed, owned, 1)
+    topics._min_isr = 2
     assert len(reconciled(topics, owned, wanted)) == len(wanted)
     assert managed.describe(wanted) == {}
 
@@ -100,9 +100,9 @@ def test_topics_of_format_1_are_brought_within_the_limits(broker, owned):
     kafka, wanted = Kafka(Cluster(broker.client_settings)), every_kind("format-1")
     then = {"segment.bytes": str(16 << 20), "delete.retention.ms": str(100 * 365 * 86_400_000)}
     old = {name: replace(t, config={k: then.get(k, v) for k, v in t.config.items()}) for name, t in wanted.items()}
-    assert reconciled(Topics(kafka, owned, 1), owned, old) == set()
+    assert reconciled(TopicReconciler(kafka, owned, 1), owned, old) == set()
     ids = kafka.describe(wanted)
-    assert reconciled(Topics(kafka, owned, 1), owned, wanted) == set()
+    assert reconciled(TopicReconciler(kafka, owned, 1), owned, wanted) == set()
     wait_for(lambda: has(kafka, wanted))
     assert kafka.describe(wanted) == ids
 

@@ -1,4 +1,4 @@
-"""The scaling policy, on simulated loads."""
+"""Tests the scaling policy on simulated loads."""
 
 import random
 from itertools import pairwise
@@ -8,31 +8,31 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from duto_controlplane.monitor.health import trimmed
+from duto_controlplane.monitor.health import compacted
 from duto_controlplane.monitor.samples import Sample
-from duto_controlplane.monitor.sampling import Watched
+from duto_controlplane.monitor.sampling import NodeObservations
 from duto_controlplane.monitor.scaling import Bounds, Scaling, decide
 
 STEP = 2
 
 
 class Node:
-    """A queue. A change of copies stops it for one step, as a rebalance does."""
+    """A simulated node with a queue. A change of copies stops it for one step, as a rebalance does."""
 
     def __init__(self, arriving, taking=lambda copies: 100 * copies, bounds=Bounds(1, 4), **conditions):  # noqa: B008
         self.arriving, self.taking, self.bounds = arriving, taking, bounds
         self.error = conditions.get("error", lambda time: None)
         self.partitions, self.noise = conditions.get("partitions", 6), conditions.get("noise", 0)
-        self.state, self.history, self.decisions = Scaling(bounds.least), [], []
+        self.state, self.history, self.decisions = Scaling(bounds.min_copies), [], []
         self.time = self.lag = self.read = self.cpu = 0
-        self.ready = bounds.least
+        self.ready = bounds.min_copies
         self._random = random.Random(1)
 
     def run(self, seconds):
         for _ in range(seconds // STEP):
-            self.history = trimmed([*self.history, self._step()])
+            self.history = compacted([*self.history, self._step()])
             self.state, decision = decide(self.state, self.history, self.bounds)
-            assert self.bounds.least <= self.state.copies <= self.bounds.most
+            assert self.bounds.min_copies <= self.state.copies <= self.bounds.max_copies
             if decision:
                 self.decisions.append((self.time, self.state.copies, decision))
         return self
@@ -180,14 +180,14 @@ def test_any_load_keeps_to_the_bounds_never_drops_copies_hastily_and_ends_at_the
 @pytest.mark.parametrize(
     ("change", "paused", "kept"),
     [
-        ({}, False, Scaling(3, capacity=100, held="no_gain")),
+        ({}, False, Scaling(3, capacity=100, hold_cause="no_gain")),
         ({"config": {"code": "faster"}}, False, Scaling(3)),
         ({"min_copies": 2}, False, Scaling(2)),
         ({}, True, Scaling(1)),
     ],
 )
 def test_what_was_measured_is_forgotten_when_it_no_longer_holds(change, paused, kept):
-    watched, node = Watched(), {"min_copies": 1, "config": {"code": "slow"}}
-    assert watched.scaling_for(SimpleNamespace(**node), False, 3) == Scaling(3)
-    watched.scaling = Scaling(3, capacity=100, held="no_gain")
-    assert watched.scaling_for(SimpleNamespace(**node | change), paused, 3) == kept
+    observed, node = NodeObservations(), {"min_copies": 1, "config": {"code": "slow"}}
+    assert observed.scaling_for(SimpleNamespace(**node), False, 3) == Scaling(3)
+    observed.scaling = Scaling(3, capacity=100, hold_cause="no_gain")
+    assert observed.scaling_for(SimpleNamespace(**node | change), paused, 3) == kept

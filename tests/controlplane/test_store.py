@@ -1,3 +1,5 @@
+"""Tests the store, on SQLite and on PostgreSQL."""
+
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -55,7 +57,7 @@ def everything(store):
 
 
 def race(attempt):
-    """How many of eight simultaneous attempts are not refused."""
+    """Returns how many of eight simultaneous attempts succeed."""
     with ThreadPoolExecutor(8) as pool:
         errors = [future.exception() for future in [pool.submit(attempt, n) for n in range(8)]]
     assert all(error is None or isinstance(error, ApiError) for error in errors), errors
@@ -98,8 +100,8 @@ def test_one_server_for_each_database(database):
 
 def test_a_store_that_cannot_be_opened_keeps_its_password(tmp_path):
     (tmp_path / "junk").write_text("not a database " * 100)
-    away = f"postgresql://u:hunter2@127.0.0.1:{free_port()}/x"
-    for url in ["hunter2", "mysql://u:hunter2@h/x", "sqlite:///:memory:", away, sqlite_url(tmp_path / "junk")]:
+    unavailable = f"postgresql://u:hunter2@127.0.0.1:{free_port()}/x"
+    for url in ["hunter2", "mysql://u:hunter2@h/x", "sqlite:///:memory:", unavailable, sqlite_url(tmp_path / "junk")]:
         with pytest.raises(CannotStart) as caught:
             Store(url)
         assert "hunter2" not in str(caught.value)
@@ -147,7 +149,7 @@ def test_of_simultaneous_writers_one_wins(store, pipelines):
     assert race(lambda n: Secrets(store, "key").put("a", str(n), "ana")) == 8
 
 
-def test_a_pipeline_made_again_has_no_past(pipelines):
+def test_a_recreated_pipeline_has_no_earlier_versions(pipelines):
     old = pipelines.get("p")
     publish(pipelines)
     pipelines.delete(old, [], "ana")
@@ -174,7 +176,7 @@ def test_a_node_paused_by_itself_stays_paused_when_its_pipeline_resumes(pipeline
     assert list(filter(pipelines.get("p").is_paused, (1, 3))) == [3]
 
 
-def test_the_audit_log_has_deeds_and_no_refusals(store, pipelines):
+def test_the_audit_log_has_changes_and_no_refused_requests(store, pipelines):
     publish(pipelines)
     with pytest.raises(PreconditionFailed):
         pipelines.save_draft("p", {}, [], ['"old"'], "eva")

@@ -1,4 +1,4 @@
-"""What the reconciler does with nodes that have outlived the last control plane."""
+"""Tests what the reconciler does with copies that the previous control plane left running."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -35,7 +35,7 @@ def store(tmp_path):
 
 
 def taking_over(store, *, scales=False):
-    """From a control plane that had n2 at three copies."""
+    """Returns a reconciler that takes over from a control plane which ran three copies of n2."""
     pipeline = Pipelines(store).get("p")
     spec = spec_of(pipeline, pipeline.published.nodes[2], OwnedResources(store).topics())
     runner = create_autospec(Runner, instance=True)
@@ -47,18 +47,18 @@ def test_nothing_is_applied_before_the_store_is_read_or_without_the_lead(store, 
     processes, runner, _ = taking_over(store)
     for method in ("read", "require_lead"):
         with monkeypatch.context() as patch, pytest.raises(NotLeader):  # noqa: PT012
-            patch.setattr(store, method, Mock(side_effect=NotLeader("away")))
-            processes._pass()
+            patch.setattr(store, method, Mock(side_effect=NotLeader("unavailable")))
+            processes._iterate()
     runner.apply.assert_not_called()
-    processes._pass()
+    processes._iterate()
     assert {each.spec.node: each.copies for each in runner.apply.call_args.args[0]} == {1: 1, 2: 3}
 
 
 def test_a_slot_that_the_cluster_added_is_wanted_for_as_long_as_it_is_there(store):
-    """Otherwise, retiring the slot's last copy would fence the one that has replaced it."""
+    """Otherwise, cleaning up after the slot's last copy would fence the one that has replaced it."""
     processes, runner, spec = taking_over(store, scales=True)
-    processes._pass()
+    processes._iterate()
     assert (processes.copies(N2), processes.wanted(N2, 2)) == (1, spec)
     runner.live.return_value = {N2: dict.fromkeys(range(2), spec)}
-    processes._pass()
+    processes._iterate()
     assert (processes.wanted(N2, 2), list(processes.ended)) == (None, [(spec, 2)])

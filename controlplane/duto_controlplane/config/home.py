@@ -1,4 +1,4 @@
-"""The folder in which `duto up` keeps its state."""
+"""Locates and locks Duto's home: the folder in which `duto up` keeps its state."""
 
 import fcntl
 import hashlib
@@ -11,10 +11,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from duto_controlplane.errors import CannotStart
-from duto_i18n import tr
+from duto_i18n import join, tr
 
 
 class Home:
+    """The paths of the files and folders in a home."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
         self.database = self.path / "duto.db"
@@ -28,7 +30,7 @@ class Home:
 
     @property
     def owner(self) -> str:
-        """Marks the processes that were started from this home."""
+        """Returns the tag that marks the processes which were started from this home."""
         return hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
 
     def make(self) -> None:
@@ -38,7 +40,7 @@ class Home:
             raise CannotStart(tr("DUTO_HOME cannot be used: {error}", error=error)) from None
 
     def is_served(self) -> bool:
-        """Whether `duto up` is running on it."""
+        """Returns whether `duto up` is running on this home."""
         try:
             with (self.path / "lock").open() as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -47,21 +49,18 @@ class Home:
         return False
 
     @contextmanager
-    def taken(self) -> Iterator[None]:
-        """The lock ends with the process, however that ends."""
-        lock = FileLock(self.path / "lock", timeout=0.2)  # `is_served` takes it for an instant
+    def locked(self) -> Iterator[None]:
+        """Keeps any other `duto up` from using this home. The lock ends with the process, however that ends."""
+        lock = FileLock(self.path / "lock", timeout=0.2)  # `is_served` takes it for an instant.
         self.make()
         try:
             lock.acquire()
         except Timeout:
-            where = tr(" at {url}", url=url) if (url := read_line(self.url)) else ""
-            raise CannotStart(
-                tr(
-                    "`duto up` is already running on {path}{where}. Stop it, or set another DUTO_HOME",
-                    path=self.path,
-                    where=where,
-                )
-            ) from None
+            if url := read_line(self.url):
+                cause = tr("`duto up` is already running on {path} at {url}", path=self.path, url=url)
+            else:
+                cause = tr("`duto up` is already running on {path}", path=self.path)
+            raise CannotStart(join(". ", [cause, tr("Stop it, or set another DUTO_HOME")])) from None
         except OSError as error:
             raise CannotStart(tr("DUTO_HOME cannot be used: {error}", error=error)) from None
         try:
@@ -71,6 +70,7 @@ class Home:
 
 
 def read_line(path: Path) -> str | None:
+    """Returns the file's stripped text, or None if it is missing or empty."""
     try:
         return path.read_text().strip() or None
     except FileNotFoundError:
@@ -78,7 +78,7 @@ def read_line(path: Path) -> str | None:
 
 
 def write_private(path: Path, text: str) -> None:
-    """For this user's eyes only, whole or not at all, and on disk before it is relied on."""
+    """Writes a file that only this user can read, atomically, and flushes it to disk."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
         file.write(f"{text}\n")
         file.flush()

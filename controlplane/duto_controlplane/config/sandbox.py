@@ -1,4 +1,4 @@
-"""What the operator opens to functions, and what stays closed to them wherever it lies."""
+"""Works out the paths and environment variables that sandboxed functions get from the operator's settings."""
 
 import os
 from contextlib import suppress
@@ -13,10 +13,9 @@ from duto_runtime.sandbox import Grants
 
 
 def grants_of(settings: NodeSettings) -> Grants:
-    """For the processes of this machine."""
-    read, write = (
-        [os.path.realpath(path) for path in paths] for paths in (settings.sandbox_read, settings.sandbox_write)
-    )
+    """Returns the paths of this machine that functions may use, and those that stay closed even inside them."""
+    read = [os.path.realpath(path) for path in settings.sandbox_read]
+    write = [os.path.realpath(path) for path in settings.sandbox_write]
     home = Home(settings.home).path
     withheld = [home, default_cache(), secrets_pattern(write)]
     with suppress(OSError):  # A part of the home may have been moved to another disk.
@@ -26,9 +25,9 @@ def grants_of(settings: NodeSettings) -> Grants:
     return Grants(read, write, [os.path.realpath(path) for path in withheld])
 
 
-def inherited_variables(settings: NodeSettings) -> list[str]:
+def inherited_variable_names(settings: NodeSettings) -> list[str]:
     return [name.strip() for name in settings.node_env.split(",")]
 
 
 def node_environment(settings: NodeSettings, owner: str | None = None) -> dict[str, str]:
-    return child_environment(inherited_variables(settings), owner) | grants_of(settings).variables()
+    return child_environment(inherited_variable_names(settings), owner) | grants_of(settings).variables()

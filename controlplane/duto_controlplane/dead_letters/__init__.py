@@ -1,1 +1,1 @@
-"""Dead letters, as an operator handles them: by cause, corrected, discarded and redriven."""
+"""Lets an operator list dead letters by cause, and correct, discard and redrive them."""

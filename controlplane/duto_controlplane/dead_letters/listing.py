@@ -1,4 +1,4 @@
-"""Choosing among a node's dead letters, and showing them."""
+"""Lists a node's dead letters, groups them by cause, and selects among them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,12 +12,13 @@ from duto_controlplane.dead_letters.correction import etag
 from duto_controlplane.errors import NotFound
 from duto_controlplane.kafka.admin import Kafka, TopicRange, kafka_errors
 from duto_controlplane.kafka.dead_letter_causes import Cause
-from duto_controlplane.kafka.dead_letters import DeadLetterReader, Entry, State
+from duto_controlplane.kafka.dead_letters import DeadLetterReader, IndexEntry, State
 from duto_controlplane.kafka.messages import PAGE_BYTES, ShownMessage, shown
 from duto_controlplane.pipeline import names
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_i18n import tr
+from duto_i18n.fields import Translatable
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.sdk.message import Message, record_size
 
@@ -25,7 +26,7 @@ Id = Annotated[str, StringConstraints(max_length=64, pattern=r"^[0-9A-Za-z]+$")]
 
 
 class Selection(BaseModel):
-    """The letters that meet every condition given."""
+    """Selects the dead letters that meet every condition given."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -33,7 +34,7 @@ class Selection(BaseModel):
     cause: Id | None = None
     state: State | None = None
 
-    def among(self, entries: Sequence[Entry]) -> list[Entry]:
+    def matching(self, entries: Sequence[IndexEntry]) -> list[IndexEntry]:
         ids = set(self.ids or ())
         return [
             entry
@@ -45,15 +46,15 @@ class Selection(BaseModel):
 
 
 class ShownDeadLetter(ShownMessage):
-    """`topic`, `partition` and `offset` say where it came from."""
+    """A dead letter as the API gives it. `topic`, `partition` and `offset` say where its message came from."""
 
     id: str
     etag: str
-    """For a correction's `If-Match`."""
-    error: str
+    """The value to send in a correction's `If-Match`."""
+    error: Translatable
     cause: str
     state: State
-    skipped_because: str | None
+    skipped_because: Translatable | None
     corrected: bool
     redrives: int
     """How often it has been redriven, and rejected again."""
@@ -61,111 +62,116 @@ class ShownDeadLetter(ShownMessage):
     rejected_at: datetime
 
     @classmethod
-    def of(cls, entry: Entry, letter: DeadLetter) -> "ShownDeadLetter":
+    def of(cls, entry: IndexEntry, dead_letter: DeadLetter) -> "ShownDeadLetter":
         about = {
-            name: getattr(letter, name) for name in ("error", "corrected", "redrives", "generation", "rejected_at")
+            name: getattr(dead_letter, name) for name in ("error", "corrected", "redrives", "generation", "rejected_at")
         }
-        listed = {"id": entry.id, "cause": entry.cause.id, "state": entry.state, "etag": etag(letter)}
-        skipped = {"skipped_because": letter.skip and letter.skip.reason}
-        return cls.model_validate(shown(letter.message()) | about | listed | skipped)
+        listed = {"id": entry.id, "cause": entry.cause.id, "state": entry.state, "etag": etag(dead_letter)}
+        skipped = {"skipped_because": dead_letter.skip and dead_letter.skip.reason}
+        return cls.model_validate(shown(dead_letter.message()) | about | listed | skipped)
 
 
 class ShownCause(BaseModel):
+    """The dead letters whose errors differ only in their data."""
+
     id: str
-    error: str
-    """With `…` for what differs between its letters."""
+    error: Translatable
+    """The error, with `…` for what differs between the dead letters."""
     count: int
     superseded: int
     uncertain: int
     first_rejected_at: datetime
     last_rejected_at: datetime
     example: str
-    """The id of one of its letters."""
+    """The id of one of the dead letters."""
 
 
-class Listing:
-    """One node's dead letters, as they were when this was made."""
+class DeadLetterListing:
+    """One node's dead letters, as they were when the listing was created."""
 
-    def __init__(self, letters: DeadLetterReader, topic: TopicRange | None, owner: str) -> None:
-        """`owner` is the pipeline and the node, as a command names them."""
-        self._letters = letters
+    def __init__(self, reader: DeadLetterReader, topic: TopicRange | None, owner: str) -> None:
+        """Takes as `owner` the pipeline and the node, as a command names them."""
+        self._reader = reader
         self._owner = owner
         self.topic = topic
-        self.entries = letters.entries(topic) if topic else []
+        self.entries = reader.entries(topic) if topic else []
 
-    def choose(self, selection: Selection) -> list[Entry]:
-        """Refuses an id or a cause that matches nothing, so that a typing error is not taken for success."""
-        command = tr("duto dead-letters {owner}", owner=self._owner)
+    def select(self, selection: Selection) -> list[IndexEntry]:
+        """Returns the selected entries. An id or a cause that matches nothing is an error, since it may be a typo."""
+        command = f"duto dead-letters {self._owner}"  # verbatim
         if unknown := set(selection.ids or ()).difference(entry.id for entry in self.entries):
-            raise NotFound(f"the node has no dead letter {min(unknown)}. See them with: {command}")
+            message = tr("the node has no dead letter {id}. See them with: {command}", id=min(unknown), command=command)
+            raise NotFound(message)
         if selection.cause and all(entry.cause.id != selection.cause for entry in self.entries):
-            raise NotFound(
-                tr(
-                    "no dead letter has the cause {cause}. See them with: {command} --by-cause",
-                    cause=selection.cause,
-                    command=command,
-                )
+            message = tr(
+                "no dead letter has the cause {cause}. See them with: {command} --by-cause",
+                cause=selection.cause,
+                command=command,
             )
-        return selection.among(self.entries)
+            raise NotFound(message)
+        return selection.matching(self.entries)
 
-    def one(self, id: str) -> tuple[Entry, DeadLetter]:
-        chosen = self.choose(Selection(ids=[id]))
+    def one(self, id: str) -> tuple[IndexEntry, DeadLetter]:
+        chosen = self.select(Selection(ids=[id]))
         with kafka_errors():
-            for found in self._letters.read(self.topic, chosen) if self.topic else ():
-                return found
+            for result in self._reader.read(self.topic, chosen) if self.topic else ():
+                return result
         raise NotFound(tr("dead letter {id} has just changed. Try again", id=id))
 
     def page(self, selection: Selection, start: int, limit: int) -> tuple[list[ShownDeadLetter], int | None]:
-        """The letters, and where the next page starts."""
-        entries = [entry for entry in selection.among(self.entries) if entry.offset >= start]
-        letters: list[ShownDeadLetter] = []
+        """Returns a page of dead letters, and the offset at which the next page starts."""
+        entries = [entry for entry in selection.matching(self.entries) if entry.offset >= start]
+        dead_letters: list[ShownDeadLetter] = []
         size = 0
         with kafka_errors():
-            for entry, letter in self._letters.read(self.topic, entries[:limit]) if self.topic else ():
+            for entry, dead_letter in self._reader.read(self.topic, entries[:limit]) if self.topic else ():
                 if size > PAGE_BYTES:
-                    return letters, entry.offset
-                letters.append(ShownDeadLetter.of(entry, letter))
-                size += record_size(letter.key, letter.value, letter.headers)
-        return letters, entries[limit].offset if len(entries) > limit else None
+                    return dead_letters, entry.offset
+                dead_letters.append(ShownDeadLetter.of(entry, dead_letter))
+                size += record_size(dead_letter.key, dead_letter.value, dead_letter.headers)
+        return dead_letters, entries[limit].offset if len(entries) > limit else None
 
     def causes(self, start: int, limit: int) -> tuple[list[ShownCause], int | None]:
-        """The most frequent first, and where the next page starts."""
-        groups: dict[Cause, list[Entry]] = {}
+        """Returns a page of causes, the most frequent first, and the index at which the next page starts."""
+        groups: dict[Cause, list[IndexEntry]] = {}
         for entry in self.entries:
             groups.setdefault(entry.cause, []).append(entry)
         ranked = sorted(groups.values(), key=len, reverse=True)
-        return list(map(_shown_cause, ranked[start : start + limit])), start + limit if ranked[
-            start + limit :
-        ] else None
+        end = start + limit
+        return list(map(_summarize_cause, ranked[start:end])), end if ranked[end:] else None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Listings:
+class ListingService:
     """Lists the dead letters of any node."""
 
     owned: OwnedResources
     kafka: Kafka
     dead_letters: DeadLetterReader
 
-    def of(self, pipeline: Pipeline, node: int) -> Listing:
+    def of(self, pipeline: Pipeline, node: int) -> DeadLetterListing:
+        """Returns the node's dead letters as they are now."""
         require_node(pipeline, node)
         owned = self.owned.topics().get(names.dead_letter_topic(pipeline.name, node))
         ids = {owned.name: owned.topic_id} if owned and owned.pipeline_id == pipeline.id else {}
         with kafka_errors():
             topic = next(iter(self.kafka.extents(ids).values()), None)
-            return Listing(self.dead_letters, topic, f"{pipeline.name} {node}")
+            return DeadLetterListing(self.dead_letters, topic, f"{pipeline.name} {node}")
 
     def without_replaced(self, topic: OwnedTopic, messages: list[Message]) -> list[Message]:
-        """Leaves out the payloads of letters that were since discarded or corrected."""
-        home = names.dead_letter_topic(topic.pipeline, topic.node)
-        if topic.name != home and not topic.name.startswith(names.redrive_topic(topic.pipeline, topic.node, 0)[:-1]):
+        """Removes, from messages read from any topic, the payloads of dead letters since discarded or corrected."""
+        name = names.dead_letter_topic(topic.pipeline, topic.node)
+        redrive_prefix = names.redrive_topic(topic.pipeline, topic.node, 0)[:-1]  # without the generation
+        holds_dead_letters = topic.name == name or topic.name.startswith(redrive_prefix)
+        if not holds_dead_letters:
             return messages
-        owned = self.owned.topics().get(home)
-        letters = self.kafka.extents({home: owned.topic_id}).get(home) if owned else None
-        return self.dead_letters.current(letters, messages) if letters else []
+        owned = self.owned.topics().get(name)
+        dead_letter_topic = self.kafka.extents({name: owned.topic_id}).get(name) if owned else None
+        # Without the dead-letter topic, nothing shows which payloads are current, so none is shown.
+        return self.dead_letters.current(dead_letter_topic, messages) if dead_letter_topic else []
 
 
-def _shown_cause(entries: Sequence[Entry]) -> ShownCause:
+def _summarize_cause(entries: Sequence[IndexEntry]) -> ShownCause:
     first, states = entries[0], Counter(entry.state for entry in entries)
     times = [entry.rejected_at for entry in entries]
     return ShownCause.model_validate(

@@ -1,4 +1,4 @@
-"""Correcting, discarding and redriving one node's dead letters."""
+"""Corrects, discards and redrives the dead letters of one node."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,11 +15,11 @@ from pydantic import BaseModel
 from duto_controlplane.background import wait_until
 from duto_controlplane.dead_letters.checks import RedriveChecks
 from duto_controlplane.dead_letters.correction import Correction
-from duto_controlplane.dead_letters.listing import Listings, Selection, ShownDeadLetter
+from duto_controlplane.dead_letters.listing import ListingService, Selection, ShownDeadLetter
 from duto_controlplane.dead_letters.writer import DeadLetterWriter
 from duto_controlplane.errors import Conflict, ServiceUnavailable
 from duto_controlplane.kafka.admin import Kafka, kafka_errors
-from duto_controlplane.kafka.dead_letters import DeadLetterReader, Entry
+from duto_controlplane.kafka.dead_letters import DeadLetterReader, IndexEntry
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node
 from duto_controlplane.pipeline.parsing import unresolved
@@ -30,7 +30,8 @@ from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_deploy.runner import NodeRef, Runner
-from duto_i18n import tr
+from duto_i18n import plain, tr
+from duto_i18n.fields import Translatable
 from duto_runtime import Traits
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip, Verdict
 from duto_runtime.redrive.conflicts import Arrival, ConflictChecker
@@ -40,33 +41,39 @@ from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.sdk.origin import Origin
 from duto_runtime.sdk.spec import DRAIN_SECONDS
 
-_NAMED = 100
-"""The most letters that an answer or an audit entry names."""
-_ROUND = 100_000
-"""Letters that are judged together. Each round searches the topics anew, and keeps its letters' keys in memory."""
+_MAX_LISTED = 100
+"""The most dead letters that an answer or an audit entry lists."""
+_BATCH_SIZE = 100_000
+"""The number of dead letters that are checked together. Each batch searches the topics, with its keys in memory."""
 
 
 class Skipped(BaseModel):
+    """A dead letter that a redrive did not send, and why."""
+
     id: str
     state: Verdict
-    reason: str
+    reason: Translatable
 
 
 class Redriven(BaseModel):
+    """The result of a redrive: how many dead letters were sent, and how many were skipped."""
+
     redriven: int
     superseded: int
     uncertain: int
     skipped: list[Skipped]
-    """The first 100. All of them stay among the dead letters, each with its state."""
+    """The first 100 that were skipped. All of them remain dead letters, each with its state."""
 
 
-class _Letter(NamedTuple):
-    entry: Entry
+class _Candidate(NamedTuple):
+    """A dead letter that is being redriven. Its message waits in the temporary file `spool`."""
+
+    entry: IndexEntry
     origin: Origin
     skip: Skip | None
-    """What holds whatever the topics have."""
+    """The reason to skip it, if that is known without searching the topics."""
     arrival: Arrival | None
-    """If the node itself is an upsert, and the letter names a row."""
+    """What the conflict checker needs, if the node itself is an upsert and the message identifies a row."""
     spool: IO[bytes]
     start: int
     size: int
@@ -93,7 +100,8 @@ class DeadLetterService:
     processes: ProcessReconciler
     locks: PipelineLocks
     settle: Callable[[str], None]
-    listings: Listings
+    """Waits for the reconciler to act on a change to the named pipeline."""
+    listings: ListingService
 
     @contextmanager
     def editing(self, name: str, node: int, actor: str) -> Iterator["DeadLetterEditor"]:
@@ -103,6 +111,8 @@ class DeadLetterService:
 
 
 class DeadLetterEditor:
+    """Changes one node's dead letters on behalf of one actor, and records each change in the audit log."""
+
     def __init__(self, service: DeadLetterService, pipeline: Pipeline, node: int, actor: str) -> None:
         self._service = service
         self._pipeline = pipeline
@@ -111,40 +121,42 @@ class DeadLetterEditor:
         self._node = pipeline.published.nodes[node]
         if topic := self._listing.topic:
             id = names.qualified(pipeline.name, node, f"{pipeline.id[:8]}-dead-letters")
-            self._mover = DeadLetterWriter(service.kafka.cluster, id, topic.name)
+            self._writer = DeadLetterWriter(service.kafka.cluster, id, topic.name)
+            # Creating the writer has ended any open transaction, which may have changed the dead letters.
             self._listing = service.listings.of(pipeline, node)
 
     def correct(self, id: str, correction: Correction, expected: Sequence[str] | None) -> ShownDeadLetter:
-        """`expected` are the ETags of `If-Match`."""
-        self._require_reader()
-        entry, letter = self._listing.one(id)
-        correction.require_unchanged(letter, expected, self._actor)
-        # Once a replay has come to the original, the correction can no longer take its place.
-        withholds = letter.withholds or self._checks.replay_of(letter) is None
-        letter = replace(correction.applied(letter, self._actor), withholds=withholds)
-        self._audit("correct", [id], parts=correction.parts())
-        self._mover.keep(letter)
-        self._mover.finish()
-        return ShownDeadLetter.of(entry._replace(state="rejected"), letter)
+        """Stores a correction. `expected` are the ETags of `If-Match`."""
+        self._require_not_input()
+        entry, dead_letter = self._listing.one(id)
+        correction.require_unchanged(dead_letter, expected, self._actor)
+        # A correction takes the place of the original in replays, unless a replay already covers the original.
+        withholds = dead_letter.withholds or self._checks.replayed_by(dead_letter) is None
+        dead_letter = replace(correction.apply(dead_letter, self._actor), withholds=withholds)
+        self._audit("correct", [id], parts=correction.changed_parts())
+        self._writer.put(dead_letter)
+        self._writer.flush()
+        return ShownDeadLetter.of(entry._replace(state="rejected"), dead_letter)
 
     def discard(self, selection: Selection) -> int:
-        if entries := self._listing.choose(selection):
+        """Deletes the selected dead letters for good, and returns their number."""
+        if entries := self._listing.select(selection):
             self._audit("discard", [entry.id for entry in entries])
-            for _, letter in self._read(entries):
-                self._mover.keep(letter.discarded(self._node.generation))
-            self._mover.finish()
+            for _, dead_letter in self._read(entries):
+                self._writer.put(dead_letter.discarded(self._node.generation))
+            self._writer.flush()
         return len(entries)
 
     def redrive(self, selection: Selection, allow_data_loss: bool) -> Redriven:
-        """In the order in which their messages first came."""
-        self._require_reader()
-        entries = sorted(self._listing.choose(selection), key=attrgetter("origin_time", "origin_offset"))
+        """Sends the selected dead letters to the node again, in the order in which their messages first arrived."""
+        self._require_not_input()
+        entries = sorted(self._listing.select(selection), key=attrgetter("origin_time", "origin_offset"))
         counts: Counter[Verdict] = Counter()
         skipped: list[Skipped] = []
-        for start in range(0, len(entries), _ROUND):
-            for id, skip in self._redrive(entries[start : start + _ROUND], allow_data_loss).items():
+        for start in range(0, len(entries), _BATCH_SIZE):
+            for id, skip in self._redrive_batch(entries[start : start + _BATCH_SIZE], allow_data_loss).items():
                 counts[skip.verdict] += 1
-                if len(skipped) < _NAMED:
+                if len(skipped) < _MAX_LISTED:
                     skipped.append(Skipped(id=id, state=skip.verdict, reason=skip.reason))
         return Redriven(
             redriven=len(entries) - counts.total(),
@@ -153,35 +165,40 @@ class DeadLetterEditor:
             skipped=skipped,
         )
 
-    def _redrive(self, entries: Sequence[Entry], allow_data_loss: bool) -> dict[str, Skip]:
-        """Returns those that stay, by id."""
+    def _redrive_batch(self, entries: Sequence[IndexEntry], allow_data_loss: bool) -> dict[str, Skip]:
+        """Sends those that may be sent. Returns the reasons for skipping the others, by id."""
         checker = ConflictChecker(self._traits[self._node.id])
-        with self._admitted(entries, checker) as letters:
-            verdicts = self._verdicts(letters, checker)
-            skips = {id: skip for id, skip in verdicts.items() if _stays(skip, allow_data_loss)}
-            if sent := [letter for letter in letters if letter.id not in skips]:
-                topic, forced = self._redrive_topic(), len(verdicts) - len(skips)
-                self._await_readers()
-                self._audit("redrive", [letter.id for letter in sent], **({"data_loss": forced} if forced else {}))
-                for letter in sent:
-                    origin = replace(letter.origin, forced=allow_data_loss)
-                    stored = replace(letter.load(), skip=None, origin=origin, generation=self._node.generation)
-                    self._mover.redrive(stored, topic.name, topic.partitions)
-                self._mover.finish()
-            self._mark([letter for letter in letters if letter.id in skips], skips)
+        with self._spooled_candidates(entries, checker) as candidates:
+            objections = self._find_skips(candidates, checker)
+            skips = {id: skip for id, skip in objections.items() if not _is_overridden(skip, allow_data_loss)}
+            if sent := [candidate for candidate in candidates if candidate.id not in skips]:
+                topic = self._ensure_redrive_topic()
+                self._wait_for_downstream()
+                forced = len(objections) - len(skips)
+                self._audit("redrive", [each.id for each in sent], **({"data_loss": forced} if forced else {}))
+                for candidate in sent:
+                    origin = replace(candidate.origin, forced=allow_data_loss)
+                    dead_letter = replace(candidate.load(), skip=None, origin=origin, generation=self._node.generation)
+                    self._writer.redrive(dead_letter, topic.name, topic.partitions)
+                self._writer.flush()
+            self._store_skips([candidate for candidate in candidates if candidate.id in skips], skips)
         return skips
 
-    def _verdicts(self, letters: Sequence[_Letter], checker: ConflictChecker) -> dict[str, Skip]:
-        """By id. An upsert judges its own letters again when it reads them; this says now which would stay whole."""
-        verdicts = {letter.id: letter.skip for letter in letters if letter.skip}
-        if not (arrivals := {letter.id: letter.arrival for letter in letters if letter.arrival}):
-            return verdicts
+    def _find_skips(self, candidates: Sequence[_Candidate], checker: ConflictChecker) -> dict[str, Skip]:
+        """Returns the reasons to skip dead letters, by id.
+
+        An upsert checks its redriven messages again when it reads them. This finds out now which it would skip
+        entirely.
+        """
+        skips = {candidate.id: candidate.skip for candidate in candidates if candidate.skip}
+        if not (arrivals := {candidate.id: candidate.arrival for candidate in candidates if candidate.arrival}):
+            return skips
         for arrival in arrivals.values():
             checker.watch(arrival)
         spec = spec_of(self._pipeline, self._node, self._service.owned.topics())
         if not all(source.id for source in spec.sources):
             raise ServiceUnavailable(
-                tr("nothing was redriven, because a topic of n{node} has not been made yet. Try again", node=spec.node)
+                tr("nothing was redriven, because a topic of n{node} does not exist yet. Try again", node=spec.node)
             )
         since = min(arrival.origin.timestamp for arrival in arrivals.values())
         cluster = self._service.kafka.cluster
@@ -191,43 +208,47 @@ class DeadLetterEditor:
         for id, arrival in arrivals.items():
             decision = checker.decide(arrival, history.firsts)
             if arrival.place.topic_id not in {source.id for source in spec.sources}:
-                verdicts[id] = Skip(
+                skips[id] = Skip(
                     "uncertain", tr("the node no longer reads the {topic} that it came from", topic=arrival.topic)
                 )
-            if decision.skip and not decision.writes and (id not in verdicts or decision.skip.verdict == "superseded"):
-                verdicts[id] = decision.skip
-        return verdicts
+            # A message that would still write some of its rows is sent, and the upsert skips the rest.
+            skip = None if decision.writes else decision.skip
+            # Superseded outranks uncertain, because `allow_data_loss` sends only the uncertain.
+            if skip and (id not in skips or skip.verdict == "superseded"):
+                skips[id] = skip
+        return skips
 
-    def _mark(self, letters: Sequence[_Letter], skips: dict[str, Skip]) -> None:
-        """Store each verdict, except on a letter that the node has rejected anew since it was read."""
-        if not letters:
+    def _store_skips(self, candidates: Sequence[_Candidate], skips: dict[str, Skip]) -> None:
+        """Stores each reason with its dead letter, unless the node has rejected the message again since it was read."""
+        if not candidates:
             return
-        with ExitStack() as held:
-            # A replay could renew a letter between the look below and the verdict that would then replace it.
-            if any(each.skip and each.skip.verdict == "superseded" != each.entry.state for each in letters):
+        with ExitStack() as stack:
+            # A replay could reject such a message again between the listing below and the write, which would then
+            # overwrite the new dead letter. So the node is stopped meanwhile.
+            if any(map(_is_newly_superseded, candidates)):
                 ref = NodeRef(self._pipeline.name, self._node.id)
-                if not held.enter_context(self._service.processes.holding([ref])):
+                if not stack.enter_context(self._service.processes.holding([ref])):
                     raise Conflict(
                         tr("n{node} must stop for a moment, and has not stopped yet. Try again", node=ref.node)
                     )
             current = set(self._service.listings.of(self._pipeline, self._node.id).entries)
-            for letter in letters:
-                if letter.entry in current and (stored := letter.load()).skip != skips[letter.id]:
-                    self._mover.keep(replace(stored, skip=skips[letter.id]))
-            self._mover.finish()
+            for candidate in candidates:
+                if candidate.entry not in current:
+                    continue
+                stored, skip = candidate.load(), skips[candidate.id]
+                if stored.skip != skip:
+                    self._writer.put(replace(stored, skip=replace(skip, reason=plain(skip.reason))))
+            self._writer.flush()
 
-    def _require_reader(self) -> None:
+    def _require_not_input(self) -> None:
         if not self._node.sources:
-            name, id = self._pipeline.name, self._node.id
-            raise Conflict(
-                tr(
-                    "n{id} is an Input, and takes messages only from its source. Mend them there or send them "
-                    "again, and then: duto discard {name} {id} --all",
-                    id=id,
-                    name=name,
-                ),
-                code="input_letters",
+            message = tr(
+                "n{node} is an Input, and takes messages only from its source. Fix them there or send them "
+                "again, and then run: duto discard {pipeline} {node} --all",
+                node=self._node.id,
+                pipeline=self._pipeline.name,
             )
+            raise Conflict(message, code="input_letters")
 
     @cached_property
     def _traits(self) -> Mapping[int, Traits]:
@@ -235,31 +256,37 @@ class DeadLetterEditor:
 
     @cached_property
     def _checks(self) -> RedriveChecks:
-        store = self._service.pipelines
-        versions = list(store.history(self._pipeline))
-        times = [int(each.created_at.timestamp() * 1000) for each in store.versions(self._pipeline)]
+        pipelines = self._service.pipelines
+        versions = list(pipelines.history(self._pipeline))
+        published_at = [int(each.created_at.timestamp() * 1000) for each in pipelines.versions(self._pipeline)]
         owned = self._service.owned.topics(self._pipeline.name)
         trimmed_early = {name: int((topic.trimmed_early_at or 0) * 1000) for name, topic in owned.items()}
-        dated = list(zip(versions, times[-len(versions) :], strict=True))
-        return RedriveChecks(self._node.id, dated, self._traits, trimmed_early)
+        dated_versions = list(zip(versions, published_at[-len(versions) :], strict=True))
+        return RedriveChecks(self._node.id, dated_versions, self._traits, trimmed_early)
 
     @contextmanager
-    def _admitted(self, entries: Sequence[Entry], checker: ConflictChecker) -> Iterator[list[_Letter]]:
-        """In order of origin. The messages wait on disk."""
-        letters = []
+    def _spooled_candidates(
+        self, entries: Sequence[IndexEntry], checker: ConflictChecker
+    ) -> Iterator[list[_Candidate]]:
+        """Reads the dead letters into a temporary file, and yields them in the order of their origins."""
+        candidates = []
         with TemporaryFile() as spool:
-            for entry, letter in self._read(entries):
-                origin, superseded = self._checks.origin(letter), self._checks.superseded(letter)
-                message = replace(letter, origin=origin).redriven(("", 0, 0))
-                arrival = None if superseded else checker.arrival(message, letter.topic_id)
-                skip = superseded or self._checks.doubt(letter)
-                if not (skip or arrival or letter.key) and is_upserted(message, self._traits[self._node.id]):
-                    skip = Skip("uncertain", tr("it has no key that tells its row"))
-                place = spool.tell(), spool.write(letter.record()[1])
-                letters.append(_Letter(entry, origin, skip, arrival, spool, *place))
-            yield sorted(letters, key=attrgetter("origin.timestamp", "origin.offset"))
+            for entry, dead_letter in self._read(entries):
+                origin = self._checks.origin(dead_letter)
+                superseded = self._checks.check_superseded(dead_letter)
+                message = replace(dead_letter, origin=origin).redriven(("", 0, 0))
+                arrival = None if superseded else checker.arrival(message, dead_letter.topic_id)
+                skip = superseded or self._checks.check_uncertain(dead_letter)
+                row_is_unknown = not arrival and not dead_letter.key
+                if not skip and row_is_unknown and is_upserted(message, self._traits[self._node.id]):
+                    skip = Skip("uncertain", tr("it has no key that identifies its row"))
+                start = spool.tell()
+                size = spool.write(dead_letter.record()[1])
+                candidates.append(_Candidate(entry, origin, skip, arrival, spool, start, size))
+            yield sorted(candidates, key=attrgetter("origin.timestamp", "origin.offset"))
 
-    def _redrive_topic(self) -> OwnedTopic:
+    def _ensure_redrive_topic(self) -> OwnedTopic:
+        """Returns the node's redrive topic, which the reconciler creates at the first redrive of a generation."""
         service, pipeline = self._service, self._pipeline
         name = names.redrive_topic(pipeline.name, self._node.id, self._node.generation)
         if pipeline.redrive_topic(self._node.id) is None:
@@ -271,40 +298,47 @@ class DeadLetterEditor:
             raise Conflict(tr("nothing was redriven: {error}", error=topic.error))
         if topic is None or topic.pipeline_id != pipeline.id or not service.kafka.extents({name: topic.topic_id}):
             raise ServiceUnavailable(
-                tr("nothing was redriven, because {name} has not been made yet. Try again", name=name)
+                tr("nothing was redriven, because {topic} does not exist yet. Try again", topic=name)
             )
         return topic
 
-    def _await_readers(self) -> None:
-        """The nodes below restart at a Transform's first redrive, to look for the origins in its results."""
+    def _wait_for_downstream(self) -> None:
+        """Waits for the downstream nodes, which restart at a Transform's first redrive to read its results' origins."""
         pipeline, runner = self._pipeline, self._service.runner
-        below = [NodeRef(pipeline.name, node.id) for node in pipeline.published.at_or_below(self._node.id)][1:]
+        downstream = [NodeRef(pipeline.name, node.id) for node in pipeline.published.at_or_below(self._node.id)][1:]
 
         def are_ready() -> bool:
             live = runner.live()
-            return all(spec.reads_origins for ref in below for spec in live.get(ref, {}).values())
+            return all(spec.reads_origins for ref in downstream for spec in live.get(ref, {}).values())
 
         if not wait_until(are_ready, 2 * DRAIN_SECONDS):
             raise ServiceUnavailable(
                 tr(
-                    "nothing was redriven, because the nodes below n{node} are restarting. Try again",
+                    "nothing was redriven, because the nodes downstream of n{node} are restarting. Try again",
                     node=self._node.id,
                 )
             )
 
-    def _read(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, DeadLetter]]:
+    def _read(self, entries: Sequence[IndexEntry]) -> Iterator[tuple[IndexEntry, DeadLetter]]:
         topic = self._listing.topic
         return self._service.dead_letters.read(topic, entries) if topic else iter(())
 
     def _audit(self, action: str, ids: Sequence[str], **detail: Any) -> None:
-        """Before the deed, so that none goes unrecorded. It also fails on a server that no longer leads."""
-        about = {"node": self._node.id, "count": len(ids), "ids": ids[:_NAMED]}
+        """Records an action before it is done, so that none goes unrecorded. This fails on a former leader."""
+        about = {"node": self._node.id, "count": len(ids), "ids": ids[:_MAX_LISTED]}
         with self._service.store.write(quiet=True) as connection:
             record(connection, self._actor, f"dead_letters.{action}", self._pipeline.name, **about, **detail)
 
 
-def _stays(skip: Skip | None, allow_data_loss: bool) -> bool:
-    return skip is not None and not (allow_data_loss and skip.verdict == "uncertain")
+def _is_overridden(skip: Skip, allow_data_loss: bool) -> bool:
+    """Returns whether the dead letter is sent all the same. A superseded one never is."""
+    return allow_data_loss and skip.verdict == "uncertain"
+
+
+def _is_newly_superseded(candidate: _Candidate) -> bool:
+    """Returns whether a replay has superseded the dead letter since its state was stored."""
+    is_superseded = candidate.skip is not None and candidate.skip.verdict == "superseded"
+    return is_superseded and candidate.entry.state != "superseded"
 
 
 def _traits(node: Node) -> Traits:

@@ -1,4 +1,4 @@
-"""Changing a node's dead letters in Kafka transactions, so that each is always in exactly one place."""
+"""Changes a node's dead letters in Kafka transactions, so that each is always in exactly one place."""
 
 from collections.abc import Iterable
 
@@ -12,54 +12,62 @@ from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.writer import Writer, fence
 from duto_runtime.sdk.errors import Unavailable
 
-_MOST_LETTERS = 5000
-_MOST_BYTES = 8 * 1024 * 1024
-"""Of one transaction, which must end well within its timeout."""
+_MAX_DEAD_LETTERS = 5000
+_MAX_BYTES = 8 * 1024 * 1024
+"""The limits of one transaction, which must end well within its timeout."""
 
 
 class DeadLetterWriter:
-    """Making one ends the transaction of any before it, and waits until the topic shows the outcome."""
+    """Writes to one dead-letter topic.
+
+    Creating a writer ends the transaction of any earlier one, and waits until the topic shows the outcome.
+    """
 
     def __init__(self, cluster: Cluster, transactional_id: str, topic: str) -> None:
         self._cluster = cluster
         self._topic = topic
         self._writer = Writer(fence(cluster, transactional_id), {})
-        self._letters = self._bytes = 0
-        self._await_outcomes()
+        self._count = self._bytes = 0
+        self._wait_for_markers()
 
-    def keep(self, letter: DeadLetter) -> None:
-        """In place of the one of its origin."""
-        self._write([(self._topic, *letter.record(), 0)])
+    def put(self, dead_letter: DeadLetter) -> None:
+        """Stores a dead letter in place of the one with the same origin."""
+        self._write([(self._topic, *dead_letter.record(), 0)])
 
-    def redrive(self, letter: DeadLetter, topic: str, partitions: int) -> None:
-        """A stateful node has a key's state in the partition that the key itself picks."""
-        origin, value = replace(letter, error="").record()  # An error may quote what has been corrected.
-        key, partition = (origin, letter.partition % partitions) if letter.key is None else (letter.key, -1)
-        self._write([(topic, key, value, partition), (self._topic, *letter.sent().record(), 0)])
+    def redrive(self, dead_letter: DeadLetter, topic: str, partitions: int) -> None:
+        """Writes a dead letter to the redrive topic, and closes it in the same transaction."""
+        origin, value = replace(dead_letter, error="").record()  # The error may quote what has been corrected.
+        if dead_letter.key is None:
+            key, partition = origin, dead_letter.partition % partitions
+        else:
+            # The key picks the partition, because that is where a stateful node has the key's state.
+            key, partition = dead_letter.key, -1
+        self._write([(topic, key, value, partition), (self._topic, *dead_letter.sent().record(), 0)])
 
-    def finish(self) -> None:
+    def flush(self) -> None:
+        """Commits, and waits until readers see the changes."""
         self._commit()
-        self._await_outcomes()
+        self._wait_for_markers()
 
     def _write(self, records: Iterable[tuple[str, bytes, bytes | None, int]]) -> None:
-        if not self._letters:
+        if not self._count:
             self._writer.producer.begin_transaction()
-        self._letters += 1
+        self._count += 1
         for topic, key, value, partition in records:
             self._writer.store(topic, [(key, value)], partition)
             self._bytes += len(key) + len(value or b"")
-        if self._letters >= _MOST_LETTERS or self._bytes >= _MOST_BYTES:
+        if self._count >= _MAX_DEAD_LETTERS or self._bytes >= _MAX_BYTES:
             self._commit()
 
     def _commit(self) -> None:
-        if self._letters:
+        if self._count:
             self._writer.commit()
-        self._letters = self._bytes = 0
+        self._count = self._bytes = 0
 
-    def _await_outcomes(self) -> None:
-        """A commit returns before its markers are written, and until then readers see the letters as they were."""
+    def _wait_for_markers(self) -> None:
+        """Waits for the transaction markers. A commit returns before them, while readers still see the old records."""
         partition = TopicPartition(self._topic, 0)
-        with self._cluster.scanner(committed=False) as everything, self._cluster.scanner() as decided:
-            end = everything.get_watermark_offsets(partition, TIMEOUT)[1]
-            if not wait_until(lambda: decided.get_watermark_offsets(partition, TIMEOUT)[1] >= end, TIMEOUT):
+        with self._cluster.scanner(committed=False) as uncommitted, self._cluster.scanner() as read_committed:
+            end = uncommitted.get_watermark_offsets(partition, TIMEOUT)[1]
+            if not wait_until(lambda: read_committed.get_watermark_offsets(partition, TIMEOUT)[1] >= end, TIMEOUT):
                 raise Unavailable(tr("a transaction on the node's dead letters is still open. Try again"))

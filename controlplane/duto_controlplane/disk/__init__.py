@@ -1,1 +1,1 @@
-"""Keeping the bundled broker's disk from filling. Nodes hold themselves back: see `duto_runtime.process.disk`."""
+"""Keeps the bundled broker's disk from filling up. Nodes also hold themselves back: see the runtime's `DiskGuard`."""

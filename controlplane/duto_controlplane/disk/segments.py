@@ -1,4 +1,4 @@
-"""The bundled broker's segment files, which are what Kafka frees its disk by."""
+"""Lists the bundled broker's segment files. Kafka frees disk space only by deleting whole segments."""
 
 import os
 from collections.abc import Iterator
@@ -6,24 +6,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from duto_controlplane.kafka.admin import Place
+from duto_controlplane.kafka.admin import TopicAndPartition
 from duto_deploy.broker.config import DATA
 
 
 class Segment(NamedTuple):
-    written: float
+    modified_at: float
     size: int
-    place: Place | None
-    """None once Kafka has marked it for deletion."""
+    partition: TopicAndPartition | None
+    """None once Kafka has marked the segment for deletion."""
     end: int | None
-    """The offset after its last. None for a partition's newest, which Kafka never deletes."""
+    """The offset after its last record. None for a partition's newest segment, which Kafka never deletes."""
 
 
-def segments(folder: Path) -> list[Segment]:
-    return [segment for partition in (folder / DATA).glob("*-*") for segment in _of_partition(partition)]
+def list_segments(folder: Path) -> list[Segment]:
+    return [segment for partition in (folder / DATA).glob("*-*") for segment in _partition_segments(partition)]
 
 
-def _of_partition(folder: Path) -> Iterator[Segment]:
+def _partition_segments(folder: Path) -> Iterator[Segment]:
     topic, _, number = folder.name.rpartition("-")
     files: list[tuple[str, os.stat_result]] = []
     with suppress(FileNotFoundError, NotADirectoryError):
@@ -31,6 +31,7 @@ def _of_partition(folder: Path) -> Iterator[Segment]:
             if name.endswith((".log", ".log.deleted")):
                 with suppress(FileNotFoundError):
                     files.append((name, (folder / name).stat()))
+    # A file is named for its first offset, which is the end of the segment before it.
     end = None
     for name, stat in sorted(files, reverse=True):
         if number.isdigit() and name.endswith(".log"):

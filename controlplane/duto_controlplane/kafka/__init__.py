@@ -1,1 +1,1 @@
-"""The control plane's view of Kafka."""
+"""Reads topics, offsets, groups and dead letters from Kafka for the control plane."""

@@ -1,4 +1,4 @@
-"""Asking Kafka about topics and offsets, many at a time."""
+"""Asks Kafka about topics and offsets, many at a time."""
 
 import time
 from collections.abc import Collection, Iterator, Mapping
@@ -28,16 +28,17 @@ from duto_runtime.kafka.clients import Cluster
 from duto_runtime.sdk.errors import Unavailable
 
 TIMEOUT = 5.0
+"""The seconds allowed for one request to Kafka."""
 
 T = TypeVar("T")
-_AT_ONCE = 200
-_NO_ID = str(Uuid(0, 0))
-_NO_IDS = tr(
+_BATCH_SIZE = 200
+_NULL_TOPIC_ID = str(Uuid(0, 0))
+_NO_TOPIC_IDS = tr(
     "this cluster gives its topics no ids, without which Duto cannot tell one topic's offsets from "
     "another's. Use Apache Kafka 2.8 or later, Confluent Cloud, or a Redpanda that is newer than 25.2"
 )
-_PROBE = "_duto-id-probe"
-_NO_LEADER_YET = (
+_PROBE_TOPIC = "_duto-id-probe"
+_LEADER_CHANGE_ERRORS = (
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.OFFSET_NOT_AVAILABLE,
@@ -45,31 +46,33 @@ _NO_LEADER_YET = (
     KafkaError.FENCED_LEADER_EPOCH,
 )
 
-Place = tuple[str, int]
-"""A topic's name and a partition."""
+TopicAndPartition = tuple[str, int]
+"""A topic's name and a partition's number."""
 
 
-class Described(NamedTuple):
+class TopicDescription(NamedTuple):
     id: str
     partitions: int
 
 
 @dataclass(frozen=True)
 class TopicRange:
-    """A topic's readable offsets, by partition: from the oldest retained to the end of what is committed."""
+    """The offsets of a topic that can be read."""
 
     name: str
     id: str
     spans: dict[int, range]
+    """For each partition, the range from the oldest retained offset to the end of what is committed."""
 
 
 @contextmanager
 def kafka_errors() -> Iterator[None]:
-    """Turns Kafka's trouble into a refusal."""
+    """Turns a failure to reach Kafka into `ServiceUnavailable`."""
     try:
         yield
     except KafkaException as error:
-        raise ServiceUnavailable(f"Kafka did not answer: {error.args[0].str()}. Try again when it is back") from None
+        message = tr("Kafka did not answer: {error}. Try again when it is back", error=error.args[0].str())
+        raise ServiceUnavailable(message) from None
     except Unavailable as error:
         raise ServiceUnavailable(str(error)) from None
 
@@ -78,121 +81,133 @@ def is_error(error: KafkaException, *codes: int) -> bool:
     return error.args[0].code() in codes
 
 
-def _shares(items: Collection[T], size: int = _AT_ONCE) -> list[list[T]]:
-    """The client's time grows with the square of a request's size."""
-    whole = list(items)
-    return [whole[start : start + size] for start in range(0, len(whole), size)]
+def _batches(items: Collection[T], size: int = _BATCH_SIZE) -> list[list[T]]:
+    """Splits a request, because the client's time grows with the square of a request's size."""
+    listed = list(items)
+    return [listed[start : start + size] for start in range(0, len(listed), size)]
 
 
-def _offsets_at(scanner: Consumer, places: list[Place], end: int) -> dict[Place, int]:
-    asks = ([TopicPartition(*place, end) for place in some] for some in _shares(places, 3 * _AT_ONCE))
-    found = [at for ask in asks for at in scanner.offsets_for_times(ask, TIMEOUT)]
-    if failed := next((at for at in found if at.error or at.offset < 0), None):
+def _offsets_at(scanner: Consumer, partitions: list[TopicAndPartition], end: int) -> dict[TopicAndPartition, int]:
+    """Returns each partition's offset at one end, which is `OFFSET_BEGINNING` or `OFFSET_END`."""
+    answers: list[TopicPartition] = []
+    for batch in _batches(partitions, 3 * _BATCH_SIZE):
+        answers += scanner.offsets_for_times([TopicPartition(*partition, end) for partition in batch], TIMEOUT)
+    if failed := next((answer for answer in answers if answer.error or answer.offset < 0), None):
         raise KafkaException(failed.error or KafkaError(KafkaError.OFFSET_NOT_AVAILABLE))
-    return {(at.topic, at.partition): at.offset for at in found}
+    return {(answer.topic, answer.partition): answer.offset for answer in answers}
 
 
 class Kafka:
+    """The control plane's admin clients for one cluster."""
+
     def __init__(self, cluster: Cluster, *, bundled: bool = False) -> None:
         self.cluster = cluster
         self.bundled = bundled
+        """Whether the cluster is the broker that `duto up` runs itself."""
         self.last_error = ""
-        """What the client last said about a connection; it tells more than a timeout does."""
-        self.admin = cluster.admin({"error_cb": self._note})
+        """The client's last connection error, which says more than a timeout does."""
+        self.admin = cluster.admin({"error_cb": self._remember_error})
         self.groups = GroupAdmin(cluster)
-        self.away = False
-        """The last `identity` went unanswered."""
+        self.unavailable = False
+        """Whether the last call of `cluster_id` got no answer."""
 
     def cluster_id(self) -> str:
         """Asks the cluster for its id, and so also finds out whether it answers."""
         try:
             cluster = self.admin.describe_cluster(request_timeout=TIMEOUT).result()
         except KafkaException:
-            self.away = True
+            self.unavailable = True
             raise
         finally:
             self.admin.poll(0)
-        if self.away:
+        if self.unavailable:
             self.groups.close()
-            self.away = False
+            self.unavailable = False
         return str(cluster.cluster_id)
 
     def broker_count(self) -> int:
-        """Kafka lists only live brokers, so one that is down is found by the replicas that it holds."""
-        seen = self.admin.list_topics(timeout=TIMEOUT)
-        partitions = (partition for topic in seen.topics.values() for partition in topic.partitions.values())
-        return len(set(seen.brokers).union(*(partition.replicas for partition in partitions)))
+        """Counts the brokers. Kafka lists only live ones, so one that is down is found by the replicas it holds."""
+        metadata = self.admin.list_topics(timeout=TIMEOUT)
+        partitions = (partition for topic in metadata.topics.values() for partition in topic.partitions.values())
+        return len(set(metadata.brokers).union(*(partition.replicas for partition in partitions)))
 
     def require_topic_ids(self, replication_factor: int) -> None:
-        """Raises `CannotStart` if topics have none. Where Duto sees no topic, it makes one for a moment."""
-        names = list(islice(self.admin.list_topics(timeout=TIMEOUT).topics, _AT_ONCE))
+        """Raises `CannotStart` if topics have no ids. If Duto sees no topic, it briefly creates one to find out."""
+        names = list(islice(self.admin.list_topics(timeout=TIMEOUT).topics, _BATCH_SIZE))
         if self.describe(names):
             return
-        with suppress(KafkaException):  # then the first pipeline's topics will tell
-            probe = NewTopic(_PROBE, 1, replication_factor)
-            self.admin.create_topics([probe], request_timeout=TIMEOUT)[_PROBE].result()
+        with suppress(KafkaException):  # If the probe fails, the first pipeline's topics will show it.
+            probe = NewTopic(_PROBE_TOPIC, 1, replication_factor)
+            self.admin.create_topics([probe], request_timeout=TIMEOUT)[_PROBE_TOPIC].result()
             try:
                 deadline = time.monotonic() + TIMEOUT
-                while not self.describe([_PROBE]) and time.monotonic() < deadline:
+                while not self.describe([_PROBE_TOPIC]) and time.monotonic() < deadline:
                     time.sleep(0.05)
             finally:
                 with suppress(KafkaException):
-                    self.admin.delete_topics([_PROBE], request_timeout=TIMEOUT)[_PROBE].result()
+                    self.admin.delete_topics([_PROBE_TOPIC], request_timeout=TIMEOUT)[_PROBE_TOPIC].result()
 
-    def describe(self, names: Collection[str]) -> dict[str, Described]:
-        """Those of the topics that exist and that Duto's user may see. Creating one of the others says why not."""
-        found = {}
-        asked = [self.admin.describe_topics(TopicCollection(some), request_timeout=TIMEOUT) for some in _shares(names)]
-        for name, future in (item for futures in asked for item in futures.items()):
+    def describe(self, names: Collection[str]) -> dict[str, TopicDescription]:
+        """Describes the topics that exist and that Duto's user may see. Creating one of the others gives the reason."""
+        topics = {}
+        batches = [
+            self.admin.describe_topics(TopicCollection(batch), request_timeout=TIMEOUT) for batch in _batches(names)
+        ]
+        for name, future in (item for futures in batches for item in futures.items()):
             try:
                 topic = future.result()
-                found[name] = Described(str(topic.topic_id), len(topic.partitions))
+                topics[name] = TopicDescription(str(topic.topic_id), len(topic.partitions))
             except KafkaException as error:
                 if not is_error(error, KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED):
                     raise
-        if any(topic.id == _NO_ID for topic in found.values()):
-            raise CannotStart(_NO_IDS)
-        return found
+        if any(topic.id == _NULL_TOPIC_ID for topic in topics.values()):
+            raise CannotStart(_NO_TOPIC_IDS)
+        return topics
 
     def extents(self, ids: Mapping[str, str | None]) -> dict[str, TopicRange]:
-        """Of each named topic that exists with the given id."""
-        return self.measure(self.existing(ids))
+        """Returns the offset ranges of each topic that exists with the expected id. `ids` is keyed by name."""
+        return self.ranges_of(self.describe_matching(ids))
 
-    def existing(self, ids: Mapping[str, str | None]) -> dict[str, Described]:
+    def describe_matching(self, ids: Mapping[str, str | None]) -> dict[str, TopicDescription]:
+        """Describes each topic that exists with the expected id, and so leaves out one that was recreated."""
         return {name: topic for name, topic in self.describe(ids).items() if topic.id == ids[name]}
 
-    def measure(self, topics: Mapping[str, Described]) -> dict[str, TopicRange]:
-        places = [(name, number) for name, topic in topics.items() for number in range(topic.partitions)]
-        lows, ends = self._bounds(places)
+    def ranges_of(self, topics: Mapping[str, TopicDescription]) -> dict[str, TopicRange]:
+        partitions = [(name, number) for name, topic in topics.items() for number in range(topic.partitions)]
+        starts, ends = self._start_and_end_offsets(partitions)
         return {
-            name: TopicRange(name, topic.id, {n: range(lows[name, n], ends[name, n]) for n in range(topic.partitions)})
+            name: TopicRange(
+                name, topic.id, {n: range(starts[name, n], ends[name, n]) for n in range(topic.partitions)}
+            )
             for name, topic in topics.items()
         }
 
-    def offsets(self, wanted: Mapping[Place, OffsetSpec]) -> dict[Place, int]:
-        """Waits out a change of leader, as just after a topic is made."""
+    def offsets(self, wanted: Mapping[TopicAndPartition, OffsetSpec]) -> dict[TopicAndPartition, int]:
+        """Lists the wanted offsets. It retries during a change of leader, as just after a topic is created."""
         deadline = time.monotonic() + TIMEOUT
         while wanted:
             try:
-                return self._offsets(wanted)
+                return self._list_offsets(wanted)
             except KafkaException as error:
-                if not is_error(error, *_NO_LEADER_YET) or time.monotonic() > deadline:
+                if not is_error(error, *_LEADER_CHANGE_ERRORS) or time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
         return {}
 
-    def _bounds(self, places: list[Place]) -> list[dict[Place, int]]:
-        """For many partitions, a consumer of its own is several times quicker than the admin client's futures."""
-        if len(places) > _AT_ONCE:
+    def _start_and_end_offsets(self, partitions: list[TopicAndPartition]) -> list[dict[TopicAndPartition, int]]:
+        """Uses a consumer for many partitions, where that is several times faster than the admin client."""
+        if len(partitions) > _BATCH_SIZE:
             with suppress(KafkaException), self.cluster.scanner() as scanner:
-                return [_offsets_at(scanner, places, end) for end in (OFFSET_BEGINNING, OFFSET_END)]
-        return [self.offsets(dict.fromkeys(places, end)) for end in (OffsetSpec.earliest(), OffsetSpec.latest())]
+                return [_offsets_at(scanner, partitions, end) for end in (OFFSET_BEGINNING, OFFSET_END)]
+        return [self.offsets(dict.fromkeys(partitions, end)) for end in (OffsetSpec.earliest(), OffsetSpec.latest())]
 
-    def _offsets(self, wanted: Mapping[Place, OffsetSpec]) -> dict[Place, int]:
-        ask = partial(self.admin.list_offsets, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=TIMEOUT)
-        asked = [ask({TopicPartition(*place): wanted[place] for place in some}) for some in _shares(wanted)]
-        return {(at.topic, at.partition): future.result().offset for each in asked for at, future in each.items()}
+    def _list_offsets(self, wanted: Mapping[TopicAndPartition, OffsetSpec]) -> dict[TopicAndPartition, int]:
+        send = partial(self.admin.list_offsets, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=TIMEOUT)
+        batches = [send({TopicPartition(*key): wanted[key] for key in batch}) for batch in _batches(wanted)]
+        return {
+            (key.topic, key.partition): future.result().offset for futures in batches for key, future in futures.items()
+        }
 
-    def _note(self, error: KafkaError) -> None:
+    def _remember_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self.last_error = error.str()

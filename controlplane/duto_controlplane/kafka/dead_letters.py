@@ -1,4 +1,7 @@
-"""Finding and reading a node's dead letters."""
+"""Indexes and reads a node's dead letters.
+
+A dead-letter topic is compacted. A record's key is the origin of the rejected message: its topic, partition and offset.
+"""
 
 import hashlib
 import threading
@@ -10,7 +13,7 @@ from typing import Literal, NamedTuple
 from confluent_kafka import Message as Record
 
 from duto_controlplane.kafka.admin import TopicRange
-from duto_controlplane.kafka.dead_letter_causes import Cause, cause_of
+from duto_controlplane.kafka.dead_letter_causes import Cause, error_cause
 from duto_runtime.kafka.clients import Cluster, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.sdk.message import Message, Partition
@@ -18,76 +21,91 @@ from duto_runtime.sdk.message import Message, Partition
 State = Literal["rejected", "superseded", "uncertain"]
 
 COMPACTION_LAG_MS = 6 * 3_600_000
-"""`max.compaction.lag.ms` of a dead-letter topic: the least that Confluent Cloud takes."""
-ROLL = b"roll"
-"""The key of a tombstone that is written only to make Kafka begin a new segment."""
+"""The `max.compaction.lag.ms` of a dead-letter topic. It is the lowest that Confluent Cloud accepts."""
+ROLL_KEY = b"roll"
+"""The key of a tombstone that is written only to make Kafka roll a new segment."""
 
 
-class Entry(NamedTuple):
-    """A dead letter without its message."""
+class IndexEntry(NamedTuple):
+    """What the index keeps of a dead letter: everything needed to list it, but not its message."""
 
     id: str
     offset: int
-    """In the dead-letter topic."""
+    """Its offset in the dead-letter topic."""
     cause: Cause
     state: State
     rejected_at: float
     origin_time: int
+    """The timestamp of the rejected message."""
     origin_offset: int
 
     @classmethod
-    def of(cls, origin: bytes, offset: int, letter: DeadLetter) -> "Entry":
-        state: State = letter.skip.verdict if letter.skip else "rejected"
+    def of(cls, origin: bytes, offset: int, dead_letter: DeadLetter) -> "IndexEntry":
+        state: State = dead_letter.skip.verdict if dead_letter.skip else "rejected"
         return cls(
-            _id(origin), offset, cause_of(letter.error), state, letter.rejected_at, letter.timestamp, letter.offset
+            _dead_letter_id(origin),
+            offset,
+            error_cause(dead_letter.error),
+            state,
+            dead_letter.rejected_at,
+            dead_letter.timestamp,
+            dead_letter.offset,
         )
 
 
-class Closed(NamedTuple):
-    """What is kept of a letter that was redriven or discarded."""
+class ClosedEntry(NamedTuple):
+    """What the index keeps of a dead letter that was redriven or discarded."""
 
     key: bytes
     offset: int
-    """In the dead-letter topic."""
+    """The offset of the closing record in the dead-letter topic."""
     time: int
-    """When the broker took that record."""
-    sent: float | None
-    """If it was redriven, the `rejected_at` of the letter that went."""
+    """The broker's timestamp of that record."""
+    redriven_rejected_at: float | None
+    """The `rejected_at` of the dead letter that was redriven. None if it was discarded."""
     origin: tuple[Partition, int]
 
 
 @dataclass
 class _Index:
-    """The latest record of each origin, in the topic's order, since compaction collapses repeats only in time."""
+    """The latest record of each key, in the topic's order. Kafka may not have compacted the older ones yet."""
 
     topic_id: str
     stop: int = 0
-    entries: dict[str, Entry] = field(default_factory=dict)
-    closed: dict[str, Closed] = field(default_factory=dict)
+    """The offset up to which the topic has been read."""
+    entries: dict[str, IndexEntry] = field(default_factory=dict)
+    closed: dict[str, ClosedEntry] = field(default_factory=dict)
     replaced_at: int | None = None
-    """The broker's time of the first record that has replaced a letter and may be in the open segment."""
+    """The broker's timestamp of the first record that replaced another and may still be in the active segment."""
     last_replaced_at: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def add(self, record: Record) -> None:
         key, value, offset, time = record.key() or b"", record.value(), record.offset() or 0, record.timestamp()[1]
-        listed, closed = self.entries.pop(id := _id(key), None), self.closed.pop(id, None)
-        if key == ROLL:
-            self.replaced_at = self.last_replaced_at if self.last_replaced_at > time - COMPACTION_LAG_MS else None
-        elif listed or closed:
-            self.replaced_at, self.last_replaced_at = self.replaced_at or time, time
+        id = _dead_letter_id(key)
+        was_listed = self.entries.pop(id, None)
+        was_closed = self.closed.pop(id, None)
+        if key == ROLL_KEY:
+            # Kafka rolls only an old segment, so a recent replacement may still be in the active one.
+            is_recent = self.last_replaced_at > time - COMPACTION_LAG_MS
+            self.replaced_at = self.last_replaced_at if is_recent else None
+        elif was_listed or was_closed:
+            self.replaced_at = self.replaced_at or time
+            self.last_replaced_at = time
         if value is None:
             return
-        letter = DeadLetter.decode(value)
-        if letter.closed:
-            sent = letter.rejected_at if letter.closed == "redriven" else None
-            origin = Partition(intern(letter.topic_id), letter.partition), letter.offset
-            self.closed[id] = Closed(key, offset, time, sent, origin)
+        dead_letter = DeadLetter.decode(value)
+        if dead_letter.closed:
+            rejected_at = dead_letter.rejected_at if dead_letter.closed == "redriven" else None
+            origin = Partition(intern(dead_letter.topic_id), dead_letter.partition), dead_letter.offset
+            self.closed[id] = ClosedEntry(key, offset, time, rejected_at, origin)
         else:
-            self.entries[id] = Entry.of(key, offset, letter)
+            self.entries[id] = IndexEntry.of(key, offset, dead_letter)
 
 
 class DeadLetterReader:
+    """Keeps an index of each dead-letter topic in memory, and brings it up to date before each answer."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._lock = threading.Lock()
@@ -96,14 +114,14 @@ class DeadLetterReader:
     def count(self, topic: TopicRange) -> int:
         return len(self._index(topic).entries)
 
-    def entries(self, topic: TopicRange) -> list[Entry]:
-        """In the order in which they last changed."""
+    def entries(self, topic: TopicRange) -> list[IndexEntry]:
+        """Lists the open dead letters, in the order in which they last changed."""
         index = self._index(topic)
         with index.lock:
             return list(index.entries.values())
 
-    def read(self, topic: TopicRange, entries: Sequence[Entry]) -> Iterator[tuple[Entry, DeadLetter]]:
-        """The letters of these entries, in the topic's order. One that has changed since may be left out."""
+    def read(self, topic: TopicRange, entries: Sequence[IndexEntry]) -> Iterator[tuple[IndexEntry, DeadLetter]]:
+        """Reads these entries' dead letters, in the topic's order. One that has since changed may be left out."""
         if not entries:
             return
         wanted = {entry.offset: entry for entry in entries}
@@ -112,18 +130,20 @@ class DeadLetterReader:
                 if entry := wanted.get(record.offset() or 0):
                     yield entry, DeadLetter.decode(record.value() or b"")
 
-    def closed(self, topic: TopicRange) -> list[Closed]:
+    def closed(self, topic: TopicRange) -> list[ClosedEntry]:
         index = self._index(topic)
         with index.lock:
             return list(index.closed.values())
 
     def replaced_at(self, topic: TopicRange) -> int | None:
+        """Returns the time of the first replacement that Kafka may not be able to compact yet, if there is one."""
         return self._index(topic).replaced_at
 
     def current(self, topic: TopicRange, messages: Iterable[Message]) -> list[Message]:
-        """Of messages from the dead-letter topic or the node's redrive topic, those that nothing has replaced.
+        """Keeps those messages of the dead-letter topic, or of the node's redrive topic, that nothing has replaced.
 
-        Kafka keeps the others, with payloads that were corrected or discarded, until it compacts or trims them.
+        The others hold payloads that were corrected or discarded. Kafka keeps them until it compacts or trims the
+        topic.
         """
         index = self._index(topic)
 
@@ -131,16 +151,19 @@ class DeadLetterReader:
             if message.value is None:
                 return True
             if message.topic == topic.name:
-                latest = index.entries.get(id := _id(message.key or b"")) or index.closed.get(id)
+                id = _dead_letter_id(message.key or b"")
+                latest = index.entries.get(id) or index.closed.get(id)
                 return latest is not None and latest.offset == message.offset
-            letter = DeadLetter.decode(message.value)
-            closed = index.closed.get(_id(letter.record()[0]))
-            return closed is not None and closed.sent == letter.rejected_at
+            # A record of the redrive topic is current only if it is the dead letter's last redrive.
+            dead_letter = DeadLetter.decode(message.value)
+            closed = index.closed.get(_dead_letter_id(dead_letter.record()[0]))
+            return closed is not None and closed.redriven_rejected_at == dead_letter.rejected_at
 
         with index.lock:
             return list(filter(is_current, messages))
 
     def keep_only(self, topics: Collection[str]) -> None:
+        """Drops the indexes of all other topics."""
         with self._lock:
             self._indexes = {name: index for name, index in self._indexes.items() if name in topics}
 
@@ -158,5 +181,5 @@ class DeadLetterReader:
         return index
 
 
-def _id(origin: bytes) -> str:
+def _dead_letter_id(origin: bytes) -> str:
     return hashlib.sha256(origin).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Knowing within seconds that Kafka does not answer, however long the other threads wait for it."""
+"""Finds out within seconds that Kafka does not answer, however long other threads wait for it."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -17,28 +17,31 @@ T = TypeVar("T")
 
 
 class Heartbeat:
-    """Keeps `Kafka.away` current."""
+    """Pings Kafka every second, to keep `Kafka.unavailable` up to date."""
 
     def __init__(self, kafka: Kafka) -> None:
         self._kafka = kafka
-        self._askers = ThreadPoolExecutor(40, "asking-kafka")
-        self.loop = ControlLoop("heartbeat", self._beat)
+        self._pool = ThreadPoolExecutor(40, "asking-kafka")
+        self.loop = ControlLoop("heartbeat", self._ping)
 
     def stop(self) -> None:
         self.loop.stop(timeout=1)
-        self._askers.shutdown(wait=False, cancel_futures=True)
+        self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def unless_away(self, question: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Gives up once Kafka is known to be away, and leaves the question to run into its own timeouts."""
-        if not self._kafka.away:
-            asked = self._askers.submit(question, *args, **kwargs)
-            while not self._kafka.away:
-                if wait([asked], timeout=0.1).done:
-                    return asked.result()
-            asked.cancel()
+    def unless_away(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls a function that needs Kafka, and gives up as soon as Kafka is known to be unavailable.
+
+        A call that was given up continues in its thread until its own timeouts end it.
+        """
+        if not self._kafka.unavailable:
+            future = self._pool.submit(function, *args, **kwargs)
+            while not self._kafka.unavailable:
+                if wait([future], timeout=0.1).done:
+                    return future.result()
+            future.cancel()
         raise ServiceUnavailable(tr("Kafka does not answer. Try again when it is back"))
 
-    def _beat(self) -> bool:
+    def _ping(self) -> bool:
         with suppress(KafkaException):
             self._kafka.cluster_id()
         return True

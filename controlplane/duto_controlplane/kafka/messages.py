@@ -1,4 +1,4 @@
-"""Reading messages for people, without joining or moving any group."""
+"""Reads messages to show them to people, without joining a group or moving its offsets."""
 
 import heapq
 import time
@@ -20,7 +20,10 @@ PAGE_BYTES = 16 * 1024 * 1024
 
 
 class ShownMessage(BaseModel):
-    """Bytes that are not UTF-8 are under `key_base64`, `value_base64` or `headers_base64`, with null in their place."""
+    """A message as the API gives it.
+
+    Bytes that are not UTF-8 are under `key_base64`, `value_base64` or `headers_base64`, with null in their place.
+    """
 
     topic: str
     partition: int
@@ -35,16 +38,17 @@ class ShownMessage(BaseModel):
 
 
 def shown(message: Message) -> dict[str, Any]:
-    """The fields of a `ShownMessage`."""
-    moment = datetime.fromtimestamp(max(0, message.timestamp) / 1000, UTC)
-    place = {"topic": message.topic, "partition": message.partition, "offset": message.offset, "time": moment}
-    body, encoded = _texts([("key", message.key), ("value", message.value)])
-    headers, encoded_headers = _texts(message.headers or [])
+    """Returns the fields of a `ShownMessage` for this message."""
+    timestamp = datetime.fromtimestamp(max(0, message.timestamp) / 1000, UTC)
+    position = {"topic": message.topic, "partition": message.partition, "offset": message.offset, "time": timestamp}
+    body, encoded = _decode([("key", message.key), ("value", message.value)])
+    headers, encoded_headers = _decode(message.headers or [])
     binary: dict[str, Any] = encoded | ({"headers": encoded_headers} if encoded_headers else {})
-    return place | body | {"headers": headers} | {f"{name}_base64": content for name, content in binary.items()}
+    return position | body | {"headers": headers} | {f"{name}_base64": content for name, content in binary.items()}
 
 
-def _texts(pairs: Headers) -> tuple[dict[str, str | None], dict[str, str]]:
+def _decode(pairs: Headers) -> tuple[dict[str, str | None], dict[str, str]]:
+    """Returns the values as text, and separately, in base64, those that are not UTF-8."""
     texts: dict[str, str | None] = {}
     encoded = {}
     for name, content in dict(pairs).items():
@@ -56,22 +60,22 @@ def _texts(pairs: Headers) -> tuple[dict[str, str | None], dict[str, str]]:
 
 
 def read_on(scanner: Consumer, topic: TopicRange, limit: int) -> tuple[list[Message], dict[int, int]]:
-    """The oldest messages, and where to go on from."""
-    messages, beyond = _read_nearest(scanner, topic, limit, 1)
-    return messages, {number: beyond.get(number, span.stop) for number, span in topic.spans.items()}
+    """Returns the oldest messages, and the offsets at which the next page starts."""
+    messages, first_left_out = _read_page(scanner, topic, limit, 1)
+    return messages, {number: first_left_out.get(number, offsets.stop) for number, offsets in topic.spans.items()}
 
 
 def read_last(scanner: Consumer, topic: TopicRange, limit: int) -> tuple[list[Message], dict[int, int]]:
-    """The newest messages, and where the older ones end."""
-    messages, beyond = _read_nearest(scanner, topic, limit, -1)
-    return messages, {number: beyond.get(number, span.start - 1) + 1 for number, span in topic.spans.items()}
+    """Returns the newest messages, and the offsets at which the older page ends."""
+    messages, first_left_out = _read_page(scanner, topic, limit, -1)
+    return messages, {n: first_left_out.get(n, offsets.start - 1) + 1 for n, offsets in topic.spans.items()}
 
 
 def read_key(
     scanner: Consumer, topic: TopicRange, limit: int, key: bytes, seconds: float
 ) -> tuple[list[Message], dict[int, int]]:
-    """The oldest messages with this key that can be found in that time, and where to go on from."""
-    reached = {number: span.start for number, span in topic.spans.items()}
+    """Returns the oldest messages with this key that are found in `seconds`, and the offsets to continue from."""
+    reached = {number: offsets.start for number, offsets in topic.spans.items()}
     records: list[Record] = []
     size, deadline = 0, time.monotonic() + seconds
     for record in scan(scanner, topic.name, topic.spans):
@@ -82,37 +86,42 @@ def read_key(
         if len(records) == limit or size > PAGE_BYTES or time.monotonic() > deadline:
             break
     else:
-        reached = {number: span.stop for number, span in topic.spans.items()}
-    return list(Batch(sorted(records, key=_age))), reached
+        reached = {number: offsets.stop for number, offsets in topic.spans.items()}
+    return list(Batch(sorted(records, key=_time_order))), reached
 
 
-def _read_nearest(
+def _read_page(
     scanner: Consumer, topic: TopicRange, limit: int, step: Literal[1, -1]
 ) -> tuple[list[Message], dict[int, int]]:
-    """A page from one end of the topic, and by partition the nearest offset that did not fit.
+    """Reads a page from the topic's start (`step` 1) or end (`step` -1), with each partition's first offset left out.
 
-    Partitions are merged by time, but each gives an unbroken run, so paging misses nothing whatever the clocks did.
+    Partitions are merged by time, but each gives consecutive messages, so paging misses nothing whatever their
+    timestamps.
     """
     runs: dict[int, list[Record]] = {number: [] for number in topic.spans}
-    beyond: dict[int, int] = {}
+    first_left_out: dict[int, int] = {}
     count = size = 0
-    left = {number: span[::step] for number, span in topic.spans.items() if span}
-    window = max(16, 2 * limit // max(1, len(left)))
+    remaining = {number: offsets[::step] for number, offsets in topic.spans.items() if offsets}
+    window = max(16, 2 * limit // max(1, len(remaining)))
     # Markers and aborted records can fill a window, so it widens until each partition has given more than fits.
-    while left := {number: span for number, span in left.items() if span and number not in beyond}:
-        for record in scan(scanner, topic.name, {number: span[:window][::step] for number, span in left.items()}):
+    while remaining := {n: offsets for n, offsets in remaining.items() if offsets and n not in first_left_out}:
+        windows = {number: offsets[:window][::step] for number, offsets in remaining.items()}
+        for record in scan(scanner, topic.name, windows):
             number = record.partition() or 0
-            if number in beyond and step * (record.offset() or 0) > step * beyond[number]:
+            if number in first_left_out and step * (record.offset() or 0) > step * first_left_out[number]:
                 continue
             insort(runs[number], record, key=lambda each: step * (each.offset() or 0))
             count, size = count + 1, size + len(record)
             while count > limit or (size > PAGE_BYTES and count > 1):
-                farthest = (max if step == 1 else min)(filter(None, runs.values()), key=lambda run: _age(run[-1])).pop()
-                beyond[farthest.partition() or 0] = farthest.offset() or 0
+                # The page is too large, so the message farthest from its end of the topic is left out.
+                farthest_of = max if step == 1 else min
+                farthest = farthest_of(filter(None, runs.values()), key=lambda run: _time_order(run[-1])).pop()
+                first_left_out[farthest.partition() or 0] = farthest.offset() or 0
                 count, size = count - 1, size - len(farthest)
-        left, window = {number: span[window:] for number, span in left.items()}, window * 4
-    return list(Batch(list(heapq.merge(*(run[::step] for run in runs.values()), key=_age)))), beyond
+        remaining = {number: offsets[window:] for number, offsets in remaining.items()}
+        window *= 4
+    return list(Batch(list(heapq.merge(*(run[::step] for run in runs.values()), key=_time_order)))), first_left_out
 
 
-def _age(record: Record) -> tuple[int, int, int]:
+def _time_order(record: Record) -> tuple[int, int, int]:
     return record.timestamp()[1], record.partition() or 0, record.offset() or 0

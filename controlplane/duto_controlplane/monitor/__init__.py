@@ -1,1 +1,1 @@
-"""Watching nodes over time: their rates, their health, and how many copies they need."""
+"""Watches nodes over time: their rates, their health, and how many copies they need."""

@@ -1,4 +1,4 @@
-"""Judging a node by its samples, which come oldest first. Health means progress."""
+"""Works out a node's health from its samples, which are given oldest first. A healthy node is one that progresses."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,17 +8,17 @@ from itertools import takewhile
 from duto_controlplane.monitor.samples import Sample
 
 RATE_SECONDS = 30.0
-"""Rates and trends are taken over this long."""
-LASTING_SECONDS = 10.0
-"""A backlog that is younger than this is a burst."""
+"""The time over which rates and trends are measured."""
+BACKLOG_SECONDS = 10.0
+"""Lag counts as a backlog once it has lasted this long. Until then it is a burst."""
 IN_FLIGHT_SECONDS = 3.0
-"""A node that keeps up still has about this much of its work in hand."""
-KEPT_SECONDS = 60.0
+"""A node that keeps up still has about this many seconds of its work in flight."""
+HISTORY_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
 class Rates:
-    """Messages a second."""
+    """A node's throughput, in messages a second."""
 
     read: float
     written: float
@@ -27,39 +27,48 @@ class Rates:
 
 @dataclass(frozen=True)
 class Stall:
+    """A period in which a node has had lag and made no progress."""
+
     seconds: float
-    """For how long it has had lag and no progress, as far back as the samples go."""
+    """Its length, as far back as the samples go."""
     error: str | None
-    """The last one in that time."""
+    """The last error in that period."""
 
 
 @dataclass(frozen=True)
 class Backlog:
+    """Lag that has lasted, and that is more than a node has in flight when it keeps up."""
+
     messages: int
     catch_up_seconds: float | None
-    """None when it is not catching up."""
+    """None when the node is not catching up."""
 
 
 @dataclass(frozen=True)
-class Vitals:
+class Health:
+    """A node's rates, with its stall and its backlog if it has them."""
+
     rates: Rates | None = None
     stall: Stall | None = None
     backlog: Backlog | None = None
-    """A stalled node has one too."""
+    """A stalled node has a backlog too."""
 
 
-def vitals(history: Sequence[Sample], stalled_after: float) -> Vitals:
+def assess(history: Sequence[Sample], stalled_after: float) -> Health:
     stalled = stall(history, stalled_after)
-    return Vitals(rates(history), stalled, Backlog(history[-1].lag or 0, None) if stalled else backlog(history))
+    return Health(rates(history), stalled, Backlog(history[-1].lag or 0, None) if stalled else backlog(history))
 
 
 def rates(history: Sequence[Sample]) -> Rates | None:
-    """None until there are two samples. Messages count as read when they are staged, unless a failure undid that."""
+    """Returns the node's rates, or None until there are two samples.
+
+    Messages count as read when they are staged, unless a failure or a restart has undone that.
+    """
     window = recent(history, RATE_SECONDS)
     if not window or (seconds := window[-1].time - window[0].time) <= 0:
         return None
     first, last = window[0], window[-1]
-    staged = 0 if _setbacks(last) > _setbacks(first) else last.staged - first.staged
+    staged = 0 if _failures_and_restarts(last) > _failures_and_restarts(first) else last.staged - first.staged
     return Rates(
         read=max(0, last.read - first.read + staged) / seconds,
         written=(last.written - first.written) / seconds,
@@ -68,29 +77,32 @@ def rates(history: Sequence[Sample]) -> Rates | None:
 
 
 def stall(history: Sequence[Sample], stalled_after: float) -> Stall | None:
-    """The node has had lag, and has committed nothing, for `stalled_after`. A pause or a filling file is no stall."""
-    _, run = _standstill(history)
-    if not run or (seconds := run[0].time - run[-1].time) < stalled_after:
+    """Returns the stall of a node that has had lag and committed nothing for `stalled_after` seconds.
+
+    Being paused, or buffering messages for a file or a window, is not a stall.
+    """
+    _, stalled = _without_progress(history)
+    if not stalled or (seconds := stalled[0].time - stalled[-1].time) < stalled_after:
         return None
-    return Stall(seconds, next((each.error for each in run if each.error), None))
+    return Stall(seconds, next((each.error for each in stalled if each.error), None))
 
 
 def backlog(history: Sequence[Sample]) -> Backlog | None:
-    """What the node has yet to take, if that has lasted and is more than it has in hand when it keeps up."""
-    lasting, rate = recent(history, LASTING_SECONDS), rates(history)
-    if rate is None or lasting[-1].time - lasting[0].time < LASTING_SECONDS:
+    """Returns the node's backlog, if it has one."""
+    window, rate = recent(history, BACKLOG_SECONDS), rates(history)
+    if rate is None or window[-1].time - window[0].time < BACKLOG_SECONDS:
         return None
-    if not all(unread(sample) > rate.read * IN_FLIGHT_SECONDS for sample in lasting):
+    if not all(unread_messages(sample) > rate.read * IN_FLIGHT_SECONDS for sample in window):
         return None
-    last = lasting[-1]
-    # From the peak, since the rise of a burst that is over says nothing of how fast it goes down.
-    peak = max((each for each in recent(history, RATE_SECONDS) if each.time <= lasting[0].time), key=unread)
-    gain = (unread(peak) - unread(last)) / (last.time - peak.time)
-    return Backlog(unread(last), unread(last) / gain if gain > 0 and rate.read else None)
+    last = window[-1]
+    # The rate is measured from the peak, since the rise of a burst says nothing about how fast it drains.
+    peak = max((each for each in recent(history, RATE_SECONDS) if each.time <= window[0].time), key=unread_messages)
+    drain_rate = (unread_messages(peak) - unread_messages(last)) / (last.time - peak.time)
+    return Backlog(unread_messages(last), unread_messages(last) / drain_rate if drain_rate > 0 and rate.read else None)
 
 
-def bottleneck(nodes: Mapping[int, Vitals]) -> int | None:
-    """The node that will be the last to catch up: a stalled one first, and among equals the one with most to do."""
+def bottleneck(nodes: Mapping[int, Health]) -> int | None:
+    """Returns the node that will catch up last: a stalled one first, and among equals the one with most to read."""
     ranks = {
         id: (each.stall is not None, each.backlog.catch_up_seconds or math.inf, each.backlog.messages)
         for id, each in nodes.items()
@@ -99,48 +111,55 @@ def bottleneck(nodes: Mapping[int, Vitals]) -> int | None:
     return max(ranks, key=ranks.__getitem__, default=None)
 
 
-def trimmed(history: Sequence[Sample]) -> list[Sample]:
-    """The last minute, and the few older samples that date a stall, however long that is."""
-    kept = recent(history, KEPT_SECONDS)
-    idle, run = _standstill(history)
-    marks = [*idle[-1:], *idle[len(run) : len(run) + 1], *run[-1:], *[each for each in run if each.error][:1]]
-    older = {each.time: each for each in marks if each.time < kept[0].time}
+def compacted(history: Sequence[Sample]) -> list[Sample]:
+    """Keeps the last minute of samples, and the few older ones that date a stall, however long it is."""
+    kept = recent(history, HISTORY_SECONDS)
+    idle, stalled = _without_progress(history)
+    landmarks = [
+        *idle[-1:],  # the first without progress
+        *idle[len(stalled) : len(stalled) + 1],  # the last in which it was buffering
+        *stalled[-1:],  # the first of the stall
+        *[sample for sample in stalled if sample.error][:1],  # the last with an error
+    ]
+    older = {each.time: each for each in landmarks if each.time < kept[0].time}
     return [older[time] for time in sorted(older)] + kept
 
 
 def recent(history: Sequence[Sample], seconds: float) -> list[Sample]:
-    """The fewest last samples that span this long, or all."""
-    found = []
+    """Returns the fewest last samples that cover `seconds`, or all of them."""
+    samples = []
     for sample in reversed(history):
-        found.append(sample)
-        if found[0].time - sample.time >= seconds:
+        samples.append(sample)
+        if samples[0].time - sample.time >= seconds:
             break
-    return found[::-1]
+    return samples[::-1]
 
 
-def _standstill(history: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
-    """Newest first: the last samples with lag and no commit, and those of them since it last had an excuse."""
+def _without_progress(history: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """Returns, newest first, the last samples with lag and no commit, and those of them since it stopped buffering."""
     idle = list(takewhile(lambda each: each.copies and each.lag and each.read == history[-1].read, reversed(history)))
-    # A copy that dies in its flush forgets that, and fills the file again. That is excused once.
-    excused = idle[-1].restarts + 1 if idle else 0
-    return idle, list(takewhile(lambda each: each.restarts > excused or not _filling(each), idle))
+    # A copy that dies during a flush forgets its error, and buffers again. That is tolerated for one restart.
+    tolerated_restarts = idle[-1].restarts + 1 if idle else 0
+    return idle, list(takewhile(lambda each: each.restarts > tolerated_restarts or not _is_buffering(each), idle))
 
 
-def _setbacks(sample: Sample) -> int:
+def _failures_and_restarts(sample: Sample) -> int:
     return sample.failures + sample.restarts
 
 
-def _filling(sample: Sample) -> bool:
-    """It holds messages back on purpose, and nothing is wrong.
+def _is_buffering(sample: Sample) -> bool:
+    """Returns whether the node holds messages back on purpose, with nothing wrong.
 
-    A copy keeps the error of a failed flush until one succeeds, and a flush that is under way shows as a long step.
+    A copy keeps the error of a failed flush until one succeeds, and a flush in progress shows as a long step.
     """
     return bool(sample.staged or sample.waiting) and not sample.error and sample.blocked_seconds < IN_FLIGHT_SECONDS
 
 
-def unread(sample: Sample) -> int:
-    """Lag may count a transaction marker for each staged message, so up to twice `staged` there may be none."""
+def unread_messages(sample: Sample) -> int:
+    """Returns the part of the lag that the node has not taken yet."""
     lag = sample.lag or 0
-    if not sample.copies or (_filling(sample) and (sample.waiting or lag <= 2 * sample.staged)):
+    # The lag may count a transaction marker for each staged message.
+    may_all_be_staged = lag <= 2 * sample.staged
+    if not sample.copies or (_is_buffering(sample) and (sample.waiting or may_all_be_staged)):
         return 0
     return max(0, lag - sample.staged)

@@ -1,4 +1,4 @@
-"""A node's recent figures, for charts. Totals are kept as they come, and rates are worked out when asked for."""
+"""Keeps a node's recent metrics, for charts. It stores totals, and computes rates when they are asked for."""
 
 from collections import deque
 from datetime import UTC, datetime
@@ -10,29 +10,31 @@ from pydantic import BaseModel
 from duto_controlplane.monitor.samples import Sample
 
 STEP_SECONDS = 5.0
-"""The least between two marks."""
-KEPT = 180
-SPAN_SECONDS = KEPT * STEP_SECONDS
+"""The shortest time between two points."""
+MAX_POINTS = 180
+SPAN_SECONDS = MAX_POINTS * STEP_SECONDS
 
 
 class MetricsPoint(BaseModel):
-    """Rates are messages a second since the moment before."""
+    """A node's metrics at one time. Rates are messages a second since the previous point."""
 
     time: datetime
     read: float
     written: float
     dead_letters: float
     lag: int | None
-    """In offsets, so with transaction markers. Null for an Input, while paused, and while Kafka is away."""
+    """The lag in offsets, with transaction markers. Null for an Input, while paused, and while Kafka is unavailable."""
     lag_exact: bool
     """Only a lag of 0 is known to be exact here. Any other is an upper bound."""
     copies: int
-    """Those that were running."""
+    """The number of copies that were running."""
     latency_seconds: float | None
-    """The mean, over commits, of the time since their first message entered the topic. Null with no commit."""
+    """The mean time from a commit's first message entering the topic to that commit. Null if there was none."""
 
 
-class _Mark(NamedTuple):
+class _Snapshot(NamedTuple):
+    """A node's running totals at one time."""
+
     time: float
     read: int
     written: int
@@ -44,26 +46,33 @@ class _Mark(NamedTuple):
 
 
 class MetricsHistory:
-    """One thread adds, and any may read."""
+    """The recent metrics of one node. One thread adds to it, and any thread may read it."""
 
     def __init__(self) -> None:
-        self._marks: deque[_Mark] = deque(maxlen=KEPT + 1)
+        self._snapshots: deque[_Snapshot] = deque(maxlen=MAX_POINTS + 1)
 
     def add(self, sample: Sample) -> None:
-        marks = self._marks
-        # A change of copies is never left out: after a pause, no further sample may come.
-        if marks and sample.time - marks[-1].time < STEP_SECONDS and sample.ready == marks[-1].copies:
+        snapshots = self._snapshots
+        # A change in the number of copies is always kept, because after a pause no further sample may come.
+        if snapshots and sample.time - snapshots[-1].time < STEP_SECONDS and sample.ready == snapshots[-1].copies:
             return
         counts = sample.read, sample.written, sample.dead_letters, sum(sample.latencies)
-        marks.append(_Mark(sample.time, *counts, sample.latency_seconds, sample.lag, sample.ready))
+        snapshots.append(_Snapshot(sample.time, *counts, sample.latency_seconds, sample.lag, sample.ready))
 
     def moments(self, clock: float, unix_time: float) -> list[MetricsPoint]:
-        """Those of the last `SPAN_SECONDS`, oldest first. Both arguments are now; `clock` is the samples'."""
-        pairs = pairwise(self._marks.copy())
-        return [_moment(a, b, unix_time - clock) for a, b in pairs if b.time > max(clock - SPAN_SECONDS, a.time)]
+        """Returns the points of the last `SPAN_SECONDS`, oldest first.
+
+        Both arguments are the present time: `clock` on the samples' monotonic clock, and `unix_time` on the wall clock.
+        """
+        pairs = pairwise(self._snapshots.copy())
+        return [
+            _point(before, after, unix_time - clock)
+            for before, after in pairs
+            if after.time > max(clock - SPAN_SECONDS, before.time)
+        ]
 
 
-def _moment(before: _Mark, now: _Mark, epoch: float) -> MetricsPoint:
+def _point(before: _Snapshot, now: _Snapshot, epoch: float) -> MetricsPoint:
     seconds, commits = now.time - before.time, now.commits - before.commits
     return MetricsPoint(
         time=datetime.fromtimestamp(epoch + now.time, UTC),

@@ -1,4 +1,4 @@
-"""What was seen of a node at one moment."""
+"""Builds a node's samples, by adding up the counters of its copies as they start and exit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,21 +10,26 @@ from duto_runtime.sdk.spec import Activity
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Sample:
-    """Its totals add up every copy that this control plane has seen of the node, so they never fall."""
+    """What was seen of a node at one time.
+
+    Its totals add up every copy of the node that this control plane has seen, so they never fall.
+    """
 
     time: float
     """Seconds on a monotonic clock."""
     copies: int
-    """How many are wanted."""
+    """The number of copies that should run."""
     ready: int
-    """How many answered, and are running."""
+    """The number of copies that answered and are running."""
     lag: int | None
-    """Uncommitted messages, `staged` included. None for an Input, and while Kafka is away."""
+    """The uncommitted messages, including `staged`. None for an Input, and while Kafka is unavailable."""
     partitions_behind: int = 0
     staged: int = 0
+    """The messages that copies have taken and not yet committed."""
     waiting: bool = False
+    """Whether a copy is waiting on purpose, as for a window to close."""
     blocked_seconds: float = 0.0
-    """The longest among its copies."""
+    """The longest time that any copy has spent in its current step."""
     error: str | None = None
     read: int = 0
     written: int = 0
@@ -32,37 +37,39 @@ class Sample:
     failures: int = 0
     restarts: int = 0
     memory_restarts: int = 0
-    """Of copies and of their functions."""
+    """The restarts at the memory limit, of copies and of their functions."""
     memory_bytes: int = 0
-    """Of its largest copy."""
+    """The memory that its largest copy uses."""
     cpu_seconds: float = 0.0
     latencies: tuple[int, ...] = ()
+    """The number of commits in each bucket of the latency histogram. `latency_seconds` is their sum."""
     latency_seconds: float = 0.0
 
 
-_NOTHING = Activity(started=0)
+_NO_ACTIVITY = Activity(started=0)
 
 
 class Totals:
-    """What a copy did between its last answer and its exit is not counted."""
+    """The running totals of one node. What a copy did between its last report and its exit is not counted."""
 
     def __init__(self) -> None:
-        self._sum = Sample(time=0, copies=0, ready=0, lag=None)
+        self._total = Sample(time=0, copies=0, ready=0, lag=None)
         self._activities: dict[int, Activity] = {}
         self._restarts: dict[int, int] = {}
 
     def sample(self, time: float, copies: int, replicas: Sequence[Replica]) -> Sample:
-        """Its lag is for the caller to fill in."""
+        """Adds the copies' latest reports, and returns the sample. The caller fills in its lag."""
         activities = {each.slot: each.report.activity for each in replicas if each.report.activity}
         for slot, now in activities.items():
-            before = self._activities.get(slot, _NOTHING)
-            self._add(now, before if before.started == now.started else _NOTHING)
+            before = self._activities.get(slot, _NO_ACTIVITY)
+            is_same_process = before.started == now.started
+            self._add(now, before if is_same_process else _NO_ACTIVITY)
         self._activities |= activities
         restarts = {each.slot: max(0, each.restarts - self._restarts.get(each.slot, 0)) for each in replicas}
-        for_memory = sum(restarts[each.slot] for each in replicas if each.out_of_memory)
+        memory_restarts = sum(restarts[each.slot] for each in replicas if each.out_of_memory)
         self._restarts = {each.slot: each.restarts for each in replicas}
-        self._sum = replace(
-            self._sum,
+        self._total = replace(
+            self._total,
             time=time,
             copies=copies,
             ready=sum(each.report.state == "running" for each in replicas),
@@ -70,16 +77,16 @@ class Totals:
             waiting=any(each.waiting for each in activities.values()),
             blocked_seconds=max((each.blocked_seconds for each in activities.values()), default=0.0),
             error=next((each.report.error for each in replicas if each.report.error), None),
-            restarts=self._sum.restarts + sum(restarts.values()),
-            memory_restarts=self._sum.memory_restarts + for_memory,
+            restarts=self._total.restarts + sum(restarts.values()),
+            memory_restarts=self._total.memory_restarts + memory_restarts,
             memory_bytes=max((each.memory_bytes for each in activities.values()), default=0),
         )
-        return self._sum
+        return self._total
 
     def _add(self, now: Activity, before: Activity) -> None:
-        total = self._sum
+        total = self._total
         buckets = zip_longest(total.latencies, now.latencies, before.latencies, fillvalue=0)
-        self._sum = replace(
+        self._total = replace(
             total,
             read=total.read + now.read - before.read,
             written=total.written + now.written - before.written,

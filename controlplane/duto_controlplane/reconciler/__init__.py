@@ -1,1 +1,4 @@
-"""Makes Kafka and the processes match the store. Every pass starts from the store, so a crash heals on the next."""
+"""Makes Kafka and the running processes match the store.
+
+Every iteration starts from the store, so the next one finishes whatever a crash interrupted.
+"""

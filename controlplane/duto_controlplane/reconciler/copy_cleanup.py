@@ -1,4 +1,4 @@
-"""Clearing up after copies that are no longer wanted."""
+"""Cleans up in Kafka after copies that are no longer wanted."""
 
 import time
 from contextlib import closing
@@ -12,7 +12,7 @@ from duto_runtime.sdk.spec import Spec
 
 
 def fence_slot(kafka: Kafka, spec: Spec, slot: int) -> None:
-    """End the slot's open transaction, and keep a copy that has outlived it from ever writing again."""
+    """Ends the slot's open transaction, and stops any copy that is still running in it from ever writing again."""
     if spec.listen is not None:
         return
     if kafka.describe([spec.state_topic]):
@@ -22,12 +22,14 @@ def fence_slot(kafka: Kafka, spec: Spec, slot: int) -> None:
 
 
 def remove_member(kafka: Kafka, spec: Spec, slot: int) -> None:
-    """Take a killed copy out of its group. The client cannot remove a member, so it takes its place and leaves."""
+    """Removes a killed copy from its group. The client has no such request, so it joins as that member and leaves."""
     if spec.group is None or spec.instance_id(slot) not in kafka.groups.members(spec.group):
         return
     joined: list[object] = []
     with closing(member(kafka.cluster, spec, slot)) as consumer:
-        consumer.subscribe([source.name for source in spec.sources], on_assign=lambda _, given: joined.append(given))
+        consumer.subscribe(
+            [source.name for source in spec.sources], on_assign=lambda _, partitions: joined.append(partitions)
+        )
         deadline = time.monotonic() + 3
         while not joined and time.monotonic() < deadline:
             consumer.poll(0.05)

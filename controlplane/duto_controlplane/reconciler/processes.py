@@ -1,4 +1,4 @@
-"""The half of the reconciler that keeps processes running. It never waits for Kafka."""
+"""Keeps the nodes' copies running as the store says."""
 
 import json
 from collections import deque
@@ -16,53 +16,64 @@ from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_deploy.runner import NodeRef, Runner, Workload
-from duto_i18n import tr
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.sdk.spec import KAFKA_FILE, Spec
 
 DRAIN_SECONDS = 30
+"""The longest wait for a copy to stop."""
+_INCOMPLETE = object()
+"""Equals no real inputs, so the store is read again in the next iteration."""
 
 
 class ProcessReconciler:
+    """Runs the half of the reconciler that gives workloads to the runner. It never waits for Kafka."""
+
     def __init__(
-        self, store: Store, secrets: Secrets, cluster: Cluster, runner: Runner, disk: str | None = None
+        self, store: Store, secrets: Secrets, cluster: Cluster, runner: Runner, disk_folder: str | None = None
     ) -> None:
-        self._disk = disk
+        self._disk_folder = disk_folder
         self._store = store
         self._secrets = secrets
         self._kafka_file = {KAFKA_FILE: json.dumps(dict(cluster.settings))}
         self._runner = runner
-        self._held: set[NodeRef] = set()
-        self._basis: object = None
+        self._kept_stopped: set[NodeRef] = set()
+        self._inputs: object = None
+        """The store's revision and the stopped nodes that `_workloads` was built from. None before the first read."""
         self._workloads: dict[NodeRef, Workload] = {}
-        # Copies that have outlived the last control plane stay until the policy lets them go.
-        self._scaled = {} if runner.scales else {ref: len(slots) for ref, slots in runner.live().items()}
-        self._ran: dict[tuple[NodeRef, int], Spec] = {}
+        # Copies that the previous control plane left running stay until the scaling policy removes them.
+        self._scaled_copies = {} if runner.scales else {ref: len(slots) for ref, slots in runner.live().items()}
+        self._last_seen: dict[tuple[NodeRef, int], Spec] = {}
         self.ended: deque[tuple[Spec, int]] = deque()
-        """Copies that have exited, and were not replaced by their like, with their slots."""
-        self.loop = ControlLoop("processes", self._pass)
+        """The spec and slot of each copy that has exited and was not replaced by one with the same spec."""
+        self.loop = ControlLoop("processes", self._iterate)
 
     def wanted(self, ref: NodeRef, slot: int) -> Spec | None:
-        workload = self._workloads.get(ref)
-        if workload and self._runner.scales and workload.copies and slot in self._runner.live().get(ref, ()):
+        """Returns the spec that should run in this slot, if any should."""
+        if not (workload := self._workloads.get(ref)):
+            return None
+        # A runner that scales by itself may have added the slot.
+        if self._runner.scales and workload.copies and slot in self._runner.live().get(ref, ()):
             return workload.spec
-        return workload.spec if workload and slot < self._sized(workload).copies else None
+        return workload.spec if slot < self._with_scaled_copies(workload).copies else None
 
     def copies(self, ref: NodeRef) -> int:
+        """Returns how many copies of the node should run."""
         workload = self._workloads.get(ref)
-        return self._sized(workload).copies if workload else 0
+        return self._with_scaled_copies(workload).copies if workload else 0
 
     def scaled(self, ref: NodeRef) -> int:
-        return self._scaled.get(ref, 0)
+        """Returns the number of copies that `scale` last asked for, or 0."""
+        return self._scaled_copies.get(ref, 0)
 
     def scale(self, ref: NodeRef, copies: int | None) -> None:
-        """Run this many copies, as far as the node's `scale` allows. None is its least."""
-        if copies != self._scaled.get(ref):
-            others = {each: count for each, count in self._scaled.items() if each != ref}
-            self._scaled = others | ({ref: copies} if copies else {})
+        """Runs this many copies, as far as the node's `scale` setting allows. None means its minimum."""
+        if copies != self._scaled_copies.get(ref):
+            others = {each: count for each, count in self._scaled_copies.items() if each != ref}
+            self._scaled_copies = others | ({ref: copies} if copies else {})
             self.loop.wake()
 
     def topics_in_use(self) -> set[str]:
+        """Returns the ids of the topics that running copies read or write."""
         specs = self._live_specs()
         read = {source.id for spec in specs for source in spec.sources}
         changelogs = {spec.changelog.id for spec in specs if spec.changelog}
@@ -77,64 +88,66 @@ class ProcessReconciler:
 
     @contextmanager
     def holding(self, refs: Collection[NodeRef]) -> Iterator[bool]:
-        """Keep these nodes stopped for a moment, with their endpoints open. Yields whether they have stopped."""
-        self._held.update(refs)
+        """Keeps these nodes stopped within the block, with their endpoints open. Yields whether they have stopped."""
+        self._kept_stopped.update(refs)
         try:
             yield self.wait_stopped(refs)
         finally:
-            self._held.difference_update(refs)
+            self._kept_stopped.difference_update(refs)
             self.loop.wake()
 
-    def _sized(self, workload: Workload) -> Workload:
-        copies = min(self._scaled.get(workload.ref, 0), workload.max_copies)
+    def _with_scaled_copies(self, workload: Workload) -> Workload:
+        copies = min(self._scaled_copies.get(workload.ref, 0), workload.max_copies)
         return replace(workload, copies=copies) if 0 < workload.copies < copies else workload
 
     def _live_specs(self) -> list[Spec]:
         return [spec for slots in self._runner.live().values() for spec in slots.values()]
 
-    def _pass(self) -> bool:
+    def _iterate(self) -> bool:
         try:
-            held = frozenset(self._held)
-            if (basis := (self._store.revision(), held)) != self._basis:
-                self._basis = basis if self._refresh(held) else tr("to be read again")
+            kept_stopped = frozenset(self._kept_stopped)
+            inputs = self._store.revision(), kept_stopped
+            if inputs != self._inputs:
+                self._inputs = inputs if self._refresh(kept_stopped) else _INCOMPLETE
         finally:
-            # While the store is away, crashed copies are still restarted from what was last read. Before the first
-            # read, an empty list would remove the nodes that have outlived the last control plane.
-            if self._basis is not None:
+            # While the store is unavailable, crashed copies are still restarted from what was last read. Before the
+            # first read, an empty list would remove the copies that the previous control plane left running.
+            if self._inputs is not None:
                 self._store.require_lead()
-                self.loop.attempt(
-                    tr("run copies"), self._runner.apply, list(map(self._sized, self._workloads.values()))
-                )
-        self._note_ended()
+                workloads = list(map(self._with_scaled_copies, self._workloads.values()))
+                self.loop.attempt("run copies", self._runner.apply, workloads)  # verbatim
+        self._collect_ended()
         return self._runner.settled()
 
-    def _refresh(self, held: frozenset[NodeRef]) -> bool:
-        """False if some node could not be worked out. That one goes on as it was."""
+    def _refresh(self, kept_stopped: frozenset[NodeRef]) -> bool:
+        """Builds the workloads from the store. Returns False if one fails, whose node then continues as it was."""
         pipelines, owned = Pipelines(self._store).all(), OwnedResources(self._store).topics()
         nodes = {
             NodeRef(each.name, id): (each, node) for each in pipelines for id, node in each.published.nodes.items()
         }
-        values = self._secrets.values({name for _, node in nodes.values() for name in node.secrets})
+        secret_values = self._secrets.values({name for _, node in nodes.values() for name in node.secrets})
         timed_since = self._store.timed_since()
-        running = {ref: each for ref, each in nodes.items() if not each[0].is_paused(ref.node)}
+        running = {ref: (pipeline, node) for ref, (pipeline, node) in nodes.items() if not pipeline.is_paused(ref.node)}
         workloads = {ref: self._workloads[ref] for ref in running if ref in self._workloads}
 
-        def work_out(ref: NodeRef, pipeline: Pipeline, node: Node) -> None:
-            waits = ref in held or obstacle(pipeline, node, owned) is not None
-            secrets = {name: values[name] for name in node.secrets} | self._kafka_file
-            copies = 0 if waits else node.min_copies
-            spec = structs.replace(spec_of(pipeline, node, owned), timed_since=timed_since, disk=self._disk)
+        def build_workload(ref: NodeRef, pipeline: Pipeline, node: Node) -> None:
+            must_wait = ref in kept_stopped or obstacle(pipeline, node, owned) is not None
+            secrets = {name: secret_values[name] for name in node.secrets} | self._kafka_file
+            copies = 0 if must_wait else node.min_copies
+            spec = structs.replace(spec_of(pipeline, node, owned), timed_since=timed_since, disk=self._disk_folder)
             workloads[ref] = Workload(spec, secrets, copies, node.max_copies)
 
-        done = [self.loop.attempt(f"{ref.pipeline} n{ref.node}", work_out, ref, *running[ref]) for ref in running]
+        built = [
+            self.loop.attempt(f"{ref.pipeline} n{ref.node}", build_workload, ref, *running[ref]) for ref in running
+        ]
         self._workloads = workloads
-        self._scaled = {ref: copies for ref, copies in self._scaled.items() if ref in workloads}
+        self._scaled_copies = {ref: copies for ref, copies in self._scaled_copies.items() if ref in workloads}
         self._runner.forget(nodes.keys())
-        return all(done)
+        return all(built)
 
-    def _note_ended(self) -> None:
+    def _collect_ended(self) -> None:
         live = {(ref, slot): spec for ref, slots in self._runner.live().items() for slot, spec in slots.items()}
-        for place, spec in list(self._ran.items()):
-            if spec != live.get(place) and spec != self.wanted(*place):
-                self.ended.append((self._ran.pop(place), place[1]))
-        self._ran |= live
+        for (ref, slot), spec in list(self._last_seen.items()):
+            if spec != live.get((ref, slot)) and spec != self.wanted(ref, slot):
+                self.ended.append((self._last_seen.pop((ref, slot)), slot))
+        self._last_seen |= live

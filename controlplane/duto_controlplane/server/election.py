@@ -1,4 +1,4 @@
-"""A replica's wait for the lead."""
+"""Makes a replica of the control plane wait until it is the leader."""
 
 import time
 
@@ -6,7 +6,7 @@ import structlog
 from sqlalchemy.exc import DBAPIError
 
 from duto_controlplane.api.leader_proxy import LeaderProxy
-from duto_controlplane.store.database import Store, opening, require_cluster
+from duto_controlplane.store.database import Store, require_cluster, startup_errors
 from duto_controlplane.store.secrets import require_key
 
 log = structlog.get_logger()
@@ -14,9 +14,9 @@ log = structlog.get_logger()
 _POLL_SECONDS = 0.25
 
 
-def require_fit_to_lead(store: Store, master_key: str, cluster_id: str | None) -> None:
-    """Refuse now what would otherwise show only when the leader is lost."""
-    with opening():
+def require_able_to_lead(store: Store, master_key: str, cluster_id: str | None) -> None:
+    """Checks the master key and the cluster now. Otherwise a mistake would show only when the leader is lost."""
+    with startup_errors():
         if store.leader():
             with store.read() as connection:
                 require_key(connection, master_key)
@@ -24,19 +24,19 @@ def require_fit_to_lead(store: Store, master_key: str, cluster_id: str | None) -
                     require_cluster(connection, cluster_id)
 
 
-def stand_by(store: Store, front: LeaderProxy) -> None:
-    """Return once this replica leads. Until then, keep its front told of who does."""
-    away = False
+def wait_for_leadership(store: Store, proxy: LeaderProxy) -> None:
+    """Returns once this replica leads. Until then, it keeps the proxy pointed at the current leader."""
+    unavailable = False
     while True:
         try:
-            if store.lead():
-                front.leader = None
+            if store.try_lead():
+                proxy.leader = None
                 return
-            if (leader := store.leader()) and leader != front.leader:
+            if (leader := store.leader()) and leader != proxy.leader:
                 log.info("standing by", leader=leader.url, term=leader.term)
-            front.leader, away = leader, False
+            proxy.leader, unavailable = leader, False
         except DBAPIError as error:
-            if not away:
+            if not unavailable:
                 log.warning("the store does not answer", cause=str(error.orig).split("\n")[0])
-            away = True
+            unavailable = True
         time.sleep(_POLL_SECONDS)

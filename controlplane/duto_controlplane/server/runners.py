@@ -1,10 +1,10 @@
-"""Choosing where nodes run."""
+"""Creates the runner that the settings choose: local processes, or Kubernetes."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from duto_controlplane.config.home import Home
-from duto_controlplane.config.sandbox import grants_of, inherited_variables
+from duto_controlplane.config.sandbox import grants_of, inherited_variable_names
 from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import CannotStart
 from duto_deploy.host.processes import child_environment
@@ -15,12 +15,13 @@ from duto_runtime.sdk.nodetype import is_installed
 
 
 @contextmanager
-def runner_maker(settings: ServerSettings, home: Home, master_key: str) -> Iterator[Callable[[str], Runner]]:
-    """Yields a function of the store's identity. What can be refused without that is, so a standby finds out early.
+def runner_factory(settings: ServerSettings, home: Home, master_key: str) -> Iterator[Callable[[str], Runner]]:
+    """Yields a function that creates the runner from the store's identity.
 
-    A runner changes nothing outside `home` until its first `apply`.
+    Whatever can be checked without that identity is checked first, so a standby replica finds a mistake early. A runner
+    changes nothing outside `home` until its first `apply`.
     """
-    names = inherited_variables(settings)
+    names = inherited_variable_names(settings)
     if settings.runner == "local":
         yield lambda _: LocalRunner(home.nodes, home.owner, names, grants=grants_of(settings))
         return
@@ -36,7 +37,7 @@ def runner_maker(settings: ServerSettings, home: Home, master_key: str) -> Itera
         require_namespace(api, None)
         scaling = choose_scaling(api, settings.kubernetes_scaling)
 
-        def make(store: str) -> Runner:
+        def create(store: str) -> Runner:
             options = Options(
                 store=store,
                 key=master_key,
@@ -52,4 +53,4 @@ def runner_maker(settings: ServerSettings, home: Home, master_key: str) -> Itera
             )
             return KubernetesRunner(api, options)
 
-        yield make
+        yield create

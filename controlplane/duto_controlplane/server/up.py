@@ -1,4 +1,4 @@
-"""`duto up`: starting the platform's parts in order, and stopping them in reverse."""
+"""Runs `duto up`: starts the platform's parts in order, and stops them in reverse."""
 
 import gc
 import logging
@@ -22,13 +22,13 @@ from duto_controlplane.api.leader_proxy import LeaderProxy
 from duto_controlplane.config.home import Home, read_line, write_private
 from duto_controlplane.config.sandbox import node_environment
 from duto_controlplane.config.settings import ServerSettings
-from duto_controlplane.disk.ballast import tend_ballast
+from duto_controlplane.disk.ballast import maintain_ballast
 from duto_controlplane.errors import ApiError, CannotStart
 from duto_controlplane.kafka.admin import Kafka
 from duto_controlplane.platform import Platform
-from duto_controlplane.server.election import require_fit_to_lead, stand_by
-from duto_controlplane.server.runners import runner_maker
-from duto_controlplane.store.database import Store, opening, sqlite_url
+from duto_controlplane.server.election import require_able_to_lead, wait_for_leadership
+from duto_controlplane.server.runners import runner_factory
+from duto_controlplane.store.database import Store, sqlite_url, startup_errors
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import FIRST_ADMIN, Tokens, new_token
 from duto_deploy.broker import Broker
@@ -42,11 +42,13 @@ from duto_runtime.kafka.clients import Cluster
 log = structlog.get_logger()
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _TAKEOVER_SECONDS = 20
-"""What a request allows a new leader to start in."""
+"""The time that a request waits for a new leader to start."""
 
 
 @dataclass(frozen=True)
 class Server:
+    """A running `duto up`."""
+
     url: str
     address: str
     """The IP address that it listens on."""
@@ -54,11 +56,11 @@ class Server:
     programs: Programs
     broker: Broker | None
     admin_token: str
-    """Where to find it, in words."""
+    """A sentence that says where to find the admin token."""
     store: Store
 
     def watch(self) -> NoReturn:
-        """Start the bundled broker again whenever it dies. Ends by an interrupt, or on being replaced."""
+        """Restarts the bundled broker whenever it dies. Ends only on an interrupt, or when this server is replaced."""
         while True:
             time.sleep(1)
             if self.store.replaced:
@@ -75,7 +77,7 @@ class Server:
 
 
 def interrupt_on_signals() -> None:
-    """The first signal to stop raises `KeyboardInterrupt`. Later ones are dropped, so the orderly stop is not cut."""
+    """Makes the first stop signal raise `KeyboardInterrupt`. Later ones are ignored, to let the shutdown finish."""
 
     def interrupt(*_: object) -> None:
         for number in _SIGNALS:
@@ -104,16 +106,17 @@ def log_to_console(level: int) -> None:
 
 @contextmanager
 def serving(settings: ServerSettings) -> Iterator[Server]:
+    """Starts the store, Kafka, the platform and the API, and stops them at the end of the block."""
     home, programs = Home(settings.home), Programs(default_cache())
     with ExitStack() as stack:
-        stack.enter_context(home.taken())
-        tend_ballast(home.kafka)
+        stack.enter_context(home.locked())
+        maintain_ballast(home.kafka)
         if leftovers := sweep(home.owner):
             log.warning("stopped processes that an earlier run left behind", count=leftovers)
         listening = stack.enter_context(_listen(settings))
-        store = stack.enter_context(closing(_store(settings, home)))
+        store = stack.enter_context(closing(_open_store(settings, home)))
         master_key = _master_key(settings, home)
-        make_runner = stack.enter_context(runner_maker(settings, home, master_key))
+        create_runner = stack.enter_context(runner_factory(settings, home, master_key))
 
         broker = None
         if settings.kafka is None:
@@ -123,31 +126,31 @@ def serving(settings: ServerSettings) -> Iterator[Server]:
         connection = broker.client_settings if broker else settings.own_cluster()
         kafka, cluster_id, replication_factor = _connect(Cluster(connection), settings)
 
-        # A replica answers before it has a platform, and yet the platform must outlast the last request.
+        # A replica's API starts before its platform, but must also stop before it. This reserves the platform's place.
         platform_stack = stack.enter_context(ExitStack())
         front = LeaderProxy(store, patience=settings.lease_seconds + _TAKEOVER_SECONDS)
-        answering, url = _api(front, listening, home), None
+        api, url = _serve_api(front, listening, home), None
         if settings.advertise_url:
-            require_fit_to_lead(store, master_key, None if settings.new_cluster else cluster_id)
-            url = stack.enter_context(answering)
-            stand_by(store, front)
+            require_able_to_lead(store, master_key, None if settings.new_cluster else cluster_id)
+            url = stack.enter_context(api)
+            wait_for_leadership(store, front)
 
         environment = node_environment(settings, home.owner)
         if shortfall := sandbox.shortfall():
             log.warning(shortfall)
-        with opening():
-            vault = Secrets(store, master_key)
-            admin_token = _first_admin(settings, home, Tokens(store))
-            runner = make_runner(store.identity())
+        with startup_errors():
+            secret_store = Secrets(store, master_key)
+            admin_token = _ensure_admin_token(settings, home, Tokens(store))
+            runner = create_runner(store.identity())
             store.bind_cluster(cluster_id, replace=settings.new_cluster)
             # Listing thousands of partitions makes many objects without cycles, and each collection would visit all.
             gc.freeze()
             gc.set_threshold(50_000)
-            platform = Platform(store, vault, kafka, replication_factor, runner, programs, environment, settings)
+            platform = Platform(store, secret_store, kafka, replication_factor, runner, programs, environment, settings)
             front.app = create_app(platform_stack.enter_context(platform))
             if settings.advertise_url:
                 store.announce(str(settings.advertise_url))
-        url = url or stack.enter_context(answering)
+        url = url or stack.enter_context(api)
         stack.callback(log.info, "stopping")
         yield Server(url, listening.getsockname()[0], home, programs, broker, admin_token, store)
 
@@ -157,13 +160,16 @@ def _listen(settings: ServerSettings) -> socket.socket:
     try:
         return socket.create_server((settings.host, settings.api_port), family=family)
     except OSError as error:
-        place = tr("{host} port {api_port}", host=settings.host, api_port=settings.api_port)
-        raise CannotStart(
-            tr("cannot listen on {place}: {strerror}. Choose another with --port", place=place, strerror=error.strerror)
-        ) from None
+        message = tr(
+            "cannot listen on {host} port {port}: {error}. Choose another with --port",
+            host=settings.host,
+            port=settings.api_port,
+            error=error.strerror,
+        )
+        raise CannotStart(message) from None
 
 
-def _store(settings: ServerSettings, home: Home) -> Store:
+def _open_store(settings: ServerSettings, home: Home) -> Store:
     if settings.database:
         url, replica = settings.database.get_secret_value(), settings.advertise_url is not None
         return Store(url, replica=replica, lease_seconds=settings.lease_seconds)
@@ -179,27 +185,30 @@ def _master_key(settings: ServerSettings, home: Home) -> str:
     return key
 
 
-def _first_admin(settings: ServerSettings, home: Home, tokens: Tokens) -> str:
-    """Says where the admin token is. A start without `DUTO_TOKEN` leaves the one from an earlier start valid."""
+def _ensure_admin_token(settings: ServerSettings, home: Home, tokens: Tokens) -> str:
+    """Makes sure that there is an admin token, and returns a sentence that says where it is.
+
+    A start without `DUTO_TOKEN` leaves the token of an earlier start valid.
+    """
     if settings.token:
         tokens.set_first_admin(settings.token.get_secret_value())
         if tokens.find(settings.token.get_secret_value()) is None:
             stale = tr("DUTO_TOKEN has been revoked or replaced. Set it to the current token, or to a new value")
             if not settings.advertise_url:
                 raise CannotStart(stale)
-            log.warning(stale)  # no reason to leave the platform without a leader
-            return tr("is not DUTO_TOKEN any more")
-        return "is DUTO_TOKEN"
+            log.warning(stale)  # This is no reason to leave the platform without a leader.
+            return tr("The admin token is not DUTO_TOKEN any more")
+        return tr("The admin token is DUTO_TOKEN")
     if (token := read_line(home.token)) is None or tokens.find(token) is None:
         if any(each.name == FIRST_ADMIN for each in tokens.all()):
-            return tr("is the one from before; to replace it, start with a new DUTO_TOKEN")
+            return tr("The admin token is the one from before; to replace it, start with a new DUTO_TOKEN")
         write_private(home.token, token := new_token())
         tokens.set_first_admin(token)
-    return tr("is in {token}", token=home.token)
+    return tr("The admin token is in {path}", path=home.token)
 
 
 def _connect(cluster: Cluster, settings: ServerSettings) -> tuple[Kafka, str, int]:
-    """With the cluster's id, and the replication factor for new topics."""
+    """Connects to Kafka. Returns the client, the cluster's id, and the replication factor for new topics."""
     kafka = None
     try:
         kafka = Kafka(cluster, bundled=settings.kafka is None)
@@ -210,14 +219,17 @@ def _connect(cluster: Cluster, settings: ServerSettings) -> tuple[Kafka, str, in
     except KafkaException as error:
         cause = (kafka and kafka.last_error) or error.args[0].str()
         raise CannotStart(
-            f"cannot reach Kafka at {cluster.settings['bootstrap.servers']}: {cause}. "
-            "Check --kafka and its SASL and TLS options"
+            tr(
+                "cannot reach Kafka at {servers}: {error}. Check --kafka and its SASL and TLS options",
+                servers=cluster.settings["bootstrap.servers"],
+                error=cause,
+            )
         ) from None
     if replication_factor > brokers:
         raise CannotStart(
             tr(
-                "a replication factor of {replication_factor} needs as many brokers, and the cluster has {brokers}",
-                replication_factor=replication_factor,
+                "a replication factor of {factor} needs as many brokers, and the cluster has {brokers}",
+                factor=replication_factor,
                 brokers=brokers,
             )
         )
@@ -225,7 +237,7 @@ def _connect(cluster: Cluster, settings: ServerSettings) -> tuple[Kafka, str, in
 
 
 @contextmanager
-def _api(front: LeaderProxy, listening: socket.socket, home: Home) -> Iterator[str]:
+def _serve_api(front: LeaderProxy, listening: socket.socket, home: Home) -> Iterator[str]:
     server = http_server(front)
     host, port = listening.getsockname()[:2]
     thread = threading.Thread(target=server.run, args=([listening],), name="api", daemon=True)

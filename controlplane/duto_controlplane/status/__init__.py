@@ -1,4 +1,4 @@
-"""How pipelines and topics are doing."""
+"""Reports how pipelines and topics are doing, for the API and for Prometheus."""
 
 COUNT_SECONDS = 0.5
-"""How long one request may read messages in order to count them exactly."""
+"""The time for which one request may read messages in order to count them exactly."""

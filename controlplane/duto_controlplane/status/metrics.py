@@ -1,4 +1,6 @@
-"""The Prometheus metrics of all published nodes, each added up over its copies."""
+"""Collects the Prometheus metrics of all published nodes, each added up over the node's copies."""
+
+# verbatim file: Prometheus help texts are not translated.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -33,17 +35,17 @@ _COUNTERS: dict[str, tuple[str, Callable[[Sample], float]]] = {
 _GAUGES: dict[str, tuple[str, Callable[[NodeStatus], float | None]]] = {
     "lag_messages": ("Messages that the node has yet to commit; see duto_lag_exact.", lambda node: node.lag),
     "lag_exact": ("0 while the lag is an upper bound.", lambda node: None if node.lag is None else node.lag_exact),
-    "catch_up_seconds": ("When a lasting backlog will be gone, if it shrinks.", lambda node: node.catch_up_seconds),
+    "catch_up_seconds": ("Time until a shrinking backlog will be gone.", lambda node: node.catch_up_seconds),
     "dead_letters_stored": ("Dead letters that are kept.", lambda node: node.dead_letters),
     "copies": ("Copies that are running.", lambda node: sum(each.state == "running" for each in node.replicas)),
     "copies_max": ("The most copies that the node may have.", lambda node: node.scale.max if node.scale else None),
-    "node_failing": ("1 while the node needs a person.", lambda node: node.state == "failing"),
+    "node_failing": ("1 while the node is failing, and needs an operator.", lambda node: node.state == "failing"),
     "node_paused": ("1 while the node is paused.", lambda node: node.state == "paused"),
     "node_stalled": ("1 while the node has lag and makes no progress.", lambda node: node.stalled),
 }
 
 
-class _Node(NamedTuple):
+class _NodeMetrics(NamedTuple):
     labels: list[str]
     status: NodeStatus
     total: Sample | None
@@ -64,62 +66,63 @@ class PipelineMetrics:
         pipelines = [each for each in self.pipelines.all() if each.version]
         statuses = self.statuses.pipeline_statuses(pipelines, "")
         nodes = [
-            _Node([pipeline.name, str(node.id)], node, self.monitor.watched(pipeline, node.id).last)
+            _NodeMetrics([pipeline.name, str(node.id)], node, self.monitor.watched(pipeline, node.id).last)
             for pipeline, status in zip(pipelines, statuses, strict=True)
             for node in status.nodes
         ]
-        away = self.kafka.away or any(status.error for status in statuses)
-        yield GaugeMetricFamily("duto_kafka_up", "1 while Kafka answers.", not away)
-        yield from _disk(self.disk)
+        unavailable = self.kafka.unavailable or any(status.error for status in statuses)
+        yield GaugeMetricFamily("duto_kafka_up", "1 while Kafka answers.", not unavailable)
+        yield from _disk_gauges(self.disk)
         yield from _counters(nodes)
         yield from _gauges(nodes)
         yield _latency(nodes)
-        meaning = "What is unread of a topic, as a share of its max_unread."
-        share = GaugeMetricFamily("duto_topic_unread_ratio", meaning, labels=["pipeline", "topic"])
+        help_text = "The size of a topic's unread messages, divided by its max_unread."
+        unread_ratio = GaugeMetricFamily("duto_topic_unread_ratio", help_text, labels=["pipeline", "topic"])
         for pipeline in pipelines:
             for name, topic in pipeline.published.topics.items():
                 if topic.max_unread and (unread := self.sizes.bytes.get(name)) is not None:
-                    share.add_metric([pipeline.name, name], unread / topic.max_unread)
-        yield share
+                    unread_ratio.add_metric([pipeline.name, name], unread / topic.max_unread)
+        yield unread_ratio
 
 
-def _disk(disk: DiskGauge | None) -> Iterator[Metric]:
-    for name, meaning, value in (
-        ("free_bytes", "What is free of the bundled broker's disk.", disk.free if disk else None),
-        ("reserve_bytes", "With no more than this free, Inputs are held back.", disk.reserve if disk else None),
+def _disk_gauges(disk: DiskGauge | None) -> Iterator[Metric]:
+    for name, help_text, value in (
+        ("free_bytes", "Free space on the bundled broker's disk.", disk.free if disk else None),
+        ("reserve_bytes", "The free space at which Inputs are held back.", disk.reserve if disk else None),
         ("low", "1 while the bundled broker's disk is filling.", disk.low if disk else None),
     ):
-        yield GaugeMetricFamily(f"duto_disk_{name}", meaning, value)
+        yield GaugeMetricFamily(f"duto_disk_{name}", help_text, value)
 
 
-def _counters(nodes: list[_Node]) -> Iterator[Metric]:
-    for name, (meaning, count) in _COUNTERS.items():
-        family = CounterMetricFamily(f"duto_{name}", meaning, labels=_LABELS)
+def _counters(nodes: list[_NodeMetrics]) -> Iterator[Metric]:
+    for name, (help_text, count) in _COUNTERS.items():
+        family = CounterMetricFamily(f"duto_{name}", help_text, labels=_LABELS)
         for node in nodes:
             family.add_metric(node.labels, count(node.total) if node.total else 0)
         yield family
 
 
-def _gauges(nodes: list[_Node]) -> Iterator[Metric]:
+def _gauges(nodes: list[_NodeMetrics]) -> Iterator[Metric]:
     info = GaugeMetricFamily("duto_node_info", "Always 1.", labels=[*_LABELS, "type"])
     for node in nodes:
         info.add_metric([*node.labels, node.status.type], 1)
     yield info
-    memory = GaugeMetricFamily("duto_memory_bytes", "Of the node's largest copy, with its function.", labels=_LABELS)
+    help_text = "Memory used by the node's largest copy, with its function."
+    memory = GaugeMetricFamily("duto_memory_bytes", help_text, labels=_LABELS)
     for node in nodes:
         memory.add_metric(node.labels, node.total.memory_bytes if node.total else 0)
     yield memory
-    for name, (meaning, read) in _GAUGES.items():
-        family = GaugeMetricFamily(f"duto_{name}", meaning, labels=_LABELS)
+    for name, (help_text, read) in _GAUGES.items():
+        family = GaugeMetricFamily(f"duto_{name}", help_text, labels=_LABELS)
         for node in nodes:
             if (value := read(node.status)) is not None:
                 family.add_metric(node.labels, value)
         yield family
 
 
-def _latency(nodes: list[_Node]) -> Metric:
-    meaning = "For each commit, the time since its first message entered the node's topic."
-    family = HistogramMetricFamily("duto_latency_seconds", meaning, labels=_LABELS)
+def _latency(nodes: list[_NodeMetrics]) -> Metric:
+    help_text = "For each commit, the time since its first message entered the node's topic."
+    family = HistogramMetricFamily("duto_latency_seconds", help_text, labels=_LABELS)
     for labels, status, total in nodes:
         if total and total.latencies and status.group:
             buckets = list(zip(map(floatToGoString, LATENCY_BOUNDS), accumulate(total.latencies), strict=False))

@@ -1,4 +1,4 @@
-"""A status, as the API gives it."""
+"""Defines the statuses of pipelines, nodes and topics, as the API gives them."""
 
 from typing import Literal
 
@@ -6,11 +6,14 @@ from pydantic import BaseModel
 
 from duto_controlplane.monitor.health import Rates
 from duto_controlplane.pipeline.progress import ReplayProgress
+from duto_i18n.fields import Translatable
 
 NodeState = Literal["starting", "running", "paused", "failing", "stopped"]
 
 
 class ReplicaStatus(BaseModel):
+    """One copy of a node."""
+
     id: int
     pid: int | None
     pod: str | None = None
@@ -25,11 +28,13 @@ class ScaleStatus(BaseModel):
 
 
 class SourceStatus(BaseModel):
+    """A topic that a node reads."""
+
     topic: str
     node: int
-    """The one that writes it."""
+    """The node that writes the topic."""
     lag: int | None = None
-    """Null while Kafka is away."""
+    """Null while Kafka is unavailable."""
     lag_exact: bool = True
 
 
@@ -42,26 +47,26 @@ class NodeStatus(BaseModel):
     group: str | None = None
     generation: int | None = None
     sources: list[SourceStatus] = []
-    """The topics that it reads. Its own `lag` also counts the dead letters that were redriven to it."""
+    """The topics that the node reads. The node's own `lag` also counts the dead letters that were redriven to it."""
     lag: int | None = None
-    """Null for an Input, and while Kafka is away."""
+    """Null for an Input, and while Kafka is unavailable."""
     lag_exact: bool = True
     """When false, `lag` is an upper bound, which also counts some transaction markers."""
     dead_letters: int | None = None
     endpoint: str | None = None
-    error: str | None = None
-    """Why it is failing, or what it is waiting for."""
-    warning: str | None = None
+    error: Translatable | None = None
+    """Why the node is failing, or what it is waiting for."""
+    warning: Translatable | None = None
     stalled: bool = False
-    """It has had lag and no progress for `health.stalled_after`. `error` is then the last one in that time."""
+    """Whether it has had lag and no progress for `health.stalled_after`. `error` is then the last in that time."""
     stalled_seconds: float | None = None
     rates: Rates | None = None
     """Messages a second, over the last half minute."""
     catch_up_seconds: float | None = None
-    """Set while it has a lasting backlog that shrinks."""
+    """The time until its backlog will be gone. Null unless it has a backlog that is shrinking."""
     scale: ScaleStatus | None = None
     replay: ReplayProgress | None = None
-    """Of the replay that began its generation. Null while Kafka is away."""
+    """The progress of the replay that began its generation. Null while Kafka is unavailable."""
 
 
 class Bottleneck(BaseModel):
@@ -79,11 +84,13 @@ class PipelineStatus(BaseModel):
     paused: bool
     nodes: list[NodeStatus]
     bottleneck: Bottleneck | None = None
-    error: str | None = None
+    error: Translatable | None = None
     """Set while Kafka does not answer."""
 
 
 class GroupLag(BaseModel):
+    """The lag of one consumer group in a topic."""
+
     name: str
     node: int
     lag: int
@@ -106,9 +113,11 @@ class TopicStatus(BaseModel):
 
 
 class PartitionLag(BaseModel):
+    """The position and lag of one consumer group in a partition."""
+
     group: str
     offset: int
-    """Where the group would go on reading."""
+    """The offset at which the group would continue reading."""
     lag: int
     lag_exact: bool = True
 

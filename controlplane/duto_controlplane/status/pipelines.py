@@ -1,9 +1,10 @@
-"""Each node's state, from its copies, the monitor and Kafka."""
+"""Builds the status of each pipeline and node, from the node's copies, the monitor and Kafka."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
+from typing import NamedTuple
 
 from duto_controlplane.disk.gauge import DiskGauge
 from duto_controlplane.errors import ServiceUnavailable
@@ -13,7 +14,7 @@ from duto_controlplane.kafka.heartbeat import Heartbeat
 from duto_controlplane.kafka.message_counts import MessageCounter
 from duto_controlplane.kafka.offsets import TopicOffsets, fetch_offsets, read_ahead
 from duto_controlplane.kafka.unread import UnreadSizes
-from duto_controlplane.monitor.health import Vitals, bottleneck
+from duto_controlplane.monitor.health import Health, bottleneck
 from duto_controlplane.monitor.sampling import Monitor
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Endpoint, Node
@@ -38,10 +39,21 @@ from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.sdk.spec import Report
 from duto_runtime.secrets.credentials import without_credentials
 
-KAFKA_AWAY = tr("Kafka does not answer. Messages wait until it is back, and lag and dead letters cannot be counted")
+KAFKA_UNAVAILABLE = tr(
+    "Kafka does not answer. Messages wait until it is back, and lag and dead letters cannot be counted"
+)
 
-Counts = dict[tuple[str, int], int]
-"""By pipeline or topic, and node."""
+
+class _KafkaCounts(NamedTuple):
+    """The part of a status that needs Kafka."""
+
+    lags: dict[tuple[str, int], int]
+    """Each node's lag, by pipeline name and node."""
+    dead_letters: dict[tuple[str, int], int]
+    """Each node's dead letters, by pipeline name and node."""
+    topic_lags: dict[tuple[str, int], int]
+    """Each node's lag in each of its topics, by topic name and node."""
+    topics: dict[str, TopicOffsets]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,33 +70,30 @@ class StatusService:
     sizes: UnreadSizes
     disk: DiskGauge | None
 
-    def pipeline_statuses(self, pipelines: Sequence[Pipeline], own_host: str) -> list[PipelineStatus]:
-        """`own_host` is how the caller reached this machine, for endpoints that listen on every address."""
+    def pipeline_statuses(self, pipelines: Sequence[Pipeline], request_host: str) -> list[PipelineStatus]:
+        """Returns the status of each pipeline. If Kafka does not answer, they have an error in place of the counts.
+
+        `request_host` is the name by which the caller reached this machine, for endpoints that listen on every address.
+        """
         owned = self.owned.topics(pipelines[0].name if len(pipelines) == 1 else None)
-        counts: tuple[Counts, Counts, Counts] | None = None
-        found: Mapping[str, TopicOffsets] | None = None
-        trouble = None
+        counts = kafka_error = None
+        unavailable = False
         try:
             with kafka_errors():
-                counts, found = self.heartbeat.unless_away(self._counts, pipelines, owned)
+                counts = self.heartbeat.unless_away(self._count, pipelines, owned)
         except ServiceUnavailable as error:
-            trouble = KAFKA_AWAY if self.kafka.away else str(error)
+            unavailable = self.kafka.unavailable
+            kafka_error = KAFKA_UNAVAILABLE if unavailable else str(error)
+        topics = counts.topics if counts else None
         statuses = []
         for pipeline in pipelines:
-            nodes = [self._node(pipeline, node, owned, found, own_host) for node in pipeline.published.nodes.values()]
-            if counts:
-                lags, letters, unread = counts
-                for node in nodes:
-                    lag, node.dead_letters = (each.get((pipeline.name, node.id), 0) for each in (lags, letters))
-                    for source in node.sources:
-                        behind = unread.get((source.topic, node.id), 0)
-                        source.lag, source.lag_exact = int(behind), is_exact(behind)
-                    node.lag, node.lag_exact = int(lag) if node.group else None, is_exact(lag)
-                    if not lag:  # newer than the monitor's last look
-                        node.stalled, node.stalled_seconds, node.catch_up_seconds = False, None, None
-            elif trouble == KAFKA_AWAY:
-                for node in (each for each in nodes if each.state != "paused"):
-                    node.error = node.error or trouble
+            published = pipeline.published.nodes.values()
+            nodes = [self._node_status(pipeline, node, owned, topics, request_host) for node in published]
+            for node in nodes:
+                if counts:
+                    _add_counts(node, pipeline, counts)
+                elif unavailable and node.state != "paused":
+                    node.error = node.error or kafka_error
             statuses.append(
                 PipelineStatus(
                     name=pipeline.name,
@@ -93,60 +102,59 @@ class StatusService:
                     paused=pipeline.paused,
                     nodes=sorted(nodes or _draft_nodes(pipeline), key=lambda node: node.id),
                     bottleneck=self._bottleneck(pipeline, nodes),
-                    error=trouble if pipeline.version else None,
+                    error=kafka_error if pipeline.version else None,
                 )
             )
         return statuses
 
-    def _counts(
-        self, pipelines: Sequence[Pipeline], owned: Mapping[str, OwnedTopic]
-    ) -> tuple[tuple[Counts, Counts, Counts], dict[str, TopicOffsets]]:
-        """Each node's lag, its dead letters and its lag in each topic, and the topics that they were counted in."""
-        letters = {names.dead_letter_topic(each.name, id) for each in pipelines for id in each.published.nodes}
-        read = ({*each.published.topics, *each.redrive_topics()} for each in pipelines)
-        found = fetch_offsets(self.kafka, pipelines, owned, letters.union(*read))
-        dead = {
-            (owned[name].pipeline, owned[name].node): self.dead_letters.count(found[name].extent)
-            for name in letters & found.keys()
+    def _count(self, pipelines: Sequence[Pipeline], owned: Mapping[str, OwnedTopic]) -> _KafkaCounts:
+        dead_letter_topics = {names.dead_letter_topic(p.name, id) for p in pipelines for id in p.published.nodes}
+        read_by_nodes = ({*pipeline.published.topics, *pipeline.redrive_topics()} for pipeline in pipelines)
+        topics = fetch_offsets(self.kafka, pipelines, owned, dead_letter_topics.union(*read_by_nodes))
+        dead_letters = {
+            (owned[name].pipeline, owned[name].node): self.dead_letters.count(topics[name].extent)
+            for name in dead_letter_topics & topics.keys()
         }
-        lags: Counts = {}
-        unread: Counts = {}
+        lags: dict[tuple[str, int], int] = {}
+        topic_lags = {}
         with self.counter.counting(COUNT_SECONDS) as counting:
-            read_ahead(counting, found.values())
-            for name, topic in found.items():
+            read_ahead(counting, topics.values())
+            for name, topic in topics.items():
                 for id, lag in topic.lags(counting).items():
                     lags[owned[name].pipeline, id] = lags.get((owned[name].pipeline, id), 0) + lag
-                    unread[name, id] = lag
-        return (lags, dead, unread), found
+                    topic_lags[name, id] = lag
+        return _KafkaCounts(lags, dead_letters, topic_lags, topics)
 
     def _bottleneck(self, pipeline: Pipeline, nodes: Sequence[NodeStatus]) -> Bottleneck | None:
         behind = {node.id: node for node in nodes if node.lag and node.state != "paused"}
-        id = bottleneck({id: self.monitor.watched(pipeline, id).vitals for id in behind})
+        id = bottleneck({id: self.monitor.watched(pipeline, id).health for id in behind})
         return None if id is None else Bottleneck(node=id, catch_up_seconds=behind[id].catch_up_seconds)
 
-    def _node(
+    def _node_status(
         self,
         pipeline: Pipeline,
         node: Node,
         owned: Mapping[str, OwnedTopic],
-        found: Mapping[str, TopicOffsets] | None,
+        topics: Mapping[str, TopicOffsets] | None,
         host: str,
     ) -> NodeStatus:
+        """Returns the node's status without its counts. Its state is that of its worst copy."""
         ref = NodeRef(pipeline.name, node.id)
         replicas = self.runner.replicas(ref)
         reports = [replica.report for replica in replicas]
-        if hindrance := obstacle(pipeline, node, owned):
-            reports.append(hindrance)
+        if blocked := obstacle(pipeline, node, owned):
+            reports.append(blocked)
         if len(replicas) < node.min_copies:
             reports.append(Report("starting"))
         worst = min(
             reports, key=lambda report: (("failing", "starting", "running").index(report.state), not report.error)
         )
         paused = pipeline.is_paused(node.id)
-        vitals = Vitals() if paused else self.monitor.watched(pipeline, node.id).vitals
+        health = Health() if paused else self.monitor.watched(pipeline, node.id).health
         warnings = [self.sizes.warnings.get((pipeline.id, node.id)), *(report.warning for report in reports)]
         if self.disk and (paused or not node.sources):
             warnings.append(self.disk.warning)
+        stall_error = health.stall.error if health.stall else None
         return NodeStatus(
             id=node.id,
             type=node.type,
@@ -159,20 +167,34 @@ class StatusService:
             group=pipeline.published.group(node),
             generation=node.generation,
             sources=[SourceStatus(topic=name, node=pipeline.published.topics[name].node) for name in node.sources],
-            endpoint=_url(node.endpoint, self.runner.host(ref), host) if node.endpoint else None,
-            error=None if paused else worst.error or (vitals.stall.error if vitals.stall else None),
+            endpoint=_endpoint_url(node.endpoint, self.runner.host(ref), host) if node.endpoint else None,
+            error=None if paused else worst.error or stall_error,
             warning=next(filter(None, warnings), None),
-            stalled=vitals.stall is not None,
-            stalled_seconds=vitals.stall and round(vitals.stall.seconds),
-            rates=vitals.rates,
-            catch_up_seconds=vitals.backlog and vitals.backlog.catch_up_seconds,
+            stalled=health.stall is not None,
+            stalled_seconds=health.stall and round(health.stall.seconds),
+            rates=health.rates,
+            catch_up_seconds=health.backlog and health.backlog.catch_up_seconds,
             scale=ScaleStatus(min=node.min_copies, max=node.max_copies),
-            replay=_replay(node, found, reports) if found is not None and node.rerun else None,
+            replay=_replay_progress(node, topics, reports) if topics is not None and node.rerun else None,
         )
 
 
-def _replay(node: Node, found: Mapping[str, TopicOffsets], reports: Sequence[Report]) -> ReplayProgress | None:
-    positions = {found[name].extent.id: found[name].position(node.id) for name in node.sources if name in found}
+def _add_counts(node: NodeStatus, pipeline: Pipeline, counts: _KafkaCounts) -> None:
+    node.dead_letters = counts.dead_letters.get((pipeline.name, node.id), 0)
+    for source in node.sources:
+        source_lag = counts.topic_lags.get((source.topic, node.id), 0)
+        source.lag, source.lag_exact = int(source_lag), is_exact(source_lag)
+    lag = counts.lags.get((pipeline.name, node.id), 0)
+    node.lag = int(lag) if node.group else None
+    node.lag_exact = is_exact(lag)
+    if not lag:  # This count is newer than the monitor's last sample.
+        node.stalled, node.stalled_seconds, node.catch_up_seconds = False, None, None
+
+
+def _replay_progress(
+    node: Node, topics: Mapping[str, TopicOffsets], reports: Sequence[Report]
+) -> ReplayProgress | None:
+    positions = {topics[name].extent.id: topics[name].position(node.id) for name in node.sources if name in topics}
     swap_pending = any(report.activity and report.activity.swap_pending for report in reports)
     return replay_progress(node, positions, swap_pending=swap_pending)
 
@@ -187,8 +209,10 @@ def _draft_nodes(pipeline: Pipeline) -> list[NodeStatus]:
     ]
 
 
-def _url(endpoint: Endpoint, service: str | None, own_host: str) -> str:
+def _endpoint_url(endpoint: Endpoint, service: str | None, request_host: str) -> str:
     host = service or endpoint.host
     with suppress(ValueError):
-        host = own_host if ip_address(host).is_unspecified else host
-    return f"http://{f'[{host}]' if ':' in host else host}:{endpoint.port}/{endpoint.path.removeprefix('/')}"
+        host = request_host if ip_address(host).is_unspecified else host
+    if ":" in host:  # an IPv6 address
+        host = f"[{host}]"
+    return f"http://{host}:{endpoint.port}/{endpoint.path.removeprefix('/')}"

@@ -1,4 +1,4 @@
-"""Each topic's messages, and its readers' lag."""
+"""Builds the status of each topic: its messages, and the lag of its readers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,22 +22,25 @@ class TopicStatusService:
     counter: MessageCounter
 
     def topic_statuses(self, topics: Sequence[OwnedTopic]) -> list[TopicStatus]:
-        return self._surveyed_topics(topics)[0]
+        """Returns the status of each of these topics that Kafka has."""
+        return self._fetch_statuses(topics)[0]
 
     def topic_detail(self, topic: OwnedTopic) -> TopicDetail | None:
-        """None if Kafka does not have it."""
-        statuses, found = self._surveyed_topics([topic])
+        """Returns the topic's status with that of each partition, or None if Kafka does not have the topic."""
+        statuses, offsets = self._fetch_statuses([topic])
         if not statuses:
             return None
-        status, whole, partitions = statuses[0], found[topic.name], []
+        status, whole = statuses[0], offsets[topic.name]
+        partitions = []
         with kafka_errors(), self.counter.counting(COUNT_SECONDS) as counting:
-            for number, span in whole.extent.spans.items():
-                part = replace(whole, extent=replace(whole.extent, spans={number: span}))
-                lags, (messages, exact) = part.lags(counting), part.messages(counting)
+            for number, retained in whole.extent.spans.items():
+                partition = replace(whole, extent=replace(whole.extent, spans={number: retained}))
+                lags = partition.lags(counting)
+                messages, exact = partition.messages(counting)
                 groups = [
                     PartitionLag(
                         group=group.name,
-                        offset=part.position(group.node)[number],
+                        offset=partition.position(group.node)[number],
                         lag=lags[group.node],
                         lag_exact=is_exact(lags[group.node]),
                     )
@@ -45,23 +48,28 @@ class TopicStatusService:
                 ]
                 partitions.append(
                     PartitionStatus(
-                        partition=number, start=span.start, end=span.stop, messages=messages, exact=exact, groups=groups
+                        partition=number,
+                        start=retained.start,
+                        end=retained.stop,
+                        messages=messages,
+                        exact=exact,
+                        groups=groups,
                     )
                 )
         return TopicDetail(**dict(status), by_partition=partitions)
 
-    def _surveyed_topics(self, topics: Sequence[OwnedTopic]) -> tuple[list[TopicStatus], dict[str, TopicOffsets]]:
+    def _fetch_statuses(self, topics: Sequence[OwnedTopic]) -> tuple[list[TopicStatus], dict[str, TopicOffsets]]:
         pipelines = {pipeline.id: pipeline for pipeline in self.pipelines.all()}
         owned = {topic.name: topic for topic in topics}
         with kafka_errors():
-            found = fetch_offsets(self.kafka, list(pipelines.values()), owned, owned)
+            offsets = fetch_offsets(self.kafka, list(pipelines.values()), owned, owned)
             with self.counter.counting(COUNT_SECONDS) as counting:
-                read_ahead(counting, found.values())
-                counting.read_ahead((topic.extent, {}) for topic in found.values() if not topic.gapless)
-                lags = {name: topic.lags(counting) for name, topic in found.items()}
-                messages = {name: topic.messages(counting) for name, topic in found.items()}
+                read_ahead(counting, offsets.values())
+                counting.read_ahead((topic.extent, {}) for topic in offsets.values() if not topic.gapless)
+                lags = {name: topic.lags(counting) for name, topic in offsets.items()}
+                messages = {name: topic.messages(counting) for name, topic in offsets.items()}
         statuses = []
-        for topic in (topic for topic in topics if topic.name in found):
+        for topic in (topic for topic in topics if topic.name in offsets):
             pipeline = pipelines[topic.pipeline_id]
             published, declared = pipeline.published, pipeline.topics().get(topic.name)
             statuses.append(
@@ -69,7 +77,7 @@ class TopicStatusService:
                     name=topic.name,
                     pipeline=topic.pipeline,
                     node=topic.node,
-                    partitions=len(found[topic.name].extent.spans),
+                    partitions=len(offsets[topic.name].extent.spans),
                     messages=messages[topic.name][0],
                     exact=messages[topic.name][1],
                     published=declared is None or topic.name in published.topics,
@@ -83,4 +91,4 @@ class TopicStatusService:
                     ],
                 )
             )
-        return statuses, found
+        return statuses, offsets

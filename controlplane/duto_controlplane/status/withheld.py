@@ -1,4 +1,7 @@
-"""A status for the role `monitor`. An error may quote a message, and an endpoint's path may be its only protection."""
+"""Removes from a status what the role `monitor` may not see.
+
+An error may quote a message, and an endpoint's path may be its only protection.
+"""
 
 from typing import TypeVar
 
@@ -9,24 +12,25 @@ from duto_i18n import tr
 
 WITHHELD = tr("the details may quote a message, so they need the role viewer")
 
-_OF_PIPELINE = {"name", "state", "nodes", "bottleneck", "error"}
-_OF_NODE = {"type", "label", "state", "replicas", "group", "sources", "rates", "scale", "replay"}
-"""Numbers and flags are always shown, and any other field only once it is listed here."""
+_SHOWN_PIPELINE_FIELDS = {"name", "state", "nodes", "bottleneck", "error"}
+_SHOWN_NODE_FIELDS = {"type", "label", "state", "replicas", "group", "sources", "rates", "scale", "replay"}
+"""Numbers and flags are always shown. Any other field is shown only if it is listed here."""
 
 M = TypeVar("M", bound=BaseModel)
 
 
 def for_monitor(status: PipelineStatus) -> PipelineStatus:
-    nodes = [
-        _only(node, _OF_NODE | ({"error"} if node.error == status.error else set())).model_copy(
-            update={"endpoint": None}
-        )
-        for node in status.nodes
-    ]
-    return _only(status, _OF_PIPELINE).model_copy(update={"nodes": nodes})
+    nodes = []
+    for node in status.nodes:
+        # The pipeline's own error is about Kafka, and quotes no message.
+        shares_pipeline_error = node.error == status.error
+        shown = _SHOWN_NODE_FIELDS | {"error"} if shares_pipeline_error else _SHOWN_NODE_FIELDS
+        nodes.append(_keep_only(node, shown).model_copy(update={"endpoint": None}))
+    return _keep_only(status, _SHOWN_PIPELINE_FIELDS).model_copy(update={"nodes": nodes})
 
 
-def _only(model: M, shown: set[str]) -> M:
+def _keep_only(model: M, shown: set[str]) -> M:
+    """Replaces every other text with `WITHHELD`, and every other list or model with the field's default."""
     fields = type(model).model_fields
     withheld = {
         name: WITHHELD if isinstance(value, str) else fields[name].get_default(call_default_factory=True)

@@ -1,1 +1,1 @@
-"""What the control plane keeps, in SQLite or PostgreSQL."""
+"""Stores the control plane's state, in SQLite or PostgreSQL."""

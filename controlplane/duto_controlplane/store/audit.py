@@ -1,4 +1,4 @@
-"""Reading who did what."""
+"""Reads the audit log, which says who did what."""
 
 from datetime import datetime
 from typing import Any
@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.schema import audit
 
-_LAST_ID = 2**31 - 1
-"""PostgreSQL refuses to compare the column with more."""
+_MAX_ID = 2**31 - 1
+"""The largest value that PostgreSQL will compare the id column with."""
 
 
 class AuditEntry(BaseModel):
@@ -22,8 +22,8 @@ class AuditEntry(BaseModel):
 
 
 def audit_entries(store: Store, before: int | None, limit: int) -> list[AuditEntry]:
-    """Newest first."""
+    """Returns the entries whose id is less than `before`, newest first."""
     query = audit.select().order_by(audit.c.id.desc()).limit(limit)
     with store.read() as connection:
-        rows = connection.execute(query if before is None else query.where(audit.c.id < min(before, _LAST_ID)))
+        rows = connection.execute(query if before is None else query.where(audit.c.id < min(before, _MAX_ID)))
         return [AuditEntry.model_validate(dict(row)) for row in rows.mappings()]

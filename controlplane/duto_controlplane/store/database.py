@@ -1,4 +1,4 @@
-"""Opening the store, and its transactions."""
+"""Opens the store, migrates its schema, and runs its transactions."""
 
 import time
 from collections.abc import Iterator
@@ -24,14 +24,16 @@ class NotLeader(ServiceUnavailable):
 
 
 class Leader(NamedTuple):
+    """The server that writes to the store. The term rises each time that a server takes over."""
+
     term: int
     url: str
 
 
 class Store:
-    """One server at a time writes to it, and that one brings the schema up to date.
+    """The control plane's database. Only one server at a time, the leader, writes to it and migrates its schema.
 
-    Opening it makes this that server, or is refused. A `replica` only reads until its `lead` succeeds.
+    Opening the store makes this server the leader, or fails. A `replica` instead only reads until `try_lead` succeeds.
     """
 
     def __init__(self, url: str, *, replica: bool = False, lease_seconds: float = lease.SECONDS) -> None:
@@ -43,14 +45,13 @@ class Store:
                 raise CannotStart(
                     tr("replicas share a PostgreSQL store. Set DUTO_DATABASE, or unset DUTO_ADVERTISE_URL")
                 )
-            with opening():
-                if not replica and not self.lead():
+            with startup_errors():
+                if not replica and not self.try_lead():
                     raise CannotStart(
                         tr(
-                            "another `duto up` is using this database. Stop it first; one that has vanished "
-                            "lets go within {lease_seconds:g} s. To run replicas, give each its "
-                            "DUTO_ADVERTISE_URL",
-                            lease_seconds=lease_seconds,
+                            "another `duto up` is using this database. Stop it first; one that has crashed releases "
+                            "it within {seconds:g} s. To run replicas, give each its DUTO_ADVERTISE_URL",
+                            seconds=lease_seconds,
                         )
                     )
         except BaseException:
@@ -62,8 +63,8 @@ class Store:
             self._lease.close()
         self.engine.dispose()
 
-    def lead(self) -> bool:
-        """Become the server that writes, unless another is."""
+    def try_lead(self) -> bool:
+        """Becomes the leader and migrates the schema. Returns False if another server leads."""
         if self._lease:
             return self._lease.take(_migrate)
         with self.engine.begin() as connection:
@@ -73,23 +74,26 @@ class Store:
 
     @property
     def replaced(self) -> bool:
-        """Another server has taken over from this one, for good."""
+        """Returns whether another server has taken over from this one, which is final."""
         return self._lease is not None and self._lease.lost
 
     def require_lead(self) -> None:
-        """Asks nothing of the database. A sole server has no rival, so it goes on while the database is away."""
+        """Raises `NotLeader` unless this server still leads, without asking the database.
+
+        A server that is not a replica has no rival, so it continues while the database is unavailable.
+        """
         if self.replaced:
             raise NotLeader(tr("another `duto up` has taken over the store. Try again"))
-        if self._replica and self._lease and not self._lease.is_certain():
+        if self._replica and self._lease and not self._lease.is_valid():
             raise NotLeader(tr("this replica cannot confirm with the store that it leads. Try again"))
 
     def announce(self, url: str) -> None:
-        """Tell the other replicas where to send requests."""
+        """Tells the other replicas where to send requests."""
         with self.write(quiet=True) as connection:
             connection.execute(schema.installation.update().values(leader_url=url))
 
     def leader(self) -> Leader | None:
-        """The last to `announce`, unless a term has begun since. Every later schema must keep these two columns."""
+        """Returns the server that has announced itself in this term. Every later schema must keep these two columns."""
         with self.read() as connection:
             if connection.scalar(select(func.to_regclass(schema.installation.name))) is None:
                 return None
@@ -101,37 +105,42 @@ class Store:
 
     @contextmanager
     def write(self, *, quiet: bool = False) -> Iterator[Connection]:
-        """One transaction. Raising the revision comes first, so writers take turns and read what is current.
+        """Opens a transaction. Its first statement raises the revision, so writers take turns and read current data.
 
-        That same statement checks the term, and keeps the next from beginning. A `quiet` write leaves the revision,
-        for what the reconciler need not see.
+        That statement also checks the term, and keeps a new term from beginning. A `quiet` write leaves the revision as
+        it is, for changes that the reconciler need not see.
         """
         self.require_lead()
-        turn = schema.installation.update().values(revision=schema.installation.c.revision + (0 if quiet else 1))
+        raise_revision = schema.installation.update().values(
+            revision=schema.installation.c.revision + (0 if quiet else 1)
+        )
         if self._lease:
-            turn = turn.where(schema.installation.c.term == self._lease.term)
+            raise_revision = raise_revision.where(schema.installation.c.term == self._lease.term)
         with self.engine.begin() as connection:
-            if not connection.execute(turn).rowcount:
+            if not connection.execute(raise_revision).rowcount:
                 raise NotLeader(tr("another `duto up` has taken over the store, and nothing was written. Try again"))
             yield connection
 
     def revision(self) -> int:
-        """Rises with every write."""
+        """Returns a number that rises with every write that is not `quiet`."""
         with self.read() as connection:
             return int(connection.execute(select(schema.installation.c.revision)).scalar_one())
 
     def identity(self) -> str:
-        """Tells this store from every other but its own backups."""
+        """Returns the id that tells this store from every other, except its own backups."""
         with self.read() as connection:
             return str(connection.execute(select(schema.installation.c.identity)).scalar_one())
 
     def timed_since(self) -> int:
-        """When a store of format 1 was migrated, in milliseconds: see `duto_runtime.sdk.message.time_suffix`."""
+        """Returns when a store of format 1 was migrated, in milliseconds. See the runtime's `time_suffix`."""
         with self.read() as connection:
             return int(connection.execute(select(schema.installation.c.timed_since)).scalar_one())
 
     def bind_cluster(self, cluster_id: str, *, replace: bool) -> None:
-        """Refuse another Kafka than the store's topics are in, unless told to make them all anew."""
+        """Stores the Kafka cluster's id.
+
+        Refuses another cluster than the topics are in, unless told to `replace` it.
+        """
         with self.write() as connection:
             if not replace:
                 require_cluster(connection, cluster_id)
@@ -139,29 +148,30 @@ class Store:
 
 
 @contextmanager
-def opening() -> Iterator[None]:
-    """Turns the database's trouble into a refusal to start."""
+def startup_errors() -> Iterator[None]:
+    """Turns a database error into `CannotStart`."""
     try:
         yield
     except DBAPIError as error:
-        raise CannotStart(tr("the store cannot be opened: {orig}", orig=error.orig)) from None
+        raise CannotStart(tr("the store cannot be opened: {error}", error=error.orig)) from None
 
 
 def require_cluster(connection: Connection, cluster_id: str) -> None:
-    known = connection.scalar(select(schema.installation.c.cluster_id))
-    if known not in (None, cluster_id) and connection.scalar(select(func.count()).select_from(schema.topics)):
+    """Raises `CannotStart` if the store has topics in another Kafka cluster."""
+    stored_id = connection.scalar(select(schema.installation.c.cluster_id))
+    if stored_id not in (None, cluster_id) and connection.scalar(select(func.count()).select_from(schema.topics)):
         raise CannotStart(
             tr(
-                "this store's topics are in Kafka cluster {known}, and this is cluster {cluster_id}. Start "
-                "with the same --kafka as before, or pass --new-cluster to go on here with empty topics",
-                known=known,
+                "this store's topics are in Kafka cluster {stored_id}, and this is cluster {cluster_id}. Start "
+                "with the same --kafka as before, or pass --new-cluster to continue here with empty topics",
+                stored_id=stored_id,
                 cluster_id=cluster_id,
             )
         )
 
 
 def record(connection: Connection, actor: str, action: str, target: str, **detail: Any) -> None:
-    """Add to the audit log, in the transaction that does the deed."""
+    """Adds an entry to the audit log. Call it in the transaction that makes the change."""
     entry = {"time": time.time(), "actor": actor, "action": action, "target": target, "detail": detail}
     connection.execute(schema.audit.insert().values(entry))
 
@@ -182,13 +192,13 @@ def _migrate(connection: Connection) -> None:
         ) from None
 
 
-def open_engine(text: str, patience: float = lease.SECONDS) -> Engine:
+def open_engine(url_text: str, timeout: float = lease.SECONDS) -> Engine:
     try:
-        url = make_url(text)
+        url = make_url(url_text)
     except (ArgumentError, ValueError):
         url = URL.create("")
     if url.get_backend_name() in ("postgres", "postgresql"):
-        return _postgresql(url, patience)
+        return _postgresql_engine(url, timeout)
     if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
         raise CannotStart(tr("the database URL must be like postgresql://user@host/name or sqlite:///path/to/file"))
     engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30})
@@ -196,15 +206,18 @@ def open_engine(text: str, patience: float = lease.SECONDS) -> Engine:
     return engine
 
 
-def _postgresql(url: URL, patience: float) -> Engine:
-    """Neither end waits much longer than `patience` for a silent other, so a frozen writer cannot keep its turn."""
-    millis = int(patience * 1000)
+def _postgresql_engine(url: URL, timeout: float) -> Engine:
+    """Creates an engine in which either end gives up on a silent peer after about `timeout` seconds.
+
+    So a frozen writer cannot keep others from writing.
+    """
+    millis = int(timeout * 1000)
     limits = {"connect_timeout": 10, "tcp_user_timeout": millis, "keepalives_idle": 5, "keepalives_interval": 1}
     url = url.set(drivername="postgresql+psycopg")
     engine = create_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args=limits)
 
     @event.listens_for(engine, "connect")
-    def limit(connection: Any, _: object) -> None:
+    def set_timeouts(connection: Any, _: object) -> None:
         for name in ("idle_in_transaction_session_timeout", "tcp_user_timeout"):
             connection.execute("SELECT set_config(%s, %s, false)", [name, str(millis)])
         connection.commit()

@@ -1,4 +1,4 @@
-"""One change to a pipeline at a time."""
+"""Allows one change to a pipeline at a time."""
 
 import threading
 from collections.abc import Iterator
@@ -7,6 +7,8 @@ from weakref import WeakValueDictionary
 
 
 class PipelineLocks:
+    """One lock for each name, within this process."""
+
     def __init__(self) -> None:
         self._guard = threading.Lock()
         self._locks: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
@@ -17,7 +19,7 @@ class PipelineLocks:
 
     @contextmanager
     def if_free(self, name: str) -> Iterator[bool]:
-        """Hold the lock if nobody does, and say whether that was so."""
+        """Holds the lock if nobody else does, and yields whether it got it. It never waits."""
         lock = self.of(name)
         free = lock.acquire(blocking=False)
         try:

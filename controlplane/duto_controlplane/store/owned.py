@@ -1,4 +1,4 @@
-"""The topics and groups that Duto has made, and so may delete."""
+"""Stores the topics and consumer groups that Duto has created, and so may delete."""
 
 import time
 from collections.abc import Collection
@@ -6,10 +6,13 @@ from dataclasses import asdict, dataclass
 
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.schema import groups, topics
+from duto_i18n import plain
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnedTopic:
+    """A topic that Duto wants or has created."""
+
     name: str
     pipeline_id: str
     pipeline: str
@@ -17,17 +20,21 @@ class OwnedTopic:
     partitions: int
     config: dict[str, str]
     topic_id: str | None = None
-    """What makes it Duto's. None until it has been made."""
+    """Kafka's id for the topic, which proves that it is Duto's. None until it has been created."""
     claim: int | None = None
-    """Set while a creation is under way, and carried in that topic's config: a crash then leaves no stranger behind."""
+    """A random number, set while the topic is being created and put in its config.
+
+    It lets Duto recognize the topic as its own after a crash that came before `topic_id` was stored.
+    """
     created_at: float | None = None
     intact: bool = True
-    """False once it has vanished from Kafka and been made again."""
+    """False once the topic has vanished from Kafka and been recreated."""
     build: str | None = None
     """For a build topic, the key of the build that it holds."""
     error: str | None = None
+    """Why the topic, or its build, cannot be created. It is stored in English."""
     trimmed_early_at: float | None = None
-    """When a short disk last cut it. Any message from before then may be gone, whatever the retention."""
+    """When it was last trimmed because the disk was short. Any older message may be gone, whatever the retention."""
 
 
 class OwnedResources:
@@ -43,10 +50,11 @@ class OwnedResources:
         if changed:
             with self._store.write() as connection:
                 connection.execute(topics.delete().where(topics.c.name.in_([topic.name for topic in changed])))
-                connection.execute(topics.insert(), [asdict(topic) for topic in changed])
+                rows = [asdict(topic) | {"error": topic.error and plain(topic.error)} for topic in changed]
+                connection.execute(topics.insert(), rows)
 
     def note_early_trim(self, names: Collection[str]) -> None:
-        """Call before the messages go."""
+        """Records that the topics are trimmed early. Call it before the messages are deleted."""
         with self._store.write(quiet=True) as connection:
             connection.execute(topics.update().where(topics.c.name.in_(names)).values(trimmed_early_at=time.time()))
 

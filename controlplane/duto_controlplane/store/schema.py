@@ -1,4 +1,7 @@
-"""The tables. A change here needs a migration; a test holds the two equal. Times are seconds since 1970."""
+"""Defines the store's tables. Times are seconds since 1970.
+
+A change here needs a migration, and a test checks that the two agree.
+"""
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text
 

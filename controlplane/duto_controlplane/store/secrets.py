@@ -1,6 +1,6 @@
-"""Secrets, encrypted at rest.
+"""Stores secrets, encrypted at rest.
 
-A sealed value is a format byte, a 12-byte nonce, and AES-256-GCM of the value with its name as associated data.
+The column `sealed` holds a format byte, a 12-byte nonce, and the value in AES-256-GCM with its name as associated data.
 The key is the SHA-256 of the master key's text.
 """
 
@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, func, select
 
 from duto_controlplane.errors import CannotStart, Conflict, NotFound, PreconditionFailed
-from duto_controlplane.store.database import Store, open_engine, opening, record
+from duto_controlplane.store.database import Store, open_engine, record, startup_errors
 from duto_controlplane.store.medallions import Medallions
 from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.schema import installation, secrets
@@ -26,6 +26,8 @@ _FORMAT = b"\x01"
 
 
 class Secret(BaseModel):
+    """A secret as the API lists it, without its value."""
+
     name: str
     updated_by: str
     updated_at: datetime
@@ -34,12 +36,14 @@ class Secret(BaseModel):
 
 
 class Secrets:
+    """Reads and writes secrets. Creating one checks the master key, and stores a value by which to check the next."""
+
     def __init__(self, store: Store, master_key: str) -> None:
         self._store = store
         self._cipher = _cipher(master_key)
         with store.write() as connection:
             require_key(connection, master_key)
-            connection.execute(installation.update().values(key_check=self._seal("", "")))
+            connection.execute(installation.update().values(key_check=self._encrypt("", "")))
 
     def names(self) -> set[str]:
         with self._store.read() as connection:
@@ -47,18 +51,18 @@ class Secrets:
 
     def all(self) -> list[Secret]:
         with self._store.read() as connection:
-            users = _users(connection)
+            users = _users_by_secret(connection)
             rows = connection.execute(select(secrets.c.name, secrets.c.updated_by, secrets.c.updated_at)).mappings()
-            found = [Secret.model_validate({**row, "used_by": users.get(row["name"], [])}) for row in rows]
-        return sorted(found, key=lambda secret: secret.name)
+            listed = [Secret.model_validate({**row, "used_by": users.get(row["name"], [])}) for row in rows]
+        return sorted(listed, key=lambda secret: secret.name)
 
     def values(self, names: Collection[str]) -> dict[str, str]:
         with self._store.read() as connection:
             rows = connection.execute(secrets.select().where(secrets.c.name.in_(names)))
-            return {row.name: _unseal(self._cipher, row.name, row.sealed) for row in rows}
+            return {row.name: _decrypt(self._cipher, row.name, row.sealed) for row in rows}
 
     def put(self, name: str, value: str, actor: str, *, replace: bool = True) -> None:
-        row = {"name": name, "sealed": self._seal(name, value), "updated_by": actor, "updated_at": time.time()}
+        row = {"name": name, "sealed": self._encrypt(name, value), "updated_by": actor, "updated_at": time.time()}
         with self._store.write() as connection:
             if connection.execute(secrets.delete().where(secrets.c.name == name)).rowcount and not replace:
                 raise PreconditionFailed(
@@ -69,7 +73,7 @@ class Secrets:
 
     def delete(self, name: str, actor: str) -> None:
         with self._store.write() as connection:
-            if users := _users(connection).get(name):
+            if users := _users_by_secret(connection).get(name):
                 message = tr(
                     'secret "{name}" is used by {users}. Publish a version without it first',
                     name=name,
@@ -80,16 +84,16 @@ class Secrets:
                 raise NotFound(tr('there is no secret "{name}". See them with: duto secret list', name=name))
             record(connection, actor, "secret.delete", name)
 
-    def _seal(self, name: str, value: str) -> bytes:
+    def _encrypt(self, name: str, value: str) -> bytes:
         nonce = os.urandom(12)
         return _FORMAT + nonce + self._cipher.encrypt(nonce, value.encode(), name.encode())
 
 
 def require_key(connection: Connection, master_key: str) -> None:
-    """Any key will do for a store that has no secrets."""
+    """Raises `CannotStart` if the secrets were encrypted with another key. A store with no secrets accepts any."""
     if connection.scalar(select(func.count()).select_from(secrets)):
         try:
-            _unseal(_cipher(master_key), "", connection.execute(select(installation.c.key_check)).scalar_one())
+            _decrypt(_cipher(master_key), "", connection.execute(select(installation.c.key_check)).scalar_one())
         except InvalidTag:
             raise CannotStart(
                 tr(
@@ -100,22 +104,20 @@ def require_key(connection: Connection, master_key: str) -> None:
 
 
 def read_secret(database: str, master_key: str, name: str) -> str | None:
-    """From a store that this process does not lead, and that a server may be using."""
+    """Reads one secret from a store that this process does not lead, and that a server may be using."""
     engine = open_engine(database)
     try:
-        with opening(), engine.connect() as connection:
+        with startup_errors(), engine.connect() as connection:
             require_key(connection, master_key)
-            sealed = connection.scalar(select(secrets.c.sealed).where(secrets.c.name == name))
+            encrypted = connection.scalar(select(secrets.c.sealed).where(secrets.c.name == name))
     finally:
         engine.dispose()
-    return _unseal(_cipher(master_key), name, sealed) if sealed else None
+    return _decrypt(_cipher(master_key), name, encrypted) if encrypted else None
 
 
-def _users(connection: Connection) -> dict[str, list[str]]:
+def _users_by_secret(connection: Connection) -> dict[str, list[str]]:
     needs = {pipeline.name: pipeline.secrets() for pipeline in Pipelines.all_in(connection)}
-    needs |= {
-        tr("medallion {project}", project=project.name): project.secrets() for project in Medallions.all_in(connection)
-    }
+    needs |= {f"medallion {project.name}": project.secrets() for project in Medallions.all_in(connection)}  # verbatim
     users: dict[str, list[str]] = {}
     for user, names in needs.items():
         for name in names:
@@ -127,5 +129,5 @@ def _cipher(master_key: str) -> AESGCM:
     return AESGCM(hashlib.sha256(master_key.encode()).digest())
 
 
-def _unseal(cipher: AESGCM, name: str, sealed: bytes) -> str:
-    return cipher.decrypt(sealed[1:13], sealed[13:], name.encode()).decode()
+def _decrypt(cipher: AESGCM, name: str, encrypted: bytes) -> str:
+    return cipher.decrypt(encrypted[1:13], encrypted[13:], name.encode()).decode()

@@ -1,4 +1,4 @@
-"""The keys that open a project's dashboard without a token. Only their hashes are stored."""
+"""Stores the keys that open a project's dashboard without a token. Only their hashes are stored."""
 
 import hashlib
 import secrets
@@ -14,13 +14,15 @@ from duto_controlplane.store.schema import medallions, shares
 
 
 class Sharing(BaseModel):
+    """Whether a project's dashboard is shared, and by whom."""
+
     shared: bool
     shared_by: str | None = None
     shared_at: datetime | None = None
 
 
 class Shares:
-    """A project has one key at most."""
+    """Creates, finds and revokes sharing keys. A project has at most one."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -31,13 +33,14 @@ class Shares:
         return Sharing(shared=True, shared_by=row.shared_by, shared_at=row.shared_at) if row else Sharing(shared=False)
 
     def opened_by(self, key: str) -> str | None:
-        """The project's name."""
+        """Returns the name of the project that this key opens."""
         query = select(medallions.c.name).join(shares, shares.c.project_id == medallions.c.id)
         with self._store.read() as connection:
             name: str | None = connection.scalar(query.where(shares.c.hash == _hash(key)))
         return name
 
     def share(self, project: Medallion, actor: str) -> str:
+        """Returns a new key, which replaces any earlier one."""
         key = secrets.token_urlsafe(32)
         with self._store.write(quiet=True) as connection:
             if connection.scalar(select(medallions.c.id).where(medallions.c.id == project.id)) is None:

@@ -1,4 +1,4 @@
-"""What pipelines and medallion projects share: a draft that anyone may edit, and versions that never change."""
+"""Stores what pipelines and medallion projects both have: an editable draft, and versions that never change."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from sqlalchemy import Connection, Row, Select, Table, select
 from duto_controlplane.errors import Conflict, NotFound, PreconditionFailed
 from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.schema import secrets, versions
-from duto_i18n import tr
+from duto_i18n import plain, tr
 
 Document = dict[str, Any]
 
@@ -27,14 +27,16 @@ def etag(draft: Document) -> str:
 
 @dataclass(frozen=True)
 class Subject:
+    """A pipeline or a medallion project."""
+
     id: str
-    """Never shared with a deleted one of the same name."""
+    """It differs from the id of any deleted one that had the same name."""
     name: str
     draft: Document
     version: int | None
 
     def secrets(self) -> set[str]:
-        """Those that its published version refers to."""
+        """Returns the names of the secrets that its published version refers to."""
         raise NotImplementedError
 
 
@@ -53,11 +55,12 @@ S = TypeVar("S", bound=Subject)
 
 
 class Versioned(ABC, Generic[S]):
+    """The base of the stores of pipelines and of medallion projects."""
+
     table: ClassVar[Table]
-    noun: ClassVar[str]
-    lists_them: ClassVar[str]
-    lists_versions: ClassVar[str]
-    """Commands, for hints."""
+    versions_command: ClassVar[str]
+    """The command that lists the versions, for a hint."""
+    stale_plan_message: ClassVar[str]
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -75,7 +78,7 @@ class Versioned(ABC, Generic[S]):
             return self._get(connection, name)
 
     def versions(self, subject: S) -> list[Version]:
-        """Newest first."""
+        """Returns the versions, newest first."""
         columns = (versions.c.number.label("version"), versions.c.author, versions.c.note, versions.c.created_at)
         query = select(*columns).where(versions.c.subject_id == subject.id).order_by(versions.c.number.desc())
         with self._store.read() as connection:
@@ -86,50 +89,45 @@ class Versioned(ABC, Generic[S]):
         with self._store.read() as connection:
             row = connection.execute(query).mappings().first()
         if row is None:
-            name = subject.name
             raise NotFound(
                 tr(
-                    "{name} has no version {number}. See them with: {lists_versions} {name}",
-                    name=name,
-                    number=number,
-                    lists_versions=self.lists_versions,
+                    "{name} has no version {version}. See them with: {command} {name}",
+                    name=subject.name,
+                    version=number,
+                    command=self.versions_command,
                 )
             )
         return VersionDocument.model_validate({**row, "version": number})
 
     @classmethod
     def all_in(cls, connection: Connection) -> list[S]:
-        return sorted(map(cls._read, connection.execute(cls._current())), key=lambda subject: subject.name)
-
-    @classmethod
-    def missing(cls, name: str) -> NotFound:
-        return NotFound(
-            tr(
-                'there is no {noun} "{name}". See them with: {lists_them}',
-                noun=cls.noun,
-                name=name,
-                lists_them=cls.lists_them,
-            )
+        return sorted(
+            map(cls._from_row, connection.execute(cls._select_with_published())), key=lambda subject: subject.name
         )
 
     @staticmethod
     @abstractmethod
-    def _read(row: Row[Any]) -> S:
-        """A row of `table`, with its published version's `compiled`."""
+    def missing(name: str) -> NotFound:
+        """Returns the error for a name that does not exist."""
+
+    @staticmethod
+    @abstractmethod
+    def _from_row(row: Row[Any]) -> S:
+        """Converts a row of `table`, joined with the column `compiled` of its published version."""
 
     @classmethod
-    def _current(cls) -> Select[Any]:
+    def _select_with_published(cls) -> Select[Any]:
         published = (versions.c.subject_id == cls.table.c.id) & (versions.c.number == cls.table.c.version)
         return select(cls.table, versions.c.compiled).outerjoin(versions, published)
 
     def _find(self, connection: Connection, name: str) -> S | None:
-        row = connection.execute(self._current().where(self.table.c.name == name)).first()
-        return self._read(row) if row else None
+        row = connection.execute(self._select_with_published().where(self.table.c.name == name)).first()
+        return self._from_row(row) if row else None
 
     def _get(self, connection: Connection, name: str) -> S:
-        if (found := self._find(connection, name)) is None:
+        if (stored := self._find(connection, name)) is None:
             raise self.missing(name)
-        return found
+        return stored
 
     def _update(self, connection: Connection, subject: S, **values: Any) -> None:
         connection.execute(self.table.update().where(self.table.c.id == subject.id).values(values))
@@ -138,41 +136,61 @@ class Versioned(ABC, Generic[S]):
         self,
         name: str,
         values: dict[str, Any],
-        at_first: dict[str, Any],
+        defaults: dict[str, Any],
         expected: list[str] | None,
         actor: str,
         action: str,
     ) -> None:
-        """With `expected`, the stored draft must have one of those ETags; `*` is any, and none is no draft at all."""
+        """Stores a draft. `defaults` are the other columns of a new row.
+
+        With `expected`, the stored draft must have one of those ETags. `*` matches any draft, and an empty list
+        requires that there is none.
+        """
         with self._store.write() as connection:
-            found = self._find(connection, name)
-            if expected is not None and not ({etag(found.draft), "*"} & set(expected) if found else not expected):
+            stored = self._find(connection, name)
+            if expected is not None and not _is_expected(stored, expected):
                 raise PreconditionFailed(
                     tr("someone has changed the draft since you read it. Read it again and redo your edit")
                 )
-            if found:
-                self._update(connection, found, **values)
+            if stored:
+                self._update(connection, stored, **values)
             else:
-                connection.execute(self.table.insert().values(id=uuid.uuid4().hex, name=name, **at_first, **values))
+                connection.execute(self.table.insert().values(id=uuid.uuid4().hex, name=name, **defaults, **values))
             record(connection, actor, action, name)
 
     def _add_version(
-        self, connection: Connection, planned: S, document: Document, compiled: Any, needed: set[str], **about: str
+        self,
+        connection: Connection,
+        planned: S,
+        document: Document,
+        compiled: Any,
+        needed_secrets: set[str],
+        **about: str,
     ) -> S:
-        """Provided that what it was planned against, and the `needed` secrets, still stand. Returns it as it is now."""
-        now, absent = self._get(connection, planned.name), needed - set(connection.scalars(select(secrets.c.name)))
-        if (now.id, now.version) != (planned.id, planned.version) or absent:
-            raise Conflict(
-                tr("the {noun} or its secrets changed meanwhile. Plan again", noun=self.noun), code="stale_plan"
-            )
-        number = (now.version or 0) + 1
-        # The hook is for counts that are upper bounds.
-        content = {"document": document, "compiled": msgspec.to_builtins(compiled, str_keys=True, enc_hook=int)}
-        row = {"subject_id": now.id, "number": number, "created_at": time.time()}
+        """Stores the next version, unless the plan is out of date. Returns the pipeline or project as it then is."""
+        current = self._get(connection, planned.name)
+        missing_secrets = needed_secrets - set(connection.scalars(select(secrets.c.name)))
+        changed_since_plan = (current.id, current.version) != (planned.id, planned.version)
+        if changed_since_plan or missing_secrets:
+            raise Conflict(self.stale_plan_message, code="stale_plan")
+        number = (current.version or 0) + 1
+        content = {"document": document, "compiled": msgspec.to_builtins(compiled, str_keys=True, enc_hook=_to_builtin)}
+        row = {"subject_id": current.id, "number": number, "created_at": time.time()}
         connection.execute(versions.insert().values(row | content | about))
-        self._update(connection, now, version=number)
+        self._update(connection, current, version=number)
         return self._get(connection, planned.name)
 
     def _delete(self, connection: Connection, subject: S) -> None:
         connection.execute(versions.delete().where(versions.c.subject_id == subject.id))
         connection.execute(self.table.delete().where(self.table.c.id == subject.id))
+
+
+def _is_expected(stored: Subject | None, etags: list[str]) -> bool:
+    if stored is None:
+        return not etags
+    return etag(stored.draft) in etags or "*" in etags
+
+
+def _to_builtin(value: Any) -> str | int:
+    """Converts the subclasses that msgspec refuses: a marked text, and a count that is an upper bound."""
+    return plain(value) if isinstance(value, str) else int(value)
