@@ -39,15 +39,15 @@ def node(tmp_path, bootstrap_servers, monkeypatch):
         kafka=kafka,
         topic=topic,
         source=source,
-        letters=[DeadLetter.of(each, ids[source], 1, "refused") for each in rig.read(source, 1)],
-        store=lambda letters: deliver(rig.cluster.producer(), topic, [letter.record() for letter in letters]),
+        dead_letters=[DeadLetter.of(each, ids[source], 1, "refused") for each in rig.read(source, 1)],
+        store=lambda stored: deliver(rig.cluster.producer(), topic, [each.record() for each in stored]),
         cleaned=cleaned,
     )
     kafka.groups.close()
 
 
 def test_a_correction_is_kept_for_as_long_as_its_original(node):
-    first, second = (replace(letter, corrected=True).sent() for letter in node.letters)
+    first, second = (replace(dead_letter, corrected=True).sent() for dead_letter in node.dead_letters)
     node.store([first, second])
     assert all(record.value for record in node.cleaned())
     for done in node.kafka.admin.delete_records([TopicPartition(node.source, 0, 1)]).values():
@@ -64,7 +64,7 @@ def test_a_discarded_payload_leaves_a_topic_that_nothing_else_writes_to(node, mo
     entries = [ConfigEntry(*each, incremental_operation=AlterConfigOpType.SET) for each in settings.items()]
     resource = ConfigResource(ResourceType.TOPIC, node.topic, incremental_configs=entries)
     node.kafka.admin.incremental_alter_configs([resource])[resource].result()
-    node.store([*node.letters, node.letters[0].discarded(1)])
+    node.store([*node.dead_letters, node.dead_letters[0].discarded(1)])
 
     def stored():
         return b"".join(record.value or b"" for record in node.cleaned())
