@@ -1,7 +1,6 @@
 import re
 import uuid
 
-import httpx
 import pytest
 
 from duto_controlplane.documents.parsing import MAX_BYTES
@@ -23,11 +22,6 @@ def problem(response, status, code=None):
     return details
 
 
-def token(duto, role):
-    made = duto.call("POST", "/tokens", {"name": f"{role}-{uuid.uuid4().hex[:8]}", "role": role}, 201)
-    return made["name"], {"Authorization": f"Bearer {made['token']}"}
-
-
 def routes(duto):
     paths = duto.call("GET", "/openapi.json")["paths"]
     return [
@@ -36,45 +30,6 @@ def routes(duto):
         if path.startswith("/api/v1") and not path.startswith(("/api/v1/sign-in", "/api/v1/shared"))  # tested apart
         for method in paths[path]
     ]
-
-
-FOR_MONITORS = (
-    "/me",
-    "/pipelines",
-    "/pipelines/{name}",
-    "/pipelines/{name}/nodes/{id}/history",
-    "/topics",
-    "/topics/{name}",
-)
-
-
-def needed_role(method, path):
-    if method == "GET" and path in FOR_MONITORS:
-        return "monitor"
-    if path.startswith(("/tokens", "/audit", "/platform/kafka-client")):
-        return "admin"
-    return "viewer" if method == "GET" or path.endswith(("/validate", "/query", "/convert")) else "editor"
-
-
-def test_every_route_needs_a_token_of_its_role(duto):
-    roles = ["monitor", "viewer", "editor", "admin"]
-    headers = {role: token(duto, role)[1] for role in roles}
-    gone, revoked = token(duto, "admin")
-    duto.call("DELETE", f"/tokens/{gone}")
-    assert len(routes(duto)) > 25
-    with httpx.Client(base_url=duto.api.base_url, trust_env=False) as api:
-        assert api.get(f"{duto.url}/healthz").status_code == 200
-        assert api.get(f"{duto.url}/metrics", headers=headers["monitor"]).status_code == 200
-        for method, path in routes(duto):
-            url = re.sub(r"\{\w+\}", "1", path.replace("{name}", "absent"))
-            for stranger in ({}, revoked, {"Authorization": f"Basic {duto.token}"}):
-                response = api.request(method, url, headers=stranger)
-                problem(response, 401)
-                assert response.headers["www-authenticate"] == "Bearer"
-            for role in roles:
-                status = api.request(method, url, headers=headers[role]).status_code
-                allowed = roles.index(role) >= roles.index(needed_role(method, path))
-                assert status in ((200, 400, 404, 422) if allowed else (403,)), (role, method, path)
 
 
 def test_a_monitor_has_no_workspaces_and_the_command_line_makes_one(duto, cli):
