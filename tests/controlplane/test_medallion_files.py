@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from duto_controlplane.medallions import alerts, forms
+from duto_controlplane.medallions import alerts
+from duto_controlplane.medallions import hints as forms
 from tests.support.duto import COMMAND
 from tests.support.http_receiver import receiver  # noqa: F401
 from tests.support.projects import CSV, Orders, document

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
-from duto_controlplane.api.depends import ADMINS, Admin, Name, Running
+from duto_controlplane.api.dependencies import ADMINS, Admin, Name, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.store.audit import AuditEntry, audit_entries
 from duto_controlplane.store.tokens import Role, Token

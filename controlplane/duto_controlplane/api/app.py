@@ -7,7 +7,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from duto_controlplane.api import (
     access,
-    catalog,
     console,
     dead_letters,
     editing,
@@ -26,8 +25,9 @@ from duto_controlplane.api import (
     trials,
     versions,
 )
-from duto_controlplane.api.depends import Running
-from duto_controlplane.api.query import require_known_query
+from duto_controlplane.api import installation as catalog
+from duto_controlplane.api.dependencies import Running
+from duto_controlplane.api.query_parameters import require_known_query
 from duto_controlplane.documents.parsing import MAX_BYTES
 from duto_controlplane.errors import TooLarge
 from duto_controlplane.kafka.admin import kafka_errors

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Path, Response
 from pydantic import BaseModel, Field
 
-from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Running
+from duto_controlplane.api.dependencies import VIEWERS, Editor, Name, Number, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.dead_letters.correction import Correction
 from duto_controlplane.dead_letters.listing import Id, Selection, ShownCause, ShownDeadLetter

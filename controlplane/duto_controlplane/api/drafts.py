@@ -6,7 +6,7 @@ from typing import Annotated, Any, Protocol
 from fastapi import APIRouter, Depends, Header, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from duto_controlplane.api.depends import Member, MemberEditor, Name, Number
+from duto_controlplane.api.dependencies import Member, MemberEditor, Name, Number
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.auth.masking import masked_pipeline, unmasked
 from duto_controlplane.documents.parsing import parse_document

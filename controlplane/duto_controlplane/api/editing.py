@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from duto_controlplane.api.depends import VIEWERS, Name, Running
+from duto_controlplane.api.dependencies import VIEWERS, Name, Running
 from duto_controlplane.api.drafts import TAKES_DOCUMENT, Body
 from duto_controlplane.documents.parsing import to_yaml
 from duto_controlplane.store.versioned import Document

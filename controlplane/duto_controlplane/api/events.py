@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from duto_controlplane.api.depends import VIEWERS, Name, Running
+from duto_controlplane.api.dependencies import VIEWERS, Name, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.store.events import NodeEvent
 

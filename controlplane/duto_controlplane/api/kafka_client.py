@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from duto_controlplane.api.depends import ADMINS, Admin, Running
+from duto_controlplane.api.dependencies import ADMINS, Admin, Running
 from duto_controlplane.store.database import record
 from duto_i18n import tr
 

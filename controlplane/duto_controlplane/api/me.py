@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from duto_controlplane.api.depends import Caller
+from duto_controlplane.api.dependencies import Caller
 from duto_controlplane.store.tokens import Token
 
 router = APIRouter(tags=["access"])

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from duto_controlplane.api.depends import MONITORS, Running
+from duto_controlplane.api.dependencies import MONITORS, Running
 
 router = APIRouter(tags=["platform"], dependencies=MONITORS)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Publisher, Running
+from duto_controlplane.api.dependencies import VIEWERS, Editor, Name, Number, Publisher, Running
 from duto_controlplane.api.paging import Page
 from duto_controlplane.api.versions import Published
 from duto_controlplane.errors import ApiError

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from duto_controlplane.api.depends import VIEWERS, Editor, Name, Publisher, Running, publishing
+from duto_controlplane.api.dependencies import VIEWERS, Editor, Name, Publisher, Running, publishing
 from duto_controlplane.api.drafts import MAY_TAKE_DOCUMENT, TAKES_DOCUMENT, Body, OptionalBody, add_history_routes
 from duto_controlplane.errors import Problem
 from duto_controlplane.planning.plan import Plan

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Path
 from pydantic import BaseModel, ConfigDict, Field
 
-from duto_controlplane.api.depends import MEMBERS, Member, MemberEditor, Running
+from duto_controlplane.api.dependencies import MEMBERS, Member, MemberEditor, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.errors import Forbidden
 from duto_controlplane.pipeline.names import SECRET_NAME

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
-from duto_controlplane.api.depends import Caller, Running
+from duto_controlplane.api.dependencies import Caller, Running
 from duto_controlplane.auth.sign_ins import LIFETIME_SECONDS
 from duto_controlplane.errors import Forbidden
 from duto_controlplane.store.database import record

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from duto_controlplane.api.depends import MONITORS, Caller, Name, Number, Running
+from duto_controlplane.api.dependencies import MONITORS, Caller, Name, Number, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.api.topics import no_topic
 from duto_controlplane.monitor.history import MetricsPoint

@@ -9,7 +9,7 @@ from confluent_kafka.admin import OffsetSpec
 from fastapi import APIRouter, Depends, Query
 from pydantic import AwareDatetime, Field
 
-from duto_controlplane.api.depends import VIEWERS, Member, Name, Running
+from duto_controlplane.api.dependencies import VIEWERS, Member, Name, Running
 from duto_controlplane.api.paging import Page, Paged, bad_cursor
 from duto_controlplane.errors import ApiError, Forbidden, NotFound
 from duto_controlplane.kafka.admin import Kafka, TopicRange, kafka_errors

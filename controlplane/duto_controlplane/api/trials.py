@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from duto_controlplane.api.depends import VIEWERS, Editor, Name, Running
+from duto_controlplane.api.dependencies import VIEWERS, Editor, Name, Running
 from duto_controlplane.trials.models import Trial, TrialRequest
 
 router = APIRouter(prefix="/pipelines/{name}", tags=["trials"], dependencies=VIEWERS)

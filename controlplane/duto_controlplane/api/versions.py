@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from duto_controlplane.api.depends import VIEWERS, Editor, Name, Number, Publisher
+from duto_controlplane.api.dependencies import VIEWERS, Editor, Name, Number, Publisher
 from duto_controlplane.planning.plan import Plan
 from duto_controlplane.publishing.pipelines import PublishOptions
 

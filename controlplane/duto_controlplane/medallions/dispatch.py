@@ -17,9 +17,9 @@ from duto_controlplane.errors import Conflict
 from duto_controlplane.medallions import schedule
 from duto_controlplane.medallions.aborted_runs import close
 from duto_controlplane.medallions.alerts import alert
-from duto_controlplane.medallions.child import Child, Orders
 from duto_controlplane.medallions.hosting import from_store, guards, topics
 from duto_controlplane.medallions.records import runs_of, unbegun
+from duto_controlplane.medallions.run_process import Child, Orders
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.medallions import Job, Medallion, Medallions
 from duto_controlplane.store.secrets import Secrets

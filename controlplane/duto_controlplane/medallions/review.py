@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from duto_controlplane.errors import Invalid, Problem
-from duto_controlplane.medallions.forms import with_form
+from duto_controlplane.medallions.hints import with_form
 from duto_controlplane.pipeline.parsing import unresolved
 from duto_controlplane.pipeline.validation_errors import dotted, explain, secret_problem, written_out
 from duto_medallion.base.errors import Flaw

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends
 from pydantic import BaseModel
 
-from duto_controlplane.api.depends import MEMBER_EDITORS, MEMBERS, Member, Name, Number, Running
+from duto_controlplane.api.dependencies import MEMBER_EDITORS, MEMBERS, Member, Name, Number, Running
 from duto_controlplane.api.drafts import Expected, add_history_routes
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.auth.masking import masked_project

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from duto_controlplane.api.depends import MEMBER_EDITORS, MEMBERS, Member, MemberEditor, Name, Running
+from duto_controlplane.api.dependencies import MEMBER_EDITORS, MEMBERS, Member, MemberEditor, Name, Running
 from duto_controlplane.api.drafts import MAY_TAKE_DOCUMENT, OptionalBody
 from duto_controlplane.api.medallions.projects import Life
 from duto_controlplane.api.paging import Paged

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Header
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
-from duto_controlplane.api.depends import MEMBER_EDITORS, MEMBERS, MemberEditor, Name, Running
+from duto_controlplane.api.dependencies import MEMBER_EDITORS, MEMBERS, MemberEditor, Name, Running
 from duto_controlplane.api.medallions.projects import Life
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.errors import NotFound

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
-from duto_controlplane.api.depends import MEMBERS, MemberEditor, Name, Running
+from duto_controlplane.api.dependencies import MEMBERS, MemberEditor, Name, Running
 from duto_controlplane.api.medallions.projects import Life
 from duto_controlplane.errors import NotFound, ServiceUnavailable
 from duto_controlplane.medallions.results import Results

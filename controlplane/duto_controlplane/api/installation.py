@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from duto_controlplane.api.depends import VIEWERS, Running
+from duto_controlplane.api.dependencies import VIEWERS, Running
 from duto_controlplane.api.paging import Page, Paged
 from duto_controlplane.pipeline.document import NodeDocument
 from duto_i18n import tr
