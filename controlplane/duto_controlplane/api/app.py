@@ -9,23 +9,15 @@ from duto_controlplane.api import (
     access,
     console,
     dead_letters,
-    editing,
-    events,
-    kafka_client,
-    me,
+    installation,
     medallions,
-    metrics,
     nodes,
     pipelines,
     problems,
     secrets,
-    sign_in,
     status,
     topics,
-    trials,
-    versions,
 )
-from duto_controlplane.api import installation as catalog
 from duto_controlplane.api.dependencies import Running
 from duto_controlplane.api.query_parameters import require_known_query
 from duto_controlplane.documents.parsing import MAX_BYTES
@@ -51,14 +43,26 @@ def create_app(platform: Platform) -> FastAPI:
     app.add_middleware(BodyLimit)
     problems.install(app)
     app.get("/healthz", tags=["platform"])(health)
-    app.include_router(metrics.router)
-    app.include_router(status.router, prefix="/api/v1")
-    for module in (pipelines, versions, nodes, dead_letters, events, trials, topics, secrets, access, me, catalog):
-        app.include_router(module.router, prefix="/api/v1")
-    app.include_router(kafka_client.router, prefix="/api/v1")
-    app.include_router(editing.router, prefix="/api/v1")
-    app.include_router(medallions.router, prefix="/api/v1")
-    app.include_router(sign_in.router, prefix="/api/v1")
+    app.include_router(installation.metrics_router)
+    for router in (
+        status.router,
+        pipelines.router,
+        pipelines.versions_router,
+        nodes.router,
+        dead_letters.router,
+        pipelines.events_router,
+        pipelines.trials_router,
+        topics.router,
+        secrets.router,
+        access.router,
+        access.me_router,
+        installation.router,
+        installation.kafka_client_router,
+        pipelines.editing_router,
+        medallions.router,
+        access.sign_in_router,
+    ):
+        app.include_router(router, prefix="/api/v1")
     console.install(app)
     return app
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from duto_controlplane.api.dependencies import VIEWERS, Editor, Name, Number, Publisher, Running
 from duto_controlplane.api.paging import Page
-from duto_controlplane.api.versions import Published
+from duto_controlplane.api.pipelines import Published
 from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.compiled import ReplayScope
 from duto_controlplane.pipeline.times import read_time

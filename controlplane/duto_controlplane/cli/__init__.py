@@ -10,7 +10,6 @@ import typer
 from duto_controlplane.cli import (
     access,
     dead_letters,
-    events,
     links,
     medallions,
     observe,
@@ -25,7 +24,7 @@ from duto_deploy.errors import DeployError
 from duto_i18n import tr
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _commands in (serve, links, pipelines, replays, trials, observe, events, dead_letters, medallions, access):
+for _commands in (serve, links, pipelines, replays, trials, observe, dead_letters, medallions, access):
     app.add_typer(_commands.app)
 
 

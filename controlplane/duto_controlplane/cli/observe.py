@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from datetime import timedelta
+from itertools import islice
 from typing import Annotated, Any
 
 import typer
@@ -200,3 +201,11 @@ def _show_record(record: dict[str, Any], as_json: bool) -> None:
     copy = f"n{record['node']}" + ("" if record["slot"] is None else f"/{record['slot']}")
     style = {"error": "red", "warning": "yellow"}.get(record["level"])
     say(f"{moment(record['time'])}  {copy}  {record['level']:<7}  {record['event']}{fields}", style)
+
+
+@app.command(rich_help_panel="Observe")
+def events(name: Name, node: OptionalNode = None, limit: Limit = 50, as_json: AsJson = False) -> None:
+    """List what Duto saw or did by itself: scaling, stalls, hangs, memory, disk and warnings."""
+    items = list(islice(Client.configured().items(route("pipelines", name, "events"), node=node), limit))[::-1]
+    rows = ([moment(each["time"]), f"n{each['node']}", each["kind"], each["reason"]] for each in items)
+    show_list(items, as_json, ["time", "node", "event", "reason"], rows, tr("No events."))
