@@ -31,6 +31,7 @@ def run(monkeypatch, capsys, tmp_path):
 
 @pytest.fixture
 def cli(run, duto, monkeypatch):
+    """Works like `run`, against the shared server and as its admin."""
     monkeypatch.setenv("DUTO_URL", duto.url)
     monkeypatch.setenv("DUTO_TOKEN", duto.token)
     return run
@@ -38,7 +39,7 @@ def cli(run, duto, monkeypatch):
 
 @pytest.fixture
 def nowhere(duto):
-    """The name of a secret whose database is away, so that what is sent stays unread."""
+    """The name of a secret whose database is unreachable, so that what is sent stays unread."""
     return duto.secret(f"postgresql://duto:hunter2@127.0.0.1:{free_port()}/x")
 
 

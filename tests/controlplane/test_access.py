@@ -5,9 +5,13 @@ import uuid
 
 import httpx
 import pytest
-from fastapi.routing import iter_route_contexts
+from fastapi.routing import APIRoute, iter_route_contexts
 
 from duto_controlplane.api.app import create_app
+from duto_controlplane.api.dependencies import PUBLIC as PUBLIC_ROUTE
+from duto_controlplane.api.dependencies import AccessCheck
+from duto_controlplane.auth.policy import RULES, Action, InWorkspace, SecretNamed, allows
+from duto_controlplane.store.tokens import Token
 
 CALLERS = {
     "monitor": ("monitor", None),
@@ -152,6 +156,39 @@ def url_of(path):
 def test_the_table_lists_every_route(routes):
     served = {f"{method} {route.path}" for route in routes for method in route.methods or ["GET"] if method != "HEAD"}
     assert served == set(WHO_MAY_CALL)
+
+
+def test_every_api_route_declares_its_action_or_that_it_is_public(routes):
+    for route in routes:
+        if isinstance(route.original_route, APIRoute):
+            # The application's check of query parameters comes first, and the access check before any other.
+            _, first, *others = route.dependencies
+            assert first is PUBLIC_ROUTE or isinstance(first.dependency, AccessCheck), route.path
+            assert not any(isinstance(each.dependency, AccessCheck) for each in others), route.path
+
+
+def test_every_action_has_a_rule():
+    assert set(RULES) == set(Action)
+
+
+@pytest.mark.parametrize(
+    ("action", "resource", "allowed"),
+    [
+        (Action.CHANGE_PROJECT, InWorkspace("acme-eu"), True),
+        (Action.CHANGE_PROJECT, InWorkspace("acme_eu"), True),
+        (Action.READ_PROJECT, InWorkspace("acme"), False),
+        (Action.READ_PROJECT, InWorkspace(None), False),
+        (Action.READ_PROJECT, InWorkspace(["acme-eu"]), False),
+        (Action.CHANGE_SECRET, SecretNamed("acme-eu.erp.key"), True),
+        (Action.USE_SECRET, SecretNamed("acme.erp"), False),
+        (Action.USE_SECRET, SecretNamed("acme-eu"), False),
+        (Action.READ_PIPELINE, InWorkspace("acme-eu"), False),
+    ],
+)
+def test_a_limited_token_has_only_the_resources_of_its_workspaces(action, resource, allowed):
+    unlimited = Token(name="ana", role="editor", created_at=0)
+    assert allows(unlimited, action, resource)
+    assert allows(unlimited.model_copy(update={"workspaces": ["acme-eu"]}), action, resource) is allowed
 
 
 def test_every_route_admits_the_callers_in_the_table_and_no_others(duto):

@@ -1,3 +1,5 @@
+"""Checks the API's errors, drafts, versions and paging on a real server. `test_access` checks who may call it."""
+
 import re
 import uuid
 
@@ -27,7 +29,7 @@ def routes(duto):
     return [
         (method.upper(), path.removeprefix("/api/v1"))
         for path in paths
-        if path.startswith("/api/v1") and not path.startswith(("/api/v1/sign-in", "/api/v1/shared"))  # tested apart
+        if path.startswith("/api/v1") and not path.startswith(("/api/v1/sign-in", "/api/v1/shared"))  # tested elsewhere
         for method in paths[path]
     ]
 
@@ -46,16 +48,16 @@ def test_every_route_refuses_an_unknown_query_parameter_by_name_and_does_nothing
             refused = problem(duto.api.request(method, url, params={"colour": 1}), 422)
             assert [each["path"] for each in refused["problems"]] == ["query.colour"], (method, path)
     assert paused.call("GET")["paused"]
-    [found] = paused.call("GET", "/nodes/3/dead-letters", expect=422, key=1, limit=5)["problems"]
-    assert (found["path"], found["message"]) == ("query.key", 'this route has no parameter "key"')
-    assert "state" in found["hint"]
+    [unknown] = paused.call("GET", "/nodes/3/dead-letters", expect=422, key=1, limit=5)["problems"]
+    assert (unknown["path"], unknown["message"]) == ("query.key", 'this route has no parameter "key"')
+    assert "state" in unknown["hint"]
     assert (
         paused.call("DELETE", expect=422, allow_dataloss=True)["problems"][0]["hint"] == "Did you mean allow_data_loss?"
     )
     assert paused.call("GET", "/events", expect=422, node=[1, 3])["problems"][0]["hint"] == "Give it once"
 
 
-def test_no_odd_request_is_a_fault_or_is_echoed(duto, paused):
+def test_no_malformed_request_causes_a_server_error_or_is_echoed(duto, paused):
     bodies = [b"hunter2", b'["hunter2"]', b'{"value": ["hunter2"]}', b"\xff", b"[" * 100_000, b"a: !!bool hunter2"]
     bodies += [
         b'{"\\ud800": 1}',
@@ -159,8 +161,8 @@ def test_versions_replay_and_rollback(duto, paused, nowhere):
     rest = paused.call("GET", "/versions", limit=3, cursor=page["next"])
     assert [each["version"] for each in page["items"] + rest["items"]] == [5, 4, 3, 2, 1]
     assert (rest["next"], rest["items"][-1]["note"], rest["items"][-1]["author"]) == (None, "first", "admin")
-    deeds = [e["action"] for e in duto.call("GET", "/audit")["items"] if e["target"] == paused.name]
-    assert deeds[:3] == ["pipeline.rollback", "pipeline.rollback", "pipeline.replay"]
+    actions = [e["action"] for e in duto.call("GET", "/audit")["items"] if e["target"] == paused.name]
+    assert actions[:3] == ["pipeline.rollback", "pipeline.rollback", "pipeline.replay"]
 
     problem(duto.api.delete(f"/secrets/{nowhere}"), 409, "secret_in_use")
     for path in ("/secrets", "/audit", f"/pipelines/{paused.name}", f"/pipelines/{paused.name}/plan"):
@@ -181,7 +183,7 @@ def test_a_list_is_paged_without_gap_or_repeat(duto):
     assert names == sorted(made.union(names))
 
 
-def test_the_catalog(duto, broker):
+def test_node_types_and_the_platform_are_described(duto, broker):
     schemas = {item["type"]: item["schema"] for item in duto.call("GET", "/node-types")["items"]}
     assert schemas["output.postgres"]["properties"]["dsn"]["x-secret"]
     assert duto.call("GET", "/platform")["kafka"] == {"bootstrap_servers": broker.bootstrap_servers}

@@ -1,3 +1,5 @@
+"""Checks the commands for pipelines, secrets and tokens. `test_cli_help` checks their help."""
+
 import os
 import subprocess
 import sys
@@ -23,7 +25,7 @@ def test_a_client_command_loads_nothing_of_the_server():
     assert not {"fastapi", "sqlalchemy", "alembic", "confluent_kafka", "psycopg", "rattler"}.intersection(loaded)
 
 
-def test_a_refusal_that_nobody_reads_has_no_traceback(tmp_path):
+def test_an_error_that_nobody_reads_has_no_traceback(tmp_path):
     reading, writing = os.pipe()
     os.close(reading)
     command = [Path(sys.executable).with_name("duto"), "validate", tmp_path / "absent.yaml", "--json"]
@@ -124,7 +126,7 @@ def test_a_pipeline_from_file_to_deletion(cli, pipeline, nowhere, tmp_path):
     assert "  n1/0  " in cli("logs", name)
     assert (cli("dead-letters", name), cli("dead-letters", name, "--json").items) == ("No dead letters.\n", [])
 
-    assert "--allow-data-loss" in cli("replay", name, 3, code=1)
+    assert cli("replay", name, 3, code=1).endswith("add --allow-data-loss\n")
     assert [loss["code"] for loss in cli("replay", name, 3, "--json", code=1).data_loss] == ["repeats"]
     assert "n3 reads 2 messages from the beginning" in cli("replay", name, "n3", "--allow-data-loss")
     assert cli("plan", name, "--version", 1, "--json").replays == []

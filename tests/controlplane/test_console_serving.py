@@ -1,4 +1,4 @@
-"""Sign-in links, the console's files, and the plan of a replay."""
+"""Checks sign-in links, the console's files, and the plan of a replay."""
 
 import os
 import subprocess
@@ -17,7 +17,7 @@ from duto_controlplane.cli.serve import may_print_link
 from duto_controlplane.config.settings import ServerSettings
 
 
-def test_a_code_works_once_until_it_expires_and_many_push_out_only_their_own():
+def test_a_code_works_once_until_it_expires_and_many_codes_evict_only_those_of_the_same_token():
     now = 0
     sign_ins = SignIns(lambda: now)
     timely, late = sign_ins.issue("ana"), sign_ins.issue("ana")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from duto_controlplane.auth.masking import masked_pipeline, masked_project, unmasked
-from duto_controlplane.cli.reference import example
+from duto_controlplane.auth.masking import masked_pipeline, masked_project, restore_masked_values
+from duto_controlplane.cli.reference import example_node
 from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.errors import Invalid
 from duto_controlplane.medallions.review import review
@@ -22,58 +22,62 @@ ROOT = Path(__file__).parents[2]
 DSN = "postgresql://ana:hunter2@db.example/vendas"
 
 
-def of_node(type, config, **frame):
-    return {"name": "p", "nodes": [{"id": 1, "type": type, "config": config, **frame}]}
+def pipeline_with_node(type, config, **node_keys):
+    return {"name": "p", "nodes": [{"id": 1, "type": type, "config": config, **node_keys}]}
 
 
-def of_source(source):
+def project_with_source(source):
     return {"name": "p", "workspace": "acme", "tasks": [{"bronze": "tb", "source": source}]}
 
 
 PIPELINES = [
-    of_node("output.postgres", {"dsn": DSN, "table": "t"}),
-    of_node("output.postgres", {"dsn": "hunter2"}),
-    of_node("output.postgres", {"dsn": {"host": "db", "pw": "hunter2"}}),
-    of_node("output.postgres", {"dsn": {"secret": DSN}}),
-    of_node("output.postgres", {"dsn": {"secret": "a", "value": "hunter2"}}),
-    of_node("output.postgres", {"pasword": "hunter2"}),
-    of_node("output.postgres", {"table": DSN}),
-    of_node("output.postgres", {DSN: None}),
-    of_node("output.postgres", {}, senha="hunter2"),
-    of_node("output.postgres", {}, label=DSN),
-    of_node("output.postgres", "hunter2"),
-    of_node("output.postgres", ["hunter2"]),
-    of_node("output.uninstalled", {"licence": ["hunter2"]}),
-    of_node(None, {"licence": "hunter2"}),
-    of_node("output.http", {"url": "https://erp.example/v1?api_key=hunter2&id={id}"}),
-    of_node("output.http", {"url": "https://chat.example/services/T01/hunter2AAAAbbbbCCCCdddd"}),
-    of_node("output.http", {"url": "https://ana:hunter2@erp.example"}),
-    of_node("output.http", {"headers": {"X-RapidAPI-Key": "hunter2"}}),
-    of_node("output.http", {"auth": "hunter2"}),
-    of_node("output.http", {"auth": {"type": "basic", "password": "hunter2"}}),
-    of_node("input.http", {"auth": {"type": "github", "secret": "hunter2"}}),
-    of_node("input.cron", {"request": {"url": "https://erp.example", "body": {"login": {"senha": "hunter2"}}}}),
-    of_node("input.cron", {"request": {"url": "https://erp.example", "body": '{"senha": "hunter2"}'}}),
-    of_node("transform.python", {"env": {"DB": DSN, "API_TOKEN": "hunter2", "X": "hunter2hunter2hunter2"}}),
-    of_node("transform.python", {"source": f'connect("{DSN}")\nPASSWORD = "hunter2"'}),
-    of_node("transform.go", {"source": 'apiKey := "hunter2"'}),
-    of_node("transform.python", {"source": "-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----"}),
+    pipeline_with_node("output.postgres", {"dsn": DSN, "table": "t"}),
+    pipeline_with_node("output.postgres", {"dsn": "hunter2"}),
+    pipeline_with_node("output.postgres", {"dsn": {"host": "db", "pw": "hunter2"}}),
+    pipeline_with_node("output.postgres", {"dsn": {"secret": DSN}}),
+    pipeline_with_node("output.postgres", {"dsn": {"secret": "a", "value": "hunter2"}}),
+    pipeline_with_node("output.postgres", {"pasword": "hunter2"}),
+    pipeline_with_node("output.postgres", {"table": DSN}),
+    pipeline_with_node("output.postgres", {DSN: None}),
+    pipeline_with_node("output.postgres", {}, senha="hunter2"),
+    pipeline_with_node("output.postgres", {}, label=DSN),
+    pipeline_with_node("output.postgres", "hunter2"),
+    pipeline_with_node("output.postgres", ["hunter2"]),
+    pipeline_with_node("output.uninstalled", {"licence": ["hunter2"]}),
+    pipeline_with_node(None, {"licence": "hunter2"}),
+    pipeline_with_node("output.http", {"url": "https://erp.example/v1?api_key=hunter2&id={id}"}),
+    pipeline_with_node("output.http", {"url": "https://chat.example/services/T01/hunter2AAAAbbbbCCCCdddd"}),
+    pipeline_with_node("output.http", {"url": "https://ana:hunter2@erp.example"}),
+    pipeline_with_node("output.http", {"headers": {"X-RapidAPI-Key": "hunter2"}}),
+    pipeline_with_node("output.http", {"auth": "hunter2"}),
+    pipeline_with_node("output.http", {"auth": {"type": "basic", "password": "hunter2"}}),
+    pipeline_with_node("input.http", {"auth": {"type": "github", "secret": "hunter2"}}),
+    pipeline_with_node(
+        "input.cron", {"request": {"url": "https://erp.example", "body": {"login": {"senha": "hunter2"}}}}
+    ),
+    pipeline_with_node("input.cron", {"request": {"url": "https://erp.example", "body": '{"senha": "hunter2"}'}}),
+    pipeline_with_node("transform.python", {"env": {"DB": DSN, "API_TOKEN": "hunter2", "X": "hunter2hunter2hunter2"}}),
+    pipeline_with_node("transform.python", {"source": f'connect("{DSN}")\nPASSWORD = "hunter2"'}),
+    pipeline_with_node("transform.go", {"source": 'apiKey := "hunter2"'}),
+    pipeline_with_node(
+        "transform.python", {"source": "-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----"}
+    ),
     {"name": "p", "description": "Uses host=db password=hunter2", "password": "hunter2"},
     {"name": "p", "nodes": {"n1": {"config": {"pw": "hunter2"}}}},
     {"name": "p", "nodes": ["hunter2", [{"pw": "hunter2"}]]},
     {"name": "p", "nodes": "hunter2"},
     {"name": "p", "description": "usuário: ana, senha: hunter2"},
-    of_node("transform.python", {"source": 'get(url, headers={"Authorization": "hunter2"})'}),
+    pipeline_with_node("transform.python", {"source": 'get(url, headers={"Authorization": "hunter2"})'}),
 ]
 PROJECTS = [
     {"name": "p", "warehouse": {"type": "postgres", "dsn": DSN}},
     {"name": "p", "warehouse": {"type": "snowflake", "private_key": "hunter2"}},
     {"name": "p", "warehouse": DSN},
     {"name": "p", "on_failure": "https://chat.example/hunter2"},
-    of_source({"sftp": {"host": "h", "password": "hunter2"}}),
-    of_source({"sftp": {"host": "h", "pasword": "hunter2"}}),
-    of_source({"api": {"url": "https://erp.example", "params": {"token": "hunter2"}}}),
-    of_source({"api": "https://erp.example?key=hunter2"}),
+    project_with_source({"sftp": {"host": "h", "password": "hunter2"}}),
+    project_with_source({"sftp": {"host": "h", "pasword": "hunter2"}}),
+    project_with_source({"api": {"url": "https://erp.example", "params": {"token": "hunter2"}}}),
+    project_with_source({"api": "https://erp.example?key=hunter2"}),
 ]
 
 
@@ -88,7 +92,7 @@ def test_a_credential_is_hidden_wherever_it_is_typed(mask, document):
 def test_only_the_credential_is_hidden():
     config = {"url": "https://erp.example:8443/v1/{id}?token=abc&page=2", "headers": {"Accept": "text/csv"}}
     config |= {"auth": {"type": "basic", "username": "ana", "password": 123456}}
-    assert masked_pipeline(of_node("output.http", config))["nodes"][0]["config"] == config | {
+    assert masked_pipeline(pipeline_with_node("output.http", config))["nodes"][0]["config"] == config | {
         "url": f"https://erp.example:8443/v1/{{id}}?token={HIDDEN}&page=2",
         "auth": {"type": "basic", "username": "ana", "password": HIDDEN},
     }
@@ -99,17 +103,17 @@ def test_documents_without_credentials_are_shown_whole():
     for path in [*ROOT.glob("examples/**/pipeline.yaml"), *ROOT.glob("examples/**/medallion.yaml"), *templates]:
         document = parse_document(re.sub(rb"\{ ?file: \S+\.(go|py) ?}", b"code", path.read_bytes()), is_json=False)
         assert (masked_project if path.stem == "medallion" else masked_pipeline)(document) == document, path
-    for name, declared in installed_types().items():
-        document = {"name": "p", "nodes": [example(name, declared)]}
+    for name, node_type in installed_types().items():
+        document = {"name": "p", "nodes": [example_node(name, node_type)]}
         assert masked_pipeline(document) == document
 
 
 def test_no_problem_quotes_a_credential_whichever_setting_it_was_typed_into():
     types = installed_types()
     documents = [
-        of_node(name, example(name, declared).get("config", {}) | {setting: value})
-        for name, declared in types.items()
-        for setting in declared.config.model_json_schema()["properties"]
+        pipeline_with_node(name, example_node(name, node_type).get("config", {}) | {setting: value})
+        for name, node_type in types.items()
+        for setting in node_type.config.model_json_schema()["properties"]
         for value in (DSN, [DSN], {"url": DSN}, {DSN: DSN})
     ]
     problems = [each for document in documents + PIPELINES for each in parse_pipeline(document, types).problems]
@@ -122,10 +126,10 @@ def test_a_viewer_s_export_gets_its_values_back_or_is_refused():
     stored = {"nodes": [{"id": id, "type": "output.postgres", "config": {"dsn": f"password={id}"}} for id in (1, 2)]}
     shown = masked_pipeline(stored)
     first, second = shown["nodes"]
-    restored = unmasked({"nodes": [second | {"label": "new"}, first]}, stored, shown)
+    restored = restore_masked_values({"nodes": [second | {"label": "new"}, first]}, stored, shown)
     assert restored == {"nodes": [stored["nodes"][1] | {"label": "new"}, stored["nodes"][0]]}
     with pytest.raises(Invalid) as refused:
-        unmasked({"nodes": [first, second | {"id": 3}]}, stored, shown)
+        restore_masked_values({"nodes": [first, second | {"id": 3}]}, stored, shown)
     assert [(each.code, each.path) for each in refused.value.details["problems"]] == [
         ("hidden_value", "nodes.1.config.dsn")
     ]
@@ -140,7 +144,11 @@ def test_no_route_gives_a_viewer_a_credential_and_an_editor_keeps_it(duto, pipel
     pipeline.publish(http_input(), function, output, note=f"Now to {dsn}")
     pipeline.send({"id": 1})
     pipeline.wait(lambda nodes: nodes[2]["dead_letters"] and nodes[3]["error"], "a dead letter and an error")
-    project = of_source({"file": "a.csv"}) | {"name": name, "workspace": name, "on_failure": "http://127.0.0.1/hunter2"}
+    project = project_with_source({"file": "a.csv"}) | {
+        "name": name,
+        "workspace": name,
+        "on_failure": "http://127.0.0.1/hunter2",
+    }
     duto.call("PUT", f"/medallions/{name}/draft", project)
     duto.call("POST", f"/medallions/{name}/publish")
 

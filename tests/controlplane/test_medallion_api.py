@@ -1,4 +1,4 @@
-"""Projects on a real server."""
+"""Checks medallion projects on a real server."""
 
 import json
 import re
@@ -33,9 +33,9 @@ def built(duto):
 @pytest.fixture
 def standby(duto):
     """A client of a replica that passes requests on to `duto`."""
-    front = LeaderProxy(None, patience=10)
-    front.leader = Leader(1, duto.url)
-    server = uvicorn.Server(uvicorn.Config(front, lifespan="off", log_config=None, timeout_graceful_shutdown=1))
+    proxy = LeaderProxy(None, patience=10)
+    proxy.leader = Leader(1, duto.url)
+    server = uvicorn.Server(uvicorn.Config(proxy, lifespan="off", log_config=None, timeout_graceful_shutdown=1))
     with socket.create_server(("127.0.0.1", 0)) as listening:
         url = f"http://127.0.0.1:{listening.getsockname()[1]}/api/v1"
         (thread := threading.Thread(target=server.run, args=([listening],))).start()
@@ -47,14 +47,14 @@ def standby(duto):
         thread.join()
 
 
-def holder(duto, role, *workspaces):
-    asked = {"name": f"t{uuid.uuid4().hex[:8]}", "role": role, "workspaces": list(workspaces) or None}
-    headers = {"Authorization": f"Bearer {duto.call('POST', '/tokens', asked)['token']}"}
+def client_with_role(duto, role, *workspaces):
+    request = {"name": f"t{uuid.uuid4().hex[:8]}", "role": role, "workspaces": list(workspaces) or None}
+    headers = {"Authorization": f"Bearer {duto.call('POST', '/tokens', request)['token']}"}
     return httpx.Client(base_url=duto.api.base_url, headers=headers, timeout=100, trust_env=False)
 
 
-def codes(refusal):
-    return [(each["code"], each["path"]) for each in refusal["problems"]]
+def codes(error):
+    return [(each["code"], each["path"]) for each in error["problems"]]
 
 
 def process_of(duto, run):
@@ -66,7 +66,7 @@ def alerts(server):
     return [json.loads(seen.body) for seen in server.requests if seen.method == "POST"]
 
 
-def test_a_project_has_the_life_of_a_pipeline(duto, cli, tmp_path):
+def test_a_project_is_drafted_published_rolled_back_and_deleted_like_a_pipeline(duto, cli, tmp_path):
     project, file = Project(duto), tmp_path / "medallion.yaml"
     hook = duto.secret("http://127.0.0.1:9/hook")
     tasks = project.document()["tasks"]
@@ -100,16 +100,16 @@ def test_a_project_has_the_life_of_a_pipeline(duto, cli, tmp_path):
     cli("medallion", "delete", project.name)
     cli("secret", "delete", hook)
     rival.publish()
-    deeds = [each["action"] for each in duto.call("GET", "/audit")["items"] if each["target"] == project.name]
-    assert set(deeds) == {f"medallion.{deed}" for deed in ("draft.save", "publish", "rollback", "delete")}
+    actions = [each["action"] for each in duto.call("GET", "/audit")["items"] if each["target"] == project.name]
+    assert set(actions) == {f"medallion.{action}" for action in ("draft.save", "publish", "rollback", "delete")}
 
 
 def test_results_are_read_through_the_api(duto, cli, built, tmp_path):
-    question = {"sql": f"SELECT cpf, valor FROM {built.workspace}_silver.vendas WHERE id = 2"}
+    query = {"sql": f"SELECT cpf, valor FROM {built.workspace}_silver.vendas WHERE id = 2"}
     for role, cpf in [("viewer", "•••"), ("editor", "222")]:
-        with holder(duto, role) as api:
-            assert f'[{{"cpf":"{cpf}","valor":12345678901234.50}}]' in api.post("/medallions/query", json=question).text
-    assert "12345678901234.50" in cli("medallion", "query", question["sql"])
+        with client_with_role(duto, role) as api:
+            assert f'[{{"cpf":"{cpf}","valor":12345678901234.50}}]' in api.post("/medallions/query", json=query).text
+    assert "12345678901234.50" in cli("medallion", "query", query["sql"])
     assert [each["rows"] for each in built.call("GET", "/tables")["items"]] == [4, 3, 2]
     assert built.call("GET", "/sources")["items"][0]["synced_at"]
     assert built.call("GET", "/dashboard")["published"]
@@ -141,12 +141,12 @@ def test_a_run_is_confined_and_a_retry_starts_from_the_failed_task(duto, cli):
     assert "Choose from" in project.call("POST", "/runs", {"source": "nothing"}, 404)["detail"]
 
     project.call("DELETE")
-    heir = Project(duto, project.workspace)
-    heir.publish()
-    assert cli("medallion", "backfill", heir.name, "--json").state == "succeeded"
+    successor = Project(duto, project.workspace)
+    successor.publish()
+    assert cli("medallion", "backfill", successor.name, "--json").state == "succeeded"
 
 
-def test_steps_stream_live_and_a_killed_run_is_told_of(duto, standby, receiver):  # noqa: F811
+def test_steps_stream_live_and_a_killed_run_calls_its_webhook(duto, standby, receiver):  # noqa: F811
     project, orders = Project(duto), Orders(receiver)
     project.publish(orders.source, on_failure={"secret": duto.secret(f"{receiver.url}/hunter2")})
     orders.open.set()
@@ -210,14 +210,17 @@ def test_a_limited_token_gets_nothing_from_any_route_beyond_its_workspaces(duto,
     secret, [run] = duto.secret("x"), built.runs()
     own = {"name": "mine", "workspace": "mine"}
     bodies = {"/draft": own | {"name": built.name}, "/query": {"sql": f"SELECT * FROM {built.workspace}_gold.por_uf"}}
-    with holder(duto, "editor", "mine") as stranger, holder(duto, "viewer", "mine", built.workspace) as member:
+    with (
+        client_with_role(duto, "editor", "mine") as outsider,
+        client_with_role(duto, "viewer", "mine", built.workspace) as member,
+    ):
         for path, methods in duto.call("GET", "/openapi.json")["paths"].items():
             kind = path.removeprefix("/api/v1").split("/")[1]
             name = {"medallions": built.name, "secrets": secret}.get(kind, paused.name)
             url = duto.url + path.format(name=name, n=1, id=run["id"], letter=0, table="vendas", key="guess")
             body = {"value": "y"} if kind == "secrets" else bodies.get(path[path.rindex("/") :])
             for method in methods:
-                answer = stranger.request(method, url, json=body)
+                answer = outsider.request(method, url, json=body)
                 if path in ("/api/v1/medallions", "/api/v1/secrets"):
                     assert answer.json()["items"] == []
                 elif kind == "sign-in":
@@ -237,7 +240,7 @@ def test_a_limited_token_gets_nothing_from_any_route_beyond_its_workspaces(duto,
 def test_a_limited_token_names_only_its_own_secrets_and_topics(duto, built, paused):
     project, foreign, topic = Project(duto), duto.secret("http://127.0.0.1:9"), {"topic": f"{paused.name}-n1-out"}
     path, own = f"/medallions/{project.name}", f"{project.workspace}.hook"
-    with holder(duto, "editor", project.workspace) as api:
+    with client_with_role(duto, "editor", project.workspace) as api:
 
         def refused(answer):
             assert answer.status_code == 403

@@ -1,9 +1,11 @@
+"""Checks when scheduled runs and retries are due, and which of them may start."""
+
 import time
 
 import pytest
 from msgspec.structs import replace
 
-from duto_controlplane.medallions.schedule import due_tick, next_tick, retry_of, startable
+from duto_controlplane.medallions.schedule import due_tick, next_tick, retry_job, startable_jobs
 from duto_controlplane.store.database import Store, sqlite_url
 from duto_controlplane.store.medallions import Job, Medallions, Summary
 
@@ -32,7 +34,7 @@ def test_a_tick_runs_once_and_missed_ones_become_one_run(projects):
     assert first > time.time() - 60
     assert due_tick(project, [], first - 0.5) is None
 
-    for _ in range(2):  # as a second server would, with what it read before
+    for _ in range(2):  # A second server would try again, with what it read before.
         projects.tick(project, *due_tick(project, [], first))
     [queued] = projects.jobs()
     assert due_tick(projects.get("p"), [], first + 3599) is None
@@ -46,14 +48,14 @@ def test_a_tick_runs_once_and_missed_ones_become_one_run(projects):
 
 
 def test_retries_back_off_and_end():
-    failed, pauses = job("1", "p", "a", retries=8), []
-    while retry := retry_of(failed, 10, 0):
+    failed, delays = job("1", "p", "a", retries=8), []
+    while retry := retry_job(failed, 10, 0):
         assert retry.retry_of == failed.id
-        failed, pauses = retry, [*pauses, retry.due]
-    assert pauses == [10, 20, 40, 80, 160, 320, 600, 600]
+        failed, delays = retry, [*delays, retry.due]
+    assert delays == [10, 20, 40, 80, 160, 320, 600, 600]
 
 
-def test_runs_are_bounded_and_take_turns_in_a_workspace():
+def test_runs_are_bounded_and_run_one_at_a_time_in_a_workspace():
     jobs = [
         job("1", "p", "a-b", stage="started"),
         job("2", "q", "a_b"),
@@ -62,5 +64,9 @@ def test_runs_are_bounded_and_take_turns_in_a_workspace():
         job("5", "s", "d"),
         job("6", "t", "e"),
     ]
-    assert [[each.id for each in startable(jobs, most, 1)] for most in (1, 2, 9)] == [[], ["4"], ["4", "6"]]
-    assert [each.id for each in startable([jobs[2], job("7", "r", "c")], 9, 1)] == ["3"]
+    assert [[each.id for each in startable_jobs(jobs, max_running, 1)] for max_running in (1, 2, 9)] == [
+        [],
+        ["4"],
+        ["4", "6"],
+    ]
+    assert [each.id for each in startable_jobs([jobs[2], job("7", "r", "c")], 9, 1)] == ["3"]

@@ -1,4 +1,4 @@
-"""A dashboard that is read without a token."""
+"""Checks shared dashboards, which are read without a token."""
 
 import httpx
 
@@ -28,11 +28,11 @@ def test_a_key_opens_the_masked_tiles_and_nothing_else_until_it_is_replaced_unsh
     assert project.call("GET", "/share")["shared"]
     (project.files / "vendas.csv").unlink()
     assert project.ended(project.start())["state"] == "failed"
-    [own], answer = project.call("GET", "/dashboard")["tiles"], read(key)
+    [private_tile], answer = project.call("GET", "/dashboard")["tiles"], read(key)
     [tile] = answer.json()["tiles"]
     assert tile["rows"][1] == {"id": 2, "valor": "12345678901234.50", "cpf": "•••", "nota": "b"}
-    assert tile["stale_since"] == own["stale"]["since"]
-    assert not [text for text in (own["stale"]["reason"], "vendas", project.workspace) if text in answer.text]
+    assert tile["stale_since"] == private_tile["stale"]["since"]
+    assert not [text for text in (private_tile["stale"]["reason"], "vendas", project.workspace) if text in answer.text]
     assert answer.headers["cache-control"] == "no-store"
     assert duto.api.get("/medallions", headers={"Authorization": f"Bearer {key}"}).status_code == 401
 
@@ -50,8 +50,8 @@ def test_a_key_opens_the_masked_tiles_and_nothing_else_until_it_is_replaced_unsh
     assert read(third).status_code == 404
 
     audit = [each for each in duto.call("GET", "/audit")["items"] if each["target"] == project.name]
-    deeds = [each["action"].removeprefix("medallion.") for each in audit[::-1] if "share" in each["action"]]
-    assert deeds == ["share", "share", "unshare", "share"]
+    actions = [each["action"].removeprefix("medallion.") for each in audit[::-1] if "share" in each["action"]]
+    assert actions == ["share", "share", "unshare", "share"]
     stored = b"".join(path.read_bytes() for path in duto.home.iterdir() if path.is_file())
     assert project.name.encode() in stored
     assert not [each for each in (key, second, third) if each.encode() in stored]

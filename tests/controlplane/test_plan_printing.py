@@ -1,4 +1,4 @@
-"""A plan, as the CLI prints it."""
+"""Checks how the CLI prints a plan."""
 
 import pytest
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from duto_controlplane.builds import validate_alone
-from duto_controlplane.cli.reference import page
+from duto_controlplane.cli.reference import node_page
 from duto_runtime.sdk.nodetype import installed_types
 from tests.support.planning import append, http
 
@@ -14,7 +14,7 @@ PAGES = Path(__file__).parents[2] / "docs" / "nodes"
 
 def test_the_pages_are_current():
     written = {path.stem: path.read_text() for path in PAGES.glob("*.md")}
-    assert written == {name: page(name, each) for name, each in installed_types().items()}, "Run `make reference`"
+    assert written == {name: node_page(name, each) for name, each in installed_types().items()}, "Run `make reference`"
 
 
 @pytest.mark.parametrize("name", installed_types())

@@ -1,4 +1,4 @@
-"""A topic's partitions, and seeking in its messages."""
+"""Checks a topic's partitions, and seeking in its messages."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -28,11 +28,11 @@ def topic(duto, pipeline, nowhere):
     return f"/topics/{pipeline.name}-n1-out"
 
 
-def test_a_topic_is_read_from_any_place_in_either_direction_and_no_group_moves(duto, pipeline, topic):
+def test_a_topic_is_read_from_any_position_in_either_direction_and_no_offset_is_committed(duto, pipeline, topic):
     def read(expect=None, **params):
         return duto.call("GET", f"{topic}/messages", expect=expect, **params)
 
-    def onwards(**params):
+    def read_forwards(**params):
         pages = [read(limit=7, **params)]
         while pages[-1]["remaining"]:
             pages.append(read(limit=7, cursor=pages[-1]["next"], **params))
@@ -41,7 +41,7 @@ def test_a_topic_is_read_from_any_place_in_either_direction_and_no_group_moves(d
     whole = read(start="earliest", limit=1000)
     everything = whole["items"]
     assert (len(everything), whole["previous"], whole["remaining"]) == (120, None, 0)
-    assert onwards(start="earliest") == everything
+    assert read_forwards(start="earliest") == everything
     pages = [read(limit=7)]
     while pages[0]["previous"]:
         pages.insert(0, read(limit=7, before=pages[0]["previous"]))
@@ -49,21 +49,21 @@ def test_a_topic_is_read_from_any_place_in_either_direction_and_no_group_moves(d
     assert read(limit=7, cursor=pages[3]["next"]) == pages[4]
 
     partition = everything[0]["partition"]
-    assert onwards(partition=partition, offset=5) == [
+    assert read_forwards(partition=partition, offset=5) == [
         item for item in everything if item["partition"] == partition and item["offset"] >= 5
     ]
-    assert onwards(offset=20) == [item for item in everything if item["offset"] >= 20]
+    assert read_forwards(offset=20) == [item for item in everything if item["offset"] >= 20]
     times = [datetime.fromisoformat(item["time"]) for item in everything]
     assert times == sorted(times)
-    assert onwards(time=times[60].isoformat()) == everything[60:]
-    assert onwards(time="0001-01-01T00:00:00Z") == everything
+    assert read_forwards(time=times[60].isoformat()) == everything[60:]
+    assert read_forwards(time="0001-01-01T00:00:00Z") == everything
     for past_the_end in ({"time": (times[-1] + timedelta(days=1)).isoformat()}, {"offset": 10**17}):
         page = read(**past_the_end)
         assert (page["items"], page["next"]) == ([], whole["next"])
     for key in (f"k{n}" for n in range(4)):
-        assert onwards(key=key) == [item for item in everything if item["key"] == key]
-    assert len(onwards(key="k1", time=times[60].isoformat())) == 6
-    assert onwards(key="k") == onwards(key="") == []
+        assert read_forwards(key=key) == [item for item in everything if item["key"] == key]
+    assert len(read_forwards(key="k1", time=times[60].isoformat())) == 6
+    assert read_forwards(key="k") == read_forwards(key="") == []
 
     assert "partitions 0 to 2" in read(400, partition=3)["detail"]
     assert "Give one" in read(400, offset=1, start="earliest")["detail"]
@@ -100,11 +100,11 @@ def test_pages_miss_nothing_among_aborted_records_big_messages_and_clocks_that_j
         (producer.abort_transaction if round == 1 else producer.commit_transaction)()
         written += [] if round == 1 else values
     ids = {name: kafka.describe([name])[name].id}
-    extent = wait_for(lambda: (found := kafka.extents(ids)[name]).spans[0] == found.spans[1] == range(84) and found)
+    retained = wait_for(lambda: (found := kafka.extents(ids)[name]).spans[0] == found.spans[1] == range(84) and found)
     monkeypatch.setattr(messages, "PAGE_BYTES", 4000)
 
     def pages(read, backwards=False):
-        left = extent
+        left = retained
         while any(left.spans.values()):
             page, at = read(left)
             yield [message.value for message in page]
@@ -116,8 +116,8 @@ def test_pages_miss_nothing_among_aborted_records_big_messages_and_clocks_that_j
             found = list(pages(lambda left, read=read: read(scanner, left, 25), read is messages.read_last))
             assert sorted(value for page in found for value in page) == sorted(written)
             assert max(sum(map(len, page)) for page in found) <= 4000
-        extent = replace(extent, spans={0: range(12)})
-        hurried = list(pages(lambda left: messages.read_key(scanner, left, 25, b"0", seconds=0)))
-        assert len(hurried) == 12
-        assert [value for page in hurried for value in page] == written[0:24:10]
+        retained = replace(retained, spans={0: range(12)})
+        timed_out_pages = list(pages(lambda left: messages.read_key(scanner, left, 25, b"0", seconds=0)))
+        assert len(timed_out_pages) == 12
+        assert [value for page in timed_out_pages for value in page] == written[0:24:10]
     kafka.admin.delete_topics([name])[name].result()

@@ -1,1 +1,1 @@
-"""The HTTP API: one router for each resource."""
+"""Serves the HTTP API, with one module for each resource. A route's docstring is its public description."""

@@ -1,12 +1,22 @@
-"""A node's dead letters."""
+"""Serves a node's dead letters: listing, correcting, redriving and discarding them."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Path, Response
 from pydantic import BaseModel, Field
 
-from duto_controlplane.api.dependencies import VIEWERS, Editor, Name, Number, Running
-from duto_controlplane.api.paging import Page, Paged
+from duto_controlplane.api.dependencies import (
+    Actor,
+    DeadLetterListingsDep,
+    DeadLetterServiceDep,
+    Name,
+    Number,
+    PipelinesDep,
+    needs,
+)
+from duto_controlplane.api.drafts import parse_if_match
+from duto_controlplane.api.paging import Page, Paging
+from duto_controlplane.auth.policy import Action
 from duto_controlplane.dead_letters.correction import Correction
 from duto_controlplane.dead_letters.listing import Id, Selection, ShownCause, ShownDeadLetter
 from duto_controlplane.dead_letters.service import Redriven
@@ -14,95 +24,113 @@ from duto_controlplane.errors import ApiError
 from duto_controlplane.kafka.dead_letters import State
 from duto_i18n import tr
 
-router = APIRouter(prefix="/pipelines/{name}/nodes/{id}/dead-letters", tags=[tr("dead letters")], dependencies=VIEWERS)
+router = APIRouter(prefix="/pipelines/{name}/nodes/{id}/dead-letters", tags=["dead letters"])  # verbatim
 
-Letter = Annotated[Id, Path(description=tr("The letter's `id`."))]
+DeadLetterId = Annotated[Id, Path(description="The dead letter's `id`.")]  # verbatim
+IfMatch = Annotated[str | None, Header(description="The `etag` that the dead letter must still have.")]  # verbatim
 
 
 class RedriveRequest(Selection):
-    allow_data_loss: bool = Field(
-        False, description=tr("Also send the `uncertain` ones, which may overwrite newer rows.")
+    allow_data_loss: bool = Field(  # verbatim
+        False, description="Also redrives the `uncertain` dead letters, which may overwrite newer rows."
     )
 
 
 class DiscardRequest(Selection):
-    all: bool = Field(False, description=tr("Needed when no condition is given."))
+    all: bool = Field(False, description="Must be true when no condition is given.")  # verbatim
 
 
 class Discarded(BaseModel):
     discarded: int
 
 
-@router.get("", response_model_exclude_unset=True)
+@router.get("", response_model_exclude_unset=True, dependencies=[needs(Action.READ_MESSAGES)])
 def list_dead_letters(
-    name: Name, id: Number, platform: Running, window: Paged, cause: Id | None = None, state: State | None = None
+    name: Name,
+    id: Number,
+    pipelines: PipelinesDep,
+    listings: DeadLetterListingsDep,
+    paging: Paging,
+    cause: Id | None = None,
+    state: State | None = None,
 ) -> Page[ShownDeadLetter]:
-    """Oldest first. One that is corrected, skipped or rejected again moves to the end."""
-    listing = platform.listings.of(platform.pipelines.get(name), id)
-    letters, start = listing.page(Selection(cause=cause, state=state), window.number() or 0, window.limit)
-    return Page(items=letters, next=None if start is None else str(start))
+    """Lists a node's dead letters, oldest first. One that is corrected, skipped or rejected again moves to the end."""
+    listing = listings.of(pipelines.get(name), id)
+    items, start = listing.page(Selection(cause=cause, state=state), paging.numeric_cursor() or 0, paging.limit)
+    return Page(items=items, next=None if start is None else str(start))
 
 
-@router.get("/causes")
-def list_dead_letter_causes(name: Name, id: Number, platform: Running, window: Paged) -> Page[ShownCause]:
-    """The most frequent first."""
-    causes, start = platform.listings.of(platform.pipelines.get(name), id).causes(window.number() or 0, window.limit)
+@router.get("/causes", dependencies=[needs(Action.READ_MESSAGES)])
+def list_dead_letter_causes(
+    name: Name, id: Number, pipelines: PipelinesDep, listings: DeadLetterListingsDep, paging: Paging
+) -> Page[ShownCause]:
+    """Counts a node's dead letters by cause, the most frequent first."""
+    causes, start = listings.of(pipelines.get(name), id).causes(paging.numeric_cursor() or 0, paging.limit)
     return Page(items=causes, next=None if start is None else str(start))
 
 
-@router.post("/redrive")
+@router.post("/redrive", dependencies=[needs(Action.CHANGE_PIPELINE)])
 def redrive_dead_letters(
-    name: Name, id: Number, actor: Editor, platform: Running, request: RedriveRequest | None = None
+    name: Name, id: Number, actor: Actor, service: DeadLetterServiceDep, request: RedriveRequest | None = None
 ) -> Redriven:
-    """Send letters to this node again, and to no other. An empty body redrives all."""
+    """Sends dead letters to this node again, and to no other node. An empty body redrives them all."""
     request = request or RedriveRequest()
-    with platform.dead_letter_service.editing(name, id, actor) as letters:
-        return letters.redrive(request, request.allow_data_loss)
+    with service.editing(name, id, actor) as dead_letters:
+        return dead_letters.redrive(request, request.allow_data_loss)
 
 
-@router.post("/discard")
+@router.post("/discard", dependencies=[needs(Action.CHANGE_PIPELINE)])
 def discard_dead_letters(
-    name: Name, id: Number, actor: Editor, platform: Running, request: DiscardRequest
+    name: Name, id: Number, actor: Actor, service: DeadLetterServiceDep, request: DiscardRequest
 ) -> Discarded:
-    """Delete letters for good."""
+    """Deletes dead letters permanently."""
     if not (request.all or request.ids or request.cause or request.state):
-        raise ApiError(
-            tr("say which letters to discard: give ids, cause or state, or all: true"), code="nothing_chosen"
-        )
-    with platform.dead_letter_service.editing(name, id, actor) as letters:
-        return Discarded(discarded=letters.discard(request))
+        message = tr("say which dead letters to discard: give ids, cause or state, or all: true")
+        raise ApiError(message, code="nothing_chosen")
+    with service.editing(name, id, actor) as dead_letters:
+        return Discarded(discarded=dead_letters.discard(request))
 
 
-@router.get("/{letter}", response_model_exclude_unset=True)
-def get_dead_letter(name: Name, id: Number, letter: Letter, platform: Running, response: Response) -> ShownDeadLetter:
-    shown = ShownDeadLetter.of(*platform.listings.of(platform.pipelines.get(name), id).one(letter))
+@router.get("/{letter}", response_model_exclude_unset=True, dependencies=[needs(Action.READ_MESSAGES)])
+def get_dead_letter(
+    name: Name,
+    id: Number,
+    letter: DeadLetterId,
+    pipelines: PipelinesDep,
+    listings: DeadLetterListingsDep,
+    response: Response,
+) -> ShownDeadLetter:
+    """Returns one dead letter, with its `ETag`."""
+    shown = ShownDeadLetter.of(*listings.of(pipelines.get(name), id).one(letter))
     response.headers["ETag"] = shown.etag
     return shown
 
 
-@router.patch("/{letter}", response_model_exclude_unset=True)
+@router.patch("/{letter}", response_model_exclude_unset=True, dependencies=[needs(Action.CHANGE_PIPELINE)])
 def correct_dead_letter(
     name: Name,
     id: Number,
-    letter: Letter,
-    actor: Editor,
-    platform: Running,
+    letter: DeadLetterId,
+    actor: Actor,
+    service: DeadLetterServiceDep,
     correction: Correction,
     response: Response,
-    if_match: Annotated[str | None, Header(description=tr("Only if the letter still has this `etag`."))] = None,
+    if_match: IfMatch = None,
 ) -> ShownDeadLetter:
-    """Edit its message. It stays a dead letter until it is redriven.
+    """Edits a dead letter's message. It stays a dead letter until it is redriven.
 
-    412 if `If-Match` is stale or, without it, if the edit would replace a correction that another token has made.
+    It answers 412 if `If-Match` is stale or, without that header, if the edit would replace another token's correction.
     """
-    expected = None if if_match is None else [tag.strip().removeprefix("W/") for tag in if_match.split(",")]
-    with platform.dead_letter_service.editing(name, id, actor) as letters:
-        shown = letters.correct(letter, correction, expected)
+    with service.editing(name, id, actor) as dead_letters:
+        shown = dead_letters.correct(letter, correction, parse_if_match(if_match))
     response.headers["ETag"] = shown.etag
     return shown
 
 
-@router.delete("/{letter}", status_code=204)
-def discard_dead_letter(name: Name, id: Number, letter: Letter, actor: Editor, platform: Running) -> None:
-    with platform.dead_letter_service.editing(name, id, actor) as letters:
-        letters.discard(Selection(ids=[letter]))
+@router.delete("/{letter}", status_code=204, dependencies=[needs(Action.CHANGE_PIPELINE)])
+def discard_dead_letter(
+    name: Name, id: Number, letter: DeadLetterId, actor: Actor, service: DeadLetterServiceDep
+) -> None:
+    """Deletes one dead letter permanently."""
+    with service.editing(name, id, actor) as dead_letters:
+        dead_letters.discard(Selection(ids=[letter]))

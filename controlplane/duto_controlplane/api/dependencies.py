@@ -1,87 +1,151 @@
-"""What routes ask for: the platform, the caller, and checked parts of the request."""
+"""Gives each route what it uses: its access check, the caller, and the parts of the platform.
 
-from collections.abc import Awaitable, Callable
+Every route declares who may call it, with `dependencies=[needs(Action.…)]` or `dependencies=[PUBLIC]`. That dependency
+comes first, so that nothing is done for a caller who will be refused.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends, Path, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from duto_controlplane.errors import Forbidden, Unauthenticated
+from duto_controlplane.auth.policy import Action, require
+from duto_controlplane.auth.sign_ins import SignIns
+from duto_controlplane.dead_letters.listing import Listings
+from duto_controlplane.dead_letters.service import DeadLetterService
+from duto_controlplane.errors import Unauthenticated
+from duto_controlplane.kafka.admin import Kafka
+from duto_controlplane.kafka.heartbeat import Heartbeat
+from duto_controlplane.medallions.dispatch import Dispatcher
+from duto_controlplane.medallions.metrics import RunMetrics
+from duto_controlplane.medallions.service import ProjectService
+from duto_controlplane.monitor.sampling import Monitor
 from duto_controlplane.platform import Platform
+from duto_controlplane.publishing.connection_checks import ConnectionChecker
+from duto_controlplane.publishing.pausing import PauseService
 from duto_controlplane.publishing.pipelines import PipelineService
-from duto_controlplane.store.tokens import Role, Token
+from duto_controlplane.reconciler.processes import ProcessReconciler
+from duto_controlplane.status.metrics import PipelineMetrics
+from duto_controlplane.status.pipelines import StatusService
+from duto_controlplane.status.topics import TopicStatusService
+from duto_controlplane.store.database import Store
+from duto_controlplane.store.events import Events
+from duto_controlplane.store.locks import PipelineLocks
+from duto_controlplane.store.medallions import Medallions
+from duto_controlplane.store.owned import OwnedResources
+from duto_controlplane.store.pipelines import Pipelines
+from duto_controlplane.store.secrets import Secrets
+from duto_controlplane.store.shares import Shares
+from duto_controlplane.store.tokens import Token, Tokens
+from duto_controlplane.trials.trying import TrialService
+from duto_deploy.runner import Runner
 from duto_i18n import tr
 
 Name = Annotated[str, Path(max_length=255, pattern=r"^[^\x00]*$")]
+"""A name in a route's path, which the store can look up."""
 Number = Annotated[int, Path(ge=0, le=2**31 - 1)]
+"""A node's id or a version's number in a route's path."""
 
 
-async def _platform(request: Request) -> Platform:
-    platform: Platform = request.app.state.platform
-    return platform
+def _part(select: Callable[[Platform], object]) -> Any:
+    """Makes a dependency that gives one part of the running platform."""
+
+    async def provide(request: Request) -> object:
+        return select(request.app.state.platform)
+
+    return Depends(provide)
 
 
-Running = Annotated[Platform, Depends(_platform)]
+# The store
+StoreDep = Annotated[Store, _part(lambda platform: platform.store)]
+TokensDep = Annotated[Tokens, _part(lambda platform: platform.tokens)]
+SecretsDep = Annotated[Secrets, _part(lambda platform: platform.secrets)]
+PipelinesDep = Annotated[Pipelines, _part(lambda platform: platform.pipelines)]
+ProjectsDep = Annotated[Medallions, _part(lambda platform: platform.medallions)]
+SharesDep = Annotated[Shares, _part(lambda platform: Shares(platform.store))]
+OwnedResourcesDep = Annotated[OwnedResources, _part(lambda platform: platform.owned)]
+EventsDep = Annotated[Events, _part(lambda platform: platform.events)]
+LocksDep = Annotated[PipelineLocks, _part(lambda platform: platform.locks)]
 
+# Kafka and the processes
+KafkaDep = Annotated[Kafka, _part(lambda platform: platform.kafka)]
+HeartbeatDep = Annotated[Heartbeat, _part(lambda platform: platform.heartbeat)]
+RunnerDep = Annotated[Runner, _part(lambda platform: platform.runner)]
+ProcessReconcilerDep = Annotated[ProcessReconciler, _part(lambda platform: platform.processes)]
+MonitorDep = Annotated[Monitor, _part(lambda platform: platform.monitor)]
+DispatcherDep = Annotated[Dispatcher, _part(lambda platform: platform.dispatcher)]
 
-async def publishing(platform: Running) -> PipelineService:
-    return platform.publisher
+# The services
+SignInCodesDep = Annotated[SignIns, _part(lambda platform: platform.sign_ins)]
+PipelineServiceDep = Annotated[PipelineService, _part(lambda platform: platform.publisher)]
+PauseServiceDep = Annotated[PauseService, _part(lambda platform: platform.pauses)]
+ConnectionCheckerDep = Annotated[ConnectionChecker, _part(lambda platform: platform.connections)]
+TrialServiceDep = Annotated[TrialService, _part(lambda platform: platform.trials)]
+StatusServiceDep = Annotated[StatusService, _part(lambda platform: platform.statuses)]
+TopicStatusServiceDep = Annotated[TopicStatusService, _part(lambda platform: platform.topic_statuses)]
+DeadLetterListingsDep = Annotated[Listings, _part(lambda platform: platform.listings)]
+DeadLetterServiceDep = Annotated[DeadLetterService, _part(lambda platform: platform.dead_letter_service)]
+PipelineMetricsDep = Annotated[PipelineMetrics, _part(lambda platform: platform.metrics)]
+RunMetricsDep = Annotated[RunMetrics, _part(lambda platform: platform.run_metrics)]
 
-
-Publisher = Annotated[PipelineService, Depends(publishing)]
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def _token(platform: Running, credentials: _Bearer) -> Token:
-    token = credentials and platform.tokens.find(credentials.credentials)
+def _authenticate(tokens: TokensDep, credentials: _Bearer) -> Token:
+    token = credentials and tokens.find(credentials.credentials)
     if not token:
         cause = tr("the token is unknown or revoked") if credentials else tr("no token was sent")
-        raise Unauthenticated(f"{cause}. Send `Authorization: Bearer TOKEN`; the CLI takes DUTO_TOKEN")
+        raise Unauthenticated(tr("{cause}. Send `Authorization: Bearer TOKEN`; the CLI takes DUTO_TOKEN", cause=cause))
     return token
 
 
-def _member(role: Role) -> Callable[..., Awaitable[Token]]:
-    async def check(token: Annotated[Token, Depends(_token)]) -> Token:
-        if not token.may(role):
-            raise Forbidden(f'this needs the role {role}, and the token "{token.name}" has the role {token.role}')
-        return token
-
-    return check
+Caller = Annotated[Token, Depends(_authenticate)]
+"""The token that was sent. Taking it checks only that it is valid, and `needs` checks what it may do."""
 
 
-def _caller(role: Role) -> Callable[..., Awaitable[str]]:
-    async def name(token: Annotated[Token, Depends(_member(role))]) -> str:
-        if token.workspaces is not None:
-            raise Forbidden(
-                tr(
-                    'the token "{token}" is limited to the medallion projects and secrets of {workspaces}. '
-                    "This needs a token without --workspace",
-                    token=token.name,
-                    workspaces=", ".join(token.workspaces),
-                )
-            )
-        return token.name
-
-    return name
+async def _actor(token: Caller) -> str:
+    return token.name
 
 
-VIEWERS: list[Any] = [Depends(_caller("viewer"))]
-"""The usual for a router. Only shared dashboards and signing in have none, so that no route is open by omission."""
+Actor = Annotated[str, Depends(_actor)]
+"""The caller's name, as versions and the audit log record it."""
 
-MONITORS: list[Any] = [Depends(_caller("monitor"))]
-"""Only for answers that hold no message, log, document or secret."""
 
-Caller = Annotated[Token, Depends(_token)]
-"""Any valid token, whatever its role and its workspaces."""
+@dataclass(frozen=True)
+class AccessCheck:
+    """Refuses a caller who may not do the action."""
 
-EDITORS: list[Any] = [Depends(_caller("editor"))]
-ADMINS: list[Any] = [Depends(_caller("admin"))]
-Editor = Annotated[str, EDITORS[0]]
-Admin = Annotated[str, ADMINS[0]]
+    action: Action
 
-MEMBERS: list[Any] = [Depends(_member("viewer"))]
-"""Lets in a token that is limited to workspaces too. Each route must then keep it to those."""
+    async def __call__(self, token: Caller) -> None:
+        require(token, self.action)
 
-MEMBER_EDITORS: list[Any] = [Depends(_member("editor"))]
-Member = Annotated[Token, MEMBERS[0]]
-MemberEditor = Annotated[Token, MEMBER_EDITORS[0]]
+
+def needs(action: Action) -> Any:
+    """Declares the action that a route performs, for its `dependencies`."""
+    return Depends(AccessCheck(action))
+
+
+async def _admit_anyone() -> None:
+    pass
+
+
+PUBLIC = Depends(_admit_anyone)
+"""Declares that a route needs no token, for its `dependencies`."""
+
+
+async def _project_service(
+    token: Caller,
+    projects: ProjectsDep,
+    dispatcher: DispatcherDep,
+    secrets: SecretsDep,
+    owned: OwnedResourcesDep,
+    locks: LocksDep,
+) -> ProjectService:
+    return ProjectService(token, projects, dispatcher, secrets, owned, locks)
+
+
+ProjectServiceDep = Annotated[ProjectService, Depends(_project_service)]
+"""The medallion projects as the caller may see them."""

@@ -1,4 +1,5 @@
-"""The routes that pipelines and medallion projects have alike: the draft, and the versions."""
+"""Serves drafts and versions, which pipelines and medallion projects have in common, and parses document bodies."""
+# verbatim file: its only texts describe the API to developers.
 
 from collections.abc import Callable
 from typing import Annotated, Any, Protocol
@@ -6,12 +7,12 @@ from typing import Annotated, Any, Protocol
 from fastapi import APIRouter, Depends, Header, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from duto_controlplane.api.dependencies import Member, MemberEditor, Name, Number
-from duto_controlplane.api.paging import Page, Paged
-from duto_controlplane.auth.masking import masked_pipeline, unmasked
+from duto_controlplane.api.dependencies import Actor, Caller, Name, Number, needs
+from duto_controlplane.api.paging import Page, Paging
+from duto_controlplane.auth.masking import restore_masked_values
+from duto_controlplane.auth.policy import Action, allows
 from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.store.versioned import Document, Subject, Version, VersionDocument, Versioned, etag
-from duto_i18n import tr
 from duto_runtime.secrets.credentials import HIDDEN, without_credentials
 
 TAKES_DOCUMENT: dict[str, Any] = {
@@ -20,10 +21,13 @@ TAKES_DOCUMENT: dict[str, Any] = {
         "content": {kind: {"schema": {"type": "object"}} for kind in ("application/json", "application/yaml")},
     }
 }
+"""The `openapi_extra` of a route that takes a `DocumentBody`, which FastAPI does not see as a body."""
 MAY_TAKE_DOCUMENT: dict[str, Any] = {"requestBody": TAKES_DOCUMENT["requestBody"] | {"required": False}}
 
 
-class Life(Protocol):
+class DraftService(Protocol):
+    """What these routes need of the service for pipelines, or of that for projects."""
+
     @property
     def stored(self) -> Versioned[Any]: ...
 
@@ -32,75 +36,96 @@ class Life(Protocol):
     def save_draft(self, name: str, document: Document, expected: list[str] | None, actor: str) -> Document: ...
 
 
-async def _document(request: Request) -> Document:
+def parse_if_match(header: str | None) -> list[str] | None:
+    """Returns the ETags in an `If-Match` header. A weak one counts as strong."""
+    return None if header is None else [tag.strip().removeprefix("W/") for tag in header.split(",")]
+
+
+async def _parse_body(request: Request) -> Document:
     is_json = "json" in request.headers.get("content-type", "").lower()
     return await run_in_threadpool(parse_document, await request.body(), is_json=is_json)
 
 
-async def _optional_document(request: Request) -> Document | None:
-    return await _document(request) if await request.body() else None
+async def _parse_optional_body(request: Request) -> Document | None:
+    return await _parse_body(request) if await request.body() else None
 
 
-async def _etags(
-    if_match: Annotated[str | None, Header(description=tr("Only if the draft still has this ETag."))] = None,
+async def _expected_etags(
+    if_match: Annotated[str | None, Header(description="Answers 412 unless the draft still has this ETag.")] = None,
 ) -> list[str] | None:
-    return None if if_match is None else [tag.strip().removeprefix("W/") for tag in if_match.split(",")]
+    return parse_if_match(if_match)
 
 
-Body = Annotated[Document, Depends(_document)]
-OptionalBody = Annotated[Document | None, Depends(_optional_document)]
-Expected = Annotated[list[str] | None, Depends(_etags)]
+DocumentBody = Annotated[Document, Depends(_parse_body)]
+OptionalDocumentBody = Annotated[Document | None, Depends(_parse_optional_body)]
+ExpectedETags = Annotated[list[str] | None, Depends(_expected_etags)]
 
 
-def add_history_routes(
+def add_draft_and_version_routes(
     router: APIRouter,
-    provide: Callable[..., Any],
+    provide_service: Callable[..., Any],
+    *,
+    read: Action,
+    change: Action,
+    mask: Callable[[Document], Document],
     qualifier: str = "",
-    mask: Callable[[Document], Document] = masked_pipeline,
 ) -> None:
-    """`mask` gives a document as a viewer reads it, and `qualifier` goes in each operation's id.
+    """Adds the routes that read and save a draft, and that list and read versions.
 
-    The router decides whether a limited token may come in.
+    `provide_service` is a dependency that gives a `DraftService`. `mask` hides the credentials in a document.
+    `qualifier` goes into each operation id, as in `get_project_draft`.
     """
-    the_life = Depends(provide)
+    injected = Depends(provide_service)
 
-    @router.get("/{name}/draft", name=f"get_{qualifier}draft")
-    def get_draft(name: Name, life: Annotated[Life, the_life], token: Member, response: Response) -> Document:
-        """A viewer gets `[duto:hidden]` for each credential that is written out."""
-        draft = life.get(name).draft
-        # The ETag is of what is shown, since a hash of the whole would confirm a guess at a password.
-        draft = draft if token.may("editor") else mask(draft)
-        response.headers["ETag"] = etag(draft)
-        return draft
+    @router.get("/{name}/draft", name=f"get_{qualifier}draft", dependencies=[needs(read)])
+    def get_draft(
+        name: Name, service: Annotated[DraftService, injected], token: Caller, response: Response
+    ) -> Document:
+        """Returns the draft. A viewer gets `[duto:hidden]` in place of each credential that is in plain text."""
+        draft = service.get(name).draft
+        shown = draft if allows(token, Action.READ_CREDENTIALS) else mask(draft)
+        # The ETag is a hash of what is shown, since a hash of the whole draft would confirm a guess at a password.
+        response.headers["ETag"] = etag(shown)
+        return shown
 
-    @router.put("/{name}/draft", name=f"save_{qualifier}draft", openapi_extra=TAKES_DOCUMENT)
+    @router.put(
+        "/{name}/draft", name=f"save_{qualifier}draft", openapi_extra=TAKES_DOCUMENT, dependencies=[needs(change)]
+    )
     def save_draft(
         name: Name,
-        token: MemberEditor,
-        document: Body,
-        life: Annotated[Life, the_life],
+        actor: Actor,
+        document: DocumentBody,
+        service: Annotated[DraftService, injected],
         response: Response,
-        expected: Expected,
-        if_none_match: Annotated[str | None, Header(description=tr("`*` saves only under a new name."))] = None,
+        expected: ExpectedETags,
+        if_none_match: Annotated[str | None, Header(description="With `*`, answers 412 if the name is taken.")] = None,
     ) -> Document:
-        """A draft may be incomplete. Saving it never affects what runs. A `[duto:hidden]` keeps the stored value."""
+        """Saves the draft, which may be incomplete. This never affects what runs.
+
+        Each `[duto:hidden]` in the document keeps the value that the stored draft has in that place.
+        """
         if HIDDEN in str(document):
-            stored = life.get(name).draft if life.stored.find(name) else {}
-            document = unmasked(document, stored, mask(stored))
-        draft = life.save_draft(name, document, [] if if_none_match == "*" else expected, token.name)
+            stored = service.get(name).draft if service.stored.find(name) else {}
+            document = restore_masked_values(document, stored, mask(stored))
+        draft = service.save_draft(name, document, [] if if_none_match == "*" else expected, actor)
         response.headers["ETag"] = etag(draft)
         return draft
 
-    @router.get("/{name}/versions", name=f"list_{qualifier}versions")
-    def list_versions(name: Name, life: Annotated[Life, the_life], window: Paged) -> Page[Version]:
-        """Newest first."""
-        before = window.number()
-        found = life.stored.versions(life.get(name))
-        items, cursor = window.cut([v for v in found if before is None or v.version < before], lambda v: v.version)
-        return Page(items=[v.model_copy(update={"note": without_credentials(v.note)}) for v in items], next=cursor)
+    @router.get("/{name}/versions", name=f"list_{qualifier}versions", dependencies=[needs(read)])
+    def list_versions(name: Name, service: Annotated[DraftService, injected], paging: Paging) -> Page[Version]:
+        """Lists the published versions, newest first."""
+        before = paging.numeric_cursor()
+        versions = service.stored.versions(service.get(name))
+        remaining = [version for version in versions if before is None or version.version < before]
+        page, cursor = paging.page_of(remaining, lambda version: version.version)
+        items = [version.model_copy(update={"note": without_credentials(version.note)}) for version in page]
+        return Page(items=items, next=cursor)
 
-    @router.get("/{name}/versions/{n}", name=f"get_{qualifier}version")
-    def get_version(name: Name, n: Number, life: Annotated[Life, the_life], token: Member) -> VersionDocument:
-        found = life.stored.version(life.get(name), n)
-        document = found.document if token.may("editor") else mask(found.document)
-        return found.model_copy(update={"document": document, "note": without_credentials(found.note)})
+    @router.get("/{name}/versions/{n}", name=f"get_{qualifier}version", dependencies=[needs(read)])
+    def get_version(
+        name: Name, n: Number, service: Annotated[DraftService, injected], token: Caller
+    ) -> VersionDocument:
+        """Returns a version with its document. A viewer gets `[duto:hidden]` in place of each credential."""
+        version = service.stored.version(service.get(name), n)
+        document = version.document if allows(token, Action.READ_CREDENTIALS) else mask(version.document)
+        return version.model_copy(update={"document": document, "note": without_credentials(version.note)})

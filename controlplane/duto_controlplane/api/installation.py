@@ -1,4 +1,5 @@
-"""What this installation is, and which node types it has."""
+"""Describes this installation of Duto: its health, metrics, version, node types and Kafka."""
+# verbatim file: its only texts describe the API to developers.
 
 from importlib.metadata import version
 from typing import Any
@@ -7,20 +8,33 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel, Field
 
-from duto_controlplane.api.dependencies import ADMINS, MONITORS, VIEWERS, Admin, Running
-from duto_controlplane.api.paging import Page, Paged
+from duto_controlplane.api.dependencies import (
+    PUBLIC,
+    Actor,
+    KafkaDep,
+    PipelineMetricsDep,
+    RunMetricsDep,
+    StoreDep,
+    needs,
+)
+from duto_controlplane.api.paging import Page, Paging
+from duto_controlplane.auth.policy import Action
+from duto_controlplane.kafka.admin import kafka_errors
 from duto_controlplane.pipeline.document import NodeDocument
 from duto_controlplane.store.database import record
-from duto_i18n import tr
 from duto_runtime.sdk.nodetype import installed_types
 
-router = APIRouter(tags=["platform"], dependencies=VIEWERS)
+router = APIRouter(tags=["platform"])
+root_router = APIRouter(tags=["platform"])
+"""The routes outside `/api/v1`, where probes and Prometheus expect them."""
+
+_SETTINGS_WITHOUT_CREDENTIALS = ("bootstrap.servers", "security.protocol", "sasl.mechanism", "ssl.ca.pem")
 
 
 class NodeTypeInfo(BaseModel):
     type: str
     config_schema: dict[str, Any] = Field(serialization_alias="schema")
-    install: str | None = Field(description=tr("What to install before it can be published, if anything."))
+    install: str | None = Field(description="What must be installed before it can be published, if anything.")
 
 
 class KafkaInfo(BaseModel):
@@ -32,55 +46,68 @@ class PlatformInfo(BaseModel):
     kafka: KafkaInfo
 
 
-@router.get("/node-types")
-def list_node_types(window: Paged) -> Page[NodeTypeInfo]:
-    types, cursor = window.by_name(installed_types().items(), lambda item: item[0])
+class KafkaClient(BaseModel):
+    config: dict[str, str] = Field(description="The settings, by their names in librdkafka.")
+
+
+@root_router.get("/healthz", dependencies=[PUBLIC])
+def health(store: StoreDep, kafka: KafkaDep) -> dict[str, str]:
+    """Answers 200 when the store and Kafka both answer, so that publishing can work. It needs no token."""
+    store.revision()
+    with kafka_errors():
+        kafka.cluster_id()
+    return {"status": "ok"}
+
+
+@root_router.get(
+    "/metrics",
+    response_class=Response,
+    responses={200: {"content": {"text/plain": {}}}},
+    dependencies=[needs(Action.READ_STATUS)],
+)
+def metrics(pipeline_metrics: PipelineMetricsDep, run_metrics: RunMetricsDep) -> Response:
+    """Returns Prometheus metrics: each node's rates, lag, latency, errors, restarts and copies, and medallion runs."""
+    page = generate_latest(pipeline_metrics) + generate_latest(run_metrics)
+    return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/node-types", dependencies=[needs(Action.READ_INSTALLATION)])
+def list_node_types(paging: Paging) -> Page[NodeTypeInfo]:
+    """Lists the installed node types, each with the JSON Schema of its `config`."""
+    types, cursor = paging.page_by_name(installed_types().items(), lambda item: item[0])
     items = [
         NodeTypeInfo(
-            type=name, config_schema=each.config.model_json_schema(), install=each.install if each.missing() else None
+            type=name,
+            config_schema=node_type.config.model_json_schema(),
+            install=node_type.install if node_type.missing() else None,
         )
-        for name, each in types
+        for name, node_type in types
     ]
     return Page(items=items, next=cursor)
 
 
-@router.get("/node-schema")
+@router.get("/node-schema", dependencies=[needs(Action.READ_INSTALLATION)])
 def get_node_schema() -> dict[str, Any]:
-    """The JSON Schema of the keys that every node has. Its `config` follows its type's schema."""
+    """Returns the JSON Schema of the keys that every node has. A node's `config` follows the schema of its type."""
     return NodeDocument.model_json_schema()
 
 
-@router.get("/platform")
-def get_platform(platform: Running) -> PlatformInfo:
-    servers = platform.kafka.cluster.settings["bootstrap.servers"]
+@router.get("/platform", dependencies=[needs(Action.READ_INSTALLATION)])
+def get_platform(kafka: KafkaDep) -> PlatformInfo:
+    """Returns Duto's version and the address of its Kafka."""
+    servers = kafka.cluster.settings["bootstrap.servers"]
     return PlatformInfo(version=version("duto"), kafka=KafkaInfo(bootstrap_servers=servers))
 
 
-kafka_client_router = APIRouter(tags=["platform"], dependencies=ADMINS)
+@router.get("/platform/kafka-client", dependencies=[needs(Action.READ_KAFKA_CREDENTIALS)])
+def get_kafka_client(actor: Actor, kafka: KafkaDep, store: StoreDep, response: Response) -> KafkaClient:
+    """Returns the settings with which your own tools can connect to Duto's Kafka.
 
-_PUBLIC = ("bootstrap.servers", "security.protocol", "sasl.mechanism", "ssl.ca.pem")
-
-
-class KafkaClient(BaseModel):
-    config: dict[str, str] = Field(description=tr("librdkafka's settings."))
-
-
-@kafka_client_router.get("/platform/kafka-client")
-def get_kafka_client(actor: Admin, platform: Running, response: Response) -> KafkaClient:
-    """For the bundled broker, with its SASL credentials. Those of your own cluster are never given out."""
-    settings, bundled = platform.kafka.cluster.settings, platform.kafka.bundled
-    with platform.store.write(quiet=True) as connection:
+    They include the bundled broker's SASL credentials. The credentials of your own cluster are never returned.
+    """
+    settings, bundled = kafka.cluster.settings, kafka.bundled
+    with store.write(quiet=True) as connection:
         record(connection, actor, "kafka-client.read", settings["bootstrap.servers"], credentials=bundled)
     response.headers["Cache-Control"] = "no-store"
-    return KafkaClient(config={name: value for name, value in settings.items() if bundled or name in _PUBLIC})
-
-
-metrics_router = APIRouter(tags=["platform"], dependencies=MONITORS)
-
-
-@metrics_router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def metrics(platform: Running) -> Response:
-    """Every published node's rates, lag, latency, errors, restarts and copies, and medallion runs."""
-    return Response(
-        generate_latest(platform.metrics) + generate_latest(platform.run_metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4
-    )
+    shown = {name: value for name, value in settings.items() if bundled or name in _SETTINGS_WITHOUT_CREDENTIALS}
+    return KafkaClient(config=shown)

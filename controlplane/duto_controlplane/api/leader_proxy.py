@@ -1,4 +1,4 @@
-"""What answers on a server's port: its own API once it leads, and the leader's until then."""
+"""Answers on a server's port: with its own API once it is the leader, and by proxying to the leader until then."""
 
 import asyncio
 import time
@@ -16,108 +16,113 @@ from duto_controlplane.store.database import Leader, NotLeader, Store
 from duto_i18n import tr
 
 _FORWARDED = "duto-forwarded"
+"""A request header that keeps a request from being forwarded twice."""
 _NOT_LEADING = "duto-not-leading"
-"""On an answer: nothing was done, so the request may be sent to another."""
-_OWN_TO_A_HOP = {b"connection", b"keep-alive", b"transfer-encoding", b"content-length", b"expect", b"date", b"server"}
-_LOOK_SECONDS = 0.1
+"""A response header that says that nothing was done, so the request may be sent to another replica."""
+_HOP_BY_HOP = {b"connection", b"keep-alive", b"transfer-encoding", b"content-length", b"expect", b"date", b"server"}
+_POLL_SECONDS = 0.1
 
 
 class LeaderProxy:
-    """A request that comes while nobody leads waits for up to `patience` seconds."""
+    """Routes each request to the leader. While there is none, a request waits for up to `patience` seconds."""
 
     def __init__(self, store: Store, patience: float) -> None:
         self.app: ASGIApp | None = None
-        """Set once this server leads."""
+        """This server's own API, which is set once it is the leader."""
         self.leader: Leader | None = None
-        """Kept current until then."""
+        """The current leader, which the election updates while this server is a standby."""
         self._store = store
         self._patience = patience
-        self._standing_by = BodyLimit(self._stand_by)
-        # A kept connection may turn out dead only after a request is sent, when it is too late to send that again.
+        self._standby_app = BodyLimit(self._serve_as_standby)
+        # Connections are not reused. A pooled one may prove dead only after a request is sent, too late to resend it.
         self._http = httpx.AsyncHTTPTransport(limits=httpx.Limits(max_connections=None, max_keepalive_connections=0))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer: ASGIApp
+        handler: ASGIApp
         if scope["path"] == "/livez":
-            answer = JSONResponse({"role": "leader" if self.app else "standby"})
+            handler = JSONResponse({"role": "leader" if self.app else "standby"})
         else:
-            answer = self._as_leader(self.app) if self.app else self._standing_by
-        await answer(scope, receive, send)
+            handler = self._as_leader(self.app) if self.app else self._standby_app
+        await handler(scope, receive, send)
 
     def _as_leader(self, app: ASGIApp) -> ASGIApp:
+        """Returns `app`, or an error response if this server has lost the lease."""
         try:
             self._store.require_lead()
-        except NotLeader as refusal:
-            return _not_leading(refusal)
+        except NotLeader as error:
+            return _not_leading_response(error)
         return app
 
-    async def _stand_by(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve_as_standby(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         body = await request.body()
         unread = [{"type": "http.request", "body": body}]
 
-        async def replay() -> Message:
+        async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
         deadline = time.monotonic() + self._patience
         while _FORWARDED not in request.headers and time.monotonic() < deadline:
             if self.app:
-                return await self._as_leader(self.app)(scope, replay, send)
+                return await self._as_leader(self.app)(scope, receive_again, send)
             if self.leader and (response := await self._forward(request, body, self.leader)):
                 return await response(scope, receive, send)
-            await asyncio.sleep(_LOOK_SECONDS)
-        refusal = NotLeader(
-            tr("no replica of the control plane can be reached as its leader. See their logs, and the store")
+            await asyncio.sleep(_POLL_SECONDS)
+        error = NotLeader(
+            tr("no replica of the control plane can be reached as its leader. Check the replicas' logs, and the store")
         )
-        return await _not_leading(refusal)(scope, receive, send)
+        return await _not_leading_response(error)(scope, receive, send)
 
     async def _forward(self, request: Request, body: bytes, leader: Leader) -> Response | None:
-        """None if it is safe to try again."""
-        asking = asyncio.ensure_future(self._ask(request, body, leader))
+        """Returns the leader's response, or None if it is safe to send the request again."""
+        in_flight = asyncio.ensure_future(self._send_to_leader(request, body, leader))
         try:
-            while not asking.done() and self.leader == leader:
-                await asyncio.wait([asking], timeout=_LOOK_SECONDS)
-            if asking.done():
-                return None if _NOT_LEADING in asking.result().headers else asking.result()
+            while not in_flight.done() and self.leader == leader:
+                await asyncio.wait([in_flight], timeout=_POLL_SECONDS)
+            if in_flight.done():
+                return None if _NOT_LEADING in in_flight.result().headers else in_flight.result()
         except (httpx.ConnectError, httpx.ConnectTimeout):
             return None
         except httpx.TransportError:
             pass
         finally:
-            asking.cancel()
+            in_flight.cancel()
+        # The leader changed or was lost after the request was sent. Only a read is safe to repeat.
         if request.method in ("GET", "HEAD"):
             return None
         return problems.response(NotLeader(tr("the leader was lost during this request. See whether it took effect")))
 
-    async def _ask(self, request: Request, body: bytes, leader: Leader) -> Response:
+    async def _send_to_leader(self, request: Request, body: bytes, leader: Leader) -> Response:
         query = request.scope["query_string"]
         target = request.scope["raw_path"] + (b"?" + query if query else b"")
-        headers = [*_end_to_end(request.headers.raw), (_FORWARDED.encode(), b"1")]
+        headers = [*_end_to_end_headers(request.headers.raw), (_FORWARDED.encode(), b"1")]
         extensions = {"target": target, "timeout": {"connect": 2.0}}
-        answer = await self._http.handle_async_request(
+        leader_response = await self._http.handle_async_request(
             httpx.Request(request.method, leader.url, headers=headers, content=body, extensions=extensions)
         )
         response: Response
-        if answer.headers.get("content-type", "").startswith("text/event-stream"):
-            response = StreamingResponse(_relayed(answer), answer.status_code)
+        if leader_response.headers.get("content-type", "").startswith("text/event-stream"):
+            response = StreamingResponse(_relay_stream(leader_response), leader_response.status_code)
         else:
-            async with aclosing(answer):
-                response = Response(b"".join([part async for part in answer.aiter_raw()]), answer.status_code)
-        response.raw_headers += _end_to_end(answer.headers.raw)
+            async with aclosing(leader_response):
+                response = Response(
+                    b"".join([part async for part in leader_response.aiter_raw()]), leader_response.status_code
+                )
+        response.raw_headers += _end_to_end_headers(leader_response.headers.raw)
         return response
 
 
-async def _relayed(answer: httpx.Response) -> AsyncIterator[bytes]:
-    """If the leader is lost the stream ends, and its reader takes it up again."""
-    async with aclosing(answer):
+async def _relay_stream(leader_response: httpx.Response) -> AsyncIterator[bytes]:
+    """Relays a stream of events. If the leader is lost the stream ends, and the client reconnects."""
+    async with aclosing(leader_response):
         with suppress(httpx.TransportError):
-            async for part in answer.aiter_raw():
+            async for part in leader_response.aiter_raw():
                 yield part
 
 
-def _end_to_end(headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-    return [(name.lower(), value) for name, value in headers if name.lower() not in _OWN_TO_A_HOP]
+def _end_to_end_headers(headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+    return [(name.lower(), value) for name, value in headers if name.lower() not in _HOP_BY_HOP]
 
 
-def _not_leading(refusal: NotLeader) -> Response:
-    return problems.response(refusal, {"Retry-After": "5", _NOT_LEADING: "1"})
+def _not_leading_response(error: NotLeader) -> Response:
+    return problems.response(error, {"Retry-After": "5", _NOT_LEADING: "1"})

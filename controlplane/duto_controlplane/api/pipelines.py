@@ -1,13 +1,32 @@
-"""Pipelines: their drafts and plans, and pausing and deleting them."""
+"""Serves pipelines: editing, planning, trying, publishing, pausing and deleting them."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
-from duto_controlplane.api.dependencies import VIEWERS, Editor, Name, Number, Publisher, Running, publishing
-from duto_controlplane.api.drafts import MAY_TAKE_DOCUMENT, TAKES_DOCUMENT, Body, OptionalBody, add_history_routes
-from duto_controlplane.api.paging import Page, Paged
+from duto_controlplane.api.dependencies import (
+    Actor,
+    ConnectionCheckerDep,
+    EventsDep,
+    Name,
+    Number,
+    PauseServiceDep,
+    PipelinesDep,
+    PipelineServiceDep,
+    TrialServiceDep,
+    needs,
+)
+from duto_controlplane.api.drafts import (
+    MAY_TAKE_DOCUMENT,
+    TAKES_DOCUMENT,
+    DocumentBody,
+    OptionalDocumentBody,
+    add_draft_and_version_routes,
+)
+from duto_controlplane.api.paging import Page, Paging
+from duto_controlplane.auth.masking import masked_pipeline
+from duto_controlplane.auth.policy import Action
 from duto_controlplane.documents.parsing import to_yaml
 from duto_controlplane.errors import Problem
 from duto_controlplane.planning.plan import Plan
@@ -17,112 +36,15 @@ from duto_controlplane.store.events import NodeEvent
 from duto_controlplane.store.versioned import Document
 from duto_controlplane.trials.models import Trial, TrialRequest
 
-router = APIRouter(prefix="/pipelines", tags=["pipelines"], dependencies=VIEWERS)
-add_history_routes(router, publishing)
+_pipelines = APIRouter(prefix="/pipelines", tags=["pipelines"])
+_versions = APIRouter(prefix="/pipelines", tags=["versions"])
+_events = APIRouter(prefix="/pipelines", tags=["events"])
+_trials = APIRouter(prefix="/pipelines", tags=["trials"])
+_documents = APIRouter(prefix="/documents", tags=["pipelines"])
 
 
 class Validation(BaseModel):
     problems: list[Problem]
-
-
-@router.delete("/{name}", status_code=204)
-def delete_pipeline(name: Name, actor: Editor, publisher: Publisher, allow_data_loss: bool = False) -> None:
-    """Stop it, and delete its topics, groups and versions. 409 if that loses unread messages or dead letters."""
-    publisher.delete(name, allow_data_loss, actor)
-
-
-@router.post("/{name}/validate")
-def validate_draft(name: Name, publisher: Publisher) -> Validation:
-    return Validation(problems=publisher.problems(name))
-
-
-@router.get("/{name}/plan")
-def plan_draft(name: Name, publisher: Publisher) -> Plan:
-    """What publishing the draft would do; 422 with `problems` if it cannot be published."""
-    return publisher.plan(name)
-
-
-@router.post("/{name}/plan", openapi_extra=TAKES_DOCUMENT)
-def plan_document(name: Name, actor: Editor, document: Body, publisher: Publisher) -> Plan:
-    """The plan of a document, without saving it as the draft."""
-    return publisher.plan_document(name, document, actor)
-
-
-@router.post("/{name}/check", openapi_extra=MAY_TAKE_DOCUMENT)
-def check_connections(
-    name: Name, actor: Editor, document: OptionalBody, platform: Running, node: int | None = None
-) -> Checks:
-    """Try each node's connection and permissions, without publishing: those of the document sent, or of the draft."""
-    return platform.connections.check_pipeline(name, document, node, actor)
-
-
-@router.post("/{name}/pause", status_code=204)
-def pause_pipeline(name: Name, actor: Editor, platform: Running) -> None:
-    platform.pauses.set_paused(name, None, True, actor)
-
-
-@router.post("/{name}/resume", status_code=204)
-def resume_pipeline(name: Name, actor: Editor, platform: Running) -> None:
-    platform.pauses.set_paused(name, None, False, actor)
-
-
-versions_router = APIRouter(prefix="/pipelines/{name}", tags=["versions"], dependencies=VIEWERS)
-
-
-class Published(BaseModel):
-    version: int
-    plan: Plan
-
-    @classmethod
-    def of(cls, plan: Plan) -> "Published":
-        return cls(version=plan.version, plan=plan)
-
-
-@versions_router.post("/publish", status_code=201)
-def publish_draft(name: Name, actor: Editor, publisher: Publisher, consent: PublishOptions | None = None) -> Published:
-    """422 with `problems`; 409 when it needs `allow_data_loss`, or the plan is stale."""
-    return Published.of(publisher.publish(name, consent or PublishOptions(), actor))
-
-
-@versions_router.get("/versions/{n}/plan")
-def plan_rollback(name: Name, n: Number, publisher: Publisher) -> Plan:
-    return publisher.plan_rollback(name, n)
-
-
-@versions_router.post("/versions/{n}/publish", status_code=201)
-def roll_back(
-    name: Name, n: Number, actor: Editor, publisher: Publisher, consent: PublishOptions | None = None
-) -> Published:
-    """Publish an old version again as a new one, with today's group suffixes. The draft is left alone."""
-    return Published.of(publisher.roll_back(name, n, consent or PublishOptions(), actor))
-
-
-events_router = APIRouter(prefix="/pipelines/{name}", tags=["events"], dependencies=VIEWERS)
-
-
-@events_router.get("/events")
-def list_events(
-    name: Name, platform: Running, window: Paged, node: Annotated[int | None, Query(ge=0, le=2**31 - 1)] = None
-) -> Page[NodeEvent]:
-    """Scaling decisions, stalls, hung copies and dropped messages, newest first."""
-    found = platform.events.newest(platform.pipelines.get(name).id, node, window.number(), window.limit + 1)
-    items, cursor = window.cut(found, lambda event: event.id)
-    return Page(items=items, next=cursor)
-
-
-trials_router = APIRouter(prefix="/pipelines/{name}", tags=["trials"], dependencies=VIEWERS)
-
-
-@trials_router.post("/try", response_model_exclude_unset=True)
-def try_transforms(name: Name, actor: Editor, platform: Running, request: TrialRequest | None = None) -> Trial:
-    """Run the draft's Transforms and the published version's on the same messages, and compare their results.
-
-    Nothing is written and no group moves. 422 with `problems` if the draft's Transforms cannot be run.
-    """
-    return platform.trials.try_draft(name, request or TrialRequest(), actor)
-
-
-editing_router = APIRouter(tags=["pipelines"], dependencies=VIEWERS)
 
 
 class DraftTopic(BaseModel):
@@ -143,20 +65,140 @@ class ConvertedDocument(BaseModel):
     yaml: str
 
 
-@editing_router.get("/pipelines/{name}/draft/outline")
-def outline_draft(name: Name, platform: Running) -> DraftOutline:
-    """The topics that the draft's nodes write, with those of routes and tables."""
-    topics = platform.pipelines.get(name).draft_topics
+class Published(BaseModel):
+    """A new version, with the plan that publishing it carried out."""
+
+    version: int
+    plan: Plan
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Published":
+        return cls(version=plan.version, plan=plan)
+
+
+async def _draft_service(service: PipelineServiceDep) -> object:
+    return service
+
+
+add_draft_and_version_routes(
+    _pipelines, _draft_service, read=Action.READ_PIPELINE, change=Action.CHANGE_PIPELINE, mask=masked_pipeline
+)
+
+
+@_pipelines.delete("/{name}", status_code=204, dependencies=[needs(Action.CHANGE_PIPELINE)])
+def delete_pipeline(name: Name, actor: Actor, service: PipelineServiceDep, allow_data_loss: bool = False) -> None:
+    """Stops a pipeline, and deletes its topics, consumer groups and versions.
+
+    Without `allow_data_loss`, it answers 409 if that would lose unread messages or dead letters.
+    """
+    service.delete(name, allow_data_loss, actor)
+
+
+@_pipelines.post("/{name}/validate", dependencies=[needs(Action.READ_PIPELINE)])
+def validate_draft(name: Name, service: PipelineServiceDep) -> Validation:
+    """Lists the problems that keep the draft from being published."""
+    return Validation(problems=service.problems(name))
+
+
+@_pipelines.get("/{name}/plan", dependencies=[needs(Action.READ_PIPELINE)])
+def plan_draft(name: Name, service: PipelineServiceDep) -> Plan:
+    """Returns what publishing the draft would do. It answers 422 with `problems` if the draft cannot be published."""
+    return service.plan(name)
+
+
+@_pipelines.post("/{name}/plan", openapi_extra=TAKES_DOCUMENT, dependencies=[needs(Action.CHANGE_PIPELINE)])
+def plan_document(name: Name, actor: Actor, document: DocumentBody, service: PipelineServiceDep) -> Plan:
+    """Returns what publishing this document would do, without saving it as the draft."""
+    return service.plan_document(name, document, actor)
+
+
+@_pipelines.post("/{name}/check", openapi_extra=MAY_TAKE_DOCUMENT, dependencies=[needs(Action.CHANGE_PIPELINE)])
+def check_connections(
+    name: Name, actor: Actor, document: OptionalDocumentBody, checker: ConnectionCheckerDep, node: int | None = None
+) -> Checks:
+    """Tests the connection and permissions of each node in this document, or else in the draft, without publishing."""
+    return checker.check_pipeline(name, document, node, actor)
+
+
+@_pipelines.post("/{name}/pause", status_code=204, dependencies=[needs(Action.CHANGE_PIPELINE)])
+def pause_pipeline(name: Name, actor: Actor, pauses: PauseServiceDep) -> None:
+    """Stops every node of a pipeline. Messages wait in their topics."""
+    pauses.set_paused(name, None, True, actor)
+
+
+@_pipelines.post("/{name}/resume", status_code=204, dependencies=[needs(Action.CHANGE_PIPELINE)])
+def resume_pipeline(name: Name, actor: Actor, pauses: PauseServiceDep) -> None:
+    """Starts a paused pipeline again, where it stopped."""
+    pauses.set_paused(name, None, False, actor)
+
+
+@_pipelines.get("/{name}/draft/outline", dependencies=[needs(Action.READ_PIPELINE)])
+def outline_draft(name: Name, pipelines: PipelinesDep) -> DraftOutline:
+    """Lists the topics that the draft's nodes write, including those of routes and tables."""
+    topics = pipelines.get(name).draft_topics
     return DraftOutline(topics=[DraftTopic(name=topic.name, node=topic.node) for topic in topics])
 
 
-@editing_router.get("/pipelines/{name}/next-node-id")
-def get_next_node_id(name: Name, platform: Running) -> NextNodeId:
-    """One above the highest id in any version. A new node with an old id would take over that node's topics."""
-    return NextNodeId(id=platform.pipelines.highest_node_id(platform.pipelines.get(name)) + 1)
+@_pipelines.get("/{name}/next-node-id", dependencies=[needs(Action.READ_PIPELINE)])
+def get_next_node_id(name: Name, pipelines: PipelinesDep) -> NextNodeId:
+    """Returns the highest node id in any version, plus one. A new node with an old id would take over its topics."""
+    return NextNodeId(id=pipelines.highest_node_id(pipelines.get(name)) + 1)
 
 
-@editing_router.post("/documents/convert", openapi_extra=TAKES_DOCUMENT)
-def convert_document(document: Body) -> ConvertedDocument:
-    """A YAML or JSON document in both forms, read as a draft is. Nothing is saved."""
+@_versions.post("/{name}/publish", status_code=201, dependencies=[needs(Action.CHANGE_PIPELINE)])
+def publish_draft(
+    name: Name, actor: Actor, service: PipelineServiceDep, options: PublishOptions | None = None
+) -> Published:
+    """Publishes the draft as a new version.
+
+    It answers 422 with `problems` for an invalid draft, and 409 if it needs `allow_data_loss` or `plan_id` is stale.
+    """
+    return Published.of(service.publish(name, options or PublishOptions(), actor))
+
+
+@_versions.get("/{name}/versions/{n}/plan", dependencies=[needs(Action.READ_PIPELINE)])
+def plan_rollback(name: Name, n: Number, service: PipelineServiceDep) -> Plan:
+    """Returns what rolling back to this version would do."""
+    return service.plan_rollback(name, n)
+
+
+@_versions.post("/{name}/versions/{n}/publish", status_code=201, dependencies=[needs(Action.CHANGE_PIPELINE)])
+def roll_back(
+    name: Name, n: Number, actor: Actor, service: PipelineServiceDep, options: PublishOptions | None = None
+) -> Published:
+    """Publishes an old version again as a new one, with the current group suffixes. The draft does not change."""
+    return Published.of(service.roll_back(name, n, options or PublishOptions(), actor))
+
+
+@_events.get("/{name}/events", dependencies=[needs(Action.READ_PIPELINE)])
+def list_events(
+    name: Name,
+    pipelines: PipelinesDep,
+    events: EventsDep,
+    paging: Paging,
+    node: Annotated[int | None, Query(ge=0, le=2**31 - 1)] = None,
+) -> Page[NodeEvent]:
+    """Lists what Duto observed or did by itself, newest first: scaling, stalls, hung copies and dropped messages."""
+    newest = events.newest(pipelines.get(name).id, node, paging.numeric_cursor(), paging.limit + 1)
+    items, cursor = paging.page_of(newest, lambda event: event.id)
+    return Page(items=items, next=cursor)
+
+
+@_trials.post("/{name}/try", response_model_exclude_unset=True, dependencies=[needs(Action.CHANGE_PIPELINE)])
+def try_transforms(name: Name, actor: Actor, trials: TrialServiceDep, request: TrialRequest | None = None) -> Trial:
+    """Runs the draft's Transforms and the published version's on the same messages, and compares their results.
+
+    It writes nothing and commits no offset. It answers 422 with `problems` if the draft's Transforms cannot be run.
+    """
+    return trials.try_draft(name, request or TrialRequest(), actor)
+
+
+@_documents.post("/convert", openapi_extra=TAKES_DOCUMENT, dependencies=[needs(Action.READ_PIPELINE)])
+def convert_document(document: DocumentBody) -> ConvertedDocument:
+    """Parses a YAML or JSON document as a draft is parsed, and returns it in both forms. Nothing is saved."""
     return ConvertedDocument(document=document, yaml=to_yaml(document))
+
+
+router = APIRouter()
+for _tagged in (_pipelines, _versions, _events, _trials, _documents):
+    router.include_router(_tagged)

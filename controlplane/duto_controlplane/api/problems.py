@@ -1,4 +1,4 @@
-"""Every error as RFC 9457 problem details."""
+"""Turns every error into a response with RFC 9457 problem details."""
 
 from http import HTTPStatus
 from typing import Any
@@ -36,22 +36,23 @@ class ProblemDetails(BaseModel):
 RESPONSES: dict[int | str, dict[str, Any]] = {
     status: {
         "model": ProblemDetails,
-        "description": tr("Problem details"),
+        "description": "Problem details",  # verbatim
         "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}},
     }
     for status in ("4XX", "5XX")
 }
 
 
-def response(refusal: ApiError, headers: dict[str, str] | None = None) -> JSONResponse:
-    status = refusal.status
-    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": str(refusal)}
-    content = body | {"code": refusal.code} | jsonable_encoder(refusal.details)
+def response(error: ApiError, headers: dict[str, str] | None = None) -> JSONResponse:
+    """Returns the problem details of an error. `headers` replace the usual ones of its status."""
+    status = error.status
+    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": str(error)}
+    content = body | {"code": error.code} | jsonable_encoder(error.details)
     return JSONResponse(content, status, headers or _HEADERS.get(status), MEDIA_TYPE)
 
 
 def install(app: FastAPI) -> None:
-    for kind in (
+    for error_type in (
         ApiError,
         RequestValidationError,
         HTTPException,
@@ -60,7 +61,7 @@ def install(app: FastAPI) -> None:
         MedallionError,
         Exception,
     ):
-        app.add_exception_handler(kind, _handle)
+        app.add_exception_handler(error_type, _handle)
 
 
 def _handle(_request: Request, error: Exception) -> JSONResponse:
@@ -70,27 +71,28 @@ def _handle(_request: Request, error: Exception) -> JSONResponse:
         case MedallionError():
             return response(ApiError(str(error)))
         case RequestValidationError():
-            return response(Invalid([_problem(each) for each in error.errors()]))
+            return response(Invalid([_request_problem(details) for details in error.errors()]))
         case HTTPException(status_code=404):
-            return response(_plain(404, tr("there is no such route. /api/v1/openapi.json lists them")))
+            return response(_http_error(404, tr("there is no such route. /api/v1/openapi.json lists them")))
         case HTTPException():
-            return response(_plain(error.status_code, error.detail), dict(error.headers or {}))
+            return response(_http_error(error.status_code, error.detail), dict(error.headers or {}))
         case OperationalError():
             return response(ServiceUnavailable(tr("the store did not answer. Try again when it is back")))
         case DeployError():
             return response(ServiceUnavailable(str(error)))
-    return response(_plain(500, tr("Duto has a fault; the log of `duto up` has the details")))
+    return response(_http_error(500, tr("Duto had an internal error. The log of `duto up` has the details")))
 
 
-def _problem(error: dict[str, Any]) -> Problem:
-    """Never with the input, which may be a secret."""
+def _request_problem(error: dict[str, Any]) -> Problem:
+    """Describes one validation error of a request. It never repeats the input, which may be a secret."""
     if error["type"] == "json_invalid" or tuple(error["loc"]) == ("body",):
-        hint = tr("Send one, with `Content-Type: application/json`")
+        hint = tr("Send a JSON object, with `Content-Type: application/json`")
         return Problem(code="invalid_request", path="body", message=tr("the body is not a JSON object"), hint=hint)
     return Problem(code="invalid_request", path=dotted(error["loc"]), message=reworded(error["msg"]))
 
 
-def _plain(status: int, detail: str) -> ApiError:
-    refusal = ApiError(detail, code=HTTPStatus(status).name.lower())
-    refusal.status = status
-    return refusal
+def _http_error(status: int, detail: str) -> ApiError:
+    """Makes an error whose code is the name of its HTTP status, such as `not_found`."""
+    error = ApiError(detail, code=HTTPStatus(status).name.lower())
+    error.status = status
+    return error

@@ -1,4 +1,4 @@
-"""Codes that stand for a token in a link, which may end up in a log or a browser's history."""
+"""Issues one-time codes for sign-in links, so that no token ends up in a log or a browser's history."""
 
 import secrets
 import threading
@@ -8,23 +8,24 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 LIFETIME_SECONDS = 600
-_PER_TOKEN = 20
+_MAX_CODES_PER_TOKEN = 20
 
 
 class _Code(NamedTuple):
     text: str
-    expires: float
+    expires_at: float
 
 
 class SignIns:
-    """In the leader's memory alone, since the store holds no token in the clear. A restart voids them all."""
+    """Holds the codes in the leader's memory, since the store keeps no token in plain text. A restart voids them."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._lock = threading.Lock()
-        self._codes: dict[str, deque[_Code]] = defaultdict(lambda: deque(maxlen=_PER_TOKEN))
+        self._codes: dict[str, deque[_Code]] = defaultdict(lambda: deque(maxlen=_MAX_CODES_PER_TOKEN))
 
     def issue(self, token: str) -> str:
+        """Returns a new code for the token. A token that has too many codes loses its oldest."""
         code = _Code(secrets.token_urlsafe(24), self._clock() + LIFETIME_SECONDS)
         with self._lock:
             self._forget_expired()
@@ -32,7 +33,7 @@ class SignIns:
         return code.text
 
     def redeem(self, text: str) -> str | None:
-        """The token, this once."""
+        """Exchanges a one-time code for its token. Returns None if the code is unknown, used or expired."""
         with self._lock:
             self._forget_expired()
             for token, codes in self._codes.items():
@@ -44,7 +45,7 @@ class SignIns:
 
     def _forget_expired(self) -> None:
         for token, codes in list(self._codes.items()):
-            while codes and codes[0].expires <= self._clock():
+            while codes and codes[0].expires_at <= self._clock():
                 codes.popleft()
             if not codes:
                 del self._codes[token]

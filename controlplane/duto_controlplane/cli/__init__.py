@@ -1,4 +1,4 @@
-"""The `duto` command. What only a server needs is imported when it is needed, so other commands start quickly."""
+"""Defines the `duto` command. A command imports the server's modules only when it needs them, so it starts quickly."""
 
 import os
 import sys
@@ -7,38 +7,35 @@ from typing import Annotated
 
 import typer
 
-from duto_controlplane.cli import (
-    access,
-    dead_letters,
-    links,
-    medallions,
-    observe,
-    pipelines,
-    replays,
-    serve,
-    trials,
-)
-from duto_controlplane.cli.output import show_refusal
+from duto_controlplane.cli import access, dead_letters, links, medallions, observe, pipelines, replays, serve, trials
+from duto_controlplane.cli.help import App
+from duto_controlplane.cli.output import show_error
 from duto_controlplane.errors import ApiError
 from duto_deploy.errors import DeployError
 from duto_i18n import tr
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _commands in (serve, links, pipelines, replays, trials, observe, dead_letters, medallions, access):
-    app.add_typer(_commands.app)
+app = App(
+    help=tr(
+        "Duto moves data between systems through Kafka, and never loses a message.\n\n"
+        "Commands call the server at DUTO_URL with the token in DUTO_TOKEN. Without these variables, they call the "
+        "server that `duto up` runs on this machine. DUTO_HOME names the folder in which that server keeps its data."
+    )
+)
+for _module in (serve, links, pipelines, replays, trials, observe, dead_letters, medallions, access):
+    app.add_typer(_module.app)
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"duto {version('duto')}")
+def _show_version(requested: bool) -> None:
+    if requested:
+        print(f"duto {version('duto')}")  # verbatim
         raise typer.Exit
 
 
 @app.callback()
-def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_show_version, help=tr("Show the version."))] = False,
+def _global_options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help=tr("Show Duto's version."))] = False,
 ) -> None:
-    """Duto moves data between systems through Kafka, and never loses a message."""
+    pass
 
 
 def main() -> None:
@@ -46,7 +43,7 @@ def main() -> None:
         app()
     except (ApiError, DeployError) as error:
         try:
-            show_refusal(error if isinstance(error, ApiError) else ApiError(str(error)), as_json="--json" in sys.argv)
-        except BrokenPipeError:  # the reader has left, as head does, and the flush at exit would fail again
+            show_error(error if isinstance(error, ApiError) else ApiError(str(error)), as_json="--json" in sys.argv)
+        except BrokenPipeError:  # The reader has left, as `head` does, and the flush at exit would fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

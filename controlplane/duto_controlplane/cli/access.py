@@ -1,27 +1,29 @@
-"""The commands for secrets, tokens, Kafka's credentials and the audit log."""
+"""Defines the commands for secrets, tokens, Kafka's credentials and the audit log."""
 
 import sys
 from enum import StrEnum
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from duto_controlplane.cli.arguments import Limit
+from duto_controlplane.cli.arguments import AsJson, Limit
 from duto_controlplane.cli.client import Client, route
-from duto_controlplane.cli.output import AsJson, moment, say, show_json, show_list
+from duto_controlplane.cli.help import App
+from duto_controlplane.cli.output import format_time, say, show_json, show_list
 from duto_controlplane.errors import ApiError
 from duto_i18n import tr
 
-_PANEL = "Access"
-app = typer.Typer()
-secrets = typer.Typer(help=tr("Set, list or delete secrets."), no_args_is_help=True)
-tokens = typer.Typer(help=tr("Create, list or revoke API tokens."), no_args_is_help=True)
-app.add_typer(secrets, name="secret", rich_help_panel=_PANEL)
-app.add_typer(tokens, name="token", rich_help_panel=_PANEL)
+app = App()
+secrets = App(help=tr("Set, list or delete secrets."))
+tokens = App(help=tr("Create, list or revoke API tokens."))
+app.add_typer(secrets, name="secret")
+app.add_typer(tokens, name="token")
 
-SecretName = Annotated[str, Argument(help=tr("What pipelines call it, in {{secret: NAME}}."))]
+SecretName = Annotated[
+    str, Argument(metavar="NAME", help=tr("The secret's name, which a document refers to as `{{secret: NAME}}`."))
+]
 
 
 class Role(StrEnum):
@@ -31,9 +33,16 @@ class Role(StrEnum):
     admin = "admin"
 
 
-@secrets.command("set", context_settings={"allow_extra_args": True})
+@secrets.command(
+    "set",
+    context_settings={"allow_extra_args": True},
+    help=tr(
+        "Store a secret, or replace its value.\n\n"
+        "The command asks for the value, or reads it from standard input. The value is never an argument, since "
+        "other users could read it there. A new value restarts the nodes that use the secret."
+    ),
+)
 def set_secret(name: SecretName, context: typer.Context) -> None:
-    """Store a secret. Its value is asked for, or read from standard input, and is never an argument."""
     if context.args:
         raise ApiError(
             tr(
@@ -42,11 +51,10 @@ def set_secret(name: SecretName, context: typer.Context) -> None:
             )
         )
     try:
-        value = (
-            typer.prompt("Value", hide_input=True)
-            if sys.stdin.isatty()
-            else sys.stdin.buffer.read().decode("utf-8-sig")
-        )
+        if sys.stdin.isatty():
+            value = typer.prompt(tr("Value"), hide_input=True)
+        else:
+            value = sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ApiError(tr("a secret is UTF-8 text. Encode a binary one, as base64 for instance")) from None
     if not (value := value.removesuffix("\n").removesuffix("\r")):
@@ -55,36 +63,43 @@ def set_secret(name: SecretName, context: typer.Context) -> None:
     say(tr("Stored the secret {name}.", name=name))
 
 
-@secrets.command("list")
+@secrets.command("list", help=tr("List the secrets' names, with the pipelines and projects that use each."))
 def list_secrets(as_json: AsJson = False) -> None:
-    """List the secrets' names, and the pipelines and projects that use each."""
     items = list(Client.configured().items("/secrets"))
-    rows = ((s["name"], moment(s["updated_at"]), s["updated_by"], ", ".join(s["used_by"]) or None) for s in items)
-    show_list(items, as_json, ["secret", "updated", "by", tr("used by")], rows, tr("No secrets."))
+    rows = (
+        (secret["name"], format_time(secret["updated_at"]), secret["updated_by"], ", ".join(secret["used_by"]) or None)
+        for secret in items
+    )
+    show_list(items, as_json, [tr("secret"), tr("updated"), tr("by"), tr("used by")], rows, tr("No secrets."))
 
 
-@secrets.command("delete")
+@secrets.command("delete", help=tr("Delete a secret that no published pipeline or project uses."))
 def delete_secret(name: SecretName) -> None:
-    """Delete a secret that no published pipeline or project uses."""
     Client.configured().call("DELETE", route("secrets", name))
     say(tr("Deleted the secret {name}.", name=name))
 
 
-@tokens.command("create")
+@tokens.command("create", help=tr("Create a token and print it. It cannot be shown again."))
 def create_token(
-    name: Annotated[str, Argument(help=tr("Who or what holds it."))],
+    name: Annotated[
+        str, Argument(metavar="NAME", help=tr("The name of its holder, as versions and the audit log will show it."))
+    ],
     role: Annotated[
         Role,
         Option(
-            help=tr("Monitors read status and metrics, viewers also data, editors also publish, admins manage tokens.")
+            metavar="ROLE",
+            help=tr(
+                "One of monitor (reads status and metrics), viewer (also reads data), editor (also publishes) "
+                "and admin (also manages tokens)."
+            ),
         ),
     ] = Role.viewer,
     workspace: Annotated[
-        list[str] | None, Option(help=tr("Limit it to this workspace's medallion projects and data. May be repeated."))
+        list[str] | None,
+        Option(metavar="NAME", help=tr("Limit the token to this workspace's medallion projects, data and secrets.")),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Create a token and print it, this once."""
     created = Client.configured().call("POST", "/tokens", {"name": name, "role": role, "workspaces": workspace or None})
     if as_json:
         show_json(created)
@@ -92,41 +107,55 @@ def create_token(
         print(created["token"])
 
 
-@tokens.command("list")
+@tokens.command("list", help=tr("List the tokens' names, roles and workspaces."))
 def list_tokens(as_json: AsJson = False) -> None:
-    """List the tokens' names and roles."""
     items = list(Client.configured().items("/tokens"))
-    rows = ((t["name"], t["role"], ", ".join(t["workspaces"] or ["all"]), moment(t["created_at"])) for t in items)
-    show_list(items, as_json, ["token", "role", "workspaces", "created"], rows, tr("No tokens."))
+    rows = (
+        (
+            token["name"],
+            token["role"],
+            ", ".join(token["workspaces"] or ()) or tr("all"),
+            format_time(token["created_at"]),
+        )
+        for token in items
+    )
+    show_list(items, as_json, [tr("token"), tr("role"), tr("workspaces"), tr("created")], rows, tr("No tokens."))
 
 
-@tokens.command("revoke")
-def revoke_token(name: Annotated[str, Argument(help=tr("The token's name, as `duto token list` shows it."))]) -> None:
-    """Make a token stop working."""
+@tokens.command("revoke", help=tr("Revoke a token, so that it stops working."))
+def revoke_token(
+    name: Annotated[str, Argument(metavar="NAME", help=tr("The token's name, as `duto token list` shows it."))],
+) -> None:
     Client.configured().call("DELETE", route("tokens", name))
     say(tr("Revoked the token {name}.", name=name))
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(
+    help=tr(
+        "Print the settings with which your own tools can connect to Duto's Kafka.\n\n"
+        "They are librdkafka's settings, in the form that `kcat -F` reads. They include the bundled broker's "
+        "password, and never that of your own cluster."
+    )
+)
 def kafka_client(as_json: AsJson = False) -> None:
-    """Print librdkafka's settings for Duto's Kafka, as `kcat -F` reads them, with the bundled broker's password."""
-    answer = Client.configured().call("GET", "/platform/kafka-client")
+    settings = Client.configured().call("GET", "/platform/kafka-client")
     if as_json:
-        return show_json(answer)
-    for name, value in answer["config"].items():
+        show_json(settings)
+        return
+    for name, value in settings["config"].items():
         if "\n" in value:
             say(tr("{name} does not fit on a line, and is left out. --json gives it.", name=name), error=True)
         else:
             print(f"{name}={value}")
-    return None
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(help=tr("Show the audit log: who did what, newest first."))
 def audit(limit: Limit = 50, as_json: AsJson = False) -> None:
-    """Show who did what, newest first."""
     items = list(islice(Client.configured().items("/audit"), limit))
-    rows = (
-        (moment(e["time"]), e["actor"], e["action"], e["target"], " ".join(f"{k}={v}" for k, v in e["detail"].items()))
-        for e in items
-    )
-    show_list(items, as_json, ["time", "actor", "action", "target", "detail"], rows, tr("Nothing yet."))
+    columns = [tr("time"), tr("actor"), tr("action"), tr("target"), tr("detail")]
+    show_list(items, as_json, columns, map(_audit_row, items), tr("Nothing yet."))
+
+
+def _audit_row(entry: dict[str, Any]) -> list[object]:
+    detail = " ".join(f"{name}={value}" for name, value in entry["detail"].items())
+    return [format_time(entry["time"]), entry["actor"], entry["action"], entry["target"], detail]

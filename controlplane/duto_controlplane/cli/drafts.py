@@ -1,4 +1,4 @@
-"""The commands that pipelines and medallion projects have alike."""
+"""Defines the commands for drafts and versions, which pipelines and medallion projects have in common."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,74 +8,74 @@ from typing import Annotated, Any
 import typer
 from typer import Argument
 
+from duto_controlplane.cli.arguments import AsJson
 from duto_controlplane.cli.client import Client, route
-from duto_controlplane.cli.output import AsJson, moment, say, show_json, show_list, show_problems
+from duto_controlplane.cli.help import App
+from duto_controlplane.cli.output import format_time, say, show_json, show_list, show_problems, show_warnings
 from duto_controlplane.documents.files import SUFFIXES
 from duto_controlplane.documents.parsing import to_yaml
 from duto_controlplane.errors import ApiError
-from duto_controlplane.wording import counted
-from duto_i18n import tr
+from duto_i18n import tr, trn
 
 
 @dataclass(frozen=True)
-class Kind:
-    noun: str
+class DocumentKind:
+    """What differs between the documents of pipelines and those of projects."""
+
     collection: str
-    """In the API's paths."""
-    file: str
-    """What a folder stands for."""
+    """The first part of their paths in the API."""
+    default_file: str
+    """The name of the file that is read when the user gives a folder."""
     read: Callable[[Path], dict[str, Any]]
     is_name: Callable[[str], bool]
     name_rule: str
+    """The sentence that says which names are valid."""
 
     def resolve(self, target: str) -> tuple[str, dict[str, Any] | None]:
-        """The name, and the document if the target is a file."""
-        if self.is_name(target) and not Path(target).is_file() and not Path(target, self.file).is_file():
+        """Reads a `FILE|NAME` argument. Returns the name, and the document if the target is a file or a folder."""
+        if self.is_name(target) and not Path(target).is_file() and not Path(target, self.default_file).is_file():
             return target, None
         document = self.read(Path(target))
         return str(document.get("name") or ""), document
 
-    def named(self, name: str) -> str:
+    def valid_name(self, name: str) -> str:
+        """Returns the name, or raises `ApiError` if it is missing or invalid."""
         if not name:
-            raise ApiError(tr("the file does not name its {noun}. Add a line like `name: vendas`", noun=self.noun))
+            raise ApiError(tr("the file has no `name`. Add a line like `name: vendas`"))
         if not self.is_name(name):
-            raise ApiError(
-                tr('"{name}" cannot name a {noun}. {name_rule}', name=name, noun=self.noun, name_rule=self.name_rule),
-                code="invalid_name",
-            )
+            message = tr('"{name}" is not a valid name. {rule}', name=name, rule=self.name_rule)
+            raise ApiError(message, code="invalid_name")
         return name
 
     def route(self, *parts: object) -> str:
         return route(self.collection, *parts)
 
 
-def add_history_commands(app: typer.Typer, kind: Kind, panel: str) -> None:
-    """`draft save`, `draft show` and `versions`."""
-    drafts = typer.Typer(help=tr("Save or show a {noun}'s draft.", noun=kind.noun), no_args_is_help=True)
-    app.add_typer(drafts, name="draft", rich_help_panel=panel)
-    the_name = Argument(help=tr("The {noun}.", noun=kind.noun))
+def add_draft_and_version_commands(app: App, kind: DocumentKind, name_argument: Any) -> None:
+    """Adds `draft save`, `draft show` and `versions`. `name_argument` is the `Argument` that takes a name."""
+    drafts = App(help=tr("Save or show the draft, which is the document that is published next."))
+    app.add_typer(drafts, name="draft")
+    file_help = tr(
+        "The file ({suffixes}), or a folder that holds {file}.", suffixes=", ".join(SUFFIXES), file=kind.default_file
+    )
 
-    @drafts.command()
-    def save(
-        file: Annotated[
-            Path, Argument(help=tr("A {noun} file ({suffixes}).", noun=kind.noun, suffixes=", ".join(SUFFIXES)))
-        ],
-    ) -> None:
-        """Save a file as the draft. What runs is not affected."""
+    @drafts.command(help=tr("Save a file as the draft. This does not affect what runs."))
+    def save(file: Annotated[Path, Argument(metavar="FILE", help=file_help)]) -> None:
         document = kind.read(file)
-        name = kind.named(str(document.get("name") or ""))
+        name = kind.valid_name(str(document.get("name") or ""))
         Client.configured().call("PUT", kind.route(name, "draft"), document)
         say(tr("Saved the draft of {name}.", name=name))
 
-    @drafts.command()
-    def show(name: Annotated[str, the_name], as_json: AsJson = False) -> None:
-        """Print the draft."""
+    @drafts.command(help=tr("Print the draft as YAML."))
+    def show(name: Annotated[str, name_argument], as_json: AsJson = False) -> None:
         _show_document(Client.configured().call("GET", kind.route(name, "draft")), as_json)
 
-    @app.command(rich_help_panel=panel, help=tr("List a {noun}'s versions, newest first.", noun=kind.noun))
+    @app.command(help=tr("List the published versions, newest first, or print one version's document."))
     def versions(
-        name: Annotated[str, the_name],
-        version: Annotated[int | None, Argument(help=tr("Print this version's document."))] = None,
+        name: Annotated[str, name_argument],
+        version: Annotated[
+            int | None, Argument(metavar="VERSION", help=tr("The number of a version to print."))
+        ] = None,
         as_json: AsJson = False,
     ) -> None:
         client = Client.configured()
@@ -83,21 +83,23 @@ def add_history_commands(app: typer.Typer, kind: Kind, panel: str) -> None:
             _show_document(client.call("GET", kind.route(name, "versions", version))["document"], as_json)
             return
         items = list(client.items(kind.route(name, "versions")))
-        rows = ((each["version"], moment(each["created_at"]), each["author"], each["note"]) for each in items)
-        show_list(
-            items, as_json, ["version", "time", "author", "note"], rows, tr("{name} has not been published.", name=name)
-        )
+        columns = [tr("version"), tr("time"), tr("author"), tr("note")]
+        rows = ((item["version"], format_time(item["created_at"]), item["author"], item["note"]) for item in items)
+        show_list(items, as_json, columns, rows, tr("{name} has not been published.", name=name))
 
 
-def show_validation(name: str, found: dict[str, list[Any]], as_json: bool) -> None:
-    """Exits, with 1 if there are `problems`."""
-    problems = found["problems"]
+def show_validation(name: str, validation: dict[str, list[Any]], as_json: bool) -> None:
+    """Prints the problems and warnings, and exits: with 1 if there are problems."""
+    problems = validation["problems"]
     if as_json:
-        show_json(found)
+        show_json(validation)
     else:
-        show_problems(problems, "", "red")
-        show_problems(found.get("warnings", ()), "warning: ", "yellow")
-        say(f"{counted(len(problems), 'problem')} to mend." if problems else tr("{name} is valid.", name=name), "bold")
+        show_problems(problems)
+        show_warnings(validation.get("warnings", ()))
+        if problems:
+            say(trn("{count:,} problem to fix.", "{count:,} problems to fix.", len(problems)), "bold")
+        else:
+            say(tr("{name} is valid.", name=name), "bold")
     raise typer.Exit(1 if problems else 0)
 
 

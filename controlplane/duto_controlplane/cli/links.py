@@ -1,27 +1,26 @@
-"""Links that sign a browser in to the console."""
+"""Prints links that sign a browser in to the console."""
 
 import os
 import stat
 import sys
 from pathlib import Path
 
-import typer
-
+from duto_controlplane.cli.arguments import AsJson
 from duto_controlplane.cli.client import Client
-from duto_controlplane.cli.output import AsJson, say, show_json
-from duto_i18n import tr
+from duto_controlplane.cli.help import App
+from duto_controlplane.cli.output import say, show_json
+from duto_i18n import tr, trn
 
-app = typer.Typer()
+app = App()
 
 
-@app.command(rich_help_panel="Run")
+@app.command(help=tr("Print a one-time link that opens the web console, signed in with your token."))
 def console(as_json: AsJson = False) -> None:
-    """Print a link that opens the web console, signed in with your token. It works once."""
     show_link(Client.configured(), as_json=as_json)
 
 
 def output_is_private() -> bool:
-    """False for a pod's log, the system's journal, and a file that other users may open."""
+    """Returns False if standard output is a pod's log, the system's journal, or a file that other users may read."""
     if sys.stdout.isatty():
         return True
     if os.environ.get("KUBERNETES_SERVICE_HOST"):
@@ -31,16 +30,23 @@ def output_is_private() -> bool:
         return False
     if not stat.S_ISREG(output.st_mode) or not output.st_mode & (stat.S_IRGRP | stat.S_IROTH):
         return True
+    # Others may read the file, so it is private only inside a folder that they cannot enter.
     folders = Path("/dev/fd/1").resolve().parents
-    return any(each.exists() and not each.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH) for each in folders)
+    return any(folder.exists() and not folder.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH) for folder in folders)
 
 
 def show_link(client: Client, *, as_json: bool = False) -> None:
-    made = client.call("POST", "/sign-in/codes")
-    # A browser sends no fragment, so the code reaches no proxy's log.
-    link = f"{client.url}/sign-in#code={made['code']}"
+    issued = client.call("POST", "/sign-in/codes")
+    # A browser does not send a URL's fragment, so the code reaches no proxy's log.
+    link = f"{client.url}/sign-in#code={issued['code']}"
     if as_json:
-        show_json({"url": link, "expires_in": made["expires_in"]})
+        show_json({"url": link, "expires_in": issued["expires_in"]})
     else:
         say(tr("Open the console: {link}", link=link), "bold")
-        say(f"The link signs you in once, within {made['expires_in'] // 60} minutes. `duto console` prints another.")
+        say(
+            trn(
+                "The link signs you in once, within {count} minute. `duto console` prints another.",
+                "The link signs you in once, within {count} minutes. `duto console` prints another.",
+                issued["expires_in"] // 60,
+            )
+        )

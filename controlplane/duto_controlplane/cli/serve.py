@@ -1,93 +1,205 @@
-"""The commands that run the platform."""
+"""Defines the commands that run Duto itself."""
 
 import logging
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from duto_controlplane.cli.client import Client
+from duto_controlplane.cli.help import App
 from duto_controlplane.cli.links import output_is_private, show_link
-from duto_controlplane.cli.output import say
+from duto_controlplane.cli.output import SUCCESS, say
 from duto_controlplane.config.home import Home, read_line
 from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import ApiError
-from duto_i18n import tr
+from duto_i18n import join, tr
 
-app = typer.Typer()
-_OWN = tr("Your own Kafka (its password comes from DUTO_KAFKA_PASSWORD)")
-_RUN = "Run"
-_CLUSTER = tr("Kubernetes and replicas")
+app = App()
+_KAFKA = tr("Your own Kafka")
+_KUBERNETES = tr("Kubernetes and replicas")
 
 
-@app.command(rich_help_panel=_RUN)
+def _setting(variable: str, help: str, *flags: str, section: str | None = None, **options: Any) -> Any:
+    """Declares an option whose help names its environment variable. `ServerSettings` reads that, and not Typer."""
+    help = join(" ", [help, tr("Variable: {name}.", name=variable)])
+    return Option(*flags, help=help, rich_help_panel=section, **options)
+
+
+@app.command(
+    help=tr(
+        "Run Duto in the foreground, until Ctrl-C.\n\n"
+        "It starts a bundled Kafka broker, unless --kafka names your own cluster. Each option can also be set by an "
+        "environment variable, and the option wins if both are given."
+    )
+)
 def up(
-    port: Annotated[int | None, Option(help=tr("The API's port."), show_default="8420", min=0, max=65535)] = None,
-    host: Annotated[str | None, Option(help=tr("The API's address."), show_default="127.0.0.1")] = None,
+    port: Annotated[
+        int | None,
+        _setting(
+            "DUTO_API_PORT",
+            tr("The port of the API and the console."),
+            metavar="PORT",
+            show_default="8420",
+            min=0,
+            max=65535,
+        ),
+    ] = None,
+    host: Annotated[
+        str | None,
+        _setting("DUTO_HOST", tr("The address on which the API listens."), metavar="ADDRESS", show_default="127.0.0.1"),
+    ] = None,
     database: Annotated[
         str | None,
-        Option(help=tr("A PostgreSQL URL for the store; with a password, use DUTO_DATABASE."), metavar="URL"),
+        _setting(
+            "DUTO_DATABASE",
+            tr("Keep Duto's store in this PostgreSQL database. If the URL has a password, use the variable."),
+            metavar="URL",
+            show_default=tr("SQLite in DUTO_HOME"),
+        ),
     ] = None,
     fsync: Annotated[
         bool | None,
-        Option(
+        _setting(
+            "DUTO_FSYNC",
+            tr("Make the bundled broker flush every write. Without that, a power cut can lose the last second."),
             "--fsync/--no-fsync",
-            help=tr(
-                "Have the bundled broker flush every write. With --no-fsync, a power cut can cost the last second."
-            ),
             show_default="--fsync",
         ),
     ] = None,
     sandbox_read: Annotated[
-        list[Path] | None, Option(help=tr("Let functions read this file or folder too. May be repeated."))
+        list[Path] | None,
+        _setting("DUTO_SANDBOX_READ", tr("Also let functions read this file or folder."), metavar="PATH"),
     ] = None,
     sandbox_write: Annotated[
         list[Path] | None,
-        Option(help=tr("Let functions read and change this one, or use this socket. May be repeated.")),
+        _setting(
+            "DUTO_SANDBOX_WRITE",
+            tr("Also let functions read and change this file or folder, or use this socket."),
+            metavar="PATH",
+        ),
     ] = None,
-    kafka: Annotated[str | None, Option(help=tr("Bootstrap servers."), metavar="SERVERS", rich_help_panel=_OWN)] = None,
+    kafka: Annotated[
+        str | None,
+        _setting(
+            "DUTO_KAFKA",
+            tr("Your cluster's bootstrap servers, with commas between."),
+            metavar="SERVERS",
+            section=_KAFKA,
+        ),
+    ] = None,
     replication_factor: Annotated[
         int | None,
-        Option(help=tr("For new topics."), show_default=tr("3, or the number of brokers"), rich_help_panel=_OWN),
+        _setting(
+            "DUTO_KAFKA_REPLICATION_FACTOR",
+            tr("The replication factor of new topics."),
+            metavar="COUNT",
+            show_default=tr("3, or the number of brokers if that is lower"),
+            section=_KAFKA,
+        ),
     ] = None,
-    kafka_username: Annotated[str | None, Option(help=tr("Sign in by SASL."), rich_help_panel=_OWN)] = None,
+    kafka_username: Annotated[
+        str | None,
+        _setting(
+            "DUTO_KAFKA_USERNAME",
+            tr("Sign in by SASL as this user, with the password in DUTO_KAFKA_PASSWORD."),
+            metavar="NAME",
+            section=_KAFKA,
+        ),
+    ] = None,
     kafka_sasl_mechanism: Annotated[
-        str | None, Option(help=tr("PLAIN (the default), SCRAM-SHA-256 or SCRAM-SHA-512."), rich_help_panel=_OWN)
+        str | None,
+        _setting(
+            "DUTO_KAFKA_SASL_MECHANISM",
+            tr("The SASL mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."),
+            metavar="NAME",
+            show_default="PLAIN",
+            section=_KAFKA,
+        ),
     ] = None,
-    kafka_tls: Annotated[bool, Option("--kafka-tls", help="Use TLS.", rich_help_panel=_OWN)] = False,
-    kafka_ca_file: Annotated[Path | None, Option(help=tr("Use TLS, and trust this CA."), rich_help_panel=_OWN)] = None,
-    kafka_cert_file: Annotated[Path | None, Option(help=tr("A client certificate."), rich_help_panel=_OWN)] = None,
-    kafka_key_file: Annotated[Path | None, Option(help=tr("Its private key."), rich_help_panel=_OWN)] = None,
+    kafka_tls: Annotated[
+        bool, _setting("DUTO_KAFKA_TLS", tr("Connect with TLS."), "--kafka-tls", section=_KAFKA)
+    ] = False,
+    kafka_ca_file: Annotated[
+        Path | None,
+        _setting(
+            "DUTO_KAFKA_CA_FILE",
+            tr("Connect with TLS, and trust the CA in this PEM file."),
+            metavar="FILE",
+            section=_KAFKA,
+        ),
+    ] = None,
+    kafka_cert_file: Annotated[
+        Path | None,
+        _setting("DUTO_KAFKA_CERT_FILE", tr("The PEM file of a client certificate."), metavar="FILE", section=_KAFKA),
+    ] = None,
+    kafka_key_file: Annotated[
+        Path | None,
+        _setting(
+            "DUTO_KAFKA_KEY_FILE",
+            tr("The PEM file of the client's private key, with any password in DUTO_KAFKA_KEY_PASSWORD."),
+            metavar="FILE",
+            section=_KAFKA,
+        ),
+    ] = None,
     new_cluster: Annotated[
         bool,
-        Option(
-            "--new-cluster", help=tr("Accept another cluster than last time, with empty topics."), rich_help_panel=_OWN
+        _setting(
+            "DUTO_NEW_CLUSTER",
+            tr("Accept a different cluster from last time. Every topic starts empty."),
+            "--new-cluster",
+            section=_KAFKA,
         ),
     ] = False,
     runner: Annotated[
-        str | None, Option(help=tr("Where nodes run: local (the default) or kubernetes."), rich_help_panel=_CLUSTER)
+        str | None,
+        _setting(
+            "DUTO_RUNNER",
+            tr("Where nodes run: local or kubernetes."),
+            metavar="RUNNER",
+            show_default="local",
+            section=_KUBERNETES,
+        ),
     ] = None,
-    image: Annotated[str | None, Option(help=tr("The image of nodes' pods."), rich_help_panel=_CLUSTER)] = None,
+    image: Annotated[
+        str | None,
+        _setting(
+            "DUTO_KUBERNETES_IMAGE", tr("The container image of the nodes' pods."), metavar="IMAGE", section=_KUBERNETES
+        ),
+    ] = None,
     namespace: Annotated[
-        str | None, Option(help=tr("For nodes' pods."), show_default=tr("the kubeconfig's"), rich_help_panel=_CLUSTER)
+        str | None,
+        _setting(
+            "DUTO_KUBERNETES_NAMESPACE",
+            tr("The namespace of the nodes' pods."),
+            metavar="NAME",
+            show_default=tr("the namespace in the kubeconfig"),
+            section=_KUBERNETES,
+        ),
     ] = None,
     scaling: Annotated[
         str | None,
-        Option(
-            help=tr("Who scales pods: duto, keda or hpa."),
-            show_default=tr("keda if installed"),
-            rich_help_panel=_CLUSTER,
+        _setting(
+            "DUTO_KUBERNETES_SCALING",
+            tr("What scales the pods: duto, keda or hpa."),
+            metavar="SCALER",
+            show_default=tr("keda if it is installed"),
+            section=_KUBERNETES,
         ),
     ] = None,
     advertise_url: Annotated[
         str | None,
-        Option(help=tr("Run as one of several replicas, reached here."), metavar="URL", rich_help_panel=_CLUSTER),
+        _setting(
+            "DUTO_ADVERTISE_URL",
+            tr("Run as one of several replicas, which the others reach at this URL."),
+            metavar="URL",
+            section=_KUBERNETES,
+        ),
     ] = None,
 ) -> None:
-    """Run the platform in the foreground, with a Kafka of its own unless --kafka names one."""
     from duto_controlplane.server.up import interrupt_on_signals, log_to_console, serving
 
     settings = ServerSettings.read(
@@ -121,32 +233,46 @@ def up(
                 url=server.url,
                 admin_token=server.admin_token,
             ),
-            tr("bold green"),
+            SUCCESS,
         )
-        _invite(settings, server.url, server.address)
+        _offer_sign_in(settings, server.url, server.address)
         server.watch()
 
 
-def _invite(settings: ServerSettings, url: str, address: str) -> None:
+def _offer_sign_in(settings: ServerSettings, url: str, address: str) -> None:
     token = settings.token.get_secret_value() if settings.token else read_line(Home(settings.home).token)
     if may_print_link(settings, address):
-        with suppress(ApiError):  # the admin token may be one that this start was not given
+        with suppress(ApiError):  # This start may not have been given the current admin token.
             return show_link(Client(url, token))
     return say(tr("For a link that signs you in to the console, run: duto console"))
 
 
 def may_print_link(settings: ServerSettings, address: str) -> bool:
-    """Whoever reads the output first can use the link. So only this machine may reach it, and no shared log has it."""
+    """Tells whether it is safe to print a sign-in link, which works for whoever reads it first.
+
+    It is if only this machine can reach the server, and the output goes to no shared log.
+    """
     return ip_address(address).is_loopback and not settings.advertise_url and output_is_private()
 
 
-@app.command(rich_help_panel=_RUN)
+@app.command(
+    help=tr(
+        "Run the example pipeline and medallion project on a temporary Duto, Kafka and PostgreSQL.\n\n"
+        "The demo does not touch your own DUTO_HOME, and deletes its data when it ends."
+    )
+)
 def demo(
-    then_exit: Annotated[bool, Option("--exit", help=tr("End by itself; non-zero if the counts are wrong."))] = False,
-    port: Annotated[int, Option(help=tr("The API's port; 0 picks a free one."), min=0, max=65535)] = 0,
-    orders: Annotated[int, Option(help=tr("How many orders to send."), min=100, max=1_000_000)] = 5000,
+    then_exit: Annotated[
+        bool,
+        Option(
+            "--exit", help=tr("Exit when the demo is over, rather than wait for Ctrl-C. It fails if a count is wrong.")
+        ),
+    ] = False,
+    port: Annotated[
+        int, Option(metavar="PORT", help=tr("The port of the API. 0 picks a free one."), min=0, max=65535)
+    ] = 0,
+    orders: Annotated[int, Option(metavar="COUNT", help=tr("How many orders to send."), min=100, max=1_000_000)] = 5000,
 ) -> None:
-    """Run the example pipeline and medallion project on a throwaway Duto, Kafka and PostgreSQL."""
     from duto_controlplane.cli.demo.tour import run_demo
     from duto_controlplane.server.up import interrupt_on_signals, log_to_console
 

@@ -1,4 +1,4 @@
-"""The commands that try Transforms before they are published."""
+"""Defines the commands that try and test Transforms before they are published."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,9 +7,11 @@ import msgspec
 import typer
 from typer import Argument, Option
 
+from duto_controlplane.cli.arguments import AsJson
 from duto_controlplane.cli.client import Client, route
-from duto_controlplane.cli.output import AsJson, say, show_json
-from duto_controlplane.cli.pipelines import Target, named, resolve
+from duto_controlplane.cli.help import App
+from duto_controlplane.cli.output import say, show_json
+from duto_controlplane.cli.pipelines import PIPELINES, Target
 from duto_controlplane.cli.trial_reports import show_report, show_saved, show_trial
 from duto_controlplane.documents.files import pipeline_file, read_pipeline
 from duto_controlplane.documents.parsing import MAX_BYTES
@@ -18,45 +20,61 @@ from duto_controlplane.trials.message_files import read_messages
 from duto_controlplane.trials.models import DEFAULT_MESSAGES, MAX_MESSAGES, Trial
 from duto_i18n import tr
 
-_PANEL = "Publish"
-app = typer.Typer()
+app = App()
+_DEFAULT_CASES = tr("pipeline.test.yaml for pipeline.yaml, in the same folder")
 
 
-@app.command("try", rich_help_panel=_PANEL)
+@app.command(
+    "try",
+    help=tr(
+        "Run the draft's Transforms on recent messages, and compare the results with the published version's.\n\n"
+        "It writes to no destination and commits no offset. But any side effect of a function's own code, such as "
+        "an HTTP call, does happen."
+    ),
+)
 def try_(
     target: Target,
-    cases: Annotated[Path | None, Argument(help=tr("With --save, the file."), show_default="STEM.test.yaml")] = None,
-    file: Annotated[Path | None, Option(help=tr("Try the messages of this NDJSON or JSON file."))] = None,
+    cases: Annotated[
+        Path | None,
+        Argument(metavar="CASES", help=tr("The file to which --save adds the cases."), show_default=_DEFAULT_CASES),
+    ] = None,
+    file: Annotated[
+        Path | None, Option(metavar="FILE", help=tr("Try the messages in this NDJSON or JSON file."))
+    ] = None,
     dead_letters: Annotated[
-        bool, Option("--dead-letters", help=tr("Try the Transforms' oldest dead letters."))
+        bool, Option("--dead-letters", help=tr("Try the oldest dead letters of the Transforms."))
     ] = False,
     topic: Annotated[
-        str | None, Option(help=tr("Where messages are read or enter, like n2 or n1-dbo-pedidos."))
+        str | None,
+        Option(
+            metavar="TOPIC",
+            help=tr(
+                "The topic that the messages are read from, or that those of --file enter, like n2 or n1-dbo-pedidos."
+            ),
+        ),
     ] = None,
     limit: Annotated[
         int | None,
         Option(
             "--limit",
             "-n",
+            metavar="COUNT",
             min=1,
             max=MAX_MESSAGES,
-            help=tr("How many messages."),
-            show_default=tr(
-                "{default_messages}, or {max_messages} of a file",
-                default_messages=DEFAULT_MESSAGES,
-                max_messages=MAX_MESSAGES,
-            ),
+            help=tr("How many messages to try."),
+            show_default=tr("{default:,}, or {most:,} with --file", default=DEFAULT_MESSAGES, most=MAX_MESSAGES),
         ),
     ] = None,
-    ignore: Annotated[list[str] | None, Option(help=tr("A part not to compare, like value.updated_at."))] = None,
-    save: Annotated[bool, Option("--save", help=tr("Add the draft's results to the cases of `duto test`."))] = False,
-    everything: Annotated[bool, Option("--all", help=tr("Show every message with its results."))] = False,
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help=tr("Do not compare this part of the results, like value.updated_at.")),
+    ] = None,
+    save: Annotated[
+        bool, Option("--save", help=tr("Save the messages and the draft's results as cases for `duto test`."))
+    ] = False,
+    show_all: Annotated[bool, Option("--all", help=tr("Show every message with its results."))] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run the draft's Transforms on recent messages, and show how the results differ from the published version's.
-
-    It writes to no destination and moves no group. What a function's own code does outside does happen.
-    """
     if cases and not save:
         raise ApiError(
             tr(
@@ -64,52 +82,65 @@ def try_(
                 cases=cases,
             )
         )
-    name, document = resolve(target)
-    client, path = Client.configured(), route("pipelines", named(name))
+    name, document = PIPELINES.resolve(target)
+    client, path = Client.configured(), route("pipelines", PIPELINES.valid_name(name))
     request: dict[str, Any] = {"document": document, "dead_letters": dead_letters, "topic": topic}
     request |= {"limit": limit or DEFAULT_MESSAGES, "ignore": ignore or [], "messages": None}
     if file:
-        room = MAX_BYTES - len(msgspec.json.encode(request))
-        request["messages"], has_more = read_messages(file, limit or MAX_MESSAGES, room)
+        bytes_left = MAX_BYTES - len(msgspec.json.encode(request))
+        request["messages"], has_more = read_messages(file, limit or MAX_MESSAGES, bytes_left)
         if has_more:
             say(
                 tr("Only the first {count:,} messages of {file} are tried.", count=len(request["messages"]), file=file),
                 "yellow",
                 error=True,
             )
-    reply = client.call("POST", f"{path}/try", request)
-    trial = Trial.model_validate(reply)
+    response = client.call("POST", f"{path}/try", request)
+    trial = Trial.model_validate(response)
     if not as_json:
-        show_trial(trial, everything=everything)
+        show_trial(trial, show_all=show_all)
     if save:
         from duto_controlplane.trials.cases import cases_beside
         from duto_controlplane.trials.saving import save_cases
 
         cases = cases or cases_beside(pipeline_file(Path(target)) if document else Path(name))[0]
         saved = save_cases(cases, trial, ignore or [], lambda: document or client.call("GET", f"{path}/draft"))
-        reply["saved"] = saved.model_dump()
+        response["saved"] = saved.model_dump()
         if not as_json:
             show_saved(saved)
     if as_json:
-        show_json(reply)
+        show_json(response)
 
 
-@app.command("test", rich_help_panel=_PANEL)
+@app.command(
+    "test",
+    help=tr(
+        "Run a pipeline's saved test cases through its Transforms.\n\n"
+        "It needs no server and no broker. The exit code is 1 if a case fails, or if there is none."
+    ),
+)
 def run_cases(
-    file: Annotated[Path, Argument(help=tr("A pipeline file, its folder, or the cases file beside it."))],
-    cases: Annotated[list[Path] | None, Argument(help=tr("Cases files."), show_default="STEM.test.yaml")] = None,
+    file: Annotated[
+        Path, Argument(metavar="FILE", help=tr("A pipeline's file or folder, or the file of cases beside it."))
+    ],
+    cases: Annotated[
+        list[Path] | None, Argument(metavar="CASES", help=tr("The files of cases to run."), show_default=_DEFAULT_CASES)
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a pipeline's cases through its Transforms. It needs no server and no broker, and fails if a case does."""
     from duto_controlplane.trials.cases import cases_beside, pipeline_beside
     from duto_controlplane.trials.testing import check_cases
 
     if file.is_file() and file.stem.endswith(".test"):
         file, cases = pipeline_beside(file), [file, *(cases or ())]
     document = read_pipeline(file)
-    expected = cases_beside(pipeline_file(file))
-    if not (cases := cases or list(filter(Path.is_file, expected))):
-        message = f"there are no cases in {expected[0]}. Write that file, or run: duto try {file} --save"
+    default_files = cases_beside(pipeline_file(file))
+    if not (cases := cases or list(filter(Path.is_file, default_files))):
+        message = tr(
+            "there are no cases in {cases}. Write that file, or run: duto try {file} --save",
+            cases=default_files[0],
+            file=file,
+        )
         raise ApiError(message, code="no_cases")
     report = check_cases(document, cases)
     if as_json:

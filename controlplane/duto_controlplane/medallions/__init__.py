@@ -1,1 +1,1 @@
-"""Medallion projects: their life in the store, and their runs on a server or without one."""
+"""Validates, publishes, schedules and runs medallion projects, and reads what their runs have built."""

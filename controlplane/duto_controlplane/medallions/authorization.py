@@ -1,46 +1,47 @@
-"""What a token that is limited to workspaces may put in a project, so that it cannot borrow another's access."""
+"""Checks that a project's document names only what its author may use, so that no token borrows another's access."""
 
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from duto_controlplane.auth.policy import Action, InWorkspace, SecretNamed, allows
 from duto_controlplane.errors import Forbidden, Problem
-from duto_controlplane.medallions.hosting import sources, topics
+from duto_controlplane.medallions.hosting import bronze_sources, source_topics
 from duto_controlplane.pipeline.validation_errors import dotted
 from duto_controlplane.store.tokens import Token
 from duto_i18n import tr
 from duto_runtime.secrets.redaction import secret_references
 
 
-def require_within(token: Token, document: dict[str, Any], granted: Collection[str]) -> None:
-    """`granted` is the topics that the published projects of the document's workspace read."""
-    if token.workspaces is not None and (problems := list(_beyond(token, document, granted))):
-        raise Forbidden(
-            tr('the project reaches beyond the workspaces of the token "{token}"', token=token.name), problems=problems
-        )
+def authorize_document(token: Token, document: dict[str, Any], granted_topics: Collection[str]) -> None:
+    """Raises `Forbidden`, with a problem for each thing in the document that is outside the token's workspaces.
+
+    `granted_topics` are the topics that the published projects of the document's workspace already read.
+    """
+    if allows(token, Action.USE_SHARED_RESOURCES):
+        return
+    if problems := list(_problems(token, document, granted_topics)):
+        message = tr('the project reaches beyond the workspaces of the token "{token}"', token=token.name)
+        raise Forbidden(message, problems=problems)
 
 
-def _beyond(token: Token, document: dict[str, Any], granted: Collection[str]) -> Iterator[Problem]:
+def _problems(token: Token, document: dict[str, Any], granted_topics: Collection[str]) -> Iterator[Problem]:
     def problem(path: str, message: str, hint: str) -> Problem:
         return Problem(code="beyond_workspace", path=path, message=message, hint=hint)
 
-    if not token.reaches(workspace := document.get("workspace")):
-        yield problem(
-            "workspace",
-            tr("this is not the token's"),
-            tr("Choose from: {names}", names=", ".join(token.workspaces or ())),
-        )
+    workspace = document.get("workspace")
+    if not allows(token, Action.READ_PROJECT, InWorkspace(workspace)):
+        hint = tr("Choose from: {names}", names=", ".join(token.workspaces or ()))
+        yield problem("workspace", tr("this is not one of the token's workspaces"), hint)
         return
-    for at, name in secret_references(document).items():
-        if not token.reaches_secret(name):
-            yield problem(
-                dotted(at),
-                tr("this secret is not the workspace's"),
-                tr("Use one named like {workspace}.NAME", workspace=workspace),
-            )
-    for path, topic in topics(document).items():
-        if topic not in granted:
+    for setting, name in secret_references(document).items():
+        if not allows(token, Action.USE_SECRET, SecretNamed(name)):
+            hint = tr("Use a secret named like {workspace}.NAME", workspace=workspace)
+            yield problem(dotted(setting), tr("this secret does not belong to the workspace"), hint)
+    for path, topic in source_topics(document).items():
+        if topic not in granted_topics:
             hint = tr("Have a token without limits publish a project of the workspace that reads it")
             yield problem(path, tr("no published project of the workspace reads this topic"), hint)
-    for path, source in sources(document):
+    for path, source in bronze_sources(document):
         if isinstance(gcs := source.get("gcs"), dict) and gcs.get("credentials") is None:
-            yield problem(f"{path}.gcs.credentials", tr("without this, the server's own would be used"), tr("Set it"))
+            message = tr("without credentials, the source would use the server's own")
+            yield problem(f"{path}.gcs.credentials", message, tr("Set `credentials`"))

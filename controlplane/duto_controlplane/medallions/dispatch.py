@@ -1,4 +1,8 @@
-"""Runs on a server. Each pass starts from the store's jobs, so a crash at any point heals on the next."""
+"""Schedules, starts, retries and alerts on a server's runs.
+
+Each iteration starts from the jobs in the store, so after a crash at any point the next iteration recovers. A job
+goes from `queued` to `started`, and if its run fails to `alerting`. Then it is deleted.
+"""
 
 import os
 import threading
@@ -15,15 +19,15 @@ from duto_controlplane.config.home import Home
 from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import Conflict
 from duto_controlplane.medallions import schedule
-from duto_controlplane.medallions.aborted_runs import close
-from duto_controlplane.medallions.alerts import alert
-from duto_controlplane.medallions.hosting import from_store, guards, topics
-from duto_controlplane.medallions.records import runs_of, unbegun
-from duto_controlplane.medallions.run_process import Child, Orders
+from duto_controlplane.medallions.aborted_runs import fail_run
+from duto_controlplane.medallions.alerts import send_alert
+from duto_controlplane.medallions.hosting import operator_guards, source_topics, stored_secret_lookup
+from duto_controlplane.medallions.records import runs_of, unstarted_run_of
+from duto_controlplane.medallions.run_process import RunProcess, RunSpec
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.medallions import Job, Medallion, Medallions
 from duto_controlplane.store.secrets import Secrets
-from duto_i18n import tr
+from duto_i18n import plain, tr, trn
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.project import prefix_of
 from duto_medallion.run.entry import Request
@@ -35,14 +39,15 @@ from duto_runtime.secrets.redaction import replace_secrets, secret_references
 
 log = structlog.get_logger()
 
-MOST_QUEUED = 10
-"""Of one project."""
+MAX_QUEUED_RUNS = 10
+"""How many runs of one project may wait in the queue."""
 
-_MOST_ALERTS = 16
-"""At once."""
+_MAX_CONCURRENT_ALERTS = 16
 
 
 class Dispatcher:
+    """Runs the store's jobs, each in a process of its own."""
+
     def __init__(
         self,
         store: Store,
@@ -55,175 +60,195 @@ class Dispatcher:
         self._projects = Medallions(store)
         self._home = Home(settings.home)
         self._environment = {**environment, **{k: v for k, v in os.environ.items() if k.startswith("DUTO_MEDALLION_")}}
-        self._turn = threading.Lock()
-        self._children: dict[str, tuple[Job, Child]] = {}
-        self._alerts: dict[str, threading.Thread] = {}
+        self._lock = threading.Lock()
+        self._running: dict[str, tuple[Job, RunProcess]] = {}
+        self._alert_threads: dict[str, threading.Thread] = {}
         self.root = self._home.medallion
-        self.secret = from_store(secrets.values)
-        self.loop = ControlLoop("medallions", self._pass)
+        self.secret = stored_secret_lookup(secrets.values)
+        self.loop = ControlLoop("medallions", self._iterate)
 
     def host(self, workspace: str) -> Host:
-        """For work in the server's own process, which reads no source."""
-        (files := self._home.workspaces / prefix_of(workspace)).mkdir(parents=True, exist_ok=True)
-        return Host(root=self.root, files=files, confined=True, secrets=self.secret, guards=guards(self._settings))
+        """Creates the workspace's folder of files, and returns a `Host` without Kafka, for the server's own work."""
+        files = self._home.workspaces / prefix_of(workspace)
+        files.mkdir(parents=True, exist_ok=True)
+        guards = operator_guards(self._settings)
+        return Host(root=self.root, files=files, confined=True, secrets=self.secret, guards=guards)
 
     def enqueue(self, job: Job, actor: str) -> None:
-        with self._turn:
-            if sum(each.stage == "queued" for each in self._projects.jobs(job.project)) >= MOST_QUEUED:
-                message = tr(
-                    "{project} has {most_queued} runs waiting already. Wait for them, or cancel one",
+        with self._lock:
+            if sum(each.stage == "queued" for each in self._projects.jobs(job.project)) >= MAX_QUEUED_RUNS:
+                message = trn(
+                    "{project} has {count} run waiting already. Wait for it, or cancel it",
+                    "{project} has {count} runs waiting already. Wait for them, or cancel one",
+                    MAX_QUEUED_RUNS,
                     project=job.project,
-                    most_queued=MOST_QUEUED,
                 )
                 raise Conflict(message, code="queue_full")
             self._projects.enqueue(job, actor)
         self.loop.wake()
 
     def cancel(self, project: str, id: str, actor: str) -> None:
-        """It fails, and is not retried."""
+        """Makes a queued or running run fail, with no retry."""
         reason = tr("the run was cancelled by {actor}", actor=actor)
-        with self._turn:
+        with self._lock:
             job = next((each for each in self._projects.jobs(project) if each.id == id), None)
-            if job is None or (job.stage != "queued" and id not in self._children):
-                raise Conflict(tr("run {id} is not queued or running on this server", id=id))
+            if job is None or (job.stage != "queued" and id not in self._running):
+                raise Conflict(tr("run {run} is not queued or running on this server", run=id))
             self._projects.audit(actor, "medallion.cancel", project, run=id)
             if job.stage == "queued":
-                close(self._runs(job), unbegun(job), reason)
+                fail_run(self._runs(job), unstarted_run_of(job), reason)
                 self._projects.advance(job)
             else:
                 self._projects.advance(job, replace(job, retries=0))
-                self._children[id][1].kill(reason)
+                _, process = self._running[id]
+                process.kill(reason)
         self.loop.catch_up(5)
 
     @contextmanager
-    def idle(self, project: str) -> Iterator[None]:
-        """No run of the project is under way within."""
-        with self._turn:
+    def holding_idle(self, project: str) -> Iterator[None]:
+        """Keeps any run from starting during the block. Raises `Conflict` if the project is running."""
+        with self._lock:
             self._reap()
             for job in self._projects.jobs(project):
-                if job.stage == "started" and (run := self._runs(job).find(job.id) or unbegun(job)).state == "running":
-                    hint = tr(
-                        "Wait for it, or: duto medallion cancel {project} {run_id}", project=project, run_id=run.id
-                    )
-                    raise Conflict(tr("{project} is running. {hint}", project=project, hint=hint), code="running")
-                if job.id in self._children:  # It has ended, and is only exiting.
-                    self._children.pop(job.id)[1].kill("")
+                if job.stage == "started":
+                    self._require_ended(job)
+                if job.id in self._running:  # Its run has ended, and the process is only exiting.
+                    _, process = self._running.pop(job.id)
+                    process.kill("")
             yield
 
     def stop(self) -> None:
-        """What is still owed, a retry or an alert, is done by the next server."""
+        """Kills the running runs. The next server takes care of their retries and alerts."""
         self.loop.stop()
-        with self._turn:
-            for _, child in self._children.values():
-                child.kill(tr("the server was stopped during the run"))
+        with self._lock:
+            for _, process in self._running.values():
+                process.kill(tr("the server was stopped during the run"))
             self._reap()
 
-    def _pass(self) -> bool:
-        with self._turn:
+    def _require_ended(self, job: Job) -> None:
+        run = self._runs(job).find(job.id) or unstarted_run_of(job)
+        if run.state == "running":
+            message = tr(
+                "{project} is running. Wait for it, or cancel it with: duto medallion cancel {project} {run}",
+                project=job.project,
+                run=run.id,
+            )
+            raise Conflict(message, code="running")
+
+    def _iterate(self) -> bool:
+        """Moves every job on by one stage where it can. Returns whether nothing is running."""
+        with self._lock:
             self._reap()
             self._store.require_lead()
             for job in self._projects.jobs():
-                if job.stage == "started" and job.id not in self._children:
-                    self.loop.attempt(tr("conclude a run of {project}", project=job.project), self._conclude, job)
+                if job.stage == "started" and job.id not in self._running:
+                    self.loop.attempt(f"conclude a run of {job.project}", self._conclude, job)  # verbatim
             jobs = self._projects.jobs()
             for project in self._projects.all():
-                self.loop.attempt(tr("schedule {project}", project=project.name), self._tick, project, jobs)
-            self._start_due()
-            self._alert(jobs)
-            return not self._children
+                self.loop.attempt(f"schedule {project.name}", self._queue_if_due, project, jobs)  # verbatim
+            self._start_due_jobs()
+            self._advance_alerts(jobs)
+            return not self._running
 
-    def _tick(self, project: Medallion, jobs: list[Job]) -> None:
+    def _queue_if_due(self, project: Medallion, jobs: list[Job]) -> None:
         if due := schedule.due_tick(project, jobs, time.time()):
             self._projects.tick(project, *due)
 
-    def _start_due(self) -> None:
-        """A run that cannot be started leaves its place to the next."""
+    def _start_due_jobs(self) -> None:
+        """Tries each startable job once, so that one that cannot start does not block the others."""
         tried: set[str] = set()
         while True:
             jobs = [job for job in self._projects.jobs() if job.stage != "queued" or job.id not in tried]
-            if (job := next(schedule.startable(jobs, self._settings.medallion_runs, time.time()), None)) is None:
+            if (job := next(schedule.startable_jobs(jobs, self._settings.medallion_runs, time.time()), None)) is None:
                 return
             tried.add(job.id)
-            self.loop.attempt(tr("start a run of {project}", project=job.project), self._start, job)
+            self.loop.attempt(f"start a run of {job.project}", self._start, job)  # verbatim
 
     def _start(self, job: Job) -> None:
-        """The version that is published now, whose secrets are sure to exist."""
+        """Runs the version that is published now, since only its secrets are sure to exist."""
         project = self._projects.get(job.project)
         document = self._projects.version(project, project.version or 0).document
         secrets = self._secrets.values(set(secret_references(document).values()))
-        self._projects.advance(job, job := replace(job, stage="started", version=project.version or 0))
+        started = replace(job, stage="started", version=project.version or 0)
+        self._projects.advance(job, started)
         request = Request(
-            id=job.id,
-            version=job.version,
-            trigger=job.trigger,
-            retry_of=job.retry_of,
-            only=job.only,
-            backfill=job.backfill,
+            id=started.id,
+            version=started.version,
+            trigger=started.trigger,
+            retry_of=started.retry_of,
+            only=started.only,
+            backfill=started.backfill,
         )
         try:
-            host = self.host(job.workspace)
-            orders = Orders(
+            host = self.host(started.workspace)
+            spec = RunSpec(
                 document=document,
                 request=asdict(request),
                 root=str(host.root),
                 files=str(host.files),
                 secrets=secrets,
-                kafka=dict(self._kafka) if topics(document) else None,
+                kafka=dict(self._kafka) if source_topics(document) else None,
                 guards=host.guards.model_dump(),
             )
-            self._children[job.id] = job, Child(orders, self._environment)
+            self._running[started.id] = started, RunProcess(spec, self._environment)
         except OSError as error:
-            self._ended(job, tr("the run's process could not start: {error}", error=error))
+            self._final_record(started, tr("the run's process could not start: {error}", error=error))
 
     def _reap(self) -> None:
-        limit = self._settings.medallion_timeout_seconds
-        for job, child in list(self._children.values()):
-            if time.monotonic() - child.began > limit:
-                child.kill(
+        """Kills the runs that have timed out, and completes the record of each run whose process has exited."""
+        timeout = self._settings.medallion_timeout_seconds
+        for job, process in list(self._running.values()):
+            if time.monotonic() - process.started_at > timeout:
+                process.kill(
                     tr(
-                        "the run was stopped after {limit:g} s. Raise DUTO_MEDALLION_TIMEOUT_SECONDS, or load less",
-                        limit=limit,
+                        "the run was stopped after {seconds:g} s. Raise DUTO_MEDALLION_TIMEOUT_SECONDS, or load less",
+                        seconds=timeout,
                     )
                 )
-            if ending := child.ending():
-                del self._children[job.id]
-                self.loop.attempt(tr("close a run of {project}", project=job.project), self._ended, job, ending)
+            if reason := process.poll():
+                del self._running[job.id]
+                self.loop.attempt(f"close a run of {job.project}", self._final_record, job, reason)  # verbatim
 
-    def _ended(self, job: Job, reason: str) -> Run:
-        """Its record, which is closed for `reason` if its process has gone without doing so."""
+    def _final_record(self, job: Job, reason: str) -> Run:
+        """Returns the run's record. If its process exited without finishing the record, it is failed for `reason`."""
         runs = self._runs(job)
-        if (run := runs.find(job.id)) is None or (run.state == "failed" and run.finished_at is None):
-            return close(runs, run or unbegun(job), reason)
+        run = runs.find(job.id)
+        if run is None or (run.state == "failed" and run.finished_at is None):
+            return fail_run(runs, run or unstarted_run_of(job), reason)
         return run
 
     def _conclude(self, job: Job) -> None:
-        run = self._ended(job, tr("the server ended during the run"))
+        """Deletes the job of a run that succeeded. For one that failed, queues the alert and any retry."""
+        run = self._final_record(job, tr("the server ended during the run"))
         if run.state == "succeeded":
             self._projects.advance(job)
         elif run.state == "failed":
             log.warning("a medallion run failed", project=job.project, run=job.id, reason=run.reason)
-            retry = schedule.retry_of(job, self._settings.medallion_retry_seconds, time.time())
+            retry = schedule.retry_job(job, self._settings.medallion_retry_seconds, time.time())
             self._projects.advance(job, replace(job, stage="alerting"), *filter(None, [retry]))
 
-    def _alert(self, jobs: list[Job]) -> None:
-        """In threads, since a webhook or a warehouse may be slow. A job ends only after its alert."""
+    def _advance_alerts(self, jobs: list[Job]) -> None:
+        """Reports failures in threads, since a webhook or a warehouse may be slow. A job outlives its alert."""
         for job in (each for each in jobs if each.stage == "alerting"):
-            if job.id not in self._alerts and len(self._alerts) < _MOST_ALERTS:
-                self._alerts[job.id] = thread = threading.Thread(target=self._tell, args=(job,), daemon=True)
+            thread = self._alert_threads.get(job.id)
+            if thread is None and len(self._alert_threads) < _MAX_CONCURRENT_ALERTS:
+                thread = threading.Thread(target=self._report_failure, args=(job,), daemon=True)
+                self._alert_threads[job.id] = thread
                 thread.start()
-            elif job.id in self._alerts and not self._alerts[job.id].is_alive():
+            elif thread is not None and not thread.is_alive():
                 self._projects.advance(job)
-        owed = {job.id for job in jobs}
-        self._alerts = {id: thread for id, thread in self._alerts.items() if id in owed}
+        job_ids = {job.id for job in jobs}
+        self._alert_threads = {id: thread for id, thread in self._alert_threads.items() if id in job_ids}
 
-    def _tell(self, job: Job) -> None:
+    def _report_failure(self, job: Job) -> None:
+        """Calls the project's webhook, and marks the run's tables stale if the run could not do so itself."""
         if (project := self._projects.find(job.project)) is None or (run := self._runs(job).find(job.id)) is None:
             return
-        hook = self._projects.version(project, project.version or 0).document.get("on_failure")
+        webhook = self._projects.version(project, project.version or 0).document.get("on_failure")
         try:
-            url = replace_secrets(hook, lambda name, _: self.secret(name))
-            if url and (trouble := alert(url, run, will_retry=job.retries > 0)):
-                log.error(trouble, project=job.project, run=job.id)
+            url = replace_secrets(webhook, lambda name, _: self.secret(name))
+            if url and (warning := send_alert(url, run, will_retry=job.retries > 0)):
+                log.error(plain(warning), project=job.project, run=job.id)
             if run.tasks and not run.recorded:
                 with Workspace(self.root, prefix_of(job.workspace)).open(self.secret) as warehouse:
                     warehouse.commit({}, lambda catalog: mark_stale(catalog, run))

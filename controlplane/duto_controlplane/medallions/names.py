@@ -1,4 +1,4 @@
-"""Names, for those who must not import the engine to check one."""
+"""Checks a project's name without importing the medallion engine, which is too slow for the CLI's start."""
 
 import re
 

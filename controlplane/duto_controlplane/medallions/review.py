@@ -1,4 +1,4 @@
-"""All that is wrong with a project's document, found without running it."""
+"""Validates a project's document without running it, and reports all its problems at once."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from duto_controlplane.errors import Invalid, Problem
-from duto_controlplane.medallions.hints import with_form
+from duto_controlplane.medallions.hints import improve_hint
 from duto_controlplane.pipeline.parsing import unresolved
 from duto_controlplane.pipeline.validation_errors import dotted, explain, secret_problem, written_out
 from duto_medallion.base.errors import Flaw
@@ -18,92 +18,104 @@ from duto_medallion.model.project import MAX_TASKS, TASK_MODELS, Project, layer_
 from duto_runtime.sdk.placeholders import DRAFT
 from duto_runtime.secrets.redaction import SettingPath, flagged, secret_references
 
-_TAGS = re.compile(r"^warehouse\.(postgres|snowflake)\b")
-"""Pydantic puts a union's tag in the path, where the user wrote none."""
+_WAREHOUSE_TAG = re.compile(r"^warehouse\.(postgres|snowflake)\b")
+"""Matches the union's tag that pydantic puts in an error's path, where the user wrote none."""
 
 
 class ProjectValidation(BaseModel):
     problems: list[Problem]
     warnings: list[Problem]
-    """They never refuse a publish."""
+    """Unlike problems, these do not prevent publishing."""
 
 
 @dataclass
-class Review:
+class ValidationResult:
     project: Project | None = None
-    """With its secrets unresolved. None while a setting is wrong."""
+    """The parsed project, with its secrets unresolved. It is None if any setting is invalid."""
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
 
-    def validation(self) -> ProjectValidation:
+    def report(self) -> ProjectValidation:
         return ProjectValidation(problems=self.problems, warnings=self.warnings)
 
-    def sound(self) -> Project:
+    def require_valid(self) -> Project:
+        """Returns the project, or raises `Invalid` with its problems."""
         if self.problems or self.project is None:
             raise Invalid(self.problems)
         return self.project
 
 
-def review(document: dict[str, Any], secrets: Collection[str] | None = None, *, published: bool = False) -> Review:
-    """Without `secrets`, the names of those that exist, none is looked up."""
-    found, given = Review(), unresolved(document)
+def review(
+    document: dict[str, Any], secrets: Collection[str] | None = None, *, published: bool = False
+) -> ValidationResult:
+    """Validates a project's settings, secrets, task graph and dashboard.
+
+    `secrets` are the names of the secrets that exist. Without them, any secret is assumed to exist.
+    """
+    result, settings = ValidationResult(), unresolved(document)
     context = None if published else DRAFT
     try:
-        found.project = Project.model_validate(given, context=context)
+        result.project = Project.model_validate(settings, context=context)
     except ValidationError as error:
-        found.problems += map(with_form, _setting_problems(error, given, context))
-    plain = {path for path, _ in _flagged(found.project, "plain")}
+        result.problems += _setting_problems(error, settings, context)
+    never_secret = {path for path, _ in _flagged_settings(result.project, "plain")}
     references = secret_references(document)
-    for at, name in references.items():
-        misplaced = any(at[: len(path)] == path for path in plain) or _connects_nothing(at)
-        found.problems += filter(None, [secret_problem(name, dotted(at), secrets, misplaced=misplaced)])
-    found.warnings += (
-        written_out(dotted(at)) for at, value in _flagged(found.project, "secret") if value and at not in references
-    )
-    if whole := found.project or _with_sound_tasks(given):
-        gate = TaskGraph(whole)
-        found.problems += map(_problem, gate.problems)
-        found.warnings += map(_problem, gate.warnings)
-    if found.project:
-        found.problems += map(_problem, check_tiles(found.project))
-    return found
+    for path, name in references.items():
+        misplaced = any(path[: len(parent)] == parent for parent in never_secret) or not _is_connection_setting(path)
+        result.problems += filter(None, [secret_problem(name, dotted(path), secrets, misplaced=misplaced)])
+    for path, value in _flagged_settings(result.project, "secret"):
+        if value and path not in references:
+            result.warnings.append(written_out(dotted(path)))
+    if with_tasks := result.project or _parse_tasks_alone(settings):
+        graph = TaskGraph(with_tasks)
+        result.problems += map(_as_problem, graph.problems)
+        result.warnings += map(_as_problem, graph.warnings)
+    if result.project:
+        result.problems += map(_as_problem, check_tiles(result.project))
+    return result
 
 
-def _setting_problems(error: ValidationError, given: dict[str, Any], context: object) -> Iterator[Problem]:
-    """Each task is explained by its own model, so that its hints are of its layer."""
-    for each, problem in zip(error.errors(), explain(error, Project, None), strict=True):
-        if each["loc"][:1] != ("tasks",) or len(each["loc"]) < 3:
-            yield problem.model_copy(update={"path": _TAGS.sub("warehouse", problem.path)})
-    tasks = given.get("tasks")
+def _setting_problems(error: ValidationError, settings: dict[str, Any], context: object) -> Iterator[Problem]:
+    """Explains the invalid settings. Each task is validated again by its layer's model, so that its hints fit it."""
+    for details, problem in zip(error.errors(), explain(error, Project, None), strict=True):
+        is_inside_task = details["loc"][:1] == ("tasks",) and len(details["loc"]) >= 3
+        if not is_inside_task:
+            path = _WAREHOUSE_TAG.sub("warehouse", problem.path)
+            yield improve_hint(problem.model_copy(update={"path": path}), details["input"])
+    tasks = settings.get("tasks")
     for index, task in enumerate(tasks[:MAX_TASKS] if isinstance(tasks, list) else ()):
         if layer := layer_of(task):
             try:
                 TASK_MODELS[layer].model_validate(task, context=context)
-            except ValidationError as own:
-                yield from explain(own, TASK_MODELS[layer], None, "tasks", index)
+            except ValidationError as task_error:
+                problems = explain(task_error, TASK_MODELS[layer], None, "tasks", index)
+                for details, problem in zip(task_error.errors(), problems, strict=True):
+                    yield improve_hint(problem, details["input"])
 
 
-def _with_sound_tasks(given: dict[str, Any]) -> Project | None:
-    """The tasks alone, so that a wrong setting beside them does not hide what is wrong between them."""
-    for workspace in (given.get("workspace"), "unknown"):
+def _parse_tasks_alone(settings: dict[str, Any]) -> Project | None:
+    """Parses only the tasks, so that an invalid setting elsewhere does not hide the problems of the task graph."""
+    for workspace in (settings.get("workspace"), "unknown"):
         try:
-            return Project.model_validate({"name": "unknown", "workspace": workspace, "tasks": given.get("tasks")})
+            return Project.model_validate({"name": "unknown", "workspace": workspace, "tasks": settings.get("tasks")})
         except ValidationError:
             continue
     return None
 
 
-def _connects_nothing(at: SettingPath) -> bool:
-    """A secret connects to something. Elsewhere, a table or an error could show its value."""
-    return not (at[:1] in (("warehouse",), ("on_failure",)) or at[:1] + at[2:3] == ("tasks", "source"))
+def _is_connection_setting(path: SettingPath) -> bool:
+    """Tells whether a setting may be a secret. Anywhere else, a table or an error could show the secret's value."""
+    is_in_source = path[:1] == ("tasks",) and path[2:3] == ("source",)
+    return is_in_source or path[:1] in (("warehouse",), ("on_failure",))
 
 
-def _flagged(project: Project | None, flag: str) -> Iterator[tuple[SettingPath, Any]]:
-    parts: dict[SettingPath, BaseModel] = {(): project} if project else {}
-    parts |= {("tasks", index): task for index, task in enumerate(project.tasks if project else ())}
-    for path, part in parts.items():
-        yield from flagged(part, flag, path)
+def _flagged_settings(project: Project | None, flag: str) -> Iterator[tuple[SettingPath, Any]]:
+    """Yields the path and value of each setting, of the project or of a task, that is declared with this flag."""
+    models: dict[SettingPath, BaseModel] = {(): project} if project else {}
+    models |= {("tasks", index): task for index, task in enumerate(project.tasks if project else ())}
+    for path, model in models.items():
+        yield from flagged(model, flag, path)
 
 
-def _problem(flaw: Flaw) -> Problem:
+def _as_problem(flaw: Flaw) -> Problem:
     return Problem(**flaw._asdict())

@@ -1,4 +1,8 @@
-"""A run's own process. Its orders, secrets included, are one line on a pipe; when that pipe ends, so does it."""
+"""Runs a project in a process of its own, for the server.
+
+The server writes the run's spec, secrets included, as one line to the process's standard input. The process kills
+itself when that pipe closes, so it never outlives the server.
+"""
 
 import json
 import os
@@ -13,9 +17,12 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from duto_deploy.host.processes import describe_exit, kill_group
+from duto_i18n import tr
 
 
-class Orders(TypedDict):
+class RunSpec(TypedDict):
+    """Everything that a run's process needs, as JSON."""
+
     document: dict[str, Any]
     request: dict[str, Any]
     root: str
@@ -25,12 +32,14 @@ class Orders(TypedDict):
     guards: dict[str, Any]
 
 
-class Child:
-    def __init__(self, orders: Orders, environment: Mapping[str, str]) -> None:
-        self.began = time.monotonic()
-        self._stopped_for: str | None = None
+class RunProcess:
+    """Starts a run's process, and watches it from the server."""
+
+    def __init__(self, spec: RunSpec, environment: Mapping[str, str]) -> None:
+        self.started_at = time.monotonic()
+        self._kill_reason: str | None = None
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, orders["request"]["id"]],
+            [sys.executable, "-P", "-m", __name__, spec["request"]["id"]],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,  # A driver may print a credential. What matters is in the run's record.
@@ -40,24 +49,24 @@ class Child:
         assert self._process.stdin
         self._pipe = self._process.stdin
         with suppress(BrokenPipeError):
-            self._pipe.write(json.dumps(orders).encode() + b"\n")
+            self._pipe.write(json.dumps(spec).encode() + b"\n")
             self._pipe.flush()
 
-    def ending(self) -> str | None:
-        """None while it runs. Then why it ended, for a run that did not say so itself."""
+    def poll(self) -> str | None:
+        """Returns None while the process runs, and then why it ended, for a run that did not record that itself."""
         if (status := self._process.poll()) is None:
             return None
         with suppress(BrokenPipeError):
             self._pipe.close()
-        return self._stopped_for or f"the run's process {describe_exit(status)}"
+        return self._kill_reason or tr("the run's process {ending}", ending=describe_exit(status))
 
     def kill(self, reason: str) -> None:
-        """Every commit of a run is atomic, so it needs no grace."""
+        """Kills the process at once. Every commit of a run is atomic, so it needs no grace period."""
         if self._process.poll() is None:
-            self._stopped_for = reason
+            self._kill_reason = reason
             kill_group(self._process.pid)
             self._process.wait()
-        self.ending()
+        self.poll()
 
 
 def _die_with_parent() -> None:
@@ -66,9 +75,9 @@ def _die_with_parent() -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _obey(orders: Orders) -> None:
-    from duto_controlplane.medallions.aborted_runs import close, never_began
-    from duto_controlplane.medallions.hosting import looking_in
+def _run(spec: RunSpec) -> None:
+    from duto_controlplane.medallions.aborted_runs import fail_run, unstarted_run
+    from duto_controlplane.medallions.hosting import secret_lookup
     from duto_medallion.base.errors import MedallionError
     from duto_medallion.model.project import Guards, prefix_of
     from duto_medallion.run.entry import Request, run_project
@@ -77,27 +86,28 @@ def _obey(orders: Orders) -> None:
     from duto_medallion.warehouses.workspace import Workspace
     from duto_runtime.secrets.redaction import Redactor
 
-    document, request = orders["document"], Request(**orders["request"])
+    document, request = spec["document"], Request(**spec["request"])
     host = Host(
-        root=Path(orders["root"]),
-        files=Path(orders["files"]),
+        root=Path(spec["root"]),
+        files=Path(spec["files"]),
         confined=True,
-        secrets=looking_in(orders["secrets"]),
-        kafka=orders["kafka"],
-        guards=Guards(**orders["guards"]),
+        secrets=secret_lookup(spec["secrets"]),
+        kafka=spec["kafka"],
+        guards=Guards(**spec["guards"]),
     )
     try:
         run_project(document, host, request)
     except Exception as error:
-        (redact := Redactor()).add(orders["secrets"].values())
+        redact = Redactor()
+        redact.add(spec["secrets"].values())
         name, workspace = document["name"], document["workspace"]
         runs = Runs(Workspace(host.root, prefix_of(workspace)), name)
-        about = {"version": request.version, "trigger": request.trigger, "retry_of": request.retry_of}
+        fields = {"version": request.version, "trigger": request.trigger, "retry_of": request.retry_of}
         cause = str(error) if isinstance(error, MedallionError) else f"{type(error).__name__}: {error}"
-        close(runs, runs.find(request.id) or never_began(request.id, name, workspace, **about), redact(cause))
+        fail_run(runs, runs.find(request.id) or unstarted_run(request.id, name, workspace, **fields), redact(cause))
 
 
 if __name__ == "__main__":
-    given = json.loads(sys.stdin.buffer.readline())
+    run_spec = json.loads(sys.stdin.buffer.readline())
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    _obey(given)
+    _run(run_spec)

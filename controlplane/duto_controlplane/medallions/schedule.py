@@ -1,4 +1,7 @@
-"""When runs are due, and which may start. Pure functions of the store's projects and jobs."""
+"""Decides when runs are due and which may start, by pure functions of the store's projects and jobs.
+
+A tick is a time that a project's cron schedule names, in seconds since the epoch.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -8,20 +11,23 @@ from duto_medallion.model.project import prefix_of
 from duto_medallion.state.runs import new_run_id
 from duto_runtime.sdk.cron import Cron
 
-LONGEST_PAUSE = 600
+MAX_RETRY_DELAY_SECONDS = 600
 
 _cron = lru_cache(maxsize=1024)(Cron)
 
 
 def next_tick(project: Medallion) -> int | None:
-    """It is in the past while an earlier run holds it up."""
+    """Returns the next tick that has not run. It is in the past while an earlier run delays it."""
     if project.published is None or project.published.schedule is None:
         return None
     return _cron(project.published.schedule, project.published.timezone).next(project.ticked)
 
 
 def due_tick(project: Medallion, jobs: Sequence[Job], now: float) -> tuple[int, Job] | None:
-    """Ticks that pass while the project has a run, or the server is down, become one run."""
+    """Returns the tick that is due and the job that runs it, if there is one.
+
+    The ticks that pass while the project has a run, or while the server is down, become one run.
+    """
     published = project.published
     if published is None or published.schedule is None or (next_tick(project) or now) > now:
         return None
@@ -40,8 +46,8 @@ def due_tick(project: Medallion, jobs: Sequence[Job], now: float) -> tuple[int, 
     return (tick, job) if tick else None
 
 
-def retry_of(job: Job, first_pause: float, now: float) -> Job | None:
-    """Each pause is twice the one before."""
+def retry_job(job: Job, first_delay: float, now: float) -> Job | None:
+    """Returns the job that retries a failed one, unless it has no retries left. Each delay is twice the last."""
     if not job.retries:
         return None
     return Job(
@@ -50,19 +56,23 @@ def retry_of(job: Job, first_pause: float, now: float) -> Job | None:
         workspace=job.workspace,
         version=job.version,
         trigger="retry",
-        due=now + min(first_pause * 2**job.attempt, max(first_pause, LONGEST_PAUSE)),
+        due=now + min(first_delay * 2**job.attempt, max(first_delay, MAX_RETRY_DELAY_SECONDS)),
         retries=job.retries - 1,
         attempt=job.attempt + 1,
         retry_of=job.id,
     )
 
 
-def startable(jobs: Sequence[Job], most: int, now: float) -> Iterator[Job]:
-    """Oldest first, and one in each workspace. A retry's pause ends when another run of its project waits behind it."""
-    busy = {prefix_of(job.workspace) for job in jobs if job.stage == "started"}
+def startable_jobs(jobs: Sequence[Job], max_running: int, now: float) -> Iterator[Job]:
+    """Yields the queued jobs that may start now, oldest first. Each workspace runs one job at a time.
+
+    A retry does not wait out its delay if a later job of the same project is due.
+    """
+    busy_workspaces = {prefix_of(job.workspace) for job in jobs if job.stage == "started"}
     queued = [job for job in jobs if job.stage == "queued"]
-    wanted = {job.project for job in queued if job.due <= now}
+    due_projects = {job.project for job in queued if job.due <= now}
     for job in queued:
-        if len(busy) < most and job.project in wanted and prefix_of(job.workspace) not in busy:
-            busy.add(prefix_of(job.workspace))
+        workspace = prefix_of(job.workspace)
+        if len(busy_workspaces) < max_running and job.project in due_projects and workspace not in busy_workspaces:
+            busy_workspaces.add(workspace)
             yield job

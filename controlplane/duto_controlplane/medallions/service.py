@@ -1,4 +1,4 @@
-"""The life of a project, as one token may lead it: draft, validate, publish, roll back, run and delete."""
+"""Saves, validates, publishes, rolls back, runs and deletes medallion projects, on behalf of one token."""
 
 import shutil
 import time
@@ -9,13 +9,14 @@ from threading import Semaphore
 import structlog
 from pydantic import BaseModel
 
+from duto_controlplane.auth.policy import Action, InWorkspace, allows
 from duto_controlplane.errors import Conflict, PreconditionFailed, Problem
 from duto_controlplane.medallions import names
-from duto_controlplane.medallions.authorization import require_within
+from duto_controlplane.medallions.authorization import authorize_document
 from duto_controlplane.medallions.dispatch import Dispatcher
-from duto_controlplane.medallions.hosting import topics
-from duto_controlplane.medallions.records import Records, RunStatus, runs_of, waiting
-from duto_controlplane.medallions.review import Review, review
+from duto_controlplane.medallions.hosting import source_topics
+from duto_controlplane.medallions.records import RunRecords, RunStatus, queued_status, runs_of
+from duto_controlplane.medallions.review import ValidationResult, review
 from duto_controlplane.medallions.run_request import RunRequest
 from duto_controlplane.publishing.pipelines import named_draft
 from duto_controlplane.store.locks import PipelineLocks
@@ -24,7 +25,7 @@ from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Token
 from duto_controlplane.store.versioned import Document, etag
-from duto_i18n import tr
+from duto_i18n import plain, tr
 from duto_medallion.base.catalog import Catalog, Stale
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.project import Project, prefix_of
@@ -41,7 +42,10 @@ class PublishedProject(BaseModel):
 
 
 class ProjectService:
-    """A project beyond the token's workspaces does not exist for it."""
+    """Acts on projects for one token. A project outside the token's workspaces is treated as one that does not exist.
+
+    The route has already checked that the token's role allows the operation.
+    """
 
     def __init__(
         self,
@@ -60,73 +64,72 @@ class ProjectService:
         self._locks = locks
 
     def all(self) -> list[Medallion]:
-        return [project for project in self.stored.all() if self._token.reaches(project.workspace)]
+        return [project for project in self.stored.all() if self._is_visible(project)]
 
     def get(self, name: str) -> Medallion:
-        if not self._token.reaches((project := self.stored.get(name)).workspace):
+        project = self.stored.get(name)
+        if not self._is_visible(project):
             raise self.stored.missing(name)
         return project
 
-    def published(self, name: str) -> tuple[Medallion, Summary]:
+    def get_published(self, name: str) -> tuple[Medallion, Summary]:
+        """Returns a project with the summary of its published version, or raises `Conflict` if it has none."""
         if (project := self.get(name)).published is None:
             message = tr("{name} is not published. Publish it with: duto medallion publish {name}", name=name)
             raise Conflict(message, code="not_published")
         return project, project.published
 
-    def document(self, project: Medallion) -> Document:
-        return self.stored.version(project, project.version or 0).document
-
-    def records(self, project: Medallion) -> Records:
-        return Records(self._dispatcher.root, self.stored, project)
+    def run_records(self, project: Medallion) -> RunRecords:
+        return RunRecords(self._dispatcher.root, self.stored, project)
 
     def save_draft(self, name: str, document: Document, expected: list[str] | None, actor: str) -> Document:
-        draft = _named(name, document)
-        self._require_within(draft)
+        draft = _with_name(name, document)
+        self._authorize(draft)
         with self._lock(name):
-            if (found := self.stored.find(name)) and not self._token.reaches(found.workspace):
+            if (existing := self.stored.find(name)) and not self._is_visible(existing):
                 raise Conflict(tr('the name "{name}" is taken. Choose another', name=name), code="name_taken")
             self.stored.save_draft(name, draft, expected, actor)
         return draft
 
-    def review(self, project: Medallion, document: Document) -> Review:
-        self._require_within(document)
-        found = review(document, self._secrets.names())
-        if found.project:
-            found.problems += _clashes(project, _summary(found.project, document), self._neighbours(document))
-            known = self._owned.topics()
-            found.warnings += (
-                Problem(
-                    code="unknown_topic",
-                    path=path,
-                    message=tr("no pipeline has {name}", name=name),
-                    hint=tr("See: duto topics"),
-                )
-                for path, name in topics(document).items()
-                if name not in known
-            )
-        return found
+    def validate(self, project: Medallion, document: Document) -> ValidationResult:
+        """Validates a document by itself, and against the secrets, topics and other projects of this server."""
+        self._authorize(document)
+        result = review(document, self._secrets.names())
+        if result.project:
+            summary = _summarize(result.project, document)
+            result.problems += _workspace_conflicts(project, summary, self._published_in_workspace(document))
+            existing_topics = self._owned.topics()
+            for path, topic in source_topics(document).items():
+                if topic not in existing_topics:
+                    message = tr("no pipeline has the topic {topic}", topic=topic)
+                    hint = tr("See the topics with: duto topics")
+                    result.warnings.append(Problem(code="unknown_topic", path=path, message=message, hint=hint))
+        return result
 
     def publish(self, name: str, note: str | None, expected: list[str] | None) -> PublishedProject:
+        """Publishes the draft. With `expected`, it does so only if the draft has one of those ETags."""
         with self._lock(name):
             project = self.get(name)
             if expected is not None and not {etag(project.draft), "*"} & set(expected):
                 raise PreconditionFailed(
                     tr("someone has changed the draft since you saved it. Read it, and publish again")
                 )
-            return self._commit(project, project.draft, "medallion.publish", note or "")
+            return self._add_version(project, project.draft, "medallion.publish", note or "")
 
     def roll_back(self, name: str, number: int, note: str | None) -> PublishedProject:
         with self._lock(name):
-            document = self.stored.version(project := self.get(name), number).document
-            return self._commit(
-                project, document, "medallion.rollback", note or tr("Roll back to version {number}", number=number)
-            )
+            project = self.get(name)
+            document = self.stored.version(project, number).document
+            note = note or f"Roll back to version {number}"  # verbatim: it is stored
+            return self._add_version(project, document, "medallion.rollback", note)
 
-    def start(self, name: str, asked: RunRequest) -> RunStatus:
+    def start_run(self, name: str, run_request: RunRequest) -> RunStatus:
+        """Queues a run of the published version."""
         with self._lock(name):
-            project, summary = self.published(name)
+            project, summary = self.get_published(name)
             runs = runs_of(self._dispatcher.root, summary.workspace, name)
-            request = asked.request(review(self.document(project), published=True).sound(), runs)
+            parsed = review(self._published_document(project), published=True).require_valid()
+            request = run_request.resolve(parsed, runs)
             job = Job(
                 id=request.id,
                 project=name,
@@ -139,76 +142,84 @@ class ProjectService:
                 backfill=request.backfill,
             )
             self._dispatcher.enqueue(job, self._token.name)
-        return waiting(job)
+        return queued_status(job)
 
     def compare(self, name: str, document: Document | None, rows: int) -> Comparison:
+        """Compares the tables that this document, or else the draft, builds with those of the published version."""
         project = self.get(name)
-        draft = project.draft if document is None else _named(name, document)
-        host = self._dispatcher.host(self.review(project, draft).sound().workspace)
-        return compare(draft, self.document(project) if project.published else None, host, rows=rows)
+        draft = project.draft if document is None else _with_name(name, document)
+        host = self._dispatcher.host(self.validate(project, draft).require_valid().workspace)
+        return compare(draft, self._published_document(project) if project.published else None, host, rows=rows)
 
     def delete(self, name: str) -> None:
         with self._lock(name):
             project = self.get(name)
-            with self._dispatcher.idle(name):
+            with self._dispatcher.holding_idle(name):
                 self.stored.delete(project, self._token.name)
             if summary := project.published:
                 shutil.rmtree(runs_of(self._dispatcher.root, summary.workspace, name).folder, ignore_errors=True)
-                self._release(name, summary.workspace, None)
+                self._release_tables(name, summary.workspace, None)
 
-    def _commit(self, project: Medallion, document: Document, action: str, note: str) -> PublishedProject:
+    def _is_visible(self, project: Medallion) -> bool:
+        return allows(self._token, Action.READ_PROJECT, InWorkspace(project.workspace))
+
+    def _published_document(self, project: Medallion) -> Document:
+        return self.stored.version(project, project.version or 0).document
+
+    def _add_version(self, project: Medallion, document: Document, action: str, note: str) -> PublishedProject:
+        # The workspace's lock keeps two projects from claiming the same table at once.
         with self._lock(prefix_of(str(document.get("workspace"))), "workspace"):
-            found = self.review(project, document)
-            summary = _summary(found.sound(), document)
-            self._dispatcher.host(summary.workspace)
+            result = self.validate(project, document)
+            summary = _summarize(result.require_valid(), document)
+            self._dispatcher.host(summary.workspace)  # This creates the folder for the workspace's files.
             version = self.stored.publish(project, document, summary, actor=self._token.name, action=action, note=note)
         if project.published and (dropped := set(project.published.tables) - set(summary.tables)):
-            self._release(project.name, summary.workspace, dropped)
-        return PublishedProject(version=version, warnings=found.warnings)
+            self._release_tables(project.name, summary.workspace, dropped)
+        return PublishedProject(version=version, warnings=result.warnings)
 
-    def _release(self, name: str, workspace: str, tables: Collection[str] | None) -> None:
-        """These tables, or all the project's, keep their rows, and another project may now build them."""
+    def _release_tables(self, name: str, workspace_name: str, tables: Collection[str] | None) -> None:
+        """Marks these tables, or all of the project's, as stale, and lets another project build them. Rows stay."""
 
-        def edit(catalog: Catalog) -> None:
-            stale = Stale(datetime.now(UTC), tr("the project {name} no longer builds it", name=name))
+        def release(catalog: Catalog) -> None:
+            stale = Stale(datetime.now(UTC), plain(tr("the project {name} no longer builds it", name=name)))
             for table, entry in catalog.tables.items():
                 if entry.project == name and (tables is None or table.replace(":_rejected_", ":") in tables):
                     entry.project, entry.stale = "", stale
             if tables is None:
                 catalog.dashboards.pop(name, None)
 
-        place = Workspace(self._dispatcher.root, prefix_of(workspace))
+        workspace = Workspace(self._dispatcher.root, prefix_of(workspace_name))
         try:
-            if place in Workspace.all(place.root):
-                with place.open(self._dispatcher.secret) as warehouse:
-                    warehouse.commit({}, edit)
+            if workspace in Workspace.all(workspace.root):
+                with workspace.open(self._dispatcher.secret) as warehouse:
+                    warehouse.commit({}, release)
         except MedallionError:
-            log.warning("the warehouse is away, so it still holds tables as this project's", project=name)
+            log.warning("the warehouse is unavailable, so it still lists tables as this project's", project=name)
 
-    def _require_within(self, document: Document) -> None:
-        granted = {topic for summary in self._neighbours(document).values() for topic in summary.topics}
-        require_within(self._token, document, granted)
+    def _authorize(self, document: Document) -> None:
+        projects = self._published_in_workspace(document).values()
+        authorize_document(self._token, document, {topic for summary in projects for topic in summary.topics})
 
-    def _neighbours(self, document: Document) -> dict[str, Summary]:
-        """The published projects of its workspace, itself among them."""
+    def _published_in_workspace(self, document: Document) -> dict[str, Summary]:
+        """Returns the published projects of the document's workspace, by name. They may include its own."""
         prefix = prefix_of(str(document.get("workspace")))
-        published = {each.name: each.published for each in self.stored.all() if each.published}
+        published = {project.name: project.published for project in self.stored.all() if project.published}
         return {name: summary for name, summary in published.items() if prefix_of(summary.workspace) == prefix}
 
     def _lock(self, name: str, kind: str = "project") -> Semaphore:
         return self._locks.of(f"{kind}/{name}")
 
 
-def _named(name: str, document: Document) -> Document:
+def _with_name(name: str, document: Document) -> Document:
     return named_draft(name, document, "project", None if names.is_project_name(name) else names.NAME_RULE)
 
 
-def _summary(project: Project, document: Document) -> Summary:
+def _summarize(project: Project, document: Document) -> Summary:
     return Summary(
         workspace=project.workspace,
         tables=[str(task.table) for task in project.tasks],
         secrets=sorted(set(secret_references(document).values())),
-        topics=sorted(set(topics(document).values())),
+        topics=sorted(set(source_topics(document).values())),
         warehouse=document["warehouse"] if project.warehouse else None,
         schedule=project.schedule,
         timezone=project.timezone,
@@ -216,21 +227,18 @@ def _summary(project: Project, document: Document) -> Summary:
     )
 
 
-def _clashes(project: Medallion, new: Summary, neighbours: dict[str, Summary]) -> Iterator[Problem]:
-    if project.published and (before := project.published.workspace) != new.workspace:
-        message, hint = (
-            tr("the project is published in the workspace {before}", before=before),
-            tr("Publish it under a new name instead"),
-        )
+def _workspace_conflicts(project: Medallion, new: Summary, published: dict[str, Summary]) -> Iterator[Problem]:
+    """Checks a new version against the project's own workspace and against the other projects in it."""
+    if project.published and project.published.workspace != new.workspace:
+        message = tr("the project is published in the workspace {workspace}", workspace=project.published.workspace)
+        hint = tr("Publish it under a new name instead")
         yield Problem(code="workspace_changed", path="workspace", message=message, hint=hint)
-    others = {name: summary for name, summary in neighbours.items() if name != project.name}
+    others = {name: summary for name, summary in published.items() if name != project.name}
     for name, other in others.items():
         for index, table in enumerate(new.tables):
             if table in other.tables:
-                message, hint = (
-                    tr("the project {name} builds {table}", name=name, table=table),
-                    tr("Rename this task, or read that table instead"),
-                )
+                message = tr("the project {name} builds {table}", name=name, table=table)
+                hint = tr("Rename this task, or read that table instead")
                 yield Problem(code="table_taken", path=f"tasks.{index}", message=message, hint=hint)
     if name := next((name for name, other in others.items() if other.warehouse != new.warehouse), ""):
         message = tr("the project {name} keeps this workspace in another warehouse", name=name)

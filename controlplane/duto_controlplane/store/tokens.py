@@ -1,10 +1,10 @@
-"""API tokens. Only their hashes are stored."""
+"""Stores API tokens, by their hashes alone. `auth.policy` decides what each may do."""
 
 import hashlib
 import secrets
 import time
 from datetime import datetime
-from typing import Literal, get_args
+from typing import Literal
 
 from pydantic import BaseModel
 from sqlalchemy import Connection
@@ -13,12 +13,12 @@ from duto_controlplane.errors import Conflict, NotFound
 from duto_controlplane.store.database import Store, record
 from duto_controlplane.store.schema import tokens
 from duto_i18n import tr
-from duto_medallion.model.project import prefix_of
 
 Role = Literal["monitor", "viewer", "editor", "admin"]
-"""Each may do all that those before it may."""
+"""The roles, from least to most privileged. Each may do all that those before it may."""
 FIRST_ADMIN = "admin"
-_VALID = tokens.c.revoked_at.is_(None)
+"""The name of the token that `duto up` creates. No other token may take it."""
+_NOT_REVOKED = tokens.c.revoked_at.is_(None)
 
 
 class Token(BaseModel):
@@ -26,20 +26,7 @@ class Token(BaseModel):
     role: Role
     created_at: datetime
     workspaces: list[str] | None = None
-    """Null for a token without limits."""
-
-    def may(self, role: Role) -> bool:
-        return get_args(Role).index(self.role) >= get_args(Role).index(role)
-
-    def reaches(self, workspace: object) -> bool:
-        """`a-b` and `a_b` have the same datasets, and so are one workspace."""
-        if self.workspaces is None:
-            return True
-        return isinstance(workspace, str) and prefix_of(workspace) in map(prefix_of, self.workspaces)
-
-    def reaches_secret(self, name: str) -> bool:
-        """A workspace's secrets are named like `acme.NAME`."""
-        return self.reaches(name.partition(".")[0] if "." in name else None)
+    """The workspaces to which it is limited, or null for a token without limits."""
 
 
 def new_token() -> str:
@@ -51,22 +38,30 @@ def _hash(token: str) -> str:
 
 
 class Tokens:
+    """Creates, finds and revokes tokens. A revoked token keeps its row, so that its value never works again."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def find(self, token: str) -> Token | None:
+        """Looks a token up by its value. Returns None if it is unknown or revoked."""
         with self._store.read() as connection:
-            row = connection.execute(tokens.select().where(tokens.c.hash == _hash(token), _VALID)).mappings().first()
+            row = (
+                connection.execute(tokens.select().where(tokens.c.hash == _hash(token), _NOT_REVOKED))
+                .mappings()
+                .first()
+            )
         return Token.model_validate(dict(row)) if row else None
 
     def all(self) -> list[Token]:
         with self._store.read() as connection:
-            return _all(connection)
+            return _active_tokens(connection)
 
     def create(self, name: str, role: Role, actor: str, workspaces: list[str] | None = None) -> str:
+        """Returns the new token's value, which cannot be read again."""
         token = new_token()
         with self._store.write() as connection:
-            if name == FIRST_ADMIN or any(each.name == name for each in _all(connection)):
+            if name == FIRST_ADMIN or any(each.name == name for each in _active_tokens(connection)):
                 raise Conflict(
                     tr('the token name "{name}" is taken. Revoke that token, or choose another name', name=name)
                 )
@@ -77,20 +72,20 @@ class Tokens:
         with self._store.write() as connection:
             if not _revoke(connection, name):
                 raise NotFound(tr('there is no token "{name}". See them with: duto token list', name=name))
-            if not any(each.role == "admin" for each in _all(connection)):
+            if not any(each.role == "admin" for each in _active_tokens(connection)):
                 raise Conflict(tr("this is the last admin token. Create another first"))
             record(connection, actor, "token.revoke", name)
 
     def set_first_admin(self, token: str) -> None:
-        """Make this the token named `admin`. One that the store knows keeps its role, or stays revoked."""
+        """Makes this value the token named `admin`. A value that the store knows keeps its role, or stays revoked."""
         with self._store.write() as connection:
             if connection.execute(tokens.select().where(tokens.c.hash == _hash(token))).first() is None:
                 _revoke(connection, FIRST_ADMIN)
-                _insert(connection, token, FIRST_ADMIN, "admin", tr("duto up"))
+                _insert(connection, token, FIRST_ADMIN, "admin", actor="duto up")  # verbatim
 
 
-def _all(connection: Connection) -> list[Token]:
-    rows = connection.execute(tokens.select().where(_VALID)).mappings()
+def _active_tokens(connection: Connection) -> list[Token]:
+    rows = connection.execute(tokens.select().where(_NOT_REVOKED)).mappings()
     return sorted((Token.model_validate(dict(row)) for row in rows), key=lambda token: token.name)
 
 
@@ -103,5 +98,6 @@ def _insert(
 
 
 def _revoke(connection: Connection, name: str) -> int:
-    revoked = tokens.update().where(tokens.c.name == name, _VALID).values(revoked_at=time.time())
+    """Returns how many tokens it revoked."""
+    revoked = tokens.update().where(tokens.c.name == name, _NOT_REVOKED).values(revoked_at=time.time())
     return connection.execute(revoked).rowcount

@@ -1,4 +1,4 @@
-"""Medallion projects. These routes, and those of secrets, are all that a token limited to workspaces may use."""
+"""Serves medallion projects. A token that is limited to workspaces may call these routes, for its own projects."""
 
 from fastapi import APIRouter
 
@@ -7,4 +7,4 @@ from duto_controlplane.api.medallions import projects, results, runs, sharing
 router = APIRouter()
 for _module in (projects, runs, results, sharing):
     router.include_router(_module.router)
-router.include_router(sharing.public)
+router.include_router(sharing.public_router)

@@ -1,1 +1,1 @@
-"""`duto demo`. A built wheel carries the example pipeline in this folder."""
+"""Runs `duto demo`. A built wheel carries the example pipeline and project in this folder."""

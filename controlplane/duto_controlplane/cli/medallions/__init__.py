@@ -1,13 +1,18 @@
-"""`duto medallion …`. The engine is imported only by the commands that work without a server."""
+"""Defines `duto medallion …`. Only the commands that work without a server import the medallion engine."""
 
-import typer
-
+from duto_controlplane.cli.help import App
 from duto_controlplane.cli.medallions import projects, results, runs
 from duto_i18n import tr
 
-_commands = typer.Typer(help=tr("Turn landed data into Bronze, Silver and Gold tables."), no_args_is_help=True)
+_commands = App(
+    help=tr(
+        "Build and query Bronze, Silver and Gold tables from files, APIs and topics.\n\n"
+        "Most commands take either a project's file, and then work on this machine without a server, or a project's "
+        "name, and then call the server."
+    )
+)
 for _module in (runs, results, projects):
     _commands.add_typer(_module.app)
 
-app = typer.Typer()
-app.add_typer(_commands, name="medallion", rich_help_panel="Medallion")
+app = App()
+app.add_typer(_commands, name="medallion")

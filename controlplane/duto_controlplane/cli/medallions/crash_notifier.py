@@ -1,6 +1,6 @@
-"""Calls `on_failure` for a run of a file whose process is killed, since no server is there to.
+"""Calls the `on_failure` webhook when the CLI is killed during a run, since there is no server to do it.
 
-It reads a pipe that only that process holds, and imports Duto only once the pipe has ended.
+The notifier is a process that reads a pipe which only the CLI holds open. It imports Duto only once the pipe closes.
 """
 
 import json
@@ -13,32 +13,35 @@ from pathlib import Path
 
 
 @contextmanager
-def witnessed(url: str, root: Path, workspace: str, project: str, run: str) -> Iterator[None]:
+def notifying_on_crash(url: str, root: Path, workspace: str, project: str, run: str) -> Iterator[None]:
+    """Keeps a notifier waiting during the block, and kills it when the block ends in any ordinary way."""
     command = [sys.executable, "-P", "-m", __name__]
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True) as child:
-        assert child.stdin
-        child.stdin.write(json.dumps([url, str(root), workspace, project, run]).encode())
-        child.stdin.flush()
+    devnull = subprocess.DEVNULL
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=devnull, stderr=devnull, start_new_session=True
+    ) as notifier:
+        assert notifier.stdin
+        notifier.stdin.write(json.dumps([url, str(root), workspace, project, run]).encode())
+        notifier.stdin.flush()
         try:
             yield
         finally:
-            child.kill()
+            notifier.kill()
 
 
-def _testify(url: str, root: str, workspace: str, project: str, id: str) -> None:
-    from duto_controlplane.medallions.aborted_runs import close, never_began
-    from duto_controlplane.medallions.alerts import alert
+def _notify(url: str, root: str, workspace: str, project: str, id: str) -> None:
+    from duto_controlplane.medallions.aborted_runs import fail_run, unstarted_run
+    from duto_controlplane.medallions.alerts import send_alert
     from duto_medallion.model.project import prefix_of
     from duto_medallion.state.runs import Runs
     from duto_medallion.warehouses.workspace import Workspace
 
     runs = Runs(Workspace(Path(root), prefix_of(workspace)), project)
-    while (run := runs.find(id) or never_began(id, project, workspace, state="failed")).state == "running":
+    while (run := runs.find(id) or unstarted_run(id, project, workspace, state="failed")).state == "running":
         time.sleep(0.1)
     if run.state == "failed":
-        alert(url, run if run.finished_at else close(runs, run))
+        send_alert(url, run if run.finished_at else fail_run(runs, run))
 
 
 if __name__ == "__main__":
-    _testify(*json.load(sys.stdin))
+    _notify(*json.load(sys.stdin))

@@ -1,129 +1,177 @@
-"""Printing what the catalog says, as the API gives it."""
+"""Prints a project's tables, profiles, drift, dashboard and comparisons, from the API's JSON."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from duto_controlplane.cli.output import console, moment, say, show_list, table
-from duto_i18n import tr
+from duto_controlplane.cli.output import console, format_time, indented, say, show_list, show_warning, table
+from duto_i18n import join, tr, trn
 
-Reply = dict[str, Any]
-_TILE_ROWS = 30
+Json = dict[str, Any]
+_MAX_TILE_ROWS = 30
 
 
-def show_rows(columns: Sequence[str], items: Sequence[Reply]) -> None:
-    """As they are: a number here may be a year or an id."""
+def show_rows(columns: Sequence[str], items: Sequence[Json]) -> None:
+    """Prints rows of data. Numbers get no thousands separator, since one may be a year or an id."""
     rows = ([None if item.get(name) is None else str(item[name]) for name in columns] for item in items)
-    _show(items, columns, rows, tr("No rows."))
+    _show_table(items, columns, rows, tr("No rows."))
 
 
-def show_tables(found: Reply) -> None:
-    rows = (
-        (t["name"], t["sql_name"], t["rows"], t["rejected_rows"], moment(t["built_at"]), _marks(t))
-        for t in found["items"]
-    )
-    _show(
-        found["items"], ["table", tr("in sql"), "rows", "rejected", "built", "marks"], rows, tr("Nothing is built yet.")
-    )
-
-
-def show_sources(found: Reply) -> None:
-    rows = ((t["name"], t["rows"], t["synced_at"] and moment(t["synced_at"]), _marks(t)) for t in found["items"])
-    _show(found["items"], ["source", "rows", tr("last sync"), "marks"], rows, tr("Nothing is ingested yet."))
-
-
-def show_profile(found: Reply) -> None:
+def show_tables(listing: Json) -> None:
     rows = (
         (
-            *(each["name"], each["declared_type"], each["inferred_type"]),
-            None if each["null_share"] is None else f"{each['null_share']:.1%}",
-            *(each["distinct"], each["min"], each["max"], each["mean_length"], ", ".join(each["examples"])),
+            item["name"],
+            item["sql_name"],
+            item["rows"],
+            item["rejected_rows"],
+            format_time(item["built_at"]),
+            _marks(item),
         )
-        for each in found["columns"]
+        for item in listing["items"]
     )
-    columns = ["column", "declared", "inferred", "nulls", "distinct", "min", "max", "length", "examples"]
-    _show(found["columns"], columns, rows, tr("No columns to show."))
-    say(f"From {found['sampled_rows']:,} of {found['rows']:,} rows.", "dim")
-    _warn(found)
+    columns = [tr("table"), tr("in sql"), tr("rows"), tr("rejected"), tr("built"), tr("marks")]
+    _show_table(listing["items"], columns, rows, tr("Nothing is built yet."))
 
 
-def show_rejected(found: Reply) -> None:
-    rows = ((each["row"], each["reason"], _pairs(each["values"])) for each in found["items"])
-    _show(found["items"], ["row", "reason", "values"], rows, tr("No rejected rows."))
-    if found["total"]:
-        console().print("", table(["rows", "reason"], ((each["rows"], each["reason"]) for each in found["reasons"])))
-        say(f"{len(found['items']):,} of {found['total']:,} rejected rows are shown.", "dim")
+def show_sources(listing: Json) -> None:
+    rows = (
+        (item["name"], item["rows"], item["synced_at"] and format_time(item["synced_at"]), _marks(item))
+        for item in listing["items"]
+    )
+    columns = [tr("source"), tr("rows"), tr("last sync"), tr("marks")]
+    _show_table(listing["items"], columns, rows, tr("Nothing is ingested yet."))
 
 
-def show_drift(found: Reply) -> None:
-    def changes(item: Reply) -> Iterable[str]:
-        for each in item["changes"]:
-            types = f" from {each['before']} to {each['after']}" if each["before"] and each["after"] else ""
-            yield f"{each['column'] or 'a hidden column'} {each['change']}{types}"
-        yield from (tr("built from {cause}", cause=cause) for cause in item["causes"])
+def show_profile(profile: Json) -> None:
+    rows = (
+        (
+            column["name"],
+            column["declared_type"],
+            column["inferred_type"],
+            None if column["null_share"] is None else f"{column['null_share']:.1%}",
+            column["distinct"],
+            column["min"],
+            column["max"],
+            column["mean_length"],
+            ", ".join(column["examples"]),
+        )
+        for column in profile["columns"]
+    )
+    columns = [tr("column"), tr("declared"), tr("inferred"), tr("nulls"), tr("distinct")]
+    columns += [tr("min"), tr("max"), tr("length"), tr("examples")]
+    _show_table(profile["columns"], columns, rows, tr("No columns to show."))
+    sampled, count = profile["sampled_rows"], profile["rows"]
+    say(trn("From {sampled:,} of {count:,} row.", "From {sampled:,} of {count:,} rows.", count, sampled=sampled), "dim")
+    for warning in profile["warnings"]:
+        show_warning(warning)
 
-    rows = ((item["table"], item["severity"], "; ".join(changes(item))) for item in found["items"])
-    _show(found["items"], ["table", "severity", "why"], rows, tr("Nothing has drifted."))
+
+def show_rejected(page: Json) -> None:
+    rows = ((item["row"], item["reason"], _format_values(item["values"])) for item in page["items"])
+    _show_table(page["items"], [tr("row"), tr("reason"), tr("values")], rows, tr("No rejected rows."))
+    if page["total"]:
+        counts = ((each["rows"], each["reason"]) for each in page["reasons"])
+        console().print("", table([tr("rows"), tr("reason")], counts))
+        summary = trn(
+            "{shown:,} of {count:,} rejected row is shown.",
+            "{shown:,} of {count:,} rejected rows are shown.",
+            page["total"],
+            shown=len(page["items"]),
+        )
+        say(summary, "dim")
 
 
-def show_dashboard(found: Reply) -> None:
-    if not found["published"]:
-        say(f"{found['project']} has no dashboard yet. A run publishes it.")
+def show_drift(listing: Json) -> None:
+    rows = ((item["table"], item["severity"], join("; ", _describe_drift(item))) for item in listing["items"])
+    _show_table(listing["items"], [tr("table"), tr("severity"), tr("why")], rows, tr("Nothing has drifted."))
+
+
+def show_dashboard(dashboard: Json) -> None:
+    project = dashboard["project"]
+    if not dashboard["published"]:
+        say(tr("{project} has no dashboard yet. A run publishes it.", project=project))
         return
-    say(f"{found['project']}, as of {moment(found['published_at'])}", "dim")
-    for tile in found["tiles"]:
-        names = [column["name"] for column in tile["columns"]]
+    say(tr("{project}, as of {time}", project=project, time=format_time(dashboard["published_at"])), "dim")
+    for tile in dashboard["tiles"]:
         if tile["kind"] == "kpi" and tile["y"] and tile["rows"]:
             say(f"{tile['title']}: {tile['rows'][0].get(tile['y'])}", "bold")
         else:
             say(f"\n{tile['title']}", "bold")
-            show_rows(names, tile["rows"][:_TILE_ROWS])
-            if tile["total_rows"] > _TILE_ROWS:
-                say(f"and {tile['total_rows'] - _TILE_ROWS:,} more rows", "dim")
+            show_rows([column["name"] for column in tile["columns"]], tile["rows"][:_MAX_TILE_ROWS])
+            if (omitted := tile["total_rows"] - _MAX_TILE_ROWS) > 0:
+                say(trn("and {count:,} more row", "and {count:,} more rows", omitted), "dim")
         for note in filter(None, [tile["reason"], _marks(tile)]):
-            say(f"  {note}", "yellow")
+            say(indented(note), "yellow")
 
 
-def show_comparison(found: Reply) -> None:
-    for each in found["tables"]:
-        say(f"{each['name']}: {each['state']}", "dim" if each["state"] == "same" else "bold")
-        for side in ("published", "draft"):
-            if each["state"] != "same" and (outcome := each[side]):
-                counts = {"rows": outcome["rows"], "rejected": outcome["rejected_rows"]}
-                told = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count is not None)
-                say(f"  {side}: {outcome['reason'] or told}")
-        if each["state"] == "different":
-            _show_differences(each["differences"])
-    _warn(found)
-    say(
-        tr("The draft gives the same rows.") if found["same"] else tr("The draft differs. Nothing was published."),
-        "bold",
+def show_comparison(comparison: Json) -> None:
+    for compared in comparison["tables"]:
+        is_same = compared["state"] == "same"
+        say(f"{compared['name']}: {compared['state']}", "dim" if is_same else "bold")
+        for side, label in (("published", tr("published")), ("draft", tr("draft"))):
+            if not is_same and (build := compared[side]):
+                say(indented(join(": ", [label, build["reason"] or _describe_counts(build)])))
+        if compared["state"] == "different":
+            _show_differences(compared["differences"])
+    for warning in comparison["warnings"]:
+        show_warning(warning)
+    if comparison["same"]:
+        say(tr("The draft gives the same rows."), "bold")
+    else:
+        say(tr("The draft differs. Nothing was published."), "bold")
+
+
+def _describe_drift(item: Json) -> Iterator[str]:
+    for change in item["changes"]:
+        summary = join(" ", [change["column"] or tr("a hidden column"), change["change"]])
+        if change["before"] and change["after"]:
+            # Translators: {change} is like "preco retyped", and the others are SQL types.
+            yield tr("{change} from {old} to {new}", change=summary, old=change["before"], new=change["after"])
+        else:
+            yield summary
+    for cause in item["causes"]:
+        yield tr("built from {table}", table=cause)
+
+
+def _describe_counts(build: Json) -> str:
+    counts = []
+    if build["rows"] is not None:
+        counts.append(trn("{count:,} row", "{count:,} rows", build["rows"]))
+    if build["rejected_rows"] is not None:
+        counts.append(tr("{count:,} rejected", count=build["rejected_rows"]))
+    return join(", ", counts)
+
+
+def _show_differences(differences: Json) -> None:
+    for column in differences["columns"]:
+        old, new = column["published"] or tr("absent"), column["draft"] or tr("absent")
+        say(indented(tr("column {name}: {old} → {new}", name=column["name"], old=old, new=new)))
+    counts = trn(
+        "{count:,} row added, {removed:,} removed, {changed:,} changed",
+        "{count:,} rows added, {removed:,} removed, {changed:,} changed",
+        differences["added_rows"],
+        removed=differences["removed_rows"],
+        changed=differences["changed_rows"],
     )
-
-
-def _show_differences(found: Reply) -> None:
-    for column in found["columns"]:
-        say(f"  column {column['name']}: {column['published'] or 'absent'} → {column['draft'] or 'absent'}")
-    say(f"  {found['added_rows']:,} rows added, {found['removed_rows']:,} removed, {found['changed_rows']:,} changed")
-    for row in found["sample"]:
+    say(indented(counts))
+    for row in differences["sample"]:
         for sign, side, style in (("-", "published", "red"), ("+", "draft", "green")):
             if row[side] is not None:
-                say(f"  {sign} {_pairs(row[side])}", style)
+                say(f"  {sign} {_format_values(row[side])}", style)
 
 
-def _marks(item: Reply) -> str | None:
-    stale = item["stale"] and f"stale since {moment(item['stale']['since'])}: {item['stale']['reason']}"
-    drift = item["drift"]["severity"]
-    return "; ".join(filter(None, [drift != "ok" and drift, stale])) or None
+def _marks(item: Json) -> str | None:
+    """Describes the drift and staleness of a table or a tile. Returns None if it has neither."""
+    marks = []
+    if (severity := item["drift"]["severity"]) != "ok":
+        marks.append(severity)
+    if stale := item["stale"]:
+        marks.append(tr("stale since {time}: {reason}", time=format_time(stale["since"]), reason=stale["reason"]))
+    return join("; ", marks) or None
 
 
-def _pairs(values: Reply) -> str:
+def _format_values(values: Json) -> str:
     return " ".join(f"{name}={'' if value is None else value}" for name, value in values.items())
 
 
-def _show(items: Sequence[Any], columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+def _show_table(items: Sequence[Any], columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
     show_list(list(items), False, columns, rows, empty)
-
-
-def _warn(found: Reply) -> None:
-    for warning in found["warnings"]:
-        say(f"warning: {warning}", "yellow")
