@@ -1,3 +1,5 @@
+"""Checks the generated reference pages of the node types and of the CLI."""
+
 import re
 from pathlib import Path
 
@@ -5,14 +7,19 @@ import pytest
 import yaml
 
 from duto_controlplane.builds import validate_alone
-from duto_controlplane.cli.reference import node_page
+from duto_controlplane.cli.reference import cli_page, node_page
 from duto_runtime.sdk.nodetype import installed_types
 from tests.support.planning import append, http
 
-PAGES = Path(__file__).parents[2] / "docs" / "nodes"
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = DOCS / "nodes"
 
 
-def test_the_pages_are_current():
+def test_the_cli_page_is_current():
+    assert (DOCS / "reference" / "cli.md").read_text() == cli_page(), "Run `make reference`"
+
+
+def test_the_node_pages_are_current():
     written = {path.stem: path.read_text() for path in PAGES.glob("*.md")}
     assert written == {name: node_page(name, each) for name, each in installed_types().items()}, "Run `make reference`"
 
