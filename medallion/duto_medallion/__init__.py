@@ -1,1 +1,1 @@
-"""Bronze, Silver and Gold runs. A library, with no server in it."""
+"""Runs medallion projects: Bronze, Silver and Gold tables. This package is a library, with no server in it."""

@@ -1,4 +1,4 @@
-"""A draft beside the published version."""
+"""Tests the comparison of a draft with the published version."""
 
 from decimal import Decimal
 
@@ -25,7 +25,7 @@ MARTS = [
 PUBLISHED = [BRONZE, SILVER, *MARTS]
 
 
-def beside(medallion, draft, **options):
+def compare_with_published(medallion, draft, **options):
     host = Host(root=medallion.root, files=medallion.files, secrets=medallion.secret)
     return compare(medallion.document(draft), medallion.document(PUBLISHED), host, **options)
 
@@ -45,7 +45,7 @@ def test_the_differing_rows_are_shown_and_nothing_is_changed(everywhere):
     stored = everywhere.entry("silver:a"), sorted(everywhere.root.rglob("*"))
     silver = SILVER | {"rules": [{"check": "valor > 0"}], "steps": [{"text": {"column": "uf", "apply": "upper"}}]}
     with everywhere.workspace.lock():
-        result = beside(everywhere, [BRONZE, silver, *MARTS])
+        result = compare_with_published(everywhere, [BRONZE, silver, *MARTS])
     tables = {table.name: table for table in result.tables}
     assert not result.same
     assert {name: counts(table) for name, table in tables.items()} == {
@@ -69,11 +69,11 @@ def test_the_differing_rows_are_shown_and_nothing_is_changed(everywhere):
 
 def test_columns_tasks_and_failures(medallion):
     publish(medallion)
-    assert beside(medallion, PUBLISHED).same
+    assert compare_with_published(medallion, PUBLISHED).same
     columns = COLUMNS | {"valor": "decimal(12,4)", "id": "text", "estado": {"from": "uf"}}
     broken = [{"gold": "total", "sql": "select absent from silver.a"}, {"gold": "after", "from": "gold:total"}]
     draft = [BRONZE, SILVER | {"columns": columns}, MARTS[0], *broken, {"gold": "new", "from": "silver:a"}]
-    tables = {table.name: table for table in beside(medallion, draft).tables}
+    tables = {table.name: table for table in compare_with_published(medallion, draft).tables}
     assert {name: table.state for name, table in tables.items()} == {
         "silver:a": "different",
         "gold:por_uf": "same",
@@ -91,20 +91,24 @@ def test_columns_tasks_and_failures(medallion):
     assert tables["gold:after"].draft.state == "blocked"
 
 
-def test_a_draft_that_drops_a_mark_uncovers_nothing(medallion):
+def test_a_draft_that_drops_a_mark_unmasks_nothing(medallion):
     publish(medallion)
     steps = [{"derive": {"custo": "custo + 1", "uf": "cpf"}}]
-    result = beside(medallion, [BRONZE, SILVER | {"pii": [], "hidden": [], "steps": steps}, *MARTS], rows=3)
-    found = result.tables[0].differences
-    assert (found.changed_rows, len(found.sample), found.truncated) == (4, 3, True)
+    result = compare_with_published(
+        medallion, [BRONZE, SILVER | {"pii": [], "hidden": [], "steps": steps}, *MARTS], rows=3
+    )
+    differences = result.tables[0].differences
+    assert (differences.changed_rows, len(differences.sample), differences.truncated) == (4, 3, True)
     assert [secret for secret in ("cpf-", "custo") if secret in result.model_dump_json()] == []
 
 
 def test_a_comparison_needs_bronze_and_has_a_time_limit(medallion):
     with pytest.raises(MedallionError, match="nothing has run"):
-        beside(medallion, PUBLISHED)
+        compare_with_published(medallion, PUBLISHED)
     publish(medallion)
     tables = " cross join ".join(f"bronze.a t{number}" for number in range(20))
     total = " + ".join(f"t{number}._row" for number in range(20))
     with pytest.raises(TimedOut):
-        beside(medallion, [BRONZE, {"gold": "slow", "sql": f"select max({total}) as n from {tables}"}], seconds=0.3)
+        compare_with_published(
+            medallion, [BRONZE, {"gold": "slow", "sql": f"select max({total}) as n from {tables}"}], seconds=0.3
+        )

@@ -1,4 +1,4 @@
-"""A run's publish step."""
+"""Tests how a run publishes its dashboard."""
 
 import json
 from decimal import Decimal
@@ -7,7 +7,7 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from duto_medallion.dashboard.publish import MOST_BYTES
+from duto_medallion.dashboard.publish import MAX_BYTES
 from duto_medallion.dashboard.snapshot import read_dashboard
 from duto_medallion.graph.dashboard_check import check_tiles
 from duto_medallion.model.project import Project
@@ -29,9 +29,9 @@ def published(medallion):
 def test_tiles_are_checked_against_the_tasks(medallion):
     tasks = [*yaml.safe_load(TASKS), {"gold": "g", "from": "silver:a", "hidden": ["Valor"]}]
     tiles = [{"title": "T", "mart": mart, "y": "valor"} for mart in ("gold:Total", "totais", "a", "g", "pipeline_runs")]
-    flaws = check_tiles(Project.model_validate(medallion.document(tasks, dashboard=tiles)))
-    assert [flaw.path for flaw in flaws] == ["dashboard.1.mart", "dashboard.2.mart", "dashboard.3.y"]
-    assert flaws[0].hint == "Did you mean total?"
+    problems = check_tiles(Project.model_validate(medallion.document(tasks, dashboard=tiles)))
+    assert [problem.path for problem in problems] == ["dashboard.1.mart", "dashboard.2.mart", "dashboard.3.y"]
+    assert problems[0].hint == "Did you mean total?"
     with pytest.raises(ValidationError, match="needs both"):
         Tile(title="T", mart="total", kind="bar", x="uf")
 
@@ -90,4 +90,4 @@ def test_a_snapshot_is_bounded_and_keeps_what_matters_most(medallion):
     assert 0 < len(tables[0]["rows"]) < 200
     assert len(tables[0]["rows"][0]["uf"]) == 200
     assert {(tile["truncated"], tile["total_rows"]) for tile in tiles} == {(True, 1500)}
-    assert len(json.dumps([tile["rows"] for tile in tiles], ensure_ascii=False).encode()) < MOST_BYTES
+    assert len(json.dumps([tile["rows"] for tile in tiles], ensure_ascii=False).encode()) < MAX_BYTES

@@ -1,4 +1,4 @@
-"""Drift, and the listing that shows it."""
+"""Tests drift, and the listing that shows it."""
 
 import pytest
 import sqlglot
@@ -6,7 +6,7 @@ import sqlglot
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Shape, Table
 from duto_medallion.dashboard.snapshot import read_dashboard
-from duto_medallion.profiles.drift import accept_baseline, observe
+from duto_medallion.profiles.drift import accept_baseline, observe_types
 from duto_medallion.profiles.listing import list_tables
 
 BRONZE = "[{bronze: a, source: {file: a.csv}}]"
@@ -25,7 +25,7 @@ def listed(medallion):
         return {table.name: table for table in list_tables(warehouse.catalog, medallion.prefix, "test")}
 
 
-def after(medallion, *files):
+def drift_after(medallion, *files):
     for content in files:
         medallion.write("a.csv", content)
         medallion.succeed(BRONZE)
@@ -47,12 +47,12 @@ def after(medallion, *files):
     ],
 )
 def test_what_is_drift(medallion, later, severity, changes):
-    assert after(medallion, "id,preco,obs\n1,2.5,\n", *later) == (severity, changes)
+    assert drift_after(medallion, "id,preco,obs\n1,2.5,\n", *later) == (severity, changes)
 
 
 def test_a_change_at_the_end_of_a_growing_file_is_seen(medallion):
     first = "id,n\n" + "".join(f"{n},{n}\n" for n in range(1000))
-    assert after(medallion, first, first + "x,1\n" * 300) == ("atencao", [("id", "retyped")])
+    assert drift_after(medallion, first, first + "x,1\n" * 300) == ("atencao", [("id", "retyped")])
 
 
 def test_a_load_of_only_deletes_is_no_drift(medallion):
@@ -63,7 +63,7 @@ def test_a_load_of_only_deletes_is_no_drift(medallion):
             load = sqlglot.parse_one(
                 f"select 'x' as id, '{op}' as _op, n as _row from range(600) t(n)", dialect="duckdb"
             )
-            assert observe(warehouse, warehouse.stage(load, shape), ["id", "_op"], before) == observed
+            assert observe_types(warehouse, warehouse.stage(load, shape), ["id", "_op"], before) == observed
 
 
 def test_marts_are_quebra_until_the_baseline_is_accepted(everywhere):

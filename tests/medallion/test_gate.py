@@ -1,4 +1,4 @@
-"""Resolving references, and ordering tasks."""
+"""Tests how references are resolved, how tasks are ordered, and which are blocked."""
 
 import pytest
 import yaml
@@ -16,7 +16,7 @@ BRONZES = """
 """
 
 
-def gate(tasks=""):
+def graph_of(tasks=""):
     return TaskGraph(
         Project.model_validate({"name": "p", "workspace": "acme", "tasks": yaml.safe_load(BRONZES + tasks)})
     )
@@ -39,33 +39,33 @@ def gate(tasks=""):
     ],
 )
 def test_a_reference_resolves_by_identity_then_by_alias(reference, answer, names):
-    found = gate().resolve(reference)
-    assert (found.answer, [table.name for table in found.tables]) == (answer, names)
+    resolution = graph_of().resolve(reference)
+    assert (resolution.outcome, [table.name for table in resolution.tables]) == (answer, names)
 
 
 def test_ambiguous_and_missing_references_warn_and_only_the_ambiguous_can_block():
-    made = gate("- {silver: v, depends_on: [bronze:clientes, bronze:nada], from: bronze:tb_vendas}")
-    assert made.problems == []
-    assert [warning.code for warning in made.warnings] == ["ambiguous_dependency", "missing_dependency"]
-    states, silver = dict.fromkeys(made.order, "succeeded"), Table("silver", "v")
-    assert made.blocker(silver, states | {Table("bronze", "tabela"): "failed"}) is None
+    graph = graph_of("- {silver: v, depends_on: [bronze:clientes, bronze:nada], from: bronze:tb_vendas}")
+    assert graph.problems == []
+    assert [warning.code for warning in graph.warnings] == ["ambiguous_dependency", "missing_dependency"]
+    states, silver = dict.fromkeys(graph.order, "succeeded"), Table("silver", "v")
+    assert graph.blocked_reason(silver, states | {Table("bronze", "tabela"): "failed"}) is None
     assert (
-        made.blocker(silver, states | {Table("bronze", "clientes_b"): "failed"})
+        graph.blocked_reason(silver, states | {Table("bronze", "clientes_b"): "failed"})
         == "bronze:clientes_b failed in this run"
     )
 
 
-def test_what_a_task_reads_gates_it_undeclared_and_comes_before_it():
-    made = gate("""
+def test_a_table_that_a_task_reads_is_an_upstream_task_even_if_undeclared():
+    graph = graph_of("""
 - {gold: top, sql: "WITH r AS (SELECT * FROM gold.total) SELECT * FROM r WHERE EXISTS (SELECT 1 FROM acme_silver.c)"}
 - {gold: total, depends_on: silver:v}
 - {silver: v, depends_on: [bronze: tb_vendas]}
 - {silver: c, from: bronze:clientes.csv}
 """)
-    assert {str(each) for each in made.sources[Table("gold", "top")]} == {"gold:total", "silver:c"}
-    assert made.sources[Table("silver", "c")] == [Table("bronze", "clientes_a")]
-    assert [table.layer for table in made.order] == ["bronze"] * 5 + ["silver"] * 2 + ["gold"] * 2
-    assert made.order[-1].name == "top"
+    assert {str(each) for each in graph.dependencies[Table("gold", "top")]} == {"gold:total", "silver:c"}
+    assert graph.dependencies[Table("silver", "c")] == [Table("bronze", "clientes_a")]
+    assert [table.layer for table in graph.order] == ["bronze"] * 5 + ["silver"] * 2 + ["gold"] * 2
+    assert graph.order[-1].name == "top"
 
 
 @pytest.mark.parametrize(
@@ -80,12 +80,12 @@ def test_what_a_task_reads_gates_it_undeclared_and_comes_before_it():
     ],
 )
 def test_a_graph_that_cannot_run_is_a_problem(tasks, code, words):
-    (problem,) = gate(tasks).problems
+    (problem,) = graph_of(tasks).problems
     assert problem.code == code
     assert words in problem.message
 
 
-def test_a_doubtful_dependency_is_never_the_input_and_never_refuses_the_project(medallion):
+def test_an_unresolved_dependency_is_never_the_input_and_never_refuses_the_project(medallion):
     medallion.write("clientes.csv", "id\n1\n")
     medallion.write("clientes.json", '[{"id": 2}]')
     tasks = """
@@ -96,10 +96,10 @@ def test_a_doubtful_dependency_is_never_the_input_and_never_refuses_the_project(
     - {silver: resolved, depends_on: [bronze:clientes, bronze:a]}
     - {gold: typo, depends_on: [silver:nada, silver:resolved], steps: [{join: {with: silver:resolved, "on": id}}]}
     """
-    found = {task.name: task for task in medallion.run(tasks).tasks}
+    task_runs = {task.name: task for task in medallion.run(tasks).tasks}
     assert medallion.rows("SELECT id FROM silver.resolved") == [("1",)]
     for name in ("silver:ambiguous", "silver:missing", "gold:typo"):
-        assert (found[name].state, "Give it `from`" in found[name].reason) == ("failed", True)
+        assert (task_runs[name].state, "Give it `from`" in task_runs[name].reason) == ("failed", True)
     medallion.write("clientes.json", "")
     states = {task.name: task.state for task in medallion.run(tasks).tasks}
     assert (states["silver:ambiguous"], states["silver:missing"]) == ("blocked", "failed")

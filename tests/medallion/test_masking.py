@@ -1,4 +1,4 @@
-"""PII and hidden columns, wherever a table is shown; and looking up rejected rows."""
+"""Tests PII and hidden columns wherever a table is shown, and the lookup of rejected rows."""
 
 import pytest
 

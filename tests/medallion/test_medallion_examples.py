@@ -1,4 +1,4 @@
-"""The example projects' figures, against plain Python and published ones."""
+"""Checks the example projects' figures against plain Python and against published figures."""
 
 import csv
 import shutil
@@ -34,7 +34,7 @@ def run_example(medallion, name, files, **source):
     return run
 
 
-def sound_orders(rows):
+def valid_orders(rows):
     latest = {}
     for row in rows:
         try:
@@ -51,10 +51,10 @@ def test_vendas(everywhere):
     file = EXAMPLES / "vendas" / "vendas.csv"
     run = run_example(everywhere, "vendas", [file])
     rows = list(csv.DictReader(file.read_text().splitlines()))
-    sound = sound_orders(rows)
-    assert (run.tasks[1].rows, run.tasks[1].rejected_rows) == (len(sound), len(rows) - len(sound))
-    sold = [order for order in sound if order["status"] != "cancelado"]
-    assert len(sold) < len(sound) < len(rows)
+    valid = valid_orders(rows)
+    assert (run.tasks[1].rows, run.tasks[1].rejected_rows) == (len(valid), len(rows) - len(valid))
+    sold = [order for order in valid if order["status"] != "cancelado"]
+    assert len(sold) < len(valid) < len(rows)
     revenue = sum(order["valor"] for order in sold)
     assert run.kpis == {
         "receita": revenue,
@@ -75,10 +75,10 @@ def test_vendas(everywhere):
 
 
 def test_vendas_takes_the_demos_orders(medallion):
-    made = orders(1100)
-    medallion.write("orders.ndjson", b"\n".join(order.line for order in made))
+    generated = orders(1100)
+    medallion.write("orders.ndjson", b"\n".join(order.line for order in generated))
     run = run_example(medallion, "vendas", [], file="orders.ndjson")
-    assert (run.kpis["receita"], run.kpis["pedidos"]) == (sum(order.total for order in made), 1098)
+    assert (run.kpis["receita"], run.kpis["pedidos"]) == (sum(order.total for order in generated), 1098)
 
 
 def test_jaffle_shop(everywhere, shared_data):

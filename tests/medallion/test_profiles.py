@@ -1,4 +1,4 @@
-"""Profiles, of samples and of stored tables."""
+"""Tests the profiles of samples and of stored tables."""
 
 import json
 import random
@@ -8,11 +8,11 @@ from decimal import Decimal
 import pytest
 
 from duto_medallion.base.tables import Column, Shape, Table
-from duto_medallion.profiles.profile import MOST_BYTES, profile
+from duto_medallion.profiles.profile import MAX_BYTES, profile
 from duto_medallion.profiles.sampling import SAMPLE_ROWS, profile_table
 
 
-def of(values, column=Column("a"), rows=None):  # noqa: B008
+def profile_of(values, column=Column("a"), rows=None):  # noqa: B008
     return profile([{column.name: value} for value in values], Shape((column,)), rows).columns[0]
 
 
@@ -35,26 +35,26 @@ def of(values, column=Column("a"), rows=None):  # noqa: B008
     ],
 )
 def test_text_is_inferred_and_ranged_by_what_it_means(values, inferred, least, greatest):
-    column = of(values)
+    column = profile_of(values)
     assert (column.declared_type, column.inferred_type, column.min, column.max) == ("text", inferred, least, greatest)
 
 
 def test_the_figures_of_a_column():
-    column = of(["bb", "bb", "a", "", None, "cccc", "d", "e", "f", "g"])
+    column = profile_of(["bb", "bb", "a", "", None, "cccc", "d", "e", "f", "g"])
     assert (column.null_share, column.distinct, column.mean_length) == (0.2, 7, 1.6)
     assert column.examples == ["bb", "a", "cccc", "d", "e"]
 
 
 def test_typed_values_keep_their_digits():
-    money = of([Decimal("90071992547409.93"), Decimal("0E-8")], Column("a", "decimal", 8))
+    money = profile_of([Decimal("90071992547409.93"), Decimal("0E-8")], Column("a", "decimal", 8))
     assert (money.min, money.max, money.mean_length) == ("0.00000000", "90071992547409.93", None)
-    assert of([date(2026, 1, 2), None], Column("a", "date")).max == "2026-01-02"
-    assert of([float("nan"), 2.0, 1.5], Column("a", "float")).min == "1.5"
+    assert profile_of([date(2026, 1, 2), None], Column("a", "date")).max == "2026-01-02"
+    assert profile_of([float("nan"), 2.0, 1.5], Column("a", "float")).min == "1.5"
 
 
 def test_distinct_values_are_estimated_for_the_whole_table():
-    assert of([str(n) for n in range(100)], rows=50_000).distinct == 50_000
-    assert of([str(n % 4) for n in range(100)], rows=50_000).distinct == 4
+    assert profile_of([str(n) for n in range(100)], rows=50_000).distinct == 50_000
+    assert profile_of([str(n % 4) for n in range(100)], rows=50_000).distinct == 4
 
 
 def test_pii_shows_only_its_null_share_and_a_hidden_column_nothing():
@@ -71,7 +71,7 @@ def test_every_cap_holds_with_a_warning_in_any_order_of_the_sample():
     result = profile(sample, shape)
     assert len(result.columns) == 50
     assert [len(example) for example in result.columns[0].examples] == [60] * 5
-    assert len(json.dumps(result.model_dump())) <= MOST_BYTES
+    assert len(json.dumps(result.model_dump())) <= MAX_BYTES
     assert [cap for cap in ("50 of 70", "60 characters", "32 KiB") if cap not in " ".join(result.warnings)] == []
     random.Random(1).shuffle(sample)
     assert profile(sample, shape) == result

@@ -1,4 +1,4 @@
-"""A user's SELECT."""
+"""Tests a user's SELECT."""
 
 import json
 

@@ -1,3 +1,5 @@
+"""Tests how CSV files are read."""
+
 import csv
 import io
 import json
@@ -8,10 +10,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from duto_medallion.bronze.readers import delimited
-from duto_medallion.bronze.readers.parsing import Landed
-from duto_medallion.bronze.readers.parts import Parts
-from duto_medallion.bronze.readers.splitting import Splitter
-from duto_medallion.bronze.readers.text import LONGEST_LINE
+from duto_medallion.bronze.readers.parsing import LandedFile
+from duto_medallion.bronze.readers.parts import ParquetWriter
+from duto_medallion.bronze.readers.splitting import CsvSplitter
+from duto_medallion.bronze.readers.text import MAX_LINE_LENGTH
 from duto_medallion.model.reading import Reading
 from tests.support.readers import INGEST_AT, Reader
 
@@ -25,23 +27,23 @@ def read(tmp_path):
 
 
 @pytest.fixture(params=["small", "large"])
-def either(request, read, monkeypatch):
-    """A file that counts as large is offered to DuckDB."""
+def any_size(request, read, monkeypatch):
+    """Gives a reader twice: once as it is, and once with every file counted as large, and so offered to DuckDB."""
     if request.param == "large":
-        monkeypatch.setattr(delimited, "SMALL", 0)
+        monkeypatch.setattr(delimited, "MIN_DUCKDB_BYTES", 0)
     return read
 
 
-def test_csv_spectrum(either, shared_data):
+def test_csv_spectrum(any_size, shared_data):
     files = sorted((shared_data / "csv_spectrum" / "csvs").iterdir())
     assert len(files) == 11
     for file in files:
         expected = json.loads((shared_data / "csv_spectrum" / "json" / f"{file.stem}.json").read_bytes())
-        assert either.load([Landed(file, file.name)]) == expected, file.name
+        assert any_size.load([LandedFile(file, file.name)]) == expected, file.name
 
 
-def test_the_treasury_file(either, shared_data):
-    rows = either.load([Landed(shared_data / "brasil" / "tesouro_rendimento_investir.csv", "tesouro.csv")])
+def test_the_treasury_file(any_size, shared_data):
+    rows = any_size.load([LandedFile(shared_data / "brasil" / "tesouro_rendimento_investir.csv", "tesouro.csv")])
     assert len(rows) == 37
     assert rows[0] == {
         "titulo": "Tesouro Selic 2028",
@@ -50,14 +52,14 @@ def test_the_treasury_file(either, shared_data):
         "preco_unitario_de_investimento": "R$ 17.198,54",
         "vencimento_do_titulo": "01/03/2028",
     }
-    assert either.parsed.shape.columns[0].original == "Título"
-    assert either.warnings == []
+    assert any_size.parsed.shape.columns[0].original == "Título"
+    assert any_size.warnings == []
 
 
-def test_values_stay_as_written(either):
-    assert either("cep;agencia\n01001000;0042\n") == [{"cep": "01001000", "agencia": "0042"}]
+def test_values_stay_as_written(any_size):
+    assert any_size("cep;agencia\n01001000;0042\n") == [{"cep": "01001000", "agencia": "0042"}]
     values = ["1.10", "1e3", "NULL", "null", " a ", "\\N", "a\\", "#1", '5" tall', "9" * 40, "a\x1fb", "'"]
-    assert either("".join(f"{value},x\n" for value in ["a", *values])) == [{"a": each, "x": "x"} for each in values]
+    assert any_size("".join(f"{value},x\n" for value in ["a", *values])) == [{"a": each, "x": "x"} for each in values]
 
 
 SAVED = {
@@ -80,21 +82,21 @@ SAVED = {
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_saved_forms_read_alike(either, form):
-    assert either(SAVED[form]) == ROWS
-    assert ["`skip_rows`" in warning for warning in either.warnings] == [True] * ("title" in form)
+def test_saved_forms_read_alike(any_size, form):
+    assert any_size(SAVED[form]) == ROWS
+    assert ["`skip_rows`" in warning for warning in any_size.warnings] == [True] * ("title" in form)
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "windows-1252", "utf-16", "utf-16-le"])
-def test_an_encoding_is_declared(either, encoding):
-    assert "Set `encoding`" in either.refusal(CLEAN.encode(encoding))
-    assert either(CLEAN.encode(encoding), encoding=encoding) == ROWS
+def test_an_encoding_is_declared(any_size, encoding):
+    assert "Set `encoding`" in any_size.error_of(CLEAN.encode(encoding))
+    assert any_size(CLEAN.encode(encoding), encoding=encoding) == ROWS
 
 
 def test_a_wrong_encoding_is_refused_wherever_it_shows(read):
-    assert "Set `encoding`" in read.refusal(b"a,b\n" + b"1,2\n" * 70_000 + b"3,S\xe3o\n")
-    assert "Set `encoding`" in read.refusal(CLEAN.encode("utf-8-sig"), encoding="latin-1")
-    assert "saved as CSV" in read.refusal(b"PK\3\4\x14\0", "vendas.xlsx")
+    assert "Set `encoding`" in read.error_of(b"a,b\n" + b"1,2\n" * 70_000 + b"3,S\xe3o\n")
+    assert "Set `encoding`" in read.error_of(CLEAN.encode("utf-8-sig"), encoding="latin-1")
+    assert "saved as CSV" in read.error_of(b"PK\3\4\x14\0", "vendas.xlsx")
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,7 @@ def test_a_wrong_encoding_is_refused_wherever_it_shows(read):
     ],
 )
 def test_an_ambiguous_file_names_the_setting_that_fixes_it(read, content, fix, first):
-    assert f"`{next(iter(fix))}`" in read.refusal(content)
+    assert f"`{next(iter(fix))}`" in read.error_of(content)
     assert read(content, **fix)[0] == first
 
 
@@ -131,8 +133,8 @@ def test_a_first_line_that_is_the_header_stays_so(read, content, names, rows):
     assert read.parsed.present == names
 
 
-def test_no_irregular_row_is_lost(either):
-    rows = either('a,b\n1\n2,x,y,,z\n3,"open\n4,ok\n5,"x"y\n"",""\n6,a\0b\n7,"end')
+def test_no_irregular_row_is_lost(any_size):
+    rows = any_size('a,b\n1\n2,x,y,,z\n3,"open\n4,ok\n5,"x"y\n"",""\n6,a\0b\n7,"end')
     assert [list(row.values()) for row in rows] == [
         ["1", "", "", "", "", ""],
         ["2", "x", "y", "", "z", ""],
@@ -144,15 +146,15 @@ def test_no_irregular_row_is_lost(either):
         ["", "", "", "", "", '7,"end'],
     ]
     assert list(rows[0]) == ["a", "b", "_extra_1", "_extra_2", "_extra_3", "_unparsed"]
-    assert [warning.split(" had ")[0].split(" could ")[0] for warning in either.warnings] == [
+    assert [warning.split(" had ")[0].split(" could ")[0] for warning in any_size.warnings] == [
         "file.csv: 1 of its rows",
         "3 of the rows",
     ]
 
 
 def test_a_large_file_goes_through_duckdb_in_order_among_others(read, monkeypatch):
-    spooled, add = [], Parts.add
-    monkeypatch.setattr(Parts, "add", lambda parts, tokens: (spooled.append(1), add(parts, tokens)))
+    spooled, add = [], ParquetWriter.add
+    monkeypatch.setattr(ParquetWriter, "add", lambda parts, tokens: (spooled.append(1), add(parts, tokens)))
     large = "id,Nome\n" + "".join(f'{number},"n, {number}"\n' for number in range(130_000))
     files = [read.land("id\nfirst\n", "a.csv"), read.land(large, "it's [b]*.csv"), read.land("NOME;uf\nz;SP", "c.txt")]
     rows = read.load(files, first_row=11)
@@ -172,7 +174,7 @@ def test_many_small_files_make_one_part(read):
 def test_the_splitter_reads_what_the_csv_module_writes(rows):
     csv.writer(text := io.StringIO(newline="")).writerows(rows)
     text.seek(0)
-    assert [record.fields for record in Splitter(",").records(text)] == rows
+    assert [record.fields for record in CsvSplitter(",").records(text)] == rows
 
 
 _FIELD = st.sampled_from(["", "x", " ", '""', '"x"', ' "x"', '"x" ', '"x,\ny"', 'x"', '"x""y"', '"x" "y"', '"', "\0"])
@@ -184,20 +186,20 @@ def test_a_files_size_does_not_change_its_values(tmp_path_factory, lines, end):
     read, content = Reader(tmp_path_factory.mktemp("sizes")), end.join(["a,b", *lines])
     small = read(content, delimiter=",", skip_rows=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "SMALL", 0)
+        patch.setattr(delimited, "MIN_DUCKDB_BYTES", 0)
         assert read(content, delimiter=",", skip_rows=0) == small
 
 
 def test_limits_and_files_without_a_header(read):
     header = ",".join(f"c{number}" for number in range(1000))
     assert len(read(f"{header}\n1\n")[0]) == 1000
-    assert "1,000 columns" in read.refusal(f"{header},more\n")
-    assert "1,000 columns" in read.refusal("a,b\n1,2\n" + "1," * 5000)
-    assert "line 2 is over the limit" in read.refusal("a,b\n" + "x" * (LONGEST_LINE + 1))
+    assert "1,000 columns" in read.error_of(f"{header},more\n")
+    assert "1,000 columns" in read.error_of("a,b\n1,2\n" + "1," * 5000)
+    assert "line 2 is over the limit" in read.error_of("a,b\n" + "x" * (MAX_LINE_LENGTH + 1))
     assert len(read("a,b\n1," + "x" * 3_000_000)[0]["b"]) == 3_000_000
-    assert "no header" in read.refusal("\ufeff\n\n")
-    assert "Lower `skip_rows`" in read.refusal(CLEAN, skip_rows=5)
-    assert "line 1, has a stray quote" in read.refusal('"a,b\n')
+    assert "no header" in read.error_of("\ufeff\n\n")
+    assert "Lower `skip_rows`" in read.error_of(CLEAN, skip_rows=5)
+    assert "line 1, has a stray quote" in read.error_of('"a,b\n')
 
 
 @pytest.mark.parametrize("bad", [{"encoding": "ansi-br"}, {"encoding": "hex"}, {"delimiter": ";;"}, {"skip_rows": -1}])

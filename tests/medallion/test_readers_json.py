@@ -1,9 +1,11 @@
+"""Tests how JSON documents, NDJSON and a topic's messages are read."""
+
 import json
 
 import pytest
 
 from duto_medallion.bronze.readers import objects
-from duto_medallion.bronze.readers.parsing import Landed
+from duto_medallion.bronze.readers.parsing import LandedFile
 from tests.support.readers import Reader
 
 RECORDS = [{"id": 1, "nome": "João"}, {"id": 2, "nome": "Ana"}]
@@ -69,11 +71,11 @@ def test_envelopes(read):
         assert "`records`" in read.warnings[0]
     assert rows({"a": {"b.c": RECORDS}}, records="a.b.c") == rows({"a": RECORDS, "data": []}, records="$.a") == ROWS
     assert rows({"data": RECORDS}, records=".") == [{"data": COMPACT}]
-    assert "no array or object at `a.x`" in read.refusal('{"a": {"b": []}}', "a.json", records="a.x")
+    assert "no array or object at `a.x`" in read.error_of('{"a": {"b": []}}', "a.json", records="a.x")
 
 
 def test_the_b3_portfolio(read, shared_data):
-    rows = read.load([Landed(shared_data / "brasil" / "b3_carteira_teorica.json", "b3.json")])
+    rows = read.load([LandedFile(shared_data / "brasil" / "b3_carteira_teorica.json", "b3.json")])
     assert len(rows) == 92
     assert sum(int(row["theoricalqty"].replace(".", "")) for row in rows) == 96_626_612_142
     assert read.warnings == []
@@ -82,7 +84,7 @@ def test_the_b3_portfolio(read, shared_data):
 def test_each_webhook_is_one_row(read, shared_data):
     files = sorted((shared_data / "webhooks").iterdir())
     events = [json.loads(file.read_bytes()) for file in files]
-    rows = read.load([Landed(file, file.name) for file in files])
+    rows = read.load([LandedFile(file, file.name) for file in files])
     assert [json.loads(row["repository"]) for row in rows] == [event["repository"] for event in events]
     push = json.loads((shared_data / "webhooks" / "push.json").read_bytes()) | {"commits": RECORDS}
     assert len(read(json.dumps(push, indent=2), "push.json")) == 1
@@ -113,12 +115,12 @@ def test_a_line_that_cannot_be_parsed_is_kept(read, name):
 
 def test_a_broken_document_is_refused(read):
     pretty = json.dumps(RECORDS, indent=2)
-    assert "is cut short" in read.refusal(pretty[:-8], "a.json")
-    assert "not valid JSON at line 3, column 5" in read.refusal(pretty.replace('"id"', "id"), "a.json")
-    assert "no NaN" in read.refusal('[{"a": NaN}]', "a.json")
-    assert "trailing comma" in read.refusal('[{"a": 1},]', "a.json")
-    assert "is blank" in read.refusal(" \n", "a.json")
-    assert "Set `encoding`" in read.refusal(LINES.encode("latin-1"), "a.json")
+    assert "is cut short" in read.error_of(pretty[:-8], "a.json")
+    assert "not valid JSON at line 3, column 5" in read.error_of(pretty.replace('"id"', "id"), "a.json")
+    assert "no NaN" in read.error_of('[{"a": NaN}]', "a.json")
+    assert "trailing comma" in read.error_of('[{"a": 1},]', "a.json")
+    assert "is blank" in read.error_of(" \n", "a.json")
+    assert "Set `encoding`" in read.error_of(LINES.encode("latin-1"), "a.json")
     assert read(LINES.encode("latin-1"), "a.json", encoding="latin-1") == ROWS
     assert read('[{"a": 1}, 2]', "a.json") == [{"a": "1", "_unparsed": ""}, {"a": "", "_unparsed": "2"}]
 
@@ -141,8 +143,8 @@ def test_limits(read, monkeypatch):
 
     rows = read("\n".join(map(nested, (200, 201, 100_000))), "a.ndjson")
     assert [row["_unparsed"] for row in rows] == ["", nested(201), nested(100_000)]
-    assert "200 levels" in read.refusal(nested(100_000), "a.json")
-    assert "1,000 columns" in read.refusal("".join(f'{{"k{n}": 1}}\n' for n in range(1001)), "a.ndjson")
-    monkeypatch.setattr(objects, "LARGEST_DOCUMENT", 10)
-    assert "Save it as NDJSON" in read.refusal(SAVED["array"], "a.json")
+    assert "200 levels" in read.error_of(nested(100_000), "a.json")
+    assert "1,000 columns" in read.error_of("".join(f'{{"k{n}": 1}}\n' for n in range(1001)), "a.ndjson")
+    monkeypatch.setattr(objects, "MAX_DOCUMENT_BYTES", 10)
+    assert "Save it as NDJSON" in read.error_of(SAVED["array"], "a.json")
     assert read(LINES, "a.json") == ROWS

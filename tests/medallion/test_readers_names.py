@@ -1,10 +1,12 @@
+"""Tests the names that a Bronze's columns get."""
+
 import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from duto_medallion.bronze.readers.columns import Columns
+from duto_medallion.bronze.readers.columns import ColumnRegistry
 from tests.support.readers import Reader
 
 
@@ -43,13 +45,13 @@ _NAME = st.sampled_from(["a", "A", "á", "a_2", "", "_row", "_extra", "_key", "x
 
 @given(st.lists(st.lists(_NAME, max_size=6), max_size=4))
 def test_names_are_always_distinct_safe_and_stable(loads):
-    columns = Columns([])
-    places = [columns.of_fields(originals) for originals in loads]
+    columns = ColumnRegistry([])
+    positions = [columns.positions_of_fields(originals) for originals in loads]
     names = columns.shape.names
     assert len(set(names)) == len(names)
     assert all(re.fullmatch("[a-z_][a-z0-9_]{0,62}", name) for name in names)
-    later = Columns(columns.all)
-    assert [later.of_fields(originals) for originals in reversed(loads)] == places[::-1]
+    later = ColumnRegistry(columns.all)
+    assert [later.positions_of_fields(originals) for originals in reversed(loads)] == positions[::-1]
 
 
 def test_every_warehouse_takes_the_names_and_the_text(everywhere):

@@ -1,4 +1,4 @@
-"""Whole runs: the gate, stale marts, retries, guards and kills."""
+"""Tests whole runs: the dependency gate, stale marts, retries, guards and kills."""
 
 import json
 import signal
@@ -57,8 +57,10 @@ def test_a_failed_source_blocks_its_branch_which_keeps_its_last_data_until_a_ret
     assert (first.state, first.published, list(first.kpis.values())) == ("succeeded", True, [Decimal("10.50")])
     steps = [event.step for event in events if event.task is None and event.state == "succeeded"]
     assert steps == ["ingest", "bronze", "silver", "gold", "publish"]
-    own = [event.source_step for event in events if event.task == "bronze:tb_vendas" and event.state == "running"]
-    assert own == ["validate", "landing", "bronze", "register"]
+    source_steps = [
+        event.source_step for event in events if event.task == "bronze:tb_vendas" and event.state == "running"
+    ]
+    assert source_steps == ["validate", "landing", "bronze", "register"]
 
     fill(everywhere, "99", shops=2)
     (everywhere.files / "vendas.csv").unlink()

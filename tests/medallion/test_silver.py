@@ -1,4 +1,4 @@
-"""Silver, as a project uses it."""
+"""Tests Silver tasks, as a project uses them."""
 
 from datetime import date, datetime
 from decimal import Decimal
@@ -16,8 +16,8 @@ def tasks(file="in.csv", bronze=None, **silver):
     ]
 
 
-def refine(medallion, content, file="in.csv", bronze=None, **silver):
-    """The rows that stay, and each rejected row's reason."""
+def run_silver(medallion, content, file="in.csv", bronze=None, **silver):
+    """Returns the rows that are kept, and each rejected row's reason."""
     medallion.write(file, content)
     done = medallion.succeed(tasks(file, bronze, **silver))
     kept, rejected = medallion.rows("SELECT * FROM silver.s ORDER BY 1"), reasons(medallion)
@@ -30,13 +30,13 @@ def reasons(medallion, table="s"):
     return dict(medallion.rows(f"SELECT _row, _reason FROM silver._rejected_{table}"))
 
 
-def assert_begin(found, expected):
+def assert_reasons_start_with(found, expected):
     assert {row: reason[: len(expected.get(row, reason))] for row, reason in found.items()} == expected
 
 
 def test_a_boolean_column_with_sim_empty_nao_and_talvez(everywhere):
     content = "id;pago\n1;sim\n2;\n3;não\n4;talvez\n"
-    kept, rejected = refine(everywhere, content, locale="pt-BR", columns={"id": "integer", "pago": "boolean"})
+    kept, rejected = run_silver(everywhere, content, locale="pt-BR", columns={"id": "integer", "pago": "boolean"})
     assert kept == [(1, True), (2, None), (3, False)]
     assert rejected == {4: "pago: not a boolean in pt-BR, like sim or não. Set `locale`, or add a replace step"}
     assert everywhere.rows("SELECT id, pago, _source FROM silver._rejected_s") == [("4", "talvez", "in.csv")]
@@ -64,12 +64,12 @@ def test_the_brazilian_samples(everywhere, shared_data):
 
 def test_a_plain_decimal_has_two_places_or_as_many_as_its_values_need(everywhere):
     content = f"a,b,c,d\n1672,0.125,{'9' * 20}.5,1.5000\n-0.5,3,0.{'1' * 18},\n1,0.{'1' * 19},1,1\n"
-    kept, rejected = refine(everywhere, content, columns=dict.fromkeys("abcd", "decimal"))
+    kept, rejected = run_silver(everywhere, content, columns=dict.fromkeys("abcd", "decimal"))
     assert [[value and str(value) for value in row] for row in kept] == [
         ["-0.50", "3.000", f"0.{'1' * 18}", None],
         ["1672.00", "0.125", f"{'9' * 20}.5{'0' * 17}", "1.50"],
     ]
-    assert_begin(rejected, {3: "b: it has more digits than decimal(18,3) holds"})
+    assert_reasons_start_with(rejected, {3: "b: it has more digits than decimal(18,3) holds"})
 
 
 def test_json_numbers_are_in_no_locale(everywhere):
@@ -82,13 +82,13 @@ def test_json_numbers_are_in_no_locale(everywhere):
         '{"id": 6, "text": "19.90"}',
     ]
     columns = {"id": "integer", "n": "integer"} | dict.fromkeys(["bare", "text", "both"], "decimal")
-    kept, rejected = refine(everywhere, "\n".join(lines), "in.ndjson", locale="pt-BR", columns=columns)
+    kept, rejected = run_silver(everywhere, "\n".join(lines), "in.ndjson", locale="pt-BR", columns=columns)
     assert kept == [
         (1, Decimal("19.9"), 1234, Decimal("19.9"), 2),
         (2, Decimal("1.234"), Decimal("19.9"), 1234, 1000),
         (3, Decimal("-0.00015"), 7, 1234, 3),
     ]
-    assert_begin(rejected, {4: "both: ambiguous", 5: "both: ambiguous", 6: "text: not a number in pt-BR"})
+    assert_reasons_start_with(rejected, {4: "both: ambiguous", 5: "both: ambiguous", 6: "text: not a number in pt-BR"})
 
 
 def test_json_numbers_are_remembered_for_as_long_as_their_rows(medallion):
@@ -99,10 +99,10 @@ def test_json_numbers_are_remembered_for_as_long_as_their_rows(medallion):
     medallion.write("parts/2.ndjson", '{"v": 5}\n')
     medallion.succeed(incremental)
     assert medallion.rows("SELECT v FROM silver.s ORDER BY v") == [(Decimal("1.234"),), (5,)]
-    assert refine(medallion, "v;w\n1.234;x\n", **silver) == ([(1234, "x")], {})
+    assert run_silver(medallion, "v;w\n1.234;x\n", **silver) == ([(1234, "x")], {})
 
 
-def test_rules_apply_to_each_row_and_only_not_null_minds_a_null(everywhere):
+def test_rules_apply_to_each_row_and_only_not_null_rejects_a_null(everywhere):
     rows = ["id,uf,cep,nota,dia", "1,SP,01001000,10,2024-01-01", "2,,,,", ",SP,,,", "4,XX,,,", "5,,010010009,,"]
     rows += ["6,,,10.5,", "7,,,,2023-12-31", "8,RJ,,0,"]
     rules = [
@@ -112,7 +112,7 @@ def test_rules_apply_to_each_row_and_only_not_null_minds_a_null(everywhere):
         {"between": {"nota": [0, 10], "dia": ["2024-01-01", None]}},
         {"check": "uf <> 'RJ' OR nota > 0", "name": "the rule of Rio"},
     ]
-    kept, rejected = refine(
+    kept, rejected = run_silver(
         everywhere, "\n".join(rows), columns={"id": "integer", "nota": "decimal", "dia": "date"}, rules=rules
     )
     assert kept == [(1, "SP", "01001000", 10, date(2024, 1, 1)), (2, None, None, None, None)]
@@ -128,9 +128,11 @@ def test_rules_apply_to_each_row_and_only_not_null_minds_a_null(everywhere):
 
 def test_of_valid_duplicates_the_last_stays(everywhere):
     content = "id,loja,v\n1,a,1\n01, a,2\n1,b,3\n1,a,x\n,a,5\n , ,\n2,a,1,50\n"
-    kept, rejected = refine(everywhere, content, columns={"id": "integer", "v": "integer"}, key=["id", "loja"])
+    kept, rejected = run_silver(everywhere, content, columns={"id": "integer", "v": "integer"}, key=["id", "loja"])
     assert sorted(kept) == [(1, "a", 2), (1, "b", 3)]
-    assert_begin(rejected, {1: "duplicate", 4: "v: not a", 5: "id: the key is null", 6: "blank", 7: "extra fields"})
+    assert_reasons_start_with(
+        rejected, {1: "duplicate", 4: "v: not a", 5: "id: the key is null", 6: "blank", 7: "extra fields"}
+    )
     assert everywhere.entry("silver:s").shape.grain == ("id", "loja")
 
 
@@ -149,10 +151,12 @@ def test_text_steps_come_before_typing_and_the_rest_after(everywhere):
     rows += ["1%;1;Santos/sp;31/02/2024", "9%;9;Santos/sp;"]
     columns = {"taxa": "decimal", "qtd": "integer", "estado": {"from": "uf"}}
     silver = {"locale": "pt-BR", "columns": columns, "steps": steps, "rules": [{"check": "total < 50"}]}
-    kept, rejected = refine(everywhere, "\n".join(rows), **silver)
+    kept, rejected = run_silver(everywhere, "\n".join(rows), **silver)
     assert kept == [("MG", None, None), ("SP", 3, date(2024, 3, 1))]
     filtered = "filtered: by step 6 (estado <> 'RJ')"
-    assert_begin(rejected, {3: filtered, 4: filtered, 5: "dia: not a date", 6: "total: fails check (total < 50)"})
+    assert_reasons_start_with(
+        rejected, {3: filtered, 4: filtered, 5: "dia: not a date", 6: "total: fails check (total < 50)"}
+    )
 
 
 def test_a_silver_reads_another_or_sql(everywhere):
@@ -165,7 +169,7 @@ def test_a_silver_reads_another_or_sql(everywhere):
         - {silver: w, sql: "SELECT 'k' AS k, v, _row FROM bronze.b", key: k, locale: pt-BR, columns: {v: decimal}}
     """)
     assert everywhere.rows("SELECT * FROM silver.t") == [(1, 2, date(2024, 1, 31), datetime(2024, 1, 31, 10))]  # noqa: DTZ001
-    assert_begin(reasons(everywhere, "t"), {2: "v: not a whole number", 3: "dia: not a date"})
+    assert_reasons_start_with(reasons(everywhere, "t"), {2: "v: not a whole number", 3: "dia: not a date"})
     assert everywhere.rows("SELECT id FROM silver.u ORDER BY id") == [(2,), (3,)]
     assert everywhere.rows("SELECT id, _source FROM silver._rejected_u") == [(1, "sql")]
     assert everywhere.rows("SELECT * FROM silver.w") == [("k", 2)]
@@ -185,7 +189,7 @@ def test_a_silver_reads_another_or_sql(everywhere):
     ],
 )
 def test_a_reason_names_the_fix_and_not_the_value(medallion, value, typing, fix):
-    _, rejected = refine(medallion, f"k;v\na;\nb;{value}\n", columns={"v": typing})
+    _, rejected = run_silver(medallion, f"k;v\na;\nb;{value}\n", columns={"v": typing})
     assert fix in rejected[2]
     assert value not in rejected[2]
 
@@ -194,7 +198,7 @@ def test_only_faults_count_towards_max_rejected(medallion):
     content = "id,v\n1,1\n1,2\n2,x\n3,0\n , \n"
     silver = {"columns": {"v": "integer"}, "key": "id", "steps": [{"filter": "v > 0"}]}
     for limit in (1, "20%", 0.2):
-        assert len(refine(medallion, content, max_rejected=limit, **silver)[1]) == 4
+        assert len(run_silver(medallion, content, max_rejected=limit, **silver)[1]) == 4
     medallion.write("in.csv", content.replace("1,2", "1,3"))
     for limit in (0, "19,9%", 0.1):
         assert "1 of 5 rows were rejected for faults" in medallion.failure(tasks(max_rejected=limit, **silver))
@@ -203,11 +207,11 @@ def test_only_faults_count_towards_max_rejected(medallion):
 
 def test_it_fails_when_every_row_is_rejected_and_not_when_there_is_none(medallion):
     silver = {"columns": {"v": "decimal"}, "key": "id", "max_rejected": "100%"}
-    assert refine(medallion, "id;v\n", **silver) == ([], {})
+    assert run_silver(medallion, "id;v\n", **silver) == ([], {})
     medallion.write("in.csv", "id;v\n1;1,5\n2;2,5\n")
     assert "every row was rejected (2). 2 for v: not a number" in medallion.failure(tasks(**silver))
     assert len(reasons(medallion)) == 2
-    assert refine(medallion, "[]", "empty.json", {"load": "full"}, **silver) == ([], {})
+    assert run_silver(medallion, "[]", "empty.json", {"load": "full"}, **silver) == ([], {})
 
 
 def test_marks_cover_the_raw_columns_and_reasons_keep_them_private(medallion):
@@ -218,8 +222,8 @@ def test_marks_cover_the_raw_columns_and_reasons_keep_them_private(medallion):
         "steps": [{"derive": {"anual": "renda * 12"}}],
         "key": ["id", "renda"],
     }
-    _, rejected = refine(medallion, "\n".join(lines), "in.ndjson", pii="cpf", hidden="renda", **silver)
-    assert_begin(
+    _, rejected = run_silver(medallion, "\n".join(lines), "in.ndjson", pii="cpf", hidden="renda", **silver)
+    assert_reasons_start_with(
         {row: rejected[row] for row in range(1, 5)},
         {1: "duplicate", 2: "cpf: fails check", 3: "a hidden column", 4: "unparsed"},
     )
@@ -274,13 +278,13 @@ def test_bad_settings_are_refused(silver, message):
 def test_a_table_may_have_many_columns(medallion):
     names = [f"c{number}" for number in range(300)]
     content = "\n".join(",".join(row) for row in (names, ["1"] * 300, ["1"] * 19 + ["x"] * 281))
-    kept, rejected = refine(medallion, content, columns=dict.fromkeys(names[:20], "integer"))
+    kept, rejected = run_silver(medallion, content, columns=dict.fromkeys(names[:20], "integer"))
     assert kept == [(1,) * 20 + ("1",) * 280]
-    assert_begin(rejected, {2: "c19: not a number"})
+    assert_reasons_start_with(rejected, {2: "c19: not a number"})
 
 
 def test_a_step_never_sees_a_value_that_was_rejected(medallion):
     silver = {"locale": "pt-BR", "columns": {"n": "integer"}, "steps": [{"derive": {"square": "n * n"}}]}
-    kept, rejected = refine(medallion, "n;x\n3;\n3.00000000000000001;\n", rules=[{"check": "square > 0"}], **silver)
+    kept, rejected = run_silver(medallion, "n;x\n3;\n3.00000000000000001;\n", rules=[{"check": "square > 0"}], **silver)
     assert kept == [(3, None, 9)]
-    assert_begin(rejected, {2: "n: not a number"})
+    assert_reasons_start_with(rejected, {2: "n: not a number"})

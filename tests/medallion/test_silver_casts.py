@@ -1,4 +1,4 @@
-"""Text as each type, on every warehouse."""
+"""Tests the casts from text to each type, on every warehouse."""
 
 import random
 from datetime import date, datetime
@@ -23,11 +23,11 @@ def decimal(precision, scale):
     return Column("v", "decimal", scale, precision)
 
 
-def moment(text):
+def timestamp(text):
     return datetime.fromisoformat(text)
 
 
-def refused(*texts):
+def invalid(*texts):
     return dict.fromkeys([*texts, "", " ", "x", "-", "\\", "'", "NaN", "infinity", "٣", "9" * 400, "1\n2"])
 
 
@@ -48,30 +48,30 @@ CASES = [
             "1,2300": Decimal("1.23"),
             "9.999.999.999.999.999,99": Decimal("9999999999999999.99"),
         }
-        | refused("19.90", "0.123", "1,234.56", "1234.567", "1.23.456", "1,234", "1" + "0" * 16, "13,2%", "US$ 5")
-        | refused("10.000.000.000.000.000", "1,2E+11", "-R$ -5", "R$", "1 2", ","),
+        | invalid("19.90", "0.123", "1,234.56", "1234.567", "1.23.456", "1,234", "1" + "0" * 16, "13,2%", "US$ 5")
+        | invalid("10.000.000.000.000.000", "1,2E+11", "-R$ -5", "R$", "1 2", ","),
     ),
-    (decimal(6, 2), "en-US", None, {"$1,234.5": Decimal("1234.5")} | refused("19,90", "10,000", "1.234,56", "R$ 1")),
-    (decimal(6, 2), "pt-PT", None, {"1 234,5 €": Decimal("1234.5"), "1.234": 1234} | refused("1 23")),
-    (decimal(2, 2), None, None, {"0.12": Decimal("0.12"), "-.1": Decimal("-0.1")} | refused("1", "0.999", "0,1")),
-    (decimal(38, 3), None, None, {"9" * 35 + ".001": Decimal("9" * 35 + ".001")} | refused("9" * 36, "1e3", "1_0")),
+    (decimal(6, 2), "en-US", None, {"$1,234.5": Decimal("1234.5")} | invalid("19,90", "10,000", "1.234,56", "R$ 1")),
+    (decimal(6, 2), "pt-PT", None, {"1 234,5 €": Decimal("1234.5"), "1.234": 1234} | invalid("1 23")),
+    (decimal(2, 2), None, None, {"0.12": Decimal("0.12"), "-.1": Decimal("-0.1")} | invalid("1", "0.999", "0,1")),
+    (decimal(38, 3), None, None, {"9" * 35 + ".001": Decimal("9" * 35 + ".001")} | invalid("9" * 36, "1e3", "1_0")),
     (
         INTEGER,
         "pt-BR",
         None,
         {"96.626.612.142": 96626612142, "0042": 42, "10,00": 10, "-0": 0, ",0": 0, "0" * 30 + "1": 1}
         | {str(2**63 - 1): 2**63 - 1, str(-(2**63)): -(2**63), "9007199254740993,0": 2**53 + 1}
-        | refused("1,5", "2.0", str(2**63), str(-(2**63) - 1), "0x10", "1e3"),
+        | invalid("1,5", "2.0", str(2**63), str(-(2**63) - 1), "0x10", "1e3"),
     ),
-    (FLOAT, None, None, {"1.5e-7": 1.5e-7, "-2E+3": -2000.0, "0.1": 0.1} | refused("1e999", "1e-999", "1,5")),
-    (FLOAT, "pt-BR", None, {"1.234,5": 1234.5, "R$\u00a01,5e+2": 150.0} | refused("19.90")),
+    (FLOAT, None, None, {"1.5e-7": 1.5e-7, "-2E+3": -2000.0, "0.1": 0.1} | invalid("1e999", "1e-999", "1,5")),
+    (FLOAT, "pt-BR", None, {"1.234,5": 1234.5, "R$\u00a01,5e+2": 150.0} | invalid("19.90")),
     (
         BOOLEAN,
         "pt-BR",
         None,
-        {"sim": True, " NÃO ": False, "Nao": False, "S": True, "TRUE": True, "0": False} | refused("talvez", "2"),
+        {"sim": True, " NÃO ": False, "Nao": False, "S": True, "TRUE": True, "0": False} | invalid("talvez", "2"),
     ),
-    (BOOLEAN, None, None, {"yes": True, "False": False} | refused("sim")),
+    (BOOLEAN, None, None, {"yes": True, "False": False} | invalid("sim")),
     (
         DATE,
         "pt-BR",
@@ -79,33 +79,33 @@ CASES = [
         {"01/03/2028": date(2028, 3, 1), " 1.3.2028\t": date(2028, 3, 1), "10-11-2012": date(2012, 11, 10)}
         | {"2028-03-01": date(2028, 3, 1), "2028/3/1": date(2028, 3, 1), "29/02/2000": date(2000, 2, 29)}
         | {"2024-01-31T23:30:00-03:00": date(2024, 1, 31), "31/01/2024 8:05": date(2024, 1, 31)}
-        | refused("31/02/2024", "29/02/1900", "12/13/2024", "01/03/28", "0000-01-01", "2024-01-01 25:00", "today"),
+        | invalid("31/02/2024", "29/02/1900", "12/13/2024", "01/03/28", "0000-01-01", "2024-01-01 25:00", "today"),
     ),
-    (DATE, "en-US", None, {"01/03/2028": date(2028, 1, 3), "1-3-2028": date(2028, 1, 3)} | refused("13/01/2028")),
-    (DATE, None, None, {"0001-01-01": date.min, "9999-12-31": date.max} | refused("01/03/2028", "20280301")),
-    (DATE, None, "%Y%m%d", {"20280301": date(2028, 3, 1)} | refused("20280231", "2028031", "2028-03-01")),
-    (DATE, None, "DD/MM/YY", {"1/3/28": date(2028, 3, 1), "01/03/69": date(1969, 3, 1)} | refused("29/02/23")),
-    (DATE, None, "(%m.%Y)", {"(03.2028)": date(2028, 3, 1)} | refused("(03x2028)")),
+    (DATE, "en-US", None, {"01/03/2028": date(2028, 1, 3), "1-3-2028": date(2028, 1, 3)} | invalid("13/01/2028")),
+    (DATE, None, None, {"0001-01-01": date.min, "9999-12-31": date.max} | invalid("01/03/2028", "20280301")),
+    (DATE, None, "%Y%m%d", {"20280301": date(2028, 3, 1)} | invalid("20280231", "2028031", "2028-03-01")),
+    (DATE, None, "DD/MM/YY", {"1/3/28": date(2028, 3, 1), "01/03/69": date(1969, 3, 1)} | invalid("29/02/23")),
+    (DATE, None, "(%m.%Y)", {"(03.2028)": date(2028, 3, 1)} | invalid("(03x2028)")),
     (
         TIMESTAMP,
         "pt-BR",
         None,
         {
-            "01/03/2028 8:05": moment("2028-03-01 08:05"),
-            "01/03/2028": moment("2028-03-01"),
-            "2024-01-31T23:30:00-03:00": moment("2024-02-01 02:30"),
-            "2024-01-31 00:00:01,5 +0530": moment("2024-01-30 18:30:01.5"),
-            "2024-01-31T23:30:00.123456000Z": moment("2024-01-31 23:30:00.123456"),
-            "1969-12-31 23:59:59.999999 UTC": moment("1969-12-31 23:59:59.999999"),
-            "0001-01-01T00:00:00+00:00": moment("0001-01-01"),
+            "01/03/2028 8:05": timestamp("2028-03-01 08:05"),
+            "01/03/2028": timestamp("2028-03-01"),
+            "2024-01-31T23:30:00-03:00": timestamp("2024-02-01 02:30"),
+            "2024-01-31 00:00:01,5 +0530": timestamp("2024-01-30 18:30:01.5"),
+            "2024-01-31T23:30:00.123456000Z": timestamp("2024-01-31 23:30:00.123456"),
+            "1969-12-31 23:59:59.999999 UTC": timestamp("1969-12-31 23:59:59.999999"),
+            "0001-01-01T00:00:00+00:00": timestamp("0001-01-01"),
         }
-        | refused("2024-01-31 24:00", "2024-01-31 10:00:60", "2024-02-30 10:00", "2024-01-31 10:00:00.1234567")
-        | refused("9999-12-31T23:59:59-03:00", "5000000-01-01 99999999999999:00"),
+        | invalid("2024-01-31 24:00", "2024-01-31 10:00:60", "2024-02-30 10:00", "2024-01-31 10:00:00.1234567")
+        | invalid("9999-12-31T23:59:59-03:00", "5000000-01-01 99999999999999:00"),
     ),
-    (TIMESTAMP, None, "dd/mm/yyyy hh:mm", {"01/03/2028 08:05": moment("2028-03-01 08:05")} | refused("01/03/2028")),
-    (TIMESTAMP, None, "epoch_ms", {"-1": moment("1969-12-31 23:59:59.999")} | refused("9" * 18, "1.5")),
-    (TIMESTAMP, None, "epoch_us", {"1700000000000001": moment("2023-11-14 22:13:20.000001")}),
-    (DATE, None, "epoch", {"1700000000": date(2023, 11, 14)} | refused("1700000000000")),
+    (TIMESTAMP, None, "dd/mm/yyyy hh:mm", {"01/03/2028 08:05": timestamp("2028-03-01 08:05")} | invalid("01/03/2028")),
+    (TIMESTAMP, None, "epoch_ms", {"-1": timestamp("1969-12-31 23:59:59.999")} | invalid("9" * 18, "1.5")),
+    (TIMESTAMP, None, "epoch_us", {"1700000000000001": timestamp("2023-11-14 22:13:20.000001")}),
+    (DATE, None, "epoch", {"1700000000": date(2023, 11, 14)} | invalid("1700000000000")),
 ]
 
 
@@ -142,10 +142,10 @@ def test_the_calendar_is_pythons(read):
     assert read(expected, DATE, "pt-BR") == expected
 
 
-def test_no_jumble_of_figures_is_misread_or_fails_the_statement(read):
-    chance = random.Random(7)
+def test_no_random_mix_of_digits_is_misread_or_fails_the_statement(read):
+    rng = random.Random(7)
     pieces = ["0", "1", "9", "25", "000", "999", ".", ".", ",", "-", "R$ "]
-    texts = {"".join(chance.choices(pieces, k=chance.randint(1, 6))) for _ in range(600)}
+    texts = {"".join(rng.choices(pieces, k=rng.randint(1, 6))) for _ in range(600)}
     found = {text: value for text, value in read(texts, decimal(7, 2), "pt-BR").items() if value is not None}
     assert 50 < len(found) < len(texts)
     for text, value in found.items():

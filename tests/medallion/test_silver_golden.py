@@ -1,10 +1,10 @@
-"""The SQL that a Silver runs, and its results. After a deliberate change, run this with UPDATE_GOLDEN=1."""
+"""Compares a Silver's SQL and results with golden files. After a deliberate change, run this with UPDATE_GOLDEN=1."""
 
 import re
 
-from duto_medallion.run import executor as building
+from duto_medallion.run import executor
 from duto_medallion.sql.dialects import render
-from tests.support.golden import frozen
+from tests.support.golden import golden_text
 
 TASKS = """
 - {bronze: b, source: {file: in.csv}}
@@ -28,28 +28,28 @@ CONTENT = """id;dia;Preço;pago;em;uf
 
 
 def test_a_silvers_sql_and_results_are_frozen(everywhere, monkeypatch):
-    statements, refine = [], building.refine
+    statements, build_silver = [], executor.build_silver
 
-    def recording(task, gate, context):
+    def recording(task, graph, context):
         def stage(query, shape, stage=context.warehouse.stage):
             statements.append(render(query, context.warehouse.dialect))
             return stage(query, shape)
 
         with monkeypatch.context() as patch:
             patch.setattr(context.warehouse, "stage", stage)
-            return refine(task, gate, context)
+            return build_silver(task, graph, context)
 
-    monkeypatch.setattr(building, "refine", recording)
+    monkeypatch.setattr(executor, "build_silver", recording)
     everywhere.write("in.csv", CONTENT)
     everywhere.succeed(TASKS)
 
     rows = everywhere.rows("SELECT * FROM silver.s ORDER BY id")
     rows += everywhere.rows("SELECT _row, id, dia, preco, _reason FROM silver._rejected_s ORDER BY _row")
     results = "".join(" | ".join(map(str, row)) + "\n" for row in rows)
-    assert results == frozen("silver.txt", results)
+    assert results == golden_text("silver.txt", results)
 
     sql = re.sub(f"(?i){everywhere.prefix}", "acme", "".join(f"{each};\n\n" for each in statements))
     sql = re.sub("(?i)[0-9a-f]{32}", "n", sql).encode("unicode_escape").decode().replace(r";\n\n", ";\n")
     sql = re.sub(r'(?i) (?=WHEN |FROM |"step_[0-9]+" AS )', "\n", sql)
     with everywhere.open() as warehouse:
-        assert sql == frozen(f"silver.{warehouse.dialect}.sql", sql)
+        assert sql == golden_text(f"silver.{warehouse.dialect}.sql", sql)

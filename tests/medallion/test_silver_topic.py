@@ -1,4 +1,4 @@
-"""A Silver over a topic's Bronze, on a real Kafka."""
+"""Tests a Silver over a topic's Bronze, on a real Kafka."""
 
 from tests.support.topic_source import Topic
 

@@ -1,4 +1,4 @@
-"""A paged HTTP API as a source."""
+"""Tests a paged HTTP API as a source."""
 
 import json
 import re
@@ -18,7 +18,7 @@ CAP = 3
 
 
 class Api(CheckingProxy):
-    """`serve` takes a request's query, and gives a `Reply` or a document."""
+    """Fakes an API. `serve` takes a request's query, and returns a `Reply` or a document."""
 
     def __init__(self):
         super().__init__(None)
@@ -54,8 +54,8 @@ def after(query, name):
 
 
 def linked(query):
-    following = after(query, "from")
-    header = {"Link": f'</v1?from=0>; rel="first", </v1?from={following}>; rel="next"'} if following else {}
+    next_start = after(query, "from")
+    header = {"Link": f'</v1?from=0>; rel="first", </v1?from={next_start}>; rel="next"'} if next_start else {}
     return Reply.of(200, at(query.get("from", 0)), **header)
 
 

@@ -1,4 +1,4 @@
-"""Local files as sources: their checks, their landing, and loading them incrementally."""
+"""Tests local files as sources: their checks, their landing, and incremental loads."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ def bronze(path, source=None, **task):
 
 
 def load(medallion, tasks, **request):
-    """The rows that were new."""
+    """Runs the tasks, and returns the number of new rows."""
     task = medallion.succeed(tasks, request)["bronze:t"]
     assert medallion.rows("select count(*), count(distinct _row) from bronze.t") == [(task.rows, task.rows)]
     return task.new_rows
@@ -30,7 +30,7 @@ def age(path, hours):
     os.utime(path, (then := time.time() - hours * 3600, then))
 
 
-def test_a_source_that_is_not_fit_fails_with_the_cause_and_keeps_the_table(medallion):
+def test_an_invalid_source_fails_with_the_cause_and_keeps_the_table(medallion):
     age(medallion.write("in/old.csv", "id\n1\n"), 30)
     load(medallion, bronze("in/*.csv"))
     assert "older than max_age, 26h" in medallion.failure(bronze("in/*.csv", max_age="26h"))
@@ -110,12 +110,12 @@ def test_new_files_are_added_and_a_changed_one_replaces_its_own_rows(everywhere)
     assert everywhere.rows("select id, extra from bronze.t order by _row") == [("3", "x"), ("1", ""), ("4", "")]
 
 
-def test_a_changed_source_starts_anew(medallion):
+def test_a_changed_source_is_loaded_from_the_start(medallion):
     medallion.write("a.csv", "id,only_a\n9,x\n")
     medallion.write("b.csv", "id\n1\n")
     load(medallion, bronze("a.csv", cursor="id"))
     run = medallion.run(bronze("b.csv", cursor="id"))
-    assert any("loaded anew" in warning for warning in run.warnings)
+    assert any("loaded from the start" in warning for warning in run.warnings)
     assert column(medallion) == ["1"]
     assert "only_a" not in medallion.entry("bronze:t").shape.names
 
@@ -191,7 +191,7 @@ def test_a_backfill_neither_doubles_overlapping_files_nor_drops_removed_ones(med
     assert column(medallion) == ["a", "b", "c", "d"]
 
 
-def test_a_backfill_passes_over_nothing_and_a_bad_cursor_is_named(medallion):
+def test_a_backfill_skips_nothing_and_a_bad_cursor_is_named(medallion):
     medallion.write("v.csv", "id\n1\n")
     load(medallion, tasks := bronze("v.csv", cursor="id"))
     medallion.write("v.csv", "id\n1\n2\n3\n")

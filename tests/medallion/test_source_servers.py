@@ -1,4 +1,4 @@
-"""Files on OpenSSH, Samba and the Cloud Storage emulator as sources."""
+"""Tests files on OpenSSH, Samba and the Cloud Storage emulator as sources."""
 
 import sys
 from typing import NamedTuple

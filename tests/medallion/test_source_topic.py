@@ -1,11 +1,11 @@
-"""A topic as a source, on a real Kafka."""
+"""Tests a topic as a source, on a real Kafka."""
 
 import time
 
 import pytest
 from confluent_kafka import TopicPartition
 
-from duto_medallion.bronze.sources import topic as source
+from duto_medallion.bronze.sources.topic import TopicReader
 from tests.support.topic_source import Topic
 from tests.support.waiting import wait_for
 
@@ -51,7 +51,7 @@ def test_only_committed_messages_are_read(topic):
     assert topic.numbers() == "12"
 
 
-def test_what_was_lost_is_never_passed_over_in_silence(topic):
+def test_lost_messages_always_give_a_warning(topic):
     topic.send(("a", 1))
     topic.load()
     topic.send(("b", 2), ("c", 3), ("d", 4))
@@ -71,16 +71,16 @@ def test_what_was_lost_is_never_passed_over_in_silence(topic):
     topic.send(("e", 5), ("f", b"\xff"))
     new, warnings = topic.load()
     assert new == 2
-    assert "was made anew" in warnings
+    assert "was recreated" in warnings
     assert "not UTF-8" in warnings
     assert topic.numbers() == "145"
 
 
 @pytest.mark.parametrize("later", [[5], [5, 6, 7]])
-def test_a_log_that_was_cut_is_read_from_its_first_new_message(topic, monkeypatch, later):
-    """The topic stands for one that has kept its id. Its third and fourth messages are lost, and others come."""
-    describe = source.Topic._describe
-    monkeypatch.setattr(source.Topic, "_describe", lambda self: ("same", describe(self)[1]))
+def test_a_truncated_log_is_read_from_its_first_new_message(topic, monkeypatch, later):
+    """Simulates a topic that keeps its id, loses its third and fourth messages, and then gets others."""
+    describe = TopicReader._describe
+    monkeypatch.setattr(TopicReader, "_describe", lambda self: ("same", describe(self)[1]))
     for number in range(1, 5):
         topic.send(("a", number), timestamp=NOW + number)
     topic.load()

@@ -1,4 +1,4 @@
-"""Each expression gives one result, of one type, in every warehouse."""
+"""Tests that each expression gives one result, of one type, in every warehouse."""
 
 import random
 import re
@@ -14,8 +14,8 @@ from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Shape
 from duto_medallion.model.warehouses import WarehouseSetting
 from duto_medallion.sql.expressions import Compiler
-from duto_medallion.sql.guard import COMPILED, FUNCTIONS
-from duto_medallion.sql.names import Marks
+from duto_medallion.sql.guard import COMPILED_FUNCTIONS, FUNCTIONS
+from duto_medallion.sql.names import TaskMarks
 from duto_runtime.secrets.redaction import replace_secrets
 
 D = Decimal
@@ -137,7 +137,7 @@ def test_results(everywhere):
 
 
 def test_division_is_exact(everywhere):
-    """The Snowflake stand-in divides in floats, so its amounts are smaller."""
+    """The fake Snowflake divides in floats, so its amounts are smaller."""
     rng, digits = random.Random(7), 5 if (everywhere.warehouse or {}).get("type") == "snowflake" else 17
     pairs = [
         [D(rng.randint(-(10**digits), 10**digits)).scaleb(-2), D(rng.randint(1, 9999)).scaleb(-1)] for _ in range(40)
@@ -170,12 +170,12 @@ def test_division_is_exact(everywhere):
     ],
     ids=lambda each: each[:20],
 )
-def test_refusals(formula, message):
-    with pytest.raises(MedallionError) as caught, Marks().explaining():
+def test_invalid_expressions_are_refused(formula, message):
+    with pytest.raises(MedallionError) as caught, TaskMarks().error_context():
         Compiler(tuple(ROW), "duckdb").compile(formula)
     assert message in str(caught.value)
 
 
 def test_the_manual_lists_every_function():
     page = (Path(__file__).parents[2] / "docs" / "medallion" / "transformations.md").read_text()
-    assert {*FUNCTIONS.values(), *COMPILED} <= set(re.findall(r"`(\w+)", page))
+    assert {*FUNCTIONS.values(), *COMPILED_FUNCTIONS} <= set(re.findall(r"`(\w+)", page))

@@ -1,10 +1,10 @@
-"""The SQL that steps compile to, and its results. After a deliberate change, run this with UPDATE_GOLDEN=1."""
+"""Compares the steps' SQL and results with golden files. After a deliberate change, run this with UPDATE_GOLDEN=1."""
 
 import sqlglot
 
-from duto_medallion.gold import build as mart
+from duto_medallion.gold import build
 from duto_medallion.sql.dialects import render
-from tests.support.golden import GOLDEN, frozen
+from tests.support.golden import GOLDEN, golden_text
 
 PEDIDOS = """pedido_id,dia,local,status,email,frete
 1,2024-01-05,Santos / sp,pg,a@example.com,10.00
@@ -22,10 +22,10 @@ ITENS = """pedido_id,categoria,preco,quantidade
 
 
 def test_sql_and_results_are_frozen(everywhere, monkeypatch):
-    compiled, compile_mart = {}, mart.compile_mart
+    compiled, compile_mart = {}, build.compile_mart
 
-    def record(task, gate, context, marks):
-        query, shape = compile_mart(task, gate, context, marks)
+    def record(task, graph, context, marks):
+        query, shape = compile_mart(task, graph, context, marks)
         sql = render(query, dialect := context.warehouse.dialect)
         for table, staged in context.pending.items():
             sql = sql.replace(render(staged.table, dialect), render(table.qualified("acme"), dialect))
@@ -33,7 +33,7 @@ def test_sql_and_results_are_frozen(everywhere, monkeypatch):
         compiled[task.gold] = sql.replace('), "step', '),\n"step').replace('), "STEP', '),\n"STEP')
         return query, shape
 
-    monkeypatch.setattr(mart, "compile_mart", record)
+    monkeypatch.setattr(build, "compile_mart", record)
     everywhere.write("pedidos.csv", PEDIDOS)
     everywhere.write("itens.csv", ITENS)
     everywhere.succeed((GOLDEN / "shop.yaml").read_text())
@@ -47,5 +47,5 @@ def test_sql_and_results_are_frozen(everywhere, monkeypatch):
             lines += sorted(" | ".join(map(str, row)) for row in rows)
     sql = "".join(f"-- {name}\n{compiled[name]};\n" for name in sorted(compiled))
     results = "\n".join([*lines, ""])
-    assert results == frozen("shop.txt", results)
-    assert sql == frozen(f"shop.{warehouse.dialect}.sql", sql)
+    assert results == golden_text("shop.txt", results)
+    assert sql == golden_text(f"shop.{warehouse.dialect}.sql", sql)

@@ -1,4 +1,4 @@
-"""A user's SQL reads the workspace's tables and nothing else. Nothing here reaches a warehouse."""
+"""Tests that a user's SQL reads the workspace's tables and nothing else. No test here reaches a warehouse."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from duto_medallion.graph.reads import references
 from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Gold, Project
 from duto_medallion.sql.dialects import render
-from duto_medallion.sql.guard import guarded
+from duto_medallion.sql.guard import guard_query
 
 
 @pytest.mark.parametrize(
@@ -43,11 +43,13 @@ from duto_medallion.sql.guard import guarded
 )
 def test_refused(sql):
     with pytest.raises(MedallionError):
-        guarded(sql, "acme")
+        guard_query(sql, "acme")
 
 
 def test_a_cte_out_of_scope_names_no_real_table():
-    query = guarded("select * /* note */ from (with pg_class as (select 1) select * from pg_class) a, pg_class", "acme")
+    query = guard_query(
+        "select * /* note */ from (with pg_class as (select 1) select * from pg_class) a, pg_class", "acme"
+    )
     assert render(query, "postgres").endswith('AS "a", "_duto_cte_1" AS "pg_class"')
     assert "note" not in render(query, "postgres")
 

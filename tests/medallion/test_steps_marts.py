@@ -1,4 +1,4 @@
-"""Marts, from steps and from plain SQL: right figures after joins, and clear refusals."""
+"""Tests marts built from steps and from plain SQL: correct figures after joins, and clear errors."""
 
 from datetime import date
 from decimal import Decimal as D
@@ -45,7 +45,10 @@ def steps(source, *steps, **more):
 
 
 def check(medallion, marts):
-    """Each mart comes with its rows in any order, a part of the reason why it fails, or None to just build it."""
+    """Builds the marts.
+
+    Each expects its rows in any order, a part of the reason why it fails, or None to just build.
+    """
     for name, content in FILES.items():
         medallion.write(name, content)
     tasks = [{"gold": name, **({"sql": task} if isinstance(task, str) else task)} for name, (task, _) in marts.items()]

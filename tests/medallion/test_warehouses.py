@@ -1,4 +1,4 @@
-"""What every warehouse promises a run."""
+"""Tests the contract that every warehouse has with a run."""
 
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -9,7 +9,7 @@ import sqlglot
 from pydantic import TypeAdapter
 from sqlglot import exp
 
-from duto_medallion.base.catalog import Entry
+from duto_medallion.base.catalog import CatalogEntry
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Shape, Table
 from duto_medallion.model.warehouses import WarehouseSetting
@@ -36,7 +36,7 @@ def staged(warehouse, sql, shape=NUMBER):
 def commit(warehouse, changes, then=lambda: None):
     def edit(catalog):
         for table, (new, _) in changes.items():
-            catalog.tables[str(table)] = Entry(
+            catalog.tables[str(table)] = CatalogEntry(
                 project="p", shape=new.shape, rows=0, run="r", built_at=datetime.now(UTC)
             )
         then()
@@ -51,18 +51,18 @@ def rows(warehouse, table):
 
 def test_every_type_and_any_text_comes_back_as_it_went_in(connect, tmp_path):
     texts = ["", "a'b\"c\\N\\", "São\r\nPaulo; %s $1 ? --", " 0042 ", "\\."]
-    file, moment = tmp_path / "rows.parquet", datetime(2026, 3, 1, 10, 30, 0, 250)  # noqa: DTZ001
-    duckdb.execute(f"COPY (SELECT unnest($1) AS select, $2 AS at) TO '{file}'", [texts, moment])
+    file, timestamp = tmp_path / "rows.parquet", datetime(2026, 3, 1, 10, 30, 0, 250)  # noqa: DTZ001
+    duckdb.execute(f"COPY (SELECT unnest($1) AS select, $2 AS at) TO '{file}'", [texts, timestamp])
     kinds = ["integer", "float", "boolean", "date"]
-    typed = Shape((Column("d", "decimal", scale=2), *(Column(kind, kind) for kind in kinds)))
+    typed_shape = Shape((Column("d", "decimal", scale=2), *(Column(kind, kind) for kind in kinds)))
     values = """SELECT 1672 AS d, 9007199254740993 AS "integer", 0.1 AS "float", true AS "boolean",
         '2026-02-28' AS "date" """
     with connect(locked=True) as warehouse:
         loaded = warehouse.stage_files([file], Shape((Column("select"), Column("at", "timestamp"))))
         assert loaded.rows == len(texts)
-        commit(warehouse, {A: Change(loaded), B: Change(staged(warehouse, values, typed))})
+        commit(warehouse, {A: Change(loaded), B: Change(staged(warehouse, values, typed_shape))})
     with connect() as reader:
-        assert rows(reader, A) == sorted((text, moment) for text in texts)
+        assert rows(reader, A) == sorted((text, timestamp) for text in texts)
         assert rows(reader, B) == [(Decimal("1672.00"), 2**53 + 1, 0.1, True, date(2026, 2, 28))]
         assert str(rows(reader, B)[0][0]) == "1672.00"
         assert reader.size(A) >= 0

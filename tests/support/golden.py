@@ -1,4 +1,4 @@
-"""The frozen SQL and results of medallion runs. UPDATE_GOLDEN=1 writes them anew."""
+"""Reads the golden files with the SQL and results of medallion runs. UPDATE_GOLDEN=1 rewrites them."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 GOLDEN = Path(__file__).parents[1] / "medallion" / "golden"
 
 
-def frozen(name, text):
+def golden_text(name, text):
     if os.environ.get("UPDATE_GOLDEN"):
         (GOLDEN / name).write_text(text)
     return (GOLDEN / name).read_text()

@@ -1,4 +1,4 @@
-"""Running medallion projects in the test's own process, on any of the three warehouses."""
+"""Runs medallion projects in the test's own process, on any of the three warehouses."""
 
 import uuid
 
@@ -13,7 +13,7 @@ from duto_medallion.warehouses.workspace import Workspace
 
 
 class Medallion:
-    """One workspace. `host` holds further fields of its `Host`."""
+    """Runs projects in one workspace. `host` holds further fields of its `Host`."""
 
     def __init__(self, folder, warehouse=None, secrets=None):
         self.files, self.root = folder / "files", folder / "root"
@@ -29,23 +29,23 @@ class Medallion:
         return path
 
     def document(self, tasks, **project):
-        """`tasks` is a list, or YAML."""
+        """Returns a project document. `tasks` is a list, or YAML."""
         tasks = yaml.safe_load(tasks) if isinstance(tasks, str) else tasks
         return {"name": "test", "workspace": self.prefix, "warehouse": self.warehouse, "tasks": tasks} | project
 
     def run(self, tasks, request=None, listen=lambda event: None, **project):
-        """`request` is a dict of a `Request`'s fields."""
+        """Runs the tasks. `request` is a dict of a `Request`'s fields."""
         host = Host(root=self.root, files=self.files, secrets=self.secret, **self.host)
         return run_project(self.document(tasks, **project), host, Request(**request or {}), listen)
 
     def succeed(self, tasks, request=None, **project):
-        """The run's tasks, by name."""
+        """Runs the tasks, checks that they succeed, and returns them by name."""
         run = self.run(tasks, request, **project)
         assert run.state == "succeeded", run.reason
         return {task.name: task for task in run.tasks}
 
     def failure(self, tasks, request=None, **project):
-        """The reason of the run's first failed task."""
+        """Runs the tasks, and returns the reason of the first one that failed."""
         run = self.run(tasks, request, **project)
         assert run.state == "failed"
         return next((task.reason for task in run.tasks if task.state == "failed"), run.reason)
@@ -54,7 +54,7 @@ class Medallion:
         return self.workspace.open(self.secret)
 
     def rows(self, sql):
-        """Tables are named like silver.vendas, and a Silver's rejected rows are in silver._rejected_vendas."""
+        """Runs a query. Name tables like silver.vendas, and rejected rows like silver._rejected_vendas."""
         query = sqlglot.parse_one(sql, dialect="duckdb")
         for table in query.find_all(sqlglot.exp.Table):
             if table.db in LAYERS:

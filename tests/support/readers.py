@@ -1,4 +1,4 @@
-"""Reading files into Bronze's Parquet, with no project around them."""
+"""Reads files into a Bronze's Parquet, with no project around them."""
 
 from datetime import UTC, datetime
 from itertools import count
@@ -7,8 +7,8 @@ import duckdb
 import pytest
 
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.base.tables import STAMPS
-from duto_medallion.bronze.readers.parsing import Landed, read_bronze
+from duto_medallion.base.tables import INGEST_COLUMNS
+from duto_medallion.bronze.readers.parsing import LandedFile, parse_landed_files
 from duto_medallion.model.reading import Reading
 
 INGEST_AT = datetime(2025, 3, 1, 12, 30, tzinfo=UTC)
@@ -16,7 +16,7 @@ _local = duckdb.connect()
 
 
 class Reader:
-    """`parsed`, `stamps` and `warnings` are of the last load. With `remembers`, a load knows the columns so far."""
+    """Keeps the last load's `parsed`, `stamps` and `warnings`. With `remembers`, a load knows the earlier columns."""
 
     def __init__(self, folder, remembers=False):
         self._folder, self._remembers, self._numbers = folder, remembers, count()
@@ -28,18 +28,18 @@ class Reader:
     def land(self, content, name):
         path = self._folder / f"{next(self._numbers)}-{name}"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return Landed(path, name)
+        return LandedFile(path, name)
 
     def messages(self, messages, **settings):
         path = self._folder / f"{next(self._numbers)}.parquet"
         columns = "unnest($1::text[]) AS key, unnest($2::text[]) AS value"
         _local.execute(f"COPY (SELECT {columns}) TO $3", [*map(list, zip(*messages, strict=True)), str(path)])
-        return self.load([Landed(path, "topic", "messages")], **settings)
+        return self.load([LandedFile(path, "topic", "messages")], **settings)
 
     def load(self, files, first_row=1, **settings):
-        """The rows as dicts, without their stamps."""
+        """Returns the rows as dicts, without `INGEST_COLUMNS`."""
         self.warnings = []
-        self.parsed = parsed = read_bronze(
+        self.parsed = parsed = parse_landed_files(
             files,
             Reading(**settings),
             known=self.known,
@@ -54,13 +54,13 @@ class Reader:
             assert [each[0] for each in result.description] == parsed.shape.names
             rows += result.fetchall()
         assert [row[-1] for row in rows] == list(range(first_row, first_row + parsed.rows))
-        own = -len(STAMPS)
-        self.stamps = [row[own:] for row in rows]
+        data_end = -len(INGEST_COLUMNS)
+        self.stamps = [row[data_end:] for row in rows]
         if self._remembers:
-            self.known = parsed.shape.columns[:own]
-        return [dict(zip(parsed.shape.names[:own], row, strict=False)) for row in rows]
+            self.known = parsed.shape.columns[:data_end]
+        return [dict(zip(parsed.shape.names[:data_end], row, strict=False)) for row in rows]
 
-    def refusal(self, content, name="file.csv", **settings):
+    def error_of(self, content, name="file.csv", **settings):
         with pytest.raises(MedallionError) as caught:
             self(content, name, **settings)
         assert str(caught.value).startswith(f"{name}: ")

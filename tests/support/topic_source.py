@@ -1,4 +1,4 @@
-"""A topic on a real Kafka, as the source of a medallion project."""
+"""Provides a topic on a real Kafka, as the source of a medallion project."""
 
 import json
 import uuid
@@ -30,7 +30,7 @@ class Topic:
         wait_for(ready)
 
     def send(self, *messages, partition=0, producer=None, **options):
-        """Each is a key and a number, or None for a tombstone."""
+        """Sends messages, each a key with a number, raw bytes, or None for a tombstone."""
         producer = self.cluster.producer() if producer is None else producer
         for key, number in messages:
             value = number if number is None or isinstance(number, bytes) else json.dumps({"id": key, "n": number})
@@ -38,7 +38,7 @@ class Topic:
         producer.flush()
 
     def load(self, **request):
-        """The new rows, and the warnings."""
+        """Runs the tasks, and returns the number of new rows and the warnings."""
         run = self.medallion.run(self.tasks, request)
         assert run.state == "succeeded", run.reason
         return run.tasks[0].new_rows, " ".join(run.warnings)

@@ -1,4 +1,4 @@
-"""Tables, their names and their shapes."""
+"""Defines tables, their names and their columns."""
 
 import re
 import unicodedata
@@ -12,22 +12,22 @@ Layer = Literal["bronze", "silver", "gold"]
 LAYERS: tuple[Layer, ...] = ("bronze", "silver", "gold")
 ColumnType = Literal["text", "integer", "decimal", "float", "boolean", "date", "timestamp"]
 
-DOTTED = "-?[1-9][0-9]{0,2}[.][0-9]{3}"
-"""As in 1.234: the one form that is a number in JSON, and another in pt-BR."""
+AMBIGUOUS_NUMBER = "-?[1-9][0-9]{0,2}[.][0-9]{3}"
+"""Matches text like 1.234, the only form that is one number in JSON and a different number in pt-BR."""
 
-LONGEST_NAME = 63
-"""PostgreSQL's limit."""
+MAX_NAME_LENGTH = 63
+"""The longest name that PostgreSQL allows."""
 
 
 def sanitised(name: str) -> str:
-    """A name that every warehouse takes. Different names may give the same one, and it may be too long."""
-    plain = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
-    safe = re.sub(r"[^a-z0-9_]", "_", plain.strip().lower()) or "coluna"
+    """Returns a name that every warehouse accepts. Different names may give the same result, and it may be too long."""
+    unaccented = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
+    safe = re.sub(r"[^a-z0-9_]", "_", unaccented.strip().lower()) or "coluna"
     return f"col_{safe}" if safe[0].isdigit() else safe
 
 
 class Table(NamedTuple):
-    """Within one workspace. Its text, like `silver:vendas`, is also the name of the task that builds it."""
+    """Names a table within one workspace. Its text, like `silver:vendas`, also names the task that builds it."""
 
     layer: Layer
     name: str
@@ -42,42 +42,46 @@ class Table(NamedTuple):
 
     @property
     def rejected(self) -> "Table":
-        """Where a Silver keeps its rejected rows."""
+        """The table in which a Silver keeps its rejected rows."""
         return Table(self.layer, f"_rejected_{self.name}")
 
     def qualified(self, prefix: str) -> exp.Table:
+        """Returns the table's name in SQL, like `acme_silver.vendas`."""
         return exp.table_(self.name, db=f"{prefix}_{self.layer}", quoted=True)
 
 
-RUNS = Table("gold", "pipeline_runs")
+RUNS_TABLE = Table("gold", "pipeline_runs")
+"""The table that has a row for each run."""
 
 
 class Repeat(msgspec.Struct, frozen=True):
-    """A join has put one value on several rows, so adding up the rows would inflate it."""
+    """Records that a join has put one value on several rows, so that a sum over the rows would be inflated."""
 
     join: str
-    """Like `the join with silver:itens`."""
+    """The join's description for messages, like `the join with silver:itens`."""
     key: tuple[str, ...] | None = None
-    """The columns that tell which rows share a value. None when the table no longer has them."""
+    """The columns that identify the rows that share one value. It is None when the table no longer has them."""
     fanned: bool = False
-    """The join multiplied the value's own rows, and did not merely look it up."""
+    """Whether the join fanned out (multiplied) the value's own rows. If not, the join only looked the value up."""
 
 
 class Column(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Describes a column: its type, whether it is masked, and where its values came from."""
+
     name: str
     type: ColumnType = "text"
     scale: int = 0
-    """A decimal's digits after the point."""
+    """The number of a decimal's digits after the point."""
     precision: int = 38
     pii: bool = False
     hidden: bool = False
     original: str | None = None
-    """In Bronze, its name in the source. None for Duto's own columns."""
+    """In a Bronze, the column's name in the source. It is None for the columns that Duto adds."""
     repeat: Repeat | None = None
     json_numbers: bool = False
-    """In Bronze, some of its values were JSON numbers with a point or an exponent, which no locale governs."""
+    """In a Bronze, whether some values were JSON numbers with a point or an exponent, to which no locale applies."""
     dotted_text: bool = False
-    """In Bronze, some of its values may be text of the form `DOTTED`."""
+    """In a Bronze, whether some values may be text that matches `AMBIGUOUS_NUMBER`."""
 
     def sql_type(self) -> exp.DataType:
         decimal = f"decimal({self.precision}, {self.scale})"
@@ -86,9 +90,11 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Shape(msgspec.Struct, frozen=True):
+    """Describes a table's schema: its columns and its grain."""
+
     columns: tuple[Column, ...]
     grain: tuple[str, ...] | None = None
-    """The columns that identify a row. Empty for a table of one row, and None when it is not known."""
+    """The columns that identify a row. It is empty for a table of one row, and None when it is not known."""
 
     @property
     def names(self) -> list[str]:
@@ -98,16 +104,16 @@ class Shape(msgspec.Struct, frozen=True):
         return next((column for column in self.columns if column.name == name), None)
 
 
-STAMPS = (Column("_ingest_at", "timestamp"), Column("_source"), Column("_row", "integer"))
+INGEST_COLUMNS = (Column("_ingest_at", "timestamp"), Column("_source"), Column("_row", "integer"))
 """The last columns of every Bronze. `_row` is unique in the table, and rises in the order of arrival."""
 
 TOPIC_COLUMNS = (Column("_key"), Column("_op"))
-"""A topic's Bronze also has each message's key, and `delete` for a null value."""
+"""The extra columns of a topic's Bronze: the message's key, and `delete` if its value is null."""
 
 
 @dataclass(frozen=True)
 class Relation:
-    """Rows that a query can read, by `table`. Copy that before putting it in a tree."""
+    """Points to a stored or staged table that a query can read. Copy `table` before putting it in a syntax tree."""
 
     table: exp.Table
     shape: Shape

@@ -1,1 +1,1 @@
-"""A project's dashboard, drawn from its marts."""
+"""Publishes a project's dashboard from its marts, and reads it back."""

@@ -1,4 +1,4 @@
-"""A published dashboard: the figures of every tile, so that showing it runs no query."""
+"""Defines a published dashboard, which holds the figures of every tile so that showing it runs no query."""
 
 from datetime import datetime
 from typing import Any
@@ -23,12 +23,12 @@ class DrawnTile(BaseModel):
     currency: str
     columns: list[ListedColumn] = []
     rows: list[dict[str, Any]] = []
-    """Decimals, dates and times are text."""
+    """The tile's rows, in which decimals, dates and times are text."""
     total_rows: int = 0
     truncated: bool = False
-    """Rows or columns of the mart did not fit."""
+    """Whether some rows or columns of the mart did not fit."""
     reason: str | None = None
-    """Why it is empty."""
+    """The reason why the tile is empty."""
     built_at: datetime | None = None
     stale: Staleness | None = None
     drift: Drift = Drift()
@@ -44,20 +44,23 @@ class Dashboard(BaseModel):
 
 
 def read_dashboard(catalog: Catalog, project: str) -> Dashboard:
-    """The figures as last published, with today's stale marks, drift and masks."""
+    """Returns the figures as last published, with the current stale marks, drift and masks."""
     if project not in catalog.dashboards:
         return Dashboard(project=project)
     dashboard, masks = Dashboard.model_validate(catalog.dashboards[project]), Masks(catalog)
     for tile in dashboard.tiles:
-        if entry := catalog.tables.get(str(table := Table("gold", tile.mart))):
-            tile.stale, tile.drift = Staleness.of(entry, table, masks) or tile.stale, drift(catalog, table, masks)
-            for column in (each for each in masks.shape(table).columns if each.pii or each.hidden):
-                _withdraw(dashboard, tile, column.name, hidden=column.hidden)
+        table = Table("gold", tile.mart)
+        if entry := catalog.tables.get(str(table)):
+            tile.stale = Staleness.of(entry, table, masks) or tile.stale
+            tile.drift = drift(catalog, table, masks)
+            for column in masks.shape(table).columns:
+                if column.pii or column.hidden:
+                    _apply_later_mark(dashboard, tile, column.name, hidden=column.hidden)
     return dashboard
 
 
-def _withdraw(dashboard: Dashboard, tile: DrawnTile, name: str, *, hidden: bool) -> None:
-    """A column may have been marked since the last refresh."""
+def _apply_later_mark(dashboard: Dashboard, tile: DrawnTile, name: str, *, hidden: bool) -> None:
+    """Masks or removes a column in a tile and in the KPIs, since it may have been marked after the last refresh."""
     if not any(column.name == name for column in tile.columns):
         return
     if tile.kind == "kpi":

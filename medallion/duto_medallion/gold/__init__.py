@@ -1,1 +1,1 @@
-"""Builds the Gold tables."""
+"""Builds a Gold table (a mart) from its task's input and steps."""

@@ -1,4 +1,4 @@
-"""How each locale writes numbers, dates and booleans."""
+"""Lists how each locale writes numbers, dates and booleans."""
 
 from typing import Literal, NamedTuple
 
@@ -8,11 +8,11 @@ LocaleName = Literal["pt-BR", "pt-PT", "en-US", "en-GB", "es-ES", "de-DE"]
 class Conventions(NamedTuple):
     point: str
     groups: str
-    """Each of these may part the thousands."""
+    """The characters that may separate thousands."""
     currency: str
-    """As a regular expression."""
+    """A regular expression for the currency symbol."""
     order: Literal["dmy", "mdy"] | None
-    """Of a date that does not begin with its year."""
+    """The order of day, month and year in a date that does not begin with its year."""
     yes: tuple[str, ...] = ()
     no: tuple[str, ...] = ()
 

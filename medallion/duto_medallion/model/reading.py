@@ -1,4 +1,4 @@
-"""How a source's files are read."""
+"""Defines the settings that say how a source's files are read."""
 
 from typing import Annotated, Literal
 
@@ -25,19 +25,29 @@ def _delimiter(text: str) -> str:
 
 class Reading(Settings):
     format: Literal["csv", "json", "ndjson"] | None = setting(
-        None, description=tr("By default from the file's extension, or else from its first character.")
+        None,
+        description=tr(
+            "The file format. By default it is taken from the file's extension, or else from its first character."
+        ),
     )
     encoding: Annotated[str, AfterValidator(_encoding)] = setting(
-        "utf-8", description=tr("It is never guessed."), example="latin-1", plain=True
+        "utf-8", description=tr("The text encoding of the file, which is never guessed."), example="latin-1", plain=True
     )
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = setting(
         None,
-        description=tr("Of a CSV file. By default `,`, `;`, `tab` or `|`, whichever fits."),
+        description=tr(
+            "The character between a CSV file's fields. The default is `,`, `;`, `tab` or `|`, whichever fits."
+        ),
         example=";",
         plain=True,
     )
     skip_rows: int | None = setting(
-        None, description=tr("The lines above a CSV file's header. By default titles are skipped."), ge=0, le=1000
+        None,
+        description=tr(
+            "The number of lines above a CSV file's header. By default, title lines are detected and skipped."
+        ),
+        ge=0,
+        le=1000,
     )
     records: str | None = setting(
         None,

@@ -1,4 +1,4 @@
-"""A user's regular expression, in the syntax on which all warehouses agree."""
+"""Rewrites a user's regular expression in the syntax on which all warehouses agree."""
 
 import re
 import warnings
@@ -7,33 +7,33 @@ from duto_i18n import tr
 
 _CLASSES = {"d": "0-9", "w": "A-Za-z0-9_", "s": " \t\r\n"}
 _TOKEN = re.compile(r"\[\^?\]?(?:\\.|[^\]])*\]|\\.|\(\?.|(?:[*+?]|\{[0-9,]*\})[?+]?|.", re.DOTALL)
-_MOST_REPEATS = 255
+_MAX_REPEATS = 255
 
 
-def portable(pattern: str) -> str:
-    """`\\d`, `\\w` and `\\s` are ASCII, and `.` is anything but a line's end."""
+def portable_regex(pattern: str) -> str:
+    """Rewrites a pattern so that its character classes are ASCII, and `.` matches anything but a line break."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             re.compile(pattern)
     except (re.error, FutureWarning, OverflowError, RecursionError) as error:
-        raise ValueError(tr("this is not a regular expression that Duto takes: {error}", error=error)) from None
-    return "".join(map(_token, _TOKEN.findall(pattern)))
+        raise ValueError(tr("this is not a regular expression that Duto accepts: {error}", error=error)) from None
+    return "".join(map(_rewrite_token, _TOKEN.findall(pattern)))
 
 
-def _token(token: str) -> str:
+def _rewrite_token(token: str) -> str:
     if token[0] == "[":
-        return re.sub(r"\\.", lambda match: _CLASSES.get(match[0][1]) or _escape(match[0]), token)
+        return re.sub(r"\\.", lambda match: _CLASSES.get(match[0][1]) or _rewrite_escape(match[0]), token)
     if token[0] == "\\":
         members = _CLASSES.get(token[1].lower())
-        return f"[{'^' * token[1].isupper()}{members}]" if members else _escape(token)
+        return f"[{'^' * token[1].isupper()}{members}]" if members else _rewrite_escape(token)
     if token[0] in "*+?{" and len(token) > 1:
         counts = re.fullmatch(r"\{([0-9]+)(?:,([0-9]*))?\}", token)
-        if not counts or max(int(count or 0) for count in counts.groups()) > _MOST_REPEATS:
+        if not counts or max(int(count or 0) for count in counts.groups()) > _MAX_REPEATS:
             raise ValueError(
                 tr(
-                    "repeat with *, +, ? or {{m,n}} up to {most_repeats}, and not with {token}",
-                    most_repeats=_MOST_REPEATS,
+                    "repeat with *, +, ? or {{m,n}} up to {limit}, and not with {token}",
+                    limit=_MAX_REPEATS,
                     token=token,
                 )
             )
@@ -42,7 +42,7 @@ def _token(token: str) -> str:
     return {".": "[^\n]", "(?:": "(", "{": r"\{"}.get(token, token)
 
 
-def _escape(token: str) -> str:
+def _rewrite_escape(token: str) -> str:
     if token[1].isalnum():
         raise ValueError(
             tr("{token} does not mean the same in every warehouse. Use \\d, \\w, \\s or [...]", token=token)

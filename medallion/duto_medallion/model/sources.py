@@ -1,4 +1,4 @@
-"""A Bronze's `source`."""
+"""Defines a Bronze's `source`."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from duto_i18n import tr
+from duto_medallion.base.errors import any_of
 from duto_medallion.model.reading import Reading
 from duto_nodes.connections.gcs.settings import GcsSettings
 from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Line, Url
@@ -17,15 +18,15 @@ from duto_runtime.sdk.placeholders import IN_TEXT, only_fields
 KINDS = ("file", "topic", "api", "sftp", "smb", "gcs")
 
 
-def _pattern(text: str) -> str:
+def _check_pattern(text: str) -> str:
     if not text.strip() or re.search(r"[\x00-\x1f]", text) or text.rpartition("/")[2] in ("", ".", ".."):
         raise ValueError(tr("name a file, like vendas.csv, or several, like vendas/*.csv"))
     if "://" in text:
-        raise ValueError(tr("this is a path, and no URL. For a URL, use the source `api`; for a bucket, `gcs`"))
+        raise ValueError(tr("this must be a path, not a URL. For a URL, use the source `api`; for a bucket, `gcs`"))
     return text
 
 
-def _within_folder(text: str) -> str:
+def _check_within_folder(text: str) -> str:
     if text.startswith("/") or ".." in text.split("/"):
         raise ValueError(
             tr("path lies within `folder`, so it has no leading / and no `..`. Set folder to where it begins")
@@ -33,7 +34,7 @@ def _within_folder(text: str) -> str:
     return text
 
 
-def _topic(name: str) -> str:
+def _check_topic(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
         raise ValueError(tr("name a topic, like vendas-n2-out. `duto topics` lists them"))
     if name.startswith(("_duto", "__")):
@@ -43,20 +44,24 @@ def _topic(name: str) -> str:
     return name
 
 
-def _short_for(name: str) -> BeforeValidator:
-    return BeforeValidator(lambda given: {name: given} if isinstance(given, str) else given)
+def _shorthand_for(name: str) -> BeforeValidator:
+    """Lets a plain text stand for an object that has only the setting `name`."""
+    return BeforeValidator(lambda settings: {name: settings} if isinstance(settings, str) else settings)
 
 
 def _forward_slashes(text: Any) -> Any:
     return text.replace("\\", "/") if isinstance(text, str) and "\\" in text else text
 
 
-Pattern = Annotated[str, AfterValidator(_pattern)]
+Pattern = Annotated[str, AfterValidator(_check_pattern)]
 
 
 class _Remote(Settings):
-    path: Annotated[Pattern, BeforeValidator(_forward_slashes), AfterValidator(_within_folder)] = setting(
-        description=tr("A file or a glob, within `folder`."), example="vendas/*.csv", plain=True, max_length=1000
+    path: Annotated[Pattern, BeforeValidator(_forward_slashes), AfterValidator(_check_within_folder)] = setting(
+        description=tr("A file name or a glob, relative to `folder`."),
+        example="vendas/*.csv",
+        plain=True,
+        max_length=1000,
     )
 
 
@@ -73,75 +78,114 @@ class GcsSource(_Remote, GcsSettings):
 
 
 class Paging(Settings):
+    """Says how an API's next page is requested."""
+
     type: Literal["auto", "offset", "page", "cursor", "link", "none"] = setting(
-        "auto", description=tr("How the next page is asked for.")
+        "auto", description=tr("The paging method. With `auto`, it is detected from the API's first response.")
     )
     param: str | None = setting(
-        None, description=tr("The query parameter with the offset, page or cursor. By default, the name of `type`.")
+        None,
+        description=tr(
+            "The query parameter that carries the offset, page or cursor. The default is the value of `type`."
+        ),
     )
-    size_param: str | None = setting("limit", description=tr("The query parameter with `batch_size`; null sends none."))
-    start: int | None = setting(None, description=tr("The first offset or page; by default 0 and 1."), ge=0)
+    size_param: str | None = setting(
+        "limit", description=tr("The query parameter that carries `batch_size`. With null, none is sent.")
+    )
+    start: int | None = setting(
+        None, description=tr("The first offset or page number. The default is 0 for offsets and 1 for pages."), ge=0
+    )
     next: str | None = setting(
-        None, description=tr("Where an answer has the next cursor or link, as a dotted path."), example="meta.next"
+        None, description=tr("The dotted path of the next cursor or link in a response."), example="meta.next"
     )
 
     @model_validator(mode="after")
-    def _own_settings(self) -> Self:
-        takers = {"param": ("offset", "page", "cursor"), "start": ("offset", "page"), "next": ("cursor", "link")}
-        for name, types in takers.items():
+    def _check_settings_apply(self) -> Self:
+        types_by_setting = {
+            "param": ("offset", "page", "cursor"),
+            "start": ("offset", "page"),
+            "next": ("cursor", "link"),
+        }
+        for name, types in types_by_setting.items():
             if getattr(self, name) is not None and self.type not in types:
-                raise ValueError(f"{name} goes with the type {' or '.join(types)}. Set type, or remove {name}")
+                raise ValueError(
+                    tr(
+                        "{setting} goes with the type {types}. Set type, or remove {setting}",
+                        setting=name,
+                        types=any_of(types),
+                    )
+                )
         return self
 
 
 class Api(ClientSettings):
-    url: Url = setting(description="Answers a GET with JSON.", example="https://api.example.com/orders", repr=False)
+    """Reads rows from an HTTP API, page by page."""
+
+    url: Url = setting(
+        description=tr("A URL that answers a GET with JSON."), example="https://api.example.com/orders", repr=False
+    )
     name: str | None = setting(
         None,
-        description=tr("Names the source in `_source` and in the landing. By default, the URL's host."),
+        description=tr("The name of the source in `_source` and in the landing. The default is the URL's host."),
         pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$",
         plain=True,
     )
     headers: Annotated[dict[HeaderName, Line], only_fields(fix=IN_TEXT)] = setting(
-        {}, description=tr("Headers to add."), repr=False
+        {}, description=tr("The headers to add to each request."), repr=False
     )
     params: Annotated[dict[str, str | bool], only_fields(fix=IN_TEXT)] = setting(
-        {}, description=tr("Query parameters to add."), repr=False
+        {}, description=tr("The query parameters to add to each request."), repr=False
     )
-    paging: Annotated[Paging, _short_for("type")] = setting(Paging(), description=tr("A type, or an object with one."))
+    paging: Annotated[Paging, _shorthand_for("type")] = setting(
+        Paging(), description=tr("The paging method: a type, or an object with `type`.")
+    )
     since_param: str | None = setting(
-        None, description=tr("The query parameter that takes the last `cursor`."), example="updated_since"
+        None, description=tr("The query parameter that receives the last value of `cursor`."), example="updated_since"
     )
-    batch_size: int = setting(5000, description=tr("The rows that a page is asked to hold."), ge=1, le=1_000_000)
-    max_rows: int = setting(200_000, description=tr("A load stops here, with a warning."), ge=1)
+    batch_size: int = setting(5000, description=tr("The number of rows to request per page."), ge=1, le=1_000_000)
+    max_rows: int = setting(200_000, description=tr("A load stops after this many rows, with a warning."), ge=1)
 
 
 class Source(Reading):
+    """Says where a Bronze's rows come from, and how they are read."""
+
     file: Pattern | None = setting(
-        None, description=tr("A local file, or a glob."), example="vendas.csv", plain=True, max_length=1000
+        None, description=tr("The path of a local file, or a glob."), example="vendas.csv", plain=True, max_length=1000
     )
-    topic: Annotated[str, AfterValidator(_topic)] | None = setting(
-        None, description=tr("A pipeline's topic."), example="vendas-n2-out", plain=True
+    topic: Annotated[str, AfterValidator(_check_topic)] | None = setting(
+        None, description=tr("The name of a pipeline's topic."), example="vendas-n2-out", plain=True
     )
-    api: Annotated[Api, _short_for("url")] | None = setting(None, description=tr("A URL, or an object with `url`."))
-    sftp: SftpSource | None = setting(None, description=tr("The SFTP Output's connection settings, and `path`."))
-    smb: SmbSource | None = setting(None, description=tr("The SMB Output's connection settings, and `path`."))
-    gcs: GcsSource | None = setting(None, description=tr("The GCS Output's connection settings, and `path`."))
-    keep_landings: int = setting(5, description=tr("How many loads' raw data stay on disk."), ge=1, le=1000)
+    api: Annotated[Api, _shorthand_for("url")] | None = setting(
+        None, description=tr("An HTTP API: a URL, or an object with `url`.")
+    )
+    sftp: SftpSource | None = setting(
+        None, description=tr("Files on SFTP: the SFTP Output's connection settings, and `path`.")
+    )
+    smb: SmbSource | None = setting(
+        None, description=tr("Files on SMB: the SMB Output's connection settings, and `path`.")
+    )
+    gcs: GcsSource | None = setting(
+        None, description=tr("Files in GCS: the GCS Output's connection settings, and `path`.")
+    )
+    keep_landings: int = setting(
+        5, description=tr("The number of loads whose raw data is kept on disk."), ge=1, le=1000
+    )
 
     @model_validator(mode="before")
     @classmethod
-    def _sizes_beside_api(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or not (sizes := given.keys() & {"batch_size", "max_rows"}):
-            return given
-        api = given.get("api")
-        if not isinstance(api := {"url": api} if isinstance(api, str) else api, dict) or sizes & api.keys():
-            return given
-        rest = {name: value for name, value in given.items() if name not in sizes}
-        return rest | {"api": api | {name: given[name] for name in sizes}}
+    def _move_sizes_into_api(cls, settings: Any) -> Any:
+        """Accepts `batch_size` and `max_rows` beside `api`, as well as within it."""
+        if not isinstance(settings, dict) or not (sizes := settings.keys() & {"batch_size", "max_rows"}):
+            return settings
+        api = settings.get("api")
+        api = {"url": api} if isinstance(api, str) else api
+        if not isinstance(api, dict) or sizes & api.keys():
+            return settings
+        rest = {name: value for name, value in settings.items() if name not in sizes}
+        return rest | {"api": api | {name: settings[name] for name in sizes}}
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
+    def _check_one_kind(self) -> Self:
         if sum(getattr(self, kind) is not None for kind in KINDS) != 1:
             raise ValueError(tr("a source has exactly one of {kinds}", kinds=", ".join(KINDS)))
         return self
@@ -156,7 +200,7 @@ class Source(Reading):
 
     @property
     def path(self) -> str | None:
-        """Of a source of files, wherever they are."""
+        """The file name or glob of a local or remote source of files."""
         return self.remote.path if self.remote else self.file
 
     @property

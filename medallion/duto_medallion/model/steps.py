@@ -1,4 +1,4 @@
-"""Steps, as a project writes them."""
+"""Defines the transformation steps of a Silver or a Gold."""
 
 from datetime import date
 from typing import Annotated, Any, Literal, Self
@@ -10,9 +10,9 @@ from duto_medallion.model.silver import Locale
 from duto_runtime import Settings, setting
 
 FORMAT = 1
-"""A change to what a step means takes the next number, and the earlier meanings stay."""
+"""The version of the step language. A change to a step's meaning takes the next number, and earlier meanings stay."""
 
-SPELLINGS = {
+PORTUGUESE_NAMES = {
     "substituir": "replace",
     "texto": "text",
     "datas": "dates",
@@ -21,112 +21,138 @@ SPELLINGS = {
 }
 
 
-def _known_format(number: int) -> int:
+def _check_format(number: int) -> int:
     if number > FORMAT:
         raise ValueError(tr("this Duto reads steps up to format {format}. Upgrade Duto", format=FORMAT))
     return number
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _by_name(value: Any) -> Any:
-    """`[uf, {mes: month(data)}]` as a mapping, in which a bare name has no expression."""
-    if not isinstance(value := _listed(value), list):
+def _as_mapping(value: Any) -> Any:
+    """Converts a list like `[uf, {mes: month(data)}]` to a mapping, in which a bare name has no expression."""
+    if not isinstance(value := _as_list(value), list):
         return value
     return dict(pair for item in value for pair in (item.items() if isinstance(item, dict) else [(str(item), None)]))
 
 
-Format = Annotated[int, Field(ge=1), AfterValidator(_known_format)]
+Format = Annotated[int, Field(ge=1), AfterValidator(_check_format)]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=500)]
-Names = Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1, max_length=1000)]
+Names = Annotated[list[Name], BeforeValidator(_as_list), Field(min_length=1, max_length=1000)]
 Formula = Annotated[str, StringConstraints(min_length=1, max_length=10_000)]
-Named = Annotated[dict[Name, str | None], BeforeValidator(_by_name), Field(max_length=1000)]
+Named = Annotated[dict[Name, str | None], BeforeValidator(_as_mapping), Field(max_length=1000)]
 Scalar = str | bool | int | float | date | None
 
 
 class Replace(Settings):
-    column: Name = setting(description=tr("The column."), example="uf")
+    column: Name = setting(description=tr("The column whose values are replaced."), example="uf")
     values: dict[str, Scalar] = setting(
-        description=tr("Each value with what it becomes."), example={"Sampa": "SP"}, min_length=1, max_length=1000
+        description=tr("Each old value, with the value that replaces it."),
+        example={"Sampa": "SP"},
+        min_length=1,
+        max_length=1000,
     )
-    match: Literal["whole", "part"] = setting("whole", description=tr("`part` replaces within a text, in order."))
-    into: Name | None = setting(None, description=tr("A column for the result; by default the same one."))
+    match: Literal["whole", "part"] = setting(
+        "whole", description=tr("`whole` replaces whole values. `part` replaces within a text, in order.")
+    )
+    into: Name | None = setting(None, description=tr("The column for the result. The default is the same column."))
 
 
 TextOperation = Literal["trim", "upper", "lower", "squeeze", "unaccent", "digits"]
 
 
 class Text(Settings):
-    column: Names = setting(description=tr("One column, or several."), example="uf")
-    apply: Annotated[list[TextOperation], BeforeValidator(_listed)] = setting(
-        description=tr("In order."), example=["trim", "upper"], min_length=1, max_length=10
+    column: Names = setting(description=tr("The column or columns to clean."), example="uf")
+    apply: Annotated[list[TextOperation], BeforeValidator(_as_list)] = setting(
+        description=tr("The operations to apply, in order."), example=["trim", "upper"], min_length=1, max_length=10
     )
-    into: Name | None = setting(None, description=tr("A column for the result; by default the same one."))
+    into: Name | None = setting(None, description=tr("The column for the result. The default is the same column."))
 
     @model_validator(mode="after")
-    def _one_result(self) -> Self:
+    def _check_one_result(self) -> Self:
         if self.into and len(self.column) > 1:
             raise ValueError(tr("`into` takes the result of one column. Write a step for each"))
         return self
 
 
 class Dates(Settings):
-    column: Name = setting(description=tr("A date, a timestamp, or text to read as a date."), example="data_pedido")
-    locale: Locale | None = setting(None, description=tr("How that text is written."), example="pt-BR")
-    parse: str | None = setting(None, description=tr("That text's own format."), example="%Y%m%d", max_length=100)
+    column: Name = setting(
+        description=tr("A column of dates, of timestamps, or of text to read as dates."), example="data_pedido"
+    )
+    locale: Locale | None = setting(
+        None, description=tr("The locale in which a text column is written."), example="pt-BR"
+    )
+    parse: str | None = setting(
+        None, description=tr("The format in which a text column is written."), example="%Y%m%d", max_length=100
+    )
     truncate: Literal["year", "quarter", "month", "week", "day"] | None = setting(
-        None, description=tr("Gives the first day of that period.")
+        None, description=tr("Gives the first day of this period.")
     )
     extract: Literal["year", "quarter", "month", "week", "day", "weekday", "hour"] | None = setting(
-        None, description=tr("Gives that part, as a number.")
+        None, description=tr("Gives this part of the date, as a number.")
     )
-    format: str | None = setting(None, description=tr("Gives text."), example="%Y-%m", min_length=1, max_length=100)
-    into: Name | None = setting(None, description=tr("A column for the result; by default the same one."))
+    format: str | None = setting(
+        None, description=tr("Gives the date as text in this format."), example="%Y-%m", min_length=1, max_length=100
+    )
+    into: Name | None = setting(None, description=tr("The column for the result. The default is the same column."))
 
     @model_validator(mode="after")
-    def _one_result(self) -> Self:
+    def _check_one_result(self) -> Self:
         if self.extract and self.format:
             raise ValueError(tr("give `extract` or `format`, and not both"))
         return self
 
 
 class Split(Settings):
-    column: Name = setting(description=tr("A text column."), example="local")
-    separator: str = Field(description=tr("Literal text."), examples=["/"], min_length=1, max_length=100)
+    column: Name = setting(description=tr("The text column to split."), example="local")
+    separator: str = Field(
+        description=tr("The literal text between the parts."), examples=["/"], min_length=1, max_length=100
+    )
     into: Names = setting(description=tr("A column for each part, in order."), example=["cidade", "uf"])
 
 
 class Computed(Settings):
-    expression: Formula = setting(description=tr("In place of a literal value."), example="preco * 0.9")
+    expression: Formula = setting(description=tr("An expression, in place of a literal value."), example="preco * 0.9")
 
 
 class Case(Settings):
-    when: Formula = setting(description=tr("A condition."), example="preco >= 100")
-    then: Scalar | Computed = Field(description=tr("A literal value, or `{{expression: ...}}`."), examples=["alto"])
+    when: Formula = setting(description=tr("A condition in SQL."), example="preco >= 100")
+    then: Scalar | Computed = Field(
+        description=tr("The result: a literal value, or `{{expression: ...}}`."), examples=["alto"]
+    )
 
 
 class Conditional(Settings):
     into: Name = setting(description=tr("The column for the result."), example="faixa")
-    cases: list[Case] = setting(description=tr("The first that holds decides."), min_length=1, max_length=200)
-    otherwise: Scalar | Computed = setting(None, alias="else", description=tr("The value when none holds."))
+    cases: list[Case] = setting(
+        description=tr("The cases, in order. The first whose condition is true gives the result."),
+        min_length=1,
+        max_length=200,
+    )
+    otherwise: Scalar | Computed = setting(None, alias="else", description=tr("The result when no condition is true."))
 
 
 class GroupBy(Settings):
-    by: Named = setting({}, description=tr("Columns, or `name: expression`. Without any, there is one row."))
+    by: Named = setting(
+        {}, description=tr("The columns to group by, or `name: expression`. Without any, the result is one row.")
+    )
     measures: dict[Name, Formula] = setting(
-        {}, description=tr("Each figure."), example={"receita": "sum(preco_unitario)"}, max_length=200
+        {},
+        description=tr("The name and the aggregate expression of each measure."),
+        example={"receita": "sum(preco_unitario)"},
+        max_length=200,
     )
 
     @model_validator(mode="after")
-    def _not_empty(self) -> Self:
+    def _check_not_empty(self) -> Self:
         if not self.by and not self.measures:
             raise ValueError(tr("give `by`, `measures`, or both"))
         return self
 
 
-def _table(text: str) -> str:
+def _parse_table(text: str) -> str:
     layer, _, name = (part.strip() for part in text.partition(":"))
     if layer.lower() not in ("bronze", "silver", "gold") or not name:
         raise ValueError(tr("name the table with its layer, like silver:clientes"))
@@ -134,72 +160,89 @@ def _table(text: str) -> str:
 
 
 class Join(Settings):
-    table: Annotated[str, AfterValidator(_table)] = setting(
-        alias="with", description=tr("The other table."), example="silver:clientes", plain=True
+    table: Annotated[str, AfterValidator(_parse_table)] = setting(
+        alias="with", description=tr("The table to join."), example="silver:clientes", plain=True
     )
-    on: Named = setting(description=tr("Columns of both, or `ours: theirs`."), example=["cliente_id"], min_length=1)
-    how: Literal["left", "inner"] = setting("left", description=tr("`inner` drops the rows that have no match."))
-    columns: Named | None = setting(None, description=tr("Its columns to take, or `new_name: theirs`; by default all."))
+    on: Named = setting(
+        description=tr("The key columns: names that both tables have, or `ours: theirs`."),
+        example=["cliente_id"],
+        min_length=1,
+    )
+    how: Literal["left", "inner"] = setting(
+        "left", description=tr("The type of join. `inner` drops the rows that have no match.")
+    )
+    columns: Named | None = setting(
+        None, description=tr("The other table's columns to add, or `new_name: theirs`. The default is all of them.")
+    )
 
     @field_validator("on")
     @classmethod
-    def _no_condition(cls, on: dict[str, str | None]) -> dict[str, str | None]:
+    def _refuse_condition(cls, on: dict[str, str | None]) -> dict[str, str | None]:
         if any("=" in name for name in on):
             raise ValueError(tr("it names columns, and takes no condition"))
         return on
 
 
 class Top(Settings):
-    n: int = setting(description=tr("How many rows stay."), example=10, ge=1, le=1_000_000_000)
-    by: Names = setting(description=tr("Columns, the largest first; add `asc` for the smallest."), example="receita")
-    per: Names | None = setting(None, description=tr("Keeps that many for each value of these columns."))
+    n: int = setting(description=tr("The number of rows to keep."), example=10, ge=1, le=1_000_000_000)
+    by: Names = setting(
+        description=tr("The columns to sort by, largest first. Add `asc` for smallest first."), example="receita"
+    )
+    per: Names | None = setting(None, description=tr("Keeps `n` rows for each value of these columns."))
 
 
 class Step(Settings):
-    """Exactly one of these."""
+    """Transforms the rows. A step has exactly one of these settings."""
 
-    replace: Replace | None = setting(None, description=tr("Replaces values. Also `substituir`."))
-    text: Text | None = setting(None, description=tr("Cleans text. Also `texto`."))
-    dates: Dates | None = setting(None, description=tr("Reads, truncates or formats dates. Also `datas`."))
-    split: Split | None = setting(None, description=tr("Splits text into columns. Also `dividir`."))
-    conditional: Conditional | None = setting(None, description=tr("Chooses a value. Also `condicional`."))
-    derive: dict[Name, Formula] | None = setting(
-        None, description=tr("Computed columns."), example={"total": "preco * quantidade"}, min_length=1, max_length=200
+    replace: Replace | None = setting(None, description=tr("Replaces values. It may be written `substituir`."))
+    text: Text | None = setting(None, description=tr("Cleans text. It may be written `texto`."))
+    dates: Dates | None = setting(None, description=tr("Reads, truncates or formats dates. It may be written `datas`."))
+    split: Split | None = setting(None, description=tr("Splits text into columns. It may be written `dividir`."))
+    conditional: Conditional | None = setting(
+        None, description=tr("Chooses a value by conditions. It may be written `condicional`.")
     )
-    filter: Formula | None = setting(None, description=tr("The rows that stay."), example="status = 'pago'")
-    select: Names | None = setting(None, description=tr("The columns that stay, in order."))
-    drop: Names | None = setting(None, description=tr("The columns that go."))
-    rename: dict[Name, Name] | None = setting(None, description=tr("Each `old: new`."), min_length=1)
+    derive: dict[Name, Formula] | None = setting(
+        None,
+        description=tr("Adds or replaces columns, each computed by an expression."),
+        example={"total": "preco * quantidade"},
+        min_length=1,
+        max_length=200,
+    )
+    filter: Formula | None = setting(
+        None, description=tr("Keeps the rows for which this condition is true."), example="status = 'pago'"
+    )
+    select: Names | None = setting(None, description=tr("Keeps these columns, in this order."))
+    drop: Names | None = setting(None, description=tr("Removes these columns."))
+    rename: dict[Name, Name] | None = setting(
+        None, description=tr("Renames columns, each written as `old: new`."), min_length=1
+    )
     join: Join | None = setting(None, description=tr("Adds the columns of another table."))
-    group_by: GroupBy | None = setting(None, description=tr("One row for each group."))
-    top: Top | None = setting(None, description=tr("The first rows in an order."))
+    group_by: GroupBy | None = setting(None, description=tr("Aggregates the rows into one row for each group."))
+    top: Top | None = setting(None, description=tr("Keeps the first rows in a sort order."))
 
     @model_validator(mode="before")
     @classmethod
-    def _spelled(cls, value: Any) -> Any:
+    def _normalise_name(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        given = {key: each for key, each in value.items() if each is not None}
-        if len(given) != 1:
+        settings = {name: each for name, each in value.items() if each is not None}
+        if len(settings) != 1:
             raise ValueError(
-                tr(
-                    "a step has exactly one of these, with its settings: {model_fields}",
-                    model_fields=", ".join(cls.model_fields),
-                )
+                tr("a step has exactly one of these, with its settings: {kinds}", kinds=", ".join(cls.model_fields))
             )
-        return {SPELLINGS.get(key, key): each for key, each in given.items()}
+        return {PORTUGUESE_NAMES.get(key, key): each for key, each in settings.items()}
 
     @property
     def kind(self) -> str:
         return next(name for name, value in self if value is not None)
 
     def formulas(self) -> list[str]:
-        """Every expression that it holds."""
-        found = [self.filter, *(self.derive or {}).values()]
+        """Returns every expression in the step."""
+        formulas = [self.filter, *(self.derive or {}).values()]
         if self.group_by:
-            found += [*self.group_by.by.values(), *self.group_by.measures.values()]
+            formulas += [*self.group_by.by.values(), *self.group_by.measures.values()]
         if self.conditional:
             results = [*(case.then for case in self.conditional.cases), self.conditional.otherwise]
-            found += [case.when for case in self.conditional.cases]
-            found += [each.expression for each in results if isinstance(each, Computed)]
-        return [each for each in found if each is not None]
+            formulas += [case.when for case in self.conditional.cases]
+            formulas += [each.expression for each in results if isinstance(each, Computed)]
+        return [each for each in formulas if each is not None]

@@ -1,4 +1,4 @@
-"""A project's `warehouse`."""
+"""Defines a project's `warehouse`."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,22 +11,25 @@ from duto_runtime import Settings, setting
 
 class PostgresWarehouse(Settings):
     type: Literal["postgres"]
-    dsn: str = setting(description=tr("Like postgresql://user:password@host/database."), secret=True)
+    dsn: str = setting(
+        description=tr("A connection string, like postgresql://user:password@host/database."), secret=True
+    )
 
 
 class SnowflakeWarehouse(SnowflakeSettings):
     type: Literal["snowflake"]
 
 
-def _in_full(value: Any) -> Any:
+def _expand_shorthand(value: Any) -> Any:
     if value in ("duckdb", {"type": "duckdb"}):
         return None
     if value in ("postgres", "snowflake"):
-        example = "dsn: {secret: NAME}" if value == "postgres" else tr("account, username, private_key, database")
+        snowflake_settings = "account, username, private_key, database"  # verbatim
+        example = "dsn: {secret: NAME}" if value == "postgres" else snowflake_settings
         raise ValueError(
             tr(
-                "the {value} warehouse is not configured. Write it as {{type: {value}, {example}}}",
-                value=value,
+                "the {type} warehouse is not configured. Write it as {{type: {type}, {example}}}",
+                type=value,
                 example=example,
             )
         )
@@ -35,15 +38,15 @@ def _in_full(value: Any) -> Any:
     return value
 
 
-def _type(value: Any) -> str:
+def _type_of(value: Any) -> str:
     return str(value.get("type") if isinstance(value, dict) else getattr(value, "type", None))
 
 
 _Server = Annotated[
     Annotated[PostgresWarehouse, Tag("postgres")] | Annotated[SnowflakeWarehouse, Tag("snowflake")],
     Discriminator(
-        _type, custom_error_type="warehouse", custom_error_message=tr("`type` is duckdb, postgres or snowflake")
+        _type_of, custom_error_type="warehouse", custom_error_message=tr("`type` is duckdb, postgres or snowflake")
     ),
 ]
-WarehouseSetting = Annotated[_Server | None, BeforeValidator(_in_full)]
-"""None is embedded DuckDB."""
+WarehouseSetting = Annotated[_Server | None, BeforeValidator(_expand_shorthand)]
+"""A server's connection settings, or None for embedded DuckDB."""

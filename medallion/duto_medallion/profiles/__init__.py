@@ -1,1 +1,1 @@
-"""Profiles, drift, and what may be shown of a table."""
+"""Shows tables to users: listings, profiles, drift and rejected rows, all with PII and hidden columns masked."""

@@ -1,4 +1,4 @@
-"""What type text looks like, when nobody has said how it is written."""
+"""Infers the type of text values when no locale or format is declared."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,12 +9,12 @@ from typing import Any
 
 from duto_medallion.base.tables import ColumnType
 
-Texts = Mapping[str, int]
-"""Values that are not blank, each with how often it occurs."""
+ValueCounts = Mapping[str, int]
+"""The values that are not blank, each with how often it occurs."""
 
-_MOST = 0.8
-"""The share of values that decides a type, so that a few dirty ones do not."""
-_LONGEST = 50
+_MIN_SHARE = 0.8
+"""The share of values that must fit a type, so that a few dirty values do not change the result."""
+_MAX_VALUE_LENGTH = 50
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _CODE = re.compile(r"0[0-9]+")
 _CURRENCY = re.compile(r"(?:R\$|US\$|[$€£])\s*")
@@ -29,24 +29,24 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "sim", "verdadeiro"), True) | dict.fro
 )
 
 
-def infer(texts: Texts) -> ColumnType:
-    """Digits with a leading zero are a code, such as a CEP, and so text."""
+def infer_type(texts: ValueCounts) -> ColumnType:
+    """Returns the type that most values fit. Digits with a leading zero are a code, such as a CEP, and so text."""
     if any(map(_CODE.fullmatch, texts)):
         return "text"
-    shares = {kind: share(texts, kind) for kind in _SPELLINGS}
+    shares = {kind: share_of_type(texts, kind) for kind in _PARSERS}
     best = max(shares, key=shares.__getitem__)
-    return best if shares[best] >= _MOST else "text"
+    return best if shares[best] >= _MIN_SHARE else "text"
 
 
-def share(texts: Texts, kind: ColumnType) -> float:
-    """Of the values that can be read as this type."""
-    return sum(texts[text] for text in read(texts, kind)) / sum(texts.values())
+def share_of_type(texts: ValueCounts, kind: ColumnType) -> float:
+    """Returns the share of the values that can be read as this type."""
+    return sum(texts[text] for text in parse_values(texts, kind)) / sum(texts.values())
 
 
-def read(texts: Texts, kind: ColumnType) -> dict[str, Any]:
-    """The values that can be read as this type, all in the one spelling that fits most of them."""
-    short = [text for text in texts if len(text) <= _LONGEST]
-    readings = ({text: value for text in short if (value := parse(text)) is not None} for parse in _SPELLINGS[kind])
+def parse_values(texts: ValueCounts, kind: ColumnType) -> dict[str, Any]:
+    """Parses the values that can be read as this type, all with the one parser that fits most of them."""
+    short = [text for text in texts if len(text) <= _MAX_VALUE_LENGTH]
+    readings = ({text: value for text in short if (value := parse(text)) is not None} for parse in _PARSERS[kind])
     return max(readings, key=lambda values: sum(texts[text] for text in values))
 
 
@@ -68,22 +68,22 @@ def _timestamp(text: str, day_first: bool) -> datetime | None:
     else:
         return None
     try:
-        moment = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{time}")
-        return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        parsed = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{time}")
+        return parsed.astimezone(UTC).replace(tzinfo=None) if parsed.tzinfo else parsed
     except (ValueError, OverflowError):
         return None
 
 
 def _date(text: str, day_first: bool) -> date | None:
-    moment = _timestamp(text, day_first) if len(text) <= len("2026-12-31") else None
-    return moment.date() if moment else None
+    parsed = _timestamp(text, day_first) if len(text) <= len("2026-12-31") else None
+    return parsed.date() if parsed else None
 
 
-_SPELLINGS: dict[ColumnType, list[Callable[[str], Any]]] = {
+_PARSERS: dict[ColumnType, list[Callable[[str], Any]]] = {
     "integer": [_integer],
     "decimal": [partial(_decimal, point=".", group=","), partial(_decimal, point=",", group=".")],
     "boolean": [lambda text: _BOOLEANS.get(text.lower())],
     "date": [partial(_date, day_first=True), partial(_date, day_first=False)],
     "timestamp": [partial(_timestamp, day_first=True), partial(_timestamp, day_first=False)],
 }
-"""Of two types, or two spellings, that fit equally well, the first is taken."""
+"""The parsers of each type. Of two types or two parsers that fit equally well, the first is taken."""

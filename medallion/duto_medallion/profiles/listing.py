@@ -1,10 +1,10 @@
-"""A project's tables, as the catalog shows them."""
+"""Lists a project's tables, as the catalog page shows them."""
 
 from datetime import datetime
 
 from pydantic import BaseModel
 
-from duto_medallion.base.catalog import Catalog, Entry
+from duto_medallion.base.catalog import Catalog, CatalogEntry
 from duto_medallion.base.tables import LAYERS, Column, ColumnType, Layer, Table
 from duto_medallion.profiles.drift import Drift, drift
 from duto_medallion.profiles.masking import Masks, visible
@@ -15,7 +15,7 @@ class ListedColumn(BaseModel):
     type: ColumnType
     pii: bool = False
     original: str | None = None
-    """In Bronze, its name in the source."""
+    """In a Bronze, the column's name in the source."""
 
     @classmethod
     def of(cls, column: Column) -> "ListedColumn":
@@ -27,22 +27,26 @@ class Staleness(BaseModel):
     reason: str
 
     @classmethod
-    def of(cls, entry: Entry, table: Table, masks: Masks) -> "Staleness | None":
-        return cls(since=entry.stale.since, reason=masks.scrub(table, entry.stale.reason)) if entry.stale else None
+    def of(cls, entry: CatalogEntry, table: Table, masks: Masks) -> "Staleness | None":
+        return (
+            cls(since=entry.stale.since, reason=masks.mask_hidden_names(table, entry.stale.reason))
+            if entry.stale
+            else None
+        )
 
 
 class ListedTable(BaseModel):
     name: str
-    """Like `silver:vendas`."""
+    """The table's name in a project, like `silver:vendas`."""
     layer: Layer
     sql_name: str
-    """Like `acme_silver.vendas`."""
+    """The table's name in SQL, like `acme_silver.vendas`."""
     rows: int
     rejected_rows: int | None
     run: str
     built_at: datetime
     synced_at: datetime | None
-    """For a Bronze, when its source was last ingested."""
+    """For a Bronze, the time when its source was last ingested."""
     stale: Staleness | None
     drift: Drift
     reads: list[str]
@@ -50,9 +54,9 @@ class ListedTable(BaseModel):
 
 
 def list_tables(catalog: Catalog, prefix: str, project: str) -> list[ListedTable]:
-    """By layer and name. A table that no run has built is not among them."""
+    """Lists the project's tables by layer and name. A table that no run has built is not listed."""
     masks = Masks(catalog)
-    own = {Table.parse(name): entry for name, entry in catalog.tables.items() if entry.project == project}
+    entries = {Table.parse(name): entry for name, entry in catalog.tables.items() if entry.project == project}
     return [
         ListedTable(
             name=str(table),
@@ -68,6 +72,6 @@ def list_tables(catalog: Catalog, prefix: str, project: str) -> list[ListedTable
             reads=entry.reads,
             columns=list(map(ListedColumn.of, visible(masks.shape(table)))),
         )
-        for table, entry in sorted(own.items(), key=lambda item: (LAYERS.index(item[0].layer), item[0].name))
+        for table, entry in sorted(entries.items(), key=lambda item: (LAYERS.index(item[0].layer), item[0].name))
         if not table.name.startswith("_")
     ]

@@ -1,51 +1,54 @@
-"""Keeping a project's `pii` and `hidden` in the catalog, so that they hold even where its task has never succeeded."""
+"""Stores a project's `pii` and `hidden` marks in the catalog, so that they apply even if a task has never succeeded."""
 
 import re
 from collections.abc import Iterator
 
 from sqlglot import exp, parse_one
 
-from duto_medallion.base.catalog import Catalog, Marks
+from duto_medallion.base.catalog import Catalog, DeclaredMarks
 from duto_medallion.base.tables import sanitised
 from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Silver
 from duto_medallion.model.steps import Step
 
-_Link = tuple[str, str]
-"""A column, and one that its values come from."""
+_Lineage = tuple[str, str]
+"""A column, and a column that its values come from."""
 
 _WORD = re.compile(r"""'[^']*'|"([^"]+)"|(\w+)""")
 
 
-def remember_marks(catalog: Catalog, gate: TaskGraph) -> None:
-    catalog.marks[gate.project.name] = declared_marks(gate)
+def store_marks(catalog: Catalog, graph: TaskGraph) -> None:
+    catalog.marks[graph.project.name] = declared_marks(graph)
 
 
-def declared_marks(gate: TaskGraph) -> list[Marks]:
+def declared_marks(graph: TaskGraph) -> list[DeclaredMarks]:
     return [
-        Marks(
+        DeclaredMarks(
             table=str(task.table),
-            reads=list(map(str, gate.reads[task.table])),
+            reads=list(map(str, graph.reads[task.table])),
             pii=task.pii,
             hidden=task.hidden,
             origins=_origins(task) if isinstance(task, Silver) else {},
         )
-        for task in gate.project.tasks
+        for task in graph.project.tasks
     ]
 
 
 def _origins(task: Silver) -> dict[str, list[str]]:
-    """From the document alone, so it may hold words that are no column."""
+    """Returns the source columns of each column.
+
+    It reads only the document, so it may list words that are not columns.
+    """
     links = [(name, column.source) for name, column in task.columns.items() if column.source]
-    links += [link for step in task.steps for link in _of_step(step)]
-    links += _of_query(task.sql) if task.sql else ()
+    links += [link for step in task.steps for link in _step_lineage(step)]
+    links += _query_lineage(task.sql) if task.sql else ()
     origins: dict[str, list[str]] = {}
     for name, source in links:
         origins.setdefault(sanitised(name), []).append(source)
     return origins
 
 
-def _of_step(step: Step) -> Iterator[_Link]:
+def _step_lineage(step: Step) -> Iterator[_Lineage]:
     for change in (step.replace, step.dates):
         if change and change.into:
             yield change.into, change.column
@@ -55,19 +58,19 @@ def _of_step(step: Step) -> Iterator[_Link]:
         yield from ((name, step.split.column) for name in step.split.into)
     if choice := step.conditional:
         for result in (*(case.then for case in choice.cases), choice.otherwise):
-            yield from _of_formula(choice.into, getattr(result, "expression", ""))
+            yield from _formula_lineage(choice.into, getattr(result, "expression", ""))
     if step.join:
         yield from ((name, theirs) for name, theirs in (step.join.columns or {}).items() if theirs)
     for name, formula in (step.derive or {}).items():
-        yield from _of_formula(name, formula)
+        yield from _formula_lineage(name, formula)
     yield from ((new, old) for old, new in (step.rename or {}).items())
 
 
-def _of_formula(name: str, formula: str) -> Iterator[_Link]:
+def _formula_lineage(name: str, formula: str) -> Iterator[_Lineage]:
     return ((name, quoted or bare) for quoted, bare in _WORD.findall(formula) if quoted or bare)
 
 
-def _of_query(sql: str) -> Iterator[_Link]:
+def _query_lineage(sql: str) -> Iterator[_Lineage]:
     query = parse_one(sql, dialect="duckdb")
     for alias in query.find_all(exp.Alias):
         yield from ((alias.alias, column.name) for column in alias.find_all(exp.Column))

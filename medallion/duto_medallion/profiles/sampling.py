@@ -1,10 +1,10 @@
-"""Profiling a stored table, on demand."""
+"""Profiles a stored table on demand, from a sample of its rows."""
 
 from sqlglot import exp
 
 from duto_medallion.base.tables import Relation, Table
 from duto_medallion.profiles.masking import Masks, visible
-from duto_medallion.profiles.profile import MOST_COLUMNS, Profile, profile
+from duto_medallion.profiles.profile import MAX_COLUMNS, Profile, profile
 from duto_medallion.sql.dialects import Dialect
 from duto_medallion.sql.ordering import ordered
 from duto_medallion.warehouses.base import Warehouse, select_all
@@ -15,13 +15,13 @@ SAMPLE_ROWS = 2000
 def profile_table(warehouse: Warehouse, table: Table) -> Profile:
     relation = warehouse.relation(table)
     shape = Masks(warehouse.catalog).shape(table)
-    names = [column.name for column in visible(shape)[:MOST_COLUMNS]]
+    names = [column.name for column in visible(shape)[:MAX_COLUMNS]]
     rows = warehouse.fetch(_sample(relation, names, warehouse.dialect)).rows if names else []
     return profile([dict(zip(names, row, strict=True)) for row in rows], shape, relation.rows)
 
 
 def _sample(relation: Relation, names: list[str], dialect: Dialect) -> exp.Select:
-    """The same rows each time: those whose keys hash lowest, or with no key, every nth of the sorted rows."""
+    """Selects the same rows each time: those whose keys hash lowest or, without a key, every nth sorted row."""
     rows = select_all(relation.table, names)
     if relation.rows <= SAMPLE_ROWS:
         return rows.limit(SAMPLE_ROWS)
@@ -31,5 +31,6 @@ def _sample(relation: Relation, names: list[str], dialect: Dialect) -> exp.Selec
         return rows.order_by(digest, *ordered(key, relation.shape, dialect)).limit(SAMPLE_ROWS)
     number = exp.Window(this=exp.RowNumber(), order=exp.Order(expressions=ordered(names, relation.shape, dialect)))
     numbered = rows.select(number.as_("_duto_number")).subquery("numbered")
-    picked = (exp.column("_duto_number") % -(-relation.rows // SAMPLE_ROWS)).eq(0)
+    stride = -(-relation.rows // SAMPLE_ROWS)  # The division rounds up.
+    picked = (exp.column("_duto_number") % stride).eq(0)
     return exp.select(*map(exp.column, names)).from_(numbered).where(picked)

@@ -1,4 +1,7 @@
-"""Running a draft's Silver and Gold beside the published version's. Both are only staged, and no run is waited for."""
+"""Compares a draft's Silver and Gold tables with the published version's.
+
+Both are only staged, and no run is awaited.
+"""
 
 import tempfile
 import threading
@@ -10,7 +13,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from duto_i18n import tr
+from duto_i18n import join, tr
+from duto_i18n.fields import Translatable
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Table
@@ -20,8 +24,8 @@ from duto_medallion.model.project import Bronze, Gold, Silver
 from duto_medallion.profiles.marks import declared_marks
 from duto_medallion.profiles.masking import Masks
 from duto_medallion.run.differences import Differences, differences
-from duto_medallion.run.entry import resolve
-from duto_medallion.silver.build import refine
+from duto_medallion.run.entry import parse_project
+from duto_medallion.silver.build import build_silver
 from duto_medallion.state.context import Context, Host
 from duto_medallion.warehouses.base import Warehouse
 from duto_medallion.warehouses.deadline import deadline
@@ -32,8 +36,10 @@ MOST_ROWS = 200
 
 
 class Outcome(BaseModel):
+    """Reports how one version's task ended."""
+
     state: Literal["succeeded", "failed", "blocked"]
-    reason: str | None = None
+    reason: Translatable | None = None
     rows: int | None = None
     rejected_rows: int | None = None
 
@@ -41,7 +47,7 @@ class Outcome(BaseModel):
 class TableComparison(BaseModel):
     name: str
     state: Literal["same", "different", "added", "removed", "failed"]
-    """`failed` when a side that has the task could not build it."""
+    """The state is `failed` when a version that has the task could not build it."""
     published: Outcome | None
     draft: Outcome | None
     differences: Differences | None = None
@@ -50,64 +56,68 @@ class TableComparison(BaseModel):
 class Comparison(BaseModel):
     same: bool
     tables: list[TableComparison]
-    warnings: list[str] = []
+    warnings: list[Translatable] = []
 
 
 def compare(
     draft: dict[str, Any], published: dict[str, Any] | None, host: Host, *, rows: int = 20, seconds: float = 300
 ) -> Comparison:
-    """Of two documents, on the Bronze tables that are stored. Shows up to `rows` differing rows of each table."""
+    """Builds both documents on the stored Bronze tables, and shows up to `rows` differing rows of each table."""
     if not 0 <= rows <= MOST_ROWS:
-        raise MedallionError(tr("a comparison shows 0 to {most_rows} rows of each table", most_rows=MOST_ROWS))
+        raise MedallionError(tr("a comparison shows 0 to {limit} rows of each table", limit=MOST_ROWS))
     redact = Redactor()
-    gates = [
-        TaskGraph(resolve(document, host.secrets, redact)) for document in (draft, published) if document is not None
+    graphs = [
+        TaskGraph(parse_project(document, host.secrets, redact))
+        for document in (draft, published)
+        if document is not None
     ]
-    if problems := [problem.message for gate in gates for problem in gate.problems]:
-        raise MedallionError("; ".join(problems))
-    if len({gate.project.prefix for gate in gates}) > 1:
+    if problems := [problem.message for graph in graphs for problem in graph.problems]:
+        raise MedallionError(join("; ", problems))
+    if len({graph.project.prefix for graph in graphs}) > 1:
         raise MedallionError(
             tr("the draft is in another workspace than the published version, so they share no Bronze")
         )
-    workspace, warnings = Workspace(host.root, gates[0].project.prefix), _unseen_changes(gates)
+    workspace, warnings = Workspace(host.root, graphs[0].project.prefix), _source_change_warnings(graphs)
     with ExitStack() as resources:
         warehouse = resources.enter_context(workspace.open(host.secrets))
         scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="spill-", dir=workspace.datasets)))
         context = Context(
             host=host,
-            project=gates[0].project,
+            project=graphs[0].project,
             workspace=workspace,
             warehouse=warehouse,
             started=datetime.now(UTC),
             scratch=scratch,
             warn=warnings.append,
         )
-        sides = [_Side(gate, replace(context, project=gate.project, pending={}), redact) for gate in gates]
+        sides = [_Side(graph, replace(context, project=graph.project, pending={}), redact) for graph in graphs]
         for side in sides:
             resources.callback(side.discard)
-        masks = _masks(warehouse, gates)
-        with deadline(warehouse, seconds, tr("the comparison")) as late:
+        masks = _masks(warehouse, graphs)
+        with deadline(warehouse, seconds, tr("the comparison")) as expired:
             for side in sides:
-                side.build(masks, late)
+                side.build(masks, expired)
             names = dict.fromkeys(table for side in sides for table in side.outcomes)
-            tables = [_compare(table, masks, rows, *sides) for table in names]
+            tables = [_compare_table(table, masks, rows, *sides) for table in names]
     same = all(table.state == "same" for table in tables)
     return Comparison(same=same, tables=tables, warnings=list(dict.fromkeys(map(redact, warnings))))
 
 
 @dataclass
 class _Side:
-    gate: TaskGraph
+    """Stages the tables of one version."""
+
+    graph: TaskGraph
     context: Context
     redact: Redactor
     outcomes: dict[Table, Outcome] = field(default_factory=dict)
     _staged: list[Relation] = field(default_factory=list)
 
-    def build(self, masks: Masks, late: threading.Event) -> None:
+    def build(self, masks: Masks, expired: threading.Event) -> None:
         states: dict[Table, str] = {}
-        for table in self.gate.order:
-            if isinstance(task := self.gate.project.task(table), Silver | Gold):
-                self.outcomes[table] = self._attempt(task, states, late)
+        for table in self.graph.order:
+            if isinstance(task := self.graph.project.task(table), Silver | Gold):
+                self.outcomes[table] = self._attempt(task, states, expired)
                 states[table] = self.outcomes[table].state
                 continue
             states[table] = "succeeded"
@@ -119,40 +129,40 @@ class _Side:
             with suppress(MedallionError):
                 self.context.warehouse.discard(relation)
 
-    def _attempt(self, task: Silver | Gold, states: dict[Table, str], late: threading.Event) -> Outcome:
-        if reason := self.gate.blocker(task.table, states):
+    def _attempt(self, task: Silver | Gold, states: dict[Table, str], expired: threading.Event) -> Outcome:
+        if reason := self.graph.blocked_reason(task.table, states):
             return Outcome(state="blocked", reason=reason)
         try:
             return self._stage(task)
         except MedallionError as error:
-            if late.is_set():
+            if expired.is_set():
                 raise
             return Outcome(state="failed", reason=self.redact(str(error)))
 
     def _stage(self, task: Silver | Gold) -> Outcome:
         rejected = failure = None
         if isinstance(task, Silver):
-            built, rejected, failure = refine(task, self.gate, self.context)
+            built, rejected, failure = build_silver(task, self.graph, self.context)
             self._staged.append(rejected)
         else:
-            built = build_mart(task, self.gate, self.context)
+            built = build_mart(task, self.graph, self.context)
         self._staged.append(built)
         self.context.pending[task.table] = built
         state: Literal["failed", "succeeded"] = "failed" if failure else "succeeded"
         return Outcome(state=state, reason=failure, rows=built.rows, rejected_rows=rejected.rows if rejected else None)
 
 
-def _masks(warehouse: Warehouse, gates: list[TaskGraph]) -> Masks:
-    """What either version marks is masked in both, so a draft cannot uncover a column."""
+def _masks(warehouse: Warehouse, graphs: list[TaskGraph]) -> Masks:
+    """Masks in both versions whatever either one marks, so that a draft cannot unmask a column."""
     catalog = Catalog(tables=warehouse.catalog.tables, marks=dict(warehouse.catalog.marks))
-    for number, gate in enumerate(gates):
-        catalog.marks[f"/{number}"] = declared_marks(gate)
+    for number, graph in enumerate(graphs):
+        catalog.marks[f"/{number}"] = declared_marks(graph)
     return Masks(catalog)
 
 
-def _unseen_changes(gates: list[TaskGraph]) -> list[str]:
-    """A comparison ingests nothing."""
-    draft, published = gates[0].project, gates[-1].project
+def _source_change_warnings(graphs: list[TaskGraph]) -> list[str]:
+    """Warns of each changed source, since a comparison ingests nothing."""
+    draft, published = graphs[0].project, graphs[-1].project
     return [
         tr("the source of {table} has changed, and both sides read the rows that were last ingested", table=task.table)
         for task in draft.tasks
@@ -161,7 +171,9 @@ def _unseen_changes(gates: list[TaskGraph]) -> list[str]:
     ]
 
 
-def _compare(table: Table, masks: Masks, rows: int, draft: _Side, published: _Side | None = None) -> TableComparison:
+def _compare_table(
+    table: Table, masks: Masks, rows: int, draft: _Side, published: _Side | None = None
+) -> TableComparison:
     new, old = draft.outcomes.get(table), published.outcomes.get(table) if published else None
     result = TableComparison(name=str(table), state="failed", published=old, draft=new)
     if any(outcome and outcome.state != "succeeded" for outcome in (new, old)):

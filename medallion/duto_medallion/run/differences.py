@@ -1,4 +1,4 @@
-"""How two versions of a table differ, worked out in the warehouse."""
+"""Computes, in the warehouse, how two versions of a table differ."""
 
 from collections.abc import Iterator
 from itertools import groupby, islice
@@ -10,19 +10,19 @@ from sqlglot import exp
 from duto_medallion.base.tables import Column, ColumnType, Relation, Shape
 from duto_medallion.profiles.masking import masked
 from duto_medallion.sql.ordering import ordered
-from duto_medallion.warehouses.base import Warehouse, select_all, typed
+from duto_medallion.warehouses.base import Warehouse, cast_to_shape, select_all
 
 _SURPLUS = "_duto_surplus"
-"""How many more times the draft has a row than the published version has it."""
+"""The column that counts how many more times the draft has a row than the published version does."""
 _NUMBERS = {"integer", "decimal", "float"}
-_MOST_COLUMNS = 50
-_LONGEST_VALUE = 200
+_MAX_COLUMNS = 50
+_MAX_VALUE_LENGTH = 200
 
 
 class ColumnChange(BaseModel):
     name: str
     published: ColumnType | None
-    """Null where that side has no such column."""
+    """The published type. A type is null where that version has no such column."""
     draft: ColumnType | None
 
 
@@ -31,44 +31,46 @@ class RowChange(BaseModel):
     published: dict[str, Any] | None = None
     draft: dict[str, Any] | None = None
     columns: list[str] = []
-    """That differ, in a changed row."""
+    """In a changed row, the columns that differ."""
 
 
 class Differences(BaseModel):
-    """Rows are compared by the columns that both sides have."""
+    """Lists how two versions of a table differ. Rows are compared by the columns that both versions have."""
 
     key: list[str] | None = None
-    """What pairs the rows. Without one, a changed row is a removed one and an added one."""
+    """The key that pairs the rows. Without one, a changed row counts as one removed and one added."""
     columns: list[ColumnChange] = []
-    """Added, removed or retyped."""
+    """The columns that were added, removed or retyped."""
     added_rows: int = 0
     removed_rows: int = 0
     changed_rows: int = 0
     changed_columns: dict[str, int] = {}
-    """In how many of the changed rows each differs."""
+    """For each column, the number of changed rows in which it differs."""
     sample: list[RowChange] = []
     truncated: bool = False
-    """More rows differ than the sample holds."""
+    """Whether more rows differ than the sample holds."""
 
     def any(self) -> bool:
         return bool(self.columns or self.added_rows or self.removed_rows or self.changed_rows)
 
 
 def differences(warehouse: Warehouse, published: Relation, draft: Relation, rows: int) -> Differences:
-    """A column that is masked on either side is masked on both."""
+    """Compares two versions of a table. A column that is masked in either is masked in both."""
     old, new = published.shape, draft.shape
-    shared = [_common(before, each) for each in new.columns if (before := old.find(each.name))]
+    shared = [_common_column(before, each) for each in new.columns if (before := old.find(each.name))]
     hidden = {each.name for each in (*old.columns, *new.columns) if each.hidden}
     result = Differences(columns=[each for each in _column_changes(old, new) if each.name not in hidden])
     if not shared:
         result.added_rows, result.removed_rows, result.truncated = draft.rows, published.rows, True
         return result
-    key = list(new.grain) if old.grain is not None and new.grain is not None and {*old.grain} == {*new.grain} else None
+    key = None
+    if old.grain is not None and new.grain is not None and {*old.grain} == {*new.grain}:
+        key = list(new.grain)
     result.key = None if key is None else [name for name in key if name not in hidden]
-    unequal = _unequal(warehouse, published, draft, Shape(tuple(shared)))
+    unequal = _stage_unequal_rows(warehouse, published, draft, Shape(tuple(shared)))
     try:
         if unequal.rows:
-            _count(result, warehouse, unequal, key, [each.name for each in shared if not each.hidden])
+            _count_changes(result, warehouse, unequal, key, [each.name for each in shared if not each.hidden])
             result.sample = list(islice(_sample(warehouse, unequal, shared, key, rows), rows))
     finally:
         warehouse.discard(unequal)
@@ -83,21 +85,23 @@ def _column_changes(old: Shape, new: Shape) -> Iterator[ColumnChange]:
             yield ColumnChange(name=name, published=before.get(name), draft=after.get(name))
 
 
-def _common(old: Column, new: Column) -> Column:
-    """With a type that holds the values of both."""
+def _common_column(old: Column, new: Column) -> Column:
+    """Returns a column whose type holds the values of both."""
     types, kind, precision = {old.type, new.type}, new.type, new.precision
     if old.sql_type() != new.sql_type():
-        kind, precision = "text" if types - _NUMBERS else "float" if "float" in types else "decimal", 38
+        precision = 38
+        numeric_kind: ColumnType = "float" if "float" in types else "decimal"
+        kind = numeric_kind if types <= _NUMBERS else "text"
     if types == {"date", "timestamp"}:
         kind = "timestamp"
     scale = max(old.scale, new.scale)
     return Column(new.name, kind, scale, precision, pii=old.pii or new.pii, hidden=old.hidden or new.hidden)
 
 
-def _unequal(warehouse: Warehouse, published: Relation, draft: Relation, shared: Shape) -> Relation:
-    """Grouping treats nulls as equal and counts duplicates, in every warehouse."""
+def _stage_unequal_rows(warehouse: Warehouse, published: Relation, draft: Relation, shared: Shape) -> Relation:
+    """Stages the rows that one version has more often. Grouping treats nulls as equal in every warehouse."""
     old, new = (
-        typed(select_all(side.table, shared.names), shared).select(exp.convert(sign).as_(_SURPLUS))
+        cast_to_shape(select_all(side.table, shared.names), shared).select(exp.convert(sign).as_(_SURPLUS))
         for side, sign in ((published, -1), (draft, 1))
     )
     columns, surplus = [exp.column(name) for name in shared.names], exp.Sum(this=exp.column(_SURPLUS))
@@ -106,7 +110,7 @@ def _unequal(warehouse: Warehouse, published: Relation, draft: Relation, shared:
     return warehouse.stage(query, Shape((*shared.columns, Column(_SURPLUS, "integer"))))
 
 
-def _count(
+def _count_changes(
     result: Differences, warehouse: Warehouse, unequal: Relation, key: list[str] | None, names: list[str]
 ) -> None:
     surplus = exp.column(_SURPLUS)
@@ -124,7 +128,7 @@ def _count(
 
 
 def _differs(name: str) -> exp.Case:
-    """Within a pair of rows: two values, or a value and a null."""
+    """Gives 1 if a column differs within a pair of rows: it has two values, or a value and a null."""
     two = exp.Count(this=exp.Distinct(expressions=[exp.column(name)])).eq(2)
     return exp.case().when(exp.or_(two, exp.Count(this=exp.column(name)).eq(1)), "1").else_("0")
 
@@ -134,19 +138,19 @@ def _sample(
 ) -> Iterator[RowChange]:
     names = unequal.shape.names
     order = ordered(names if key is None else [*key, _SURPLUS], unequal.shape, warehouse.dialect)
-    found = warehouse.fetch(select_all(unequal.table, names).order_by(*order).limit(2 * rows)).rows
-    records = (dict(zip(names, values, strict=True)) for values in found)
+    fetched = warehouse.fetch(select_all(unequal.table, names).order_by(*order).limit(2 * rows)).rows
+    records = (dict(zip(names, values, strict=True)) for values in fetched)
     for _, group in groupby(records, lambda row: [row[name] for name in (names if key is None else key)]):
         sides = {"draft" if row[_SURPLUS] > 0 else "published": row for row in group}
         old, new = sides.get("published"), sides.get("draft")
         changed = [
             each.name for each in columns if old and new and old[each.name] != new[each.name] and not each.hidden
         ]
-        telling = sorted(columns, key=lambda each: each.name not in (*(key or ()), *changed))[:_MOST_COLUMNS]
-        shown = [each for each in columns if each in telling]
+        most_relevant = sorted(columns, key=lambda each: each.name not in (*(key or ()), *changed))[:_MAX_COLUMNS]
+        shown = [each for each in columns if each in most_relevant]
         yield RowChange(
             change="changed" if old and new else "added" if new else "removed",
-            published=old and masked(shown, old, _LONGEST_VALUE),
-            draft=new and masked(shown, new, _LONGEST_VALUE),
+            published=old and masked(shown, old, _MAX_VALUE_LENGTH),
+            draft=new and masked(shown, new, _MAX_VALUE_LENGTH),
             columns=changed,
         )

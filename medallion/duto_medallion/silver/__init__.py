@@ -1,1 +1,1 @@
-"""Typing, checking and deduplicating rows."""
+"""Builds a Silver table: types, checks and deduplicates rows, and keeps each rejected row with its reason."""

@@ -1,4 +1,4 @@
-"""A Silver's input: its rows in order, less those that are no record or that a topic has deleted."""
+"""Prepares a Silver's input: orders its rows, and rejects those that are not records or that a topic has deleted."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,101 +9,118 @@ from sqlglot import exp
 from duto_i18n import tr
 from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.model.project import Silver
-from duto_medallion.silver.row_validator import PLACE, Case, RowValidator, named
+from duto_medallion.silver.row_validator import ROW_ID, Case, RowValidator, column_ref
 from duto_medallion.sql.dialects import Dialect
-from duto_medallion.sql.names import Marks, matching, new_name
+from duto_medallion.sql.names import TaskMarks, match_column, valid_column_name
 from duto_medallion.sql.text import call, choice, cleaned, trimmed
 from duto_medallion.sql.values import Value
 from duto_medallion.warehouses.base import Warehouse
 
-DELETED = tr("deleted: the topic has a delete for its key")
+DELETED_REASON = tr("deleted: the topic has a delete for its key")
 
 _EXTRA = re.compile(r"_extra_[0-9]+")
 _LAST_DELETE = "_duto_last_delete"
 
 
-def is_own(column: Column) -> bool:
-    return column.name in ("_ingest_at", "_source", "_row", "_op", "_reason") or _is_loose(column)
+def is_added_by_duto(column: Column) -> bool:
+    return column.name in ("_ingest_at", "_source", "_row", "_op", "_reason") or _may_hold_any_value(column)
 
 
-def _is_loose(column: Column) -> bool:
-    """Whether it is one of Duto's columns that can hold any other's value."""
+def _may_hold_any_value(column: Column) -> bool:
+    """Says whether this is one of Duto's columns that can hold the value of any other column."""
     return column.name in ("_key", "_unparsed") or bool(_EXTRA.fullmatch(column.name))
 
 
-def numbered(given: exp.Table | exp.Query, shape: Shape, warehouse: Warehouse) -> Relation:
-    """Rows that are not a Bronze's, staged with `PLACE`. Their order is that of `_row`, and then of their values."""
+def stage_with_row_ids(source: exp.Table | exp.Query, shape: Shape, warehouse: Warehouse) -> Relation:
+    """Stages an input that is not a Bronze, with `ROW_ID`. Its rows are ordered by `_row`, and then by their values."""
     columns = sorted(shape.columns, key=lambda each: each.name != "_row")
     order = [exp.Ordered(this=Value.of(each).sortable(warehouse.dialect), nulls_first=True) for each in columns]
-    place = exp.Window(this=exp.RowNumber(), order=exp.Order(expressions=order))
-    rows = exp.select(*map(named, shape.columns), place.as_(PLACE.name, quoted=True))
-    rows = rows.from_(given if isinstance(given, exp.Table) else given.subquery("given"))
-    return warehouse.stage(rows, Shape((*shape.columns, PLACE), shape.grain))
+    row_id = exp.Window(this=exp.RowNumber(), order=exp.Order(expressions=order))
+    rows = exp.select(*map(column_ref, shape.columns), row_id.as_(ROW_ID.name, quoted=True))
+    rows = rows.from_(source if isinstance(source, exp.Table) else source.subquery("given"))
+    return warehouse.stage(rows, Shape((*shape.columns, ROW_ID), shape.grain))
 
 
-def place_in(read: Relation, table: str | None = None) -> exp.Column:
-    return named(PLACE if read.shape.find(PLACE.name) else "_row", table)
+def row_id_of(read: Relation, table: str | None = None) -> exp.Column:
+    return column_ref(ROW_ID if read.shape.find(ROW_ID.name) else "_row", table)
 
 
-def begin(read: Relation, task: Silver, dialect: Dialect, marks: Marks) -> RowValidator:
-    columns = [each for each in read.shape.columns if each != PLACE]
-    if task.pii or task.hidden or any(each.pii or each.hidden for each in columns):
-        columns = [replace(each, pii=True) if _is_loose(each) else each for each in columns]
-    rows = exp.select(*(named(each, "input") for each in columns), place_in(read, "input").as_(PLACE.name, quoted=True))
+def new_validator(read: Relation, task: Silver, dialect: Dialect, marks: TaskMarks) -> RowValidator:
+    columns = [each for each in read.shape.columns if each != ROW_ID]
+    has_marks = task.pii or task.hidden or any(column.pii or column.hidden for column in columns)
+    if has_marks:  # A marked value may also be in a message's key, an unparsed line or an extra field.
+        columns = [replace(each, pii=True) if _may_hold_any_value(each) else each for each in columns]
+    rows = exp.select(
+        *(column_ref(each, "input") for each in columns), row_id_of(read, "input").as_(ROW_ID.name, quoted=True)
+    )
     rows = rows.from_(exp.alias_(read.table, "input", table=True), copy=False)
     if _from_topic(read.shape):
-        same_key = named("_key", "input").eq(named("_key", "deletes"))
-        rows = rows.select(named(_LAST_DELETE)).join(_deletes(read).subquery("deletes"), on=same_key, join_type="left")
+        same_key = column_ref("_key", "input").eq(column_ref("_key", "deletes"))
+        rows = rows.select(column_ref(_LAST_DELETE)).join(
+            _last_deletes(read).subquery("deletes"), on=same_key, join_type="left"
+        )
     sources = [typing.source or name for name, typing in task.columns.items()]
-    if all(map(is_own, columns)):  # A source that has had no record yet has no columns to miss.
-        for name in dict.fromkeys(new_name(each) for each in [*sources, *task.key] if not matching(each, columns)):
+    # A source that has had no record yet has no columns, so the declared ones are added as nulls.
+    if all(map(is_added_by_duto, columns)):
+        for name in dict.fromkeys(
+            valid_column_name(each) for each in [*sources, *task.key] if not match_column(each, columns)
+        ):
             rows = rows.select(exp.cast(exp.null(), "text").as_(name, quoted=True), copy=False)
             columns.append(Column(name))
-    sieve = RowValidator(rows, Shape(tuple(columns), read.shape.grain), dialect, marks)
-    sieve.reject(list(_misfits(sieve, sources)))
-    return sieve
+    validator = RowValidator(rows, Shape(tuple(columns), read.shape.grain), dialect, marks)
+    validator.reject(list(_non_record_cases(validator, sources)))
+    return validator
 
 
-def _deletes(read: Relation) -> exp.Select:
+def _last_deletes(read: Relation) -> exp.Select:
     return (
-        exp.select(named("_key"), exp.Max(this=place_in(read)).as_(_LAST_DELETE, quoted=True))
+        exp.select(column_ref("_key"), exp.Max(this=row_id_of(read)).as_(_LAST_DELETE, quoted=True))
         .from_(read.table.copy())
-        .where(named("_op").eq("delete"), named("_key").neq(""))
-        .group_by(named("_key"))
+        .where(column_ref("_op").eq("delete"), column_ref("_key").neq(""))
+        .group_by(column_ref("_key"))
     )
 
 
-def _misfits(sieve: RowValidator, declared: Sequence[str]) -> Iterator[Case]:
-    """An extra field that the task has declared is no fault."""
+def _non_record_cases(validator: RowValidator, declared: Sequence[str]) -> Iterator[Case]:
+    """Yields the cases that reject a row before typing. An extra field that the task has declared is allowed."""
 
     def empty(columns: Sequence[Column]) -> exp.Expr:
-        first, *others = (_no_value(each, sieve.dialect, quick=each is columns[0]) for each in columns)
+        first, *others = (_is_empty(each, validator.dialect, quick=each is columns[0]) for each in columns)
         return choice(first, _all(others), exp.false()) if others else first
 
-    shape = Shape(tuple(sieve.visible))
+    shape = Shape(tuple(validator.visible))
     extras = [each for each in shape.columns if _EXTRA.fullmatch(each.name)]
     if _from_topic(shape):
-        gone = named("_op").eq("delete").or_(named(PLACE) < named(_LAST_DELETE))
-        yield gone, sieve.reason(DELETED, fault=False)
+        is_delete = column_ref("_op").eq("delete")
+        precedes_a_delete = column_ref(ROW_ID) < column_ref(_LAST_DELETE)
+        is_deleted = is_delete.or_(precedes_a_delete)
+        yield is_deleted, validator.reason(DELETED_REASON, is_fault=False)
     if unparsed := shape.find("_unparsed"):
-        yield exp.not_(empty([unparsed])), sieve.reason(tr("unparsed: it is not a record. Its text is in _unparsed"))
-    if stray := [each for each in extras if each.name not in declared]:
-        fix = tr("Put quotes around a value that has the delimiter in it")
-        yield exp.not_(empty(stray)), sieve.reason(tr("extra fields: it has more than the header. {fix}", fix=fix))
-    if len(fields := [each for each in shape.columns if not is_own(each)]) > 1:  # Alone, an empty value is a null.
-        yield empty(fields + extras), sieve.reason(tr("blank: it has no value"), fault=False)
+        yield (
+            exp.not_(empty([unparsed])),
+            validator.reason(tr("unparsed: it is not a record. Its text is in _unparsed")),
+        )
+    if undeclared := [each for each in extras if each.name not in declared]:
+        reason = tr("extra fields: it has more than the header. Put quotes around a value that has the delimiter in it")
+        yield exp.not_(empty(undeclared)), validator.reason(reason)
+    fields = [column for column in shape.columns if not is_added_by_duto(column)]
+    if len(fields) > 1:  # In a table of one column, an empty value is a null and not a blank row.
+        yield empty(fields + extras), validator.reason(tr("blank: it has no value"), is_fault=False)
 
 
-def _no_value(column: Column, dialect: Dialect, *, quick: bool) -> exp.Expr:
-    """The quick form is long, and most rows are asked only about their first column."""
-    value: exp.Expr = named(column)
+def _is_empty(column: Column, dialect: Dialect, *, quick: bool) -> exp.Expr:
+    """Tests for a null or a blank.
+
+    The `quick` form is long SQL, so it is for the first column, which decides most rows.
+    """
+    value: exp.Expr = column_ref(column)
     if column.type == "text":
         value = cleaned(value, dialect) if quick else call("NULLIF", trimmed(value, dialect), "")
     return exp.Is(this=value, expression=exp.null())
 
 
 def _all(conditions: list[exp.Expr]) -> exp.Expr:
-    """A balanced tree, since a table may have more columns than an expression may have levels."""
+    """Joins conditions by AND in a balanced tree, since a table may have more columns than SQL may have levels."""
     if (half := len(conditions) // 2) == 0:
         return conditions[0]
     return exp.and_(_all(conditions[:half]), _all(conditions[half:]), copy=False)

@@ -1,4 +1,4 @@
-"""Rows on their way through a Silver. None is ever dropped: it is marked with the first reason to reject it."""
+"""Builds a Silver's query, in which no row is dropped: each carries the first reason to reject it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -8,47 +8,49 @@ from sqlglot import exp
 
 from duto_medallion.base.tables import Column, Shape
 from duto_medallion.sql.dialects import Dialect
-from duto_medallion.sql.names import INTERNAL, Marks
+from duto_medallion.sql.names import INTERNAL_PREFIX, TaskMarks
 from duto_medallion.sql.text import call
 from duto_medallion.sql.values import Value
-from duto_medallion.steps.flow import Flow
+from duto_medallion.steps.flow import QueryBuilder
 
-PLACE = Column(f"{INTERNAL}place", "integer")
-"""Identifies a row, and rises in the order of arrival."""
-VERDICT = Column(f"{INTERNAL}verdict", "integer")
-"""The index of a row's reason, or null while it has none."""
+ROW_ID = Column(f"{INTERNAL_PREFIX}place", "integer")
+"""The column that identifies a row, and rises in the order of arrival."""
+REASON_INDEX = Column(f"{INTERNAL_PREFIX}verdict", "integer")
+"""The column with the index of a row's reason, which is null while the row is valid."""
 
 Case = tuple[exp.Expr, exp.Expr]
-"""A condition, and the verdict on the rows for which it holds."""
+"""A condition, and the index of the reason for the rows that meet it."""
 
 
 class Reason(NamedTuple):
     text: str
-    """It quotes nothing of the row."""
-    fault: bool
+    """The text for `_reason`, which never quotes a value of the row."""
+    is_fault: bool
     """Whether the row counts towards `max_rejected`."""
     uses: frozenset[str]
-    """The input's columns that it is about."""
+    """The input's columns that the reason is about."""
 
 
-def named(column: Column | str, table: str | None = None) -> exp.Column:
+def column_ref(column: Column | str, table: str | None = None) -> exp.Column:
     return exp.column(column if isinstance(column, str) else column.name, table, quoted=True)
 
 
-class RowValidator(Flow):
-    def __init__(self, rows: exp.Select, shape: Shape, dialect: Dialect, marks: Marks) -> None:
-        """The rows have its columns, and `PLACE`."""
-        rows = rows.select(exp.cast(exp.null(), "int").as_(VERDICT.name, quoted=True))
-        super().__init__(rows, Shape((*shape.columns, PLACE, VERDICT), shape.grain), dialect, marks)
+class RowValidator(QueryBuilder):
+    """Adds the rejection reasons to a `QueryBuilder`, and tracks which input columns each column comes from."""
+
+    def __init__(self, rows: exp.Select, shape: Shape, dialect: Dialect, marks: TaskMarks) -> None:
+        """`rows` has the shape's columns, and `ROW_ID`."""
+        rows = rows.select(exp.cast(exp.null(), "int").as_(REASON_INDEX.name, quoted=True))
+        super().__init__(rows, Shape((*shape.columns, ROW_ID, REASON_INDEX), shape.grain), dialect, marks)
         self.reasons: list[Reason] = []
         self.pii = {each.name for each in self.columns if each.pii}
         self.hidden = {each.name for each in self.columns if each.hidden}
-        """Of the input's columns: those that are marked, and those from which one that the task marks was made."""
+        """The input columns to mask: those that are marked, and those that a marked column was made from."""
         self._origins = {each.name: frozenset([each.name]) for each in shape.columns}
 
-    def reason(self, text: str, uses: Iterable[str] = (), *, fault: bool = True) -> exp.Expr:
-        """Its verdict."""
-        self.reasons.append(Reason(text, fault, self._made_from(uses)))
+    def reason(self, text: str, uses: Iterable[str] = (), *, is_fault: bool = True) -> exp.Expr:
+        """Registers a reason, and returns its index as a literal."""
+        self.reasons.append(Reason(text, is_fault, self._input_columns_of(uses)))
         return exp.Literal.number(len(self.reasons) - 1)
 
     def reject(self, cases: Sequence[Case]) -> None:
@@ -56,16 +58,19 @@ class RowValidator(Flow):
             self.project({each.name: each for each in self.visible}, cases)
 
     def project(self, outputs: Mapping[str, Column | Value], cases: Sequence[Case] = ()) -> None:
-        """The cases see the earlier columns."""
-        first = exp.Case(ifs=[exp.If(this=when, true=then) for when, then in cases])
-        verdict = Value(call("COALESCE", named(VERDICT), first), "integer") if cases else VERDICT
+        """Selects `outputs`, and rejects rows by `cases`, which read the columns from before this step."""
+        first_reason = exp.Case(ifs=[exp.If(this=when, true=then) for when, then in cases])
+        reason_index = (
+            Value(call("COALESCE", column_ref(REASON_INDEX), first_reason), "integer") if cases else REASON_INDEX
+        )
         originals = {each.name: each.original for each in self.columns}
-        super().project({**outputs, PLACE.name: PLACE, VERDICT.name: verdict})
+        super().project({**outputs, ROW_ID.name: ROW_ID, REASON_INDEX.name: reason_index})
         self.columns = tuple(replace(each, original=originals.get(each.name)) for each in self.columns)
         self._origins = {
-            name: self._made_from([each.name] if isinstance(each, Column) else each.uses)
+            name: self._input_columns_of([each.name] if isinstance(each, Column) else each.uses)
             for name, each in outputs.items()
         }
+        # A column that the task has just marked also marks its sources, which the rejected rows show.
         for column in self.visible:
             if column.pii and not outputs[column.name].pii:
                 self.pii |= self._origins[column.name]
@@ -73,7 +78,7 @@ class RowValidator(Flow):
                 self.hidden |= self._origins[column.name]
 
     def query(self, *items: exp.Expr) -> exp.Select:
-        return self.complete(exp.select(*items, copy=False).from_(self.table.copy(), copy=False))
+        return self.with_ctes(exp.select(*items, copy=False).from_(self.table.copy(), copy=False))
 
-    def _made_from(self, uses: Iterable[str]) -> frozenset[str]:
+    def _input_columns_of(self, uses: Iterable[str]) -> frozenset[str]:
         return frozenset().union(*(self._origins[name] for name in uses))

@@ -1,4 +1,4 @@
-"""A Silver's `steps`, around its typing."""
+"""Applies a Silver's `steps`: the leading text steps before typing, and the rest after it."""
 
 from dataclasses import replace
 
@@ -8,61 +8,66 @@ from duto_i18n import tr
 from duto_medallion.base.tables import Column
 from duto_medallion.model.project import Silver
 from duto_medallion.model.steps import Dates, Step
-from duto_medallion.silver.row_validator import RowValidator, named
-from duto_medallion.silver.rules import quoted
-from duto_medallion.sql.conversions import read
-from duto_medallion.sql.names import matching
+from duto_medallion.silver.row_validator import RowValidator, column_ref
+from duto_medallion.silver.rules import with_formula
+from duto_medallion.sql.conversions import parse_text
+from duto_medallion.sql.names import match_column
 from duto_medallion.sql.operators import boolean
 from duto_medallion.sql.text import call, cleaned
 from duto_medallion.sql.values import Value
-from duto_medallion.steps.rowwise import advance
+from duto_medallion.steps.rowwise import apply_row_step
 
 
-def before_typing(sieve: RowValidator, task: Silver) -> int:
-    """Applies the leading steps that make text of the input's text, and says how many they are."""
+def apply_leading_text_steps(validator: RowValidator, task: Silver) -> int:
+    """Applies the leading steps that turn the input's text into text, and returns how many there are."""
     for number, step in enumerate(task.steps, 1):
-        columns = [matching(name, sieve.visible) for name in _text_read(step)]
+        columns = [match_column(name, validator.visible) for name in _text_columns_read(step)]
         if not columns or not all(each and each.type == "text" for each in columns):
             return number - 1
         values = {each.name: Value.of(each) for each in columns if each}
-        sieve.assign({name: replace(each, tree=cleaned(each.tree, sieve.dialect)) for name, each in values.items()})
-        with sieve.marks.explaining(tr("step {number} ({kind})", number=number, kind=step.kind)):
-            advance(sieve, step)
+        validator.assign(
+            {name: replace(each, tree=cleaned(each.tree, validator.dialect)) for name, each in values.items()}
+        )
+        with validator.marks.error_context(tr("step {number} ({kind})", number=number, kind=step.kind)):
+            apply_row_step(validator, step)
     return len(task.steps)
 
 
-def apply_steps(sieve: RowValidator, task: Silver, done: int) -> None:
+def apply_steps(validator: RowValidator, task: Silver, done: int) -> None:
     for number, step in enumerate(task.steps[done:], done + 1):
-        with sieve.marks.explaining(tr("step {number} ({kind})", number=number, kind=step.kind)):
+        with validator.marks.error_context(tr("step {number} ({kind})", number=number, kind=step.kind)):
             if step.filter:
-                _filter(sieve, step.filter, number)
+                _filter(validator, step.filter, number)
             elif step.dates:
                 dates = step.dates.model_copy(update={"locale": step.dates.locale or task.locale})
-                _reject_unreadable(sieve, dates, number)
-                advance(sieve, step.model_copy(update={"dates": dates}))
+                _reject_unreadable(validator, dates, number)
+                apply_row_step(validator, step.model_copy(update={"dates": dates}))
             else:
-                advance(sieve, step)
+                apply_row_step(validator, step)
 
 
-def _text_read(step: Step) -> list[str]:
+def _text_columns_read(step: Step) -> list[str]:
     single = step.replace or step.split
-    return [single.column] if single else step.text.column if step.text else []
+    if single:
+        return [single.column]
+    return step.text.column if step.text else []
 
 
-def _filter(sieve: RowValidator, formula: str, number: int) -> None:
-    stays = boolean(sieve.compiler().compile(formula))
-    verdict = sieve.reason(f"filtered: by step {number}{quoted(formula, stays)}", stays.uses, fault=False)
-    sieve.reject([(exp.not_(call("COALESCE", stays.tree, exp.false())), verdict)])
+def _filter(validator: RowValidator, formula: str, number: int) -> None:
+    condition = boolean(validator.compiler().compile(formula))
+    reason = with_formula(tr("filtered: by step {number}", number=number), formula, condition)
+    reason_index = validator.reason(reason, condition.uses, is_fault=False)
+    validator.reject([(exp.not_(call("COALESCE", condition.tree, exp.false())), reason_index)])
 
 
-def _reject_unreadable(sieve: RowValidator, step: Dates, number: int) -> None:
-    """The step itself would make a null of it."""
-    if (column := sieve.find(step.column)).type == "text":
-        day = read(Value.of(column), Column("", "date"), sieve.dialect, step.locale, step.parse)
-        unreadable = day.tree.is_(exp.null()).and_(exp.not_(named(column).is_(exp.null())))
+def _reject_unreadable(validator: RowValidator, step: Dates, number: int) -> None:
+    """Rejects text that a `dates` step cannot read. The step itself would silently make it null."""
+    if (column := validator.find(step.column)).type == "text":
+        day = parse_text(Value.of(column), Column("", "date"), validator.dialect, step.locale, step.parse)
+        unreadable = day.tree.is_(exp.null()).and_(exp.not_(column_ref(column).is_(exp.null())))
         text = tr(
             "{column}: not a date that step {number} can read. Correct it, or set `locale`",
             column=column.name,
             number=number,
         )
-        sieve.reject([(unreadable, sieve.reason(text, [column.name]))])
+        validator.reject([(unreadable, validator.reason(text, [column.name]))])

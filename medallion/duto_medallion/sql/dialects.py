@@ -1,4 +1,4 @@
-"""Writing a tree as each warehouse's SQL."""
+"""Renders syntax trees as the SQL of each warehouse."""
 
 from functools import cache
 from typing import Literal, NamedTuple
@@ -10,7 +10,7 @@ Dialect = Literal["duckdb", "postgres", "snowflake"]
 
 
 def render(tree: exp.Expr, dialect: Dialect) -> str:
-    """Every name is quoted. Snowflake's are in upper case, so that its users need no quotes."""
+    """Renders SQL with every name quoted. Snowflake's names are in upper case, so that its users need no quotes."""
     if dialect == "snowflake":
         tree = tree.copy()
         for identifier in tree.find_all(exp.Identifier):
@@ -18,8 +18,8 @@ def render(tree: exp.Expr, dialect: Dialect) -> str:
     return tree.sql(dialect, identify=True, comments=False)
 
 
-class Spelling(NamedTuple):
-    """One meaning in each warehouse's own SQL, with `a`, `b`, `c` for its arguments. By default as DuckDB has it."""
+class SqlTemplate(NamedTuple):
+    """Holds one expression in each warehouse's SQL, with `a`, `b` and `c` as arguments. DuckDB's is the default."""
 
     duckdb: str
     postgres: str | None = None
@@ -27,23 +27,23 @@ class Spelling(NamedTuple):
 
     def tree(self, dialect: Dialect, *arguments: exp.Expr) -> exp.Expr:
         root = exp.Paren(this=_parsed(getattr(self, dialect) or self.duckdb, dialect).copy())
-        for slot in [each for each in root.find_all(exp.Column) if each.name in ("a", "b", "c")]:
-            argument = arguments["abc".index(slot.name)].copy()
-            slot.replace(enclosed(argument) if _is_operator(slot.parent) else argument)
+        for placeholder in [each for each in root.find_all(exp.Column) if each.name in ("a", "b", "c")]:
+            argument = arguments["abc".index(placeholder.name)].copy()
+            placeholder.replace(parenthesised(argument) if _is_operator(placeholder.parent) else argument)
         tree: exp.Expr = root.this.pop()
         return tree
 
 
-def enclosed(tree: exp.Expr) -> exp.Expr:
-    """Fit to be an operand."""
+def parenthesised(tree: exp.Expr) -> exp.Expr:
+    """Adds parentheses where the expression needs them to be an operand."""
     return exp.Paren(this=tree) if _is_operator(tree) else tree
 
 
 def by_code_point(text: exp.Expr, dialect: Dialect) -> exp.Expr:
-    """Text that sorts alike everywhere. PostgreSQL would follow its database's language."""
+    """Makes text sort by code point. PostgreSQL would otherwise follow its database's language."""
     if dialect != "postgres" or isinstance(text, exp.Collate):
         return text
-    return exp.Collate(this=enclosed(text), expression=exp.to_identifier("C", quoted=True))
+    return exp.Collate(this=parenthesised(text), expression=exp.to_identifier("C", quoted=True))
 
 
 def _is_operator(tree: exp.Expr | None) -> bool:

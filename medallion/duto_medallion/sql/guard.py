@@ -1,6 +1,6 @@
-"""What a user's SQL may be: one SELECT over the workspace's own tables, which reads nothing else and changes nothing.
+"""Restricts a user's SQL to one SELECT over the workspace's own tables, which reads nothing else and changes nothing.
 
-Everything here is a list of what is allowed, so syntax that SQLGlot learns later is refused.
+Every list here is an allowlist, so syntax that SQLGlot learns later is refused.
 """
 
 import logging
@@ -13,9 +13,9 @@ from sqlglot.errors import ParseError, SqlglotError
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import LAYERS, Table, sanitised
-from duto_medallion.sql.names import suggestion
+from duto_medallion.sql.names import suggest_name
 
-LONGEST_SQL = 100_000
+MAX_SQL_LENGTH = 100_000
 
 FUNCTIONS: dict[type[exp.Expr], str] = {
     exp.Upper: "upper",
@@ -86,8 +86,8 @@ FUNCTIONS: dict[type[exp.Expr], str] = {
     exp.FirstValue: "first_value",
     exp.LastValue: "last_value",
 }
-COMPILED = ("unaccent", "strip_accents", "digits", "squeeze", "share", "each_row", "date_part")
-"""Functions that only Duto's compiler has, and that never reach a warehouse by name."""
+COMPILED_FUNCTIONS = ("unaccent", "strip_accents", "digits", "squeeze", "share", "each_row", "date_part")
+"""The functions that only Duto's compiler has, and that never reach a warehouse by name."""
 
 _SYNTAX = {
     *(exp.Select, exp.Union, exp.Intersect, exp.Except, exp.Subquery, exp.With, exp.CTE, exp.From, exp.Join, exp.Where),
@@ -112,21 +112,21 @@ TYPES = {
 logging.getLogger("sqlglot").setLevel(logging.ERROR)  # It would log the text of each statement that it cannot parse.
 
 
-def guarded(sql: str, prefix: str, *, functions: Collection[str] = ()) -> exp.Query:
-    """The query, safe to give to `Warehouse.fetch`. Its names are in lower case, and its tables have the prefix."""
+def guard_query(sql: str, prefix: str, *, functions: Collection[str] = ()) -> exp.Query:
+    """Returns the query in a form that is safe to run. Its names are in lower case, and its tables have the prefix."""
     query = parse(sql, functions)
     if not isinstance(query, exp.Query):
-        raise MedallionError("only a SELECT is allowed")
+        raise MedallionError(tr("only a SELECT is allowed"))
     for identifier in query.find_all(exp.Identifier):
         identifier.set("this", identifier.name.lower())
     if any(each.args.get("recursive") for each in query.find_all(exp.With)):
         raise MedallionError(tr("WITH RECURSIVE is not allowed"))
-    # With names of Duto's choosing, a CTE that is out of scope cannot turn out to be a system table or a file.
+    # Duto renames each CTE, so that a reference outside its scope cannot resolve to a system table or a file.
     ctes: dict[str, str] = {}
     for cte in query.find_all(exp.CTE):
         cte.args["alias"].set("this", exp.to_identifier(ctes.setdefault(cte.alias, f"_duto_cte_{len(ctes) + 1}")))
     for table in list(query.find_all(exp.Table)):
-        _confine(table, prefix, ctes)
+        _confine_to_workspace(table, prefix, ctes)
     for column in query.find_all(exp.Column):
         column.set("db", None)
         column.set("catalog", None)
@@ -134,7 +134,7 @@ def guarded(sql: str, prefix: str, *, functions: Collection[str] = ()) -> exp.Qu
 
 
 def tables_of(query: exp.Query) -> list[Table]:
-    """Of a guarded query."""
+    """Returns the workspace's tables that a guarded query reads."""
     return list(dict.fromkeys(table_of(each) for each in query.find_all(exp.Table) if each.db))
 
 
@@ -142,41 +142,49 @@ def table_of(table: exp.Table) -> Table:
     return Table.parse(f"{table.db.rpartition('_')[2]}:{table.name}")
 
 
-def parse(sql: str, functions: Collection[str] = COMPILED) -> exp.Expr:
-    """A statement or an expression, of allowed syntax and functions only."""
-    if len(sql) > LONGEST_SQL or "\0" in sql:
-        raise MedallionError(tr("SQL has up to {longest_sql:,} characters, and no NUL", longest_sql=LONGEST_SQL))
+def parse(sql: str, functions: Collection[str] = COMPILED_FUNCTIONS) -> exp.Expr:
+    """Parses a statement or an expression, and refuses any syntax or function that is not allowed."""
+    if len(sql) > MAX_SQL_LENGTH or "\0" in sql:
+        raise MedallionError(tr("SQL has up to {limit:,} characters, and no NUL", limit=MAX_SQL_LENGTH))
     try:
         trees = [each for each in sqlglot.parse(sql, dialect="duckdb") if each and not isinstance(each, exp.Semicolon)]
     except ParseError as error:
-        where = "".join(f" at line {each['line']}, column {each['col']}" for each in error.errors[:1])
-        raise MedallionError(tr("the SQL cannot be read{where}. Check its syntax there", where=where)) from None
+        raise MedallionError(_describe_parse_error(error)) from None
     except (SqlglotError, ValueError, IndexError, AttributeError, TypeError):
         raise MedallionError(tr("the SQL cannot be read. Check its quotes and its functions' arguments")) from None
     except RecursionError:
         raise MedallionError(tr("the SQL is nested too deeply. Split it")) from None
     if len(trees) != 1:
-        raise MedallionError("give exactly one SELECT or expression")
+        raise MedallionError(tr("give exactly one SELECT or expression"))
     for node in trees[0].walk():
-        _check(node, functions)
+        _check_node(node, functions)
     return trees[0]
+
+
+def _describe_parse_error(error: ParseError) -> str:
+    if not error.errors:
+        return tr("the SQL cannot be read. Check its syntax there")
+    line, column = error.errors[0]["line"], error.errors[0]["col"]
+    return tr(
+        "the SQL cannot be read at line {line}, column {column}. Check its syntax there", line=line, column=column
+    )
 
 
 def time_unit(name: str) -> exp.Var:
     if (unit := name.lower().removesuffix("s")) not in _UNITS:
         raise MedallionError(
             tr(
-                "{name} is not known here. The units of time are {names}",
-                name=name[:100],
-                names=", ".join(sorted(_UNITS)),
+                "{unit} is not known here. The units of time are {units}",
+                unit=name[:100],
+                units=", ".join(sorted(_UNITS)),
             )
         )
     return exp.var(unit.upper())
 
 
-def _check(node: exp.Expr, functions: Collection[str]) -> None:
+def _check_node(node: exp.Expr, functions: Collection[str]) -> None:
     if isinstance(node, exp.Table) and not isinstance(node.this, exp.Identifier):
-        raise MedallionError("FROM takes the workspace's tables, like silver.vendas, and no function or file")
+        raise MedallionError(tr("FROM takes the workspace's tables, like silver.vendas, and no function or file"))
     if isinstance(node, exp.DataType) and node.this.name not in TYPES:
         raise MedallionError(tr("cast to text, integer, decimal(p,s), double, boolean, date or timestamp"))
     if isinstance(node, exp.Var):
@@ -186,18 +194,24 @@ def _check(node: exp.Expr, functions: Collection[str]) -> None:
     if isinstance(node, exp.Interval) and not (isinstance(node.this, exp.Literal) and node.name.lstrip("-").isdigit()):
         raise MedallionError(tr("write an interval with a whole number, like INTERVAL 7 DAY"))
     if isinstance(node, exp.In) and node.args.get("field"):
-        raise MedallionError("IN takes a list or a SELECT, in parentheses")
+        raise MedallionError(tr("IN takes a list or a SELECT, in parentheses"))
     if type(node) in _SYNTAX or type(node) in FUNCTIONS:
         return
     if not isinstance(node, exp.Func):
-        raise MedallionError(f"{node.key.upper()} is not allowed. Use one SELECT, with CTEs, joins, unions and windows")
+        raise MedallionError(
+            tr(
+                "{keyword} is not allowed. Use one SELECT, with CTEs, joins, unions and windows",
+                keyword=node.key.upper(),
+            )
+        )
     name = (node.name if isinstance(node, exp.Anonymous) else node.sql_name()).lower()
     if not isinstance(node, exp.Anonymous) or name not in functions:
-        known = sorted({*FUNCTIONS.values(), *functions})
-        raise MedallionError(f"the function {name[:100]} is not available. {suggestion(name, known)}")
+        hint = suggest_name(name, sorted({*FUNCTIONS.values(), *functions}))
+        raise MedallionError(tr("the function {function} is not available. {hint}", function=name[:100], hint=hint))
 
 
-def _confine(table: exp.Table, prefix: str, ctes: dict[str, str]) -> None:
+def _confine_to_workspace(table: exp.Table, prefix: str, ctes: dict[str, str]) -> None:
+    """Rewrites a table reference as a CTE or as a table of this workspace, and refuses any other."""
     name, layer = table.name, table.db.removeprefix(f"{prefix}_")
     if not table.alias:
         table.set("alias", exp.TableAlias(this=exp.to_identifier(name)))
@@ -207,11 +221,11 @@ def _confine(table: exp.Table, prefix: str, ctes: dict[str, str]) -> None:
         table.set("this", exp.to_identifier(sanitised(name)))
         table.set("db", exp.to_identifier(f"{prefix}_{layer}"))
     else:
-        written = ".".join(part.name for part in table.parts)[:200]
+        reference = ".".join(part.name for part in table.parts)[:200]
         raise MedallionError(
             tr(
-                "{written} is not a table of this workspace. Name one like silver.vendas or {prefix}_silver.vendas",
-                written=written,
+                "{table} is not a table of this workspace. Name one like silver.vendas or {prefix}_silver.vendas",
+                table=reference,
                 prefix=prefix,
             )
         )

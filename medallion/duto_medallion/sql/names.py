@@ -1,4 +1,4 @@
-"""Finding a column by the name that a user wrote, and never naming a hidden one."""
+"""Finds columns by the names that users write, and keeps hidden columns' names out of messages."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,48 +7,50 @@ from difflib import get_close_matches
 
 from msgspec.structs import replace
 
-from duto_i18n import tr
+from duto_i18n import edited, join, tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.base.tables import LONGEST_NAME, Column, sanitised
+from duto_medallion.base.tables import MAX_NAME_LENGTH, Column, sanitised
 
-INTERNAL = "_duto_"
-"""Begins the names of the columns that a query has for its own use."""
+INTERNAL_PREFIX = "_duto_"
+"""The prefix of the columns that a query adds for its own use."""
 
 
-def matching(name: str, columns: Sequence[Column]) -> Column | None:
-    plain = sanitised(name)
-    fits = (
+def match_column(name: str, columns: Sequence[Column]) -> Column | None:
+    """Finds a column by its exact name, then by its name in the source, then by the sanitised name."""
+    safe_name = sanitised(name)
+    candidates = (
         *(each for each in columns if each.name == name),
         *(each for each in columns if each.original == name),
-        *(each for each in columns if each.name == plain),
+        *(each for each in columns if each.name == safe_name),
     )
-    return next((each for each in fits if not each.name.startswith(INTERNAL)), None)
+    return next((each for each in candidates if not each.name.startswith(INTERNAL_PREFIX)), None)
 
 
 def find(name: str, columns: Sequence[Column]) -> Column:
-    if column := matching(name, columns):
+    if column := match_column(name, columns):
         return column
-    shown = [each.name for each in columns if not each.hidden and not each.name.startswith(INTERNAL)]
-    raise MedallionError(f'there is no column "{name[:100]}". {suggestion(sanitised(name), shown)}')
+    shown = [each.name for each in columns if not each.hidden and not each.name.startswith(INTERNAL_PREFIX)]
+    hint = suggest_name(sanitised(name), shown)
+    raise MedallionError(tr('there is no column "{name}". {hint}', name=name[:100], hint=hint))
 
 
-def suggestion(wrong: str, known: Sequence[str]) -> str:
-    if close := get_close_matches(wrong[:100], known, n=1):
-        return f"Did you mean {close[0]}?"
-    return tr("Choose from: {known}", known=", ".join(known[:80])) if known else tr("None can be used here")
+def suggest_name(unknown: str, names: Sequence[str]) -> str:
+    if close := get_close_matches(unknown[:100], names, n=1):
+        return tr("Did you mean {name}?", name=close[0])
+    return tr("Choose from: {choices}", choices=", ".join(names[:80])) if names else tr("None can be used here")
 
 
-def new_name(name: str) -> str:
-    if len(plain := sanitised(name)) > LONGEST_NAME or plain.startswith(INTERNAL):
+def valid_column_name(name: str) -> str:
+    if len(safe_name := sanitised(name)) > MAX_NAME_LENGTH or safe_name.startswith(INTERNAL_PREFIX):
         raise MedallionError(
             tr(
-                '"{name}" cannot name a column. Use up to {longest_name} characters, and no {internal} first',
+                '"{name}" cannot name a column. Use up to {limit} characters, and do not begin with {prefix}',
                 name=name[:100],
-                longest_name=LONGEST_NAME,
-                internal=INTERNAL,
+                limit=MAX_NAME_LENGTH,
+                prefix=INTERNAL_PREFIX,
             )
         )
-    return plain
+    return safe_name
 
 
 def check_distinct(names: Iterable[str]) -> None:
@@ -59,61 +61,80 @@ def check_distinct(names: Iterable[str]) -> None:
         seen.add(name)
 
 
-class Marks:
-    """A task's `pii` and `hidden`, which apply to a column wherever it first appears."""
+class TaskMarks:
+    """Applies a task's `pii` and `hidden` to each column where it first appears, and masks the task's errors."""
 
     def __init__(self, pii: Sequence[str] = (), hidden: Sequence[str] = ()) -> None:
         self._names = {"pii": pii, "hidden": hidden}
-        self._found: set[str] = set()
-        self._secret = set(hidden)
-        self._private = False
+        self._matched: set[str] = set()
+        self._hidden_names = set(hidden)
+        self._has_marked_column = False
 
     def apply(self, columns: Sequence[Column]) -> tuple[Column, ...]:
+        """Returns the columns with the task's marks added, and remembers which of them are hidden."""
         marked = {each.name: each for each in columns}
         for mark, names in self._names.items():
             for name in names:
-                if column := matching(name, columns):
+                if column := match_column(name, columns):
                     marked[column.name] = replace(marked[column.name], **{mark: True})
-                    self._found.add(name)
-        self._secret.update(
+                    self._matched.add(name)
+        self._hidden_names.update(
             name for each in marked.values() if each.hidden for name in (each.name, each.original) if name
         )
-        self._private |= any(each.pii or each.hidden for each in marked.values())
+        self._has_marked_column |= any(each.pii or each.hidden for each in marked.values())
         return tuple(marked[each.name] for each in columns)
 
     def check_all_found(self) -> None:
+        """Refuses a mark that matched no column, since a typo would leave the real column unmasked."""
         for mark, names in self._names.items():
             for number, name in enumerate(names, 1):
-                if name not in self._found:
-                    which = tr("entry {number}", number=number) if mark == "hidden" else f'"{name}"'
-                    raise MedallionError(
-                        tr(
-                            "{which} of `{mark}` is no column that this task reads or makes. Correct it",
-                            which=which,
-                            mark=mark,
-                        )
+                if name in self._matched:
+                    continue
+                # A hidden column's name must not appear in a message, so its position is given.
+                entry = tr("entry {number}", number=number) if mark == "hidden" else f'"{name}"'
+                raise MedallionError(
+                    tr(
+                        "{entry} of `{setting}` is no column that this task reads or makes. Correct it",
+                        entry=entry,
+                        setting=mark,
                     )
+                )
 
-    def scrub(self, message: str) -> str:
-        for name in sorted(self._secret, key=len, reverse=True):
+    def mask_hidden_names(self, message: str) -> str:
+        """Replaces the names of hidden columns in a message by the mask."""
+        return edited(message, self._mask_names_in)
+
+    def _mask_names_in(self, message: str) -> str:
+        for name in sorted(self._hidden_names, key=len, reverse=True):
             message = re.sub(rf"(?<![\w:]){re.escape(name)}(?!\w)", "•••", message, flags=re.IGNORECASE)
         return message
 
     @contextmanager
-    def explaining(self, place: str = "") -> Iterator[None]:
+    def error_context(self, place: str = "") -> Iterator[None]:
+        """Masks hidden names in the block's errors, and puts `place`, like `step 2 (derive)`, before them."""
         try:
             yield
         except MedallionError as error:
-            raise MedallionError(f"{place}{': ' * bool(place)}{self.scrub(str(error))}") from None
+            cause = self.mask_hidden_names(str(error))
+            raise MedallionError(join(": ", [place, cause]) if place else cause) from None
         except RecursionError:
-            raise MedallionError(f"{place or 'an expression'} is nested too deeply. Split it, or use IN") from None
+            raise MedallionError(
+                tr("{place} is nested too deeply. Split it, or use IN", place=place or tr("an expression"))
+            ) from None
 
     @contextmanager
-    def without_values(self) -> Iterator[None]:
-        """Around a statement. A warehouse's error may quote the value that it failed on."""
+    def masking_error_values(self) -> Iterator[None]:
+        """Masks quoted text and numbers in the block's errors, if any column is marked.
+
+        A warehouse's error may quote the value on which a statement failed.
+        """
         try:
             yield
         except MedallionError as error:
-            if not self._private:
+            if not self._has_marked_column:
                 raise
-            raise MedallionError(re.sub(r"""(['"]).*\1|(?<![A-Za-z_\d])\d[\d.e+-]*""", "•••", str(error))) from None
+            raise MedallionError(edited(str(error), _mask_values)) from None
+
+
+def _mask_values(message: str) -> str:
+    return re.sub(r"""(['"]).*\1|(?<![A-Za-z_\d])\d[\d.e+-]*""", "•••", message)

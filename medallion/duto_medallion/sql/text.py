@@ -1,6 +1,6 @@
-"""Operations on text that mean the same in every warehouse.
+"""Builds text operations that mean the same in every warehouse.
 
-Patterns keep to POSIX's extended syntax, which is all that Snowflake has.
+Patterns use only POSIX's extended syntax, which is all that Snowflake has.
 """
 
 from typing import Literal, NamedTuple
@@ -13,15 +13,17 @@ SPACES = " \t\r\n\u00a0\u202f"
 SPACE = f"[{SPACES}]*"
 
 
-class Parse(NamedTuple):
+class ParsedText(NamedTuple):
+    """Holds the two expressions that read text as another type."""
+
     valid: exp.Expr
-    """A condition that never fails. It is not true of a blank or a null."""
+    """A condition that never fails a statement. It is not true of a blank or a null."""
     value: exp.Expr
-    """Where the text is not valid, it may be wrong, or fail the statement."""
+    """The typed value. Where the text is not valid, this may be wrong or fail the statement."""
 
 
 def call(name: str, *arguments: exp.Expr | str | int) -> exp.Expr:
-    """A function that SQLGlot writes as it is."""
+    """Calls a function by its exact name, which SQLGlot does not translate."""
     return exp.Anonymous(this=name, expressions=[exp.convert(each, copy=True) for each in arguments])
 
 
@@ -39,37 +41,39 @@ def choice(condition: exp.Expr, then: exp.Expr | str | int, otherwise: exp.Expr 
 
 def trimmed(text: exp.Expr, dialect: Dialect, characters: str = SPACES, end: Literal["", "L", "R"] = "") -> exp.Expr:
     text = exp.cast(text, "text") if dialect == "snowflake" else text
-    return call(f"{end or 'B' * (dialect == 'postgres')}TRIM", text, characters)
+    side = end or ("B" if dialect == "postgres" else "")
+    return call(f"{side}TRIM", text, characters)
 
 
 def cleaned(text: exp.Expr, dialect: Dialect) -> exp.Expr:
-    """Trimmed, and null if it is blank."""
+    """Trims the text, giving null if it is blank."""
     clean = call("NULLIF", trimmed(text, dialect), "")
     if dialect != "duckdb":
         return clean
-    # Its TRIM costs seven times as much as seeing that there is nothing to trim.
+    # DuckDB's TRIM costs seven times as much as checking that there is nothing to trim.
     first, last = text.between("!", "~"), call("ARRAY_EXTRACT", text, -1).between("!", "~", copy=False)
     return exp.Case(ifs=[exp.If(this=exp.And(this=first, expression=last), true=text.copy())], default=clean)
 
 
 def matches(text: exp.Expr, pattern: str, dialect: Dialect) -> exp.Expr:
-    """Whether all of the text fits."""
+    """Tests whether the whole text matches the pattern."""
     if dialect == "postgres":
         return call("TEXTREGEXEQ", text, f"^(?:{pattern})$")
     return call("REGEXP_LIKE" if dialect == "snowflake" else "REGEXP_FULL_MATCH", text, pattern)
 
 
 def padded(pattern: str) -> str:
+    """Allows spaces around a pattern."""
     return f"{SPACE}({pattern}){SPACE}"
 
 
-def substituted(text: exp.Expr, pattern: str, replacement: str, dialect: Dialect) -> exp.Expr:
-    """Every match is replaced."""
+def regex_replace(text: exp.Expr, pattern: str, replacement: str, dialect: Dialect) -> exp.Expr:
+    """Replaces every match of the pattern."""
     return call("REGEXP_REPLACE", text, pattern, replacement, *([] if dialect == "snowflake" else ["g"]))
 
 
-def converted(text: exp.Expr, to: exp.DataType | str, dialect: Dialect) -> exp.Expr:
-    """DuckDB and Snowflake may compute an expression outside the CASE that guards it, so there it must not fail."""
+def try_cast(text: exp.Expr, to: exp.DataType | str, dialect: Dialect) -> exp.Expr:
+    """Casts text. DuckDB and Snowflake may compute it outside the CASE that guards it, so there it must not fail."""
     if dialect == "postgres":
         return exp.Cast(this=text.copy(), to=exp.DataType.build(to))
     # Unless it is told that the value is text, SQLGlot writes Snowflake's TRY_CAST as CAST.

@@ -1,4 +1,4 @@
-"""A compiled expression, with its type and what it was made from."""
+"""Defines `Value`, a compiled expression with its type and lineage, and checks and unifies types."""
 
 import math
 import re
@@ -11,26 +11,28 @@ from typing import Literal
 from sqlglot import exp
 
 from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.errors import MedallionError, any_of
 from duto_medallion.base.tables import Column, ColumnType, Repeat
 from duto_medallion.sql.dialects import Dialect, by_code_point
 
 Type = ColumnType | Literal["null"]
 NUMBERS: tuple[Type, ...] = ("integer", "decimal", "float")
 TIMES: tuple[Type, ...] = ("date", "timestamp")
-MOST_DIGITS = 38
+MAX_DIGITS = 38
 INTEGER_DIGITS = 19
 
 
 @dataclass(frozen=True)
 class Value:
+    """Holds a compiled expression, its type, and the marks that it inherits from the columns that it reads."""
+
     tree: exp.Expr
-    """For one warehouse. Copy it before putting it in another tree."""
+    """The expression, for one warehouse. Copy it before putting it in another tree."""
     type: Type
     scale: int = 0
-    precision: int = MOST_DIGITS
+    precision: int = MAX_DIGITS
     uses: frozenset[str] = frozenset()
-    """The columns that it reads."""
+    """The columns that the expression reads."""
     pii: bool = False
     hidden: bool = False
     repeat: Repeat | None = None
@@ -44,11 +46,11 @@ class Value:
 
     def column(self, name: str) -> Column:
         kind = "text" if self.type == "null" else self.type
-        scale, precision = (self.scale, self.precision) if kind == "decimal" else (0, MOST_DIGITS)
+        scale, precision = (self.scale, self.precision) if kind == "decimal" else (0, MAX_DIGITS)
         return Column(name, kind, scale, precision, pii=self.pii, hidden=self.hidden, repeat=self.repeat)
 
     def cast(self) -> "Value":
-        """With its type spelled out, so that the warehouse has the same one."""
+        """Adds an explicit CAST, so that the warehouse gives the value the same type."""
         kind = self.column("").sql_type()
         if type(self.tree) is exp.Cast and self.tree.to == kind:
             return self
@@ -63,48 +65,48 @@ class Value:
 
     @property
     def label(self) -> str:
-        """For a message."""
+        """The value's description in a message, which never names a hidden column."""
         if isinstance(self.tree, exp.Column | exp.Literal) and not self.hidden:
             return self.tree.sql()[:100] if isinstance(self.tree, exp.Literal) else ", ".join(sorted(self.uses))
-        return (
-            tr("an expression of {names}", names=", ".join(sorted(self.uses)))
-            if self.uses and not self.hidden
-            else tr("a value")
-        )
+        if self.uses and not self.hidden:
+            return tr("an expression of {columns}", columns=", ".join(sorted(self.uses)))
+        return tr("a value")
 
 
 def derived(tree: exp.Expr, kind: Type, inputs: Sequence[Value], scale: int = 0, precision: int | None = None) -> Value:
-    precision = precision or (INTEGER_DIGITS if kind == "integer" else MOST_DIGITS)
+    """Returns a value computed from `inputs`. It is PII or hidden if any of them is."""
+    precision = precision or (INTEGER_DIGITS if kind == "integer" else MAX_DIGITS)
     return Value(
         tree,
         kind,
         scale,
-        min(precision, MOST_DIGITS),
+        min(precision, MAX_DIGITS),
         frozenset().union(*(each.uses for each in inputs)),
         any(each.pii for each in inputs),
         any(each.hidden for each in inputs),
-        finest(inputs),
+        repeat_of_factors(inputs),
     )
 
 
-def finest(values: Sequence[Value]) -> Repeat | None:
-    """Of a product, like price times quantity: it is repeated only where all its factors are."""
+def repeat_of_factors(values: Sequence[Value]) -> Repeat | None:
+    """Returns how a product, like price times quantity, repeats: only on the rows where all its factors do."""
     repeats = [each.repeat for each in values if each.uses]
     if not repeats or None in repeats:
         return None
-    known = [each for each in repeats if each]
-    lost = any(each.key is None for each in known)
-    key = None if lost else tuple(sorted({name for each in known for name in each.key or ()}))
-    return Repeat(known[0].join, key, any(each.fanned for each in known))
+    repeated = [each for each in repeats if each]
+    key_is_lost = any(each.key is None for each in repeated)
+    key = None if key_is_lost else tuple(sorted({name for each in repeated for name in each.key or ()}))
+    return Repeat(repeated[0].join, key, any(each.fanned for each in repeated))
 
 
-def alike(values: Sequence[Value]) -> Repeat | None:
-    """Of terms, like freight plus price. If they repeat differently, no choice of rows counts each once."""
+def repeat_of_terms(values: Sequence[Value]) -> Repeat | None:
+    """Returns how a sum, like freight plus price, repeats. If its terms repeat differently, no key counts each once."""
     repeats = [each.repeat for each in values if each.uses]
-    if len({each and (each.key,) for each in repeats}) <= 1:
-        return finest(values)
-    known = [each for each in repeats if each]
-    return Repeat(known[0].join, None, any(each.fanned for each in known))
+    all_repeat_alike = len({repeat and (repeat.key,) for repeat in repeats}) <= 1
+    if all_repeat_alike:
+        return repeat_of_factors(values)
+    repeated = [each for each in repeats if each]
+    return Repeat(repeated[0].join, None, any(each.fanned for each in repeated))
 
 
 def literal(value: str | bool | int | float | Decimal | date | None) -> Value:
@@ -118,8 +120,8 @@ def literal(value: str | bool | int | float | Decimal | date | None) -> Value:
                 raise MedallionError(tr("a text cannot hold the NUL character"))
             return Value(exp.Literal.string(value), "text")
         case datetime():
-            moment = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
-            return Value(exp.Literal.string(moment.isoformat(" ")), "timestamp").cast()
+            timestamp = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
+            return Value(exp.Literal.string(timestamp.isoformat(" ")), "timestamp").cast()
         case date():
             return Value(exp.Literal.string(value.isoformat()), "date").cast()
     return _number(Decimal(str(value)))
@@ -132,38 +134,38 @@ def _number(number: Decimal) -> Value:
     tree = exp.Literal.number(f"{number:f}")
     if not point and abs(number) < 2**63:
         return Value(tree, "integer", 0, len(whole))
-    if len(whole + fraction) > MOST_DIGITS:
+    if len(whole + fraction) > MAX_DIGITS:
         return Value(exp.Literal.string(str(number)), "float").cast()
     return Value(tree, "decimal", len(fraction), len(whole + fraction))
 
 
-def expect(value: Value, kinds: Sequence[Type], what: str) -> Value:
-    """A null, or a quoted date or number, takes the type."""
+def expect(value: Value, kinds: Sequence[Type], usage: str) -> Value:
+    """Checks that a value has one of the types, to which a null or a quoted date or number is converted.
+
+    `usage` names the function or operator in the error.
+    """
     if value.type in kinds:
         return value
     if value.type == "null":
         return replace(value, type=kinds[0]).cast()
-    if value.tree.is_string and (read := _quoted(value.tree.name, kinds)):
-        return read
-    wanted = {NUMBERS: tr("a number"), TIMES: tr("a date like 2024-01-31")}.get(tuple(kinds), " or ".join(kinds))
-    fix = (
-        tr("Give it a type in a Silver's `columns`, or use cast")
-        if value.type == "text" and value.uses
-        else tr("Use cast")
-    )
+    if value.tree.is_string and (coerced := _coerce_text_literal(value.tree.name, kinds)):
+        return coerced
+    expected = {NUMBERS: tr("a number"), TIMES: tr("a date like 2024-01-31")}.get(tuple(kinds)) or any_of(kinds)
+    is_untyped_column = value.type == "text" and value.uses
+    fix = tr("Give it a type in a Silver's `columns`, or use cast") if is_untyped_column else tr("Use cast")
     raise MedallionError(
         tr(
-            "{what} needs {wanted}, and {label} is {type}. {fix}",
-            what=what,
-            wanted=wanted,
-            label=value.label,
+            "{operation} needs {expected}, and {value} is {type}. {fix}",
+            operation=usage,
+            expected=expected,
+            value=value.label,
             type=value.type,
             fix=fix,
         )
     )
 
 
-def _quoted(text: str, kinds: Sequence[Type]) -> Value | None:
+def _coerce_text_literal(text: str, kinds: Sequence[Type]) -> Value | None:
     if "boolean" in kinds and text in ("true", "false"):
         return literal(text == "true")
     if kinds == NUMBERS and re.fullmatch(r"-?[0-9]{1,38}(\.[0-9]{1,38})?", text):
@@ -174,20 +176,20 @@ def _quoted(text: str, kinds: Sequence[Type]) -> Value | None:
         return None
 
 
-def unify(values: Sequence[Value], what: str) -> list[Value]:
-    """The same values, all of one type."""
-    typed = [each for each in values if each.type != "null"]
-    lead = next((each for each in typed if not each.tree.is_string), typed[0] if typed else literal(""))
-    family = next((each for each in (NUMBERS, TIMES) if lead.type in each), (lead.type,))
-    if lead.type == "text" and (other := next((each for each in typed if each.type != "text"), None)):
+def unify(values: Sequence[Value], usage: str) -> list[Value]:
+    """Casts the values to one common type."""
+    non_null = [each for each in values if each.type != "null"]
+    leading = next((each for each in non_null if not each.tree.is_string), non_null[0] if non_null else literal(""))
+    family = next((each for each in (NUMBERS, TIMES) if leading.type in each), (leading.type,))
+    if leading.type == "text" and (other := next((each for each in non_null if each.type != "text"), None)):
         family = next((each for each in (NUMBERS, TIMES) if other.type in each), (other.type,))
-    fitted = [each if each.type == "null" else expect(each, family, what) for each in values]
-    typed = [each for each in fitted if each.type != "null"] or [lead]
-    kind = max((each.type for each in typed), key=family.index)
-    scale = max(each.scale for each in typed) if kind == "decimal" else 0
-    precision = min(max(each.whole_digits for each in typed) + scale, MOST_DIGITS)
-    common = [replace(each, type=kind, scale=scale, precision=precision) for each in fitted]
+    checked = [each if each.type == "null" else expect(each, family, usage) for each in values]
+    non_null = [each for each in checked if each.type != "null"] or [leading]
+    kind = max((each.type for each in non_null), key=family.index)
+    scale = max(each.scale for each in non_null) if kind == "decimal" else 0
+    precision = min(max(each.whole_digits for each in non_null) + scale, MAX_DIGITS)
+    common = [replace(each, type=kind, scale=scale, precision=precision) for each in checked]
     return [
         after if (before.type, before.scale) == (kind, scale) else after.cast()
-        for before, after in zip(fitted, common, strict=True)
+        for before, after in zip(checked, common, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""What a run is given by its host, and what it gives to each task."""
+"""Defines what the host gives to a run, what the run gives to each task, and what the tasks return."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,55 +14,59 @@ from duto_medallion.warehouses.workspace import Secrets, Workspace
 
 @dataclass(frozen=True, kw_only=True)
 class Host:
+    """Describes the environment of a run, which is the server or the command line."""
+
     root: Path
     """The absolute folder that holds all workspaces' landings, datasets and runs."""
     files: Path
-    """Where a local source's path begins."""
+    """The folder that a local source's path is relative to."""
     confined: bool = False
-    """As on a server: no local source may lie outside `files`."""
+    """Whether local sources must lie inside `files`, as on a server."""
     secrets: Secrets
     kafka: Mapping[str, str] | None = field(default=None, repr=False)
-    """librdkafka's settings for Duto's cluster. None where there is none, and no topic can be read."""
+    """The librdkafka settings of Duto's cluster. It is None where there is no cluster, and so no topic can be read."""
     guards: Guards = field(default_factory=Guards)
-    """The operator's, which a project cannot loosen."""
+    """The operator's guards, which a project cannot loosen."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
+    """Holds what every task of one run shares."""
+
     host: Host
     project: Project
-    """With its secrets filled in."""
+    """The project, with its secrets filled in."""
     workspace: Workspace
     warehouse: Warehouse
     started: datetime
-    """In UTC."""
+    """The time at which the run started, in UTC."""
     scratch: Path
     """A folder on the datasets' disk that is emptied after the run."""
     warn: Callable[[str], None]
     backfill: str | None = None
-    """Load incremental sources again: from this value of their cursor, or if it is empty, from their beginning."""
+    """The cursor value from which incremental sources are loaded again. An empty text means from their beginning."""
     pending: dict[Table, Relation] = field(default_factory=dict)
-    """Built by this run, and not yet committed."""
+    """The tables that this run has staged and not yet committed."""
 
     def relation(self, table: Table) -> Relation:
         return self.pending.get(table) or self.warehouse.relation(table)
 
 
-class Loaded(NamedTuple):
-    """A Bronze, staged."""
+class StagedBronze(NamedTuple):
+    """Holds a Bronze's load, which is staged and not yet committed."""
 
     change: Change
-    memory: dict[str, Any]
-    """As JSON. It is committed with the rows, and the next load finds it in the table's catalog entry."""
+    checkpoint: dict[str, Any]
+    """The source's position, as JSON. It is committed with the rows, and the next load reads it from the catalog."""
     present: list[str]
     """The columns that the source had in this load."""
 
 
-class Refined(NamedTuple):
-    """A Silver, staged. Each row that it read is in one of the two."""
+class StagedSilver(NamedTuple):
+    """Holds a Silver's staged rows. Each row that the task read is in exactly one of `kept` and `rejected`."""
 
     kept: Relation
     rejected: Relation
     """The rows as they were read, each with its `_reason`."""
     failure: str | None = None
-    """Why the task fails all the same: too many rows are rejected."""
+    """The reason why the task fails, if too many rows were rejected."""

@@ -1,4 +1,4 @@
-"""What a finished run leaves in the warehouse: its row of `pipeline_runs`, and stale marks."""
+"""Writes a finished run to the warehouse: its row in `pipeline_runs`, and its stale marks."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -8,8 +8,8 @@ import msgspec
 from sqlglot import exp
 
 from duto_i18n import plain
-from duto_medallion.base.catalog import Catalog, Entry, Stale
-from duto_medallion.base.tables import RUNS, Column, Shape
+from duto_medallion.base.catalog import Catalog, CatalogEntry, Stale
+from duto_medallion.base.tables import RUNS_TABLE, Column, Shape
 from duto_medallion.state.runs import Run
 from duto_medallion.warehouses.base import Change, Warehouse
 
@@ -30,31 +30,38 @@ _encode = msgspec.json.Encoder(decimal_format="number", enc_hook=plain).encode
 
 
 def mark_stale(catalog: Catalog, run: Run) -> None:
-    """Each table whose task did not succeed, unless it has been built since the run began."""
+    """Marks each table whose task did not succeed as stale, unless it has been built since the run began."""
     for task in run.tasks:
         entry = catalog.tables.get(task.name)
-        if task.state in ("failed", "blocked") and entry and entry.project == run.project and entry.run < run.id:
+        if task.state not in ("failed", "blocked") or entry is None:
+            continue
+        is_own_table = entry.project == run.project
+        was_built_earlier = entry.run < run.id  # Run ids sort by time.
+        if is_own_table and was_built_earlier:
             entry.stale = Stale(entry.stale.since if entry.stale else run.started_at, task.reason or task.state)
 
 
-def record(warehouse: Warehouse, runs: Sequence[Run]) -> None:
-    """Oldest first. Recording a run again replaces its row."""
-    rows = exp.union(*map(_row, runs), distinct=False) if len(runs) > 1 else _row(runs[0])
+def record_runs(warehouse: Warehouse, runs: Sequence[Run]) -> None:
+    """Commits a row and the stale marks of each run, given oldest first. Recording a run again replaces its row."""
+    rows = exp.union(*map(_select_run, runs), distinct=False) if len(runs) > 1 else _select_run(runs[0])
     new = warehouse.stage(rows, _SHAPE)
     keep: exp.Expr = exp.not_(exp.column("run_id").isin(*(run.id for run in runs)))
-    before = warehouse.relation(RUNS) if str(RUNS) in warehouse.catalog.tables else None
+    before = warehouse.relation(RUNS_TABLE) if str(RUNS_TABLE) in warehouse.catalog.tables else None
     kept = warehouse.count(before.table, keep) if before else 0
 
     def edit(catalog: Catalog) -> None:
         now = datetime.now(UTC)
-        catalog.tables[str(RUNS)] = Entry(project="", shape=_SHAPE, rows=kept + new.rows, run=runs[-1].id, built_at=now)
+        catalog.tables[str(RUNS_TABLE)] = CatalogEntry(
+            project="", shape=_SHAPE, rows=kept + new.rows, run=runs[-1].id, built_at=now
+        )
         for run in runs:
             mark_stale(catalog, run)
 
-    warehouse.commit({RUNS: Change(new, exp.true() if before and kept == before.rows else keep)}, edit)
+    only_appends = before is not None and kept == before.rows
+    warehouse.commit({RUNS_TABLE: Change(new, exp.true() if only_appends else keep)}, edit)
 
 
-def _row(run: Run) -> exp.Select:
+def _select_run(run: Run) -> exp.Select:
     def total(layer: str, count: str) -> int:
         return sum(getattr(task, count) or 0 for task in run.tasks if task.name.startswith(layer))
 

@@ -1,4 +1,4 @@
-"""The record of each run: a JSON file that the run rewrites as it goes, so any process can follow it."""
+"""Stores the record of each run as a JSON file. The run rewrites it as it progresses, so any process can follow it."""
 
 import fcntl
 import re
@@ -11,11 +11,12 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from duto_i18n import tr
+from duto_i18n.fields import Translatable
 from duto_medallion.base.disk import replace_file
 from duto_medallion.warehouses.workspace import Workspace
 
-KEPT = 500
-"""Records of one project. `pipeline_runs` keeps a row of every run."""
+MAX_RECORDS = 500
+"""The number of run records kept for one project. `pipeline_runs` keeps a row for every run."""
 
 StepName = Literal["ingest", "bronze", "silver", "gold", "publish"]
 SourceStep = Literal["validate", "landing", "bronze", "register"]
@@ -26,64 +27,72 @@ _INTERRUPTED = tr("the run's process ended before it had finished")
 
 
 class TaskRun(BaseModel):
+    """Records the result of one task in one run."""
+
     name: str
     state: State = "pending"
-    reason: str | None = None
+    reason: Translatable | None = None
     rows: int | None = None
     rejected_rows: int | None = None
     input_rows: int | None = None
-    """For a Silver, `rows` and `rejected_rows` together."""
+    """For a Silver, the sum of `rows` and `rejected_rows`."""
     new_rows: int | None = None
-    """For a Bronze, what this run loaded."""
+    """For a Bronze, the number of rows that this run loaded."""
     depends_on: list[str] = []
-    """As resolved, with the tasks that it reads."""
+    """The upstream tasks: the resolved dependencies, and the tasks whose tables it reads."""
     source_step: SourceStep | None = None
     seconds: float = 0.0
     reused: str | None = None
-    """In a retry, the run in which it succeeded."""
+    """In a retry, the id of the earlier run whose result was reused."""
 
 
 class Event(BaseModel):
+    """Records a change in the state of a step or a task."""
+
     time: datetime
     step: StepName
     state: State | Literal["skipped"]
     task: str | None = None
-    """Null when the event is about the whole step."""
+    """The task, or null when the event is about the whole step."""
     source_step: SourceStep | None = None
-    message: str | None = None
+    message: Translatable | None = None
 
 
 class Run(BaseModel):
+    """Records one run of a project."""
+
     id: str
-    """Sorts by the time of its start."""
+    """The run's id, which sorts by the time of its start."""
     project: str
     workspace: str
     version: int | None = None
-    """Null for a run of a file."""
+    """The published version that ran, or null for a run of a file."""
     digest: str
-    """Of the document that was run."""
+    """A hash of the project document that ran."""
     trigger: str = "manual"
     retry_of: str | None = None
     state: Literal["running", "succeeded", "failed"] = "running"
-    reason: str | None = None
+    reason: Translatable | None = None
     started_at: datetime
     finished_at: datetime | None = None
     seconds: float | None = None
     estimated_bytes: int | None = None
     tasks: list[TaskRun]
-    warnings: list[str] = []
+    warnings: list[Translatable] = []
     published: bool = False
-    """The dashboard was updated."""
+    """Whether the dashboard was updated."""
     kpis: dict[str, Any] = {}
     events: list[Event] = []
     recorded: bool = False
-    """It has its row in `pipeline_runs`."""
+    """Whether the run has its row in `pipeline_runs`."""
 
     def fail_unfinished(self, reason: str) -> None:
+        """Fails the run and its running tasks, and blocks the tasks that have not started."""
         self.state, self.reason = "failed", reason
         for task in self.tasks:
             if task.state in ("pending", "running"):
-                task.state, task.reason = "failed" if task.state == "running" else "blocked", reason
+                task.state = "failed" if task.state == "running" else "blocked"
+                task.reason = reason
 
 
 def new_run_id() -> str:
@@ -91,20 +100,21 @@ def new_run_id() -> str:
 
 
 class Runs:
-    """Of one project."""
+    """Reads and writes the run records of one project."""
 
     def __init__(self, workspace: Workspace, project: str) -> None:
         self.folder = workspace.runs / project
 
     def ids(self) -> list[str]:
-        """Newest first."""
+        """Returns the ids of the stored runs, newest first."""
         return sorted((path.stem for path in self.folder.glob("[0-9]*.json")), reverse=True)
 
     def find(self, id: str) -> Run | None:
-        """A run whose process has died is `failed`."""
+        """Returns a run's record. A run whose process has died is returned as `failed`."""
         if not _ID.fullmatch(id):
             return None
-        alive = self._is_alive(id)  # First, since a run saves its end before it lets go.
+        # The lock is checked before the record is read, because a run saves its result before it releases the lock.
+        alive = self._is_alive(id)
         try:
             run = Run.model_validate_json((self.folder / f"{id}.json").read_bytes())
         except FileNotFoundError:
@@ -121,7 +131,7 @@ class Runs:
 
     @contextmanager
     def alive(self, id: str) -> Iterator[None]:
-        """Held by the run's process."""
+        """Holds the file lock that shows that the run's process is alive. Afterwards it deletes the oldest records."""
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / f"{id}.alive"
         with path.open("w") as file:
@@ -130,7 +140,7 @@ class Runs:
                 yield
             finally:
                 path.unlink()
-        for old in self.ids()[KEPT:]:
+        for old in self.ids()[MAX_RECORDS:]:
             for suffix in ("json", "alive"):
                 (self.folder / f"{old}.{suffix}").unlink(missing_ok=True)
 

@@ -1,4 +1,4 @@
-"""A query that grows by one CTE for each step, and the shape of its rows."""
+"""Builds a query with one CTE for each step, and tracks the shape of its rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
@@ -9,26 +9,31 @@ from sqlglot import exp
 from duto_medallion.base.tables import Column, Shape
 from duto_medallion.sql.dialects import Dialect
 from duto_medallion.sql.expressions import Compiler
-from duto_medallion.sql.names import INTERNAL, Marks, check_distinct, find
+from duto_medallion.sql.names import INTERNAL_PREFIX, TaskMarks, check_distinct, find
 from duto_medallion.sql.values import Value
 
 
-class Flow:
-    """A column that tells which rows share a repeated value is carried under an internal name once a step drops it."""
+class QueryBuilder:
+    """Holds the query so far, with its columns and its grain.
 
-    def __init__(self, source: exp.Table | exp.Query, shape: Shape, dialect: Dialect, marks: Marks) -> None:
+    A column that identifies the rows that share a repeated value is still needed after a step drops it, so it is kept
+    under an internal name.
+    """
+
+    def __init__(self, source: exp.Table | exp.Query, shape: Shape, dialect: Dialect, marks: TaskMarks) -> None:
         self.dialect, self.marks = dialect, marks
         self.columns, self.grain = marks.apply(shape.columns), shape.grain
-        self.fanned_by: str | None = None
-        """The join that last multiplied these rows."""
+        self.fan_out_join: str | None = None
+        """The description of the last join that multiplied these rows."""
         self._ctes: list[exp.CTE] = []
-        self._numbers = count(1)
-        self._first = len(list(source.find_all(exp.CTE))) + 1
-        self.table = source.copy() if isinstance(source, exp.Table) else self.named(source.copy())
+        self._internal_numbers = count(1)
+        self._first_cte_number = len(list(source.find_all(exp.CTE))) + 1
+        self.table = source.copy() if isinstance(source, exp.Table) else self.add_cte(source.copy())
 
     @property
     def visible(self) -> list[Column]:
-        return [each for each in self.columns if not each.name.startswith(INTERNAL)]
+        """The columns without the internal ones. Hidden columns are included."""
+        return [each for each in self.columns if not each.name.startswith(INTERNAL_PREFIX)]
 
     def find(self, name: str) -> Column:
         return find(name, self.columns)
@@ -36,57 +41,61 @@ class Flow:
     def compiler(self, *, windows: bool = False) -> Compiler:
         return Compiler(self.columns, self.dialect, windows=windows)
 
-    def internal_name(self) -> str:
-        return f"{INTERNAL}{next(self._numbers)}"
+    def new_internal_name(self) -> str:
+        return f"{INTERNAL_PREFIX}{next(self._internal_numbers)}"
 
     def select(self, *more: exp.Expr) -> exp.Select:
-        """Of all the columns so far."""
+        """Selects all the current columns, and `more`."""
         return exp.select(*columns(each.name for each in self.columns), *more).from_(self.table.copy())
 
-    def named(self, query: exp.Query) -> exp.Table:
-        name = f"step_{self._first + len(self._ctes)}"
+    def add_cte(self, query: exp.Query) -> exp.Table:
+        name = f"step_{self._first_cte_number + len(self._ctes)}"
         self._ctes.append(exp.CTE(this=query, alias=exp.TableAlias(this=exp.to_identifier(name))))
         return exp.table_(name)
 
-    def advance(self, query: exp.Query, made: Sequence[Column], grain: tuple[str, ...] | None) -> None:
-        check_distinct(each.name for each in made)
-        self.table, self.columns, self.grain = self.named(query), self.marks.apply(made), grain
+    def add_step(self, query: exp.Query, new_columns: Sequence[Column], grain: tuple[str, ...] | None) -> None:
+        """Makes `query` the current result."""
+        check_distinct(each.name for each in new_columns)
+        self.table, self.columns, self.grain = self.add_cte(query), self.marks.apply(new_columns), grain
 
     def assign(self, values: Mapping[str, Value]) -> None:
-        """Replaces the columns of those names in their places, and adds the others."""
+        """Replaces the columns that have these names, keeping their positions, and adds the others."""
         self.project({each.name: each for each in self.visible} | dict(values))
 
     def project(self, outputs: Mapping[str, Column | Value]) -> None:
-        """A `Column` is kept as it is, perhaps under another name."""
-        moved = {each.name: name for name, each in outputs.items() if isinstance(each, Column)}
-        needed = {key for each in outputs.values() if each.repeat for key in each.repeat.key or ()}
+        """Adds a step that selects `outputs`. A `Column` is kept as it is, possibly under another name."""
+        new_names = {each.name: name for name, each in outputs.items() if isinstance(each, Column)}
+        repeat_keys = {key for each in outputs.values() if each.repeat for key in each.repeat.key or ()}
         outputs = dict(outputs)
         for column in self.columns:
-            if column.name in needed and column.name not in moved:
-                moved[column.name] = self.internal_name()
-                outputs[moved[column.name]] = structs.replace(column, repeat=None)
-        trees, made = [], []
-        for name, each in outputs.items():
-            tree = exp.column(each.name, quoted=True) if isinstance(each, Column) else each.tree.copy()
-            trees.append(tree if isinstance(each, Column) and each.name == name else tree.as_(name, quoted=True))
-            made.append(
-                rekeyed(structs.replace(each, name=name) if isinstance(each, Column) else each.column(name), moved)
+            if column.name in repeat_keys and column.name not in new_names:
+                new_names[column.name] = self.new_internal_name()
+                outputs[new_names[column.name]] = structs.replace(column, repeat=None)
+        trees, new_columns = [], []
+        for name, output in outputs.items():
+            tree = exp.column(output.name, quoted=True) if isinstance(output, Column) else output.tree.copy()
+            trees.append(tree if isinstance(output, Column) and output.name == name else tree.as_(name, quoted=True))
+            new_columns.append(
+                with_renamed_repeat_key(
+                    structs.replace(output, name=name) if isinstance(output, Column) else output.column(name), new_names
+                )
             )
         query = exp.select(*trees, copy=False).from_(self.table.copy(), copy=False)
         if self.dialect == "postgres" and any(isinstance(each, Value) for each in outputs.values()):
-            query = query.offset(0, copy=False)  # Or it pastes each expression into every use, step after step.
-        self.advance(query, made, renamed(self.grain, moved))
+            # Without OFFSET 0, PostgreSQL inlines each expression into every use, step after step.
+            query = query.offset(0, copy=False)
+        self.add_step(query, new_columns, rename_all(self.grain, new_names))
 
-    def complete(self, query: exp.Select) -> exp.Select:
-        """A query over the flow's CTEs, with them."""
+    def with_ctes(self, query: exp.Select) -> exp.Select:
+        """Attaches the CTEs to a query that reads them."""
         if self._ctes:
             query.set("with_", exp.With(expressions=[each.copy() for each in self._ctes]))
         return query
 
     def result(self) -> tuple[exp.Select, Shape]:
         kept = {each.name: each.name for each in self.visible}
-        shape = Shape(tuple(rekeyed(each, kept) for each in self.visible), renamed(self.grain, kept))
-        return self.complete(exp.select(*columns(kept)).from_(self.table.copy())), shape
+        shape = Shape(tuple(with_renamed_repeat_key(each, kept) for each in self.visible), rename_all(self.grain, kept))
+        return self.with_ctes(exp.select(*columns(kept)).from_(self.table.copy())), shape
 
 
 def columns(names: Iterable[str], table: str | None = None) -> list[exp.Column]:
@@ -94,25 +103,25 @@ def columns(names: Iterable[str], table: str | None = None) -> list[exp.Column]:
 
 
 def row_number(parts: Sequence[exp.Expr], order: Sequence[exp.Expr] = ()) -> exp.Window:
-    """Snowflake needs an order, even where any will do."""
+    """Returns ROW_NUMBER() over a partition. Snowflake needs an order, even where any order would do."""
     order = order or [exp.Ordered(this=exp.Literal.number(1), nulls_first=False)]
     return exp.Window(this=exp.RowNumber(), partition_by=list(parts), order=exp.Order(expressions=list(order)))
 
 
-def repeated(source: exp.Expr, keys: Sequence[exp.Expr]) -> exp.Select:
-    """Gives a row for each value of the keys that several rows have."""
+def duplicate_keys_query(source: exp.Expr, keys: Sequence[exp.Expr]) -> exp.Select:
+    """Selects one row for each value of the keys that several rows have."""
     several = exp.Count(this=exp.Star()) > 1
     query = exp.select(exp.Count(this=exp.Star()).as_("copies")).from_(source.copy()).having(several)
     return query.group_by(*(each.copy() for each in keys)) if keys else query
 
 
-def renamed(names: tuple[str, ...] | None, moved: Mapping[str, str]) -> tuple[str, ...] | None:
-    """None if any of them is gone."""
-    return None if names is None or not moved.keys() >= set(names) else tuple(moved[name] for name in names)
+def rename_all(names: tuple[str, ...] | None, new_names: Mapping[str, str]) -> tuple[str, ...] | None:
+    """Returns the new names of these columns, or None if any of them was dropped."""
+    return None if names is None or not new_names.keys() >= set(names) else tuple(new_names[name] for name in names)
 
 
-def rekeyed(column: Column, moved: Mapping[str, str]) -> Column:
+def with_renamed_repeat_key(column: Column, new_names: Mapping[str, str]) -> Column:
     if column.repeat is None:
         return column
-    key = renamed(column.repeat.key, moved)
+    key = rename_all(column.repeat.key, new_names)
     return structs.replace(column, repeat=structs.replace(column.repeat, key=key and tuple(sorted(key))))

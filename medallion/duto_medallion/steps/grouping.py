@@ -1,4 +1,4 @@
-"""The group_by step. A value that a join repeated is taken once, or the step is refused."""
+"""Compiles the `group_by` step. A value that a join repeated is aggregated once, or the step is refused."""
 
 from dataclasses import replace
 
@@ -8,126 +8,133 @@ from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Repeat
 from duto_medallion.model.steps import GroupBy
-from duto_medallion.sql.aggregates import Aggregation, inflated
+from duto_medallion.sql.aggregates import Aggregation, inflation_error
 from duto_medallion.sql.expressions import Compiler
-from duto_medallion.sql.names import check_distinct, find, matching, new_name
+from duto_medallion.sql.names import check_distinct, find, match_column, valid_column_name
 from duto_medallion.sql.values import NUMBERS, Value
-from duto_medallion.steps.flow import Flow, columns, rekeyed, repeated, row_number
+from duto_medallion.steps.flow import QueryBuilder, columns, duplicate_keys_query, row_number, with_renamed_repeat_key
 from duto_medallion.warehouses.base import Warehouse
 
 
-def group_by(flow: Flow, step: GroupBy, warehouse: Warehouse) -> None:
-    """Three queries: each row's groups and flags, each group's aggregates, and the measures made of those."""
-    keys = [_key(flow, name, formula) for name, formula in step.by.items()]
-    check_distinct([*(name for name, _ in keys), *map(new_name, step.measures)])
-    rows = _Rows(flow, dict(keys), warehouse)
-    measures = _Measures(flow, rows)
+def group_by(builder: QueryBuilder, step: GroupBy, warehouse: Warehouse) -> None:
+    """Adds three queries: each row's groups and flags, each group's aggregates, and the measures made from those."""
+    keys = [_compile_key(builder, name, formula) for name, formula in step.by.items()]
+    check_distinct([*(name for name, _ in keys), *map(valid_column_name, step.measures)])
+    rows = _RowCompiler(builder, dict(keys), warehouse)
+    measures = _MeasureCompiler(builder, rows)
     for name, formula in step.measures.items():
-        measures.add(new_name(name), formula)
+        measures.add(valid_column_name(name), formula)
     if step.measures and not keys and not measures.aggregates:
         raise MedallionError(tr("no measure has an aggregate. Use one, like sum(valor)"))
-    source = flow.named(flow.select(*rows.extras)) if rows.extras else flow.table
+    source = builder.add_cte(builder.select(*rows.row_columns)) if rows.row_columns else builder.table
     groups = exp.select(*(tree.as_(name, quoted=True) for name, tree in rows.groups.items()), *measures.aggregates)
     groups = groups.from_(source.copy()).group_by(*(each.copy() for each in rows.groups.values()))
-    outputs = [value.tree.as_(name, quoted=True) for name, value in measures.known.items()]
-    moved = {value.tree.name: name for name, value in keys if isinstance(value.tree, exp.Column)}
-    made = [rekeyed(value.column(name), moved) for name, value in measures.known.items()]
-    flow.advance(exp.select(*outputs).from_(flow.named(groups)), made, tuple(rows.groups))
-    flow.fanned_by = None
+    selected = [value.tree.as_(name, quoted=True) for name, value in measures.outputs.items()]
+    new_names = {value.tree.name: name for name, value in keys if isinstance(value.tree, exp.Column)}
+    new_columns = [with_renamed_repeat_key(value.column(name), new_names) for name, value in measures.outputs.items()]
+    builder.add_step(exp.select(*selected).from_(builder.add_cte(groups)), new_columns, tuple(rows.groups))
+    builder.fan_out_join = None
 
 
-def _key(flow: Flow, name: str, formula: str | None) -> tuple[str, Value]:
+def _compile_key(builder: QueryBuilder, name: str, formula: str | None) -> tuple[str, Value]:
     if formula is not None:
-        return new_name(name), flow.compiler().compile(formula)
-    if "(" in name and not matching(name, flow.columns):
+        return valid_column_name(name), builder.compiler().compile(formula)
+    if "(" in name and not match_column(name, builder.columns):
         raise MedallionError(tr("give a name to each expression in `by`, like {{mes: month(data)}}"))
-    return (column := flow.find(name)).name, Value.of(column)
+    return (column := builder.find(name)).name, Value.of(column)
 
 
-class _Rows(Compiler):
-    """Compiles what is within an aggregate."""
+class _RowCompiler(Compiler):
+    """Compiles the expressions inside an aggregate, which read one row."""
 
-    def __init__(self, flow: Flow, keys: dict[str, Value], warehouse: Warehouse) -> None:
-        super().__init__(flow.columns, flow.dialect)
-        self._flow, self._warehouse, self.keys = flow, warehouse, keys
-        self.extras: list[exp.Expr] = []
-        """Columns to add to each row before grouping."""
+    def __init__(self, builder: QueryBuilder, keys: dict[str, Value], warehouse: Warehouse) -> None:
+        super().__init__(builder.columns, builder.dialect)
+        self._builder, self._warehouse, self.keys = builder, warehouse, keys
+        self.row_columns: list[exp.Expr] = []
+        """The columns to add to each row before grouping."""
         self.groups = {
-            name: value.tree if isinstance(value.tree, exp.Column) else self._extra(value.tree)
+            name: value.tree if isinstance(value.tree, exp.Column) else self._add_row_column(value.tree)
             for name, value in keys.items()
         }
-        self.shared: Repeat | None = None
-        """Set when a value that `once` was given lies in several groups."""
+        self.cross_group_repeat: Repeat | None = None
+        """The repeat of the last aggregate, if `deduplicate` found its value in several groups."""
 
-    def once(self, aggregation: Aggregation) -> Aggregation:
+    def deduplicate(self, aggregation: Aggregation) -> Aggregation:
+        """Makes the aggregate take a repeated value only from the first of its rows in each group."""
         name, value = aggregation.name, aggregation.value
-        if self._flow.fanned_by and not (value and value.uses):
+        counts_rows = not (value and value.uses)  # As count(*) and sum(1) do.
+        if self._builder.fan_out_join and counts_rows:
             raise MedallionError(
                 tr(
-                    "{fanned_by} multiplied the rows, so it is unclear which ones this {name} is of. Count a "
-                    "column of the table that you mean, like count(pedido_id)",
-                    fanned_by=self._flow.fanned_by,
-                    name=name,
+                    "{join} multiplied the rows, so it is unclear which ones this {function} is of. Count a column of "
+                    "the table that you mean, like count(pedido_id)",
+                    join=self._builder.fan_out_join,
+                    function=name,
                 )
             )
         if value is None or (repeat := value.repeat) is None:
             return aggregation
-        if repeat.key is None:
-            raise inflated(name, value, repeat)
-        if self.straddles(value):
+        if repeat.key is None:  # Nothing identifies the rows that share the value any more.
+            raise inflation_error(name, value, repeat)
+        if self.spans_groups(value):
+            # Each group would count the value, so the groups' sums would add up to too much.
             if name == "sum":
                 raise MedallionError(
                     tr(
-                        "sum of {label} would be inflated: {join} puts one value in several of these groups. "
-                        "Group by its own table's columns. If it does count on every row, write each_row(...) "
-                        "around it",
-                        label=value.label,
+                        "sum of {value} would be inflated: {join} puts one value in several of these groups. Group by "
+                        "its own table's columns. If it does count on every row, write each_row(...) around it",
+                        value=value.label,
                         join=repeat.join,
                     )
                 )
-            self.shared = Repeat(repeat.join)
-        same = [*self._varying(), *columns(repeat.key), value.tree.copy()]
-        first = self._extra(row_number(same)).eq(1)
-        return replace(aggregation, value=replace(value, tree=exp.case().when(first, value.tree), repeat=None))
+            self.cross_group_repeat = Repeat(repeat.join)
+        partition = [*self._group_keys(), *columns(repeat.key), value.tree.copy()]
+        is_first_copy = self._add_row_column(row_number(partition)).eq(1)
+        return replace(aggregation, value=replace(value, tree=exp.case().when(is_first_copy, value.tree), repeat=None))
 
     def within_one_group(self, repeat: Repeat) -> bool:
-        """Whether the groups are made only of columns that repeat just as this does."""
-        return repeat.key is not None and all(
-            each.uses <= set(repeat.key) or (each.repeat is not None and each.repeat.key == repeat.key)
-            for each in self.keys.values()
-        )
+        """Says whether all the rows that share a value must be in one group, judging only by the group keys."""
+        if repeat.key is None:
+            return False
+        for group_key in self.keys.values():
+            reads_only_repeat_key = group_key.uses <= set(repeat.key)
+            repeats_alike = group_key.repeat is not None and group_key.repeat.key == repeat.key
+            if not (reads_only_repeat_key or repeats_alike):
+                return False
+        return True
 
-    def straddles(self, value: Value) -> bool:
-        """Whether the data has one repeated value in several groups."""
+    def spans_groups(self, value: Value) -> bool:
+        """Says whether one repeated value appears in several groups. It queries the data if the keys do not tell."""
         if value.repeat is None or not self.keys or self.within_one_group(value.repeat):
             return False
         if (key := value.repeat.key) is None:
             return True
-        groups = (each.as_(f"_duto_group_{number}") for number, each in enumerate(self._varying()))
-        counts = exp.paren(value.tree).neq(0) if value.type in NUMBERS else exp.paren(value.tree).is_(exp.null()).not_()
-        pairs = exp.select(*columns(key), *groups).distinct().from_(self._flow.table.copy()).where(counts)
-        return bool(
-            self._warehouse.fetch(self._flow.complete(repeated(pairs.subquery("pairs"), columns(key)).limit(1))).rows
+        groups = (each.as_(f"_duto_group_{number}") for number, each in enumerate(self._group_keys()))
+        contributes = (
+            exp.paren(value.tree).neq(0) if value.type in NUMBERS else exp.paren(value.tree).is_(exp.null()).not_()
         )
+        pairs = exp.select(*columns(key), *groups).distinct().from_(self._builder.table.copy()).where(contributes)
+        query = self._builder.with_ctes(duplicate_keys_query(pairs.subquery("pairs"), columns(key)).limit(1))
+        return bool(self._warehouse.fetch(query).rows)
 
-    def _varying(self) -> list[exp.Expr]:
+    def _group_keys(self) -> list[exp.Expr]:
         return [each.tree.copy() for each in self.keys.values()]
 
-    def _extra(self, tree: exp.Expr) -> exp.Column:
-        self.extras.append(tree.as_(name := self._flow.internal_name(), quoted=True))
+    def _add_row_column(self, tree: exp.Expr) -> exp.Column:
+        self.row_columns.append(tree.as_(name := self._builder.new_internal_name(), quoted=True))
         return exp.column(name, quoted=True)
 
 
-class _Measures(Compiler):
-    """Compiles what is around the aggregates, where the groups and the earlier measures can be named."""
+class _MeasureCompiler(Compiler):
+    """Compiles the expressions around the aggregates, which can name the group keys and the earlier measures."""
 
-    def __init__(self, flow: Flow, rows: _Rows) -> None:
-        super().__init__((), flow.dialect, windows=True)
-        self._flow, self._rows = flow, rows
+    def __init__(self, builder: QueryBuilder, rows: _RowCompiler) -> None:
+        super().__init__((), builder.dialect, windows=True)
+        self._builder, self._rows = builder, rows
         self._names: dict[exp.Expr, str] = {}
         self._compiled: dict[exp.Expr, Value] = {}
-        self.known = {
-            name: replace(value, tree=exp.column(name, quoted=True), repeat=self._still_repeated(value))
+        self.outputs = {
+            name: replace(value, tree=exp.column(name, quoted=True), repeat=self._repeat_after_grouping(value))
             for name, value in rows.keys.items()
         }
 
@@ -136,34 +143,41 @@ class _Measures(Compiler):
         return [tree.as_(name, quoted=True) for tree, name in self._names.items()]
 
     def add(self, name: str, formula: str) -> None:
-        self.known[name] = self.compile(formula)
+        self.outputs[name] = self.compile(formula)
 
     def column(self, node: exp.Column) -> Value:
-        known = [Column(name, hidden=value.hidden) for name, value in self.known.items()]
-        if not matching(node.name, known) and matching(node.name, self._flow.columns):
+        outputs = [Column(name, hidden=value.hidden) for name, value in self.outputs.items()]
+        if not match_column(node.name, outputs) and match_column(node.name, self._builder.columns):
             raise MedallionError(
-                tr("{node} is not in `by`. Add it there, or aggregate it, like sum({node})", node=node.name)
+                tr("{column} is not in `by`. Add it there, or aggregate it, like sum({column})", column=node.name)
             )
-        return self.known[find(node.name, known).name]
+        return self.outputs[find(node.name, outputs).name]
 
     def aggregate(self, node: exp.Expr) -> Value:
         if node not in self._compiled:
-            self._rows.shared = None
+            self._rows.cross_group_repeat = None
             aggregation = self._rows.aggregation(node)
-            value, repeat = aggregation.compile(self.dialect, self._named), self._rows.shared
-            if value.repeat and value.type in NUMBERS and aggregation.value and self._rows.straddles(aggregation.value):
+            value, repeat = aggregation.compile(self.dialect, self._as_aggregate_column), self._rows.cross_group_repeat
+            # A min or max keeps its argument's repeat. If that value spans groups, a later sum of it is inflated.
+            if (
+                value.repeat
+                and value.type in NUMBERS
+                and aggregation.value
+                and self._rows.spans_groups(aggregation.value)
+            ):
                 repeat = Repeat(value.repeat.join)
             self._compiled[node] = replace(value, repeat=repeat)
         return self._compiled[node]
 
-    def _named(self, value: Value) -> Value:
+    def _as_aggregate_column(self, value: Value) -> Value:
         if value.tree not in self._names:
-            self._names[value.tree.copy()] = self._flow.internal_name()
+            self._names[value.tree.copy()] = self._builder.new_internal_name()
         return replace(value, tree=exp.column(self._names[value.tree], quoted=True))
 
-    def _still_repeated(self, key: Value) -> Repeat | None:
-        """A number that the rows are grouped by may be summed later."""
+    def _repeat_after_grouping(self, key: Value) -> Repeat | None:
+        """Returns how a group key repeats in the result. A number that the rows are grouped by may be summed later."""
         if key.repeat is None or self._rows.within_one_group(key.repeat):
             return None
         kept = {each.tree.name for each in self._rows.keys.values() if isinstance(each.tree, exp.Column)}
-        return key.repeat if key.type in NUMBERS or kept >= set(key.repeat.key or "*") else None
+        keeps_repeat_key = kept >= set(key.repeat.key or "*")
+        return key.repeat if key.type in NUMBERS or keeps_repeat_key else None

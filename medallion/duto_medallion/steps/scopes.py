@@ -1,4 +1,4 @@
-"""What the expressions of one SELECT of a task's `sql` can name, and which of its tables a join may repeat."""
+"""Resolves the names in one SELECT of a task's `sql`, and finds the tables that its joins may repeat."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError
+from duto_medallion.base.errors import MedallionError, all_of
 from duto_medallion.base.tables import Column, Repeat
 from duto_medallion.sql.aggregates import Aggregation
 from duto_medallion.sql.dialects import Dialect
@@ -18,15 +18,17 @@ from duto_medallion.steps.flow import row_number
 
 
 class Source(NamedTuple):
+    """Describes a table, a CTE or a subquery in a FROM."""
+
     table: exp.Table
     label: str | None
-    """Like `silver:vendas`. None for a subquery."""
+    """The table's name, like `silver:vendas`, or None for a subquery."""
     values: dict[str, Value]
     grain: tuple[str, ...] | None
 
     @classmethod
     def of(cls, table: exp.Table, label: str, columns: Sequence[Column], grain: tuple[str, ...] | None) -> "Source":
-        """SQL means what it says, so no repeat keeps the key by which a step would take it once."""
+        """Describes a stored table. SQL is never rewritten to take a value once, so each repeat loses its key."""
         values = {
             each.name: replace(
                 Value.of(each), repeat=each.repeat and Repeat(each.repeat.join, None, each.repeat.fanned)
@@ -36,8 +38,8 @@ class Source(NamedTuple):
         return cls(table, label, values, grain)
 
     @staticmethod
-    def named(outputs: Mapping[str, Value]) -> dict[str, Value]:
-        """A query's outputs, as a query around it reads them."""
+    def as_columns(outputs: Mapping[str, Value]) -> dict[str, Value]:
+        """Returns a query's outputs as the query around it reads them."""
         return {
             name: replace(value, tree=exp.column(name, quoted=True), uses=frozenset([name]))
             if value.type != "null"
@@ -47,7 +49,7 @@ class Source(NamedTuple):
 
 
 class Scope(Compiler):
-    """Of a tree whose columns SQLGlot has qualified. One that it left bare is an output, ambiguous or unknown."""
+    """Compiles expressions whose columns SQLGlot has qualified. A bare column is an output, ambiguous or unknown."""
 
     def __init__(
         self,
@@ -76,8 +78,16 @@ class Scope(Compiler):
             raise MedallionError(
                 tr("no table is called {alias} here. Name it in FROM, or in an earlier JOIN", alias=alias)
             )
-        if owners := [each for each, source in self.sources.items() if name in source.values]:
-            raise MedallionError(f"{name} is in {' and in '.join(owners)}. Say which, like {owners[0]}.{name}")
+        if aliases := [each for each, source in self.sources.items() if name in source.values]:
+            places = all_of(tr("in {table}", table=owner) for owner in aliases)
+            raise MedallionError(
+                tr(
+                    "{column} is {places}. Say which, like {table}.{column}",
+                    column=name,
+                    places=places,
+                    table=aliases[0],
+                )
+            )
         return Value.of(find(name, _columns(list(self.sources.values()))))
 
     def subquery(self, node: exp.Query) -> Value:
@@ -85,26 +95,27 @@ class Scope(Compiler):
 
     def aggregate(self, node: exp.Expr) -> Value:
         if isinstance(node.find_ancestor(exp.Where, exp.Join, exp.Group, exp.Select), exp.Where | exp.Join | exp.Group):
-            raise MedallionError("an aggregate belongs in SELECT or HAVING")
+            raise MedallionError(tr("an aggregate belongs in SELECT or HAVING"))
         self.aggregated = True
         return replace(self.aggregation(node).compile(self.dialect, lambda value: value), repeat=None)
 
-    def once(self, aggregation: Aggregation) -> Aggregation:
+    def deduplicate(self, aggregation: Aggregation) -> Aggregation:
         name, value = aggregation.name, aggregation.value
+        # A value that was only looked up may well be meant once for each row, so only its sum is refused.
         if value and value.repeat and not value.repeat.fanned and name != "sum":
             self._warn(
                 tr(
-                    "{name} takes {label} once for each row, and {join} repeats it",
-                    name=name,
-                    label=value.label,
+                    "{function} takes {value} once for each row, and {join} repeats it",
+                    function=name,
+                    value=value.label,
                     join=value.repeat.join,
                 )
             )
             return aggregation
-        return super().once(aggregation)
+        return super().deduplicate(aggregation)
 
-    def surplus(self, rows: exp.Select, alias: str) -> exp.Select:
-        """Counts the joined rows that have a row of the source which another has too."""
+    def extra_rows_query(self, rows: exp.Select, alias: str) -> exp.Select:
+        """Returns a query that counts the extra copies of the source's rows that the joins make."""
         query, identity = rows.copy(), exp.column("_duto_row", alias)
         clause = next(each for each in [query.args["from_"], *query.args["joins"]] if each.this.alias == alias)
         numbered = exp.select("*", row_number([]).as_("_duto_row")).from_(self.sources[alias].table.copy())
@@ -112,37 +123,39 @@ class Scope(Compiler):
         return query.select(exp.Count(this=identity) - exp.Count(this=exp.Distinct(expressions=[identity.copy()])))
 
 
-def repeated_sources(select: exp.Select, scope: Scope) -> Iterator[str]:
-    """Those with a value that could be added up, and that the grains do not clear."""
+def possibly_repeated_sources(select: exp.Select, scope: Scope) -> Iterator[str]:
+    """Yields the sources that have a value that could be added up, unless the grains prove it is not repeated."""
     clauses = [*select.expressions, *filter(None, map(select.args.get, ("having", "qualify", "order")))]
-    named = [column for clause in clauses for column in clause.find_all(exp.Column)]
+    used = [column for clause in clauses for column in clause.find_all(exp.Column)]
     for alias, source in scope.sources.items():
-        own = [each for each in named if each.table == alias and each.name in source.values]
-        adds = any(source.values[each.name].type in NUMBERS or each.find_ancestor(exp.AggFunc) for each in own)
-        if adds and _determined(select, scope, alias) != scope.sources.keys():
+        source_columns = [each for each in used if each.table == alias and each.name in source.values]
+        may_be_added_up = any(
+            source.values[each.name].type in NUMBERS or each.find_ancestor(exp.AggFunc) for each in source_columns
+        )
+        if may_be_added_up and _at_most_one_match(select, scope, alias) != scope.sources.keys():
             yield alias
 
 
-def _determined(select: exp.Select, scope: Scope, alias: str) -> set[str]:
-    """The sources of which a row of this one meets at most one row."""
-    equal = [
+def _at_most_one_match(select: exp.Select, scope: Scope, alias: str) -> set[str]:
+    """Returns the sources of which each row of this source matches at most one row."""
+    equalities = [
         (one, two)
         for join in select.args.get("joins") or ()
-        for term in _terms(join.args.get("on"))
+        for term in _conjuncts(join.args.get("on"))
         if isinstance(term, exp.EQ)
         for one, two in [(term.left, term.right), (term.right, term.left)]
         if isinstance(one, exp.Column) and isinstance(two, exp.Column) and join.this.alias in (one.table, two.table)
     ]
-    known = {alias}
+    matched_once = {alias}
     for _ in scope.sources:
         for other, source in scope.sources.items():
-            fixed = {one.name for one, two in equal if one.table == other and two.table in known}
-            if source.grain is not None and fixed >= set(source.grain):
-                known.add(other)
-    return known
+            equated = {one.name for one, two in equalities if one.table == other and two.table in matched_once}
+            if source.grain is not None and equated >= set(source.grain):
+                matched_once.add(other)
+    return matched_once
 
 
-def _terms(condition: exp.Expr | None) -> list[exp.Expr]:
+def _conjuncts(condition: exp.Expr | None) -> list[exp.Expr]:
     return list(condition.flatten()) if isinstance(condition, exp.And) else [condition.unnest()] if condition else []
 
 

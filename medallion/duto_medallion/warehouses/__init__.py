@@ -1,1 +1,1 @@
-"""Where tables are kept and SQL runs."""
+"""Stores a workspace's tables and runs SQL on them, in embedded DuckDB, PostgreSQL or Snowflake."""

@@ -1,4 +1,4 @@
-"""What a run asks of a warehouse."""
+"""Defines the interface that every warehouse implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -15,10 +15,15 @@ from duto_medallion.sql.dialects import Dialect
 
 
 class Change(NamedTuple):
+    """Describes what a commit does to one table."""
+
     new: Relation
-    """As `stage` or `stage_files` gave it."""
+    """The rows to insert, as `stage` or `stage_files` returned them."""
     keep: exp.Expr | None = None
-    """A condition that picks the table's rows that stay. Then `new` has all its columns, and any more are text."""
+    """A condition that selects the existing rows to keep, or None to replace them all.
+
+    With a condition, `new` has all of the table's columns, and any further columns are text.
+    """
 
 
 class Rows(NamedTuple):
@@ -27,9 +32,10 @@ class Rows(NamedTuple):
 
 
 class Warehouse(ABC):
-    """One workspace's datasets. Trees are in DuckDB's dialect, and every failure is a `MedallionError`.
+    """Gives access to one workspace's datasets.
 
-    What is staged is seen by this connection alone, and is gone if it is not committed.
+    Queries are syntax trees in DuckDB's dialect, and every failure is a `MedallionError`. Staged rows are visible only
+    to this connection, and are lost unless they are committed.
     """
 
     dialect: ClassVar[Dialect]
@@ -37,7 +43,7 @@ class Warehouse(ABC):
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
         self.catalog = Catalog()
-        """As of opening, or of this connection's last commit."""
+        """The catalog as of opening, or as of this connection's last commit."""
 
     def __enter__(self) -> Self:
         return self
@@ -47,17 +53,12 @@ class Warehouse(ABC):
 
     def relation(self, table: Table) -> Relation:
         if (entry := self.catalog.tables.get(str(table))) is None:
-            raise MedallionError(
-                tr(
-                    "{prefix}_{layer}.{table} does not exist. Run the task that builds it",
-                    prefix=self.prefix,
-                    layer=table.layer,
-                    table=table.name,
-                )
-            )
+            name = f"{self.prefix}_{table.layer}.{table.name}"
+            raise MedallionError(tr("{table} does not exist. Run the task that builds it", table=name))
         return Relation(table.qualified(self.prefix), entry.shape, entry.rows)
 
     def value(self, query: exp.Query) -> Any:
+        """Returns the first value of the query's first row."""
         return self.fetch(query).rows[0][0]
 
     def count(self, table: exp.Table, where: exp.Expr | None = None) -> int:
@@ -65,40 +66,40 @@ class Warehouse(ABC):
 
     @abstractmethod
     def fetch(self, query: exp.Query) -> Rows:
-        """All of its rows, so give it a limit."""
+        """Returns all of the query's rows in memory, so give the query a limit."""
 
     @abstractmethod
     def stage(self, query: exp.Query, shape: Shape) -> Relation:
-        """Store the columns of the query that the shape names, with the shape's types."""
+        """Stores the query's rows in a temporary table, with the shape's columns and types."""
 
     @abstractmethod
     def stage_files(self, files: Sequence[Path], shape: Shape) -> Relation:
-        """The same for Parquet files, each with exactly the shape's columns. It may move them."""
+        """Stages Parquet files that have exactly the shape's columns. It may move the files."""
 
     @abstractmethod
     def discard(self, staged: Relation) -> None:
-        """Free its room now."""
+        """Frees the space of a staged table now."""
 
     @abstractmethod
     def commit(self, changes: Mapping[Table, Change], edit: Callable[[Catalog], None]) -> None:
-        """Make the changes, and the edit of the latest catalog, visible together or not at all."""
+        """Applies the changes and edits the latest catalog, atomically."""
 
     @abstractmethod
     def size(self, table: Table) -> int:
-        """About how many bytes a committed table takes."""
+        """Estimates the size of a committed table, in bytes."""
 
     @abstractmethod
     def interrupt(self) -> None:
-        """From another thread: make the statement that is running fail."""
+        """Makes the running statement fail. It is called from another thread."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
-def typed(query: exp.Query, shape: Shape) -> exp.Select:
+def cast_to_shape(query: exp.Query, shape: Shape) -> exp.Select:
     casts = (
-        exp.cast(exp.column(each.name, quoted=True), each.sql_type()).as_(each.name, quoted=True)
-        for each in shape.columns
+        exp.cast(exp.column(column.name, quoted=True), column.sql_type()).as_(column.name, quoted=True)
+        for column in shape.columns
     )
     return exp.select(*casts).from_(query.subquery("built"))
 

@@ -1,4 +1,4 @@
-"""A time limit on what a user asks of a warehouse."""
+"""Limits the time that a user's query or comparison may take in a warehouse."""
 
 import threading
 from collections.abc import Iterator
@@ -8,34 +8,37 @@ from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.warehouses.base import Warehouse
 
-_AGAIN_SECONDS = 0.1
+_REPEAT_SECONDS = 0.1
 
 
 class TimedOut(MedallionError):
-    """The warehouse's connection may be closed after it."""
+    """Reports that the time limit passed. The warehouse's connection may be closed afterwards."""
 
 
 @contextmanager
-def deadline(warehouse: Warehouse, seconds: float, what: str) -> Iterator[threading.Event]:
-    """Gives an event that is set when the time is up. An interrupt between statements is lost, so it repeats."""
-    done, late = threading.Event(), threading.Event()
+def deadline(warehouse: Warehouse, seconds: float, operation: str) -> Iterator[threading.Event]:
+    """Interrupts the warehouse after `seconds`, and yields an event that is set at that time.
+
+    An interrupt that arrives between two statements is lost, so it is repeated until the block ends.
+    """
+    done, expired = threading.Event(), threading.Event()
 
     def watch() -> None:
-        while not done.wait(_AGAIN_SECONDS if late.is_set() else seconds):
-            late.set()
+        while not done.wait(_REPEAT_SECONDS if expired.is_set() else seconds):
+            expired.set()
             with suppress(Exception):
                 warehouse.interrupt()
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        yield late
+        yield expired
     except Exception:
-        if late.is_set():
+        if expired.is_set():
             raise TimedOut(
                 tr(
-                    "{what} was stopped after {seconds:g} s. Make it read less, or allow more time",
-                    what=what,
+                    "{operation} was stopped after {seconds:g} s. Make it read less, or allow more time",
+                    operation=operation,
                     seconds=seconds,
                 )
             ) from None

@@ -1,4 +1,4 @@
-"""Embedded DuckDB, with bounded memory and no reach beyond the folders that it is given."""
+"""Opens embedded DuckDB connections, with bounded memory and with access only to the given folders."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ import duckdb
 from pydantic import ByteSize
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_medallion.base.errors import MedallionError
 
 
@@ -19,7 +19,7 @@ class _Limits(BaseSettings):
 
 
 def connect(spill: Path, folders: Sequence[Path]) -> duckdb.DuckDBPyConnection:
-    """What does not fit in memory goes to `spill`."""
+    """Opens a connection that can read and write `folders`. Data that does not fit in memory goes to `spill`."""
     connection = duckdb.connect(
         config={
             "memory_limit": f"{int(_Limits().memory)}B",
@@ -35,10 +35,12 @@ def connect(spill: Path, folders: Sequence[Path]) -> duckdb.DuckDBPyConnection:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def converting_errors() -> Iterator[None]:
+    """Raises DuckDB's errors as `MedallionError`."""
     try:
         yield
     except duckdb.OutOfMemoryException:
         raise MedallionError(tr("DuckDB ran out of memory. Raise DUTO_MEDALLION_MEMORY, like 4GB")) from None
     except duckdb.Error as error:
-        raise MedallionError(f"DuckDB: {str(error).partition(chr(10) * 2)[0][:600]}") from None
+        cause = str(error).partition("\n\n")[0][:600]
+        raise MedallionError(join(": ", ["DuckDB", cause])) from None

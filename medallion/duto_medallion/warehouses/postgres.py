@@ -1,4 +1,4 @@
-"""Datasets as schemas of a PostgreSQL database."""
+"""Stores datasets as schemas of a PostgreSQL database."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from typing import Any
 import psycopg
 from sqlglot import exp
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Shape, Table
 from duto_medallion.warehouses import engine
@@ -18,20 +18,20 @@ from duto_medallion.warehouses.server import Columns, ServerWarehouse
 from duto_nodes.connections import postgres
 from duto_runtime import Failure
 
-_LOCK_PATIENCE = 60.0
-_COLUMNS = """
+_LOCK_WAIT_SECONDS = 60.0
+_COLUMNS_QUERY = """
     SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _converting_errors() -> Iterator[None]:
     try:
         yield
     except Failure as failure:
         raise MedallionError(str(failure)) from None
     except psycopg.Error as error:
-        raise MedallionError(f"PostgreSQL: {postgres.explain(error)}") from error
+        raise MedallionError(join(": ", ["PostgreSQL", postgres.explain(error)])) from error
 
 
 class Postgres(ServerWarehouse):
@@ -39,7 +39,7 @@ class Postgres(ServerWarehouse):
     placeholder = "$1"
 
     def __init__(self, prefix: str, dsn: str) -> None:
-        with _explained():
+        with _converting_errors():
             self._connection = postgres.connect(dsn)
         try:
             self.execute("SET TIME ZONE 'UTC'; SET DateStyle = 'ISO, YMD'; SET standard_conforming_strings = on")
@@ -49,52 +49,55 @@ class Postgres(ServerWarehouse):
             raise
 
     def execute(self, statement: str, *parameters: object) -> list[tuple[Any, ...]]:
-        with _explained():
+        with _converting_errors():
             cursor = self._connection.execute(statement.encode(), parameters or None)
             return cursor.fetchall() if cursor.description else []
 
     def fetch(self, query: exp.Query) -> Rows:
-        with _explained(), self._connection.transaction():
+        with _converting_errors(), self._connection.transaction():
             self._connection.execute("SET TRANSACTION READ ONLY")
             cursor = self._connection.execute(self.sql(query).encode())
             return Rows([column.name for column in cursor.description or ()], cursor.fetchall())
 
     def columns(self, table: exp.Table) -> Columns | None:
-        return dict(self.execute(_COLUMNS, self.sql(table))) or None
+        return dict(self.execute(_COLUMNS_QUERY, self.sql(table))) or None
 
     def has_schema(self, name: str) -> bool:
         return bool(self.execute("SELECT 1 FROM pg_namespace WHERE nspname = $1", name))
 
-    def staged(self, table: exp.Table, shape: Shape) -> Relation:
+    def finish_staging(self, table: exp.Table, shape: Shape) -> Relation:
         self.execute(f"ANALYZE {self.sql(table)}")
-        return super().staged(table, shape)
+        return super().finish_staging(table, shape)
 
     def copy_in(self, file: Path, table: exp.Table, shape: Shape) -> None:
-        """PostgreSQL's text cannot hold NUL, which becomes U+FFFD."""
-        text = file.with_suffix(".csv")
+        """Loads a Parquet file by way of CSV. PostgreSQL's text cannot hold NUL, which becomes U+FFFD."""
+        csv_file = file.with_suffix(".csv")
         values = ", ".join(
             f"replace(#{number}, chr(0), chr(65533))" if column.type == "text" else f"#{number}"
             for number, column in enumerate(shape.columns, 1)
         )
-        with engine.explained(), engine.connect(file.parent / "spill", [file.parent]) as local:
+        with engine.converting_errors(), engine.connect(file.parent / "spill", [file.parent]) as local:
             rows = f"SELECT {values} FROM read_parquet($1, hive_partitioning = false)"
-            local.execute(f"COPY ({rows}) TO $2 (HEADER false, FORCE_QUOTE *)", [str(file), str(text)])
+            local.execute(f"COPY ({rows}) TO $2 (HEADER false, FORCE_QUOTE *)", [str(file), str(csv_file)])
         statement = f"COPY {self.sql(table)} FROM STDIN (FORMAT csv)".encode()
-        with _explained(), text.open("rb") as lines, self._connection.cursor().copy(statement) as copy:
+        with _converting_errors(), csv_file.open("rb") as lines, self._connection.cursor().copy(statement) as copy:
             while block := lines.read(1 << 20):
                 copy.write(block)
-        text.unlink()
+        csv_file.unlink()
 
-    def replacing(self, table: str, staged: str, definition: str) -> list[str]:
+    def replace_table_ddl(self, table: str, staged: str, definition: str) -> list[str]:
         return [f"DROP TABLE {table}", f"CREATE TABLE {table} ({definition})"]
 
-    def transact(self, reshape: list[str], work: Callable[[], None]) -> None:
-        """DDL that waits for one reader would hold up every later one, so it gives way and tries again."""
-        deadline = time.monotonic() + _LOCK_PATIENCE
+    def transact(self, ddl: list[str], work: Callable[[], None]) -> None:
+        """Runs the DDL and the work in one transaction.
+
+        DDL that waits for one reader would block every later reader, so it times out quickly and is retried.
+        """
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while True:
             try:
-                with _explained(), self._connection.transaction():
-                    for statement in ["SET LOCAL lock_timeout = '200ms'", *reshape, "SET LOCAL lock_timeout = '10min'"]:
+                with _converting_errors(), self._connection.transaction():
+                    for statement in ["SET LOCAL lock_timeout = '200ms'", *ddl, "SET LOCAL lock_timeout = '10min'"]:
                         self.execute(statement)
                     return work()
             except MedallionError as error:

@@ -1,4 +1,4 @@
-"""Datasets as schemas of a Snowflake database."""
+"""Stores datasets as schemas of a Snowflake database."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,11 +17,12 @@ from duto_runtime import Failure
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _converting_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if failure := error if isinstance(error, Failure) else classify(error):
+        failure = error if isinstance(error, Failure) else classify(error)
+        if failure:
             raise MedallionError(str(failure)) from None
         raise
 
@@ -32,7 +33,7 @@ class Snowflake(ServerWarehouse):
     text = f"VARCHAR {NO_COLLATION}"
 
     def __init__(self, prefix: str, settings: SnowflakeSettings) -> None:
-        with _explained():
+        with _converting_errors():
             self._session = Session(settings)
         try:
             super().__init__(prefix)
@@ -41,22 +42,22 @@ class Snowflake(ServerWarehouse):
             raise
 
     def execute(self, statement: str, *parameters: object) -> list[tuple[Any, ...]]:
-        with _explained():
+        with _converting_errors():
             return self._session.table(statement, *parameters)[1]
 
     def fetch(self, query: exp.Query) -> Rows:
-        with _explained():
+        with _converting_errors():
             columns, rows = self._session.table(self.sql(query))
         return Rows([name.lower() for name in columns], rows)
 
-    def temporary(self) -> exp.Table:
+    def new_temporary_name(self) -> exp.Table:
         self.execute(f"USE SCHEMA {self.sql(exp.to_identifier(f'{self.prefix}_bronze'))}")
-        return super().temporary()
+        return super().new_temporary_name()
 
     def columns(self, table: exp.Table) -> Columns | None:
-        with _explained():
-            found = self._session.find(f"DESCRIBE TABLE {self.sql(table)}")
-        return None if found is None else {column["name"].lower(): column["type"] for column in found}
+        with _converting_errors():
+            described = self._session.find(f"DESCRIBE TABLE {self.sql(table)}")
+        return None if described is None else {column["name"].lower(): column["type"] for column in described}
 
     def has_schema(self, name: str) -> bool:
         return bool(self.execute("SELECT 1 FROM INFORMATION_SCHEMA.SCHEMATA WHERE SCHEMA_NAME = ?", name.upper()))
@@ -70,12 +71,12 @@ class Snowflake(ServerWarehouse):
             "MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE ON_ERROR = ABORT_STATEMENT PURGE = TRUE"
         )
 
-    def replacing(self, table: str, staged: str, definition: str) -> list[str]:
-        """Snowflake commits DDL at once, so the table is made with its new rows and is never seen empty."""
+    def replace_table_ddl(self, table: str, staged: str, definition: str) -> list[str]:
+        """Creates the table with its new rows. Snowflake commits DDL at once, so an empty table would be visible."""
         return [f"CREATE OR REPLACE TABLE {table} ({definition}) COPY GRANTS AS SELECT * FROM {staged}"]
 
-    def transact(self, reshape: list[str], work: Callable[[], None]) -> None:
-        for statement in ["COMMIT", *reshape, "BEGIN"]:
+    def transact(self, ddl: list[str], work: Callable[[], None]) -> None:
+        for statement in ["COMMIT", *ddl, "BEGIN"]:
             self.execute(statement)
         try:
             work()
@@ -86,12 +87,12 @@ class Snowflake(ServerWarehouse):
         self.execute("COMMIT")
 
     def size(self, table: Table) -> int:
-        found = self.execute(
+        rows = self.execute(
             "SELECT BYTES FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?",
             f"{self.prefix}_{table.layer}".upper(),
             table.name.upper(),
         )
-        return int(found[0][0] or 0) if found else 0
+        return int(rows[0][0] or 0) if rows else 0
 
     def interrupt(self) -> None:
         self.close()

@@ -1,4 +1,4 @@
-"""A workspace's place on disk, and the way to its warehouse."""
+"""Locates a workspace's folders on disk, and connects to its warehouse."""
 
 import json
 from collections.abc import Callable
@@ -15,11 +15,11 @@ from duto_medallion.base.disk import replace_file
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.warehouses import PostgresWarehouse, WarehouseSetting
 from duto_medallion.warehouses.base import Warehouse
-from duto_medallion.warehouses.embedded import Embedded
+from duto_medallion.warehouses.embedded import EmbeddedDuckDb
 from duto_runtime.secrets.redaction import replace_secrets
 
 Secrets = Callable[[str], str]
-"""A secret's value, by its name. Raises `MedallionError` if there is none."""
+"""Returns a secret's value by its name. It raises `MedallionError` if there is no such secret."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Workspace:
 
     @classmethod
     def all(cls, root: Path) -> list["Workspace"]:
-        """Those in which something has run."""
+        """Returns the workspaces in which a project has run."""
         return [cls(root, path.parent.name) for path in sorted(root.glob("datasets/*/warehouse.json"))]
 
     @property
@@ -46,26 +46,27 @@ class Workspace:
         return self.root / "runs" / self.prefix
 
     def lock(self) -> FileLock:
-        """Held by the one run that may write."""
+        """Returns the lock that a run must hold in order to write."""
         return FileLock(self.datasets / "run.lock")
 
     def open(self, secrets: Secrets) -> Warehouse:
-        """The warehouse of its last run, for reading and for editing the catalog. It never waits for a run."""
+        """Opens the warehouse of the last run, for reading and for editing the catalog. It never waits for a run."""
         path = self.datasets / "warehouse.json"
         if not path.exists():
             raise MedallionError(
-                tr("nothing has run in the workspace {prefix}. Run a project of it first", prefix=self.prefix)
+                tr("nothing has run in the workspace {name}. Run a project of it first", name=self.prefix)
             )
         setting = replace_secrets(json.loads(path.read_bytes()), lambda name, _: secrets(name))
         return self.connect(TypeAdapter(WarehouseSetting).validate_python(setting))
 
-    def remember(self, warehouse: Any) -> None:
-        """As the project wrote it, with its secrets by name."""
+    def save_warehouse_setting(self, warehouse: Any) -> None:
+        """Saves the `warehouse` setting for `open`. Pass it as the project wrote it, with secrets only named."""
         replace_file(self.datasets / "warehouse.json", json.dumps(warehouse).encode())
 
     def connect(self, setting: WarehouseSetting, *, locked: bool = False) -> Warehouse:
+        """Connects to a warehouse. `locked` says that the caller holds the workspace's lock."""
         if setting is None:
-            return Embedded(self.prefix, self.datasets, sweeps=locked)
+            return EmbeddedDuckDb(self.prefix, self.datasets, removes_unused=locked)
         if isinstance(setting, PostgresWarehouse):
             from duto_medallion.warehouses.postgres import Postgres
 

@@ -1,1 +1,1 @@
-"""Landed files, read verbatim into the Parquet files of a Bronze."""
+"""Parses landed CSV, JSON and topic files into the Parquet files of a Bronze, keeping each value as written."""

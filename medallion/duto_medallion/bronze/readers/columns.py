@@ -1,4 +1,4 @@
-"""The columns of a Bronze, and the names that they get."""
+"""Assigns each field of a source to a Bronze column, with a name that is safe and stays the same across loads."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -6,36 +6,43 @@ from itertools import count
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.base.tables import LONGEST_NAME, STAMPS, TOPIC_COLUMNS, Column, Shape, sanitised
+from duto_medallion.base.tables import INGEST_COLUMNS, MAX_NAME_LENGTH, TOPIC_COLUMNS, Column, Shape, sanitised
 
-MOST_COLUMNS = 1000
+MAX_COLUMNS = 1000
 UNPARSED = "_unparsed"
 
-_POSTGRES_OWN = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
-_EXTRAS = [f"_extra_{number}" for number in range(1, MOST_COLUMNS + 1)]
-_RESERVED = {UNPARSED, "_reason", *_EXTRAS, *_POSTGRES_OWN, *(column.name for column in STAMPS + TOPIC_COLUMNS)}
+_POSTGRES_SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+_EXTRAS = [f"_extra_{number}" for number in range(1, MAX_COLUMNS + 1)]
+_RESERVED = {
+    UNPARSED,
+    "_reason",
+    *_EXTRAS,
+    *_POSTGRES_SYSTEM_COLUMNS,
+    *(column.name for column in INGEST_COLUMNS + TOPIC_COLUMNS),
+}
 
 
 class TooManyColumns(MedallionError):
     def __init__(self) -> None:
         super().__init__(
             tr(
-                "the table would pass the limit of {most_columns:,} columns. Check `delimiter` or `records`, "
+                "the table would pass the limit of {limit:,} columns. Check `delimiter` or `records`, "
                 "or nest the fields whose names vary under one field",
-                most_columns=MOST_COLUMNS,
+                limit=MAX_COLUMNS,
             )
         )
 
 
-class Columns:
-    """Columns are only ever added, so each keeps its place in `all`."""
+class ColumnRegistry:
+    """Holds a Bronze's columns during a load. Columns are only ever added, so each keeps its position in `all`."""
 
     def __init__(self, known: Sequence[Column]) -> None:
         self.all: list[Column] = []
         self.present: set[int] = set()
-        self.numbered = 0
-        """How many new columns found their plain name taken."""
-        self._known = len(known)
+        """The positions of the columns that this load has."""
+        self.suffixed = 0
+        """The number of new columns that got a suffix, like `_2`, because their name was taken."""
+        self._known_count = len(known)
         self._by_name: dict[str, int] = {}
         self._by_original: dict[str, list[int]] = {}
         for column in known:
@@ -43,78 +50,78 @@ class Columns:
 
     @property
     def shape(self) -> Shape:
-        new = sorted(self.all[self._known :], key=lambda column: column.original is None)
-        return Shape((*self.all[: self._known], *new, *STAMPS))
+        new = sorted(self.all[self._known_count :], key=lambda column: column.original is None)
+        return Shape((*self.all[: self._known_count], *new, *INGEST_COLUMNS))
 
-    def own(self, name: str) -> int:
-        """The place of one of Duto's columns."""
-        place = self._by_name[name] if name in self._by_name else self._add(Column(name))
-        self.present.add(place)
-        return place
+    def add_internal(self, name: str) -> int:
+        """Returns the position of one of Duto's own columns, and adds the column if it is new."""
+        position = self._by_name[name] if name in self._by_name else self._add(Column(name))
+        self.present.add(position)
+        return position
 
     def extra(self, number: int) -> int:
-        """The place for a field past the header's last."""
+        """Returns the position for a field beyond the header's last."""
         name = f"_extra_{number}"
-        self._make_room(name not in self._by_name)
-        return self.own(name)
+        self._check_room(name not in self._by_name)
+        return self.add_internal(name)
 
-    def of_fields(self, originals: Sequence[str]) -> list[int]:
-        return self._complete(originals, self._exact(originals))
+    def positions_of_fields(self, originals: Sequence[str]) -> list[int]:
+        return self._add_missing(originals, self._exact_positions(originals))
 
-    def of_header(self, originals: Sequence[str]) -> list[int]:
-        """A header is whole, so a name that differs from an absent one only in case, accents or spacing is that one."""
-        places = self._exact(originals)
-        if None in places:
-            used = set(places)
+    def positions_of_header(self, originals: Sequence[str]) -> list[int]:
+        """Matches a CSV header. A name that differs from an absent one only in case, accents or spacing is that one."""
+        positions = self._exact_positions(originals)
+        if None in positions:
+            used = set(positions)
             absent = {
-                _folded(column.original): place
-                for place, column in enumerate(self.all)
-                if column.original is not None and place not in used
+                _folded(column.original): position
+                for position, column in enumerate(self.all)
+                if column.original is not None and position not in used
             }
-            places = [
-                absent.pop(_folded(original), None) if place is None else place
-                for original, place in zip(originals, places, strict=True)
+            positions = [
+                absent.pop(_folded(original), None) if position is None else position
+                for original, position in zip(originals, positions, strict=True)
             ]
-        return self._complete(originals, places)
+        return self._add_missing(originals, positions)
 
-    def _exact(self, originals: Sequence[str]) -> list[int | None]:
-        """A repeated name takes its columns in order."""
-        if len(originals) > MOST_COLUMNS:
+    def _exact_positions(self, originals: Sequence[str]) -> list[int | None]:
+        """Matches names exactly. A name that is repeated takes its columns in order."""
+        if len(originals) > MAX_COLUMNS:
             raise TooManyColumns
-        left = {original: iter(self._by_original.get(original, ())) for original in originals}
-        return [next(left[original], None) for original in originals]
+        remaining = {original: iter(self._by_original.get(original, ())) for original in originals}
+        return [next(remaining[original], None) for original in originals]
 
-    def _complete(self, originals: Sequence[str], places: Sequence[int | None]) -> list[int]:
-        new = [original for original, place in zip(originals, places, strict=True) if place is None]
-        self._make_room(len(new))
-        added = (self._add(Column(name, original=each)) for name, each in zip(self._names(new), new, strict=True))
-        found = [next(added) if place is None else place for place in places]
-        self.present.update(found)
-        return found
+    def _add_missing(self, originals: Sequence[str], positions: Sequence[int | None]) -> list[int]:
+        new = [original for original, position in zip(originals, positions, strict=True) if position is None]
+        self._check_room(len(new))
+        added = (self._add(Column(name, original=each)) for name, each in zip(self._new_names(new), new, strict=True))
+        completed = [next(added) if position is None else position for position in positions]
+        self.present.update(completed)
+        return completed
 
-    def _names(self, originals: Iterable[str]) -> list[str]:
-        """A numbered name never takes the plain name of another of them."""
-        plain = [sanitised(original)[:LONGEST_NAME] for original in originals]
-        taken, wanted, names = {*_RESERVED, *self._by_name}, set(plain), []
-        for name in plain:
+    def _new_names(self, originals: Iterable[str]) -> list[str]:
+        """Names new columns. A name with a suffix never takes the base name of another new column."""
+        base_names = [sanitised(original)[:MAX_NAME_LENGTH] for original in originals]
+        taken, wanted, names = {*_RESERVED, *self._by_name}, set(base_names), []
+        for name in base_names:
             if name in taken:
-                numbered = (f"{name[: LONGEST_NAME - len(str(n)) - 1]}_{n}" for n in count(2))
-                name = next(each for each in numbered if each not in taken and each not in wanted)
-                self.numbered += 1
+                suffixed = (f"{name[: MAX_NAME_LENGTH - len(str(n)) - 1]}_{n}" for n in count(2))
+                name = next(each for each in suffixed if each not in taken and each not in wanted)
+                self.suffixed += 1
             taken.add(name)
             names.append(name)
         return names
 
-    def _make_room(self, more: int) -> None:
-        if more and len(self.all) + more > MOST_COLUMNS:
+    def _check_room(self, more: int) -> None:
+        if more and len(self.all) + more > MAX_COLUMNS:
             raise TooManyColumns
 
     def _add(self, column: Column) -> int:
-        self._by_name[column.name] = place = len(self.all)
+        self._by_name[column.name] = position = len(self.all)
         if column.original is not None:
-            self._by_original.setdefault(column.original, []).append(place)
+            self._by_original.setdefault(column.original, []).append(position)
         self.all.append(column)
-        return place
+        return position
 
 
 def _folded(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Reading a CSV file."""
+"""Reads a CSV file."""
 
 import os
 import shutil
@@ -10,96 +10,106 @@ from pathlib import Path
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.bronze.readers.layout import Layout, find_layout
-from duto_medallion.bronze.readers.parts import Parts, token
-from duto_medallion.bronze.readers.splitting import Record, Splitter
-from duto_medallion.bronze.readers.text import is_utf8, lines, opened
+from duto_medallion.bronze.readers.parts import ParquetWriter, token
+from duto_medallion.bronze.readers.splitting import CsvSplitter, Record
+from duto_medallion.bronze.readers.text import is_utf8, lines, open_text
 from duto_medallion.model.reading import Reading
 
-SMALL = 2**18
-"""A smaller file is not worth a statement and a part of its own."""
+MIN_DUCKDB_BYTES = 2**18
+"""The size from which DuckDB reads a file. A smaller one is not worth a statement and a Parquet file of its own."""
 
 _BLOCK = 2**20
 
 
-def read_csv(path: Path, reading: Reading, parts: Parts, warn: Callable[[str], None]) -> None:
-    with opened(path, reading.encoding) as text:
+def read_csv(path: Path, reading: Reading, writer: ParquetWriter, warn: Callable[[str], None]) -> None:
+    with open_text(path, reading.encoding) as text:
         layout = find_layout(lines(text), reading)
     if layout.titles:
-        warn(f"line {layout.skipped + 1} was taken as the header, below a title. Set `skip_rows` to confirm or change")
-    with opened(path, reading.encoding) as text:
-        records = Splitter(layout.delimiter).records(islice(lines(text), layout.skipped, None))
+        warn(
+            tr(
+                "line {line} was taken as the header, below a title. Set `skip_rows` to confirm or change",
+                line=layout.skipped + 1,
+            )
+        )
+    with open_text(path, reading.encoding) as text:
+        records = CsvSplitter(layout.delimiter).records(islice(lines(text), layout.skipped, None))
         if (header := next(records, None)) is None:
             raise MedallionError(
-                "it has no header" + (". Lower `skip_rows`" if reading.skip_rows else tr(" and no rows"))
+                tr("it has no header. Lower `skip_rows`") if reading.skip_rows else tr("it has no header and no rows")
             )
         layout = layout._replace(skipped=layout.skipped + header.line)
         if header.fields is None:
             raise MedallionError(
-                f"the header, on line {layout.skipped + 1}, has a stray quote. "
-                "Remove it, or set `delimiter` or `skip_rows`"
+                tr(
+                    "the header, on line {line}, has a stray quote. Remove it, or set `delimiter` or `skip_rows`",
+                    line=layout.skipped + 1,
+                )
             )
-        places = parts.columns.of_header(header.fields)
-        if path.stat().st_size >= SMALL and _read_whole(path, reading.encoding, layout, places, parts):
+        positions = writer.columns.positions_of_header(header.fields)
+        if path.stat().st_size >= MIN_DUCKDB_BYTES and _read_with_duckdb(
+            path, reading.encoding, layout, positions, writer
+        ):
             return
-        if longer := _read_records(records, places, parts):
+        if long_rows := _read_records(records, positions, writer):
             warn(
                 tr(
-                    "{longer:,} of its rows had more fields than the header. They are kept, from the column "
-                    "_extra_1 on",
-                    longer=longer,
+                    "{count:,} of its rows had more fields than the header. They are kept, from the column _extra_1 on",
+                    count=long_rows,
                 )
             )
 
 
-def _read_records(records: Iterator[Record], places: list[int], parts: Parts) -> int:
-    """Returns how many were longer than the header."""
-    width, longer = len(places), 0
-    in_order = places == list(range(width))
+def _read_records(records: Iterator[Record], positions: list[int], writer: ParquetWriter) -> int:
+    """Adds the records as rows, and returns how many were longer than the header."""
+    width, long_rows = len(positions), 0
+    in_order = positions == list(range(width))
     for _, text, fields, gap in records:
-        if width == 1:  # That is how an empty value is written in a file of one column.
+        if width == 1:  # In a file of one column, an empty line is an empty value.
             for _ in range(gap):
-                parts.add_at({})
+                writer.add_at({})
         if fields is None:
-            parts.add_unparsed(text)
+            writer.add_unparsed(text)
         elif len(fields) > width and any(fields[width:]):
-            longer += 1
+            long_rows += 1
             while not fields[-1]:
                 fields.pop()
-            extras = [parts.columns.extra(number + 1) for number in range(len(fields) - width)]
-            parts.add_at(dict(zip(places + extras, map(token, fields), strict=True)))
+            extras = [writer.columns.extra(number + 1) for number in range(len(fields) - width)]
+            writer.add_at(dict(zip(positions + extras, map(token, fields), strict=True)))
         elif in_order:
-            parts.add(map(token, fields[:width]))
+            writer.add(map(token, fields[:width]))
         else:
-            parts.add_at(dict(zip(places, map(token, fields), strict=False)))
-    return longer
+            writer.add_at(dict(zip(positions, map(token, fields), strict=False)))
+    return long_rows
 
 
-def _read_whole(path: Path, encoding: str, layout: Layout, places: Sequence[int], parts: Parts) -> bool:
-    """By DuckDB, if it would read the same values as `Splitter`."""
-    if layout.delimiter == " " or not layout.delimiter.isascii() or len(places) == 1:
+def _read_with_duckdb(
+    path: Path, encoding: str, layout: Layout, positions: Sequence[int], writer: ParquetWriter
+) -> bool:
+    """Has DuckDB read the file. It returns false, with no row added, unless the values would equal `CsvSplitter`'s."""
+    if layout.delimiter == " " or not layout.delimiter.isascii() or len(positions) == 1:
         return False
-    plain = parts.folder / "plain.csv"
+    utf8_file = writer.folder / "plain.csv"
     try:
         if is_utf8(encoding) and not layout.skipped:
             with suppress(OSError):
-                os.link(path, plain)
-        if not plain.exists():
-            with opened(path, encoding) as text, plain.open("w", encoding="utf-8", newline="") as copy:
+                os.link(path, utf8_file)
+        if not utf8_file.exists():
+            with open_text(path, encoding) as text, utf8_file.open("w", encoding="utf-8", newline="") as copy:
                 for _ in range(layout.skipped):
                     text.readline()
                 shutil.copyfileobj(text, copy, _BLOCK)
-        return not _trips_duckdb(plain) and parts.add_csv(plain, layout.delimiter, places)
+        return not _duckdb_would_misread(utf8_file) and writer.add_csv(utf8_file, layout.delimiter, positions)
     finally:
-        plain.unlink(missing_ok=True)
+        utf8_file.unlink(missing_ok=True)
 
 
-def _trips_duckdb(path: Path) -> bool:
-    """It keeps a NUL, misses a quote after two spaces, and joins `"a" "b"` into one value."""
+def _duckdb_would_misread(path: Path) -> bool:
+    """Looks for what DuckDB misreads: it keeps a NUL, misses a quote after two spaces, and joins `"a" "b"`."""
     with path.open("rb") as file:
-        edge = b""
+        tail = b""
         while block := file.read(_BLOCK):
-            block = edge + block
+            block = tail + block
             if b"\0" in block or (b'"' in block and (b'  "' in block or b'" "' in block)):
                 return True
-            edge = block[-2:]
+            tail = block[-2:]
     return False

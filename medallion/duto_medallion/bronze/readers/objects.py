@@ -1,6 +1,6 @@
-"""Reading JSON documents, NDJSON and a topic's messages.
+"""Reads JSON documents, NDJSON and a topic's messages.
 
-msgspec cuts each object into the text of its values, because DuckDB's JSON reader rewrites numbers: 1.10 as 1.1.
+msgspec splits each object into the text of its values, because DuckDB's JSON reader rewrites numbers: 1.10 as 1.1.
 """
 
 import re
@@ -16,104 +16,108 @@ from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import TOPIC_COLUMNS
 from duto_medallion.bronze.readers.columns import TooManyColumns
 from duto_medallion.bronze.readers.envelopes import Fields, records_at, records_of
-from duto_medallion.bronze.readers.parts import Parts, Token, token
-from duto_medallion.bronze.readers.text import LONGEST_LINE, lines, opened
+from duto_medallion.bronze.readers.parts import ParquetWriter, Token, token
+from duto_medallion.bronze.readers.text import MAX_LINE_LENGTH, lines, open_text
 from duto_medallion.model.reading import Reading
 
-DEEPEST = 200
-LARGEST_DOCUMENT = 256 * 2**20
+MAX_DEPTH = 200
+MAX_DOCUMENT_BYTES = 256 * 2**20
 
 _ALL_BUT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++')
 _fields = msgspec.json.Decoder(Fields).decode
 
 
-class Objects:
+class _RowAdder:
     """Adds JSON objects as rows, and anything else as an unparsed row."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._places: dict[str, int] = {}
+    def __init__(self, writer: ParquetWriter) -> None:
+        self._writer = writer
+        self._positions: dict[str, int] = {}
         self._in_order: list[str] = []
-        """The names of the first columns, for the usual object that has just those."""
+        """The names of the first columns, for the fast path of an object that has exactly those."""
 
-    def add(self, text: str, beside: Mapping[int, Token] | None = None) -> None:
-        if (fields := _parsed(text)) is None:
-            self._parts.add_unparsed(text, beside)
-        elif not beside and list(fields) == self._in_order:
-            self._parts.add(fields.values())
+    def add(self, text: str, extra_values: Mapping[int, Token] | None = None) -> None:
+        if (fields := _parse_object(text)) is None:
+            self._writer.add_unparsed(text, extra_values)
+        elif not extra_values and list(fields) == self._in_order:
+            self._writer.add(fields.values())
         else:
-            if new := [name for name in fields if name not in self._places]:
-                self._places.update(zip(new, self._parts.columns.of_fields(new), strict=True))
-            row: dict[int, Token] = {self._places[name]: value for name, value in fields.items()}
+            if new := [name for name in fields if name not in self._positions]:
+                self._positions.update(zip(new, self._writer.columns.positions_of_fields(new), strict=True))
+            row: dict[int, Token] = {self._positions[name]: value for name, value in fields.items()}
             if list(row) == list(range(len(row))):
                 self._in_order = list(fields)
-            self._parts.add_at({**row, **beside} if beside else row)
+            self._writer.add_at({**row, **extra_values} if extra_values else row)
 
-    def add_each(self, text: str, path: str | None, beside: Mapping[int, Token] | None = None) -> None:
-        """A line or a message is one row, unless `records` names a path in it."""
-        found = None if path is None or _too_deep(text) else records_at(text, path)
+    def add_each(self, text: str, path: str | None, extra_values: Mapping[int, Token] | None = None) -> None:
+        """Adds a line or a message as one row, or as the rows at `path` within it."""
         if path is None:
-            self.add(text, beside)
-        elif found is None:
-            self._parts.add_unparsed(text, beside)
-        for record in found or ():
-            self.add(str(record, "utf-8"), beside)
+            self.add(text, extra_values)
+            return
+        records = None if _too_deep(text) else records_at(text, path)
+        if records is None:
+            self._writer.add_unparsed(text, extra_values)
+            return
+        for record in records:
+            self.add(str(record, "utf-8"), extra_values)
 
 
-def read_messages(messages: Iterable[tuple[str | None, str | None]], path: str | None, parts: Parts) -> None:
-    """No message fails the load, since the topic could never be read past it."""
-    objects = Objects(parts)
-    key_place, op_place = (parts.columns.own(column.name) for column in TOPIC_COLUMNS)
+def read_messages(messages: Iterable[tuple[str | None, str | None]], path: str | None, writer: ParquetWriter) -> None:
+    """Adds a topic's messages. No message fails the load, since the topic could then never be read past it."""
+    rows = _RowAdder(writer)
+    key_position, op_position = (writer.columns.add_internal(column.name) for column in TOPIC_COLUMNS)
     for key, value in messages:
         if value is None:
-            parts.add_at({key_place: token(key), op_place: token("delete")})
+            writer.add_at({key_position: token(key), op_position: token("delete")})
             continue
         try:
-            objects.add_each(value, path, {key_place: token(key)})
+            rows.add_each(value, path, {key_position: token(key)})
         except TooManyColumns:
-            parts.add_unparsed(value, {key_place: token(key)})
+            writer.add_unparsed(value, {key_position: token(key)})
 
 
-def read_ndjson(path: Path, reading: Reading, parts: Parts) -> None:
-    objects = Objects(parts)
-    with opened(path, reading.encoding) as text:
+def read_ndjson(path: Path, reading: Reading, writer: ParquetWriter) -> None:
+    rows = _RowAdder(writer)
+    with open_text(path, reading.encoding) as text:
         for line in lines(text):
             if not line.isspace():
-                objects.add_each(line.rstrip("\r\n"), reading.records)
+                rows.add_each(line.rstrip("\r\n"), reading.records)
 
 
-def holds_lines(path: Path, encoding: str, *, expected: bool) -> bool:
-    """Whether a JSON file is NDJSON. What is `expected` decides for a file of one line, or with no good line."""
-    with opened(path, encoding) as text:
-        pieces = iter(lambda: text.readline(LONGEST_LINE), "")
+def is_ndjson(path: Path, encoding: str, *, expected: bool) -> bool:
+    """Says whether a JSON file is NDJSON. `expected` decides for a file of one line, or with no valid line."""
+    with open_text(path, encoding) as text:
+        pieces = iter(lambda: text.readline(MAX_LINE_LENGTH), "")
         first = next((line.strip() for line in pieces if not line.isspace()), "")
         later = (line for line in pieces if not line.isspace())
         if first in ("[", "{") or not first:
             return not first and expected
-        if _parsed(first) is not None:
+        if _parse_object(first) is not None:
             return expected or next(later, None) is not None
-        whole = [line.startswith("{") and _parsed(line) is not None for line in islice(later, 20)]
+        are_objects = [line.startswith("{") and _parse_object(line) is not None for line in islice(later, 20)]
     if first.startswith("[") or first.endswith("["):
-        return bool(whole) and all(whole)
-    return any(whole) or (expected and not first.endswith(("{", ",")))
+        return bool(are_objects) and all(are_objects)
+    return any(are_objects) or (expected and not first.endswith(("{", ",")))
 
 
-def read_document(path: Path, reading: Reading, parts: Parts, warn: Callable[[str], None]) -> None:
-    """Several documents, one after another, are read as NDJSON's lines are."""
-    if path.stat().st_size > LARGEST_DOCUMENT:
-        raise MedallionError(f"a JSON document may have up to {LARGEST_DOCUMENT >> 20} MiB. Save it as NDJSON")
-    with opened(path, reading.encoding) as text:
+def read_document(path: Path, reading: Reading, writer: ParquetWriter, warn: Callable[[str], None]) -> None:
+    """Reads a JSON file. Several documents, one after another, are read like the lines of NDJSON."""
+    if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        raise MedallionError(
+            tr("a JSON document may have up to {limit} MiB. Save it as NDJSON", limit=MAX_DOCUMENT_BYTES >> 20)
+        )
+    with open_text(path, reading.encoding) as text:
         content = b"".join(block.encode() for block in iter(lambda: text.read(2**20), ""))
-    objects = Objects(parts)
+    rows = _RowAdder(writer)
     for record in _records(content, reading.records, warn):
-        if len(record) > LONGEST_LINE:
+        if len(record) > MAX_LINE_LENGTH:
             raise MedallionError(
                 tr(
-                    "a record is over the limit of {longest_line:,} characters. Set `records`",
-                    longest_line=LONGEST_LINE,
+                    "a record is over the limit of {limit:,} characters. Set `records`",
+                    limit=MAX_LINE_LENGTH,
                 )
             )
-        objects.add(str(record, "utf-8"))
+        rows.add(str(record, "utf-8"))
 
 
 def _records(content: bytes, path: str | None, warn: Callable[[str], None]) -> list[Raw]:
@@ -123,30 +127,35 @@ def _records(content: bytes, path: str | None, warn: Callable[[str], None]) -> l
             raise MedallionError(tr("it is blank"))
         if path is None:
             return records_of(documents[0], warn) if len(documents) == 1 else documents
-        found = [records_at(document, path) for document in documents]
+        record_lists = [records_at(document, path) for document in documents]
     except RecursionError:
-        raise MedallionError(tr("it is nested deeper than the limit of {deepest} levels", deepest=DEEPEST)) from None
+        raise MedallionError(tr("it is nested deeper than the limit of {limit} levels", limit=MAX_DEPTH)) from None
     except msgspec.DecodeError as error:
-        raise MedallionError(f"{_flaw(content, error)}. Mend it, or set `format` if it is ndjson or csv") from None
-    if None in found:
+        raise MedallionError(
+            tr(
+                "{problem}. Fix it, or set `format` if it is ndjson or csv",
+                problem=_describe_json_error(content, error),
+            )
+        ) from None
+    if None in record_lists:
         raise MedallionError(
             tr("it has no array or object at `{path}`. Set `records` to the path of its rows", path=path)
         )
-    return [record for records in found for record in records or ()]
+    return [record for records in record_lists for record in records or ()]
 
 
-def _flaw(content: bytes, error: msgspec.DecodeError) -> str:
-    if (found := re.search(r": (.*) \(byte (\d+)\)", str(error))) is None:
+def _describe_json_error(content: bytes, error: msgspec.DecodeError) -> str:
+    if (match := re.search(r": (.*) \(byte (\d+)\)", str(error))) is None:
         return tr("it is cut short")
-    at = int(found[2])
-    cause = tr("JSON has no NaN or Infinity") if content.startswith((b"NaN", b"Infinity"), at) else found[1]
-    line, column = content.count(b"\n", 0, at) + 1, at - content.rfind(b"\n", 0, at)
+    offset = int(match[2])
+    cause = tr("JSON has no NaN or Infinity") if content.startswith((b"NaN", b"Infinity"), offset) else match[1]
+    line, column = content.count(b"\n", 0, offset) + 1, offset - content.rfind(b"\n", 0, offset)
     return tr("it is not valid JSON at line {line}, column {column}: {cause}", line=line, column=column, cause=cause)
 
 
-def _parsed(text: str) -> Fields | None:
-    """Nested values lose the spaces between their tokens, so that a pretty-printed file reads as a compact one."""
-    if len(text) > 2 * DEEPEST and _too_deep(text):
+def _parse_object(text: str) -> Fields | None:
+    """Splits an object into its values. Nested values lose their spacing, so pretty and compact files read alike."""
+    if len(text) > 2 * MAX_DEPTH and _too_deep(text):
         return None
     try:
         nested = "[" in text or text.find("{", 1) > 0
@@ -156,7 +165,7 @@ def _parsed(text: str) -> Fields | None:
 
 
 def _too_deep(text: str) -> bool:
-    if text.count("[") + text.count("{") <= DEEPEST:
+    if text.count("[") + text.count("{") <= MAX_DEPTH:
         return False
     brackets = _ALL_BUT_BRACKETS.sub("", text)
-    return any(depth > DEEPEST for depth in accumulate(1 if each in "[{" else -1 for each in brackets))
+    return any(depth > MAX_DEPTH for depth in accumulate(1 if each in "[{" else -1 for each in brackets))

@@ -1,4 +1,4 @@
-"""A load's landed files, as the Parquet files of its Bronze."""
+"""Parses all the landed files of one load into the Parquet files of its Bronze."""
 
 import re
 import tempfile
@@ -11,14 +11,14 @@ from typing import NamedTuple
 import duckdb
 from msgspec.structs import replace
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Shape
-from duto_medallion.bronze.readers.columns import UNPARSED, Columns
+from duto_medallion.bronze.readers.columns import UNPARSED, ColumnRegistry
 from duto_medallion.bronze.readers.delimited import read_csv
-from duto_medallion.bronze.readers.objects import holds_lines, read_document, read_messages, read_ndjson
-from duto_medallion.bronze.readers.parts import Parts
-from duto_medallion.bronze.readers.text import opened
+from duto_medallion.bronze.readers.objects import is_ndjson, read_document, read_messages, read_ndjson
+from duto_medallion.bronze.readers.parts import ParquetWriter
+from duto_medallion.bronze.readers.text import open_text
 from duto_medallion.model.reading import Reading
 from duto_medallion.warehouses import engine
 
@@ -26,28 +26,28 @@ _FORMATS = {".csv": "csv", ".tsv": "csv", ".json": "json", ".ndjson": "ndjson", 
 _JSON = re.compile(r'\s*(\{|\[\s*[{\["\]])')
 
 
-class Landed(NamedTuple):
+class LandedFile(NamedTuple):
     path: Path
     source: str
-    """Its rows' `_source`, and its name in messages."""
+    """The `_source` of the file's rows, and the file's name in messages."""
     format: str | None = None
-    """Of a file that Duto wrote, in UTF-8: `ndjson` with a record on each line, or `messages`.
+    """The format of a file that Duto wrote itself, in UTF-8.
 
-    That is Parquet of a topic's `key` and `value`, as text.
+    `ndjson` has a record on each line. `messages` is Parquet with a topic's `key` and `value` as text.
     """
 
 
-class Parsed(NamedTuple):
+class ParsedLoad(NamedTuple):
     files: list[Path]
-    """At least one. Each has exactly the shape's columns."""
+    """The Parquet files, of which there is at least one. Each has exactly the shape's columns."""
     shape: Shape
     rows: int
     present: list[str]
-    """The columns that this load had, without the stamps."""
+    """The columns that this load had, without `INGEST_COLUMNS`."""
 
 
-def read_bronze(
-    files: Sequence[Landed],
+def parse_landed_files(
+    files: Sequence[LandedFile],
     reading: Reading,
     *,
     known: Sequence[Column],
@@ -55,71 +55,82 @@ def read_bronze(
     ingest_at: datetime,
     folder: Path,
     warn: Callable[[str], None],
-) -> Parsed:
-    """The shape is all of `known`, then the new columns, then the stamps.
+) -> ParsedLoad:
+    """Parses the files. The shape is all of `known`, then the new columns, then `INGEST_COLUMNS`.
 
     No error or warning names a source's column or quotes a value, since either may be private.
     """
     folder.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="bronze-", dir=folder))
-    columns = Columns(known)
-    notes: dict[str, list[str]] = {}
+    columns = ColumnRegistry(known)
+    warnings: dict[str, list[str]] = {}
     readable = {folder, *(file.path.parent for file in files if file.format == "messages")}
     with (
-        engine.explained(),
+        engine.converting_errors(),
         engine.connect(folder / "spill", list(readable)) as connection,
-        closing(Parts(connection, folder, columns, first_row, ingest_at)) as parts,
+        closing(ParquetWriter(connection, folder, columns, first_row, ingest_at)) as writer,
     ):
         for file in files:
-            for note in _read(file, reading, parts, connection):
-                notes.setdefault(note, []).append(file.source)
-        written = parts.finish()
-    for note, (first, *others) in notes.items():
-        warn(f"{first}{f' and {len(others):,} more' if others else ''}: {note}")
-    if parts.unparsed:
-        warn(f"{parts.unparsed:,} of the rows could not be parsed. Their text is kept in the column {UNPARSED}")
-    if columns.numbered:
+            for warning in _read(file, reading, writer, connection):
+                warnings.setdefault(warning, []).append(file.source)
+        written = writer.finish()
+    for warning, (first, *others) in warnings.items():
+        sources = tr("{file} and {count:,} more", file=first, count=len(others)) if others else first
+        warn(join(": ", [sources, warning]))
+    if writer.unparsed:
         warn(
             tr(
-                "{numbered:,} of the new columns got a number, like _2, after a name that was taken",
-                numbered=columns.numbered,
+                "{count:,} of the rows could not be parsed. Their text is kept in the column {column}",
+                count=writer.unparsed,
+                column=UNPARSED,
             )
         )
-    present = {columns.all[place].name for place in columns.present}
-    traits = (
-        replace(each, json_numbers=each.name in parts.json_numbers, dotted_text=each.name in parts.dotted_text)
+    if columns.suffixed:
+        warn(
+            tr(
+                "{count:,} of the new columns got a number, like _2, after a name that was taken",
+                count=columns.suffixed,
+            )
+        )
+    present = {columns.all[position].name for position in columns.present}
+    flagged = (
+        replace(each, json_numbers=each.name in writer.json_numbers, dotted_text=each.name in writer.dotted_text)
         for each in columns.shape.columns
     )
-    return Parsed(written, Shape(tuple(traits)), parts.rows, [name for name in columns.shape.names if name in present])
+    return ParsedLoad(
+        written, Shape(tuple(flagged)), writer.rows, [name for name in columns.shape.names if name in present]
+    )
 
 
-def _read(file: Landed, reading: Reading, parts: Parts, connection: duckdb.DuckDBPyConnection) -> list[str]:
-    """Returns its warnings."""
-    notes: list[str] = []
-    parts.begin(file.source)
+def _read(
+    file: LandedFile, reading: Reading, writer: ParquetWriter, connection: duckdb.DuckDBPyConnection
+) -> list[str]:
+    """Reads one file, and returns its warnings."""
+    warnings: list[str] = []
+    writer.begin_source(file.source)
     try:
-        match file.format or _format(file, reading):
+        match file.format or _detect_format(file, reading):
             case "messages":
-                read_messages(_messages(file.path, connection), reading.records, parts)
+                read_messages(_messages(file.path, connection), reading.records, writer)
             case "ndjson":
-                read_ndjson(file.path, Reading() if file.format else reading, parts)
+                read_ndjson(file.path, Reading() if file.format else reading, writer)
             case "json":
-                read_document(file.path, reading, parts, notes.append)
+                read_document(file.path, reading, writer, warnings.append)
             case _:
-                read_csv(file.path, reading, parts, notes.append)
+                read_csv(file.path, reading, writer, warnings.append)
     except MedallionError as error:
-        raise MedallionError(f"{file.source}: {error}") from None
-    return notes
+        raise MedallionError(join(": ", [file.source, error])) from None
+    return warnings
 
 
-def _format(file: Landed, reading: Reading) -> str:
-    named = reading.format or _FORMATS.get(Path(file.source).suffix.lower()) or _FORMATS.get(file.path.suffix.lower())
-    if named is None:
-        with opened(file.path, reading.encoding) as text:
-            named = "json" if _JSON.match(text.read(4096)) else "csv"
-    if named == "csv" or reading.format == "ndjson":
-        return named
-    return "ndjson" if holds_lines(file.path, reading.encoding, expected=named == "ndjson") else "json"
+def _detect_format(file: LandedFile, reading: Reading) -> str:
+    format = reading.format or _FORMATS.get(Path(file.source).suffix.lower()) or _FORMATS.get(file.path.suffix.lower())
+    if format is None:
+        with open_text(file.path, reading.encoding) as text:
+            format = "json" if _JSON.match(text.read(4096)) else "csv"
+    if format == "csv" or reading.format == "ndjson":
+        return format
+    return "ndjson" if is_ndjson(file.path, reading.encoding, expected=format == "ndjson") else "json"
 
 
 def _messages(path: Path, connection: duckdb.DuckDBPyConnection) -> Iterator[tuple[str | None, str | None]]:

@@ -1,4 +1,4 @@
-"""Writing a load's rows, in order, as Parquet files."""
+"""Writes a load's rows, in order, as Parquet files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -10,14 +10,14 @@ import duckdb
 import msgspec
 from sqlglot import exp
 
-from duto_medallion.base.tables import DOTTED, Shape
-from duto_medallion.bronze.readers.columns import UNPARSED, Columns
+from duto_medallion.base.tables import AMBIGUOUS_NUMBER, Shape
+from duto_medallion.bronze.readers.columns import UNPARSED, ColumnRegistry
 
 Token = bytes | msgspec.Raw
 """A value as JSON text on one line, or empty."""
 
-_APART = b"\x1f"
-"""JSON text never holds a control character."""
+_SEPARATOR = b"\x1f"
+"""Separates the values in the spool. JSON text never holds a control character."""
 
 _TEXT_OF_TOKEN = r"""
 CREATE MACRO text_of(token) AS CASE
@@ -28,19 +28,24 @@ CREATE MACRO text_of(token) AS CASE
 END
 """
 _BYTES_IN_GROUP = 48 * 2**20
-"""A row group is held in memory until it is written. Each value costs 16 bytes beside its text."""
+"""The size limit of a row group, which is held in memory until it is written. Each value costs 16 extra bytes."""
 
 token = msgspec.json.Encoder().encode
 
 
-class Parts:
-    """Rows come either from a CSV file that DuckDB reads itself, or one by one.
+class ParquetWriter:
+    """Takes rows either from a CSV file that DuckDB reads itself, or one by one.
 
-    Those wait in a spool, so many small files make one part.
+    Rows that are added one by one wait in a spool file, so that many small files make one Parquet file.
     """
 
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, folder: Path, columns: Columns, first_row: int, ingest_at: datetime
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        folder: Path,
+        columns: ColumnRegistry,
+        first_row: int,
+        ingest_at: datetime,
     ) -> None:
         self.columns = columns
         self.folder = folder
@@ -48,45 +53,45 @@ class Parts:
         self.unparsed = 0
         self.json_numbers: set[str] = set()
         self.dotted_text: set[str] = set()
-        """The columns that have each of these traits of a `Column`."""
+        """The names of the columns that have each of these two flags of a `Column`."""
         self._connection = connection
         self._first_row = first_row
         self._ingest_at = ingest_at.astimezone(UTC).replace(tzinfo=None) if ingest_at.tzinfo else ingest_at
         self._written: list[tuple[Path, Shape, int]] = []
         self._spool: BinaryIO | None = None
-        self._spooled = self._longest = 0
-        self.begin("")
+        self._spooled_rows = self._longest_line = 0
+        self.begin_source("")
         connection.execute(_TEXT_OF_TOKEN)
 
-    def begin(self, source: str) -> None:
-        """The rows that follow come from it."""
+    def begin_source(self, source: str) -> None:
+        """Sets the `_source` of the rows that follow."""
         self._source = source.encode(errors="replace").decode()
-        self._start = token(self._source) + _APART
+        self._line_prefix = token(self._source) + _SEPARATOR
 
     def add(self, tokens: Iterable[Token]) -> None:
-        """One row, in the order of `columns.all`. It may stop short."""
-        line = self._start + _APART.join(tokens) + b"\n"
+        """Adds one row, in the order of `columns.all`. It may omit the last values."""
+        line = self._line_prefix + _SEPARATOR.join(tokens) + b"\n"
         if self._spool is None:
             self._spool = (self.folder / "spool").open("wb", buffering=2**20)
-        if len(line) > self._longest:
-            self._longest = len(line)
-        self._spooled += 1
+        if len(line) > self._longest_line:
+            self._longest_line = len(line)
+        self._spooled_rows += 1
         self._spool.write(line)
 
     def add_at(self, tokens: Mapping[int, Token]) -> None:
-        """One row, by its columns' places."""
-        self.add([tokens.get(place, b"") for place in range(max(tokens, default=0) + 1)])
+        """Adds one row, whose values are given by their columns' positions."""
+        self.add([tokens.get(position, b"") for position in range(max(tokens, default=0) + 1)])
 
-    def add_unparsed(self, text: str, beside: Mapping[int, Token] | None = None) -> None:
+    def add_unparsed(self, text: str, extra_values: Mapping[int, Token] | None = None) -> None:
         self.unparsed += 1
-        self.add_at({**(beside or {}), self.columns.own(UNPARSED): token(text or '""')})
+        self.add_at({**(extra_values or {}), self.columns.add_internal(UNPARSED): token(text or '""')})
 
-    def add_csv(self, path: Path, delimiter: str, places: Sequence[int]) -> bool:
-        """A UTF-8 file that begins with its header. False, with no row added, unless each row is as wide as that."""
+    def add_csv(self, path: Path, delimiter: str, positions: Sequence[int]) -> bool:
+        """Adds a UTF-8 file that begins with its header. If a row has another width, it adds none and returns false."""
         self._flush()
-        fields = {self.columns.all[place].name: f"c{place}" for place in places}
+        fields = {self.columns.all[position].name: f"c{position}" for position in positions}
         rows = f"""
-            read_csv({_literal(path)}, columns = {_texts(fields.values())}, delim = {_literal(delimiter)},
+            read_csv({_literal(path)}, columns = {_varchar_columns(fields.values())}, delim = {_literal(delimiter)},
                 quote = '"', escape = '"', header = true, auto_detect = false, strict_mode = true,
                 allow_quoted_nulls = false, compression = 'none', hive_partitioning = false)
             WHERE {" OR ".join(f"{field} IS NOT NULL" for field in fields.values())}"""
@@ -101,7 +106,7 @@ class Parts:
         return True
 
     def finish(self) -> list[Path]:
-        """At least one file, and all of the final shape."""
+        """Returns the written files. There is at least one, and all have the final shape."""
         self._flush()
         if not self._written:
             self._write_new({}, "range(0)", 0)
@@ -121,31 +126,33 @@ class Parts:
         if self._spool is None:
             return
         self.close()
-        spool, size = self.folder / "spool", max(2**21, self._longest + 16)
-        fields = {"_source": "source"} | {column.name: f"c{place}" for place, column in enumerate(self.columns.all)}
+        spool, size = self.folder / "spool", max(2**21, self._longest_line + 16)
+        fields = {"_source": "source"} | {
+            column.name: f"c{position}" for position, column in enumerate(self.columns.all)
+        }
         rows = f"""
-            read_csv({_literal(spool)}, columns = {_texts([*fields.values(), "spare"])}, delim = '\x1f',
+            read_csv({_literal(spool)}, columns = {_varchar_columns([*fields.values(), "spare"])}, delim = '\x1f',
                 quote = '', escape = '', header = false, auto_detect = false, null_padding = true, new_line = '\\n',
                 max_line_size = {size}, buffer_size = {2 * size}, hive_partitioning = false)"""
         values = {name: f"text_of({field})" for name, field in fields.items()}
-        self._write_new(values, rows, spool.stat().st_size // self._spooled)
-        self._spooled = self._longest = 0
-        for names, form in (self.json_numbers, "-?[0-9]+[.eE].*"), (self.dotted_text, f'"{DOTTED}"'):
+        self._write_new(values, rows, spool.stat().st_size // self._spooled_rows)
+        self._spooled_rows = self._longest_line = 0
+        for names, form in (self.json_numbers, "-?[0-9]+[.eE].*"), (self.dotted_text, f'"{AMBIGUOUS_NUMBER}"'):
             seen = ", ".join(f"bool_or(regexp_full_match({field}, '{form}'))" for field in fields.values())
             names.update(compress(fields, self._connection.execute(f"SELECT {seen} FROM {rows}").fetchall()[0]))
         spool.unlink()
 
     def _write_new(self, values: Mapping[str, str], rows: str, row_size: int) -> None:
         path = self.folder / f"part-{len(self._written):05}.parquet"
-        stamps = {
+        ingest_values = {
             "_ingest_at": f"TIMESTAMP '{self._ingest_at}'",
             "_row": f"row_number() OVER () + {self._first_row + self.rows - 1}",
         }
-        self.rows += self._write({**values, **stamps}, rows, row_size, path)
+        self.rows += self._write({**values, **ingest_values}, rows, row_size, path)
         self._written.append((path, self.columns.shape, row_size))
 
     def _write(self, values: Mapping[str, str], rows: str, row_size: int, path: Path) -> int:
-        """Names are sanitised, so quotes around them suffice."""
+        """Writes a Parquet file, and returns its number of rows. Names are sanitised, so plain quotes are enough."""
         names = self.columns.shape.names
         selected = ", ".join(f'{values.get(name, _literal(""))} AS "{name}"' for name in names)
         group = min(122_880, 1 + _BYTES_IN_GROUP // (row_size + 16 * len(names)))
@@ -158,5 +165,5 @@ def _literal(text: str | Path) -> str:
     return exp.Literal.string(str(text)).sql("duckdb")
 
 
-def _texts(fields: Iterable[str]) -> str:
+def _varchar_columns(fields: Iterable[str]) -> str:
     return "{" + ", ".join(f"{field}: 'VARCHAR'" for field in fields) + "}"

@@ -1,4 +1,4 @@
-"""A landed file as text."""
+"""Opens a landed file as text, and limits the length of its lines."""
 
 import codecs
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from typing import TextIO
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 
-LONGEST_LINE = 16 * 2**20
-"""In characters. It bounds a record that spans lines too."""
+MAX_LINE_LENGTH = 16 * 2**20
+"""The longest line, in characters. It also limits a record that spans lines."""
 
 
 def is_utf8(encoding: str) -> bool:
@@ -18,8 +18,8 @@ def is_utf8(encoding: str) -> bool:
 
 
 @contextmanager
-def opened(path: Path, encoding: str) -> Iterator[TextIO]:
-    """Line breaks stay as they are."""
+def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    """Opens a file without translating its line breaks, and explains a wrong encoding."""
     try:
         with path.open(encoding="utf-8-sig" if is_utf8(encoding) else encoding, newline="") as text:
             start = text.read(4)
@@ -38,16 +38,16 @@ def opened(path: Path, encoding: str) -> Iterator[TextIO]:
 
 
 def lines(text: TextIO) -> Iterator[str]:
-    """Each with its line break."""
+    """Yields each line with its line break."""
     number = 0
-    while line := text.readline(LONGEST_LINE + 1):
+    while line := text.readline(MAX_LINE_LENGTH + 1):
         number += 1
-        if len(line) > LONGEST_LINE:
+        if len(line) > MAX_LINE_LENGTH:
             raise MedallionError(
                 tr(
-                    "line {number} is over the limit of {longest_line:,} characters. Split it",
-                    number=number,
-                    longest_line=LONGEST_LINE,
+                    "line {line} is over the limit of {limit:,} characters. Split it",
+                    line=number,
+                    limit=MAX_LINE_LENGTH,
                 )
             )
         yield line

@@ -1,1 +1,1 @@
-"""Ingesting a source: validate, landing, bronze, register."""
+"""Reads each kind of source (files, topics and APIs) into the landing folder."""

@@ -1,4 +1,4 @@
-"""A paged HTTP API."""
+"""Reads a paged HTTP API."""
 
 import time
 from itertools import count
@@ -9,9 +9,9 @@ from yarl import URL
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.readers.parsing import Landed
+from duto_medallion.bronze.readers.parsing import LandedFile
 from duto_medallion.bronze.sources.landing import Landing
-from duto_medallion.bronze.sources.origin import Origin
+from duto_medallion.bronze.sources.origin import SourceReader
 from duto_medallion.bronze.sources.pages import Page
 from duto_medallion.bronze.sources.paging import Pager
 from duto_medallion.model.project import Bronze
@@ -26,20 +26,24 @@ _FIRST_WAIT = 0.25
 _NO_SUCH_PAGE = (404, 416)
 
 
-class ApiPages(Origin):
-    """Its memory has `reach`: how many rows at the API's beginning the next load will have seen before.
+class ApiReader(SourceReader):
+    """Lands an API's pages.
 
-    They do not count towards `max_rows`. So a load that was capped is carried on without trusting the order of the
-    rows, or a place among them that may have shifted.
+    Its checkpoint has `reach`: the number of rows at the API's start that the next load will already have seen. They do
+    not count towards `max_rows`. So the next load continues a capped one without trusting the order of the rows, or a
+    position that may have shifted.
     """
 
-    def __init__(self, task: Bronze, context: Context, memory: dict[str, Any], since: str | None, held: int) -> None:
-        """`since` is the least cursor that is wanted, and `held` the rows that the table has."""
-        super().__init__(task, context, memory)
+    def __init__(
+        self, task: Bronze, context: Context, checkpoint: dict[str, Any], since: str | None, stored_rows: int
+    ) -> None:
+        """`since` is the lowest cursor to request, and `stored_rows` is the number of rows that the table has."""
+        super().__init__(task, context, checkpoint)
         assert task.source.api is not None
         self._api = api = task.source.api
         self._records = task.source.records
-        self._most = api.max_rows + (memory.get("reach", 0) if context.backfill is None else held)
+        rows_seen = checkpoint.get("reach", 0) if context.backfill is None else stored_rows
+        self._row_limit = api.max_rows + rows_seen
         params = {name: str(each).lower() if isinstance(each, bool) else each for name, each in api.params.items()}
         params |= {api.since_param: since} if api.since_param and since else {}
         self._url = URL(api.url).update_query(params)
@@ -49,41 +53,44 @@ class ApiPages(Origin):
         self._client = Client(self._api)
         self._pager = pager = Pager(self._api, self._url, self._fetch, self._warn)
         rows = len(pager.first.rows)
-        expected = rows if self._api.paging.type == "none" or pager.said_last else pager.total or self._most
-        return pager.first.size * max(min(expected, self._most), rows) // max(rows, 1)
+        is_one_page = self._api.paging.type == "none" or pager.first_is_last
+        expected = rows if is_one_page else (pager.total or self._row_limit)
+        return pager.first.size * max(min(expected, self._row_limit), rows) // max(rows, 1)
 
-    def land(self, landing: Landing) -> list[Landed]:
+    def land(self, landing: Landing) -> list[LandedFile]:
         name, rows = self._api.name or self._url.host or "api", 0
-        landed: list[Landed] = []
+        landed: list[LandedFile] = []
         for page in self._pager.pages():
-            if taken := page.rows[: self._most - rows]:
+            if taken := page.rows[: self._row_limit - rows]:
                 path = landing.path("_saas", name, f"chunk-{len(landed) + 1:04}.json")
                 path.write_bytes(b"".join(msgspec.json.format(row, indent=-1) + b"\n" for row in taken))
-                landed.append(Landed(path, name, "ndjson"))
+                landed.append(LandedFile(path, name, "ndjson"))
                 rows += len(taken)
             if len(taken) < len(page.rows):
-                self.whole = False
-                rest = (
+                self.is_complete = False
+                fix = (
                     tr("The next run goes further") if self._task.incremental else tr("Raise max_rows, or set a cursor")
                 )
                 self._warn(
                     tr(
-                        "the load reached max_rows, {max_rows:,}, and the API has more. {rest}",
-                        max_rows=self._api.max_rows,
-                        rest=rest,
+                        "the load reached max_rows, {limit:,}, and the API has more. {fix}",
+                        limit=self._api.max_rows,
+                        fix=fix,
                     )
                 )
                 break
-        self.memory = {"reach": 0 if self.whole and self._api.since_param else rows}
+        # After a complete load the cursor advances, and an API that filters by it then starts at the new rows.
+        next_load_starts_later = self.is_complete and self._api.since_param
+        self.checkpoint = {"reach": 0 if next_load_starts_later else rows}
         return landed
 
     def close(self) -> None:
         if self._client:
             self._client.close()
 
-    def _fetch(self, url: URL, may_be_absent: bool) -> Page | None:
-        reply = self._get(url)
-        if may_be_absent and reply.status in _NO_SUCH_PAGE:
+    def _fetch(self, url: URL, allow_missing: bool) -> Page | None:
+        reply = self._request_with_retries(url)
+        if allow_missing and reply.status in _NO_SUCH_PAGE:
             return None
         if not reply.ok:
             raise reply.failure() or MedallionError(
@@ -96,10 +103,10 @@ class ApiPages(Origin):
         self._records = page.records
         return page
 
-    def _get(self, url: URL) -> Reply:
+    def _request_with_retries(self, url: URL) -> Reply:
         for attempt in count(1):
             try:
-                return self._once(url)
+                return self._request(url)
             except Unavailable as error:
                 if attempt == _ATTEMPTS:
                     raise MedallionError(
@@ -108,14 +115,20 @@ class ApiPages(Origin):
                 time.sleep(max(error.retry_after, _FIRST_WAIT * 2 ** (attempt - 1)))
         raise AssertionError
 
-    def _once(self, url: URL) -> Reply:
+    def _request(self, url: URL) -> Reply:
         assert self._client is not None
         accept = {} if "accept" in map(str.lower, self._api.headers) else {"Accept": "application/json"}
         reply = self._client.run(self._client.request("GET", url, accept | self._api.headers, limit=MAX_PAGE_BYTES))
         if isinstance(failure := reply.failure(), Unavailable):
             raise failure
         if len(reply.body) >= MAX_PAGE_BYTES:
-            raise MedallionError(f"a page from {reply.origin} has over {MAX_PAGE_BYTES >> 20} MiB. Lower batch_size")
+            raise MedallionError(
+                tr(
+                    "a page from {origin} has over {limit} MiB. Lower batch_size",
+                    origin=reply.origin,
+                    limit=MAX_PAGE_BYTES >> 20,
+                )
+            )
         if not reply.whole:
             raise Unavailable(
                 tr(

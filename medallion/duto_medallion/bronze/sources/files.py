@@ -1,4 +1,4 @@
-"""A file or a glob, on this machine or on a server."""
+"""Reads the files that a path or a glob names, on this machine or on a server."""
 
 import hashlib
 import time
@@ -12,55 +12,58 @@ from sqlglot import exp
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.readers.parsing import Landed
+from duto_medallion.bronze.readers.parsing import LandedFile
 from duto_medallion.bronze.sources.folders import folder_of
 from duto_medallion.bronze.sources.globbing import is_glob, matches
 from duto_medallion.bronze.sources.landing import Landing
-from duto_medallion.bronze.sources.origin import Origin
+from duto_medallion.bronze.sources.origin import SourceReader
 from duto_medallion.model.project import Bronze
 from duto_medallion.state.context import Context
 from duto_nodes.connections.filesystem import Entry
 from duto_runtime import seconds
 
-_COARSEST_CLOCK = 2.0
-"""A file that is younger than these seconds may change again and keep its time."""
+_MTIME_RESOLUTION = 2.0
+"""A file that is younger than this many seconds may change again and keep its modification time."""
 
 
-class Files(Origin):
-    """Its memory has, for each file that was ever loaded, its version and the digest of its content."""
+class FileReader(SourceReader):
+    """Lands files. Its checkpoint has the version and the content's digest of each file that was ever loaded."""
 
-    def __init__(self, task: Bronze, context: Context, memory: dict[str, Any]) -> None:
-        super().__init__(task, context, memory)
+    def __init__(self, task: Bronze, context: Context, checkpoint: dict[str, Any]) -> None:
+        super().__init__(task, context, checkpoint)
         self._pattern = task.source.path or ""
-        self._folder, self._place = folder_of(task.source, context.host)
-        self._due: dict[PurePosixPath, Entry] = {}
+        self._folder, self._location = folder_of(task.source, context.host)
+        self._to_load: dict[PurePosixPath, Entry] = {}
 
     def validate(self) -> int:
-        with self._explained():
+        with self._converting_errors():
             self._folder.open()
-            found = self._find()
-        if empty := next((path for path, entry in found.items() if not entry.size), None):
+            files = self._find()
+        if empty := next((path for path, entry in files.items() if not entry.size), None):
             raise MedallionError(
-                tr("{empty} is empty: it has 0 bytes. Check what writes it, or move it away", empty=empty)
+                tr("{path} is empty: it has 0 bytes. Check what writes it, or move it away", path=empty)
             )
-        self._check_age(*max(found.items(), key=lambda file: file[1].modified))
-        self._due = {path: each for path, each in found.items() if not self._is_loaded(path, each)}
-        return sum(entry.size for entry in self._due.values())
+        self._check_age(*max(files.items(), key=lambda file: file[1].modified))
+        self._to_load = {path: each for path, each in files.items() if not self._is_loaded(path, each)}
+        return sum(entry.size for entry in self._to_load.values())
 
-    def land(self, landing: Landing) -> list[Landed]:
+    def land(self, landing: Landing) -> list[LandedFile]:
         landed, replaced = [], []
-        for number, (path, entry) in enumerate(self._due.items(), 1):
-            settled = time.time() - entry.modified > _COARSEST_CLOCK
+        for number, (path, entry) in enumerate(self._to_load.items(), 1):
+            mtime_is_reliable = time.time() - entry.modified > _MTIME_RESOLUTION
             copy = landing.path("_files", self._task.source.kind, f"{number:04}-{path.name}")
             self._copy(path, entry, copy)
-            name, digest = _name(path), _digest(copy) if self._task.incremental else None
-            before = self.memory.get(name)
-            self.memory[name] = [_version(entry) if settled else "", digest]
-            if before and before[1] == digest and self._context.backfill is None:
+            name, digest = _source_name(path), _digest(copy) if self._task.incremental else None
+            previous = self.checkpoint.get(name)
+            # An empty version never matches, so the next load compares the file's content.
+            self.checkpoint[name] = [_version(entry) if mtime_is_reliable else "", digest]
+            is_unchanged = previous and previous[1] == digest
+            if is_unchanged and self._context.backfill is None:
                 copy.unlink()
                 continue
-            landed.append(Landed(copy, name))
-            replaced += [name] if before else []
+            landed.append(LandedFile(copy, name))
+            if previous:  # The file's new rows replace its old ones.
+                replaced.append(name)
         if replaced:
             self.keep = exp.column("_source", quoted=True).isin(*map(exp.Literal.string, replaced)).not_()
         return landed
@@ -69,45 +72,57 @@ class Files(Origin):
         self._folder.close()
 
     def _find(self) -> dict[PurePosixPath, Entry]:
-        """A listing can lag behind its files, so each that is to be read is asked for itself."""
+        """Finds the files. A listing can be out of date, so each file that will be read is also looked up by itself."""
         path = PurePosixPath(self._pattern)
         if "*" not in self._pattern and "?" not in self._pattern and (entry := self._folder.find(path)):
             if entry.is_folder:
                 raise MedallionError(tr("{path} is a folder. Name its files, like {path}/*.csv", path=path))
             return {path: entry}
         if not is_glob(self._pattern):
-            where = "" if path.is_absolute() else tr(" in {place}", place=self._place)
-            raise MedallionError(
-                tr("the file {path} does not exist{where}. Put it there, or correct the path", path=path, where=where)
-            )
-        found = {
-            each: entry
-            for each, listed in matches(self._folder, self._pattern).items()
-            if (entry := listed if self._is_loaded(each, listed) else self._folder.find(each))
-        }
-        if not found:
+            if path.is_absolute():
+                raise MedallionError(tr("the file {path} does not exist. Put it there, or correct the path", path=path))
             raise MedallionError(
                 tr(
-                    "no file matches {path} in {place}. Check the path, and its letter case",
+                    "the file {path} does not exist in {folder}. Put it there, or correct the path",
                     path=path,
-                    place=self._place,
+                    folder=self._location,
                 )
             )
-        return found
+        files = {}
+        for match, listed in matches(self._folder, self._pattern).items():
+            entry = listed if self._is_loaded(match, listed) else self._folder.find(match)
+            if entry:
+                files[match] = entry
+        if not files:
+            raise MedallionError(
+                tr(
+                    "no file matches {path} in {folder}. Check the path, and its letter case",
+                    path=path,
+                    folder=self._location,
+                )
+            )
+        return files
 
     def _is_loaded(self, path: PurePosixPath, entry: Entry) -> bool:
-        return self._context.backfill is None and self.memory.get(_name(path), [""])[0] == _version(entry)
+        return self._context.backfill is None and self.checkpoint.get(_source_name(path), [""])[0] == _version(entry)
 
     def _check_age(self, newest: PurePosixPath, entry: Entry) -> None:
         if (max_age := self._task.max_age) and time.time() - entry.modified > seconds(max_age):
-            which = tr("the newest file, {newest},", newest=newest) if is_glob(self._pattern) else newest
+            changed = f"{datetime.fromtimestamp(entry.modified, UTC):%Y-%m-%d %H:%M}"
+            if is_glob(self._pattern):
+                problem = tr("the newest file, {path}, is older than max_age, {max_age}", path=newest, max_age=max_age)
+            else:
+                problem = tr("{path} is older than max_age, {max_age}", path=newest, max_age=max_age)
             raise MedallionError(
-                f"{which} is older than max_age, {max_age}: it last changed at "
-                f"{datetime.fromtimestamp(entry.modified, UTC):%Y-%m-%d %H:%M} UTC. Check what should renew it"
+                tr(
+                    "{problem}: it last changed at {time} UTC. Check what should renew it",
+                    problem=problem,
+                    time=changed,
+                )
             )
 
     def _copy(self, path: PurePosixPath, entry: Entry, copy: Path) -> None:
-        with self._explained():
+        with self._converting_errors():
             self._folder.get(path, copy)
             after = self._folder.find(path)
         if after != entry or copy.stat().st_size != entry.size:
@@ -120,7 +135,7 @@ class Files(Origin):
             )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _converting_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -129,8 +144,8 @@ class Files(Origin):
             raise
 
 
-def _name(path: PurePosixPath) -> str:
-    """As in `_source`. A name on disk need not be UTF-8."""
+def _source_name(path: PurePosixPath) -> str:
+    """Returns the path as `_source` shows it. A name on disk need not be UTF-8."""
     return str(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 

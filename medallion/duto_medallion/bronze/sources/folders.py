@@ -1,4 +1,4 @@
-"""The folder in which a source's files lie, on this machine or on a server."""
+"""Opens the folder that holds a source's files, on this machine or on a server."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ _SERVERS = {
 
 
 class Folder(Protocol):
-    """The reading part of the connections' `ReadableFolder`."""
+    """Describes the reading methods of the connections' `ReadableFolder`."""
 
     def open(self) -> None: ...
     def find(self, path: PurePosixPath) -> Entry | None: ...
@@ -34,7 +34,7 @@ class Folder(Protocol):
 
 
 def folder_of(source: Source, host: Host) -> tuple[Folder, str]:
-    """With how messages name it."""
+    """Returns the source's folder, and its name for messages."""
     for kind, (driver, name) in _SERVERS.items():
         if settings := getattr(source, kind):
             if not is_installed(driver):
@@ -42,13 +42,15 @@ def folder_of(source: Source, host: Host) -> tuple[Folder, str]:
                     tr("this source needs its driver. Install it with: pip install 'duto[{kind}]'", kind=kind)
                 )
             server = settings.bucket if kind == "gcs" else settings.host
-            place = "/".join(filter(None, [server, getattr(settings, "share", ""), settings.folder.strip("/.")]))
+            location = "/".join(filter(None, [server, getattr(settings, "share", ""), settings.folder.strip("/.")]))
             folder = resolve_name(f"duto_nodes.connections.{kind}.folder:{name}")(settings, reading=True)
-            return folder, f"{kind}://{place}"
+            return folder, f"{kind}://{location}"
     return LocalFolder(host.files, confined=host.confined), str(host.files)
 
 
 class LocalFolder:
+    """Reads a local folder. If it is `confined`, it refuses any path or link that leads outside."""
+
     def __init__(self, base: Path, *, confined: bool) -> None:
         self._base = Path(os.path.realpath(base))
         self._confined = confined
@@ -71,7 +73,8 @@ class LocalFolder:
 
     def classify(self, error: Exception) -> Failure | None:
         if isinstance(error, OSError):
-            return Misconfigured(f"cannot read or copy {error.filename or 'a file'}: {error.strerror or error}")
+            file, cause = error.filename or tr("a file"), error.strerror or error
+            return Misconfigured(tr("cannot read or copy {file}: {error}", file=file, error=cause))
         return None
 
     def _real(self, path: PurePosixPath) -> Path:
@@ -79,18 +82,18 @@ class LocalFolder:
         if self._confined and not real.is_relative_to(self._base):
             raise MedallionError(
                 tr(
-                    "{path} leads out of the workspace's folder. Put the file itself in {base}",
+                    "{path} leads out of the workspace's folder. Put the file itself in {folder}",
                     path=path,
-                    base=self._base,
+                    folder=self._base,
                 )
             )
         return real
 
 
 def _entry(path: Path) -> Entry | None:
-    """A pipe or a device counts as absent."""
+    """Describes a file or a folder. A pipe or a device counts as absent."""
     if not (path.is_file() or path.is_dir()):
         return None
-    found = path.stat()
-    version = f"{found.st_ino}:{found.st_ctime_ns}"
-    return Entry(found.st_size, stat.S_ISDIR(found.st_mode), found.st_mtime, version, path.is_symlink())
+    status = path.stat()
+    version = f"{status.st_ino}:{status.st_ctime_ns}"
+    return Entry(status.st_size, stat.S_ISDIR(status.st_mode), status.st_mtime, version, path.is_symlink())

@@ -1,4 +1,4 @@
-"""Finding the files that a path names, by the same rules wherever they lie."""
+"""Finds the files that match a glob, by the same rules on every kind of server."""
 
 import re
 import unicodedata
@@ -13,59 +13,59 @@ from duto_medallion.bronze.sources.folders import Folder
 from duto_nodes.connections.filesystem import Entry
 
 MAX_FILES = 10_000
-_DEEPEST = 64
+_MAX_DEPTH = 64
 
 
 def is_glob(pattern: str) -> bool:
-    return any(mark in pattern for mark in "*?[")
+    return any(wildcard in pattern for wildcard in "*?[")
 
 
 def matches(folder: Folder, pattern: str) -> dict[PurePosixPath, Entry]:
-    """The files that fit a glob, by name, in which 9 comes before 10."""
-    entries = lru_cache(_DEEPEST)(folder.entries)
+    """Returns the files that match a glob, sorted by name so that 9 comes before 10."""
+    entries = lru_cache(_MAX_DEPTH)(folder.entries)
 
-    def walk(at: PurePosixPath, parts: tuple[str, ...]) -> Iterator[tuple[PurePosixPath, Entry]]:
+    def walk(parent: PurePosixPath, parts: tuple[str, ...]) -> Iterator[tuple[PurePosixPath, Entry]]:
         part, rest = parts[0], parts[1:]
-        if len(at.parts) > _DEEPEST:
+        if len(parent.parts) > _MAX_DEPTH:
             raise MedallionError(
                 tr(
-                    "{pattern} leads over {deepest} folders deep. Look for a link to a folder above it",
+                    "{pattern} leads over {limit} folders deep. Look for a link to a folder above it",
                     pattern=pattern,
-                    deepest=_DEEPEST,
+                    limit=_MAX_DEPTH,
                 )
             )
         if rest and not is_glob(part):
-            yield from walk(at / part, rest)
+            yield from walk(parent / part, rest)
         elif part == "**":
-            yield from walk(at, rest or ("*",))
-            for name, entry in entries(at).items():
-                if entry.is_folder and not entry.is_link and _fits(name, "*"):
-                    yield from walk(at / name, parts)
+            yield from walk(parent, rest or ("*",))
+            for name, entry in entries(parent).items():
+                if entry.is_folder and not entry.is_link and _name_matches(name, "*"):
+                    yield from walk(parent / name, parts)
         else:
-            for name, entry in entries(at).items():
-                if entry.is_folder == bool(rest) and _fits(name, part):
-                    yield from walk(at / name, rest) if rest else [(at / name, entry)]
+            for name, entry in entries(parent).items():
+                if entry.is_folder == bool(rest) and _name_matches(name, part):
+                    yield from walk(parent / name, rest) if rest else [(parent / name, entry)]
 
-    found = {}
+    files = {}
     for path, entry in walk(PurePosixPath(), PurePosixPath(pattern).parts):
-        found[path] = entry
-        if len(found) > MAX_FILES:
+        files[path] = entry
+        if len(files) > MAX_FILES:
             raise MedallionError(
                 tr(
-                    "{pattern} matches over {max_files:,} files. Narrow it, or move loaded files away",
+                    "{pattern} matches over {limit:,} files. Narrow it, or move loaded files away",
                     pattern=pattern,
-                    max_files=MAX_FILES,
+                    limit=MAX_FILES,
                 )
             )
-    return {path: found[path] for path in sorted(found, key=_natural)}
+    return {path: files[path] for path in sorted(files, key=_natural_order)}
 
 
-def _natural(path: PurePosixPath) -> tuple[str, PurePosixPath]:
+def _natural_order(path: PurePosixPath) -> tuple[str, PurePosixPath]:
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), str(path)), path
 
 
-def _fits(name: str, part: str) -> bool:
-    """Names that begin with a dot are other programs' unfinished or private files. macOS decomposes accents."""
+def _name_matches(name: str, part: str) -> bool:
+    """Matches one name. Dot files are other programs' unfinished or private files, and macOS decomposes accents."""
     if name.startswith(".") and not part.startswith("."):
         return False
     return name == part or fnmatchcase(unicodedata.normalize("NFC", name), unicodedata.normalize("NFC", part))

@@ -1,40 +1,44 @@
-"""What an ingestion asks of each kind of source."""
+"""Defines the interface that the reader of each kind of source implements."""
 
 from abc import ABC, abstractmethod
 from typing import Any
 
 from sqlglot import exp
 
-from duto_medallion.bronze.readers.parsing import Landed
+from duto_i18n import join
+from duto_medallion.bronze.readers.parsing import LandedFile
 from duto_medallion.bronze.sources.landing import Landing
 from duto_medallion.model.project import Bronze
 from duto_medallion.state.context import Context
 
 
-class Origin(ABC):
-    """The constructor does not connect. Failures are `MedallionError` or the runtime's `Failure`."""
+class SourceReader(ABC):
+    """Lands a source's new data. The constructor does not connect, and failures are `MedallionError` or `Failure`."""
 
-    def __init__(self, task: Bronze, context: Context, memory: dict[str, Any]) -> None:
+    def __init__(self, task: Bronze, context: Context, checkpoint: dict[str, Any]) -> None:
         self._task = task
         self._context = context
-        self.memory = dict(memory)
-        """Where the last load stopped: empty for a first or a full one. `land` moves it on."""
+        self.checkpoint = dict(checkpoint)
+        """The position at which the last load stopped, which `land` advances. It is empty for a first or full load."""
         self.keep: exp.Expr | None = exp.true()
-        """After `land`: which of the earlier loads' rows stay."""
-        self.whole = True
-        """After `land`: false if the source has more than was landed."""
+        """After `land`, a condition that selects the earlier loads' rows to keep. None keeps no row."""
+        self.is_complete = True
+        """After `land`, whether everything that the source has was landed."""
 
     @abstractmethod
     def validate(self) -> int:
-        """Connect, check all that can be checked, and estimate the bytes to land."""
+        """Connects, checks all that can be checked, and estimates the bytes to land."""
 
     @abstractmethod
-    def land(self, landing: Landing) -> list[Landed]:
-        """In the order of their rows. None if nothing is new."""
+    def land(self, landing: Landing) -> list[LandedFile]:
+        """Writes the new data, and returns its files in the order of their rows.
+
+        The list is empty if nothing is new.
+        """
 
     @abstractmethod
     def close(self) -> None:
-        """Also after a failure."""
+        """Disconnects. It is also called after a failure."""
 
     def _warn(self, warning: str) -> None:
-        self._context.warn(f"{self._task.table}: {warning}")
+        self._context.warn(join(": ", [self._task.table, warning]))

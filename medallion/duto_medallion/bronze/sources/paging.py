@@ -1,4 +1,4 @@
-"""Walking an API's pages to their end. A short page is never taken for the last: servers cap their size."""
+"""Follows an API's pages to their end. A short page is never taken for the last, since servers cap the page size."""
 
 import hashlib
 from collections.abc import Callable, Generator, Iterator
@@ -14,17 +14,19 @@ from duto_medallion.model.sources import Api
 from duto_nodes.connections.http.client import origin
 
 Fetch = Callable[[URL, bool], Page | None]
-"""With the flag set, an answer of "there is no such page" gives None, and is no failure."""
+"""Fetches a page. With the flag set, a missing page gives None and is not a failure."""
 
-_LINKS = ("next", "next_url", "next_link", "next_page", "next_page_url", "@odata.nextLink")
-_CURSORS = {
+_LINK_FIELDS = ("next", "next_url", "next_link", "next_page", "next_page_url", "@odata.nextLink")
+_CURSOR_FIELDS = {
     "cursor": ("next_cursor",),
     "page_token": ("next_page_token",),
 }
-_MOST_EMPTY_PAGES = 1000
+_MAX_EMPTY_PAGES = 1000
 
 
 class Pager:
+    """Fetches the first page at once, and the rest through `pages`."""
+
     def __init__(self, api: Api, url: URL, fetch: Fetch, warn: Callable[[str], None]) -> None:
         self._paging = paging = api.paging
         self._batch_size = api.batch_size
@@ -35,118 +37,132 @@ class Pager:
         if paging.size_param and paging.type != "none" and paging.size_param not in url.query:
             url = with_param(url, paging.size_param, api.batch_size)
         self._url = with_param(url, self._param, self._start) if paging.type in ("offset", "page") else url
-        self._seen: set[bytes] = set()
-        self._rows = 0
+        self._page_digests: set[bytes] = set()
+        self._row_count = 0
         first = fetch(self._url, False)
         assert first is not None
         self.first = self._last = first
-        self.total = next((each for each in first.told("total", "total_count", "total_items") if _is_count(each)), None)
-        """The rows that the API says it has."""
+        self.total = next(
+            (each for each in first.metadata("total", "total_count", "total_items") if _is_count(each)), None
+        )
+        """The number of rows that the API says it has."""
 
     @property
-    def said_last(self) -> bool:
+    def first_is_last(self) -> bool:
         """Whether the first page says that it is the only one."""
-        nothing_next = any(each in (None, "") for each in self.first.told(*_LINKS, "next_cursor"))
+        nothing_next = any(each in (None, "") for each in self.first.metadata(*_LINK_FIELDS, "next_cursor"))
         return nothing_next or self._has_more(self.first) is False
 
     def pages(self) -> Iterator[Page]:
-        self._is_new(self.first)
+        self._accept(self.first)
         yield self.first
         match self._kind():
             case "link" | "cursor" as kind:
-                yield from self._chain(kind)
+                yield from self._linked_pages(kind)
             case "offset" | "page" as kind:
-                self._check_ended((yield from self._counted(kind, self._param, self._start + 1)), self._param)
+                self._warn_if_repeated(
+                    (yield from self._numbered_pages(kind, self._param, self._start + 1)), self._param
+                )
             case "auto":
-                yield from self._guessed()
+                yield from self._try_offset_then_page()
         if self._has_more(self._last) and self._last.rows:
             raise MedallionError(
                 tr("the API says that it has more rows, and gives none. Set paging to its way of paging")
             )
-        if self.total is not None and self._rows < self.total:
+        if self.total is not None and self._row_count < self.total:
             self._warn(
                 tr(
                     "the API says that it has {total:,} rows, and gave {rows:,}. Check paging",
                     total=self.total,
-                    rows=self._rows,
+                    rows=self._row_count,
                 )
             )
 
     def _kind(self) -> str:
         if self._paging.type != "auto":
             return self._paging.type
-        return "link" if self._link(self.first) else "cursor" if self._cursor(self.first) else "auto"
+        if self._link(self.first):
+            return "link"
+        return "cursor" if self._cursor(self.first) else "auto"
 
-    def _guessed(self) -> Iterator[Page]:
-        """By offset, or else by page. Page 1 is the first or the second, as the server counts."""
-        if self.said_last:
+    def _try_offset_then_page(self) -> Iterator[Page]:
+        """Tries paging by offset, and then by page number. Page 1 may be the first or the second, so both are tried."""
+        if self.first_is_last:
             return
         for kind, number in (("offset", 0), ("page", 1), ("page", 2)):
-            ended = yield from self._counted(kind, kind, number)
+            ended = yield from self._numbered_pages(kind, kind, number)
             if ended or self._last is not self.first:
-                self._check_ended(ended, kind)
+                self._warn_if_repeated(ended, kind)
                 return
-        if any(self.first.told(*_LINKS, "next_token", "continuation_token")):
+        if any(self.first.metadata(*_LINK_FIELDS, "next_token", "continuation_token")):
             raise MedallionError(tr("the API names a next page in a way of its own. Set paging's type, param and next"))
-        if self._rows != self.total:
+        if self._row_count != self.total:
             self._warn(
                 tr(
                     "the API ignores offset and page, so its first {rows:,} rows were taken for all. If it "
                     "has more, set paging; if not, set paging: none",
-                    rows=self._rows,
+                    rows=self._row_count,
                 )
             )
 
-    def _counted(self, kind: str, param: str, page_number: int) -> Generator[Page, None, bool]:
-        """Returns false if it stopped at a repeated page."""
+    def _numbered_pages(self, kind: str, param: str, page_number: int) -> Generator[Page, None, bool]:
+        """Yields pages by offset or number. It returns false if it stopped at a repeated page."""
         for number in count(page_number):
             if not self._last.rows or self._has_more(self._last) is False:
                 break
-            place = self._start + self._rows if kind == "offset" else number
-            if (page := self._fetch(with_param(self._url, param, place), True)) is None:
+            position = self._start + self._row_count if kind == "offset" else number
+            if (page := self._fetch(with_param(self._url, param, position), True)) is None:
                 break
-            if (self._last is self.first and _mostly_shared(page, self.first)) or not self._is_new(page):
+            ignores_paging = self._last is self.first and _mostly_repeats(page, self.first)
+            if ignores_paging or not self._accept(page):
                 return False
             yield page
         return True
 
-    def _check_ended(self, ended: bool, param: str) -> None:
-        if not ended and self._rows != self.total:
+    def _warn_if_repeated(self, ended: bool, param: str) -> None:
+        if not ended and self._row_count != self.total:
             self._warn(
                 tr(
                     "the API repeated a page, so the load stopped at {rows:,} rows. If it has more, it "
                     "ignores the parameter {param}: set paging.param",
-                    rows=self._rows,
+                    rows=self._row_count,
                     param=param,
                 )
             )
 
-    def _chain(self, kind: str) -> Iterator[Page]:
-        url, asked, empty = self._url, {self._url}, 0
-        while self._has_more(self._last) is not False and (following := self._following(kind, url)):
-            if following in asked and not self._last.rows:
+    def _linked_pages(self, kind: str) -> Iterator[Page]:
+        """Yields the pages that each page's link or cursor leads to, and fails if they form a loop."""
+        url, requested, empty = self._url, {self._url}, 0
+        while self._has_more(self._last) is not False and (next_url := self._next_url(kind, url)):
+            if next_url in requested and not self._last.rows:
                 return
-            page = None if following in asked else self._fetch(following, False)
+            page = None if next_url in requested else self._fetch(next_url, False)
             empty = 0 if page and page.rows else empty + 1
-            if page is None or not self._is_new(page) or empty > _MOST_EMPTY_PAGES:
+            if page is None or not self._accept(page) or empty > _MAX_EMPTY_PAGES:
                 raise MedallionError(
                     tr(
                         "the API's pages go round in a circle after {rows:,} rows. Check paging's param and next",
-                        rows=self._rows,
+                        rows=self._row_count,
                     )
                 )
-            asked.add(url := following)
+            url = next_url
+            requested.add(url)
             yield page
-        if len(asked) == 1 and self._rows not in (0, self.total) and not self._knows_its_end(kind):
-            self._warn(f"the API's answer has no {self._paging.next or kind}, so one page was read. Check paging.next")
+        if len(requested) == 1 and self._row_count not in (0, self.total) and not self._is_clearly_only_page(kind):
+            self._warn(
+                tr(
+                    "the API's answer has no {field}, so one page was read. Check paging.next",
+                    field=self._paging.next or kind,
+                )
+            )
 
-    def _knows_its_end(self, kind: str) -> bool:
-        """Of a first page with none after it. A lone page has no `Link` header."""
+    def _is_clearly_only_page(self, kind: str) -> bool:
+        """Says whether a first page with no successor is really the only one. A lone page has no `Link` header."""
         if self._paging.next:
-            return self.first.has(self._paging.next) or self.said_last
-        return self.said_last or (kind == "link" and self._rows < self._batch_size)
+            return self.first.has(self._paging.next) or self.first_is_last
+        return self.first_is_last or (kind == "link" and self._row_count < self._batch_size)
 
-    def _following(self, kind: str, url: URL) -> URL | None:
+    def _next_url(self, kind: str, url: URL) -> URL | None:
         if kind == "cursor":
             cursor = self._cursor(self._last)
             return None if cursor is None else with_param(self._url, *cursor)
@@ -155,40 +171,48 @@ class Pager:
         target = url.join(URL(link, encoded=link.isascii() and " " not in link)).with_fragment(None)
         if origin(target) != origin(url):
             raise MedallionError(
-                f"the API's next page is at {origin(target)}, and Duto sends nothing on from {origin(url)} to another "
-                "origin. If you trust that one, put it in url"
+                tr(
+                    "the API's next page is at {target}, and Duto sends nothing on from {origin} to another origin. "
+                    "If you trust that one, put it in url",
+                    target=origin(target),
+                    origin=origin(url),
+                )
             )
         return target.with_user(None)
 
     def _link(self, page: Page) -> str | None:
-        named = self._paging.next
-        for told in [page.at(named)] if named else [page.link, *page.told(*_LINKS)]:
-            link = told.get("href") if isinstance(told, dict) else told
+        path = self._paging.next
+        for candidate in [page.at(path)] if path else [page.link, *page.metadata(*_LINK_FIELDS)]:
+            link = candidate.get("href") if isinstance(candidate, dict) else candidate
             is_link = isinstance(link, str) and link.startswith(("http://", "https://", "/", "?"))
             if is_link or (link and isinstance(link, str) and (self._paging.type == "link" or link == page.link)):
                 return str(link)
         return None
 
     def _cursor(self, page: Page) -> tuple[str, Any] | None:
-        """The parameter, and its value."""
-        if named := self._paging.next:
-            found = [(self._param, page.at(named))]
+        """Returns the query parameter for the next page, and its value."""
+        if path := self._paging.next:
+            candidates = [(self._param, page.at(path))]
         else:
-            found = [(param, each) for param, names in _CURSORS.items() for each in page.told(*names)]
-            found += [(self._param, each) for each in page.told("next", "cursor") if self._paging.type == "cursor"]
-        usable = ((param, each) for param, each in found if each and isinstance(each, str | int))
+            candidates = [(param, each) for param, names in _CURSOR_FIELDS.items() for each in page.metadata(*names)]
+            candidates += [
+                (self._param, each) for each in page.metadata("next", "cursor") if self._paging.type == "cursor"
+            ]
+        usable = ((param, each) for param, each in candidates if each and isinstance(each, str | int))
         return next(((self._paging.param or param, each) for param, each in usable), None)
 
     def _has_more(self, page: Page) -> bool | None:
-        return next((each for each in page.told("has_more", "has_next", "has_next_page") if type(each) is bool), None)
+        return next(
+            (each for each in page.metadata("has_more", "has_next", "has_next_page") if type(each) is bool), None
+        )
 
-    def _is_new(self, page: Page) -> bool:
-        """Counts the page, unless its rows are those of an earlier one."""
+    def _accept(self, page: Page) -> bool:
+        """Counts a page and makes it the last one. It returns false if an earlier page had the same rows."""
         digest = hashlib.sha256(b"\n".join(page.rows)).digest()
-        if page.rows and digest in self._seen:
+        if page.rows and digest in self._page_digests:
             return False
-        self._seen.add(digest)
-        self._rows += len(page.rows)
+        self._page_digests.add(digest)
+        self._row_count += len(page.rows)
         self._last = page
         return True
 
@@ -201,7 +225,7 @@ def _is_count(value: Any) -> bool:
     return type(value) is int and value >= 0
 
 
-def _mostly_shared(page: Page, first: Page) -> bool:
-    """A server that ignores paging may have gained or changed a row between two requests."""
+def _mostly_repeats(page: Page, first: Page) -> bool:
+    """Says whether most rows are on the first page too. A server that ignores paging may still change a few rows."""
     rows = set(map(bytes, page.rows))
     return 2 * len(rows.intersection(map(bytes, first.rows))) > len(rows)

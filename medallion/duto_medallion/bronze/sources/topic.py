@@ -1,4 +1,4 @@
-"""A pipeline's topic, read from where the last load stopped."""
+"""Reads a pipeline's topic, from where the last load stopped."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -12,9 +12,9 @@ from confluent_kafka import Message as Record
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.readers.parsing import Landed
+from duto_medallion.bronze.readers.parsing import LandedFile
 from duto_medallion.bronze.sources.landing import Landing
-from duto_medallion.bronze.sources.origin import Origin
+from duto_medallion.bronze.sources.origin import SourceReader
 from duto_medallion.model.project import Bronze
 from duto_medallion.state.context import Context
 from duto_medallion.warehouses import engine
@@ -24,11 +24,11 @@ from duto_runtime.kafka.log import Log
 from duto_runtime.sdk.message import Anchor, Offsets, Partition, Position
 from duto_runtime.sdk.spec import Source
 
-_SAMPLE = 200
+_SAMPLE_MESSAGES = 200
 _CONSUMER = {"group.id": "_duto-scan", "enable.partition.eof": True, "fetch.wait.max.ms": 10}
 
-# Within a partition `arrival` never falls, so its order holds whatever the clocks did. Across partitions, time keeps
-# the order of a key that moved when partitions were added.
+# Within a partition `arrival` never decreases, so the offsets' order holds whatever the clocks did. Across partitions,
+# time keeps the order of a key that moved when partitions were added.
 _TO_PARQUET = """
 COPY (
     SELECT key, value FROM read_json($lines, format = 'newline_delimited', maximum_object_size = 33554432, columns = {
@@ -39,44 +39,57 @@ COPY (
 """
 
 
-class Topic(Origin):
-    """Its memory has the topic's `id`, and by partition: the `next` offset, its anchor, and the `first` loaded."""
+class TopicReader(SourceReader):
+    """Lands a topic's committed messages.
 
-    def __init__(self, task: Bronze, context: Context, memory: dict[str, Any]) -> None:
-        super().__init__(task, context, memory)
+    Its checkpoint has the topic's `id` and, for each partition, the `next` offset, its anchor, and the `first` offset
+    that was loaded. `first` is None once the topic has been recreated or truncated.
+    """
+
+    def __init__(self, task: Bronze, context: Context, checkpoint: dict[str, Any]) -> None:
+        super().__init__(task, context, checkpoint)
         if context.host.kafka is None:
             raise MedallionError(tr("a topic is read from Duto's Kafka, and there is none here. Run it on the server"))
         self._name = task.source.topic or ""
         self._cluster = Cluster(context.host.kafka)
         self._resources = ExitStack()
-        self._spans: dict[int, range] = {}
+        self._ranges: dict[int, range] = {}
 
     def validate(self) -> int:
-        with self._explained():
+        with self._converting_errors():
             self._consumer = self._resources.enter_context(closing(self._cluster.consumer(_CONSUMER)))
-            identity, partitions = self._describe()
-            with Log(self._cluster, self._consumer, [Source(self._name, identity)]) as log:
-                self._spans = self._plan(log, identity, [Partition(identity, number) for number in partitions])
-            with closing(scan(self._consumer, self._name, self._spans)) as records:
-                sizes = [len(each.key() or b"") + len(each.value() or b"") for each in islice(records, _SAMPLE)]
-        return sum(sizes) if len(sizes) < _SAMPLE else sum(sizes) * sum(map(len, self._spans.values())) // _SAMPLE
+            topic_id, partitions = self._describe()
+            with Log(self._cluster, self._consumer, [Source(self._name, topic_id)]) as log:
+                self._ranges = self._plan_ranges(log, topic_id, [Partition(topic_id, number) for number in partitions])
+            with closing(scan(self._consumer, self._name, self._ranges)) as records:
+                sizes = [
+                    len(each.key() or b"") + len(each.value() or b"") for each in islice(records, _SAMPLE_MESSAGES)
+                ]
+        return (
+            sum(sizes)
+            if len(sizes) < _SAMPLE_MESSAGES
+            else sum(sizes) * sum(map(len, self._ranges.values())) // _SAMPLE_MESSAGES
+        )
 
-    def land(self, landing: Landing) -> list[Landed]:
-        if not any(self._spans.values()):
+    def land(self, landing: Landing) -> list[LandedFile]:
+        if not any(self._ranges.values()):
             return []
         scratch = self._context.scratch
         lines = scratch / f"messages-{self._task.bronze}.json"
-        with self._explained():
-            self._write(scan(self._consumer, self._name, self._spans), lines)
-            if self._describe()[0] != self.memory["id"]:
+        with self._converting_errors():
+            self._write(scan(self._consumer, self._name, self._ranges), lines)
+            if self._describe()[0] != self.checkpoint["id"]:
                 raise MedallionError(
-                    tr("the topic {name} was made anew while it was being read. Run again", name=self._name)
+                    tr("the topic {topic} was recreated while it was being read. Run again", topic=self._name)
                 )
         parquet = landing.path("_topics", self._name, "messages.parquet")
-        with engine.explained(), engine.connect(scratch / "spill-topic", [scratch, parquet.parent]) as connection:
+        with (
+            engine.converting_errors(),
+            engine.connect(scratch / "spill-topic", [scratch, parquet.parent]) as connection,
+        ):
             connection.execute(_TO_PARQUET, {"lines": str(lines), "parquet": str(parquet)})
         lines.unlink()
-        return [Landed(parquet, self._name, "messages")]
+        return [LandedFile(parquet, self._name, "messages")]
 
     def close(self) -> None:
         self._resources.close()
@@ -86,80 +99,92 @@ class Topic(Origin):
         topic = admin.describe_topics(TopicCollection([self._name]), request_timeout=TIMEOUT)[self._name].result()
         return str(topic.topic_id), [partition.id for partition in topic.partitions]
 
-    def _plan(self, log: Log, identity: str, partitions: list[Partition]) -> dict[int, range]:
-        """The offsets to read, of those that each partition holds."""
-        starts = {at: log.bounds(at).start for at in partitions}
-        first = self.memory.get("first", {str(at.number): start for at, start in starts.items()})
-        following = dict.fromkeys(partitions, 0) if self._task.incremental else starts
-        if self.memory.get("id", identity) != identity:
+    def _plan_ranges(self, log: Log, topic_id: str, partitions: list[Partition]) -> dict[int, range]:
+        """Returns the offsets to read in each partition, and advances the checkpoint past them."""
+        starts = {partition: log.bounds(partition).start for partition in partitions}
+        first = self.checkpoint.get("first", {str(partition.number): start for partition, start in starts.items()})
+        next_offsets = dict.fromkeys(partitions, 0) if self._task.incremental else starts
+        was_recreated = self.checkpoint.get("id", topic_id) != topic_id
+        if was_recreated:
             self._warn(
                 tr(
-                    "the topic {name} was made anew. It is read from its beginning, after the rows of the old "
-                    "one, whose last messages may never have been read. To drop the old rows, run once with "
-                    "load: full",
-                    name=self._name,
+                    "the topic {topic} was recreated. It is read from its beginning, after the rows of the old one, "
+                    "whose last messages may never have been read. To drop the old rows, run once with load: full",
+                    topic=self._name,
                 )
             )
-            first, following = None, dict.fromkeys(partitions, 0)
-        elif self.memory:
-            following, is_whole = self._resume(log, partitions)
-            first = first if is_whole else None
-        if self._context.backfill is not None and self.memory:
-            if first is not None and all(first.get(str(at.number), 0) == start for at, start in starts.items()):
-                self.keep, following = None, starts
+            first, next_offsets = None, dict.fromkeys(partitions, 0)
+        elif self.checkpoint:
+            next_offsets, log_is_intact = self._resume(log, partitions)
+            first = first if log_is_intact else None
+        if self._context.backfill is not None and self.checkpoint:
+            # A backfill may replace the table only if the topic still holds every message that was loaded.
+            holds_all_loaded = first is not None and all(
+                first.get(str(partition.number), 0) == start for partition, start in starts.items()
+            )
+            if holds_all_loaded:
+                self.keep, next_offsets = None, starts
             else:
                 self._warn(
                     tr(
-                        "{name} no longer has all that was loaded, so the backfill only adds what is new",
-                        name=self._name,
+                        "{topic} no longer has all that was loaded, so the backfill only adds what is new",
+                        topic=self._name,
                     )
                 )
-        ends = {at: log.bounds(at).stop for at in partitions}
-        self.memory = {
-            "id": identity,
+        ends = {partition: log.bounds(partition).stop for partition in partitions}
+        self.checkpoint = {
+            "id": topic_id,
             "first": first,
-            "next": {str(at.number): end for at, end in ends.items()},
-            "anchors": {str(at.number): log.anchor_before(at, end) for at, end in ends.items()},
+            "next": {str(partition.number): end for partition, end in ends.items()},
+            "anchors": {str(partition.number): log.anchor_before(partition, end) for partition, end in ends.items()},
         }
-        return {at.number: self._unread(at.number, log.bounds(at), following[at]) for at in partitions}
+        return {
+            partition.number: self._unread_range(partition.number, log.bounds(partition), next_offsets[partition])
+            for partition in partitions
+        }
 
     def _resume(self, log: Log, partitions: list[Partition]) -> tuple[Offsets, bool]:
-        """The first offsets that were not loaded, and whether the log under them is as it was."""
-        following = self.memory["next"]
-        anchors = msgspec.convert(self.memory.get("anchors", {}), dict[str, Anchor | None])
-        stored = {at: Position(following.get(str(at.number), 0), anchors.get(str(at.number))) for at in partitions}
+        """Returns the first offsets that were not loaded, and whether the log before them is unchanged."""
+        next_offsets = self.checkpoint["next"]
+        anchors = msgspec.convert(self.checkpoint.get("anchors", {}), dict[str, Anchor | None])
+        stored = {at: Position(next_offsets.get(str(at.number), 0), anchors.get(str(at.number))) for at in partitions}
         findings = log.prove(stored).items()
         if any(finding.state == "rewritten" for _, finding in findings):
             raise MedallionError(
                 tr(
-                    "the topic {name} was rewritten with messages that are no newer than those that were "
-                    "loaded, so which of them are new is unknown. To load what it holds now, run once with "
-                    "load: full",
-                    name=self._name,
+                    "the topic {topic} was rewritten with messages that are no newer than those that were loaded, so "
+                    "which of them are new is unknown. To load what it holds now, run once with load: full",
+                    topic=self._name,
                 )
             )
         if lost := sum(finding.lost for _, finding in findings):
             self._warn(
                 tr(
-                    "Kafka has lost the newest {lost:,} offsets that were loaded from {name}. Their rows "
-                    "stay, and reading goes on with the first message that came since",
-                    lost=lost,
-                    name=self._name,
+                    "Kafka has lost the newest {count:,} offsets that were loaded from {topic}. Their rows stay, and "
+                    "reading continues with the first message that came since",
+                    count=lost,
+                    topic=self._name,
                 )
             )
         return {at: finding.offset for at, finding in findings}, not lost
 
-    def _unread(self, partition: int, held: range, following: int) -> range:
-        if following < held.start:
+    def _unread_range(self, partition: int, retained: range, next_offset: int) -> range:
+        if next_offset < retained.start:
             self._warn(
-                f"up to {held.start - following:,} messages were removed from partition {partition} of {self._name} "
-                f"before they were read (offsets {following} to {held.start - 1}). Run more often, or raise the "
-                "topic's retention"
+                tr(
+                    "up to {count:,} messages were removed from partition {partition} of {topic} before they were "
+                    "read (offsets {start} to {end}). Run more often, or raise the topic's retention",
+                    count=retained.start - next_offset,
+                    partition=partition,
+                    topic=self._name,
+                    start=next_offset,
+                    end=retained.start - 1,
+                )
             )
-        return range(max(following, held.start), held.stop)
+        return range(max(next_offset, retained.start), retained.stop)
 
     def _write(self, records: Iterator[Record], path: Path) -> None:
-        encoder, latest, escaped = msgspec.json.Encoder(), dict.fromkeys(self._spans, 0), False
+        encoder, latest, escaped = msgspec.json.Encoder(), dict.fromkeys(self._ranges, 0), False
 
         def text(content: bytes | None) -> str | None:
             nonlocal escaped
@@ -178,13 +203,13 @@ class Topic(Origin):
         if escaped:
             self._warn(
                 tr(
-                    "{name} has messages that are not UTF-8. Such bytes are kept as escapes, like \\xff",
-                    name=self._name,
+                    "{topic} has messages that are not UTF-8. Such bytes are kept as escapes, like \\xff",
+                    topic=self._name,
                 )
             )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _converting_errors(self) -> Iterator[None]:
         try:
             yield
         except Unavailable as error:
@@ -194,11 +219,15 @@ class Topic(Origin):
                 KafkaError.UNKNOWN_TOPIC_OR_PART: tr("it does not exist. Publish its pipeline, or see `duto topics`"),
                 KafkaError._AUTO_OFFSET_RESET: tr("Kafka removed messages while they were being read. Run again"),
             }
-            reason = reasons.get(error.args[0].code()) or f"Kafka failed: {error.args[0].str()}"
-            raise MedallionError(tr("cannot read the topic {name}: {reason}", name=self._name, reason=reason)) from None
+            reason = reasons.get(error.args[0].code()) or tr("Kafka failed: {error}", error=error.args[0].str())
+            raise MedallionError(
+                tr("cannot read the topic {topic}: {reason}", topic=self._name, reason=reason)
+            ) from None
 
 
 class _Line(msgspec.Struct, gc=False):
+    """Holds one message for `_TO_PARQUET`. `part` is its partition, and `place` is its offset."""
+
     key: str | None
     value: str | None
     arrival: int
