@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from duto_medallion.bronze.readers import delimited
-from duto_medallion.bronze.readers.parsing import LandedFile
-from duto_medallion.bronze.readers.parts import ParquetWriter
-from duto_medallion.bronze.readers.splitting import CsvSplitter
+from duto_medallion.bronze.readers import csv_rows
+from duto_medallion.bronze.readers.csv_splitter import CsvSplitter
+from duto_medallion.bronze.readers.landed_files import LandedFile
+from duto_medallion.bronze.readers.parquet_writer import ParquetWriter
 from duto_medallion.bronze.readers.text import MAX_LINE_LENGTH
 from duto_medallion.model.reading import Reading
 from tests.support.readers import INGEST_AT, Reader
@@ -30,7 +30,7 @@ def read(tmp_path):
 def any_size(request, read, monkeypatch):
     """Gives a reader twice: once as it is, and once with every file counted as large, and so offered to DuckDB."""
     if request.param == "large":
-        monkeypatch.setattr(delimited, "MIN_DUCKDB_BYTES", 0)
+        monkeypatch.setattr(csv_rows, "MIN_DUCKDB_BYTES", 0)
     return read
 
 
@@ -186,7 +186,7 @@ def test_a_files_size_does_not_change_its_values(tmp_path_factory, lines, end):
     read, content = Reader(tmp_path_factory.mktemp("sizes")), end.join(["a,b", *lines])
     small = read(content, delimiter=",", skip_rows=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "MIN_DUCKDB_BYTES", 0)
+        patch.setattr(csv_rows, "MIN_DUCKDB_BYTES", 0)
         assert read(content, delimiter=",", skip_rows=0) == small
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from duto_medallion.bronze.readers import objects
-from duto_medallion.bronze.readers.parsing import LandedFile
+from duto_medallion.bronze.readers import json_rows
+from duto_medallion.bronze.readers.landed_files import LandedFile
 from tests.support.readers import Reader
 
 RECORDS = [{"id": 1, "nome": "João"}, {"id": 2, "nome": "Ana"}]
@@ -145,6 +145,6 @@ def test_limits(read, monkeypatch):
     assert [row["_unparsed"] for row in rows] == ["", nested(201), nested(100_000)]
     assert "200 levels" in read.error_of(nested(100_000), "a.json")
     assert "1,000 columns" in read.error_of("".join(f'{{"k{n}": 1}}\n' for n in range(1001)), "a.ndjson")
-    monkeypatch.setattr(objects, "MAX_DOCUMENT_BYTES", 10)
+    monkeypatch.setattr(json_rows, "MAX_DOCUMENT_BYTES", 10)
     assert "Save it as NDJSON" in read.error_of(SAVED["array"], "a.json")
     assert read(LINES, "a.json") == ROWS

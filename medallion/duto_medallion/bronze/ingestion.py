@@ -9,11 +9,11 @@ from sqlglot import exp
 
 from duto_i18n import join, tr
 from duto_medallion.base.tables import INGEST_COLUMNS, TOPIC_COLUMNS, Column, Relation, Shape, sanitised
-from duto_medallion.bronze.readers.parsing import LandedFile, parse_landed_files
+from duto_medallion.bronze.readers.landed_files import LandedFile, parse_landed_files
+from duto_medallion.bronze.sources.base import SourceReader
 from duto_medallion.bronze.sources.cursor import Cursor
 from duto_medallion.bronze.sources.files import FileReader
 from duto_medallion.bronze.sources.landing import Landing
-from duto_medallion.bronze.sources.origin import SourceReader
 from duto_medallion.bronze.sources.topic import TopicReader
 from duto_medallion.model.project import Bronze
 from duto_medallion.sql.names import TaskMarks

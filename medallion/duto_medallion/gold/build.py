@@ -12,10 +12,10 @@ from duto_medallion.model.project import Gold
 from duto_medallion.sql.names import TaskMarks, find
 from duto_medallion.state.context import Context
 from duto_medallion.steps import rowwise
-from duto_medallion.steps.flow import QueryBuilder, columns, duplicate_keys_query
 from duto_medallion.steps.grouping import group_by
 from duto_medallion.steps.inputs import compile_input
 from duto_medallion.steps.joins import apply_join
+from duto_medallion.steps.query_builder import QueryBuilder, columns, duplicate_keys_query
 from duto_medallion.steps.ranking import top
 from duto_medallion.warehouses.base import Warehouse
 

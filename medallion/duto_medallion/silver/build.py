@@ -10,12 +10,12 @@ from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Silver
-from duto_medallion.silver import intake
+from duto_medallion.silver import inputs
 from duto_medallion.silver.columns import assign_types
+from duto_medallion.silver.rejections import count_reasons, failure_reason, stage_rejections
 from duto_medallion.silver.row_validator import REASON_INDEX, ROW_ID, Reason, RowValidator, column_ref
 from duto_medallion.silver.rules import apply_rules
-from duto_medallion.silver.stepping import apply_leading_text_steps, apply_steps
-from duto_medallion.silver.verdicts import count_reasons, failure_reason, stage_rejections
+from duto_medallion.silver.steps import apply_leading_text_steps, apply_steps
 from duto_medallion.sql.names import TaskMarks
 from duto_medallion.state.context import Context, StagedSilver
 from duto_medallion.steps.inputs import compile_input
@@ -27,7 +27,7 @@ def build_silver(task: Silver, graph: TaskGraph, context: Context) -> StagedSilv
     warehouse, marks = context.warehouse, TaskMarks(task.pii, task.hidden)
     with marks.error_context():
         read = _read_input(task, graph, context, marks)
-        validator = intake.new_validator(read, task, warehouse.dialect, marks)
+        validator = inputs.new_validator(read, task, warehouse.dialect, marks)
         leading_steps = apply_leading_text_steps(validator, task)
         assign_types(validator, task, warehouse, last=leading_steps == len(task.steps))
         apply_steps(validator, task, leading_steps)
@@ -58,7 +58,7 @@ def _read_input(task: Silver, graph: TaskGraph, context: Context, marks: TaskMar
         return context.relation(table)
     rows, shape = compile_input(task, graph, context, marks)
     with marks.masking_error_values():
-        return intake.stage_with_row_ids(rows, shape, context.warehouse)
+        return inputs.stage_with_row_ids(rows, shape, context.warehouse)
 
 
 def _without_hidden_names(reason: Reason, validator: RowValidator) -> Reason:
@@ -68,7 +68,7 @@ def _without_hidden_names(reason: Reason, validator: RowValidator) -> Reason:
         return reason._replace(text=text)
     return (
         reason
-        if reason.text == intake.DELETED_REASON
+        if reason.text == inputs.DELETED_REASON
         else reason._replace(text=validator.marks.mask_hidden_names(reason.text))
     )
 
@@ -103,7 +103,7 @@ def _stage_rejected(
     ]
     added = {
         Column("_source"): exp.Literal.string(source),
-        Column("_row", "integer"): intake.row_id_of(read, "input"),
+        Column("_row", "integer"): inputs.row_id_of(read, "input"),
         Column("_reason"): exp.Case(this=column_ref(REASON_INDEX), ifs=texts) if texts else exp.null(),
     }
     added = {column: tree for column, tree in added.items() if column.name not in {each.name for each in columns}}
@@ -112,8 +112,8 @@ def _stage_rejected(
         .from_(exp.alias_(read.table, "input", table=True))
         .join(
             exp.alias_(rejections.table, "verdicts", table=True),
-            on=intake.row_id_of(read, "input").eq(column_ref(ROW_ID, "verdicts")),
+            on=inputs.row_id_of(read, "input").eq(column_ref(ROW_ID, "verdicts")),
         )
-        .order_by(intake.row_id_of(read, "input"))
+        .order_by(inputs.row_id_of(read, "input"))
     )
     return warehouse.stage(query, Shape((*columns, *added)))

@@ -11,7 +11,7 @@ from duto_medallion.sql.dialects import Dialect
 from duto_medallion.sql.names import INTERNAL_PREFIX, TaskMarks
 from duto_medallion.sql.text import call
 from duto_medallion.sql.values import Value
-from duto_medallion.steps.flow import QueryBuilder
+from duto_medallion.steps.query_builder import QueryBuilder
 
 ROW_ID = Column(f"{INTERNAL_PREFIX}place", "integer")
 """The column that identifies a row, and rises in the order of arrival."""

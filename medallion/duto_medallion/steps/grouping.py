@@ -12,7 +12,13 @@ from duto_medallion.sql.aggregates import Aggregation, inflation_error
 from duto_medallion.sql.expressions import Compiler
 from duto_medallion.sql.names import check_distinct, find, match_column, valid_column_name
 from duto_medallion.sql.values import NUMBERS, Value
-from duto_medallion.steps.flow import QueryBuilder, columns, duplicate_keys_query, row_number, with_renamed_repeat_key
+from duto_medallion.steps.query_builder import (
+    QueryBuilder,
+    columns,
+    duplicate_keys_query,
+    row_number,
+    with_renamed_repeat_key,
+)
 from duto_medallion.warehouses.base import Warehouse
 
 

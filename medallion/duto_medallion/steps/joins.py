@@ -12,7 +12,7 @@ from duto_medallion.model.steps import Join
 from duto_medallion.sql.names import find, match_column, valid_column_name
 from duto_medallion.sql.operators import compare, connect
 from duto_medallion.sql.values import Value
-from duto_medallion.steps.flow import (
+from duto_medallion.steps.query_builder import (
     QueryBuilder,
     columns,
     duplicate_keys_query,

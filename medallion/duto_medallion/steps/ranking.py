@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from duto_medallion.model.steps import Top
 from duto_medallion.sql.values import Value
-from duto_medallion.steps.flow import QueryBuilder, columns, row_number
+from duto_medallion.steps.query_builder import QueryBuilder, columns, row_number
 
 
 def top(builder: QueryBuilder, step: Top) -> None:

@@ -22,7 +22,7 @@ from duto_medallion.sql.names import TaskMarks, check_distinct, find, valid_colu
 from duto_medallion.sql.operators import boolean
 from duto_medallion.sql.snowflake import adapt_to_snowflake
 from duto_medallion.sql.values import Value, unify
-from duto_medallion.steps.flow import columns, rename_all
+from duto_medallion.steps.query_builder import columns, rename_all
 from duto_medallion.steps.scopes import Scope, Source, possibly_repeated_sources
 from duto_medallion.warehouses.base import Warehouse
 

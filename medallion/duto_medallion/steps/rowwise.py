@@ -15,7 +15,7 @@ from duto_medallion.sql.functions import call
 from duto_medallion.sql.names import check_distinct, valid_column_name
 from duto_medallion.sql.operators import boolean, choose, compare
 from duto_medallion.sql.values import TIMES, Value, expect, literal
-from duto_medallion.steps.flow import QueryBuilder
+from duto_medallion.steps.query_builder import QueryBuilder
 
 
 def apply_row_step(builder: QueryBuilder, step: Step, *, windows: bool = False) -> None:

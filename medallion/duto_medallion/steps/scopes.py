@@ -14,7 +14,7 @@ from duto_medallion.sql.dialects import Dialect
 from duto_medallion.sql.expressions import Compiler
 from duto_medallion.sql.names import find
 from duto_medallion.sql.values import NUMBERS, Value
-from duto_medallion.steps.flow import row_number
+from duto_medallion.steps.query_builder import row_number
 
 
 class Source(NamedTuple):

@@ -21,7 +21,7 @@ from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.disk import replace_file, sync
 from duto_medallion.base.tables import LAYERS, Relation, Shape, Table
 from duto_medallion.sql.dialects import render
-from duto_medallion.warehouses import engine
+from duto_medallion.warehouses import duckdb_engine
 from duto_medallion.warehouses.base import Change, Rows, Warehouse, cast_to_shape, select_all
 
 _MAX_PARTS = 64
@@ -54,20 +54,20 @@ class EmbeddedDuckDb(Warehouse):
             fcntl.flock(self._readers_lock, fcntl.LOCK_SH)
             spill = resources.enter_context(tempfile.TemporaryDirectory(prefix="spill-", dir=folder))
             self._spill = Path(spill)
-            self._connection = resources.enter_context(engine.connect(self._spill, [self._parts]))
+            self._connection = resources.enter_context(duckdb_engine.connect(self._spill, [self._parts]))
             for layer in LAYERS:
                 self._run(exp.Create(this=exp.Table(db=exp.to_identifier(f"{prefix}_{layer}")), kind="SCHEMA"))
             self._use_manifest(self._read_manifest())
             self._resources = resources.pop_all()
 
     def fetch(self, query: exp.Query) -> Rows:
-        with engine.converting_errors():
+        with duckdb_engine.converting_errors():
             result = self._connection.execute(self._prepare_sql(query))
             return Rows([each[0] for each in result.description], result.fetchall())
 
     def stage(self, query: exp.Query, shape: Shape) -> Relation:
         part = self._new_part()
-        with engine.converting_errors():
+        with duckdb_engine.converting_errors():
             self._connection.execute(
                 f"COPY ({self._prepare_sql(cast_to_shape(query, shape))}) TO {_literal(part)} (FORMAT parquet)"
             )
@@ -171,7 +171,7 @@ class EmbeddedDuckDb(Warehouse):
     def _create_view(self, table: exp.Table, parts: list[str]) -> None:
         files = ", ".join(_literal(self._parts / part) for part in parts)
         query = f"SELECT * FROM read_parquet([{files}], hive_partitioning = false)"
-        with engine.converting_errors():
+        with duckdb_engine.converting_errors():
             self._connection.execute(f"CREATE OR REPLACE VIEW {render(table, self.dialect)} AS {query}")
 
     def _run(self, statement: exp.Expr) -> None:

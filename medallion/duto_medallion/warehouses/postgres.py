@@ -12,7 +12,7 @@ from sqlglot import exp
 from duto_i18n import join, tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Shape, Table
-from duto_medallion.warehouses import engine
+from duto_medallion.warehouses import duckdb_engine
 from duto_medallion.warehouses.base import Rows
 from duto_medallion.warehouses.server import Columns, ServerWarehouse
 from duto_nodes.connections import postgres
@@ -76,7 +76,7 @@ class Postgres(ServerWarehouse):
             f"replace(#{number}, chr(0), chr(65533))" if column.type == "text" else f"#{number}"
             for number, column in enumerate(shape.columns, 1)
         )
-        with engine.converting_errors(), engine.connect(file.parent / "spill", [file.parent]) as local:
+        with duckdb_engine.converting_errors(), duckdb_engine.connect(file.parent / "spill", [file.parent]) as local:
             rows = f"SELECT {values} FROM read_parquet($1, hive_partitioning = false)"
             local.execute(f"COPY ({rows}) TO $2 (HEADER false, FORCE_QUOTE *)", [str(file), str(csv_file)])
         statement = f"COPY {self.sql(table)} FROM STDIN (FORMAT csv)".encode()

@@ -9,11 +9,11 @@ from yarl import URL
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.readers.parsing import LandedFile
+from duto_medallion.bronze.readers.landed_files import LandedFile
+from duto_medallion.bronze.sources.api_page import Page
+from duto_medallion.bronze.sources.api_paging import Pager
+from duto_medallion.bronze.sources.base import SourceReader
 from duto_medallion.bronze.sources.landing import Landing
-from duto_medallion.bronze.sources.origin import SourceReader
-from duto_medallion.bronze.sources.pages import Page
-from duto_medallion.bronze.sources.paging import Pager
 from duto_medallion.model.project import Bronze
 from duto_medallion.state.context import Context
 from duto_nodes.connections.http.client import Client

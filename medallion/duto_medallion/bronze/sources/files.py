@@ -12,11 +12,11 @@ from sqlglot import exp
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.readers.parsing import LandedFile
+from duto_medallion.bronze.readers.landed_files import LandedFile
+from duto_medallion.bronze.sources.base import SourceReader
 from duto_medallion.bronze.sources.folders import folder_of
 from duto_medallion.bronze.sources.globbing import is_glob, matches
 from duto_medallion.bronze.sources.landing import Landing
-from duto_medallion.bronze.sources.origin import SourceReader
 from duto_medallion.model.project import Bronze
 from duto_medallion.state.context import Context
 from duto_nodes.connections.filesystem import Entry

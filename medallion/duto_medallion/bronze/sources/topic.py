@@ -12,12 +12,12 @@ from confluent_kafka import Message as Record
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.readers.parsing import LandedFile
+from duto_medallion.bronze.readers.landed_files import LandedFile
+from duto_medallion.bronze.sources.base import SourceReader
 from duto_medallion.bronze.sources.landing import Landing
-from duto_medallion.bronze.sources.origin import SourceReader
 from duto_medallion.model.project import Bronze
 from duto_medallion.state.context import Context
-from duto_medallion.warehouses import engine
+from duto_medallion.warehouses import duckdb_engine
 from duto_runtime import Unavailable
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
 from duto_runtime.kafka.log import Log
@@ -84,8 +84,8 @@ class TopicReader(SourceReader):
                 )
         parquet = landing.path("_topics", self._name, "messages.parquet")
         with (
-            engine.converting_errors(),
-            engine.connect(scratch / "spill-topic", [scratch, parquet.parent]) as connection,
+            duckdb_engine.converting_errors(),
+            duckdb_engine.connect(scratch / "spill-topic", [scratch, parquet.parent]) as connection,
         ):
             connection.execute(_TO_PARQUET, {"lines": str(lines), "parquet": str(parquet)})
         lines.unlink()

@@ -6,7 +6,7 @@ from typing import Any
 from sqlglot import exp
 
 from duto_i18n import join
-from duto_medallion.bronze.readers.parsing import LandedFile
+from duto_medallion.bronze.readers.landed_files import LandedFile
 from duto_medallion.bronze.sources.landing import Landing
 from duto_medallion.model.project import Bronze
 from duto_medallion.state.context import Context

@@ -15,8 +15,8 @@ from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import TOPIC_COLUMNS
 from duto_medallion.bronze.readers.columns import TooManyColumns
-from duto_medallion.bronze.readers.envelopes import Fields, records_at, records_of
-from duto_medallion.bronze.readers.parts import ParquetWriter, Token, token
+from duto_medallion.bronze.readers.json_envelopes import Fields, records_at, records_of
+from duto_medallion.bronze.readers.parquet_writer import ParquetWriter, Token, token
 from duto_medallion.bronze.readers.text import MAX_LINE_LENGTH, lines, open_text
 from duto_medallion.model.reading import Reading
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.readers.layout import Layout, find_layout
-from duto_medallion.bronze.readers.parts import ParquetWriter, token
-from duto_medallion.bronze.readers.splitting import CsvSplitter, Record
+from duto_medallion.bronze.readers.csv_layout import Layout, find_layout
+from duto_medallion.bronze.readers.csv_splitter import CsvSplitter, Record
+from duto_medallion.bronze.readers.parquet_writer import ParquetWriter, token
 from duto_medallion.bronze.readers.text import is_utf8, lines, open_text
 from duto_medallion.model.reading import Reading
 

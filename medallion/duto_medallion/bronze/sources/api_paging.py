@@ -9,7 +9,7 @@ from yarl import URL
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.sources.pages import Page
+from duto_medallion.bronze.sources.api_page import Page
 from duto_medallion.model.sources import Api
 from duto_nodes.connections.http.client import origin
 

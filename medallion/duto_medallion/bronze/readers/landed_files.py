@@ -15,12 +15,12 @@ from duto_i18n import join, tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Shape
 from duto_medallion.bronze.readers.columns import UNPARSED, ColumnRegistry
-from duto_medallion.bronze.readers.delimited import read_csv
-from duto_medallion.bronze.readers.objects import is_ndjson, read_document, read_messages, read_ndjson
-from duto_medallion.bronze.readers.parts import ParquetWriter
+from duto_medallion.bronze.readers.csv_rows import read_csv
+from duto_medallion.bronze.readers.json_rows import is_ndjson, read_document, read_messages, read_ndjson
+from duto_medallion.bronze.readers.parquet_writer import ParquetWriter
 from duto_medallion.bronze.readers.text import open_text
 from duto_medallion.model.reading import Reading
-from duto_medallion.warehouses import engine
+from duto_medallion.warehouses import duckdb_engine
 
 _FORMATS = {".csv": "csv", ".tsv": "csv", ".json": "json", ".ndjson": "ndjson", ".jsonl": "ndjson"}
 _JSON = re.compile(r'\s*(\{|\[\s*[{\["\]])')
@@ -66,8 +66,8 @@ def parse_landed_files(
     warnings: dict[str, list[str]] = {}
     readable = {folder, *(file.path.parent for file in files if file.format == "messages")}
     with (
-        engine.converting_errors(),
-        engine.connect(folder / "spill", list(readable)) as connection,
+        duckdb_engine.converting_errors(),
+        duckdb_engine.connect(folder / "spill", list(readable)) as connection,
         closing(ParquetWriter(connection, folder, columns, first_row, ingest_at)) as writer,
     ):
         for file in files:

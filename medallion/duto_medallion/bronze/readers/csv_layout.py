@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.readers.splitting import CsvSplitter
+from duto_medallion.bronze.readers.csv_splitter import CsvSplitter
 from duto_medallion.model.reading import Reading
 
 _DELIMITERS = ",;\t|"

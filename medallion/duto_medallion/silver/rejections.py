@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from duto_i18n import join, tr
 from duto_medallion.base.tables import Column, Relation, Shape
-from duto_medallion.silver.intake import DELETED_REASON
+from duto_medallion.silver.inputs import DELETED_REASON
 from duto_medallion.silver.row_validator import REASON_INDEX, ROW_ID, Reason, RowValidator, column_ref
 from duto_medallion.warehouses.base import Warehouse
 
