@@ -3,8 +3,7 @@
 import pytest
 
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.graph.reads import references
-from duto_medallion.graph.task_graph import TaskGraph
+from duto_medallion.graph.task_graph import TaskGraph, references
 from duto_medallion.model.project import Gold, Project
 from duto_medallion.sql.dialects import render
 from duto_medallion.sql.guard import guard_query

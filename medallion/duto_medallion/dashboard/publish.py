@@ -16,8 +16,7 @@ from duto_medallion.model.tiles import Tile
 from duto_medallion.profiles.drift import drift
 from duto_medallion.profiles.listing import ListedColumn, Staleness
 from duto_medallion.profiles.masking import Masks, masked, visible
-from duto_medallion.sql.dialects import Dialect
-from duto_medallion.sql.ordering import ordered
+from duto_medallion.sql.dialects import Dialect, ordered
 from duto_medallion.state.context import Context
 from duto_medallion.warehouses.base import Warehouse, select_all
 

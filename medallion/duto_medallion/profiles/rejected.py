@@ -10,7 +10,7 @@ from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Table
 from duto_medallion.profiles.masking import Masks, masked, visible
-from duto_medallion.sql.ordering import ordered
+from duto_medallion.sql.dialects import ordered
 from duto_medallion.warehouses.base import Warehouse, select_all
 
 MAX_ROWS = 1000

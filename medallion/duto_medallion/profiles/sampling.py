@@ -5,8 +5,7 @@ from sqlglot import exp
 from duto_medallion.base.tables import Relation, Table
 from duto_medallion.profiles.masking import Masks, visible
 from duto_medallion.profiles.profile import MAX_COLUMNS, Profile, profile
-from duto_medallion.sql.dialects import Dialect
-from duto_medallion.sql.ordering import ordered
+from duto_medallion.sql.dialects import Dialect, ordered
 from duto_medallion.warehouses.base import Warehouse, select_all
 
 SAMPLE_ROWS = 2000

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from duto_medallion.base.tables import Column, ColumnType, Relation, Shape
 from duto_medallion.profiles.masking import masked
-from duto_medallion.sql.ordering import ordered
+from duto_medallion.sql.dialects import ordered
 from duto_medallion.warehouses.base import Warehouse, cast_to_shape, select_all
 
 _SURPLUS = "_duto_surplus"

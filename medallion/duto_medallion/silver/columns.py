@@ -12,8 +12,7 @@ from duto_medallion.base.tables import Column
 from duto_medallion.model.locales import CONVENTIONS
 from duto_medallion.model.project import Silver
 from duto_medallion.model.silver import MAX_DIGITS, Typing
-from duto_medallion.silver.cast_errors import cast_error_reason
-from duto_medallion.silver.conversion import Conversion
+from duto_medallion.silver.conversion import Conversion, cast_error_reason
 from duto_medallion.silver.inputs import is_added_by_duto
 from duto_medallion.silver.row_validator import RowValidator
 from duto_medallion.sql import casts, numbers

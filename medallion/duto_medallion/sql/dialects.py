@@ -1,10 +1,13 @@
-"""Renders syntax trees as the SQL of each warehouse."""
+"""Renders syntax trees as the SQL of each warehouse, and makes rows sort alike in all of them."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Literal, NamedTuple
 
 import sqlglot
 from sqlglot import exp
+
+from duto_medallion.base.tables import Shape
 
 Dialect = Literal["duckdb", "postgres", "snowflake"]
 
@@ -53,3 +56,10 @@ def _is_operator(tree: exp.Expr | None) -> bool:
 @cache
 def _parsed(template: str, dialect: Dialect) -> exp.Expr:
     return sqlglot.parse_one(template, dialect=dialect)
+
+
+def ordered(names: Iterable[str], shape: Shape, dialect: Dialect, *, descending: bool = False) -> list[exp.Ordered]:
+    """Returns the ORDER BY terms for these columns, with nulls last."""
+    texts = {column.name for column in shape.columns if column.type == "text"}
+    keys = (by_code_point(exp.column(name), dialect) if name in texts else exp.column(name) for name in names)
+    return [exp.Ordered(this=key, desc=descending or None, nulls_first=False) for key in keys]
