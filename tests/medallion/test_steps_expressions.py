@@ -15,7 +15,7 @@ from duto_medallion.base.tables import Column, Shape
 from duto_medallion.model.warehouses import WarehouseSetting
 from duto_medallion.sql.expressions import Compiler
 from duto_medallion.sql.guard import COMPILED_FUNCTIONS, FUNCTIONS
-from duto_medallion.sql.names import TaskMarks
+from duto_medallion.sql.marks import TaskMarks
 from duto_runtime.secrets.redaction import replace_secrets
 
 D = Decimal

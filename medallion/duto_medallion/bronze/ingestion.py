@@ -16,7 +16,7 @@ from duto_medallion.bronze.sources.files import FileReader
 from duto_medallion.bronze.sources.landing import Landing
 from duto_medallion.bronze.sources.topic import TopicReader
 from duto_medallion.model.project import Bronze
-from duto_medallion.sql.names import TaskMarks
+from duto_medallion.sql.marks import TaskMarks
 from duto_medallion.state.context import Context, StagedBronze
 from duto_medallion.warehouses.base import Change
 

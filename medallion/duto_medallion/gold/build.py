@@ -9,7 +9,8 @@ from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Shape
 from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Gold
-from duto_medallion.sql.names import TaskMarks, find
+from duto_medallion.sql.marks import TaskMarks
+from duto_medallion.sql.names import find
 from duto_medallion.state.context import Context
 from duto_medallion.steps import rowwise
 from duto_medallion.steps.grouping import group_by

@@ -15,7 +15,7 @@ from duto_medallion.base.tables import LAYERS, Table, sanitised
 from duto_medallion.model.project import Bronze, Gold, Project, Silver
 from duto_medallion.model.warehouses import SnowflakeWarehouse
 from duto_medallion.sql.guard import COMPILED_FUNCTIONS, guard_query, parse, tables_of
-from duto_medallion.sql.names import TaskMarks
+from duto_medallion.sql.marks import TaskMarks
 from duto_medallion.sql.snowflake import adapt_to_snowflake
 
 

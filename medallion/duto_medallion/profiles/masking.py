@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.tables import INGEST_COLUMNS, Column, Shape, Table, sanitised
-from duto_medallion.sql.names import TaskMarks
+from duto_medallion.sql.marks import TaskMarks
 
 MASK = "•••"
 

@@ -16,7 +16,7 @@ from duto_medallion.silver.rejections import count_reasons, failure_reason, stag
 from duto_medallion.silver.row_validator import REASON_INDEX, ROW_ID, Reason, RowValidator, column_ref
 from duto_medallion.silver.rules import apply_rules
 from duto_medallion.silver.steps import apply_leading_text_steps, apply_steps
-from duto_medallion.sql.names import TaskMarks
+from duto_medallion.sql.marks import TaskMarks
 from duto_medallion.state.context import Context, StagedSilver
 from duto_medallion.steps.inputs import compile_input
 from duto_medallion.warehouses.base import Warehouse

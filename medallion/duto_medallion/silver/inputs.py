@@ -11,7 +11,8 @@ from duto_medallion.base.tables import Column, Relation, Shape
 from duto_medallion.model.project import Silver
 from duto_medallion.silver.row_validator import ROW_ID, Case, RowValidator, column_ref
 from duto_medallion.sql.dialects import Dialect
-from duto_medallion.sql.names import TaskMarks, match_column, valid_column_name
+from duto_medallion.sql.marks import TaskMarks
+from duto_medallion.sql.names import match_column, valid_column_name
 from duto_medallion.sql.text import call, choice, cleaned, trimmed
 from duto_medallion.sql.values import Value
 from duto_medallion.warehouses.base import Warehouse

@@ -8,7 +8,8 @@ from sqlglot import exp
 
 from duto_medallion.base.tables import Column, Shape
 from duto_medallion.sql.dialects import Dialect
-from duto_medallion.sql.names import INTERNAL_PREFIX, TaskMarks
+from duto_medallion.sql.marks import TaskMarks
+from duto_medallion.sql.names import INTERNAL_PREFIX
 from duto_medallion.sql.text import call
 from duto_medallion.sql.values import Value
 from duto_medallion.steps.query_builder import QueryBuilder

@@ -6,7 +6,7 @@ from duto_i18n import join
 from duto_medallion.base.tables import Shape
 from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Gold, Silver
-from duto_medallion.sql.names import TaskMarks
+from duto_medallion.sql.marks import TaskMarks
 from duto_medallion.state.context import Context
 from duto_medallion.steps.raw_sql import compile_sql
 

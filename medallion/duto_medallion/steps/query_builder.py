@@ -9,7 +9,8 @@ from sqlglot import exp
 from duto_medallion.base.tables import Column, Shape
 from duto_medallion.sql.dialects import Dialect
 from duto_medallion.sql.expressions import Compiler
-from duto_medallion.sql.names import INTERNAL_PREFIX, TaskMarks, check_distinct, find
+from duto_medallion.sql.marks import TaskMarks
+from duto_medallion.sql.names import INTERNAL_PREFIX, check_distinct, find
 from duto_medallion.sql.values import Value
 
 

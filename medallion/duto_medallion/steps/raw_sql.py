@@ -18,7 +18,8 @@ from duto_medallion.base.errors import MedallionError, all_of
 from duto_medallion.base.tables import Relation, Repeat, Shape, Table, sanitised
 from duto_medallion.sql.expressions import MAX_NODES
 from duto_medallion.sql.guard import COMPILED_FUNCTIONS, guard_query, table_of, tables_of
-from duto_medallion.sql.names import TaskMarks, check_distinct, find, valid_column_name
+from duto_medallion.sql.marks import TaskMarks
+from duto_medallion.sql.names import check_distinct, find, valid_column_name
 from duto_medallion.sql.operators import boolean
 from duto_medallion.sql.snowflake import adapt_to_snowflake
 from duto_medallion.sql.values import Value, unify
