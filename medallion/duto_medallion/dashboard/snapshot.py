@@ -14,6 +14,8 @@ from duto_medallion.profiles.masking import MASK, Masks
 
 
 class DrawnTile(BaseModel):
+    """Holds a tile's settings, with the rows that it shows."""
+
     title: str
     mart: str
     kind: Kind

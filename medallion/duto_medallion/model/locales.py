@@ -6,6 +6,8 @@ LocaleName = Literal["pt-BR", "pt-PT", "en-US", "en-GB", "es-ES", "de-DE"]
 
 
 class Conventions(NamedTuple):
+    """Describes how one locale writes values."""
+
     point: str
     groups: str
     """The characters that may separate thousands."""

@@ -73,6 +73,8 @@ def prefix_of(workspace: str) -> str:
 
 
 class _Task(Settings):
+    """Holds the settings that every task has."""
+
     layer: ClassVar[Layer]
 
     description: str | None = setting(

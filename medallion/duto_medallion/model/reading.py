@@ -24,6 +24,8 @@ def _delimiter(text: str) -> str:
 
 
 class Reading(Settings):
+    """Says how a source's files are parsed."""
+
     format: Literal["csv", "json", "ndjson"] | None = setting(
         None,
         description=tr(

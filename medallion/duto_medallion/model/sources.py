@@ -57,6 +57,8 @@ Pattern = Annotated[str, AfterValidator(_check_pattern)]
 
 
 class _Remote(Settings):
+    """Names the files to read on a server."""
+
     path: Annotated[Pattern, BeforeValidator(_forward_slashes), AfterValidator(_check_within_folder)] = setting(
         description=tr("A file name or a glob, relative to `folder`."),
         example="vendas/*.csv",

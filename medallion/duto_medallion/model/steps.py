@@ -47,6 +47,8 @@ Scalar = str | bool | int | float | date | None
 
 
 class Replace(Settings):
+    """Replaces values in a column."""
+
     column: Name = setting(description=tr("The column whose values are replaced."), example="uf")
     values: dict[str, Scalar] = setting(
         description=tr("Each old value, with the value that replaces it."),
@@ -64,6 +66,8 @@ TextOperation = Literal["trim", "upper", "lower", "squeeze", "unaccent", "digits
 
 
 class Text(Settings):
+    """Cleans the text in one or more columns."""
+
     column: Names = setting(description=tr("The column or columns to clean."), example="uf")
     apply: Annotated[list[TextOperation], BeforeValidator(_as_list)] = setting(
         description=tr("The operations to apply, in order."), example=["trim", "upper"], min_length=1, max_length=10
@@ -78,6 +82,8 @@ class Text(Settings):
 
 
 class Dates(Settings):
+    """Reads, truncates or formats the dates in a column."""
+
     column: Name = setting(
         description=tr("A column of dates, of timestamps, or of text to read as dates."), example="data_pedido"
     )
@@ -106,6 +112,8 @@ class Dates(Settings):
 
 
 class Split(Settings):
+    """Splits a text column into several columns."""
+
     column: Name = setting(description=tr("The text column to split."), example="local")
     separator: str = Field(
         description=tr("The literal text between the parts."), examples=["/"], min_length=1, max_length=100
@@ -114,10 +122,14 @@ class Split(Settings):
 
 
 class Computed(Settings):
+    """Gives a result by an expression."""
+
     expression: Formula = setting(description=tr("An expression, in place of a literal value."), example="preco * 0.9")
 
 
 class Case(Settings):
+    """Gives a result for the rows that meet a condition."""
+
     when: Formula = setting(description=tr("A condition in SQL."), example="preco >= 100")
     then: Scalar | Computed = Field(
         description=tr("The result: a literal value, or `{{expression: ...}}`."), examples=["alto"]
@@ -125,6 +137,8 @@ class Case(Settings):
 
 
 class Conditional(Settings):
+    """Chooses a column's value by conditions."""
+
     into: Name = setting(description=tr("The column for the result."), example="faixa")
     cases: list[Case] = setting(
         description=tr("The cases, in order. The first whose condition is true gives the result."),
@@ -135,6 +149,8 @@ class Conditional(Settings):
 
 
 class GroupBy(Settings):
+    """Aggregates the rows into one row for each group."""
+
     by: Named = setting(
         {}, description=tr("The columns to group by, or `name: expression`. Without any, the result is one row.")
     )
@@ -160,6 +176,8 @@ def _parse_table(text: str) -> str:
 
 
 class Join(Settings):
+    """Adds the columns of another table."""
+
     table: Annotated[str, AfterValidator(_parse_table)] = setting(
         alias="with", description=tr("The table to join."), example="silver:clientes", plain=True
     )
@@ -184,6 +202,8 @@ class Join(Settings):
 
 
 class Top(Settings):
+    """Keeps the first rows in a sort order."""
+
     n: int = setting(description=tr("The number of rows to keep."), example=10, ge=1, le=1_000_000_000)
     by: Names = setting(
         description=tr("The columns to sort by, largest first. Add `asc` for smallest first."), example="receita"

@@ -38,6 +38,8 @@ class ColumnDrift(BaseModel):
 
 
 class Drift(BaseModel):
+    """Says how a Bronze differs from its baseline, or which such Bronze tables a mart is built from."""
+
     severity: Severity = "ok"
     changes: list[ColumnDrift] = []
     """For a Bronze, the columns that differ from its baseline."""

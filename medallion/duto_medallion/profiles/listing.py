@@ -23,6 +23,8 @@ class ListedColumn(BaseModel):
 
 
 class Staleness(BaseModel):
+    """Says since when, and why, a table has not been rebuilt."""
+
     since: datetime
     reason: str
 

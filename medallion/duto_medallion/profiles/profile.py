@@ -41,6 +41,8 @@ class ColumnProfile(BaseModel):
 
 
 class Profile(BaseModel):
+    """Summarises a table's columns, from a sample of its rows."""
+
     rows: int
     sampled_rows: int
     columns: list[ColumnProfile]

@@ -54,6 +54,8 @@ class TableComparison(BaseModel):
 
 
 class Comparison(BaseModel):
+    """Reports how a draft's tables differ from the published version's."""
+
     same: bool
     tables: list[TableComparison]
     warnings: list[Translatable] = []

@@ -18,6 +18,8 @@ from duto_medallion.sql.text import matches, padded
 
 @dataclass(frozen=True)
 class Conversion:
+    """Describes the cast of the input column `source` to the Silver's column `to`."""
+
     source: Column
     to: Column
     typing: Typing

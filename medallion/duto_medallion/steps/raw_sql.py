@@ -32,6 +32,8 @@ _ORDER_AND_LIMIT = {"order", "limit", "offset"}
 
 
 class _Result(NamedTuple):
+    """Holds a compiled query, with its columns and its grain."""
+
     query: exp.Query
     outputs: dict[str, Value]
     grain: tuple[str, ...] | None

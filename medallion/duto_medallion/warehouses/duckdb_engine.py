@@ -13,6 +13,8 @@ from duto_medallion.base.errors import MedallionError
 
 
 class _Limits(BaseSettings):
+    """Reads DuckDB's memory limit from the environment."""
+
     model_config = SettingsConfigDict(env_prefix="DUTO_MEDALLION_")
 
     memory: ByteSize = ByteSize(1_000_000_000)

@@ -29,6 +29,8 @@ _MAX_PARTS = 64
 
 
 class _Manifest(msgspec.Struct):
+    """Names the current files of each table, beside the catalog. Replacing it is the commit."""
+
     catalog: msgspec.Raw = msgspec.Raw(b"{}")
     parts: dict[str, list[str]] = {}
     """The Parquet files of each table."""

@@ -27,6 +27,8 @@ Columns = dict[str, Any]
 
 
 class ServerWarehouse(Warehouse):
+    """Implements staging and commits in SQL. A subclass supplies the connection and its server's DDL."""
+
     placeholder: ClassVar[str]
     """The driver's placeholder for a statement's first parameter."""
     text: ClassVar[str] = "TEXT"

@@ -24,6 +24,8 @@ Secrets = Callable[[str], str]
 
 @dataclass(frozen=True)
 class Workspace:
+    """Locates the landings, datasets and runs that the projects of one workspace share."""
+
     root: Path
     """The absolute folder that all workspaces share."""
     prefix: str

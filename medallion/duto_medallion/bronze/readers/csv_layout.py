@@ -21,6 +21,8 @@ _NUMBER_OR_DATE = re.compile(r"\s*(R?\$)?[\s(+-]*\d[\d\s.,:/%)T-]*")
 
 
 class Layout(NamedTuple):
+    """Says how a CSV file's lines are split, and where its header is."""
+
     delimiter: str
     skipped: int
     """The number of lines above the header."""

@@ -27,6 +27,8 @@ _JSON = re.compile(r'\s*(\{|\[\s*[{\["\]])')
 
 
 class LandedFile(NamedTuple):
+    """Points to a file in the landing folder."""
+
     path: Path
     source: str
     """The `_source` of the file's rows, and the file's name in messages."""
@@ -38,6 +40,8 @@ class LandedFile(NamedTuple):
 
 
 class ParsedLoad(NamedTuple):
+    """Holds a load's rows as Parquet files that are ready to stage."""
+
     files: list[Path]
     """The Parquet files, of which there is at least one. Each has exactly the shape's columns."""
     shape: Shape

@@ -20,6 +20,8 @@ _VALUE = "_duto_cursor"
 
 
 class _Kind(NamedTuple):
+    """Says how a cursor's text is parsed for comparison."""
+
     label: str
     """The kind's name in a message."""
     column: Column
