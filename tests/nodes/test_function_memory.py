@@ -43,7 +43,7 @@ func Process(m duto.Message) ([]duto.Message, error) {
 def start(tmp_path, programs, monkeypatch):
     """The test's own process stands for the node's, and does not count. The default limit is made small."""
     used_by = memory.used_by
-    monkeypatch.setattr("duto_nodes.transforms.function.gauge.used_by", lambda p: used_by(p) * (p != os.getpid()))
+    monkeypatch.setattr("duto_nodes.transforms.function.memory_monitor.used_by", lambda p: used_by(p) * (p != os.getpid()))
     monkeypatch.setattr(memory, "DEFAULT_BYTES", 128 * MIB)
 
     def start(limit, language=python, **settings):

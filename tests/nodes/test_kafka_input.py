@@ -9,7 +9,7 @@ from confluent_kafka.admin import (
 )
 from pydantic import ValidationError
 
-from duto_nodes.inputs.kafka import feed
+from duto_nodes.inputs.kafka import fetcher
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_runtime.sdk.errors import Misconfigured
 from tests.support.kafka_origin import SourceTopic
@@ -107,7 +107,7 @@ def test_aborted_messages_are_not_read_and_deleted_markers_are_no_gap(reading, t
 
 @pytest.mark.parametrize("running", [False, True])
 def test_a_topic_made_anew_is_read_from_its_beginning(reading, topic, running, monkeypatch):
-    monkeypatch.setattr(feed, "SURVEY_SECONDS", 5)  # so that the consumer meets the new topic first
+    monkeypatch.setattr(fetcher, "SURVEY_SECONDS", 5)  # so that the consumer meets the new topic first
     topic.send(b"old junk", b"1")
     reading.start(topics=[topic.name], format="json")
     reading.until(b"1")

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from duto_nodes.inputs.kafka import topics
-from duto_nodes.inputs.kafka.proof import extended, unproven
+from duto_nodes.inputs.kafka.fingerprints import extended, unproven
 from duto_runtime.sdk.errors import Misconfigured
 from tests.support.kafka_origin import SourceTopic
 from tests.support.kafka_reading import new_reading, new_topic  # noqa: F401

@@ -17,7 +17,7 @@ from duto_nodes.inputs.sqlserver_cdc.events import PAGE_BYTES
 from duto_runtime import MAX_MESSAGE_BYTES, Misconfigured, Unavailable
 from duto_runtime.kafka.dead_letters import DeadLetter
 from tests.support.sqlserver.back_ends import Source
-from tests.support.sqlserver.driver.mssql_python.stand_in import Cursor
+from tests.support.sqlserver.driver.mssql_python.fake import Cursor
 from tests.support.sqlserver.fixtures import source, sqlserver  # noqa: F401
 from tests.support.sqlserver.reader import Reader, decoded, story
 from tests.support.waiting import wait_for

@@ -5,7 +5,7 @@ from pydantic import TypeAdapter, ValidationError
 from duto_nodes.connections.sqlserver.session import failure
 from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig
 from duto_runtime import Misconfigured, Suffix, Unavailable
-from tests.support.sqlserver.driver.mssql_python.stand_in import driver_error
+from tests.support.sqlserver.driver.mssql_python.fake import driver_error
 
 
 def config(*tables, host="127.0.0.1", **settings):

@@ -10,7 +10,7 @@ from duto_runtime import Context, Headers, Input, Message, Read, Rejected
 from duto_runtime.sdk.cron import Cron
 
 if TYPE_CHECKING:
-    from duto_nodes.inputs.cron.caller import Caller
+    from duto_nodes.inputs.cron.requester import Caller
 
 CHECKPOINT = "progress"
 _TICK = TICK.encode()
@@ -61,7 +61,7 @@ class CronInput(Input[CronConfig]):
 
     def _connect(self) -> None:
         if self.config.request:
-            from duto_nodes.inputs.cron.caller import Caller  # A node with a payload needs no HTTP client.
+            from duto_nodes.inputs.cron.requester import Caller  # A node with a payload needs no HTTP client.
 
             self._caller = Caller(self.config.request, self.context)
 

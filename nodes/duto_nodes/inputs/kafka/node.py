@@ -11,9 +11,9 @@ from confluent_kafka import Message as Record
 from duto_i18n import tr
 from duto_nodes.connections.kafka import TIMESTAMP_HEADER, Link, failure
 from duto_nodes.formats import changes
-from duto_nodes.inputs.kafka.bookmarks import Bookmarks
+from duto_nodes.inputs.kafka.checkpoints import Bookmarks
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
-from duto_nodes.inputs.kafka.feed import Feed
+from duto_nodes.inputs.kafka.fetcher import Feed
 from duto_nodes.inputs.kafka.topics import Topics
 from duto_runtime.kafka.clients import DEAD_LETTER_MAX_BYTES
 from duto_runtime.sdk.errors import Misconfigured, Rejected

@@ -19,8 +19,8 @@ from mode.utils.futures import maybe_async
 from mode.utils.times import want_seconds
 
 from duto_i18n import tr
-from duto_nodes.transforms.faust.journal import Journal
 from duto_nodes.transforms.faust.lint import ABSENT
+from duto_nodes.transforms.faust.state import Journal
 from duto_nodes.transforms.faust.tables import Table
 from duto_nodes.transforms.python.sdk.duto.message import write_json
 from duto_runtime.sdk.errors import Misconfigured, Rejected

@@ -17,8 +17,8 @@ from faust.types import Message as FaustMessage
 from duto_i18n import tr
 from duto_nodes.transforms.faust.app import App, Topic
 from duto_nodes.transforms.faust.config import FILENAME, FaustConfig
-from duto_nodes.transforms.faust.journal import Journal
-from duto_nodes.transforms.faust.worker import Watchdog, Worker, explain
+from duto_nodes.transforms.faust.runner import Watchdog, Worker, explain
+from duto_nodes.transforms.faust.state import Journal
 from duto_nodes.transforms.function.node import BATCH_SECONDS
 from duto_nodes.transforms.function.protocol import BATCH_WEIGHT
 from duto_runtime import Batch, Context, Message, Misconfigured, Rejected, Result, StatefulTransform

@@ -9,8 +9,8 @@ from typing import Any
 import faust
 
 from duto_i18n import tr
-from duto_nodes.transforms.faust.entries import decode, encode
-from duto_nodes.transforms.faust.journal import Journal
+from duto_nodes.transforms.faust.serialization import decode, encode
+from duto_nodes.transforms.faust.state import Journal
 from duto_runtime.sdk.errors import Rejected
 
 _CLOCKS = ""

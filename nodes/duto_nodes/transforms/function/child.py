@@ -15,9 +15,9 @@ import msgspec
 
 from duto_i18n import tr
 from duto_nodes.transforms.function.config import FunctionConfig
-from duto_nodes.transforms.function.gauge import MemoryGauge
-from duto_nodes.transforms.function.printout import Printout
+from duto_nodes.transforms.function.memory_monitor import MemoryGauge
 from duto_nodes.transforms.function.protocol import CHANNEL_VARIABLE, FAILED, GREETING, Ledger, Notice, Request
+from duto_nodes.transforms.function.stdout_logger import Printout
 from duto_runtime import sandbox
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.memory import in_words

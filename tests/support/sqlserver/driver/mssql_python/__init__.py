@@ -5,7 +5,7 @@ from pathlib import Path
 
 __path__.append(str(Path(sysconfig.get_path("platlib"), "mssql_python")))
 
-from .stand_in import connect  # noqa: E402
+from .fake import connect  # noqa: E402
 
 __all__ = ["connect", "pooling"]
 

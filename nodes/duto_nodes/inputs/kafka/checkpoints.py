@@ -11,7 +11,7 @@ from typing import Any
 from confluent_kafka import Message as Record
 
 from duto_i18n import tr
-from duto_nodes.inputs.kafka.proof import Mark, epoch, extended, unproven
+from duto_nodes.inputs.kafka.fingerprints import Mark, epoch, extended, unproven
 from duto_nodes.inputs.kafka.topics import Place, Topics
 from duto_runtime.sdk.errors import Misconfigured
 

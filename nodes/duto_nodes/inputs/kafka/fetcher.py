@@ -8,7 +8,7 @@ from confluent_kafka import Message as Record
 
 from duto_i18n import tr
 from duto_nodes.connections.kafka import Link, failure
-from duto_nodes.inputs.kafka.bookmarks import Bookmarks
+from duto_nodes.inputs.kafka.checkpoints import Bookmarks
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_nodes.inputs.kafka.topics import Place, Topics
 from duto_runtime.sdk.errors import Misconfigured
