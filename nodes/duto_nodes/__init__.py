@@ -1,1 +1,1 @@
-"""The built-in node types. Each is found by its entry point in the group `duto.nodes`."""
+"""Holds the built-in node types. Duto finds each one through its entry point in the group `duto.nodes`."""

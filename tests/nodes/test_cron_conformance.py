@@ -9,7 +9,7 @@ from tests.support.http_receiver import Receiver
 
 
 class Clock(Origin):
-    """A tick a second, each asking a server that answers with the tick's time. Items are counted from the first."""
+    """Ticks every second, against a server that answers with the tick's time. Items count from the first tick."""
 
     type = "input.cron"
 

@@ -1,4 +1,4 @@
-"""The cron Input in process, with a clock that the tests set."""
+"""Tests the cron Input in this process, with a clock that the tests set."""
 
 import json
 from datetime import UTC, datetime
@@ -21,7 +21,7 @@ HOURLY = "0 * * * *"
 
 
 def instant(text):
-    """A time with no date is on 1 March 2026, UTC."""
+    """Returns seconds since 1970. A time with no date is on 1 March 2026, UTC."""
     return int(datetime.fromisoformat(text if "T" in text else f"2026-03-01T{text}Z").timestamp())
 
 

@@ -1,1 +1,1 @@
-"""Nodes that bring messages into a pipeline."""
+"""Holds the Inputs: the nodes that bring messages into a pipeline."""

@@ -1,4 +1,4 @@
-"""The HTTP request of a tick."""
+"""Makes the HTTP request of each tick, and decides whether a failure is retried or makes the tick a dead letter."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from yarl import URL
 
-from duto_i18n import tr
+from duto_i18n import tr, trn
 from duto_nodes.connections.http.client import Client
 from duto_nodes.connections.http.replies import Reply
 from duto_nodes.inputs.cron.config import TICK, Request
@@ -14,24 +14,30 @@ from duto_runtime import MAX_MESSAGE_BYTES, Context, Misconfigured, Rejected, Un
 from duto_runtime.sdk.cron import Cron
 from duto_runtime.sdk.errors import Failure
 
-_FAILURES_ALONE = 10
-"""With the runtime's backoff they take most of a minute, and a server that fails at random seldom gives so many."""
+_MAX_ISOLATED_FAILURES = 10
+"""The number of server errors in a row, while a later tick is answered, that make a tick a dead letter.
+
+With the runtime's backoff they take most of a minute. A server that fails at random seldom gives so many.
+"""
 
 
 @lru_cache(maxsize=8)
-def _failed_alone(scratch: Path) -> dict[int, int]:
-    """By tick, how often in a row it has failed while a later one was answered. It lasts as long as the copy."""
+def _failure_counts(scratch: Path) -> dict[int, int]:
+    """Returns, by tick, how often in a row it failed while a later tick was answered.
+
+    The counts are cached by the copy's scratch folder, so they survive when the node is reopened after a failure.
+    """
     return {}
 
 
 class ServerError(Unavailable):
-    """A failure that may be about this tick alone."""
+    """The server answered with a 5xx status that may concern only this tick."""
 
 
-class Caller:
+class TickRequester:
     def __init__(self, request: Request, context: Context) -> None:
-        self._node = f"{context.pipeline_id}-{context.node}"
-        self._failed_alone = _failed_alone(context.scratch)
+        self._key_prefix = f"{context.pipeline_id}-{context.node}"
+        self._isolated_failures = _failure_counts(context.scratch)
         self._request = request
         self._headers = dict(request.headers)
         if request.body is not None and "content-type" not in map(str.lower, request.headers):
@@ -42,30 +48,29 @@ class Caller:
         self._client.close()
 
     def fetch_tick(self, cron: Cron, tick: int, now: int) -> Reply:
-        """A successful, whole reply. Raises `Rejected` if this tick can have none."""
+        """Returns the tick's successful, complete reply. Raises `Rejected` if this tick will never get one."""
         try:
             reply = self._fetch(cron, tick)
         except ServerError as error:
-            count = self._failed_alone.pop(tick, 0) + 1
+            count = self._isolated_failures.pop(tick, 0) + 1
             if not self._answers_a_later_tick(cron, tick, now):
+                raise  # It may be an outage, which must not cost a tick. The count starts again.
+            if count < _MAX_ISOLATED_FAILURES:
+                self._isolated_failures[tick] = count
                 raise
-            if count < _FAILURES_ALONE:
-                self._failed_alone[tick] = count
-                raise
-            time = cron.local(tick).isoformat()
-            raise Rejected(
-                tr(
-                    "{error} for the tick of {time}, {count} times, while it answered later ones",
-                    error=error,
-                    time=time,
-                    count=count,
-                )
-            ) from None
-        self._failed_alone.pop(tick, None)
+            reason = trn(
+                "{error} for the tick of {time}, {count} time, while it answered later ones",
+                "{error} for the tick of {time}, {count} times, while it answered later ones",
+                count,
+                error=error,
+                time=cron.local(tick).isoformat(),
+            )
+            raise Rejected(reason) from None
+        self._isolated_failures.pop(tick, None)
         return reply
 
     def _answers_a_later_tick(self, cron: Cron, tick: int, now: int) -> bool:
-        """This tells a bad tick from an outage. Only a GET may be made ahead of its turn."""
+        """Requests the newest due tick, to tell a bad tick from an outage. Only a GET may be sent out of order."""
         request = self._request
         if request.method != "GET" or TICK not in request.url or (newest := cron.last(tick, now)) is None:
             return False
@@ -76,9 +81,11 @@ class Caller:
         return True
 
     def _fetch(self, cron: Cron, tick: int) -> Reply:
-        request, time, identity = self._request, cron.local(tick).isoformat(), f"{self._node}-{tick}"
+        request = self._request
+        time = cron.local(tick).isoformat()
+        idempotency_key = f"{self._key_prefix}-{tick}"
         body = None if request.body is None else str(request.body).replace(TICK, time).encode()
-        headers = self._headers | {"Idempotency-Key": identity}
+        headers = self._headers | {"Idempotency-Key": idempotency_key}
         reply = self._client.run(
             self._client.request(request.method, self._url(time), headers, body, MAX_MESSAGE_BYTES)
         )
@@ -87,27 +94,26 @@ class Caller:
         if failure := reply.failure():
             raise failure
         if reply.status in (404, 410) and TICK not in request.url:
-            raise Misconfigured(tr("{summary}. Check request.url", summary=reply.summary))
+            raise Misconfigured(tr("{reply}. Check request.url", reply=reply.summary))
         if not reply.ok:
-            raise Rejected(tr("{summary} for the tick of {time}", summary=reply.summary, time=time))
+            raise Rejected(tr("{reply} for the tick of {time}", reply=reply.summary, time=time))
         if not reply.whole and len(reply.body) < MAX_MESSAGE_BYTES:
             raise Unavailable(tr("the reply of {origin} broke off", origin=reply.origin))
         if not reply.whole:
-            raise Rejected(
-                tr(
-                    "the reply for the tick of {time} is over {max_message_bytes:,} bytes; ask for less",
-                    time=time,
-                    max_message_bytes=MAX_MESSAGE_BYTES,
-                )
+            reason = tr(
+                "the reply for the tick of {time} is over {limit:,} bytes; ask for less",
+                time=time,
+                limit=MAX_MESSAGE_BYTES,
             )
+            raise Rejected(reason)
         return reply
 
     def check(self, time: str) -> str:
-        """Asks with `OPTIONS`, since the request itself may change something."""
+        """Tests the URL with `OPTIONS`, because the configured request may change something."""
         reply = self._client.run(self._client.request("OPTIONS", self._url(time), self._headers))
         if reply.status not in (405, 501) and (failure := reply.failure()):
             raise failure
-        return tr("{summary} to OPTIONS", summary=reply.summary)
+        return tr("{reply} to OPTIONS", reply=reply.summary)
 
     def _url(self, time: str) -> URL:
         return URL(self._request.url.replace(TICK, quote(time, safe="")))

@@ -1,4 +1,4 @@
-"""Which ticks are owed, given how far the node has got."""
+"""Decides which ticks are due, from the schedule and the node's checkpoint."""
 
 from typing import Any
 
@@ -8,12 +8,16 @@ from duto_nodes.inputs.cron.config import CronConfig
 from duto_runtime.sdk.cron import Cron
 
 LATE_SECONDS = 60
-_MOST_SKIPS = 1000
-"""In one call, so that two schedules with no tick in common do not keep the node from stopping."""
+"""A tick that is later than this counts as missed."""
+_MAX_SKIPS = 1000
+"""The most skips in one call, so that two schedules with no tick in common cannot keep the node from stopping."""
 
 
-class Former(msgspec.Struct):
-    """A schedule that was replaced at some moment up to `end`, so till then a tick is certain only if it has it too."""
+class PreviousSchedule(msgspec.Struct):
+    """A schedule that was replaced at an unknown time, no later than `end`.
+
+    A tick up to `end` is certainly due only if this schedule has it too.
+    """
 
     schedule: str
     timezone: str
@@ -21,20 +25,20 @@ class Former(msgspec.Struct):
 
 
 class Progress(msgspec.Struct):
-    """The checkpoint. Times are seconds since 1970."""
+    """The node's checkpoint, which is a stored format. Times are in seconds since 1970."""
 
     schedule: str
     timezone: str
     until: int
-    """Every tick up to here has been sent or given up."""
+    """Every tick up to and including this time has been sent or skipped."""
     epoch: int = 0
     started: int = 0
-    """When the process of that epoch started. Opening the node again after a failure is no time spent down."""
-    formers: list[Former] = []
+    """When the process of `epoch` started. Reopening the node after a failure does not count as downtime."""
+    previous_schedules: list[PreviousSchedule] = msgspec.field(default_factory=list, name="formers")
 
 
-class Cursor:
-    """Stands at a tick."""
+class TickCursor:
+    """Points at one tick of a schedule, and moves only forward."""
 
     def __init__(self, cron: Cron, after: int) -> None:
         self.cron = cron
@@ -42,6 +46,7 @@ class Cursor:
         self.tick = next(self._ticks)
 
     def move_past(self, instant: int) -> int:
+        """Moves to the first tick after `instant`, unless it is already past it, and returns the current tick."""
         if self.tick <= instant:
             self.tick = next(self._ticks)
         if self.tick <= instant:
@@ -51,59 +56,69 @@ class Cursor:
 
 
 class Ticker:
+    """Hands out each due tick once, in order, and applies the `catch_up` setting to missed ticks."""
+
     def __init__(self, config: CronConfig, checkpoint: Any, epoch: int, now: int) -> None:
         fresh = Progress(config.schedule, config.timezone, now)
         progress = fresh if checkpoint is None else msgspec.convert(checkpoint, Progress)
         if (progress.schedule, progress.timezone) != (config.schedule, config.timezone):
-            progress.formers.append(Former(progress.schedule, progress.timezone, now))
+            progress.previous_schedules.append(PreviousSchedule(progress.schedule, progress.timezone, now))
             progress.schedule, progress.timezone = config.schedule, config.timezone
         if progress.epoch != epoch:
             progress.epoch, progress.started = epoch, now
         self.cron = Cron(config.schedule, config.timezone)
         self._progress = progress
         self._catch_up = config.catch_up
-        self._cursor = Cursor(self.cron, progress.until)
-        self._formers = [
-            (former.end, Cursor(Cron(former.schedule, former.timezone), progress.until)) for former in progress.formers
+        self._cursor = TickCursor(self.cron, progress.until)
+        self._previous_cursors = [
+            (previous.end, TickCursor(Cron(previous.schedule, previous.timezone), progress.until))
+            for previous in progress.previous_schedules
         ]
 
     @property
-    def upcoming(self) -> int:
+    def next_tick(self) -> int:
         return self._cursor.tick
 
     def checkpoint(self) -> Any:
         progress = self._progress
-        progress.formers = [former for former in progress.formers if former.end > progress.until]
+        progress.previous_schedules = [
+            previous for previous in progress.previous_schedules if previous.end > progress.until
+        ]
         return msgspec.to_builtins(progress)
 
-    def take(self, now: int, most: int) -> list[int]:
-        """The earliest ticks that are owed. From here on `checkpoint` counts them as sent."""
-        missed = min(now, max(self._progress.started, now - LATE_SECONDS))
-        if self._catch_up != "all" and self.upcoming <= missed:
-            kept = self._latest(missed) if self._catch_up == "latest" else None
-            self._settle(missed if kept is None else kept - 1)
+    def take(self, now: int, limit: int) -> list[int]:
+        """Returns the earliest ticks that are due. From then on, `checkpoint` counts them as sent."""
+        # A tick is missed if it came before this process started, or if it is too late.
+        missed_until = min(now, max(self._progress.started, now - LATE_SECONDS))
+        if self._catch_up != "all" and self.next_tick <= missed_until:
+            tick_to_send = self._latest_missed_tick(missed_until) if self._catch_up == "latest" else None
+            self._advance_to(missed_until if tick_to_send is None else tick_to_send - 1)
         ticks: list[int] = []
         skips = 0
-        while (tick := self._cursor.tick) <= now and len(ticks) < most and skips < _MOST_SKIPS:
-            if self._formers and (possible := self._next_possible(tick)) > tick:
-                self._settle(possible - 1)
+        while (tick := self._cursor.tick) <= now and len(ticks) < limit and skips < _MAX_SKIPS:
+            if self._previous_cursors and (earliest := self._earliest_shared_tick(tick)) > tick:
+                self._advance_to(earliest - 1)
                 skips += 1
             else:
                 ticks.append(tick)
-                self._settle(tick)
+                self._advance_to(tick)
         return ticks
 
-    def _settle(self, until: int) -> None:
+    def _advance_to(self, until: int) -> None:
         self._progress.until = until
         self._cursor.move_past(until)
 
-    def _next_possible(self, tick: int) -> int:
-        """The tick itself if the former schedules agree to it, or else an instant before which they agree to none."""
-        return max((min(at.move_past(tick - 1), end + 1) for end, at in self._formers if tick <= end), default=tick)
+    def _earliest_shared_tick(self, tick: int) -> int:
+        """Returns `tick` if the previous schedules have it too, or else a later time before which they share none."""
+        candidates = (min(cursor.move_past(tick - 1), end + 1) for end, cursor in self._previous_cursors if tick <= end)
+        return max(candidates, default=tick)
 
-    def _latest(self, missed: int) -> int | None:
-        """Of each schedule's last missed tick, the latest that the others have too."""
-        rules = [(missed, self.cron), *((end, cursor.cron) for end, cursor in self._formers)]
-        lasts = [tick for end, cron in rules if (tick := cron.last(self._progress.until, min(end, missed)))]
-        owed = (tick for tick in lasts if all(tick > end or cron.next(tick - 1) == tick for end, cron in rules))
-        return max(owed, default=None)
+    def _latest_missed_tick(self, missed_until: int) -> int | None:
+        """Takes the last missed tick of each schedule, and returns the latest one that the other schedules have too."""
+        schedules = [(missed_until, self.cron), *((end, cursor.cron) for end, cursor in self._previous_cursors)]
+
+        def is_in_every_schedule(tick: int) -> bool:
+            return all(tick > end or cron.next(tick - 1) == tick for end, cron in schedules)
+
+        last_ticks = [cron.last(self._progress.until, min(end, missed_until)) for end, cron in schedules]
+        return max((tick for tick in last_ticks if tick and is_in_every_schedule(tick)), default=None)
