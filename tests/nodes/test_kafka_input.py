@@ -17,7 +17,7 @@ from tests.support.kafka_reading import new_reading, new_topic  # noqa: F401
 from tests.support.waiting import wait_for
 
 
-def test_only_a_whole_change_event_brings_the_headers_that_steer_an_output(reading, topic):
+def test_only_a_whole_change_event_brings_the_headers_that_control_an_output(reading, topic):
     steering = [("duto-op", b"update"), ("duto-types", b'{"id":"int32"}'), ("duto-unchanged", b'["a"]')]
     rest = [("duto-table", b"t"), ("duto-timestamp", b"7")]
     event = [*steering, *rest, ("duto-schema", b"s"), ("duto-position", b"1")]
@@ -106,8 +106,8 @@ def test_aborted_messages_are_not_read_and_deleted_markers_are_no_gap(reading, t
 
 
 @pytest.mark.parametrize("running", [False, True])
-def test_a_topic_made_anew_is_read_from_its_beginning(reading, topic, running, monkeypatch):
-    monkeypatch.setattr(fetcher, "SURVEY_SECONDS", 5)  # so that the consumer meets the new topic first
+def test_a_recreated_topic_is_read_from_its_beginning(reading, topic, running, monkeypatch):
+    monkeypatch.setattr(fetcher, "METADATA_REFRESH_SECONDS", 5)  # so that the consumer meets the new topic first
     topic.send(b"old junk", b"1")
     reading.start(topics=[topic.name], format="json")
     reading.until(b"1")
@@ -121,7 +121,7 @@ def test_a_topic_made_anew_is_read_from_its_beginning(reading, topic, running, m
 
 
 @pytest.mark.parametrize("offset", [1, 9])
-def test_a_checkpoint_with_no_marks_holds_unless_it_is_past_the_end(reading, topic, offset):
+def test_a_checkpoint_with_no_fingerprints_holds_unless_it_is_past_the_end(reading, topic, offset):
     topic.send(b"0", b"1")
     reading.start(topics=[topic.name])
     reading.checkpoints = {name: offset if "offset" in name else value for name, value in reading.checkpoints.items()}
@@ -163,7 +163,7 @@ def test_it_needs_read_on_the_topic_and_nothing_on_any_group(reading, topic):
         binding = AclBinding(kind, name, ResourcePatternType.LITERAL, user, "*", operation, AclPermissionType.ALLOW)
         topic.admin.create_acls([binding])[binding].result()
 
-    def verdict():
+    def check_result():
         try:
             return reading.make(topics=[topic.name]).check()
         except Misconfigured as error:
@@ -172,9 +172,9 @@ def test_it_needs_read_on_the_topic_and_nothing_on_any_group(reading, topic):
     allow(ResourceType.GROUP, f"{reading.pipeline}-n1", "User:other", AclOperation.ALL)
     allow(ResourceType.GROUP, "_duto-scan", "User:other", AclOperation.ALL)
     allow(ResourceType.TOPIC, topic.name, "User:duto", AclOperation.DESCRIBE)
-    wait_for(lambda: "Grant its user Read" in verdict())
+    wait_for(lambda: "Grant its user Read" in check_result())
     allow(ResourceType.TOPIC, topic.name, "User:duto", AclOperation.READ)
-    wait_for(lambda: "can read" in verdict())
+    wait_for(lambda: "can read" in check_result())
     reading.start(topics=[topic.name])
     for value in (b"a", b"b"):
         topic.send(value)
@@ -197,7 +197,7 @@ def test_a_message_that_can_never_fit_costs_only_itself(reading, topic):
     [
         ({"topics": []}, "either `topics` or `pattern`"),
         ({"pattern": "a"}, "either `topics` or `pattern`"),
-        ({"topics": [], "pattern": "("}, "no regular expression"),
+        ({"topics": [], "pattern": "("}, "not a valid regular expression"),
         ({"topics": ["_duto-p-n1-state"]}, "Duto's and Kafka's own"),
         ({"format": "avro"}, "needs either"),
         ({"format": "avro", "avro_schema": '"Pedido"'}, "no valid Avro schema"),

@@ -1,4 +1,4 @@
-"""The Kafka Input's checkpoints, when the source's log changes under them."""
+"""Tests the Kafka Input's checkpoints when the source's log changes under them."""
 
 import re
 import shutil
@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from duto_nodes.inputs.kafka import topics
-from duto_nodes.inputs.kafka.fingerprints import extended, unproven
+from duto_nodes.inputs.kafka.fingerprints import add_fingerprints, find_uncertain_offsets
 from duto_runtime.sdk.errors import Misconfigured
 from tests.support.kafka_origin import SourceTopic
 from tests.support.kafka_reading import new_reading, new_topic  # noqa: F401
@@ -49,20 +49,22 @@ def test_a_restored_log_is_read_from_its_first_unread_message(secure_broker, tmp
     for values in sent.values():
         reading.until(values[-1])
     assert sorted(message.value for message in reading.messages) == sorted(chain(*sent.values()))
-    assert "".join(reading.warnings).count("Reading goes on from 333. That is its first unread message") == 2
+    assert "".join(reading.warnings).count("Reading continues from 333. That is its first unread message") == 2
 
 
 @pytest.fixture
 def no_ids(monkeypatch):
-    """As a broker before Kafka 2.8 describes topics."""
-    places = topics.Topics.places
+    """Gives every topic the all-zero id, as a broker before Kafka 2.8 does."""
+    partitions_of = topics.SourceTopics.partitions_of
     monkeypatch.setattr(
-        topics.Topics, "places", lambda *given: {place._replace(topic_id="A" * 22) for place in places(*given)}
+        topics.SourceTopics,
+        "partitions_of",
+        lambda *arguments: {partition._replace(topic_id="A" * 22) for partition in partitions_of(*arguments)},
     )
 
 
 @pytest.mark.parametrize("running", [False, True])
-def test_a_topic_with_no_id_that_is_made_anew_is_read_from_its_beginning(reading, topic, no_ids, running):
+def test_a_topic_with_no_id_that_is_recreated_is_read_from_its_beginning(reading, topic, no_ids, running):
     topic.send(*numbered(b"old", 5))
     reading.start(topics=[topic.name])
     reading.until(b"old4")
@@ -71,11 +73,11 @@ def test_a_topic_with_no_id_that_is_made_anew_is_read_from_its_beginning(reading
     if not running:
         reading.start(topics=[topic.name])
     assert reading.until(b"new8") == numbered(b"old", 5) + numbered(b"new", 9)
-    assert "Reading goes on from 0" in reading.warnings[-1]
+    assert "Reading continues from 0" in reading.warnings[-1]
 
 
 @pytest.mark.parametrize("on_gap", ["repeat", "skip"])
-def test_where_nothing_proves_what_was_read_it_stops_and_gives_the_choices(reading, topic, no_ids, on_gap):
+def test_where_nothing_verifies_what_was_read_it_stops_and_gives_the_choices(reading, topic, no_ids, on_gap):
     old, new = numbered(b"old", 100), numbered(b"new", 100)
     topic.send(*old, timestamp=7)
     reading.start(topics=[topic.name])
@@ -96,7 +98,7 @@ def test_where_nothing_proves_what_was_read_it_stops_and_gives_the_choices(readi
     assert reading.until(b"end")[-2:] == [new[-1], b"end"]
 
 
-def test_a_start_at_the_latest_offset_is_proven_too(reading, topic, no_ids):
+def test_a_start_at_the_latest_offset_is_verified_too(reading, topic, no_ids):
     topic.send(*numbered(b"old", 3))
     reading.start(topics=[topic.name], start="latest")
     reading.stop()
@@ -106,7 +108,7 @@ def test_a_start_at_the_latest_offset_is_proven_too(reading, topic, no_ids):
     assert reading.until(b"new4") == numbered(b"new", 5)
 
 
-class Stored(NamedTuple):
+class FakeRecord(NamedTuple):
     at: int
     term: int
     text: bytes
@@ -127,32 +129,34 @@ class Stored(NamedTuple):
         return 1, 7
 
 
-def doubt(read, log, end, batch=7):
-    marks = []
+def uncertain_offsets(read, log, end, batch=7):
+    fingerprints = []
     for start in range(0, len(read), batch):
-        marks = extended(marks, read[start : start + batch])
-    assert len(marks) <= len(read).bit_length() + 1
-    return unproven(marks, range(end), lambda span: (each for each in log if each.at in span), has_id=True)
+        fingerprints = add_fingerprints(fingerprints, read[start : start + batch])
+    assert len(fingerprints) <= len(read).bit_length() + 1
+    return find_uncertain_offsets(
+        fingerprints, range(end), lambda span: (each for each in log if each.at in span), has_topic_id=True
+    )
 
 
 @settings(max_examples=300)
 @given(st.data())
-def test_what_is_proven_is_true_wherever_the_log_was_cut(data):
+def test_the_uncertain_range_holds_the_point_where_the_log_was_truncated(data):
     count = data.draw(st.integers(1, 300))
     cut, change = data.draw(st.integers(0, count)), data.draw(st.integers(0, count))
-    read = [Stored(at, 0 if at < change else 4, b"old") for at in range(count)]
+    read = [FakeRecord(at, 0 if at < change else 4, b"old") for at in range(count)]
     # A restored broker begins a new epoch, whose number the lost history may have used too.
     term = (read[cut - 1].term if cut else 0) + data.draw(st.sampled_from([2, 4, 6]))
-    log = read[:cut] + [Stored(cut + n, term, b"new") for n in range(data.draw(st.integers(0, 400)))]
-    found = doubt(read, log, len(log), data.draw(st.integers(1, 300)))
-    assert found.start <= cut <= found.stop
+    log = read[:cut] + [FakeRecord(cut + n, term, b"new") for n in range(data.draw(st.integers(0, 400)))]
+    uncertain = uncertain_offsets(read, log, len(log), data.draw(st.integers(1, 300)))
+    assert uncertain.start <= cut <= uncertain.stop
     if change in (0, count):
-        assert not found
+        assert not uncertain
 
 
 @given(st.sets(st.integers(0, 99)))
-def test_compaction_is_no_cut(removed):
-    read = [Stored(at, at // 30, b"old") for at in range(100)]
-    log = [each for each in read if each.at not in removed] + [Stored(100, 9, b"new")]
-    found = doubt(read, log, 101)
-    assert (found.start, found.stop) == (100, 100)
+def test_compaction_is_not_mistaken_for_truncation(removed):
+    read = [FakeRecord(at, at // 30, b"old") for at in range(100)]
+    log = [each for each in read if each.at not in removed] + [FakeRecord(100, 9, b"new")]
+    uncertain = uncertain_offsets(read, log, 101)
+    assert (uncertain.start, uncertain.stop) == (100, 100)

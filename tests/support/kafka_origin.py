@@ -1,4 +1,4 @@
-"""The Kafka Input's origin: a topic of a real broker."""
+"""Provides the source for tests of the Kafka Input: a topic of a real broker."""
 
 import json
 import uuid
@@ -50,7 +50,7 @@ class SourceTopic:
 
 
 class KafkaOrigin(Origin):
-    """Read with SASL over TLS, from a `SecureBroker`."""
+    """A topic of a `SecureBroker`, which the node reads with SASL over TLS."""
 
     type = "input.kafka"
 

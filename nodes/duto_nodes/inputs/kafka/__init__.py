@@ -1,4 +1,4 @@
-"""`input.kafka`."""
+"""Declares `input.kafka`, which reads the topics of a Kafka cluster."""
 
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_runtime.sdk.nodetype import NodeType

@@ -1,4 +1,4 @@
-"""The settings of the Kafka Input."""
+"""Defines the settings of `input.kafka`."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -11,22 +11,31 @@ from duto_nodes.connections.schema_registry.settings import AvroSchema, Registry
 from duto_nodes.formats.connect_types import STATED
 from duto_runtime.sdk.settings import Traits, setting
 
+_FORMATS_BY_SETTING = {
+    "avro_schema": ["avro"],
+    "avro_keys": ["avro"],
+    "schema_registry": ["avro", "debezium"],
+    "key": ["debezium"],
+    "columns": ["debezium"],
+}
+"""The settings that only some formats accept."""
 
-def _topic(text: str) -> str:
+
+def _check_topic(text: str) -> str:
     if problem := name_problem(text):
         raise ValueError(problem)
     return text
 
 
-def _pattern(text: str) -> str:
+def _check_pattern(text: str) -> str:
     try:
         re.compile(text)
     except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(tr("this is no regular expression: {error}", error=error)) from None
+        raise ValueError(tr("this is not a valid regular expression: {error}", error=error)) from None
     return text
 
 
-def _stated(text: str) -> str:
+def _check_column_type(text: str) -> str:
     if not re.fullmatch(STATED, text):
         raise ValueError(
             tr(
@@ -38,7 +47,7 @@ def _stated(text: str) -> str:
 
 
 class KafkaInputConfig(KafkaConfig):
-    """Reads topics of Duto's own cluster or of another, exactly once, as one copy.
+    """Reads topics of Duto's own cluster or of another cluster, exactly once. It runs as one copy.
 
     Its offsets are written in the same transaction as its messages. It reads only committed messages, joins no consumer
     group and writes nothing to the source, so its user needs only Read on the topics, and the source shows no lag for
@@ -53,18 +62,18 @@ class KafkaInputConfig(KafkaConfig):
     that come later are found within 5 seconds and read from their beginning.
 
     **Topics.** The node never reads a topic that begins with `_duto` or `__`, nor, on Duto's own cluster, one that is
-    named like this pipeline's own. Take care that a `pattern` does not match what a Kafka Output below it writes.
+    named like this pipeline's own. Take care that a `pattern` does not match what a downstream Kafka Output writes.
 
     | At the source | The node |
     |---|---|
-    | Offsets were deleted before they were read | Warns with their number, and goes on from the oldest that is left |
-    | A topic was made anew | Warns, and reads the new one from its beginning |
-    | A partition was cut or restored, and perhaps written again | Warns, and goes on from its first unread message |
-    | The same, where that message cannot be told | Is `failing`, and gives the offsets in doubt. See `on_gap`. |
+    | Offsets were deleted before they were read | Warns with their number, and continues from the oldest that is left |
+    | A topic was recreated | Warns, and reads the new one from its beginning |
+    | A partition was truncated or restored, and perhaps rewritten | Warns, and continues at its first unread message |
+    | The same, but that message cannot be identified | Is `failing`, and names the uncertain offsets. See `on_gap`. |
     | One of `topics` does not exist | Warns and reads the others; with no other, it is `failing` |
 
-    It tells these by the checksums and leader epochs of some messages that it has read, kept with its offsets, so it
-    also does where topics have no ids, as before Kafka 2.8.
+    To detect these cases, it stores the checksums and leader epochs of some messages with its offsets. So it also
+    detects them where topics have no ids, as before Kafka 2.8.
 
     A warning is an event, and is in the node's status until its process restarts.
 
@@ -110,8 +119,8 @@ class KafkaInputConfig(KafkaConfig):
 
     In every mode it sends an infinite interval as zero, and a `varbit` without its length, so with other leading zeros.
 
-    The registry's client is tested against a stand-in for its REST API, not against a real Schema Registry, and
-    Debezium against values recorded from version 3.7 and constructed events, not against a running connector.
+    The registry's client is tested against a fake of its REST API, not against a real Schema Registry. Debezium is
+    tested with values recorded from version 3.7 and with constructed events, not against a running connector.
     """
 
     model_config = ConfigDict(
@@ -128,32 +137,36 @@ class KafkaInputConfig(KafkaConfig):
         }
     )
 
-    topics: list[Annotated[str, AfterValidator(_topic)]] = setting(
+    topics: list[Annotated[str, AfterValidator(_check_topic)]] = setting(
         [], description=tr("The topics to read. Set this or `pattern`."), example=["pedidos"]
     )
-    pattern: Annotated[str, StringConstraints(min_length=1), AfterValidator(_pattern)] | None = setting(
+    pattern: Annotated[str, StringConstraints(min_length=1), AfterValidator(_check_pattern)] | None = setting(
         None,
-        description=tr("A regular expression that the whole name of each topic to read matches."),
+        description=tr("A regular expression. The node reads each topic whose whole name matches it."),
         example="erp-.+",
     )
     start: Literal["earliest", "latest"] = setting(
-        "earliest", description=tr("Where to begin, when the node first runs.")
+        "earliest",
+        description=tr("Where to begin when the node first runs: at the oldest messages, or after the newest."),
     )
     on_gap: Literal["stop", "repeat", "skip"] = setting(
         "stop",
         description=tr(
-            "What to do when a partition's log has been cut, restored or rewritten, and some of its messages "
-            "may or may not have been read. `stop` shows the node as failing, `repeat` reads them, and `skip` "
-            "does not."
+            "What to do when a partition's log has been truncated, restored or rewritten, and Duto cannot tell whether "
+            "some of its messages were read. `stop` shows the node as failing. `repeat` reads them, which may repeat "
+            "messages. `skip` continues after them, which may lose messages."
         ),
     )
     format: Literal["raw", "json", "avro", "debezium"] = setting(
         "raw",
-        description=tr("`raw` takes any value as it is, and `json` only a valid JSON value. The others give JSON."),
+        description=tr(
+            "How values are read. `raw` passes any value on unchanged, and `json` passes on only valid JSON. `avro` "
+            "and `debezium` are converted to JSON."
+        ),
     )
     avro_schema: AvroSchema | None = setting(
         None,
-        description=tr("The schema that wrote the values, as JSON text or a mapping, where there is no registry."),
+        description=tr("The Avro schema of the values, as JSON text or a mapping. Set it if there is no registry."),
         example='{"type": "record", "name": "Pedido", "fields": [{"name": "id", "type": "long"}]}',
     )
     schema_registry: RegistrySettings | None = setting(
@@ -161,14 +174,17 @@ class KafkaInputConfig(KafkaConfig):
     )
     avro_keys: bool = setting(
         False,
-        description=tr("For `format: avro`: keys are in the registry's format too. Each becomes JSON, or bare text."),
+        description=tr(
+            "For `format: avro`: whether keys are also in the registry's format. Each key then becomes JSON, or plain "
+            "text if it is a string."
+        ),
     )
     key: list[Annotated[str, StringConstraints(min_length=1)]] = setting(
         [],
-        description=tr("For Debezium: the columns that identify a row. By default, the message's key."),
+        description=tr("For Debezium: the columns that identify a row. The default is the message's key."),
         example=["id"],
     )
-    columns: dict[str, Annotated[str, AfterValidator(_stated)]] = setting(
+    columns: dict[str, Annotated[str, AfterValidator(_check_column_type)]] = setting(
         {},
         description=tr(
             "For Debezium: the types of encoded columns, in events with no schema or where Duto does not know "
@@ -179,17 +195,18 @@ class KafkaInputConfig(KafkaConfig):
     )
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _check_consistency(self) -> Self:
         if bool(self.topics) == bool(self.pattern):
             raise ValueError(tr("set either `topics` or `pattern`"))
         if self.format == "avro" and bool(self.avro_schema) == bool(self.schema_registry):
             raise ValueError(tr("`format: avro` needs either `avro_schema` or `schema_registry`"))
-        formats = {"avro_schema": ["avro"], "avro_keys": ["avro"], "schema_registry": ["avro", "debezium"]}
-        for name, allowed in (formats | {"key": ["debezium"], "columns": ["debezium"]}).items():
-            if getattr(self, name) and self.format not in allowed:
-                raise ValueError(f"`{name}` is for `format: {allowed[0]}`. Set that, or remove it")
+        for name, formats in _FORMATS_BY_SETTING.items():
+            if getattr(self, name) and self.format not in formats:
+                raise ValueError(
+                    tr("`{setting}` is for `format: {format}`. Set that, or remove it", setting=name, format=formats[0])
+                )
         if self.avro_keys and not self.schema_registry:
-            raise ValueError("`avro_keys` needs a `schema_registry`")
+            raise ValueError(tr("`avro_keys` needs a `schema_registry`"))
         return self
 
     def traits(self) -> Traits:

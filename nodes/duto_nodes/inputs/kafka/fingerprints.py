@@ -1,7 +1,7 @@
-"""Proving that a partition is still the log that was read, or finding where it stopped being that.
+"""Verifies that a partition still holds the log that was read, or finds the offset at which it diverged.
 
-A source's timestamps are its producers', and prove nothing. Checksums of records that were read do, and so do leader
-epochs: a log loses its end only when its leader changes, so the records of one epoch are of one history.
+Timestamps come from producers, so they verify nothing. Checksums of records that were read do, and so do leader epochs:
+a log is truncated only when its leader changes, so all records of one epoch belong to one history.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,66 +11,84 @@ from zlib import crc32
 from confluent_kafka import Message as Record
 
 Scan = Callable[[range], Iterator[Record]]
-"""The records that the partition has now at these offsets."""
+"""Yields the records that the partition now has at these offsets."""
 
 _NO_EPOCH = -1
 
 
-class Mark(NamedTuple):
-    """A record that was read."""
+class Fingerprint(NamedTuple):
+    """Identifies a record that was read. Its fields, their order and the checksum are a stored format."""
 
     offset: int
     epoch: int
     checksum: int
 
     @classmethod
-    def of(cls, record: Record) -> "Mark":
-        content = crc32(record.value() or b"", crc32(b"%d %b" % (record.timestamp()[1], record.key() or b"")))
-        return cls(record.offset() or 0, epoch(record), content)
+    def of(cls, record: Record) -> "Fingerprint":
+        checksum = crc32(record.value() or b"", crc32(b"%d %b" % (record.timestamp()[1], record.key() or b"")))
+        return cls(record.offset() or 0, leader_epoch(record), checksum)
 
 
-def epoch(record: Record) -> int:
-    found = record.leader_epoch()
-    return _NO_EPOCH if found is None else found
+def leader_epoch(record: Record) -> int:
+    epoch = record.leader_epoch()
+    return _NO_EPOCH if epoch is None else epoch
 
 
-def extended(marks: Iterable[Mark], records: Sequence[Record]) -> list[Mark]:
-    """With the next records of the partition. It keeps about one mark for each doubling of the distance back."""
-    places = {0, *(len(records) - 2**power for power in range(len(records).bit_length()))}
-    every = [*marks, *(Mark.of(records[place]) for place in sorted(places))]
-    oldest = {(every[-1].offset - mark.offset).bit_length(): mark for mark in reversed(every)}
-    return sorted(oldest.values())
+def add_fingerprints(fingerprints: Iterable[Fingerprint], records: Sequence[Record]) -> list[Fingerprint]:
+    """Returns a partition's fingerprints after its next `records` were read.
 
-
-def unproven(marks: Sequence[Mark], log: range, scan: Scan, *, has_id: bool) -> range:
-    """The offsets that may or may not have been read. All before them were, and none after.
-
-    It is empty where reading can go on exactly. `log` is the partition's offsets now, and holds the newest mark unless
-    it has been cut.
+    It keeps about one fingerprint for each doubling of the distance from the newest record.
     """
-    newest, intact, broken = marks[-1], None, None
-    later_epochs = set()
-    for mark in reversed([mark for mark in marks if mark.offset >= log.start]):
-        found = [Mark.of(record) for record in scan(range(mark.offset, min(mark.offset + 1, log.stop)))]
-        if found == [mark]:
-            intact = mark
+    indexes = {0, *(len(records) - 2**power for power in range(len(records).bit_length()))}
+    candidates = [*fingerprints, *(Fingerprint.of(records[index]) for index in sorted(indexes))]
+    newest_offset = candidates[-1].offset
+    oldest_by_distance = {(newest_offset - each.offset).bit_length(): each for each in reversed(candidates)}
+    return sorted(oldest_by_distance.values())
+
+
+def find_uncertain_offsets(fingerprints: Sequence[Fingerprint], log: range, scan: Scan, *, has_topic_id: bool) -> range:
+    """Returns the offsets that may or may not have been read. All earlier ones were read, and no later one was.
+
+    An empty range means that reading can continue exactly at its start. `log` is the range of offsets that the
+    partition has now. It includes the newest fingerprint's offset, unless the log has been truncated.
+    """
+    newest = fingerprints[-1]
+    last_match = first_mismatch = None
+    mismatched_epochs = set()
+    for fingerprint in reversed([each for each in fingerprints if each.offset >= log.start]):
+        records = scan(range(fingerprint.offset, min(fingerprint.offset + 1, log.stop)))
+        current = [Fingerprint.of(record) for record in records]
+        if current == [fingerprint]:
+            last_match = fingerprint
             break
-        if found or mark.offset >= log.stop:
-            broken = mark
-        later_epochs |= {each.epoch for each in found}
-    start = intact.offset + 1 if intact else log.start
-    if broken is None:
-        # The newer marks' records are gone, as after compaction. What is left among them must be of their time.
-        if max(map(epoch, scan(range(start, newest.offset))), default=_NO_EPOCH) > newest.epoch:
-            broken = newest
-        else:
+        # An offset inside the log that has no record is no mismatch, because compaction may have removed the record.
+        is_replaced = bool(current)
+        is_truncated = fingerprint.offset >= log.stop
+        if is_replaced or is_truncated:
+            first_mismatch = fingerprint
+        mismatched_epochs |= {each.epoch for each in current}
+
+    start = last_match.offset + 1 if last_match else log.start
+    if first_mismatch is None:
+        # The newer fingerprints' records are gone. In the same log, no record among them has a later epoch than theirs.
+        latest_epoch = max(map(leader_epoch, scan(range(start, newest.offset))), default=_NO_EPOCH)
+        if latest_epoch <= newest.epoch:
             end = newest.offset + 1
-            return range(end if intact or has_id else start, end)
-    # The intact mark vouches for its own epoch, unless that is seen to hold other records too.
-    vouched = intact.epoch if intact and intact.epoch not in {_NO_EPOCH, *later_epochs} else None
-    end = min(broken.offset, log.stop)
+            # With no matching record and no topic id, the topic may have been recreated.
+            is_same_topic = last_match is not None or has_topic_id
+            return range(end if is_same_topic else start, end)
+        first_mismatch = newest
+
+    # Records of the last match's epoch were read, unless that epoch also holds a record that did not match.
+    trusted_epoch = None
+    if last_match and last_match.epoch not in {_NO_EPOCH, *mismatched_epochs}:
+        trusted_epoch = last_match.epoch
+    end = min(first_mismatch.offset, log.stop)
     for record in scan(range(start, end)):
-        offset = record.offset() or 0
-        if epoch(record) != vouched:
-            return range(offset, offset if epoch(record) > broken.epoch != _NO_EPOCH else end)
+        epoch = leader_epoch(record)
+        if epoch != trusted_epoch:
+            offset = record.offset() or 0
+            # Epochs only grow along a log, so what was read before the mismatch had no later epoch than it.
+            is_certainly_unread = first_mismatch.epoch != _NO_EPOCH and epoch > first_mismatch.epoch
+            return range(offset, offset if is_certainly_unread else end)
     return range(end, end)

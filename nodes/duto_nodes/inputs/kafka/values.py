@@ -1,4 +1,4 @@
-"""Reading messages in the node's `format`."""
+"""Decodes the Kafka Input's messages from its `format`: JSON, Avro or Debezium."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -16,93 +16,101 @@ from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_runtime.sdk.errors import Misconfigured, Rejected
 from duto_runtime.sdk.message import Message
 
-_ID_HEADERS = {"key": "__key_schema_id", "value": "__value_schema_id"}
+_SCHEMA_ID_HEADERS = {"key": "__key_schema_id", "value": "__value_schema_id"}
 
 
-class _Known(NamedTuple):
+class _Schema(NamedTuple):
     decoder: AvroDecoder
     connect_schema: bytes | None
 
 
 class Values:
-    """For every format but `raw`."""
+    """Converts source messages to JSON or to change events. The format `raw` does not use it."""
 
     def __init__(self, config: KafkaInputConfig) -> None:
         self._config = config
         try:
-            self._inline = AvroDecoder(config.avro_schema) if config.avro_schema else None
+            self._inline_decoder = AvroDecoder(config.avro_schema) if config.avro_schema else None
         except ValueError as error:
             raise Misconfigured(tr("`avro_schema` cannot be used: {error}", error=error)) from None
         self.registry = Registry(config.schema_registry) if config.schema_registry else None
         self._unwrapper = Unwrapper(config.key, config.columns)
-        self._known = lru_cache(maxsize=1024)(self._look_up)
-        self._unknown: dict[int | UUID, str] = {}
-        decoded = {"value": True, "key": config.avro_keys or config.format == "debezium"}
-        self._spent = {header for part, header in _ID_HEADERS.items() if self.registry and decoded[part]}
-        self.convert = {"json": _json, "avro": self._avro, "debezium": self._debezium}[config.format]
-        """The messages that one becomes; it is itself left as it is. Raises `Rejected`."""
+        self._schema = lru_cache(maxsize=1024)(self._fetch_schema)
+        self._schema_errors: dict[int | UUID, str] = {}
+        is_decoded = {"value": True, "key": config.avro_keys or config.format == "debezium"}
+        self._dropped_headers = {
+            header for part, header in _SCHEMA_ID_HEADERS.items() if self.registry and is_decoded[part]
+        }
+        converters = {"json": _convert_json, "avro": self._convert_avro, "debezium": self._convert_debezium}
+        self.convert = converters[config.format]
+        """Returns the messages that one source message becomes, without changing it. Raises `Rejected`."""
 
     def close(self) -> None:
         if self.registry:
             self.registry.close()
 
     def begin_batch(self) -> None:
-        """A schema that the registry lacks is asked for once in each batch."""
-        self._unknown.clear()
+        """Forgets failed lookups, so that the registry is asked for a missing schema once in each batch."""
+        self._schema_errors.clear()
 
-    def _avro(self, message: Message) -> list[Message]:
-        key, value = message.key, self._document(message, "value", message.value)
-        if self._config.avro_keys and (found := self._document(message, "key", key)):
-            key = msgspec.json.decode(found.json).encode() if found.json.startswith(b'"') else found.json
-        return [self._with(message, key, value.json if value else None)]
+    def _convert_avro(self, message: Message) -> list[Message]:
+        key, value = message.key, self._decode(message, "value", message.value)
+        if self._config.avro_keys and (document := self._decode(message, "key", key)):
+            key = msgspec.json.decode(document.json).encode() if document.json.startswith(b'"') else document.json
+        return [self._replace_content(message, key, value.json if value else None)]
 
-    def _debezium(self, message: Message) -> list[Message]:
-        key, value = self._document(message, "key", message.key), self._document(message, "value", message.value)
-        return self._unwrapper.unwrap(self._with(message, None, None), key, value)
+    def _convert_debezium(self, message: Message) -> list[Message]:
+        key, value = self._decode(message, "key", message.key), self._decode(message, "value", message.value)
+        return self._unwrapper.unwrap(self._replace_content(message, None, None), key, value)
 
-    def _with(self, message: Message, key: bytes | None, value: bytes | None) -> Message:
-        headers = [header for header in message.headers or () if header[0] not in self._spent]
+    def _replace_content(self, message: Message, key: bytes | None, value: bytes | None) -> Message:
+        headers = [header for header in message.headers or () if header[0] not in self._dropped_headers]
         return msgspec.structs.replace(message, key=key, value=value, headers=headers)
 
-    def _document(self, message: Message, part: str, content: bytes | None) -> Document | None:
+    def _decode(self, message: Message, part: str, content: bytes | None) -> Document | None:
+        """Decodes the message's `part`, which is `key` or `value`, to JSON. Returns None for null."""
         if content is None:
             return None
         try:
             if self.registry is None:
-                return Document(self._inline.decode(content) if self._inline else content)
-            header = message.header(_ID_HEADERS[part])
-            if part == "key" and self._config.format == "debezium" and not header and content[:1] > b"\x01":
-                return Document(content)  # Connect's keys have a converter of their own.
-            id, rest = _schema_id(header or content)
-            known = self._known(id)
-            return Document(known.decoder.decode(content if header else rest, framed=True), known.connect_schema)
+                return Document(self._inline_decoder.decode(content) if self._inline_decoder else content)
+            header = message.header(_SCHEMA_ID_HEADERS[part])
+            is_debezium_key = part == "key" and self._config.format == "debezium"
+            # Kafka Connect has a separate converter for keys, so a key that names no schema is not Avro.
+            if is_debezium_key and not header and content[:1] > b"\x01":
+                return Document(content)
+            schema_id, rest = _split_schema_id(header or content)
+            schema = self._schema(schema_id)
+            return Document(schema.decoder.decode(content if header else rest, framed=True), schema.connect_schema)
         except Rejected as error:
-            raise Rejected(tr("the {part} cannot be read: {error}", part=part, error=error)) from None
+            if part == "key":
+                raise Rejected(tr("the key cannot be read: {error}", error=error)) from None
+            raise Rejected(tr("the value cannot be read: {error}", error=error)) from None
 
-    def _look_up(self, id: int | UUID) -> _Known:
+    def _fetch_schema(self, schema_id: int | UUID) -> _Schema:
         assert self.registry is not None
-        debezium = self._config.format == "debezium"
-        if id not in self._unknown:
+        is_debezium = self._config.format == "debezium"
+        if schema_id not in self._schema_errors:
             try:
-                found = self.registry.schema(id)
-                decoder = AvroDecoder(found.schema, found.references, logical_types=not debezium)
-                connect = msgspec.json.encode(from_avro(decoder.schema, decoder.named)) if debezium else None
-                return _Known(decoder, connect)
+                registered = self.registry.schema(schema_id)
+                decoder = AvroDecoder(registered.schema, registered.references, logical_types=not is_debezium)
+                connect_schema = msgspec.json.encode(from_avro(decoder.schema, decoder.named)) if is_debezium else None
+                return _Schema(decoder, connect_schema)
             except (ValueError, RecursionError) as error:
-                self._unknown[id] = tr("schema {id} cannot be used: {error}", id=id, error=error)
+                self._schema_errors[schema_id] = tr("schema {id} cannot be used: {error}", id=schema_id, error=error)
             except Rejected as error:
-                self._unknown[id] = str(error)
-        raise Rejected(self._unknown[id])
+                self._schema_errors[schema_id] = str(error)
+        raise Rejected(self._schema_errors[schema_id])
 
 
-def _json(message: Message) -> list[Message]:
+def _convert_json(message: Message) -> list[Message]:
     if message.value is not None:
         require_json(message.value)
     return [message]
 
 
-def _schema_id(content: bytes) -> tuple[int | UUID, bytes]:
-    """The id that it begins with, and the rest."""
+def _split_schema_id(content: bytes) -> tuple[int | UUID, bytes]:
+    """Splits the registry's wire format into the schema's id or GUID, and the bytes that follow it."""
     if content[:1] == b"\x00" and len(content) >= 5:
         return int.from_bytes(content[1:5], signed=True), content[5:]
     if content[:1] == b"\x01" and len(content) >= 17:
