@@ -1,4 +1,4 @@
-"""The CDC Input in this process, on both back ends."""
+"""Tests the CDC Input in this process, on a fake and on a real SQL Server."""
 
 # ruff: noqa: F811
 
@@ -19,7 +19,7 @@ from duto_runtime.kafka.dead_letters import DeadLetter
 from tests.support.sqlserver.back_ends import Source
 from tests.support.sqlserver.driver.mssql_python.fake import Cursor
 from tests.support.sqlserver.fixtures import source, sqlserver  # noqa: F401
-from tests.support.sqlserver.reader import Reader, decoded, story
+from tests.support.sqlserver.reader import Reader, decoded, summarize
 from tests.support.waiting import wait_for
 
 PLAIN = "id int PRIMARY KEY, v nvarchar(50)"
@@ -36,33 +36,33 @@ def put(source, *ids, table="dbo.t"):
     source.insert(table, *({"id": id, "v": f"v{id}"} for id in ids))
 
 
-def following(source, reader, *ids, columns=PLAIN, **settings):
-    """Make dbo.t with these rows, and read its snapshot."""
+def start_following(source, reader, *ids, columns=PLAIN, **settings):
+    """Creates dbo.t with these rows, and reads its snapshot."""
     source.create("dbo.t", columns)
     if ids:
         put(source, *ids)
     reader.restart(**settings)
-    assert story(reader.drain()) == [("snapshot", id) for id in ids]
+    assert summarize(reader.drain()) == [("snapshot", id) for id in ids]
 
 
 def require_mirror(source, reader):
     assert reader.rows() == sorted(source.sql("SELECT id, v FROM dbo.t"), key=repr)
 
 
-def refusal(action):
+def error_message(action):
     with pytest.raises(Misconfigured) as raised:
         action()
     return str(raised.value)
 
 
-def obey(source, message):
-    """Run the T-SQL that a message gives."""
+def run_fix(source, message):
+    """Runs the T-SQL that a message gives."""
     for statement in message.partition(" run: ")[2].rstrip(";").split("; "):
         source.sql(statement)
 
 
 def before_query(monkeypatch, about, action):
-    """Act once, just before the node's next query that names `about`."""
+    """Acts once, just before the node's next query that names `about`."""
     stream, pending = Session.stream, [action]
 
     def intruding(self, query, *arguments):
@@ -74,7 +74,7 @@ def before_query(monkeypatch, about, action):
 
 
 def queries(monkeypatch, about):
-    """The `TOP` and the rows at once of each query that names `about`, from now on."""
+    """Records the `TOP` and the fetch size of each query that names `about`, from now on."""
     stream, seen = Session.stream, []
 
     def watching(self, query, parameters, at_once):
@@ -92,7 +92,7 @@ def utf16(text):
 
 class TestChanges:
     def test_inserts_updates_deletes_and_key_changes_come_in_commit_order(self, source, reader):
-        following(source, reader, 1, 2)
+        start_following(source, reader, 1, 2)
         began = time.time()
         put(source, 3)
         source.sql("UPDATE dbo.t SET v = N'ação' WHERE id = 1")
@@ -101,7 +101,7 @@ class TestChanges:
         source.sql("DELETE FROM dbo.t WHERE id = 2")
         source.sql("UPDATE dbo.t SET id = 4 WHERE id = 3")
         messages = reader.drain()
-        assert story(messages) == [("insert", 3), ("update", 1), ("delete", 2), ("delete", 3), ("insert", 4)]
+        assert summarize(messages) == [("insert", 3), ("update", 1), ("delete", 2), ("delete", 3), ("insert", 4)]
         assert [decoded(message.value) for message in messages[1:3]] == [{"id": 1, "v": "ação"}, None]
         positions = [message.header("duto-position") for message in messages]
         assert positions == sorted(set(positions))
@@ -112,7 +112,7 @@ class TestChanges:
 
     @pytest.mark.parametrize("page_rows", [1, 2, 3])
     def test_a_restart_at_any_row_of_a_transaction_loses_and_repeats_nothing(self, source, reader, page_rows):
-        following(source, reader, 1, 2, 3, page_rows=page_rows)
+        start_following(source, reader, 1, 2, 3, page_rows=page_rows)
         with source.transaction():
             source.sql("UPDATE dbo.t SET v = 'x'")
             source.sql("UPDATE dbo.t SET id = id + 10")
@@ -120,38 +120,40 @@ class TestChanges:
             put(source, 1)
         events = [("update", 1), ("update", 2), ("update", 3), ("delete", 1), ("delete", 2), ("delete", 3)]
         events += [("insert", 11), ("insert", 12), ("insert", 13), ("delete", 12), ("insert", 1)]
-        assert sorted(story(reader.drain(restarting=True))) == sorted(events)
+        assert sorted(summarize(reader.drain(restarting=True))) == sorted(events)
         require_mirror(source, reader)
 
     def test_a_deferred_update_leaves_the_row(self, source, reader):
-        following(source, reader, 1, page_rows=1)
+        start_following(source, reader, 1, page_rows=1)
         source.sql("DBCC TRACEON (8207, -1)")
         try:
             source.sql("UPDATE dbo.t SET v = 'new' WHERE id = 1")
         finally:
             source.sql("DBCC TRACEOFF (8207, -1)")
-        assert story(reader.drain(restarting=True)) == [("delete", 1), ("insert", 1)]
+        assert summarize(reader.drain(restarting=True)) == [("delete", 1), ("insert", 1)]
 
     def test_a_key_that_changes_only_in_case_is_deleted_even_at_the_end_of_a_page(self, source, reader):
-        following(source, reader, "a", columns="id varchar(9) PRIMARY KEY, v nvarchar(9)", page_rows=1)
+        start_following(source, reader, "a", columns="id varchar(9) PRIMARY KEY, v nvarchar(9)", page_rows=1)
         source.sql("UPDATE dbo.t SET id = 'A'")
-        assert story(reader.drain(restarting=True)) == [("delete", "a"), ("insert", "A")]
+        assert summarize(reader.drain(restarting=True)) == [("delete", "a"), ("insert", "A")]
 
     def test_a_large_transaction_is_read_in_pages(self, source, reader):
-        following(source, reader, page_rows=100)
+        start_following(source, reader, page_rows=100)
         with source.transaction():
             put(source, *range(1000))
         source.capture()
         pages = [reader.read().messages for _ in range(10)]
-        assert [story(page) for page in pages] == [[("insert", n + i) for i in range(100)] for n in range(0, 1000, 100)]
+        assert [summarize(page) for page in pages] == [
+            [("insert", n + i) for i in range(100)] for n in range(0, 1000, 100)
+        ]
 
     def test_wide_rows_end_a_page_by_size(self, source, reader):
-        following(source, reader, columns="id int PRIMARY KEY, v nvarchar(max)")
+        start_following(source, reader, columns="id int PRIMARY KEY, v nvarchar(max)")
         source.insert("dbo.t", *({"id": id, "v": "x" * 60_000} for id in range(200)))
         source.capture()
         first = reader.read().messages
         assert sum(len(message.value) for message in first) < PAGE_BYTES + 70_000
-        assert story([*first, *reader.drain()]) == [("insert", id) for id in range(200)]
+        assert summarize([*first, *reader.drain()]) == [("insert", id) for id in range(200)]
 
     @pytest.mark.parametrize("op", ["snapshot", "insert"])
     def test_it_asks_for_about_twice_a_page_that_ended_by_size_and_for_more_once_rows_are_small(
@@ -163,7 +165,7 @@ class TestChanges:
             reader.drain()
         source.insert("dbo.t", *({"id": id, "v": "x" * 4000 * (id < 30)} for id in range(200)))
         seen = queries(monkeypatch, "t.[v]")
-        assert story(reader.drain()) == [(op, id) for id in range(200)]
+        assert summarize(reader.drain()) == [(op, id) for id in range(200)]
         tops = [top - (op == "insert") for top, _ in seen]
         assert list(dict.fromkeys(tops))[:4] == [10_000, 16, 32, 64]
 
@@ -173,11 +175,11 @@ class TestChanges:
         seen = queries(monkeypatch, "t.[c0]")
         reader.drain()
         source.insert("dbo.t", {"id": 1})
-        assert story(reader.drain()) == [("insert", 1)]
+        assert summarize(reader.drain()) == [("insert", 1)]
         assert {at_once for _, at_once in seen} == {expected}
 
     def test_an_update_carries_large_objects_that_it_did_not_change(self, source, reader):
-        following(source, reader, columns="id int PRIMARY KEY, v int, a nvarchar(max), b text")
+        start_following(source, reader, columns="id int PRIMARY KEY, v int, a nvarchar(max), b text")
         source.insert("dbo.t", {"id": 1, "v": 1, "a": "long", "b": "old"})
         source.sql("UPDATE dbo.t SET v = 2")
         assert decoded(reader.drain()[1].value) == {"id": 1, "v": 2, "a": "long", "b": "old"}
@@ -188,11 +190,11 @@ class TestChanges:
         source.disable("dbo.t", "dbo_t")  # Capture would refuse values this long.
         source.insert("dbo.t", *({"id": id, "v": "x" * size} for id, size in enumerate(sizes)))
         source.enable("dbo.t")
-        assert story(reader.drain()) == [("snapshot", 0), ("snapshot", 3)]
+        assert summarize(reader.drain()) == [("snapshot", 0), ("snapshot", 3)]
         (whole, _), (cut, reason) = reader.rejected
         assert decoded(whole.value)["v"] == "x" * MAX_MESSAGE_BYTES
         assert (decoded(cut.key), len(cut.value)) == ({"id": 2}, 2 * MAX_MESSAGE_BYTES)
-        assert re.search("dbo.t is over .* `exclude`. This letter holds its first", reason)
+        assert re.search("dbo.t is over .* `exclude`. This dead letter holds its first", reason)
         assert len({DeadLetter.of(letter, "", 1, "").record()[0] for letter in (whole, cut)}) == 2
 
 
@@ -242,7 +244,7 @@ class TestColumns:
         source.sql(insert, 2)
         source.sql("INSERT INTO dbo.t (id) VALUES (3)")
         *messages, nulls = messages + reader.drain()
-        assert story(messages) == [("snapshot", 1), ("insert", 2)]
+        assert summarize(messages) == [("snapshot", 1), ("insert", 2)]
         expected = [
             (Decimal if "decimal" in kind else str)(text.strip("'")) if value is None else value
             for _, text, kind, value in TYPES
@@ -261,7 +263,7 @@ class TestColumns:
         for id, op in [(1, "snapshot"), (3, "insert")]:
             source.sql("INSERT INTO dbo.t (id, v) VALUES (?, CAST(? AS nvarchar(9)))", id, utf16("a\ud83d"))
             put(source, id + 1)
-            assert story(reader.drain()) == [(op, id + 1)]
+            assert summarize(reader.drain()) == [(op, id + 1)]
         assert [decoded(letter.value) for letter, _ in reader.rejected] == [{"id": id, "v": "a\ud83d"} for id in (1, 3)]
         assert all("half of a surrogate pair" in reason for _, reason in reader.rejected)
 
@@ -279,21 +281,21 @@ class TestColumns:
         for k, n in [("a", 1), ("b\ud83d", 1), ("b\ud83d", 2), ("c", 1)]:
             source.sql("INSERT INTO dbo.t (k, n) VALUES (CAST(? AS nvarchar(9)), ?)", utf16(k), n)
         reader.restart(page_rows=1)
-        assert story(reader.drain(restarting=True)) == [("snapshot", "a", 1), ("snapshot", "c", 1)]
+        assert summarize(reader.drain(restarting=True)) == [("snapshot", "a", 1), ("snapshot", "c", 1)]
         source.sql("UPDATE dbo.t SET k = 'b' WHERE n = 2")
-        assert story(reader.drain()) == [("insert", "b", 2)]
+        assert summarize(reader.drain()) == [("insert", "b", 2)]
         letters = [letter for letter, _ in reader.rejected]
         told = [("snapshot", "1.00"), ("snapshot", "2.00"), ("delete", "2.00")]
-        assert story(letters) == [(op, "b\ud83d", n) for op, n in told]
+        assert summarize(letters) == [(op, "b\ud83d", n) for op, n in told]
         assert len({DeadLetter.of(letter, "", 1, "").record()[0] for letter in letters}) == 3
 
     def test_a_type_that_would_lose_something_must_be_excluded(self, source, reader):
         source.create("dbo.t", "id int PRIMARY KEY, v nvarchar(9), odd sql_variant")
         put(source, 1)
-        assert "odd of dbo.t is a sql_variant" in refusal(reader.drain)
+        assert "odd of dbo.t is a sql_variant" in error_message(reader.drain)
         for exclude, flaw in [(["ODD"], "no column of exactly that name"), (["odd", "id"], "needs the column id")]:
             reader.restart(tables=[{"name": "t", "exclude": exclude}])
-            assert flaw in refusal(reader.drain)
+            assert flaw in error_message(reader.drain)
         reader.restart(tables=[{"name": "t", "exclude": ["odd"]}])
         assert [decoded(message.value) for message in reader.drain()] == [{"id": 1, "v": "v1"}]
 
@@ -311,10 +313,10 @@ class TestColumns:
     def test_a_table_without_a_primary_key_needs_a_unique_index(self, source, reader):
         source.create("dbo.t", "id int NOT NULL, v nvarchar(9)")
         put(source, 1)
-        assert "dbo.t has no key" in refusal(reader.drain)
+        assert "dbo.t has no key" in error_message(reader.drain)
         source.sql("CREATE UNIQUE INDEX by_id ON dbo.t (id)")
         source.enable("dbo.t", capture_instance="second", index_name="by_id")
-        assert story(reader.drain()) == [("snapshot", 1)]
+        assert summarize(reader.drain()) == [("snapshot", 1)]
 
 
 KEYS = {
@@ -362,39 +364,39 @@ class TestSnapshots:
             source.capture()
         source.create("dbo.t", PLAIN)
         put(source, 1)
-        assert story(reader.read().messages) == [("snapshot", 1)]
+        assert summarize(reader.read().messages) == [("snapshot", 1)]
         assert reader.read().messages == []
         put(source, 2)
-        assert story(reader.drain()) == [("insert", 1), ("insert", 2)]
+        assert summarize(reader.drain()) == [("insert", 1), ("insert", 2)]
 
-    def test_an_added_table_is_snapshotted_while_the_others_go_on(self, source, reader):
-        following(source, reader, 1)
+    def test_an_added_table_is_snapshotted_while_the_others_continue(self, source, reader):
+        start_following(source, reader, 1)
         source.create("dbo.u", PLAIN)
         put(source, 7, 8, 9, table="dbo.u")
         put(source, 2)
         reader.restart(tables=["dbo.u", "dbo.t"], page_rows=2)
-        assert story(reader.drain()) == [("snapshot", 7), ("snapshot", 8), ("insert", 2), ("snapshot", 9)]
+        assert summarize(reader.drain()) == [("snapshot", 7), ("snapshot", 8), ("insert", 2), ("snapshot", 9)]
         reader.restart(tables=["dbo.u"])
         assert (reader.drain(), list(reader.checkpoints)) == ([], ["dbo-u"])
 
-    def test_a_topic_made_anew_is_snapshotted_again(self, source, reader):
-        following(source, reader, 1, 2)
+    def test_a_recreated_topic_is_snapshotted_again(self, source, reader):
+        start_following(source, reader, 1, 2)
         reader.forget_topic("dbo-t")
         reader.restart()
-        assert story(reader.drain()) == [("snapshot", 1), ("snapshot", 2)]
+        assert summarize(reader.drain()) == [("snapshot", 1), ("snapshot", 2)]
 
-    def test_a_new_generation_deletes_what_vanished_since_the_last(self, source, reader):
-        following(source, reader, 1, 2)
+    def test_a_new_generation_deletes_the_keys_that_are_gone_since_the_last(self, source, reader):
+        start_following(source, reader, 1, 2)
         source.sql("DELETE FROM dbo.t WHERE id = 1")
         reader.checkpoints = {}
         reader.restart()
-        assert story(reader.drain()) == [("snapshot", 2), ("delete", 1)]
+        assert summarize(reader.drain()) == [("snapshot", 2), ("delete", 1)]
 
 
 class TestInterruptions:
     @pytest.fixture
     def interrupt(self, source, monkeypatch):
-        """The next query of dbo.t's rows or changes ends after two rows, with this message and no exception."""
+        """Ends the next query of dbo.t's rows or changes after two rows, with this message and no exception."""
         if source.server.real:
             pytest.skip("A real server cannot be made to fail at a chosen row")
         execute, pending = Cursor.execute, []
@@ -418,20 +420,20 @@ class TestInterruptions:
             interrupt(*message)
             with pytest.raises(Unavailable, match=message[2]):
                 reader.drain()
-            assert story(reader.read().messages) == [(op, id) for id in ids]
+            assert summarize(reader.read().messages) == [(op, id) for id in ids]
 
-    def test_a_link_that_is_cut_inside_a_large_value_is_an_outage(self, source, reader, interrupt, monkeypatch):
+    def test_a_connection_that_breaks_inside_a_large_value_is_an_outage(self, source, reader, interrupt, monkeypatch):
         monkeypatch.setattr(Cursor, "interrupt", lambda cursor, *_: cursor.cut_link())
         source.create("dbo.t", PLAIN)
         put(source, 1)
         interrupt()
         with pytest.raises(Unavailable, match="broke off"):
             reader.drain()
-        assert story(reader.drain()) == [("snapshot", 1)]
+        assert summarize(reader.drain()) == [("snapshot", 1)]
 
     def test_a_mere_warning_is_no_error(self, source, reader, interrupt):
         interrupt("01004", 0, "String data, right truncation")
-        following(source, reader, 1, 2)
+        start_following(source, reader, 1, 2)
 
     def test_a_lock_timeout_among_the_rows_is_a_lock_timeout(self, source, reader, interrupt):
         source.create("dbo.t", PLAIN)
@@ -439,10 +441,10 @@ class TestInterruptions:
         interrupt("42000", 1222, "Lock request time out period exceeded.")
         assert (reader.drain(), len(reader.warnings)) == ([], 1)
         reader.restart()
-        assert story(reader.drain()) == [("snapshot", id) for id in (1, 2, 3)]
+        assert summarize(reader.drain()) == [("snapshot", id) for id in (1, 2, 3)]
 
     def test_a_locked_row_holds_up_only_its_own_table(self, source, reader, monkeypatch):
-        monkeypatch.setattr("duto_nodes.inputs.sqlserver_cdc.table._REST_SECONDS", 2)
+        monkeypatch.setattr("duto_nodes.inputs.sqlserver_cdc.table._LOCK_BACKOFF_SECONDS", 2)
         for table in ("dbo.t", "dbo.u"):
             source.create(table, PLAIN)
         put(source, 1, 2, 3)
@@ -453,7 +455,7 @@ class TestInterruptions:
 
         def read(count):
             wait_for(lambda: messages.extend(reader.read().messages) or len(messages) >= count)
-            return [id for _, id in story(messages)]
+            return [id for _, id in summarize(messages)]
 
         assert read(2) == [1, 7]
         before, tries = reader.checkpoints["dbo-t"], queries(monkeypatch, "[dbo].[t] AS t")
@@ -468,8 +470,8 @@ class TestInterruptions:
 
 
 class TestKeyChanges:
-    def remake(self, source, reader, was, now, value, *, checkpoint):
-        """Read a table with the key `was`, and make it anew with the key `now`."""
+    def recreate(self, source, reader, was, now, value, *, checkpoint):
+        """Reads a table with the key `was`, and recreates it with the key `now`."""
         reader.restart(on_gap="snapshot")
         source.create("dbo.t", f"{was} PRIMARY KEY")
         source.insert("dbo.t", {was.split()[0]: value})
@@ -494,16 +496,18 @@ class TestKeyChanges:
             ("id int", "n int", 1, False, "was (id integer), and is now (n integer)"),
         ],
     )
-    def test_a_key_that_is_spelt_differently_needs_a_new_topic(self, source, reader, was, now, value, checkpoint, told):
-        self.remake(source, reader, was, now, value, checkpoint=checkpoint)
-        assert told in refusal(reader.drain)
+    def test_a_key_whose_values_are_written_differently_needs_a_new_topic(
+        self, source, reader, was, now, value, checkpoint, told
+    ):
+        self.recreate(source, reader, was, now, value, checkpoint=checkpoint)
+        assert told in error_message(reader.drain)
         reader.restart(tables=[{"name": "dbo.t", "topic": "second"}])
-        assert [op for op, _ in story(reader.drain())] == ["snapshot"]
+        assert [op for op, _ in summarize(reader.drain())] == ["snapshot"]
 
     @pytest.mark.parametrize("checkpoint", [True, False])
     def test_a_wider_integer_is_the_same_key(self, source, reader, checkpoint):
-        self.remake(source, reader, "id int", "id bigint", 1, checkpoint=checkpoint)
-        assert story(reader.drain()) == [("snapshot", 1)]
+        self.recreate(source, reader, "id int", "id bigint", 1, checkpoint=checkpoint)
+        assert summarize(reader.drain()) == [("snapshot", 1)]
 
 
 class TestGaps:
@@ -514,18 +518,16 @@ class TestGaps:
         source.clean_up("dbo_t")
 
     def test_cleanup_that_overtakes_stops_the_node_until_a_snapshot_is_asked_for(self, source, reader):
-        following(source, reader, 1, 5)
+        start_following(source, reader, 1, 5)
         self.overtake(source)
         for _ in range(2):
-            assert re.search("dbo.t are missing: cleanup removed them .* snapshot: 2", refusal(reader.read))
+            assert re.search("dbo.t are missing: cleanup removed them .* snapshot: 2", error_message(reader.read))
         reader.restart(tables=[{"name": "dbo.t", "snapshot": 2}])
-        assert story(reader.drain()) == [("snapshot", 5), ("snapshot", 20), ("delete", 1)]
+        assert summarize(reader.drain()) == [("snapshot", 5), ("snapshot", 20), ("delete", 1)]
 
-    def test_or_it_snapshots_again_and_deletes_each_vanished_key_once_through_a_restart(
-        self, source, reader, monkeypatch
-    ):
-        monkeypatch.setattr("duto_nodes.inputs.sqlserver_cdc.topics._RECORDS_AT_ONCE", 3)
-        following(source, reader, 0, 1, 2, 3, 4, on_gap="snapshot", page_rows=2)
+    def test_or_it_snapshots_again_and_deletes_each_stale_key_once_through_a_restart(self, source, reader, monkeypatch):
+        monkeypatch.setattr("duto_nodes.inputs.sqlserver_cdc.topics._RECORDS_PER_CALL", 3)
+        start_following(source, reader, 0, 1, 2, 3, 4, on_gap="snapshot", page_rows=2)
         source.sql("DELETE FROM dbo.t WHERE id = 0")
         reader.drain()
         self.overtake(source)
@@ -533,20 +535,20 @@ class TestGaps:
         wait_for(lambda: messages.extend(reader.read().messages) or len(messages) > 2)
         reader.restart()
         messages += reader.drain()
-        assert story(messages) == [("snapshot", 4), ("snapshot", 20), ("delete", 1), ("delete", 2), ("delete", 3)]
+        assert summarize(messages) == [("snapshot", 4), ("snapshot", 20), ("delete", 1), ("delete", 2), ("delete", 3)]
         assert messages[-1].header("duto-types") == b'{"id":"int32","v":"text"}'
         assert "cleanup removed them" in reader.warnings[0]
 
     def test_cleanup_during_a_read_is_noticed(self, source, reader, monkeypatch):
-        following(source, reader, 1)
+        start_following(source, reader, 1)
         put(source, 2)
         put(source, 3)
         before_query(monkeypatch, "_CT", lambda: source.clean_up("dbo_t"))
-        assert "cleanup removed them" in refusal(reader.drain)
+        assert "cleanup removed them" in error_message(reader.drain)
         assert reader.rows() == [(1, "v1")]
 
     def test_a_quiet_table_never_looks_overtaken(self, source, reader):
-        following(source, reader, 1)
+        start_following(source, reader, 1)
         source.create("dbo.busy", PLAIN)
         for id in range(3):
             put(source, id, table="dbo.busy")
@@ -554,31 +556,31 @@ class TestGaps:
             source.clean_up("dbo_t")
             reader.restart()
         put(source, 2)
-        assert story(reader.drain()) == [("insert", 2)]
+        assert summarize(reader.drain()) == [("insert", 2)]
 
     def test_disabling_and_enabling_capture_is_a_gap(self, source, reader):
-        following(source, reader, 1)
+        start_following(source, reader, 1)
         source.disable("dbo.t", "dbo_t")
         put(source, 2)
         source.enable("dbo.t")
-        assert "their capture instance was dropped" in refusal(reader.drain)
+        assert "their capture instance was dropped" in error_message(reader.drain)
 
     def test_a_database_that_lacks_a_commit_that_was_read_is_a_gap(self, source, reader):
-        following(source, reader, 1)
+        start_following(source, reader, 1)
         put(source, 2)
         reader.drain()
         source.sql("DELETE FROM cdc.lsn_time_mapping WHERE start_lsn = sys.fn_cdc_get_max_lsn()")
         reader.restart()
-        assert "as after a restore" in refusal(reader.drain)
+        assert "as after a restore" in error_message(reader.drain)
 
     def test_a_restored_database_that_gave_the_same_lsn_to_another_commit_is_a_gap(self, source, reader):
-        following(source, reader, 1)
+        start_following(source, reader, 1)
         source.sql(
             "UPDATE cdc.lsn_time_mapping SET tran_end_time = '2001-02-03T04:05:06' "
             "WHERE start_lsn = sys.fn_cdc_get_max_lsn()"
         )
         reader.restart()
-        assert "as after a restore" in refusal(reader.drain)
+        assert "as after a restore" in error_message(reader.drain)
 
     def test_a_restore_to_the_middle_of_a_snapshot_is_a_gap(self, source, reader):
         source.create("dbo.t", PLAIN)
@@ -591,22 +593,22 @@ class TestGaps:
         assert decoded(reader.read().messages[0].value)["v"] == "undone"
         source.sql("DELETE FROM cdc.lsn_time_mapping WHERE start_lsn = sys.fn_cdc_get_max_lsn()")
         reader.restart()
-        assert "as after a restore" in refusal(reader.read)
+        assert "as after a restore" in error_message(reader.read)
 
-    def test_a_table_made_anew_is_a_gap_and_may_not_change_its_key(self, source, reader):
-        following(source, reader, 1)
+    def test_a_recreated_table_is_a_gap_and_may_not_change_its_key(self, source, reader):
+        start_following(source, reader, 1)
         source.sql("DROP TABLE dbo.t")
         source.create("dbo.t", "id int, v nvarchar(9) PRIMARY KEY")
         reader.restart()
-        assert "no longer the table that was being read" in refusal(reader.drain)
+        assert "no longer the table that was being read" in error_message(reader.drain)
         reader.restart(on_gap="snapshot")
-        assert "was (id integer), and is now (v nvarchar)" in refusal(reader.drain)
+        assert "was (id integer), and is now (v nvarchar)" in error_message(reader.drain)
 
 
 class TestSchemaChanges:
     @pytest.mark.parametrize("restarting", [False, True])
     def test_it_switches_to_the_second_instance_with_no_gap_or_repeat(self, source, reader, restarting):
-        following(source, reader, page_rows=1)
+        start_following(source, reader, page_rows=1)
         put(source, 1)
         source.sql("ALTER TABLE dbo.t ADD w int")
         source.insert("dbo.t", {"id": 2, "w": 2})
@@ -620,25 +622,25 @@ class TestSchemaChanges:
         source.disable("dbo.t", "dbo_t")
         source.insert("dbo.t", {"id": 6, "w": 6})
         messages += reader.drain()
-        assert story(messages) == [("insert", id) for id in range(1, 7)]
+        assert summarize(messages) == [("insert", id) for id in range(1, 7)]
         assert [decoded(message.value).get("w") for message in messages] == [None, None, 3, 4, 5, 6]
 
     def test_an_old_instance_that_is_dropped_unread_is_a_gap(self, source, reader):
-        following(source, reader)
+        start_following(source, reader)
         put(source, 1)
         source.enable("dbo.t", capture_instance="second")
         source.disable("dbo.t", "dbo_t")
-        assert "their capture instance was dropped" in refusal(reader.drain)
+        assert "their capture instance was dropped" in error_message(reader.drain)
 
     def test_a_new_type_is_sent_and_a_dropped_column_is_null(self, source, reader):
-        following(source, reader, columns="id int PRIMARY KEY, v int, gone int")
+        start_following(source, reader, columns="id int PRIMARY KEY, v int, gone int")
         source.sql("ALTER TABLE dbo.t ALTER COLUMN v bigint")
         source.sql("ALTER TABLE dbo.t DROP COLUMN gone")
         source.insert("dbo.t", {"id": 1, "v": 2**40})
         messages = reader.drain()
         reader.restart(tables=[{"name": "dbo.t", "snapshot": 2}])
         messages += reader.drain()
-        assert story(messages) == [("insert", 1), ("snapshot", 1)]
+        assert summarize(messages) == [("insert", 1), ("snapshot", 1)]
         for message in messages:
             assert decoded(message.value) == {"id": 1, "v": 2**40, "gone": None}
             assert decoded(message.header("duto-types"))["v"] == "int64"
@@ -646,7 +648,7 @@ class TestSchemaChanges:
 
 class TestSetup:
     @pytest.mark.parametrize("action", ["check", "drain"])
-    def test_each_missing_step_has_its_own_message_whose_t_sql_mends_it(
+    def test_each_missing_step_has_its_own_message_whose_t_sql_fixes_it(
         self, sqlserver, bootstrap_servers, tmp_path, action
     ):
         with closing(Source(sqlserver, cdc=False)) as source:
@@ -659,36 +661,36 @@ class TestSetup:
                 "not enabled for the table dbo.t",
                 "no permission to read the change tables",
             ]:
-                message = refusal(reader.check if action == "check" else reader.read)
+                message = error_message(reader.check if action == "check" else reader.read)
                 assert re.search(cause, message)
-                obey(source, message)
-            assert reader.check() == f"can read the rows and changes of 1 table(s) in {source.name}"
-            assert story(reader.read().messages) == [("snapshot", 1)]
+                run_fix(source, message)
+            assert reader.check() == f"can read the rows and changes of 1 table in {source.name}"
+            assert summarize(reader.read().messages) == [("snapshot", 1)]
             reader.restart()
 
     def test_errors_are_understood_whatever_the_logins_language(self, source, reader):
         source.create("dbo.t", PLAIN)
         source.sql(f"ALTER LOGIN {source.name} WITH DEFAULT_LANGUAGE = Brazilian")
         source.sql(f"REVOKE SELECT ON SCHEMA::cdc FROM {source.name}")
-        assert "no permission to read the change tables" in refusal(reader.check)
+        assert "no permission to read the change tables" in error_message(reader.check)
 
     def test_a_gating_role_is_named(self, source, reader):
         source.create("dbo.t", PLAIN, role_name="cdc readers")
         put(source, 1)
-        message = refusal(reader.drain)
+        message = error_message(reader.drain)
         assert "ALTER ROLE [cdc readers] ADD MEMBER" in message
-        obey(source, message)
-        assert story(reader.drain()) == [("snapshot", 1)]
+        run_fix(source, message)
+        assert summarize(reader.drain()) == [("snapshot", 1)]
 
     def test_a_stopped_capture_job_is_reported_and_nothing_is_lost(self, source, reader):
-        following(source, reader, 1)
+        start_following(source, reader, 1)
         put(source, 2)
         reader.restart(capture_timeout="300ms")
-        message = refusal(lambda: wait_for(lambda: reader.read().messages))
+        message = error_message(lambda: wait_for(lambda: reader.read().messages))
         assert re.search("capture job has captured nothing since .* EXEC sys.sp_cdc_start_job", message)
-        assert refusal(reader.read) == refusal(reader.check) == message
+        assert error_message(reader.read) == error_message(reader.check) == message
         reader.restart(capture_timeout="15m")
-        assert story(reader.drain()) == [("insert", 2)]
+        assert summarize(reader.drain()) == [("insert", 2)]
 
     def test_check_warns_of_a_collation_that_capture_gets_wrong(self, source, reader):
         source.create("dbo.t", "id int PRIMARY KEY, v varchar(9) COLLATE Latin1_General_CI_AS, w varchar(9)")

@@ -2,7 +2,7 @@ import pytest
 from mssql_python.exceptions import sqlstate_to_exception
 from pydantic import TypeAdapter, ValidationError
 
-from duto_nodes.connections.sqlserver.session import failure
+from duto_nodes.connections.sqlserver.session import classify_error
 from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig
 from duto_runtime import Misconfigured, Suffix, Unavailable
 from tests.support.sqlserver.driver.mssql_python.fake import driver_error
@@ -53,8 +53,8 @@ def test_a_topic_of_its_own_settles_a_clash():
         ("HY000", "Failed to load the driver.", Misconfigured, "libltdl7"),
     ],
 )
-def test_the_drivers_errors_are_sorted(state, words, kind, advice):
-    sorted_ = failure(sqlstate_to_exception(state, f"[Microsoft][ODBC Driver 18]{words}"), config("t"))
+def test_the_drivers_errors_are_classified(state, words, kind, advice):
+    sorted_ = classify_error(sqlstate_to_exception(state, f"[Microsoft][ODBC Driver 18]{words}"), config("t"))
     assert (type(sorted_), advice in str(sorted_)) == (kind, True)
 
 
@@ -69,6 +69,6 @@ def test_the_drivers_errors_are_sorted(state, words, kind, advice):
         ("42000", 8645, "A timeout occurred while waiting for memory resources to execute the query"),
     ],
 )
-def test_an_error_that_passes_by_itself_is_known_by_its_number(state, number, words):
-    assert type(failure(driver_error(state, words, number), config("t"))) is Unavailable
-    assert type(failure(driver_error(state, words, 50000), config("t"))) is Misconfigured
+def test_a_transient_error_is_recognized_by_its_number(state, number, words):
+    assert type(classify_error(driver_error(state, words, number), config("t"))) is Unavailable
+    assert type(classify_error(driver_error(state, words, 50000), config("t"))) is Misconfigured

@@ -1,1 +1,1 @@
-"""SQL Server for tests: a real one, or a stand-in that executes T-SQL over change tables that behave as documented."""
+"""Provides SQL Server for tests: a real one, or a fake that runs T-SQL and keeps change tables as documented."""

@@ -1,4 +1,4 @@
-"""The two back ends, and a database on either. Tests speak only T-SQL to them."""
+"""Starts a real or a fake SQL Server, and creates a test database on either. Tests use only T-SQL with them."""
 
 import secrets
 import subprocess
@@ -15,7 +15,7 @@ from duto_deploy.host.ports import LOOPBACK, free_port
 from duto_nodes.connections.sqlserver.names import TableName
 
 DRIVER_PATH = Path(__file__).with_name("driver")
-"""On PYTHONPATH, it makes `mssql_python` connect to the stand-in."""
+"""The folder that, on PYTHONPATH, makes `mssql_python` connect to the fake server."""
 IMAGE = "mcr.microsoft.com/mssql/server:2022-latest"
 
 
@@ -29,7 +29,7 @@ class Server:
 
     @classmethod
     def at(cls, dsn: str) -> "Server":
-        """From `mssql://sa:PASSWORD@127.0.0.1:1433`."""
+        """Parses a DSN like `mssql://sa:PASSWORD@127.0.0.1:1433`."""
         url = urlsplit(dsn)
         return cls(url.hostname or "", url.port or 1433, unquote(url.username or ""), unquote(url.password or ""), True)
 
@@ -43,7 +43,7 @@ class Server:
 
 
 @contextmanager
-def running_stand_in() -> Iterator[Server]:
+def running_fake_server() -> Iterator[Server]:
     port, password = free_port(), secrets.token_hex(12)
     command, root = [sys.executable, "-m", f"{__package__}.server", str(port)], Path(__file__).parents[3]
     with subprocess.Popen(command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
@@ -92,8 +92,8 @@ class Source:
 
     @property
     def settings(self) -> dict[str, Any]:
-        place = {"host": self.server.host, "port": self.server.port, "database": self.name, "tls": "trust"}
-        return place | {"username": self.name, "password": self.password}
+        address = {"host": self.server.host, "port": self.server.port, "database": self.name, "tls": "trust"}
+        return address | {"username": self.name, "password": self.password}
 
     def sql(self, statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
         with closing(self._connection.cursor()) as cursor:
@@ -108,7 +108,7 @@ class Source:
         self._connection.autocommit = True
 
     def create(self, table: str, columns: str, **capture: str) -> None:
-        """A table that is captured, and that the login may read."""
+        """Creates a table that is captured, and that the login may read."""
         self.sql(f"CREATE TABLE {table} ({columns})")
         self.sql(f"GRANT SELECT ON {table} TO {self.name}")
         self.enable(table, **capture)
@@ -122,9 +122,9 @@ class Source:
         self.call("disable_table", source_schema=name.schema, source_name=name.table, capture_instance=instance)
 
     def call(self, procedure: str, **arguments: Any) -> None:
-        given = {name: value for name, value in arguments.items() if value is not None}
-        listed = ", ".join(f"@{name} = {'?' if name in given else 'NULL'}" for name in arguments)
-        self.sql(f"EXEC sys.sp_cdc_{procedure} {listed}", *given.values())
+        non_null = {name: value for name, value in arguments.items() if value is not None}
+        listed = ", ".join(f"@{name} = {'?' if name in non_null else 'NULL'}" for name in arguments)
+        self.sql(f"EXEC sys.sp_cdc_{procedure} {listed}", *non_null.values())
         if procedure == "enable_table" and self._has_job:
             self._has_job = False
             with suppress(self.server.driver.Error):  # It is not running where there is no Agent.
@@ -134,15 +134,17 @@ class Source:
     def insert(self, table: str, *rows: dict[str, Any]) -> None:
         names = ", ".join(f"[{name.replace(']', ']]')}]" for name in rows[0])
         for start in range(0, len(rows), 50):
-            some = rows[start : start + 50]
-            marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(some))
-            self.sql(f"INSERT INTO {table} ({names}) VALUES {marks}", *(v for row in some for v in row.values()))
+            chunk = rows[start : start + 50]
+            placeholders = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(chunk))
+            self.sql(
+                f"INSERT INTO {table} ({names}) VALUES {placeholders}", *(v for row in chunk for v in row.values())
+            )
 
     def capture(self) -> None:
         self.call("scan")
 
     def clean_up(self, instance: str) -> None:
-        """Remove all but the newest commit's changes."""
+        """Removes all but the newest commit's changes."""
         [(newest,)] = self.sql("SELECT sys.fn_cdc_get_max_lsn()")
         self.call("cleanup_change_table", capture_instance=instance, low_water_mark=newest)
 

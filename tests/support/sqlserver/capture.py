@@ -1,4 +1,4 @@
-"""Change data capture as Microsoft documents it. Each `sp_…` method is that procedure; nothing scans by itself."""
+"""Fakes change data capture as Microsoft documents it. Each `sp_…` method is that procedure, and no job runs."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -6,7 +6,7 @@ from itertools import count
 
 from tests.support.sqlserver.database import Column, Table, now
 from tests.support.sqlserver.translation import quote
-from tests.support.sqlserver.values import OLD_LOBS, Refusal, Type
+from tests.support.sqlserver.values import OLD_LOBS, ServerError, Type
 
 _SYSTEM_TABLES = {
     "cdc.change_tables": "object_id int; source_object_id int; capture_instance nvarchar(128); role_name nvarchar(128)",
@@ -64,14 +64,14 @@ class Capture:
         source = database.table(f"{source_schema}.{source_name}")
         name = capture_instance or f"{source_schema}_{source_name}"
         if name in self.instances or len(self.of(source)) == 2:
-            raise Refusal("42000", f"Could not create the capture instance '{name}'.")
+            raise ServerError("42000", f"Could not create the capture instance '{name}'.")
         listed = captured_column_list and [part.strip() for part in captured_column_list.split(",")]
         captured = [replace(column) for column in source.columns if not listed or column.name in listed]
-        held = [
+        stored_columns = [
             replace(column, formula=None, type=Type("binary", 8) if column.type.name == "timestamp" else column.type)
             for column in captured
         ]
-        columns = [*_columns(_LEADING), *held, *_columns("[__$command_id] int")]
+        columns = [*_columns(_LEADING), *stored_columns, *_columns("[__$command_id] int")]
         changes = database.create(
             f"cdc.{name}_CT",
             [replace(column, id=id) for id, column in enumerate(columns, 1)],
@@ -101,7 +101,7 @@ class Capture:
         ]
 
     def sp_cdc_scan(self):
-        """An idle database gets a filler in the mapping."""
+        """Captures the log's commits. An idle database gets a dummy entry in the LSN mapping."""
         database = self.database
         for lsn, time, statements in database.log or [(database.next_lsn(), now(), [])]:
             database.insert("cdc.lsn_time_mapping", lsn, time, lsn if statements else b"\0")
@@ -117,7 +117,7 @@ class Capture:
         execute('DELETE FROM "cdc.lsn_time_mapping" WHERE start_lsn < ?', [lowest])
 
     def altered(self, table, statement, retyped=None):
-        """A new type is carried into the change table. An added column is not, and a dropped one stays."""
+        """Records an `ALTER TABLE`. The change table takes a new type, but gains no column and loses none."""
         self.database.log.append((lsn := self.database.next_lsn(), now(), []))
         for instance in self.of(table):
             self.database.insert("cdc.ddl_history", table.id, instance.changes.id, statement, lsn)
@@ -145,13 +145,13 @@ class Capture:
                         for operation, row, other in images
                         if lsn > instance.enabled
                     )
-        for name, found in rows.items():
-            marks = ", ".join("?" * len(self.database.table(name).columns))
-            self.database.sqlite.executemany(f"INSERT INTO {quote(name)} VALUES ({marks})", found)
+        for name, change_rows in rows.items():
+            placeholders = ", ".join("?" * len(self.database.table(name).columns))
+            self.database.sqlite.executemany(f"INSERT INTO {quote(name)} VALUES ({placeholders})", change_rows)
 
     @staticmethod
     def _key(table, row):
-        """As the server compares it."""
+        """Returns the row's key as the server compares it."""
         key = [row.get(column.id) for column in table.columns if column.name in table.indexes.get("", ())]
         return [part.rstrip(" ").casefold() if isinstance(part, str) else part for part in key]
 
@@ -172,7 +172,7 @@ class Capture:
 
 
 def _image(instance, operation, row, other):
-    """The update mask, and the captured columns."""
+    """Returns the update mask and the values of the captured columns."""
     mask, fields = 0, []
     for bit, column in enumerate(instance.captured):
         value = row.get(column.id)

@@ -1,4 +1,4 @@
-"""One database of the stand-in: its tables, its catalog views, and a log of what was committed."""
+"""Implements one database of the fake server: its tables, its catalog views, and a log of what was committed."""
 
 import re
 import sqlite3
@@ -9,7 +9,7 @@ from itertools import count
 
 from tests.support.sqlserver import values
 from tests.support.sqlserver.translation import quote, table_name, translate
-from tests.support.sqlserver.values import COLLATION, TEXTS, TYPE_IDS, Refusal, Type
+from tests.support.sqlserver.values import COLLATION, TEXTS, TYPE_IDS, ServerError, Type
 
 ZONE = timezone(timedelta(hours=-3))
 NAME = r"(?:\[(?:[^\]]|\]\])+\]|\w+)"
@@ -69,15 +69,15 @@ class Table:
 class Database:
     def __init__(self, name):
         self.name = name
-        self.turn = threading.Condition()
-        """Held while a statement runs."""
+        self.lock = threading.Condition()
+        """The lock that is held while a statement runs."""
         self.writer = None
         """The connection whose transaction is open."""
         self.sqlite = values.connect()
         self.tables = {}
         self.ids = count(1000)
         self.user = "dbo"
-        """Whose statement is running."""
+        """The user whose statement is running."""
         self.grants = set()
         self.members = set()
         self.lsn = 0x2A_0000_00F0_0001
@@ -109,7 +109,7 @@ class Database:
 
     def table(self, name):
         if name.lower() not in self.tables:
-            raise Refusal("42S02", f"Invalid object name '{name}'.")
+            raise ServerError("42S02", f"Invalid object name '{name}'.")
         return self.tables[name.lower()]
 
     def may_read(self, name):
@@ -117,12 +117,12 @@ class Database:
         return self.user == "dbo" or bool(held & self.grants)
 
     def next_lsn(self):
-        """Far apart, and with carries between bytes."""
+        """Returns a new LSN. They are far apart, so that their arithmetic carries between bytes."""
         self.lsn += 0x1_0047
         return self.lsn.to_bytes(10)
 
-    def unlocked(self, statement):
-        """Whether it can run beside the open transaction, which locks the whole of each table that it has changed."""
+    def is_unblocked(self, statement):
+        """Says whether it can run beside the open transaction, which locks each table that it has changed."""
         if not statement.startswith("SELECT"):
             return statement.startswith(("SET ", "EXEC sys.sp_cdc_help"))
         changed = {table.name.lower() for _, changes in self._statements for table, _, _ in changes}
@@ -135,7 +135,7 @@ class Database:
         return self._translations[statement]
 
     def run(self, statement, parameters, deferred=False):
-        """A query or a write. `deferred` logs each update as a delete and an insert."""
+        """Runs a query or a write. `deferred` logs each update as a delete and an insert."""
         sql, tables, writes = self._translated(statement)
         for name in tables:
             self._require_readable(name)
@@ -150,8 +150,8 @@ class Database:
             if writes:
                 self._statements.pop()
             if "no such column" in str(error):
-                raise Refusal("42S22", f"Invalid column name '{str(error).rpartition(' ')[2]}'.") from None
-            raise Refusal("23000" if isinstance(error, sqlite3.IntegrityError) else "42000", str(error)) from None
+                raise ServerError("42S22", f"Invalid column name '{str(error).rpartition(' ')[2]}'.") from None
+            raise ServerError("23000" if isinstance(error, sqlite3.IntegrityError) else "42000", str(error)) from None
 
     def end(self, how):
         if self.sqlite.in_transaction:
@@ -161,7 +161,7 @@ class Database:
         self._statements = []
 
     def create(self, name, columns, indexes=None):
-        """`indexes` gives the columns of each as T-SQL."""
+        """Creates a table. `indexes` gives the columns of each index as T-SQL."""
         table = self.tables[name.lower()] = Table(name, next(self.ids), columns)
         self.sqlite.execute(f"CREATE TABLE {quote(name)} ({', '.join(column.sql() for column in columns)})")
         self.insert("sys.tables", table.id, name.partition(".")[2], 0)
@@ -187,13 +187,13 @@ class Database:
             self.sqlite.execute(f"DELETE FROM {quote(view)} WHERE object_id = ?", [table.id])
 
     def describe(self, table):
-        """Bring the catalog, and the triggers that write the log, up to date with a table's columns."""
+        """Updates the catalog, and the triggers that write the log, to match a table's columns."""
         self._translations.clear()
         self.sqlite.execute('DELETE FROM "sys.columns" WHERE object_id = ?', [table.id])
         for column in table.columns:
             collation = column.collation if column.type.name in TEXTS else None
             self.insert("sys.columns", table.id, column.name, column.id, *column.type.described(), collation)
-        self.unwatch(table)
+        self.drop_triggers(table)
         for event, images in {"INSERT": ["new"], "DELETE": ["old"], "UPDATE": ["old", "new"]}.items():
             fields = ", ".join(f"{image}.{quote(column.name)}" for image in images for column in table.columns)
             if not table.name.startswith("cdc."):
@@ -202,7 +202,7 @@ class Database:
                     f"BEGIN SELECT _changed('{table.name.encode().hex()}', '{event}', {fields}); END"
                 )
 
-    def unwatch(self, table):
+    def drop_triggers(self, table):
         for event in ("INSERT", "DELETE", "UPDATE"):
             self.sqlite.execute(f"DROP TRIGGER IF EXISTS {event}{table.id}")
 
@@ -220,8 +220,8 @@ class Database:
 
     def _require_readable(self, name):
         if name.startswith("sys.dm_") and self.user != "dbo":
-            raise Refusal("42000", "VIEW DATABASE STATE permission denied in database.")
+            raise ServerError("42000", "VIEW DATABASE STATE permission denied in database.")
         if name not in _VIEWS and not self.may_read(self.table(name).name):
             schema, _, table = name.partition(".")
             where = f"'{table}', database '{self.name}', schema '{schema}'"
-            raise Refusal("42000", f"The SELECT permission was denied on the object {where}.")
+            raise ServerError("42000", f"The SELECT permission was denied on the object {where}.")

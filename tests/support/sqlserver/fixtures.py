@@ -6,14 +6,14 @@ from contextlib import closing
 import mssql_python
 import pytest
 
-from tests.support.sqlserver.back_ends import DRIVER_PATH, Server, Source, running_container, running_stand_in
+from tests.support.sqlserver.back_ends import DRIVER_PATH, Server, Source, running_container, running_fake_server
 
 
-@pytest.fixture(scope="module", params=["stand-in", "real"])
+@pytest.fixture(scope="module", params=["fake", "real"])
 def sqlserver(request):
-    """While it is the stand-in, so is the driver: in this process, and in those that it starts."""
-    if request.param == "stand-in":
-        with running_stand_in() as server, pytest.MonkeyPatch.context() as patch:
+    """Yields a server. With the fake one, the driver is faked too, in this process and in those that it starts."""
+    if request.param == "fake":
+        with running_fake_server() as server, pytest.MonkeyPatch.context() as patch:
             patch.setattr(mssql_python, "connect", server.driver.connect)
             patch.setenv("PYTHONPATH", str(DRIVER_PATH), prepend=os.pathsep)
             yield server
@@ -28,5 +28,5 @@ def sqlserver(request):
 
 @pytest.fixture
 def source(sqlserver):
-    with closing(Source(sqlserver)) as made:
-        yield made
+    with closing(Source(sqlserver)) as database:
+        yield database

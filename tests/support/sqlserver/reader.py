@@ -1,4 +1,4 @@
-"""The CDC node in this process, with real topics, driven one read at a time."""
+"""Drives the CDC node in this process, one read at a time, with real topics."""
 
 import json
 import sys
@@ -20,8 +20,8 @@ def decoded(data):
     return data and json.loads(data, parse_float=Decimal)
 
 
-def story(messages):
-    """Each event as its operation and the values of its key."""
+def summarize(messages):
+    """Returns each event as its operation and the values of its key."""
     return [(message.header("duto-op").decode(), *decoded(message.key).values()) for message in messages]
 
 
@@ -40,14 +40,14 @@ class Reader:
         self._node = None
 
     def restart(self, **settings):
-        """The next read is by a new node, from the checkpoints."""
+        """Makes the next read use a new node, which starts from the checkpoints."""
         self.settings |= settings
         if self._node:
             self._node.close()
         self._node = None
 
     def forget_topic(self, route):
-        """It is made anew at the next restart."""
+        """Makes the next restart recreate the table's topic."""
         del self._topics[route]
 
     def check(self):
@@ -55,7 +55,7 @@ class Reader:
             return node.check()
 
     def read(self):
-        """One read, whose messages and checkpoints are then stored. Failures are sorted as the runtime would."""
+        """Reads once, and stores the messages and checkpoints. Errors are classified as the runtime would."""
         try:
             if self._node is None:
                 self._node = self._new()
@@ -75,7 +75,7 @@ class Reader:
         return read
 
     def drain(self, *, restarting=False):
-        """Capture, and return the messages from reading until the node waits for its next poll."""
+        """Runs capture, reads until the node waits for its next poll, and returns the messages."""
         self.source.capture()
         messages = []
         for _ in range(5000):
@@ -88,7 +88,7 @@ class Reader:
         raise AssertionError("The node never caught up")
 
     def rows(self, route="dbo-t"):
-        """What a reader of the whole topic is left with."""
+        """Returns the rows that a reader of the whole topic ends up with."""
         with self._cluster.scanner() as scanner:
             records = scan(scanner, self._topics[route][0], dict.fromkeys(range(2), range(sys.maxsize)))
             latest = {record.key(): record.value() for record in records}

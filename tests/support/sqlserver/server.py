@@ -1,4 +1,4 @@
-"""The stand-in's process: `python -m tests.support.sqlserver.server PORT`. It ends when its stdin closes.
+"""Runs the fake server: `python -m tests.support.sqlserver.server PORT`. It ends when its stdin closes.
 
 Its first line of stdin is the password of `sa`. Queries and writes go through SQLGlot; the statements that administer
 a database are read here.
@@ -16,7 +16,7 @@ from itertools import count
 from tests.support.sqlserver.capture import Capture
 from tests.support.sqlserver.database import NAME, Column, Database, unquoted
 from tests.support.sqlserver.translation import quote, table_name
-from tests.support.sqlserver.values import Refusal
+from tests.support.sqlserver.values import ServerError
 
 _TABLE = rf"{NAME}\.{NAME}"
 _STRING = r"N?'(?:[^']|'')*'"
@@ -52,8 +52,8 @@ class Connection(socketserver.StreamRequestHandler):
                 action, *arguments = json.loads(line, object_hook=lambda data: bytes.fromhex(data["hex"]))
                 try:
                     reply = None, {"login": self.login, "execute": self.execute, "end": self.end}[action](*arguments)
-                except Refusal as refusal:
-                    state, text = refusal.args
+                except ServerError as error:
+                    state, text = error.args
                     for english, phrase in _PHRASES.get(self.language, {}).items():
                         text = text.replace(english, phrase)
                     reply = state, text
@@ -70,9 +70,9 @@ class Connection(socketserver.StreamRequestHandler):
 
     def login(self, user, password, database):
         if _PASSWORDS.get(user) != password:
-            raise Refusal("28000", f"Login failed for user '{user}'.")
+            raise ServerError("28000", f"Login failed for user '{user}'.")
         if database not in _DATABASES:
-            raise Refusal("42000", f'Cannot open database "{database}" requested by the login. The login failed.')
+            raise ServerError("42000", f'Cannot open database "{database}" requested by the login. The login failed.')
         self.user = "dbo" if user == "sa" else user
         self.language = _LANGUAGES.get(user)
         self.database, self.capture = _DATABASES[database]
@@ -80,11 +80,11 @@ class Connection(socketserver.StreamRequestHandler):
     def execute(self, text, parameters, autocommit):
         """One transaction is open at a time. Other writers wait for it, as do readers of what it has changed."""
         database = self.database
-        with database.turn:
-            if not database.turn.wait_for(
-                lambda: database.writer in (None, self) or database.unlocked(text), self.lock_timeout
+        with database.lock:
+            if not database.lock.wait_for(
+                lambda: database.writer in (None, self) or database.is_unblocked(text), self.lock_timeout
             ):
-                raise Refusal("42000", "Lock request time out period exceeded.")
+                raise ServerError("42000", "Lock request time out period exceeded.")
             if database.writer is None:
                 database.sqlite.execute("BEGIN")
                 database.writer = self
@@ -102,11 +102,11 @@ class Connection(socketserver.StreamRequestHandler):
                 self.end("COMMIT")
 
     def end(self, how):
-        with self.database.turn:
+        with self.database.lock:
             if self.database.writer is self:
                 self.database.end(how)
                 self.database.writer = None
-                self.database.turn.notify_all()
+                self.database.lock.notify_all()
 
     @statement(r"SET LOCK_TIMEOUT (\d+)")
     def set_lock_timeout(self, millis):
@@ -185,7 +185,7 @@ class Connection(socketserver.StreamRequestHandler):
     def alter_table(self, text, name, verb, definition):
         table, retyped = self.database.table(table_name(name)), None
         alter = f"ALTER TABLE {quote(table.name)}"
-        self.database.unwatch(table)
+        self.database.drop_triggers(table)
         if verb == "ADD":
             table.columns.append(column := Column.parse(definition, next(_COLUMN_IDS)))
             self.database.sqlite.execute(f"{alter} ADD {column.sql()}")

@@ -1,11 +1,11 @@
-"""T-SQL queries and writes as SQLite's, through SQLGlot. A table `a.b` is kept under the one name "a.b"."""
+"""Translates T-SQL to SQLite's SQL, through SQLGlot. A table `a.b` is kept under the one name "a.b"."""
 
 from typing import NamedTuple
 
 import sqlglot
 from sqlglot import exp
 
-from tests.support.sqlserver.values import Refusal
+from tests.support.sqlserver.values import ServerError
 
 _SPELLINGS = {"integer": "int", "utinyint": "tinyint"}
 
@@ -46,7 +46,7 @@ def _rewritten(node):
         case exp.Convert() if node.args.get("style") == exp.Literal.number(126):
             return _cast(_call("_iso_8601", node.expression), _type(node.this))
         case exp.Convert():
-            raise Refusal("42000", "The stand-in has CONVERT only in style 126")
+            raise ServerError("42000", "The fake server has CONVERT only in style 126")
         case exp.Dot(this=exp.Identifier(name="sys")):
             return node.expression
         case exp.ObjectId():
@@ -63,7 +63,7 @@ def _rewritten(node):
 
 
 def _coerce(tree, types):
-    """What is written takes the column's type."""
+    """Casts each value that is written to its column's type."""
     if isinstance(tree, exp.Update):
         for assignment in tree.expressions:
             assignment.set("expression", _cast(assignment.expression, types[assignment.this.name]))
@@ -77,9 +77,9 @@ def translate(statement, types_of):
     try:
         tree = sqlglot.parse_one(statement, "tsql")
     except sqlglot.errors.SqlglotError as error:
-        raise Refusal("42000", f"Incorrect syntax: {error}") from None
+        raise ServerError("42000", f"Incorrect syntax: {error}") from None
     if not isinstance(tree, exp.Select | exp.Insert | exp.Update | exp.Delete):
-        raise Refusal("42000", f"The stand-in cannot run {statement[:80]}")
+        raise ServerError("42000", f"The fake server cannot run {statement[:80]}")
     tables = [table_name(table) for table in tree.find_all(exp.Table)]
     if writes := not isinstance(tree, exp.Select):
         _coerce(tree, types_of(table_name(tree.this.find(exp.Table))))

@@ -1,4 +1,4 @@
-"""SQL Server's types in SQLite: how values are kept, compared, converted, and handed to the driver."""
+"""Emulates SQL Server's types in SQLite: how values are stored, compared, converted, and handed to the driver."""
 
 import re
 import sqlite3
@@ -74,8 +74,8 @@ _HALVES = {}
 """SQLite cannot hold half of a surrogate pair, so a private character stands for each one that has been written."""
 
 
-class Refusal(Exception):
-    """An error of the server's: its SQLSTATE and its text."""
+class ServerError(Exception):
+    """An error that the server sends to its client, with its SQLSTATE and its text."""
 
 
 class Type(NamedTuple):
@@ -93,14 +93,14 @@ class Type(NamedTuple):
         return f"{self.name}({'max' if self.size == -1 else self.size},{self.scale})"
 
     def described(self):
-        """`system_type_id`, `user_type_id`, `max_length`, `precision` and `scale`."""
+        """Returns `system_type_id`, `user_type_id`, `max_length`, `precision` and `scale`."""
         length = self.size * 2 if self.name in ("nchar", "nvarchar") and self.size > 0 else self.size
         type_id, exact = TYPE_IDS[self.name], self.name in _DECIMALS
         scale = self.size if self.name in _TIMES else self.scale
         return 240 if self.name in CLR else type_id, type_id, length, self.size if exact else 0, scale
 
     def declared(self):
-        """Its first word picks the converter, and its second the affinity."""
+        """Returns SQLite's column type. Its first word picks the converter, and its second the affinity."""
         if self.name in (*_INTEGERS, "bit"):
             return f"as_{self.name} INTEGER"
         if self.name in (*_BINARIES, *CLR, "real", "float"):
@@ -177,7 +177,7 @@ def _by(key):
 
 
 def _unreadable(_):
-    raise Refusal("HYC00", "Unsupported data type -151")
+    raise ServerError("HYC00", "Unsupported data type -151")
 
 
 def connect():

@@ -1,1 +1,1 @@
-"""Reaching SQL Server. Only `session` loads the driver."""
+"""Connects to SQL Server. Only `session` imports the driver, so the settings can be used without it."""

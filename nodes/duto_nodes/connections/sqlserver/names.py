@@ -1,4 +1,4 @@
-"""Names in T-SQL."""
+"""Parses and quotes names in T-SQL."""
 
 import re
 from typing import NamedTuple
@@ -9,12 +9,12 @@ _PART = r"\[(?:[^\]]|\]\])+\]|[^.\[\]]+"
 _NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
 
 
-def quoted(name: str) -> str:
+def quote_name(name: str) -> str:
     return f"[{name.replace(']', ']]')}]"
 
 
-def literal(text: str) -> str:
-    """For statements that are shown to an administrator. Queries take parameters."""
+def quote_literal(text: str) -> str:
+    """Quotes a string for a statement that is shown to an administrator. Queries take parameters instead."""
     return "N'" + text.replace("'", "''") + "'"
 
 
@@ -24,14 +24,15 @@ class TableName(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "TableName":
+        """Reads `schema.table`. Either part may be in brackets, and the default schema is `dbo`."""
         parts = _NAME.fullmatch(text.strip())
         if parts is None or not text.isprintable():
-            raise ValueError(tr("write a table as schema.table, with a name that holds a dot in brackets: dbo.[a.b]"))
+            raise ValueError(tr("write a table as schema.table, with brackets around a name that has a dot: dbo.[a.b]"))
         return cls(*(part[1:-1].replace("]]", "]") if part[0] == "[" else part for part in parts.groups("dbo")))
 
     @property
     def sql(self) -> str:
-        return f"{quoted(self.schema)}.{quoted(self.table)}"
+        return f"{quote_name(self.schema)}.{quote_name(self.table)}"
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.table}"

@@ -1,3 +1,5 @@
+"""Defines the settings of a connection to SQL Server."""
+
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
@@ -10,25 +12,28 @@ from duto_runtime.sdk.settings import Settings, setting
 Tls = Literal["verify", "trust", "optional"]
 
 
-def _without_port(host: str) -> str:
+def _require_no_port(host: str) -> str:
     if "," in host:
         raise ValueError(tr("give the port in a setting of its own: for erp,1433 write host: erp and port: 1433"))
     return host
 
 
-def _tls_in_full(tls: object) -> object:
-    return ("verify" if tls else "optional") if isinstance(tls, bool) else tls
+def _tls_from_bool(tls: object) -> object:
+    if isinstance(tls, bool):
+        return "verify" if tls else "optional"
+    return tls
 
 
 class SqlServerSettings(Settings):
-    host: Annotated[Host, AfterValidator(_without_port)] = setting(
-        description=tr("The server. Reach a named instance by its port."), example="erp.example.com"
+    host: Annotated[Host, AfterValidator(_require_no_port)] = setting(
+        description=tr("The server's host name or address. For a named instance, set `port` to that instance's port."),
+        example="erp.example.com",
     )
     port: int = setting(1433, description=tr("The server's TCP port."), ge=1, le=65535)
-    database: str = setting(description=tr("The database."), example="vendas")
-    username: str = setting(description=tr("A SQL Server login."), example="duto")
+    database: str = setting(description=tr("The name of the database."), example="vendas")
+    username: str = setting(description=tr("The name of a SQL Server login."), example="duto")
     password: str = setting(description=tr("The login's password."), example="…", secret=True)
-    tls: Annotated[Tls, BeforeValidator(_tls_in_full, json_schema_input_type=Tls | bool)] = setting(
+    tls: Annotated[Tls, BeforeValidator(_tls_from_bool, json_schema_input_type=Tls | bool)] = setting(
         "verify",
         description=tr(
             "`verify` encrypts, and checks the server's certificate against the system's authorities. `trust` "
@@ -36,4 +41,4 @@ class SqlServerSettings(Settings):
             "insists. `true` means `verify`, and `false` means `optional`."
         ),
     )
-    timeout: Duration = setting("30s", description=tr("The longest that a query may take."))
+    timeout: Duration = setting("30s", description=tr("The time allowed for one query."))

@@ -1,4 +1,4 @@
-"""`input.sqlserver_cdc`."""
+"""Declares `input.sqlserver_cdc`, which mirrors SQL Server tables through change data capture (CDC)."""
 
 from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig
 from duto_runtime.sdk.nodetype import NodeType

@@ -1,31 +1,32 @@
-"""What the database says of its capture instances, and the T-SQL that mends what is missing."""
+"""Reads the database's catalog of tables and capture instances, and writes the T-SQL that fixes its setup."""
 
 from datetime import datetime
 from typing import NamedTuple
 
-from duto_i18n import tr
-from duto_nodes.connections.sqlserver.names import TableName, literal, quoted
+from duto_i18n import join, tr
+from duto_nodes.connections.sqlserver.names import TableName, quote_literal, quote_name
 from duto_nodes.connections.sqlserver.session import Session
 from duto_nodes.inputs.sqlserver_cdc.columns import Column
 from duto_runtime.sdk.errors import Misconfigured
 
 
-class Instance(NamedTuple):
+class CaptureInstance(NamedTuple):
     """A capture instance. A table has two while its schema changes."""
 
     created: datetime
     name: str
     table: TableName
     object_id: int
-    """Of its change table."""
+    """The object id of its change table."""
     source_id: int
+    """The object id of the table that it captures."""
     start: bytes | None
-    """It holds every change from this LSN on. None until that is established."""
+    """The LSN from which it holds every change, or None until the capture job has established that."""
     index_name: str | None
 
     @property
     def identity(self) -> str:
-        """Its name alone may be used again, after a gap."""
+        """Returns its name and time of creation. The name alone may be reused by a new instance, after a gap."""
         return f"{self.name}@{self.created.isoformat()}"
 
     @property
@@ -36,69 +37,73 @@ class Instance(NamedTuple):
 class Catalog:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._commit = b"", ""
+        self._last_commit = b"", ""
         [(self.database, enabled, self.collation, self.user)] = session.rows(
             "SELECT name, is_cdc_enabled, collation_name, USER_NAME() FROM sys.databases WHERE name = DB_NAME()"
         )
         if not enabled:
             raise Misconfigured(
-                f"change data capture is not enabled in the database {self.database}. "
-                + self.remedy("EXEC sys.sp_cdc_enable_db", by=tr("a sysadmin"))
+                tr(
+                    "change data capture is not enabled in the database {database}. In {database}, have a sysadmin "
+                    "run: {sql}",
+                    database=self.database,
+                    sql="EXEC sys.sp_cdc_enable_db;",  # verbatim
+                )
             )
 
-    def remedy(self, *statements: str, by: str = "its owner") -> str:
-        return f"In {self.database}, have {by} run: {'; '.join(statements)};"
+    def fix(self, *statements: str) -> str:
+        """Returns a sentence that asks the database's owner to run these statements."""
+        return tr("In {database}, have its owner run: {sql}", database=self.database, sql="; ".join(statements) + ";")
 
-    def grant(self, securable: str) -> str:
-        return f"GRANT SELECT ON {securable} TO {quoted(self.user)}"
+    def grant_statement(self, securable: str) -> str:
+        return f"GRANT SELECT ON {securable} TO {quote_name(self.user)}"
 
     def object_id(self, table: TableName) -> int:
-        """The server matches the name, by its own rules of letter case."""
-        found = self.session.rows(
+        """Returns the id of a captured table, or raises `Misconfigured`. The server's collation matches the name."""
+        rows = self.session.rows(
             "SELECT object_id, is_tracked_by_cdc FROM sys.tables WHERE object_id = OBJECT_ID(?)", table.sql
         )
-        if not found:
-            raise Misconfigured(
-                f"the table {table} does not exist, or {self.user} has no permission on it. Check `tables`. "
-                + self.remedy(self.grant(table.sql))
+        if not rows:
+            cause = tr(
+                "the table {table} does not exist, or {user} has no permission on it. Check `tables`",
+                table=table,
+                user=self.user,
             )
-        [(object_id, tracked)] = found
+            raise Misconfigured(join(". ", [cause, self.fix(self.grant_statement(table.sql))]))
+        [(object_id, tracked)] = rows
         if not tracked:
-            enable = (
-                f"EXEC sys.sp_cdc_enable_table @source_schema = {literal(table.schema)}, "
-                f"@source_name = {literal(table.table)}, @role_name = NULL"
+            enable = (  # verbatim
+                f"EXEC sys.sp_cdc_enable_table @source_schema = {quote_literal(table.schema)}, "
+                f"@source_name = {quote_literal(table.table)}, @role_name = NULL"
             )
-            raise Misconfigured(f"change data capture is not enabled for the table {table}. {self.remedy(enable)}")
+            cause = tr("change data capture is not enabled for the table {table}", table=table)
+            raise Misconfigured(join(". ", [cause, self.fix(enable)]))
         return int(object_id)
 
-    def instances(self) -> dict[int, list[Instance]]:
-        """Those that the user may read, by their table's id. Oldest first, as cleanup makes their starts equal."""
-        found: dict[int, list[Instance]] = {}
+    def instances(self) -> dict[int, list[CaptureInstance]]:
+        """Returns the instances that the user may read, by their table's id.
+
+        They are sorted by time of creation, oldest first, because cleanup makes their start LSNs equal.
+        """
+        by_table: dict[int, list[CaptureInstance]] = {}
         for row in self.session.records("EXEC sys.sp_cdc_help_change_data_capture"):
             table = TableName(row["source_schema"], row["source_table"])
             ids = row["object_id"], row["source_object_id"]
-            instance = Instance(
+            instance = CaptureInstance(
                 row["create_date"], row["capture_instance"], table, *ids, row["start_lsn"], row["index_name"]
             )
-            found.setdefault(instance.source_id, []).append(instance)
-        return {source: sorted(instances) for source, instances in found.items()}
+            by_table.setdefault(instance.source_id, []).append(instance)
+        return {source_id: sorted(instances) for source_id, instances in by_table.items()}
 
-    def unreadable(self, table: TableName) -> Misconfigured:
-        """Why a table has no instance that the user may read."""
+    def unreadable_error(self, table: TableName) -> Misconfigured:
+        """Returns the error that explains why the user may read no instance of this table."""
         roles = self.session.rows(
             "SELECT DISTINCT role_name FROM cdc.change_tables WHERE source_object_id = ? AND role_name IS NOT NULL",
             self.object_id(table),
         )
-        joins = [f"ALTER ROLE {quoted(role)} ADD MEMBER {quoted(self.user)}" for (role,) in roles]
-        remedy = self.remedy(self.grant(table.sql), *joins)
-        return Misconfigured(
-            tr(
-                "{user} has no permission to read the changes of {table}. {remedy}",
-                user=self.user,
-                table=table,
-                remedy=remedy,
-            )
-        )
+        role_grants = [f"ALTER ROLE {quote_name(role)} ADD MEMBER {quote_name(self.user)}" for (role,) in roles]
+        cause = tr("{user} has no permission to read the changes of {table}", user=self.user, table=table)
+        return Misconfigured(join(". ", [cause, self.fix(self.grant_statement(table.sql), *role_grants)]))
 
     def columns(self, object_id: int) -> list[Column]:
         rows = self.session.rows(
@@ -109,8 +114,8 @@ class Catalog:
         )
         return [Column(*row) for row in rows]
 
-    def captured(self, instance: Instance) -> dict[str, int]:
-        """Each column's id in the source. Computed ones are left out, as their changes are always null."""
+    def captured_columns(self, instance: CaptureInstance) -> dict[str, int]:
+        """Returns each captured column's id in the source table. Computed ones are left out: their changes are null."""
         rows = self.session.rows(
             "SELECT column_name, column_id, is_computed FROM cdc.captured_columns WHERE object_id = ? "
             "ORDER BY column_ordinal",
@@ -118,8 +123,8 @@ class Catalog:
         )
         return {name: column_id for name, column_id, computed in rows if not computed}
 
-    def key(self, instance: Instance) -> dict[int, bool]:
-        """The ids of the columns that identify a row, in the index's order, each with whether it descends."""
+    def key_columns(self, instance: CaptureInstance) -> dict[int, bool]:
+        """Returns the ids of the key's columns, in the index's order, each with whether it is descending."""
         index, names = ("i.name = ?", [instance.index_name]) if instance.index_name else ("i.is_primary_key = 1", [])
         rows = self.session.rows(
             "SELECT c.column_id, c.is_descending_key FROM sys.indexes AS i JOIN sys.index_columns AS c "
@@ -128,22 +133,22 @@ class Catalog:
             instance.source_id,
             *names,
         )
-        return {column_id: bool(descends) for column_id, descends in rows}
+        return {column_id: bool(descending) for column_id, descending in rows}
 
-    def bounds(self, instance: Instance) -> tuple[bytes | None, bytes | None]:
-        """The instance's start, which is None if it is gone or hidden, and the LSN of its latest change of schema."""
-        [(start, altered)] = self.session.rows(
+    def start_and_ddl_lsn(self, instance: CaptureInstance) -> tuple[bytes | None, bytes | None]:
+        """Returns the instance's start LSN, or None if it is gone or hidden, and the LSN of its last schema change."""
+        [(start, ddl_lsn)] = self.session.rows(
             "SELECT sys.fn_cdc_get_min_lsn(?), (SELECT MAX(ddl_lsn) FROM cdc.ddl_history WHERE object_id = ?)",
             instance.name,
             instance.object_id,
         )
-        return start if start and any(start) else None, altered
+        return start if start and any(start) else None, ddl_lsn
 
     def commit_time(self, lsn: bytes) -> str | None:
-        """None if the database has captured no such commit."""
-        if self._commit[0] != lsn:
-            found = self.session.rows("SELECT tran_end_time FROM cdc.lsn_time_mapping WHERE start_lsn = ?", lsn)
-            if not found:
+        """Returns when this LSN was committed, or None if the database has captured no such commit."""
+        if self._last_commit[0] != lsn:
+            rows = self.session.rows("SELECT tran_end_time FROM cdc.lsn_time_mapping WHERE start_lsn = ?", lsn)
+            if not rows:
                 return None
-            self._commit = lsn, str(found[0][0])
-        return self._commit[1]
+            self._last_commit = lsn, str(rows[0][0])
+        return self._last_commit[1]

@@ -1,4 +1,4 @@
-"""SQL Server's types: how each is selected without loss, and how a key's value is given back to the server."""
+"""Maps SQL Server's types: how to select each one without loss, and how to pass a key's value back to the server."""
 
 import base64
 from codecs import utf_16_le_decode
@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from duto_nodes.connections.sqlserver.names import quoted
+from duto_nodes.connections.sqlserver.names import quote_name
 from duto_nodes.connections.sqlserver.session import Row
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES
 
-LONGEST_VALUE = 2 * MAX_MESSAGE_BYTES
-"""A large object is read no further than this, which is already too much for a message."""
+MAX_VALUE_BYTES = 2 * MAX_MESSAGE_BYTES
+"""The most bytes that are read of a large object. A value of this size is already too large for a message."""
 
-_LONGEST_UTF16 = 2 * LONGEST_VALUE
-_CLR = 240
-_TEXTS = ("char", "varchar", "nchar", "nvarchar", "text", "ntext", "xml", "json")
+_MAX_UTF16_BYTES = 2 * MAX_VALUE_BYTES
+_CLR_TYPE_ID = 240
+_TEXT_TYPES = ("char", "varchar", "nchar", "nvarchar", "text", "ntext", "xml", "json")
 _KINDS = {
     "bit": Kind.BOOL,
     "tinyint": Kind.INT16,
@@ -32,9 +32,9 @@ _KINDS = {
     **dict.fromkeys(("smalldatetime", "datetime", "datetime2"), Kind.TIMESTAMP),
     **dict.fromkeys(("decimal", "numeric", "money", "smallmoney"), Kind.DECIMAL),
     **dict.fromkeys(("binary", "varbinary", "image", "timestamp"), Kind.BYTES),
-    **dict.fromkeys(_TEXTS, Kind.TEXT),
+    **dict.fromkeys(_TEXT_TYPES, Kind.TEXT),
 }
-_TIMES = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
+_TIME_KINDS = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 
 
 class Column(NamedTuple):
@@ -43,7 +43,7 @@ class Column(NamedTuple):
     name: str
     id: int
     type: str
-    """The system type, also for an alias of it."""
+    """The name of the system type. For an alias type, it is the underlying system type."""
     type_id: int
     length: int
     precision: int
@@ -51,85 +51,97 @@ class Column(NamedTuple):
     collation: str | None
 
     @property
-    def supported(self) -> bool:
-        return self.type in _KINDS or self.type_id == _CLR
+    def is_supported(self) -> bool:
+        return self.type in _KINDS or self.type_id == _CLR_TYPE_ID
 
     @property
     def kind(self) -> Kind:
-        return Kind.BYTES if self.type_id == _CLR else _KINDS[self.type]
+        return Kind.BYTES if self.type_id == _CLR_TYPE_ID else _KINDS[self.type]
 
     @property
     def source_type(self) -> SourceType:
         return SourceType(self.kind, self.precision, self.scale) if self.kind == Kind.DECIMAL else SourceType(self.kind)
 
     @property
-    def large(self) -> bool:
+    def is_large(self) -> bool:
         return self.length == -1 or self.type in ("text", "ntext", "image")
 
     @property
-    def utf16(self) -> bool:
-        """Whether it is selected as bytes. The driver gives "", or fails, for text with half of a surrogate pair."""
-        return self.type in ("nchar", "nvarchar") or (self.large and self.kind == Kind.TEXT)
+    def is_utf16(self) -> bool:
+        """Says whether it is selected as UTF-16 bytes.
+
+        As text, half a surrogate pair makes the driver fail or give "".
+        """
+        return self.type in ("nchar", "nvarchar") or (self.is_large and self.kind == Kind.TEXT)
 
     @property
     def width(self) -> int:
-        """About how many bytes the driver needs for a value. It goes by the declared length, not the actual one."""
-        if self.large:
+        """Estimates the bytes that the driver needs for a value. The driver allocates by the declared length."""
+        if self.is_large:
             return MAX_MESSAGE_BYTES
         return max(100, 2 * self.length if self.type in ("char", "varchar") else self.length)
 
     @property
     def sql(self) -> str:
-        return f"t.{quoted(self.name)}"
+        return f"t.{quote_name(self.name)}"
 
-    def selected(self) -> str:
-        """The server writes times, as Python holds only six digits of a second, and decodes its own code pages."""
-        if self.large and self.utf16:
-            return f"SUBSTRING(CAST(CAST({self.sql} AS nvarchar(max)) AS varbinary(max)), 1, {_LONGEST_UTF16})"
-        if self.large:
-            return f"SUBSTRING(CAST({self.sql} AS varbinary(max)), 1, {LONGEST_VALUE})"
-        if self.utf16:
+    def select_expression(self) -> str:
+        """Returns the SQL that selects the column without loss.
+
+        The server formats times, because Python keeps only six digits of a second. It also decodes its own code pages.
+        """
+        if self.is_large and self.is_utf16:
+            return f"SUBSTRING(CAST(CAST({self.sql} AS nvarchar(max)) AS varbinary(max)), 1, {_MAX_UTF16_BYTES})"
+        if self.is_large:
+            return f"SUBSTRING(CAST({self.sql} AS varbinary(max)), 1, {MAX_VALUE_BYTES})"
+        if self.is_utf16:
             # The inner cast keeps it UTF-16 if the column has been given another type, which capture reports late.
             return f"CAST(CAST({self.sql} AS nvarchar({self.length // 2})) AS varbinary({self.length}))"
-        if self.kind in _TIMES:
+        if self.kind in _TIME_KINDS:
             return f"CONVERT(nvarchar(40), {self.sql}, 126)"
         if self.kind == Kind.UUID:
             return f"LOWER(CAST({self.sql} AS nvarchar(36)))"
         if self.type in ("char", "varchar"):
             return f"CAST({self.sql} AS nvarchar({self.length if self.length <= 4000 else 'max'}))"
-        if self.type_id == _CLR:
+        if self.type_id == _CLR_TYPE_ID:
             return f"CAST({self.sql} AS varbinary({self.length}))"
         return self.sql
 
-    def marker(self) -> str:
-        """A parameter of the column's own type and collation. Any other may sort differently, and skip rows."""
+    def placeholder(self) -> str:
+        """Returns a query parameter of the column's own type and collation.
+
+        Another may sort differently and skip rows.
+        """
         if self.type in ("char", "varchar") and self.collation and self.collation.isidentifier():
             return f"CAST(CAST(? AS nvarchar(4000)) COLLATE {self.collation} AS varchar(8000))"
-        if self.utf16:
+        if self.is_utf16:
             return "CAST(? AS nvarchar(4000))"
         if self.type in ("decimal", "numeric"):
             return f"CAST(? AS decimal({self.precision}, {self.scale}))"
-        if self.kind in (*_TIMES, Kind.UUID, Kind.DECIMAL, Kind.FLOAT32) or self.type == "hierarchyid":
+        if self.kind in (*_TIME_KINDS, Kind.UUID, Kind.DECIMAL, Kind.FLOAT32) or self.type == "hierarchyid":
             return f"CAST(? AS {self.type})"
         return "?"
 
     def parameter(self, value: Any) -> Any:
-        """For `marker`, from a field of a message's key that was read with its fractions as `Decimal`."""
+        """Converts a field of a message's key, parsed with fractions as `Decimal`, to the value for `placeholder`."""
         if value is None:
             return None
         if self.kind == Kind.BYTES:
             return base64.b64decode(value)
         if self.kind == Kind.DECIMAL:
             return f"{Decimal(value):f}"
-        if self.utf16:
+        if self.is_utf16:
             return value.encode("utf-16-le", "surrogatepass")
         return float(value) if self.kind in (Kind.FLOAT32, Kind.FLOAT64) else value
 
 
-def decoded(row: Row, utf16: Sequence[int]) -> Row:
-    """With text at those places. Half of a pair is kept, unless it was `selected` that cut the pair."""
+def decode_utf16(row: Row, utf16_indexes: Sequence[int]) -> Row:
+    """Decodes the row's values at these indexes.
+
+    Half a surrogate pair is kept, unless the size limit split the pair.
+    """
     values = list(row)
-    for index in utf16:
+    for index in utf16_indexes:
         if (data := values[index]) is not None:
-            values[index] = utf_16_le_decode(data, "surrogatepass", len(data) < _LONGEST_UTF16)[0]
+            values[index] = utf_16_le_decode(data, "surrogatepass", len(data) < _MAX_UTF16_BYTES)[0]
     return values

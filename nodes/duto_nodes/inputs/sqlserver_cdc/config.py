@@ -1,3 +1,5 @@
+"""Defines the settings of `input.sqlserver_cdc`."""
+
 import hashlib
 import re
 import unicodedata
@@ -11,20 +13,27 @@ from duto_nodes.connections.sqlserver.settings import SqlServerSettings
 from duto_runtime.sdk.duration import Duration
 from duto_runtime.sdk.settings import NodeConfig, Settings, Suffix, Traits, setting
 
-_PLAIN = re.compile(r"[a-z0-9][a-z0-9_]*-[a-z0-9_]+")
+_VALID_ROUTE = re.compile(r"[a-z0-9][a-z0-9_]*-[a-z0-9_]+")
 
 
-def _checked(text: str) -> str:
+def _check_table_name(text: str) -> str:
     TableName.parse(text)
     return text
 
 
 class TableSettings(Settings):
-    name: Annotated[str, AfterValidator(_checked)] = setting(
-        description="`schema.table`.", example="dbo.pedidos", plain=True
+    """One table to mirror."""
+
+    name: Annotated[str, AfterValidator(_check_table_name)] = setting(
+        description=tr("The table, as `schema.table`."), example="dbo.pedidos", plain=True
     )
-    topic: Suffix | None = setting(None, description=tr("The suffix of its topic."), example="pedidos", plain=True)
-    exclude: list[str] = setting([], description=tr("Columns that are never read."), example=["cpf"])
+    topic: Suffix | None = setting(
+        None,
+        description=tr("The suffix of the table's topic. The default is made from the table's name."),
+        example="pedidos",
+        plain=True,
+    )
+    exclude: list[str] = setting([], description=tr("The columns to leave out. They are never read."), example=["cpf"])
     snapshot: int = setting(1, description=tr("Change this number to snapshot the table again."))
 
     @property
@@ -33,28 +42,36 @@ class TableSettings(Settings):
 
     @property
     def route(self) -> str:
-        """Depends on no other table, so that adding one never renames a topic."""
+        """Returns the suffix of the table's topic.
+
+        It depends on no other table, so adding one never renames a topic.
+        """
         if self.topic:
             return self.topic
-        plain = "-".join(self.table).lower()
-        if _PLAIN.fullmatch(plain) and len(plain) <= 100:
-            return plain
-        unaccented = unicodedata.normalize("NFKD", plain).encode("ascii", "ignore").decode()
+        simple = "-".join(self.table).lower()
+        if _VALID_ROUTE.fullmatch(simple) and len(simple) <= 100:
+            return simple
+        unaccented = unicodedata.normalize("NFKD", simple).encode("ascii", "ignore").decode()
         digest = hashlib.sha256(self.table.sql.lower().encode()).hexdigest()[:8]
         return "-".join([*re.findall(r"[a-z0-9]+", unaccented[:80]), digest])
 
 
-def _expanded(entries: list[str | TableSettings]) -> list[TableSettings]:
-    return [TableSettings(name=_checked(entry)) if isinstance(entry, str) else entry for entry in entries]
+def _to_table_settings(entries: list[str | TableSettings]) -> list[TableSettings]:
+    return [TableSettings(name=_check_table_name(entry)) if isinstance(entry, str) else entry for entry in entries]
 
 
-def _distinct(entries: list[str | TableSettings]) -> list[str | TableSettings]:
-    taken: dict[str, TableSettings] = {}
-    for entry in _expanded(entries):
-        if (other := taken.setdefault(entry.route, entry)) is not entry:
+def _check_distinct_routes(entries: list[str | TableSettings]) -> list[str | TableSettings]:
+    by_route: dict[str, TableSettings] = {}
+    for entry in _to_table_settings(entries):
+        if (other := by_route.setdefault(entry.route, entry)) is not entry:
             raise ValueError(
-                f"{other.table} and {entry.table} would share the topic {entry.route}. "
-                "Remove one, or write it as {name: ..., topic: ...}"
+                tr(
+                    "{other_table} and {table} would share the topic {topic}. Remove one, or write it as "
+                    "{{name: ..., topic: ...}}",
+                    other_table=other.table,
+                    table=entry.table,
+                    topic=entry.route,
+                )
             )
     return entries
 
@@ -63,20 +80,20 @@ class CdcConfig(NodeConfig, SqlServerSettings):
     """Mirrors SQL Server tables as change events: a snapshot of each, and then its changes in commit order.
 
     Each table has a compacted topic, like `vendas-n1-dbo-pedidos`, so a reader with a new group suffix gets a complete
-    load. A table that is added, or whose topic is made anew, is snapshotted while the others go on. Positions are
+    load. A table that is added, or whose topic is recreated, is snapshotted while the others continue. Positions are
     stored in the Kafka transaction of their messages, so a restart neither loses nor repeats. It runs as one copy.
 
     [SQL Server](../sqlserver.md) has the setup, permissions and types, and covers cleanup and schema changes.
 
-    It has been tested against a stand-in that executes its T-SQL, and not against SQL Server itself.
+    It has been tested against a fake server that executes its T-SQL, and not against SQL Server itself.
     """
 
-    tables: Annotated[list[str | TableSettings], AfterValidator(_distinct)] = setting(
+    tables: Annotated[list[str | TableSettings], AfterValidator(_check_distinct_routes)] = setting(
         description=tr(
-            "Each is `schema.table`, with brackets around a name that holds a dot; the default schema is "
-            "`dbo`. Or it is a mapping of that `name` and any of: `topic`, the suffix of its topic; "
-            "`exclude`, columns that are never read; and `snapshot`, a number that you change to snapshot the "
-            "table again."
+            "The tables to mirror. Write each as `schema.table`, with brackets around a name that has a dot. The "
+            "default schema is `dbo`. For more options, write a mapping with that `name` and any of: `topic`, the "
+            "suffix of its topic; `exclude`, the columns that are never read; and `snapshot`, a number that you "
+            "change to snapshot the table again."
         ),
         example=["dbo.pedidos", "dbo.clientes"],
         plain=True,
@@ -87,25 +104,28 @@ class CdcConfig(NodeConfig, SqlServerSettings):
         "stop",
         description=tr(
             "What to do when changes are gone before they were read, as after cleanup. `stop` shows the node "
-            "as failing. `snapshot` reads that table again, and sends deletes for the keys that have "
-            "vanished."
+            "as failing. `snapshot` reads that table again, and sends deletes for the keys that no longer "
+            "exist."
         ),
     )
-    poll: Duration = setting("1s", description=tr("How often to look for changes, once all have been read."))
+    poll: Duration = setting("1s", description=tr("How often to poll for new changes, once all have been read."))
     page_rows: int = setting(
-        10_000, description=tr("The most rows to ask for at once. A page also ends at 8 MB."), ge=1, le=100_000
+        10_000,
+        description=tr("The most rows to read in one query. A page of rows also ends at 8 MB."),
+        ge=1,
+        le=100_000,
     )
     capture_timeout: Duration = setting(
         "15m",
         description=tr(
-            "The node is failing when the capture job has shown no sign of life for this long. In an idle "
-            "database the job leaves one about every 5 minutes."
+            "The node is failing when SQL Server's capture job has shown no activity for this long. In an idle "
+            "database, the job shows activity about every 5 minutes."
         ),
     )
 
     @property
     def entries(self) -> list[TableSettings]:
-        return _expanded(self.tables)
+        return _to_table_settings(self.tables)
 
     def traits(self) -> Traits:
         entries = self.entries

@@ -1,4 +1,4 @@
-"""Reading a table on from a given row, in the server's own order."""
+"""Reads a table by keyset pagination: each page continues after a given row, in the server's own order."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -6,61 +6,67 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from duto_nodes.connections.sqlserver.session import Row, Session
-from duto_nodes.inputs.sqlserver_cdc.columns import Column, decoded
+from duto_nodes.inputs.sqlserver_cdc.columns import Column, decode_utf16
 
 Condition = tuple[str, list[Any]]
+"""A SQL condition and the values of its parameters."""
 
-_FETCH_BYTES = 8 * 1024 * 1024
-_FETCH_ROWS = 500
+_MAX_FETCH_BYTES = 8 * 1024 * 1024
+_MAX_FETCH_ROWS = 500
 
 
-class Sort(NamedTuple):
-    """One column of an index."""
+class SortColumn(NamedTuple):
+    """One column of the index that orders the rows."""
 
     column: str
-    marker: str = "?"
-    descends: bool = False
+    placeholder: str = "?"
+    descending: bool = False
 
-    def at(self, value: Any) -> Condition:
-        return (f"{self.column} IS NULL", []) if value is None else (f"{self.column} = {self.marker}", [value])
+    def equals(self, value: Any) -> Condition:
+        return (f"{self.column} IS NULL", []) if value is None else (f"{self.column} = {self.placeholder}", [value])
 
-    def past(self, value: Any) -> Condition:
+    def follows(self, value: Any) -> Condition:
         if value is None:
             return f"{self.column} IS NOT NULL", []
-        return f"{self.column} {'<' if self.descends else '>'} {self.marker}", [value]
+        return f"{self.column} {'<' if self.descending else '>'} {self.placeholder}", [value]
 
 
 @dataclass(frozen=True)
-class Keyset:
-    selected: Sequence[str]
+class KeysetQuery:
+    """A query whose rows can be read from any position in its order."""
+
+    expressions: Sequence[str]
     source: str
-    order: Sequence[Sort]
+    order: Sequence[SortColumn]
     columns: Sequence[Column]
-    """Those that `selected` starts with."""
+    """The columns that the first of `expressions` select."""
 
     def rows(
         self, session: Session, after: Sequence[Any], limit: int, until: Condition | None = None
     ) -> Generator[Row]:
-        """At most `limit` rows that follow `after`, which holds values for the first columns of the order."""
-        order = ", ".join(f"{sort.column} DESC" if sort.descends else sort.column for sort in self.order)
-        at_once = max(1, min(_FETCH_ROWS, _FETCH_BYTES // sum(column.width for column in self.columns)))
-        utf16 = [index for index, column in enumerate(self.columns) if column.utf16]
-        left = limit
-        for conditions in self._ranges(after):
+        """Yields at most `limit` rows that follow `after`, which holds values for the first columns of the order."""
+        order = ", ".join(f"{sort.column} DESC" if sort.descending else sort.column for sort in self.order)
+        fetch_size = max(1, min(_MAX_FETCH_ROWS, _MAX_FETCH_BYTES // sum(column.width for column in self.columns)))
+        utf16_indexes = [index for index, column in enumerate(self.columns) if column.is_utf16]
+        remaining = limit
+        for conditions in self._seek_conditions(after):
             conditions += [until] if until else []
             where = f" WHERE {' AND '.join(text for text, _ in conditions)}" if conditions else ""
-            query = f"SELECT TOP ({limit}) {', '.join(self.selected)} FROM {self.source}{where} ORDER BY {order}"
+            query = f"SELECT TOP ({limit}) {', '.join(self.expressions)} FROM {self.source}{where} ORDER BY {order}"
             parameters = [value for _, values in conditions for value in values]
-            with closing(session.stream(query, parameters, at_once)) as rows:
+            with closing(session.stream(query, parameters, fetch_size)) as rows:
                 for row in rows:
-                    yield decoded(row, utf16) if utf16 else row
-                    left -= 1
-                    if not left:
+                    yield decode_utf16(row, utf16_indexes) if utf16_indexes else row
+                    remaining -= 1
+                    if not remaining:
                         return
 
-    def _ranges(self, after: Sequence[Any]) -> Iterator[list[Condition]]:
-        """Each is one seek. Joined by OR, the server may scan a huge transaction from its start for every page."""
+    def _seek_conditions(self, after: Sequence[Any]) -> Iterator[list[Condition]]:
+        """Yields the conditions of consecutive queries that cover all rows after `after`. Each is one index seek.
+
+        If they were joined by OR, the server might scan a huge transaction from its start for every page.
+        """
         if not after:
             yield []
         for depth in reversed(range(len(after))):
-            yield [*map(Sort.at, self.order[:depth], after), self.order[depth].past(after[depth])]
+            yield [*map(SortColumn.equals, self.order[:depth], after), self.order[depth].follows(after[depth])]

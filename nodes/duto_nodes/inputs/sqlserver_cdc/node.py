@@ -1,40 +1,44 @@
-"""The node: rounds in which every table that is behind gives one page."""
+"""Runs `input.sqlserver_cdc` in rounds. In each round, every table that is behind reads one page."""
 
 import time
 from collections import deque
 
 import msgspec
 
-from duto_i18n import tr
-from duto_nodes.connections.sqlserver.session import Session, failure, said
-from duto_nodes.inputs.sqlserver_cdc.capture import Horizon, Pulse
-from duto_nodes.inputs.sqlserver_cdc.catalog import Catalog, Instance
+from duto_i18n import join, tr, trn
+from duto_nodes.connections.sqlserver.session import Session, classify_error, server_message
+from duto_nodes.inputs.sqlserver_cdc.capture import CaptureJobMonitor, MaxLsn
+from duto_nodes.inputs.sqlserver_cdc.catalog import CaptureInstance, Catalog
 from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig
 from duto_nodes.inputs.sqlserver_cdc.events import PAGE_BYTES, Page
-from duto_nodes.inputs.sqlserver_cdc.layout import Layout
-from duto_nodes.inputs.sqlserver_cdc.table import Table
-from duto_nodes.inputs.sqlserver_cdc.topics import Topics
+from duto_nodes.inputs.sqlserver_cdc.layout import TableLayout
+from duto_nodes.inputs.sqlserver_cdc.table import TableReader
+from duto_nodes.inputs.sqlserver_cdc.topics import OutputTopics
 from duto_runtime.sdk.duration import seconds
 from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 from duto_runtime.sdk.node import Context, Input, Read
 
 _READ_SECONDS = 0.5
-_SETTLE_SECONDS = 0.01
+"""After this long, a read returns what it has and leaves the rest of the round to the next read."""
+_RETRY_SECONDS = 0.01
+"""The wait before the next read when a table is behind but gave nothing."""
 
 
 class CdcInput(Input[CdcConfig]):
     def __init__(self, config: CdcConfig, context: Context) -> None:
         super().__init__(config, context)
         self._session: Session | None = None
-        self._tables: list[Table] = []
-        self._round: deque[Table] = deque()
-        self._instances: dict[int, list[Instance]] = {}
+        self._tables: list[TableReader] = []
+        self._round: deque[TableReader] = deque()
+        self._instances: dict[int, list[CaptureInstance]] = {}
         self._stored = dict(context.checkpoints)
 
     def open(self) -> None:
         self._connect()
-        topics = Topics(self.context)
-        self._tables = [Table(each, self.config, self.context, self._catalog, topics) for each in self.config.entries]
+        topics = OutputTopics(self.context)
+        self._tables = [
+            TableReader(entry, self.config, self.context, self._catalog, topics) for entry in self.config.entries
+        ]
 
     def close(self) -> None:
         for table in self._tables:
@@ -47,13 +51,13 @@ class CdcInput(Input[CdcConfig]):
             self._begin_round()
         pages, deadline = Page(), time.monotonic() + _READ_SECONDS
         while self._round:
-            pages.extend(self._round.popleft().read(self._horizon))
+            pages.extend(self._round.popleft().read(self._max_lsn))
             if pages.size >= PAGE_BYTES or time.monotonic() > deadline:
                 break
         wait = seconds(self.config.poll)
-        if any(table.due(self._horizon) for table in self._tables):
-            wait = 0 if pages.size else _SETTLE_SECONDS
-        return Read(pages.messages, self._moved(), pages.rejected, wait, self._warning())
+        if any(table.is_due(self._max_lsn) for table in self._tables):
+            wait = 0 if pages.size else _RETRY_SECONDS
+        return Read(pages.messages, self._changed_checkpoints(), pages.rejected, wait, self._take_warning())
 
     def check(self) -> str:
         self._connect()
@@ -62,73 +66,74 @@ class CdcInput(Input[CdcConfig]):
         self._instances = catalog.instances()
         for entry, object_id in zip(self.config.entries, ids, strict=True):
             if object_id not in self._instances:
-                raise catalog.unreadable(entry.table)
-            layout = Layout(catalog, self._instances[object_id][-1], entry.exclude)
-            for keyset in (layout.scan, layout.changes):
-                list(keyset.rows(catalog.session, [], 0))
-            if columns := layout.miscaptured(catalog.collation):
+                raise catalog.unreadable_error(entry.table)
+            layout = TableLayout(catalog, self._instances[object_id][-1], entry.exclude)
+            for query in (layout.snapshot_query, layout.changes_query):
+                list(query.rows(catalog.session, [], 0))
+            if columns := layout.columns_with_other_collation(catalog.collation):
                 notes.append(
                     tr(
-                        "; {columns} of {table} may be captured wrongly outside ASCII, as the collation is "
-                        "not the database's",
+                        "{columns} of {table} may be captured wrongly outside ASCII, as the collation is not the "
+                        "database's",
                         columns=", ".join(columns),
                         table=entry.table,
                     )
                 )
-        self._require_capture(Horizon.of(catalog))
-        return f"can read the rows and changes of {len(ids)} table(s) in {catalog.database}{''.join(notes)}"
+        self._require_capture_job(MaxLsn.of(catalog))
+        summary = trn(
+            "can read the rows and changes of {count} table in {database}",
+            "can read the rows and changes of {count} tables in {database}",
+            len(ids),
+            database=catalog.database,
+        )
+        return join("; ", [summary, *notes])
 
     def classify(self, error: Exception) -> Failure | None:
-        words = said(error)
-        if "permission was denied" in words and "schema 'cdc'" in words:
-            remedy = self._catalog.remedy(self._catalog.grant("SCHEMA::cdc"))
-            return Misconfigured(
-                tr(
-                    "{user} has no permission to read the change tables. {remedy}",
-                    user=self._catalog.user,
-                    remedy=remedy,
-                )
-            )
-        if any(
-            phrase in words
-            for phrase in (tr("permission was denied"), tr("Invalid object name"), tr("Invalid column name"))
-        ):
-            # The next attempt reads the catalog again, and either goes on or says what is missing.
-            return (Misconfigured if "denied" in words else Unavailable)(
-                tr("a table changed while it was read: {words}", words=words)
-            )
-        return failure(error, self.config)
+        message = server_message(error)
+        is_denied = "permission was denied" in message
+        if is_denied and "schema 'cdc'" in message:
+            catalog = self._catalog
+            cause = tr("{user} has no permission to read the change tables", user=catalog.user)
+            return Misconfigured(join(". ", [cause, catalog.fix(catalog.grant_statement("SCHEMA::cdc"))]))
+        if is_denied or "Invalid object name" in message or "Invalid column name" in message:
+            # The next attempt reads the catalog again, and either continues or says what is missing.
+            kind = Misconfigured if "denied" in message else Unavailable
+            return kind(tr("a table changed while it was read: {error}", error=message))
+        return classify_error(error, self.config)
 
     def _connect(self) -> None:
         self._session = Session(self.config)
         self._catalog = Catalog(self._session)
-        self._pulse = Pulse(self._catalog, seconds(self.config.capture_timeout))
+        self._capture_job = CaptureJobMonitor(self._catalog, seconds(self.config.capture_timeout))
 
     def _begin_round(self) -> None:
-        self._horizon = horizon = Horizon.of(self._catalog)
-        self._pulse.note(horizon)
-        if not self._instances or any(table.behind(horizon) for table in self._tables):
+        self._max_lsn = max_lsn = MaxLsn.of(self._catalog)
+        self._capture_job.observe(max_lsn)
+        if not self._instances or any(table.is_behind(max_lsn) for table in self._tables):
             self._instances = self._catalog.instances()
             for table in self._tables:
-                table.align(self._instances.get(table.object_id, []), horizon)
-        self._round.extend(table for table in self._tables if table.due(horizon))
+                table.select_instance(self._instances.get(table.object_id, []), max_lsn)
+        self._round.extend(table for table in self._tables if table.is_due(max_lsn))
         if not self._round:
-            self._require_capture(horizon)
+            self._require_capture_job(max_lsn)
 
-    def _require_capture(self, horizon: Horizon) -> None:
-        self._pulse.require(horizon, min(instances[0].created for instances in self._instances.values()))
+    def _require_capture_job(self, max_lsn: MaxLsn) -> None:
+        self._capture_job.require_running(max_lsn, min(instances[0].created for instances in self._instances.values()))
 
-    def _moved(self) -> dict[str, object]:
-        """A quiet table's checkpoint moves too, or cleanup would seem to overtake it. A removed table's goes."""
-        current = {table.route: msgspec.to_builtins(table.at) for table in self._tables}
-        moved = {
+    def _changed_checkpoints(self) -> dict[str, object]:
+        """Returns the checkpoints that changed, with None for a table that is no longer in the settings.
+
+        The checkpoint of an idle table advances too. Otherwise cleanup would pass it, which would look like a gap.
+        """
+        current = {table.route: msgspec.to_builtins(table.checkpoint) for table in self._tables}
+        changed = {
             name: current.get(name) for name in current | self._stored if current.get(name) != self._stored.get(name)
         }
         self._stored = current
-        return moved
+        return changed
 
-    def _warning(self) -> str | None:
+    def _take_warning(self) -> str | None:
         warnings = [warning for table in self._tables for warning in table.warnings]
         for table in self._tables:
             table.warnings.clear()
-        return "; ".join(warnings[:3]) or None
+        return join("; ", warnings[:3]) or None

@@ -1,4 +1,4 @@
-"""One page of a snapshot, or of changes. Each returns the checkpoint that follows it."""
+"""Reads one page of a table's snapshot or of its changes, and returns it with the checkpoint that follows it."""
 
 import json
 import math
@@ -11,90 +11,108 @@ from msgspec.structs import replace
 from duto_nodes.connections.kafka import TIMESTAMP_HEADER
 from duto_nodes.connections.sqlserver.session import Session
 from duto_nodes.formats.changes import Op
-from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint, Snapshot, shifted
-from duto_nodes.inputs.sqlserver_cdc.events import PAGE_BYTES, Events, Page, position
-from duto_nodes.inputs.sqlserver_cdc.layout import LSN, Layout
+from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint, Snapshot, add_to_lsn
+from duto_nodes.inputs.sqlserver_cdc.events import PAGE_BYTES, EventBuilder, Page, position_header
+from duto_nodes.inputs.sqlserver_cdc.layout import LSN, TableLayout
 from duto_runtime.sdk.message import Headers
 
-_DELETE, _INSERT, _BEFORE = 1, 2, 3
+_DELETE, _INSERT, _BEFORE_UPDATE = 1, 2, 3
+"""Values of the column `__$operation`. The fourth is the row after an update."""
 
 
-class Pages:
-    def __init__(self, session: Session, layout: Layout, route: str, limit: int) -> None:
+class PageReader:
+    """Reads the pages of one capture instance, and adapts their number of rows to the size of the rows."""
+
+    def __init__(self, session: Session, layout: TableLayout, route: str, limit: int) -> None:
         self.layout = layout
         self._session = session
-        self._most = self._limit = limit
-        self._current = Events(route, layout.instance.table, layout.current, layout.key)
-        self._changed = Events(route, layout.instance.table, layout.changed, layout.key)
+        self._max_limit = self._limit = limit
+        self._snapshot_events = EventBuilder(route, layout.instance.table, layout.table_columns, layout.key)
+        self._change_events = EventBuilder(route, layout.instance.table, layout.change_columns, layout.key)
 
-    def scan(self, at: Checkpoint, snapshot: Snapshot) -> tuple[Page, Checkpoint]:
-        """Pages need no common view of the table: whatever changes meanwhile is in the changes that follow them."""
-        page, events, key = Page(), self._current, b""
-        headers = events.headers(Op.SNAPSHOT, _handover(at))
-        last = json.loads(snapshot.after, parse_float=Decimal) if snapshot.after else None
-        after = [column.parameter(last[column.name]) for column in self.layout.key] if last else []
-        with closing(self.layout.scan.rows(self._session, after, self._limit)) as rows:
+    def read_snapshot(self, checkpoint: Checkpoint, snapshot: Snapshot) -> tuple[Page, Checkpoint]:
+        """Reads the next rows of the table.
+
+        Pages need no consistent view of the table, because the changes that are read after the snapshot cover whatever
+        changed during it.
+        """
+        page, events, key = Page(), self._snapshot_events, b""
+        headers = events.headers(Op.SNAPSHOT, _snapshot_position(checkpoint))
+        last_key = json.loads(snapshot.last_key, parse_float=Decimal) if snapshot.last_key else None
+        after = [column.parameter(last_key[column.name]) for column in self.layout.key] if last_key else []
+        with closing(self.layout.snapshot_query.rows(self._session, after, self._limit)) as rows:
             for count, row in enumerate(rows, 1):
-                events.put(page, key := events.key(row), row, headers)
+                events.add_row(page, key := events.key(row), row, headers)
                 if count == self._limit or page.size >= PAGE_BYTES:
-                    self._resize(count)
-                    return page, replace(at, snapshot=replace(snapshot, after=key.decode()))
-        return page, replace(at, snapshot=replace(snapshot, scanned=True) if any(snapshot.ends) else None)
+                    self._adjust_limit(count)
+                    return page, replace(checkpoint, snapshot=replace(snapshot, last_key=key.decode()))
+        # Only a topic that held messages before the snapshot can have keys to delete.
+        may_have_stale_keys = any(snapshot.end_offsets)
+        return page, replace(checkpoint, snapshot=replace(snapshot, scanned=True) if may_have_stale_keys else None)
 
-    def deletes(self, at: Checkpoint, keys: list[bytes]) -> Page:
-        page, place = Page(), _handover(at)
+    def build_deletes(self, checkpoint: Checkpoint, keys: list[bytes]) -> Page:
+        page, position = Page(), _snapshot_position(checkpoint)
         for key in keys:
-            self._current.delete(page, key, place)
+            self._snapshot_events.add_delete(page, key, position)
         return page
 
-    def changes(self, at: Checkpoint, until: bytes, zone: timezone) -> tuple[Page, Checkpoint]:
-        """Up to the commit `until`. A page may end inside a transaction, but not between an update's two rows."""
-        page, events = Page(), self._changed
-        commit, old_key = b"", None
-        time: Headers = []
-        # One more than the limit, in case the last is the first row of an update.
-        found = self.layout.changes.rows(self._session, self._after(at), self._limit + 1, (f"{LSN} <= ?", [until]))
-        with closing(found) as rows:
+    def read_changes(self, checkpoint: Checkpoint, until: bytes, zone: timezone) -> tuple[Page, Checkpoint]:
+        """Reads the next changes, up to and including the commit `until`.
+
+        A page may end inside a transaction, but never between the two rows of an update.
+        """
+        page, events = Page(), self._change_events
+        current_lsn, old_key = b"", None
+        time_headers: Headers = []
+        # It asks for one more than the limit, in case the last row is the first of an update.
+        changes = self.layout.changes_query.rows(
+            self._session, self._last_position(checkpoint), self._limit + 1, (f"{LSN} <= ?", [until])
+        )
+        with closing(changes) as rows:
             for count, row in enumerate(rows, 1):
-                lsn, command, sequence, operation, committed = row[-5:]
+                lsn, command, sequence, operation, commit_time = row[-5:]
                 key = events.key(row)
-                if operation == _BEFORE:
+                if operation == _BEFORE_UPDATE:
                     old_key = key
                     continue
-                if lsn != commit:
-                    millis = committed and round(committed.replace(tzinfo=zone).timestamp() * 1000)
-                    commit, time = lsn, [(TIMESTAMP_HEADER, b"%d" % millis)] if millis else []
-                place: Headers = [position(lsn, command, sequence, operation), *time]
+                if lsn != current_lsn:
+                    millis = commit_time and round(commit_time.replace(tzinfo=zone).timestamp() * 1000)
+                    current_lsn = lsn
+                    time_headers = [(TIMESTAMP_HEADER, b"%d" % millis)] if millis else []
+                position: Headers = [position_header(lsn, command, sequence, operation), *time_headers]
                 if operation == _DELETE:
-                    events.delete(page, key, place)
+                    events.add_delete(page, key, position)
                 elif operation == _INSERT:
-                    events.put(page, key, row, events.headers(Op.INSERT, place))
+                    events.add_row(page, key, row, events.headers(Op.INSERT, position))
                 elif old_key in (key, None):
-                    events.put(page, key, row, events.headers(Op.UPDATE, place))
+                    events.add_row(page, key, row, events.headers(Op.UPDATE, position))
                 else:
-                    # To the server 'a' may equal 'A', but in Kafka they are two keys.
-                    events.delete(page, old_key or key, [position(lsn, command, sequence, _BEFORE), *time])
-                    events.put(page, key, row, events.headers(Op.INSERT, place))
+                    # The server may treat 'a' and 'A' as one key. In Kafka they are two, so the old one is deleted.
+                    old_position = position_header(lsn, command, sequence, _BEFORE_UPDATE)
+                    events.add_delete(page, old_key or key, [old_position, *time_headers])
+                    events.add_row(page, key, row, events.headers(Op.INSERT, position))
                 old_key = None
                 if count >= self._limit or page.size >= PAGE_BYTES:
-                    self._resize(count)
-                    return page, replace(at, lsn=lsn.hex(), within=(command, sequence.hex(), operation))
-        return page, replace(at, lsn=shifted(until, 1).hex(), within=None)
+                    self._adjust_limit(count)
+                    return page, replace(checkpoint, lsn=lsn.hex(), last_row=(command, sequence.hex(), operation))
+        return page, replace(checkpoint, lsn=add_to_lsn(until, 1).hex(), last_row=None)
 
-    def _resize(self, count: int) -> None:
-        """Ask for about twice a full page, as the server also reads the rows that are abandoned.
+    def _adjust_limit(self, count: int) -> None:
+        """Sets the next limit to about twice a full page, because the server also reads the rows that go unused.
 
-        A power of two, because each limit is another query in the server's cache of plans.
+        It is a power of two, because each limit is another query in the server's plan cache.
         """
-        self._limit = min(self._most, 2 << round(math.log2(count)))
+        self._limit = min(self._max_limit, 2 << round(math.log2(count)))
 
-    def _after(self, at: Checkpoint) -> list[object]:
-        lsn = bytes.fromhex(at.lsn)
-        if at.within is None:
-            return [shifted(lsn, -1)]
-        command, sequence, operation = at.within
-        return [lsn, *([command] if self.layout.has_command else []), bytes.fromhex(sequence), operation]
+    def _last_position(self, checkpoint: Checkpoint) -> list[object]:
+        """Returns the position in the change table after which the next page starts."""
+        lsn = bytes.fromhex(checkpoint.lsn)
+        if checkpoint.last_row is None:
+            return [add_to_lsn(lsn, -1)]
+        command, sequence, operation = checkpoint.last_row
+        return [lsn, *([command] if self.layout.has_command_id else []), bytes.fromhex(sequence), operation]
 
 
-def _handover(at: Checkpoint) -> Headers:
-    return [position(bytes.fromhex(at.lsn))]
+def _snapshot_position(checkpoint: Checkpoint) -> Headers:
+    """Returns the position of a snapshot's events, which is just before the first change that will be read."""
+    return [position_header(bytes.fromhex(checkpoint.lsn))]

@@ -1,34 +1,34 @@
-"""Following one table: its snapshot, its changes, its capture instances, and gaps between them."""
+"""Reads one table: its snapshot, then its changes. It switches capture instances, and detects gaps in the changes."""
 
 import time
 
 import msgspec
 from msgspec.structs import replace
 
-from duto_i18n import tr
-from duto_nodes.connections.sqlserver.session import Locked
-from duto_nodes.inputs.sqlserver_cdc.capture import Horizon
-from duto_nodes.inputs.sqlserver_cdc.catalog import Catalog, Instance
-from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint, Snapshot, shifted
+from duto_i18n import join, tr
+from duto_nodes.connections.sqlserver.session import LockTimeout
+from duto_nodes.inputs.sqlserver_cdc.capture import MaxLsn
+from duto_nodes.inputs.sqlserver_cdc.catalog import CaptureInstance, Catalog
+from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint, Snapshot, add_to_lsn
 from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig, TableSettings
 from duto_nodes.inputs.sqlserver_cdc.events import Page
-from duto_nodes.inputs.sqlserver_cdc.keys import outline, require_same, spelling
-from duto_nodes.inputs.sqlserver_cdc.layout import Layout
-from duto_nodes.inputs.sqlserver_cdc.pages import Pages
-from duto_nodes.inputs.sqlserver_cdc.topics import Topics, Vanished
+from duto_nodes.inputs.sqlserver_cdc.keys import coarse_signature, key_signature, require_same_key
+from duto_nodes.inputs.sqlserver_cdc.layout import TableLayout
+from duto_nodes.inputs.sqlserver_cdc.pages import PageReader
+from duto_nodes.inputs.sqlserver_cdc.topics import OutputTopics, StaleKeyScanner
 from duto_runtime.sdk.errors import Misconfigured, Unavailable
 from duto_runtime.sdk.node import Context
 
-_REST_SECONDS = 5
+_LOCK_BACKOFF_SECONDS = 5
 
 
-class Table:
-    """Each round calls `align` with what the database holds, and then `read` if the table is `due`."""
+class TableReader:
+    """Reads one table. Each round calls `select_instance`, and then `read` if the table `is_due`."""
 
-    _pages: Pages
+    _pages: PageReader
 
     def __init__(
-        self, settings: TableSettings, config: CdcConfig, context: Context, catalog: Catalog, topics: Topics
+        self, settings: TableSettings, config: CdcConfig, context: Context, catalog: Catalog, topics: OutputTopics
     ) -> None:
         self.name, self.route = settings.table, settings.route
         self.object_id = catalog.object_id(self.name)
@@ -36,184 +36,223 @@ class Table:
         self._log = context.log.bind(table=str(self.name))
         self._topic_id = context.topic_ids[self.route]
         self._source = f"{catalog.database}/{self.object_id}"
-        self._instance: Instance | None = None
-        self._switch: bytes | None = None
-        self._vanished: Vanished | None = None
+        self._instance: CaptureInstance | None = None
+        self._next_instance_start: bytes | None = None
+        """The start LSN of the newer capture instance, while the older one is still being read."""
+        self._stale_keys: StaleKeyScanner | None = None
         self._locked_until: float | None = None
         self.warnings: list[str] = []
         stored = msgspec.convert(context.checkpoints.get(self.route), Checkpoint | None)
-        self.at: Checkpoint | None = stored if stored and stored.topic_id == self._topic_id else None
-        """Covers the pages that `read` has returned."""
+        self.checkpoint: Checkpoint | None = stored if stored and stored.topic_id == self._topic_id else None
+        """The position after the last page that `read` has returned."""
 
     def close(self) -> None:
-        if self._vanished:
-            self._vanished.close()
-            self._vanished = None
+        if self._stale_keys:
+            self._stale_keys.close()
+            self._stale_keys = None
 
-    def behind(self, horizon: Horizon) -> bool:
-        at = self.at
-        return at is None or at.snapshot is not None or (horizon.lsn or b"") >= bytes.fromhex(at.lsn)
+    def is_behind(self, max_lsn: MaxLsn) -> bool:
+        checkpoint = self.checkpoint
+        if checkpoint is None or checkpoint.snapshot is not None:
+            return True
+        return (max_lsn.lsn or b"") >= bytes.fromhex(checkpoint.lsn)
 
-    def due(self, horizon: Horizon) -> bool:
-        """A table that was locked rests, as every other table waits while it waits for a lock."""
-        return self.behind(horizon) and (self._locked_until is None or time.monotonic() >= self._locked_until)
+    def is_due(self, max_lsn: MaxLsn) -> bool:
+        """Says whether to read now.
 
-    def align(self, instances: list[Instance], horizon: Horizon) -> None:
-        """Choose the instance to read. `instances` must have been listed after the horizon was taken."""
+        A locked table backs off, because all other tables wait while it waits for a lock.
+        """
+        return self.is_behind(max_lsn) and (self._locked_until is None or time.monotonic() >= self._locked_until)
+
+    def select_instance(self, instances: list[CaptureInstance], max_lsn: MaxLsn) -> None:
+        """Chooses the capture instance to read, and begins a snapshot if one is needed.
+
+        `instances` must have been listed after `max_lsn` was read.
+        """
         if not instances:
-            raise self._catalog.unreadable(self.name)
+            raise self._catalog.unreadable_error(self.name)
         if not (started := [instance for instance in instances if instance.start]):
             return
-        at = self.at
-        if at is None or at.snapshot_number != self._settings.snapshot:
-            self._begin(started[-1], horizon)
-        elif gap := self._gap(at, started):
-            self._recover(gap, started[-1], horizon)
+        checkpoint = self.checkpoint
+        if checkpoint is None or checkpoint.snapshot_number != self._settings.snapshot:
+            self._begin_snapshot(started[-1], max_lsn)
+        elif gap := self._find_gap(checkpoint, started):
+            self._handle_gap(gap, started[-1], max_lsn)
         else:
-            self._follow(at, started)
+            self._continue_from(checkpoint, started)
 
-    def read(self, horizon: Horizon) -> Page:
-        if self.at is None or self._instance is None:
+    def read(self, max_lsn: MaxLsn) -> Page:
+        if self.checkpoint is None or self._instance is None:
             raise Unavailable(
-                tr("waiting for the capture job to start on {name}. Check that it is running", name=self.name)
+                tr("waiting for the capture job to start on {table}. Check that it is running", table=self.name)
             )
         try:
-            page, following = self._page(self.at, horizon)
-        except Locked:
-            self._rest()
+            page, next_checkpoint = self._read_page(self.checkpoint, max_lsn)
+        except LockTimeout:
+            self._back_off()
             return Page()
         self._locked_until = None
-        # Only now is it known that the page is whole: cleanup raises no error, and just leaves fewer rows.
-        start, altered = self._catalog.bounds(self._instance)
+        # The page is verified after it is read, because cleanup raises no error and only leaves fewer rows.
+        start, ddl_lsn = self._catalog.start_and_ddl_lsn(self._instance)
         if start is None:
             raise Unavailable(
                 tr("the capture instance {instance} went away while it was being read", instance=self._instance.name)
             )
-        if start > bytes.fromhex(self.at.lsn) or altered != self._pages.layout.altered:
-            self._use(self._instance)
+        may_lack_rows = start > bytes.fromhex(self.checkpoint.lsn)
+        has_schema_changed = ddl_lsn != self._pages.layout.ddl_lsn
+        if may_lack_rows or has_schema_changed:
+            # The page is dropped and the checkpoint stays. The next round reads it again, or reports the gap.
+            self._open_instance(self._instance)
             return Page()
-        if self.at.snapshot and not following.snapshot:
-            self._log.info(tr("snapshot complete"))
-        self.at = self._proven(following, horizon)
+        if self.checkpoint.snapshot and not next_checkpoint.snapshot:
+            self._log.info("snapshot complete")  # verbatim
+        self.checkpoint = self._with_max_lsn(next_checkpoint, max_lsn)
         return page
 
-    def _rest(self) -> None:
+    def _back_off(self) -> None:
         if self._locked_until is None:
             self.warnings.append(
                 tr(
-                    "{name} was locked by a transaction. It is read when that ends, and the other tables go on",
-                    name=self.name,
+                    "{table} was locked by a transaction. It is read when that ends, and the other tables continue",
+                    table=self.name,
                 )
             )
-        self._locked_until = time.monotonic() + _REST_SECONDS
+        self._locked_until = time.monotonic() + _LOCK_BACKOFF_SECONDS
 
-    def _page(self, at: Checkpoint, horizon: Horizon) -> tuple[Page, Checkpoint]:
-        if at.snapshot and not at.snapshot.scanned:
-            return self._pages.scan(at, at.snapshot)
-        if at.snapshot:
-            return self._sweep(at, at.snapshot)
-        assert horizon.lsn is not None
-        # The older instance is read strictly below the newer one's start, or to the end of the transaction in hand.
-        last = max(shifted(self._switch, -1), bytes.fromhex(at.lsn)) if self._switch else horizon.lsn
-        return self._pages.changes(at, min(last, horizon.lsn), horizon.zone)
+    def _read_page(self, checkpoint: Checkpoint, max_lsn: MaxLsn) -> tuple[Page, Checkpoint]:
+        if checkpoint.snapshot and not checkpoint.snapshot.scanned:
+            return self._pages.read_snapshot(checkpoint, checkpoint.snapshot)
+        if checkpoint.snapshot:
+            return self._delete_stale_keys(checkpoint, checkpoint.snapshot)
+        assert max_lsn.lsn is not None
+        until = max_lsn.lsn
+        if self._next_instance_start:
+            # The older instance is read up to just before the newer one's start, or to the end of the current commit.
+            last_of_instance = max(add_to_lsn(self._next_instance_start, -1), bytes.fromhex(checkpoint.lsn))
+            until = min(last_of_instance, until)
+        return self._pages.read_changes(checkpoint, until, max_lsn.zone)
 
-    def _proven(self, at: Checkpoint, horizon: Horizon) -> Checkpoint:
-        """With the commit by which to know this database again. A snapshot's pages need it too."""
-        if horizon.lsn is None:
-            return at
-        return replace(at, seen=horizon.lsn.hex(), seen_time=self._catalog.commit_time(horizon.lsn))
+    def _with_max_lsn(self, checkpoint: Checkpoint, max_lsn: MaxLsn) -> Checkpoint:
+        """Adds the commit that later shows whether the database was restored. A snapshot's checkpoints need it too."""
+        if max_lsn.lsn is None:
+            return checkpoint
+        return replace(checkpoint, max_lsn=max_lsn.lsn.hex(), max_lsn_time=self._catalog.commit_time(max_lsn.lsn))
 
-    def _sweep(self, at: Checkpoint, snapshot: Snapshot) -> tuple[Page, Checkpoint]:
-        if self._vanished is None:
-            if not self._topics.settled(self.route):
-                return Page(), at
-            self._vanished = Vanished(self._topics, self.route, snapshot.ends)
-        if (keys := self._vanished.take(self._config.page_rows)) is not None:
-            return self._pages.deletes(at, keys), at
+    def _delete_stale_keys(self, checkpoint: Checkpoint, snapshot: Snapshot) -> tuple[Page, Checkpoint]:
+        """Runs one step of a snapshot's second phase, which deletes the keys that the scan did not find."""
+        if self._stale_keys is None:
+            if not self._topics.is_stable(self.route):
+                return Page(), checkpoint
+            self._stale_keys = StaleKeyScanner(self._topics, self.route, snapshot.end_offsets)
+        if (keys := self._stale_keys.take(self._config.page_rows)) is not None:
+            return self._pages.build_deletes(checkpoint, keys), checkpoint
         self.close()
-        return Page(), replace(at, snapshot=None)
+        return Page(), replace(checkpoint, snapshot=None)
 
-    def _gap(self, at: Checkpoint, instances: list[Instance]) -> str | None:
-        """Why the changes from the checkpoint on cannot all be read."""
-        if at.source != self._source:
+    def _find_gap(self, checkpoint: Checkpoint, instances: list[CaptureInstance]) -> str | None:
+        """Returns why the changes from the checkpoint on cannot all be read, or None if they can."""
+        if checkpoint.source != self._source:
             return tr("it is no longer the table that was being read")
-        start = min(instance.start for instance in instances if instance.start)
-        if start > bytes.fromhex(at.lsn):
-            kept = any(instance.identity == at.instance for instance in instances)
-            cause = tr("cleanup removed them") if kept else tr("their capture instance was dropped")
-            return f"{cause} before they were read (LSN {at.lsn} is next, and the oldest left is {start.hex()})"
-        # A restore ends the connection, so once after connecting is enough.
-        seen = bytes.fromhex(at.seen or "")
-        if self._instance is None and seen >= start:
-            committed = self._catalog.commit_time(seen)
-            if committed is None or at.seen_time not in (None, committed):
+        oldest_lsn = min(instance.start for instance in instances if instance.start)
+        if oldest_lsn > bytes.fromhex(checkpoint.lsn):
+            if any(instance.identity == checkpoint.instance for instance in instances):
+                cause = tr("cleanup removed them before they were read")
+            else:
+                cause = tr("their capture instance was dropped before they were read")
+            return tr(
+                "{cause} (LSN {next_lsn} is next, and the oldest left is {oldest_lsn})",
+                cause=cause,
+                next_lsn=checkpoint.lsn,
+                oldest_lsn=oldest_lsn.hex(),
+            )
+        known_lsn = bytes.fromhex(checkpoint.max_lsn or "")
+        # A restore ends the connection, so it is enough to look for one after connecting.
+        has_just_connected = self._instance is None
+        # A commit that is older than every change may be missing only because of cleanup.
+        must_be_retained = known_lsn >= oldest_lsn
+        if has_just_connected and must_be_retained:
+            commit_time = self._catalog.commit_time(known_lsn)
+            is_missing = commit_time is None
+            is_another_commit = checkpoint.max_lsn_time not in (None, commit_time)
+            if is_missing or is_another_commit:
                 return tr(
-                    "the database lacks the commit {seen}, which it once had, as after a restore or a failover",
-                    seen=at.seen,
+                    "the database lacks the commit {lsn}, which it once had, as after a restore or a failover",
+                    lsn=checkpoint.max_lsn,
                 )
         return None
 
-    def _recover(self, gap: str, newest: Instance, horizon: Horizon) -> None:
-        lost = tr("changes to {name} are missing: {gap}.", name=self.name, gap=gap)
+    def _handle_gap(self, cause: str, newest: CaptureInstance, max_lsn: MaxLsn) -> None:
+        problem = tr("changes to {table} are missing: {cause}", table=self.name, cause=cause)
         if self._config.on_gap == "stop":
-            raise Misconfigured(
-                f"{lost} To snapshot it again, set on_gap: snapshot, or give that table "
-                f"snapshot: {self._settings.snapshot + 1}. To keep changes for a week: "
-                "EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 10080;"
+            fix = tr(
+                "To snapshot it again, set on_gap: snapshot, or give that table snapshot: {number}. To keep changes "
+                "for a week: {sql}",
+                number=self._settings.snapshot + 1,
+                sql="EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 10080;",  # verbatim
             )
-        self.warnings.append(tr("{lost} A new snapshot was begun", lost=lost))
-        self._begin(newest, horizon)
+            raise Misconfigured(join(". ", [problem, fix]))
+        self.warnings.append(join(". ", [problem, tr("A new snapshot was begun")]))
+        self._begin_snapshot(newest, max_lsn)
 
-    def _begin(self, instance: Instance, horizon: Horizon) -> None:
-        """Changes will be read from before the scan began. A new instance may start beyond the horizon."""
+    def _begin_snapshot(self, instance: CaptureInstance, max_lsn: MaxLsn) -> None:
+        """Begins a snapshot, after which changes are read from before its scan began.
+
+        That is just after `max_lsn`, or from the instance's start if the instance is so new that it starts later.
+        """
         assert instance.start is not None
-        self._switch = None
-        self._use(instance)
-        key, ends = self._pages.layout.key, self._topics.ends(self.route)
-        # Under a new group suffix there is no checkpoint, but the topic is the same.
-        if self.at is None and (sent := self._topics.sent_key(self.route, ends)):
-            require_same(self.name, outline(sent.types), outline({column.name: column.source_type for column in key}))
-            require_same(self.name, sent.spelling or spelling(key), spelling(key))
-        at = Checkpoint(
+        self._next_instance_start = None
+        self._open_instance(instance)
+        key, end_offsets = self._pages.layout.key, self._topics.end_offsets(self.route)
+        # Under a new group suffix there is no checkpoint, but the topic may hold keys, whose types must not change.
+        if self.checkpoint is None and (sent := self._topics.read_key_schema(self.route, end_offsets)):
+            key_types = {column.name: column.source_type for column in key}
+            require_same_key(self.name, coarse_signature(sent.types), coarse_signature(key_types))
+            require_same_key(self.name, sent.signature or key_signature(key), key_signature(key))
+        checkpoint = Checkpoint(
             topic_id=self._topic_id,
             snapshot_number=self._settings.snapshot,
             source=self._source,
             instance=instance.identity,
-            key=spelling(key),
-            lsn=max(instance.start, shifted(horizon.lsn or bytes(10), 1)).hex(),
-            snapshot=Snapshot(ends=ends),
+            key=key_signature(key),
+            lsn=max(instance.start, add_to_lsn(max_lsn.lsn or bytes(10), 1)).hex(),
+            snapshot=Snapshot(end_offsets=end_offsets),
         )
-        self.at = self._proven(at, horizon)
-        self._log.info(tr("snapshot begun"), instance=instance.name)
+        self.checkpoint = self._with_max_lsn(checkpoint, max_lsn)
+        self._log.info("snapshot begun", instance=instance.name)  # verbatim
 
-    def _follow(self, at: Checkpoint, instances: list[Instance]) -> None:
-        whole = [instance for instance in instances if instance.start and instance.start <= bytes.fromhex(at.lsn)]
-        same = [instance for instance in whole if instance.identity == at.instance]
-        instance = same[0] if same and at.within else whole[-1]
-        self._switch = None if instance is instances[-1] else instances[-1].start
-        if self._instance is None or (self._instance.identity, self._instance.table) != (
-            instance.identity,
-            instance.table,
-        ):
-            self._use(instance)
-        if instance.identity != at.instance:
-            # A place inside a transaction means nothing in another instance, so that transaction is read again.
-            self.at = replace(at, instance=instance.identity, within=None)
-            self._log.info(tr("switched capture instance"), instance=instance.name)
+    def _continue_from(self, checkpoint: Checkpoint, instances: list[CaptureInstance]) -> None:
+        """Chooses the newest instance that has every change from the checkpoint on.
 
-    def _use(self, instance: Instance) -> None:
+        A transaction that has been read in part is finished in the same instance, if that one still has it.
+        """
+        lsn = bytes.fromhex(checkpoint.lsn)
+        complete = [instance for instance in instances if instance.start and instance.start <= lsn]
+        current = [instance for instance in complete if instance.identity == checkpoint.instance]
+        is_inside_transaction = checkpoint.last_row is not None
+        instance = current[0] if current and is_inside_transaction else complete[-1]
+        self._next_instance_start = None if instance is instances[-1] else instances[-1].start
+        opened = self._instance
+        # A table that was renamed keeps its instance, but needs new queries.
+        if opened is None or opened.identity != instance.identity or opened.table != instance.table:
+            self._open_instance(instance)
+        if instance.identity != checkpoint.instance:
+            # A position inside a transaction means nothing in another instance, so that transaction is read again.
+            self.checkpoint = replace(checkpoint, instance=instance.identity, last_row=None)
+            self._log.info("switched capture instance", instance=instance.name)  # verbatim
+
+    def _open_instance(self, instance: CaptureInstance) -> None:
         self.close()
-        layout = Layout(self._catalog, instance, self._settings.exclude)
+        layout = TableLayout(self._catalog, instance, self._settings.exclude)
         self._instance = instance
-        self._pages = Pages(self._catalog.session, layout, self.route, self._config.page_rows)
-        if self.at:
-            require_same(self.name, self.at.key, spelling(layout.key))
-        if columns := layout.miscaptured(self._catalog.collation):
+        self._pages = PageReader(self._catalog.session, layout, self.route, self._config.page_rows)
+        if self.checkpoint:
+            require_same_key(self.name, self.checkpoint.key, key_signature(layout.key))
+        if columns := layout.columns_with_other_collation(self._catalog.collation):
             self.warnings.append(
                 tr(
-                    "text in {columns} of {name} may be captured wrongly outside ASCII: its collation is not "
+                    "text in {columns} of {table} may be captured wrongly outside ASCII: its collation is not "
                     "the database's. Use nvarchar, or the database's collation",
                     columns=", ".join(columns),
-                    name=self.name,
+                    table=self.name,
                 )
             )

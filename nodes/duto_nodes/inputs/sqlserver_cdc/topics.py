@@ -1,4 +1,4 @@
-"""The node's own topics, which are the only record of the keys that it has sent."""
+"""Reads the node's own topics, which are the only record of the keys that it has sent."""
 
 import json
 import sqlite3
@@ -16,20 +16,24 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from duto_i18n import tr
 from duto_nodes.formats.changes import TYPES_HEADER, SourceType, read_types
-from duto_nodes.inputs.sqlserver_cdc.keys import SPELLING_HEADER
+from duto_nodes.inputs.sqlserver_cdc.keys import SIGNATURE_HEADER
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
 from duto_runtime.sdk.errors import Unavailable
 from duto_runtime.sdk.node import Context
 
-_RECORDS_AT_ONCE = 50_000
+_RECORDS_PER_CALL = 50_000
 
 
-class SentKey(NamedTuple):
+class KeySchema(NamedTuple):
+    """The types of a key's columns, and its `key_signature` if the event had that header."""
+
     types: dict[str, SourceType]
-    spelling: list[str] | None
+    signature: list[str] | None
 
 
-class Topics:
+class OutputTopics:
+    """Queries Kafka about the topic of each table."""
+
     def __init__(self, context: Context) -> None:
         self.cluster = Cluster(context.cluster)
         self.scratch = context.scratch
@@ -41,75 +45,86 @@ class Topics:
 
     @cached_property
     def _partitions(self) -> dict[str, list[TopicPartition]]:
-        """By topic id."""
+        """Returns the partitions of the node's topics, by topic id."""
         listed = self._admin.list_topics(timeout=TIMEOUT).topics
         routes = tuple(self._context.topic_ids)
         names = [name for name in listed if name.startswith(f"{self._context.pipeline}-") and name.endswith(routes)]
-        found = self._admin.describe_topics(TopicCollection(names), request_timeout=TIMEOUT) if names else {}
-        topics = [future.result() for future in found.values() if not future.exception()]
-        return {str(t.topic_id): [TopicPartition(t.name, n) for n in range(len(t.partitions))] for t in topics}
+        futures = self._admin.describe_topics(TopicCollection(names), request_timeout=TIMEOUT) if names else {}
+        topics = [future.result() for future in futures.values() if not future.exception()]
+        return {
+            str(topic.topic_id): [TopicPartition(topic.name, number) for number in range(len(topic.partitions))]
+            for topic in topics
+        }
 
     def partitions(self, route: str) -> list[TopicPartition]:
         if partitions := self._partitions.get(self._context.topic_ids[route]):
             return partitions
-        raise Unavailable(tr("waiting for Kafka to list the topic {route}", route=route))
+        raise Unavailable(tr("waiting for Kafka to list the topic {topic}", topic=route))
 
-    def ends(self, route: str, isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED) -> list[int]:
-        wanted = {partition: OffsetSpec.latest() for partition in self.partitions(route)}
-        answers = self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=TIMEOUT)
-        return [answers[partition].result().offset for partition in wanted]
+    def end_offsets(self, route: str, isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED) -> list[int]:
+        specs = {partition: OffsetSpec.latest() for partition in self.partitions(route)}
+        futures = self._admin.list_offsets(specs, isolation_level=isolation, request_timeout=TIMEOUT)
+        return [futures[partition].result().offset for partition in specs]
 
-    def sent_key(self, route: str, ends: Sequence[int]) -> SentKey | None:
-        """The columns of the key, going by one of the events before `ends`. None if there is none."""
-        if not any(ends):
+    def read_key_schema(self, route: str, end_offsets: Sequence[int]) -> KeySchema | None:
+        """Returns the key's columns as one of the events before `end_offsets` has them, or None if there is none."""
+        if not any(end_offsets):
             return None
-        topic, spans = self.partitions(route)[0].topic, dict(enumerate(map(range, ends)))
-        with self.cluster.scanner() as scanner, closing(scan(scanner, topic, spans)) as records:
+        topic, offset_ranges = self.partitions(route)[0].topic, dict(enumerate(map(range, end_offsets)))
+        with self.cluster.scanner() as scanner, closing(scan(scanner, topic, offset_ranges)) as records:
             for record in records:
                 headers = dict(record.headers() or ())
                 if isinstance(types := headers.get(TYPES_HEADER), bytes):
                     key = {name: read_types(types)[name] for name in json.loads(record.key() or b"{}")}
-                    return SentKey(key, json.loads(headers.get(SPELLING_HEADER) or b"null"))
+                    return KeySchema(key, json.loads(headers.get(SIGNATURE_HEADER) or b"null"))
         return None
 
-    def settled(self, route: str) -> bool:
-        """Whether a reader would see all that was committed. A commit's markers arrive after it has returned."""
-        return self.ends(route) == self.ends(route, IsolationLevel.READ_COMMITTED)
+    def is_stable(self, route: str) -> bool:
+        """Says whether a reader would see all that was committed. A commit's markers arrive after it has returned."""
+        return self.end_offsets(route) == self.end_offsets(route, IsolationLevel.READ_COMMITTED)
 
 
-class Vanished:
-    """The keys whose last message is a row from before a snapshot. They are gathered on disk, a few at each call.
+class StaleKeyScanner:
+    """Finds the keys to delete after a snapshot: those whose last message is a row from before the snapshot.
 
-    It needs no checkpoint: after a restart, the keys that it has deleted end in a delete.
+    It reads a part of the topic at each call, and collects the keys on disk. It needs no checkpoint, because after a
+    restart the last message of each key that was already deleted is that delete.
     """
 
-    def __init__(self, topics: Topics, route: str, ends: Sequence[int]) -> None:
-        """`ends` are the topic's when the snapshot began. The topic must be settled."""
-        self._ends = ends
+    def __init__(self, topics: OutputTopics, route: str, end_offsets: Sequence[int]) -> None:
+        """Takes the topic's end offsets from when the snapshot began. The topic must be stable: see `is_stable`."""
+        self._end_offsets = end_offsets
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir=topics.scratch))
-            self._disk = stack.enter_context(closing(sqlite3.connect(Path(folder, "keys"))))
-            self._disk.executescript(
+            self._database = stack.enter_context(closing(sqlite3.connect(Path(folder, "keys"))))
+            self._database.executescript(
                 "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;"
                 "CREATE TABLE keys (key BLOB PRIMARY KEY, stale INTEGER) WITHOUT ROWID"
             )
             scanner = stack.enter_context(topics.cluster.scanner())
-            spans = dict.fromkeys(range(len(ends)), range(sys.maxsize))
-            self._records = stack.enter_context(closing(scan(scanner, topics.partitions(route)[0].topic, spans)))
+            offset_ranges = dict.fromkeys(range(len(end_offsets)), range(sys.maxsize))
+            self._records = stack.enter_context(
+                closing(scan(scanner, topics.partitions(route)[0].topic, offset_ranges))
+            )
             self._resources = stack.pop_all()
-        self._stale: sqlite3.Cursor | None = None
+        self._stale_keys: sqlite3.Cursor | None = None
 
     def close(self) -> None:
         self._resources.close()
 
     def take(self, limit: int) -> list[bytes] | None:
-        """The next keys. There are none while it is still reading, and it returns None at the end."""
-        if self._stale is not None:
-            return [key for (key,) in self._stale.fetchmany(limit)] or None
-        latest = (
-            (record.key(), record.value() is not None and (record.offset() or 0) < self._ends[record.partition() or 0])
-            for record in islice(self._records, _RECORDS_AT_ONCE)
+        """Returns the next stale keys. It returns an empty list while it is still scanning, and None at the end."""
+        if self._stale_keys is not None:
+            return [key for (key,) in self._stale_keys.fetchmany(limit)] or None
+        # A key is stale if its last record is no tombstone, and was written before the snapshot began.
+        rows = (
+            (
+                record.key(),
+                record.value() is not None and (record.offset() or 0) < self._end_offsets[record.partition() or 0],
+            )
+            for record in islice(self._records, _RECORDS_PER_CALL)
         )
-        if self._disk.executemany("INSERT OR REPLACE INTO keys VALUES (?, ?)", latest).rowcount < _RECORDS_AT_ONCE:
-            self._stale = self._disk.execute("SELECT key FROM keys WHERE stale")
+        scanned = self._database.executemany("INSERT OR REPLACE INTO keys VALUES (?, ?)", rows).rowcount
+        if scanned < _RECORDS_PER_CALL:  # That was the end of the topic.
+            self._stale_keys = self._database.execute("SELECT key FROM keys WHERE stale")
         return []

@@ -11,4 +11,4 @@ __all__ = ["connect", "pooling"]
 
 
 def pooling(enabled):
-    """The stand-in has no pool."""
+    """The fake server has no pool."""

@@ -1,4 +1,4 @@
-"""Connections to the stand-in, which fail with the real driver's errors."""
+"""Connects to the fake server, and fails with the real driver's errors."""
 
 import json
 import pickle
@@ -84,7 +84,7 @@ class Cursor:
         return more
 
     def cut_link(self):
-        """As inside a `(max)` value, where the driver raises no error of the DB-API."""
+        """Breaks the connection as inside a `(max)` value, where the driver raises no DB-API error."""
 
         def rows():
             yield from ()
@@ -93,7 +93,7 @@ class Cursor:
         self._rows = rows()
 
     def interrupt(self, after, state, number, text):
-        """End the rows as ODBC may when an error follows some of them: the fetch succeeds, and leaves a message."""
+        """Ends the rows as ODBC may when an error follows some of them: the fetch succeeds, and leaves a message."""
         self._rows = islice(self._rows, after)
         self._diagnostics = [(f"[{state}] ({number})", f"{_DRIVER}[SQL Server]{text}")]
 
