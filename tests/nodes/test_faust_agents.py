@@ -1,4 +1,4 @@
-"""Agents and tables in process, with a dictionary for the changelog."""
+"""Tests agents and tables in this process, with a dictionary for the changelog."""
 
 import json
 import sys

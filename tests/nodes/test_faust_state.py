@@ -1,4 +1,4 @@
-"""State in real processes, through kills and changes in the number of copies."""
+"""Tests Faust's state in real processes, through kills and changes in the number of copies."""
 
 import json
 import random

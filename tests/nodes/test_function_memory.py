@@ -1,4 +1,4 @@
-"""Functions that leak, or need much for one message, in their real processes."""
+"""Tests functions that leak, or need much memory for one message, in their real processes."""
 
 import os
 from contextlib import ExitStack, closing
@@ -43,7 +43,9 @@ func Process(m duto.Message) ([]duto.Message, error) {
 def start(tmp_path, programs, monkeypatch):
     """The test's own process stands for the node's, and does not count. The default limit is made small."""
     used_by = memory.used_by
-    monkeypatch.setattr("duto_nodes.transforms.function.memory_monitor.used_by", lambda p: used_by(p) * (p != os.getpid()))
+    monkeypatch.setattr(
+        "duto_nodes.transforms.function.memory_monitor.used_by", lambda p: used_by(p) * (p != os.getpid())
+    )
     monkeypatch.setattr(memory, "DEFAULT_BYTES", 128 * MIB)
 
     def start(limit, language=python, **settings):
@@ -62,7 +64,7 @@ def start(tmp_path, programs, monkeypatch):
 
 
 def drain(node, megabytes):
-    """By message, the MiB that the function held after it, or why it was rejected."""
+    """Returns, by message, the MiB that the function held after it, or why it was rejected."""
     outcomes = []
     while left := megabytes[len(outcomes) :]:
         batch = Batch.of([Message(value=b"%d" % each) for each in left])

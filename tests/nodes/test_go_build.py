@@ -1,4 +1,4 @@
-"""Building a Go Function with real Go: flaws, modules and the cache."""
+"""Tests the build of a Go function with real Go: compile errors, modules and the cache."""
 
 import os
 import shlex
@@ -47,7 +47,7 @@ def workshop(programs, tmp_path):
 
 @pytest.fixture
 def proxy(tmp_path, monkeypatch):
-    """A module proxy in a folder. Returns a function that publishes a module there."""
+    """Makes a module proxy in a folder. Returns a function that publishes a module there."""
 
     def publish(path, version, code, requires="", files=()):
         folder = tmp_path / "proxy" / path / "@v"
@@ -238,7 +238,7 @@ def test_a_nested_module_is_not_fetched_at_its_latest_version(workshop, proxy):
         ({"modules": ["a.test/b@v1.0.0", "a.test/b@v1.1.0"]}, "each module once"),
         ({"routes": ["a", "a"]}, "each route once"),
         ({"routes": ["A b"]}, "pattern"),
-        ({"env": {"A=B": "c"}}, "no variable name"),
+        ({"env": {"A=B": "c"}}, "not a valid variable name"),
         ({"env": {"DUTO_CHANNEL": "c"}}, "Duto's own"),
         ({"env": {"A": "b\0"}}, "NUL"),
         ({"timeout": 0}, "greater than"),

@@ -1,4 +1,7 @@
-"""A Go Function in its real child process. One executable serves all tests: a message's topic says what it does."""
+"""Tests a Go function in its real child process.
+
+One executable serves all tests: a message's topic picks its action.
+"""
 
 import os
 import signal
@@ -13,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from structlog.testing import LogCapture
 
-from duto_nodes.transforms.function.child import Child
+from duto_nodes.transforms.function.child import ChildProcess
 from duto_nodes.transforms.go import NODE
 from duto_runtime.sdk.errors import Halted, Misconfigured
 from duto_runtime.sdk.message import Batch, Message, Result
@@ -174,7 +177,7 @@ def do(action, value=b"", key=None, headers=None):
 
 
 def drain(node, messages):
-    """Call `process` as the runtime does, until every message is handled. Returns results and rejections."""
+    """Calls `process` as the runtime does, until every message is handled. Returns results and rejections."""
     results, rejections, first = [], {}, 0
     while first < len(messages):
         batch = Batch.of(messages[first:])
@@ -291,9 +294,11 @@ def test_a_failure_costs_only_its_message(start, log, culprit, reason):
 
 
 def test_many_deaths_do_not_send_the_batch_again_and_again(start, monkeypatch):
-    sent, run = [], Child.run
+    sent, run = [], ChildProcess.run
     monkeypatch.setattr("duto_nodes.transforms.function.node.BATCH_SECONDS", 600)
-    monkeypatch.setattr(Child, "run", lambda child, request, *rest: sent.append(request) or run(child, request, *rest))
+    monkeypatch.setattr(
+        ChildProcess, "run", lambda child, request, *rest: sent.append(request) or run(child, request, *rest)
+    )
     results, rejections = drain(start(), [do("pass" if number % 200 else "exit") for number in range(6000)])
     assert list(rejections) == list(range(0, 6000, 200))
     assert [result.source for result in results] == [number for number in range(6000) if number % 200]

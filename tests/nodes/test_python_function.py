@@ -1,4 +1,4 @@
-"""A Python function in its real child process, and what validation finds without one."""
+"""Tests a Python function in its real child process, and what validation finds without one."""
 
 import signal
 import subprocess

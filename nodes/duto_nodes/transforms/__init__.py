@@ -1,1 +1,1 @@
-"""Nodes that run a function over messages."""
+"""Holds the Transforms: the nodes that run a user's code on messages."""

@@ -1,4 +1,4 @@
-"""`transform.faust`: a user's Faust agents and tables, with Duto's reader and transactions in place of Faust's own."""
+"""Declares `transform.faust`, which runs a user's Faust agents and tables on Duto's own consumer and transactions."""
 
 from duto_nodes.transforms.faust.config import FaustConfig
 from duto_nodes.transforms.faust.lint import lint

@@ -1,4 +1,4 @@
-"""The Faust app that Duto supplies. It opens no connection: its topics and tables end in the journal."""
+"""Defines the Faust app that Duto supplies. It opens no connection: its topics and tables use the `StateStore`."""
 
 import inspect
 import re
@@ -19,8 +19,8 @@ from mode.utils.futures import maybe_async
 from mode.utils.times import want_seconds
 
 from duto_i18n import tr
-from duto_nodes.transforms.faust.lint import ABSENT
-from duto_nodes.transforms.faust.state import Journal
+from duto_nodes.transforms.faust.lint import UNSUPPORTED
+from duto_nodes.transforms.faust.state import StateStore
 from duto_nodes.transforms.faust.tables import Table
 from duto_nodes.transforms.python.sdk.duto.message import write_json
 from duto_runtime.sdk.errors import Misconfigured, Rejected
@@ -31,15 +31,17 @@ from duto_runtime.sdk.node import Context
 faust.__spec__ = ModuleSpec("faust", None, is_package=True)
 
 
-def _refusing(reason: str) -> Callable[..., NoReturn]:
-    def refuse(*_: object, **__: object) -> NoReturn:
+def _unsupported(reason: str) -> Callable[..., NoReturn]:
+    """Returns a method that raises `Misconfigured` with this reason."""
+
+    def fail(*_: object, **__: object) -> NoReturn:
         raise Misconfigured(reason)
 
-    return refuse
+    return fail
 
 
 class _DecimalJson(codecs.Codec):
-    """JSON whose fractions are `Decimal`, both ways."""
+    """A JSON codec that reads fractions as `Decimal`, and writes `Decimal` as a number."""
 
     _loads: Any = msgspec.json.Decoder(float_hook=Decimal).decode
     _dumps: Any = staticmethod(write_json)
@@ -49,7 +51,7 @@ codecs.register("decimal_json", _DecimalJson())
 
 
 class Topic(faust.Topic):
-    """An input's names are patterns over the node's sources; an output's name is its topic's."""
+    """A Faust topic. An input's names are patterns over the node's sources, and an output's name is its topic's."""
 
     app: "App"
 
@@ -60,11 +62,14 @@ class Topic(faust.Topic):
             raise Rejected(tr("only the node's own topics can be sent to. Use `duto.output()` or `duto.output(ROUTE)`"))
         if sent.partition is not None or sent.timestamp is not None or sent.callback:
             raise Rejected(
-                tr("a result takes no partition, timestamp or callback: its key places it, and Kafka times it")
+                tr(
+                    "a result takes no partition, timestamp or callback: its key picks the partition, and Kafka "
+                    "sets the timestamp"
+                )
             )
         pairs = sent.headers.items() if isinstance(sent.headers, Mapping) else sent.headers
-        headers = msgspec.convert([(name, _bytes(value)) for name, value in pairs], Headers)
-        self.app.journal.send(Result(0, _bytes(sent.key), _bytes(sent.value), headers or None, route))
+        headers = msgspec.convert([(name, _to_bytes(value)) for name, value in pairs], Headers)
+        self.app.state_store.send(Result(0, _to_bytes(sent.key), _to_bytes(sent.value), headers or None, route))
         future.set_result(None)
         return future
 
@@ -75,24 +80,20 @@ class Topic(faust.Topic):
         return (None, headers) if value is None else super().prepare_value(value, serializer, schema, headers)
 
     async def declare(self) -> None:
-        """Duto has made it."""
+        """Does nothing, because Duto has already created the topic."""
 
-    __aiter__ = _refusing(tr("A topic can be read only through an agent's own stream. Declare an agent for it"))
+    __aiter__ = _unsupported(tr("A topic can be read only through an agent's own stream. Declare an agent for it"))
 
 
-def _bytes(content: Any) -> bytes | None:
+def _to_bytes(content: Any) -> bytes | None:
     if content is not None and not isinstance(content, str | bytes):
-        raise Rejected(
-            tr(
-                "a key, value or header is a {name}. Send text or bytes, or set a serializer",
-                name=type(content).__name__,
-            )
-        )
+        kind = type(content).__name__
+        raise Rejected(tr("a key, value or header is a {type}. Send text or bytes, or set a serializer", type=kind))
     return content.encode() if isinstance(content, str) else content
 
 
 class Stream(faust.Stream[Any]):
-    """Its channel is the agent's `Worker`. Asking for a message is what says that the one before is done."""
+    """An agent's stream, whose channel is its `AgentRunner`. Asking for a message marks the previous one as done."""
 
     channel: Any
 
@@ -109,7 +110,7 @@ class Stream(faust.Stream[Any]):
             yield value
 
     async def take(self, max_: int, within: object) -> AsyncGenerator[list[Any]]:
-        """One at a time: a message that waited in a buffer would be committed before its results."""
+        """Yields one message at a time, because a buffered message would be committed before its results."""
         async for value in self:
             yield [value]
 
@@ -118,7 +119,7 @@ class Stream(faust.Stream[Any]):
             yield [event]
 
     def echo(self, *channels: Any) -> "Stream":
-        """Faust's own drops the errors of its sends."""
+        """Sends each value to these channels. Faust's own method would drop the errors of those sends."""
 
         def send(value: Any) -> Any:
             for channel in channels:
@@ -141,27 +142,28 @@ class Timer:
 
 
 class App(faust.App):
-    def __init__(self, context: Context, journal: Journal) -> None:
+    def __init__(self, context: Context, state_store: StateStore) -> None:
         name = context.group or f"{context.pipeline}-n{context.node}"
         super().__init__(name, Topic=Topic, Table=Table, web_enabled=False, datadir=context.scratch)
-        self.journal = journal
-        self.routes = {target.name: route for route, target in journal.targets.items()}
+        self.state_store = state_store
+        self.routes = {target.name: route for route, target in state_store.targets.items()}
         self.timers: list[Timer] = []
         self._context = context
 
     def input(self, *names: str, **options: Any) -> Any:
-        """What the node reads: all of it, or the parts that are named as in `from`."""
+        """Returns a topic of everything that the node reads, or only of the sources that are named as in `from`."""
         pipeline, sources = self._context.pipeline, self._context.source_ids
         patterns = {name: f"{pipeline}-{name}{'-*' if re.fullmatch('n[0-9]+', name) else ''}" for name in names}
         if unread := [name for name, pattern in patterns.items() if sources and not matching(sources, pattern)]:
-            raise Misconfigured(f"the node does not read {unread[0]}. Add it to `from`")
+            raise Misconfigured(tr("the node does not read {source}. Add it to `from`", source=unread[0]))
         options.setdefault("allow_empty", True)
         return self.topic(*patterns.values() or ["*"], **options)
 
     def output(self, route: str = "", **options: Any) -> Any:
-        if route not in self.journal.targets:
+        """Returns the node's main topic, or the topic of one of its `routes`."""
+        if route not in self.state_store.targets:
             raise Misconfigured(tr("{route} is not among the node's routes. Add it to `routes`", route=repr(route)))
-        return self.topic(self.journal.targets[route].name, **options)
+        return self.topic(self.state_store.targets[route].name, **options)
 
     def agent(self, channel: Any = None, **options: Any) -> Any:
         if channel is None:
@@ -178,12 +180,12 @@ class App(faust.App):
         return declare_once
 
     def timer(self, interval: Any, on_leader: bool = False, **_: object) -> Any:  # type: ignore[override]
-        return self._timed(lambda: want_seconds(interval), on_leader)
+        return self._timer_decorator(lambda: want_seconds(interval), on_leader)
 
     def crontab(self, cron_format: str, *, timezone: Any = None, on_leader: bool = False) -> Any:  # type: ignore[override]
-        return self._timed(lambda: secs_for_next(cron_format, timezone or self.conf.timezone), on_leader)
+        return self._timer_decorator(lambda: secs_for_next(cron_format, timezone or self.conf.timezone), on_leader)
 
-    def _timed(self, interval: Callable[[], float], on_leader: bool) -> Callable[[Any], Any]:
+    def _timer_decorator(self, interval: Callable[[], float], on_leader: bool) -> Callable[[Any], Any]:
         def declare(function: Any) -> Any:
             self.timers.append(Timer(function, interval, on_leader, time.monotonic() + interval()))
             return function
@@ -191,19 +193,24 @@ class App(faust.App):
         return declare
 
     def is_leader(self) -> bool:
-        return 0 in self.journal.partitions
+        return 0 in self.state_store.partitions
 
     def _new_conductor(self) -> Any:
-        """`agent` only hangs its beacon on it. The real one would set up Faust's Kafka transport."""
+        """Returns a placeholder, which `agent` needs only for its beacon.
+
+        The real one would set up Kafka's transport.
+        """
         return faust.Service()
 
     def _new_consumer(self) -> Any:
-        """`Event.ack` asks for one, and does not use it."""
+        """Returns None. `Event.ack` asks for a consumer, but does not use it."""
 
-    main = start = _new_producer = _refusing(tr("Faust's own worker and clients cannot be started. Duto runs the app"))
+    main = start = _new_producer = _unsupported(
+        tr("Faust's own worker and clients cannot be started. Duto runs the app")
+    )
 
 
-# For the uses that validation could not see.
+# These raise at run time, for the uses that validation could not see.
 for _kind, _class in {"app": App, "stream": Stream, "table": Table}.items():
-    for _name, _reason in ABSENT[_kind].items():
-        setattr(_class, _name, _refusing(_reason))
+    for _name, _reason in UNSUPPORTED[_kind].items():
+        setattr(_class, _name, _unsupported(_reason))

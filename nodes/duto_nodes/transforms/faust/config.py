@@ -1,4 +1,4 @@
-"""The settings of `transform.faust`, and what can be found wrong with its code without running any of it."""
+"""Defines the settings of `transform.faust`."""
 
 from duto_i18n import tr
 from duto_nodes.transforms.function.config import MAX_SOURCE_CHARACTERS, FunctionConfig
@@ -18,7 +18,7 @@ async def count(stream):
     async for key, _ in stream.items():
         counts[key] += 1
         await out.send(key=key, value={"count": counts[key]})
-"""
+"""  # verbatim
 
 
 class FaustConfig(FunctionConfig):
@@ -28,13 +28,16 @@ class FaustConfig(FunctionConfig):
     syntax errors, and the Faust features that Duto lacks, without running the file. State survives a kill and a change
     in the number of copies, and a new group suffix starts from empty state.
 
-    Results and state are exactly-once. An exception or passing `timeout` makes that message a dead letter, and undoes
+    Results and state are exactly-once. An exception or exceeding `timeout` makes that message a dead letter, and undoes
     its results and its changes to tables. [Stateful work with Faust](../faust.md) has the API, the measured guarantee
     and what differs from a Faust worker. On Linux the whole node runs in a [sandbox](../sandbox.md).
     """
 
     source: str = setting(
-        description=tr("The Python file."), example=_EXAMPLE, plain=True, max_length=MAX_SOURCE_CHARACTERS
+        description=tr("The agents and tables, as one Python file."),
+        example=_EXAMPLE,
+        plain=True,
+        max_length=MAX_SOURCE_CHARACTERS,
     )
 
     def traits(self) -> Traits:

@@ -1,4 +1,4 @@
-"""Running the user's coroutines one message at a time, so that each failure has exactly one message to blame."""
+"""Runs the user's agents one message at a time, so that each failure belongs to exactly one message."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, cast
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_nodes.transforms.faust.app import Stream
 from duto_nodes.transforms.faust.config import FILENAME
 from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
@@ -19,23 +19,23 @@ from duto_runtime.sdk.memory import in_words, used_by
 _WATCH_SECONDS = 0.05
 
 
-class Overdue(BaseException):
-    """No `Exception`, so that the user's own handlers let it pass."""
+class LimitExceeded(BaseException):
+    """The user's code exceeded its time or memory. It is no `Exception`, so the user's handlers do not catch it."""
 
 
-def explain(error: BaseException) -> str:
-    """With the innermost line of the user's source that it came through."""
+def describe_error(error: BaseException) -> str:
+    """Describes an error, with the innermost line of the user's source in its traceback."""
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == FILENAME]
-    cause = str(error) if isinstance(error, Failure | Overdue) else f"{type(error).__name__}: {error}"
-    return f"line {lines[-1]}: {cause}" if lines else cause
+    cause = str(error) if isinstance(error, Failure | LimitExceeded) else join(": ", [type(error).__name__, error])
+    return tr("line {line}: {error}", line=lines[-1], error=cause) if lines else cause
 
 
 class Watchdog:
     """Interrupts the user's code when it overruns its time or its memory, whether it computes, blocks or awaits."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
-        self.room: tuple[int, int] | None = None
-        """During a message, the bytes that the process had before it, and how many more it may take."""
+        self.memory_budget: tuple[int, int] | None = None
+        """While a message is handled: the bytes that the process used before it, and how many more it may use."""
         self._loop = loop
         self._seconds = seconds
         self._deadline = 0.0
@@ -43,7 +43,7 @@ class Watchdog:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        handler = signal.signal(signal.SIGALRM, self._look)
+        handler = signal.signal(signal.SIGALRM, self._on_alarm)
         timer = signal.setitimer(signal.ITIMER_REAL, _WATCH_SECONDS, _WATCH_SECONDS)
         try:
             yield
@@ -51,16 +51,17 @@ class Watchdog:
             signal.setitimer(signal.ITIMER_REAL, *timer)
             signal.signal(signal.SIGALRM, handler)
 
-    def time(self, task: "asyncio.Task[Any] | None") -> None:
+    def start_timing(self, task: "asyncio.Task[Any] | None") -> None:
+        """Starts the time limit for a task, or stops timing if it is None."""
         self._task, self._deadline = task, time.monotonic() + self._seconds
 
-    async def outcome(self, work: Awaitable[object]) -> BaseException | None:
-        """Await it in the current task, under the time limit, and return what it raised."""
-        self.time(asyncio.current_task())
+    async def run_guarded(self, work: Awaitable[object]) -> BaseException | None:
+        """Awaits the work in the current task, under the time limit, and returns what it raised."""
+        self.start_timing(asyncio.current_task())
         try:
             await work
         except asyncio.CancelledError as error:
-            return self._overdue().with_traceback(error.__traceback__) if self._is_late() else error
+            return self._timeout_error().with_traceback(error.__traceback__) if self._is_late() else error
         except BaseException as error:
             return error
         finally:
@@ -70,19 +71,22 @@ class Watchdog:
     def _is_late(self) -> bool:
         return self._task is not None and time.monotonic() > self._deadline
 
-    def _overdue(self) -> Overdue:
-        return Overdue(tr("it took more than {seconds:g} s. Mend it, or raise `timeout`", seconds=self._seconds))
+    def _timeout_error(self) -> LimitExceeded:
+        return LimitExceeded(
+            tr("it took more than {seconds:g} s. Make it faster, or raise `timeout`", seconds=self._seconds)
+        )
 
-    def _look(self, _signal: int, frame: FrameType | None) -> None:
+    def _on_alarm(self, _signal: int, frame: FrameType | None) -> None:
         if self._task is None:
             return
-        in_source = any(each.f_code.co_filename == FILENAME for each, _ in traceback.walk_stack(frame))
-        if in_source and self.room and used_by(os.getpid()) > sum(self.room):
-            raise Overdue(f"it took more than the {in_words(self.room[1])} that the node's `memory` leaves it")
+        is_in_user_code = any(each.f_code.co_filename == FILENAME for each, _ in traceback.walk_stack(frame))
+        if is_in_user_code and self.memory_budget and used_by(os.getpid()) > sum(self.memory_budget):
+            size = in_words(self.memory_budget[1])
+            raise LimitExceeded(tr("it took more than the {size} that the node's `memory` leaves it", size=size))
         if not self._is_late():
             return
-        if in_source:
-            raise self._overdue()
+        if is_in_user_code:
+            raise self._timeout_error()
         self._loop.call_soon_threadsafe(self._cancel_if_late)
 
     def _cancel_if_late(self) -> None:
@@ -90,8 +94,8 @@ class Watchdog:
             self._task.cancel()
 
 
-class Worker:
-    """One agent. It is started again after it fails or returns."""
+class AgentRunner:
+    """Feeds messages to one agent, and starts the agent again after it fails or returns."""
 
     def __init__(self, agent: Any, watchdog: Watchdog) -> None:
         self.agent = agent
@@ -103,42 +107,44 @@ class Worker:
         self._done: asyncio.Future[BaseException | None] = self._loop.create_future()
 
     async def start(self) -> None:
-        """Run the agent up to its first request for a message, unless it is there."""
+        """Runs the agent up to its first request for a message, unless it is already waiting for one."""
         if self._task is None:
             self._done = self._loop.create_future()
             self._task = self._loop.create_task(self._run())
             if (error := await self._done) or self._task is None:
-                cause = explain(error) if error else tr("it must loop over its stream with `async for`")
-                raise Misconfigured(tr("agent {name} did not start: {cause}", name=self.name, cause=cause))
+                cause = describe_error(error) if error else tr("it must loop over its stream with `async for`")
+                raise Misconfigured(tr("agent {agent} did not start: {cause}", agent=self.name, cause=cause))
 
     async def handle(self, message: Any) -> None:
-        """Return once the agent is done with the message, or raise `Rejected`."""
+        """Returns once the agent is done with the message, or raises `Rejected`."""
         try:
             event = await self.agent.channel.decode(message, propagate=True)
         except Exception as failure:
-            raise Rejected(f"agent {self.name} cannot decode it: {explain(failure)}") from None
+            reason = tr("agent {agent} cannot decode it: {error}", agent=self.name, error=describe_error(failure))
+            raise Rejected(reason) from None
         self._done = self._loop.create_future()
-        self._watchdog.time(self._task)
+        self._watchdog.start_timing(self._task)
         self._event.set_result(event)
         if error := await self._done:
             kind = Misconfigured if isinstance(error, Misconfigured) else Rejected
-            raise kind(f"agent {self.name}: {explain(error)}")
+            raise kind(tr("agent {agent}: {error}", agent=self.name, error=describe_error(error)))
 
     async def next_event(self) -> Any:
+        """Marks the previous message as done, and waits for the next. The agent's stream calls it."""
         if self._done.done():
             raise Misconfigured(tr("an agent's stream can be read in one place at a time"))
-        self._watchdog.time(None)
+        self._watchdog.start_timing(None)
         self._event = self._loop.create_future()
         self._done.set_result(None)
         return await self._event
 
     async def _run(self) -> None:
-        error = await self._watchdog.outcome(self._act())
+        error = await self._watchdog.run_guarded(self._run_agent())
         self._task = None
         if not self._done.done():
             self._done.set_result(error)
 
-    async def _act(self) -> None:
+    async def _run_agent(self) -> None:
         running = self.agent.fun(Stream(cast("Any", self), app=self.agent.app))
         if isinstance(running, AsyncIterable):
             async for value in running:

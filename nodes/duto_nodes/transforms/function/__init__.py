@@ -1,4 +1,4 @@
-"""What Transforms that run a user's function share: their settings, and the child process that runs the function."""
+"""Holds what the Go and Python Transforms share: their settings, and the child process that runs the function."""
 
 from duto_nodes.transforms.function.child import Program
 from duto_nodes.transforms.function.config import FunctionConfig

@@ -1,4 +1,4 @@
-"""One life of the process that runs a function."""
+"""Starts the process that runs a function, exchanges messages with it, and explains why it died."""
 
 import os
 import re
@@ -15,66 +15,76 @@ import msgspec
 
 from duto_i18n import tr
 from duto_nodes.transforms.function.config import FunctionConfig
-from duto_nodes.transforms.function.memory_monitor import MemoryGauge
-from duto_nodes.transforms.function.protocol import CHANNEL_VARIABLE, FAILED, GREETING, Ledger, Notice, Request
-from duto_nodes.transforms.function.stdout_logger import Printout
+from duto_nodes.transforms.function.memory_monitor import MemoryMonitor
+from duto_nodes.transforms.function.protocol import (
+    CHANNEL_VARIABLE,
+    FAILED,
+    GREETING,
+    Notice,
+    Request,
+    SharedResultBuffer,
+)
+from duto_nodes.transforms.function.stdout_logger import StdoutLogger
 from duto_runtime import sandbox
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.memory import in_words
 from duto_runtime.sdk.node import Context
 
-Given = TypeVar("Given")
-Moved = TypeVar("Moved")
+Argument = TypeVar("Argument")
+Transferred = TypeVar("Transferred")
 
 _TICK_SECONDS = 0.05
 _GRACE_SECONDS = 0.15
-"""For the child's own work around a message."""
+"""The time that is added to `timeout` for the child's own work around a message."""
 _LAUNCH_SECONDS = 30
 _decode_notice = msgspec.msgpack.Decoder(Notice).decode
 
 
 @dataclass(frozen=True)
 class Program:
-    """How to run a function of one language."""
+    """Describes how to run a function of one language."""
 
     command: Sequence[str]
     crash_start: re.Pattern[str]
-    """Finds where a crash report starts in what the child prints."""
+    """The pattern that finds the start of a crash report in what the child prints."""
     explain: Callable[[int, list[str]], str | None]
-    """Given an exit status and the lines of the last such report, says why the child died, if they tell."""
+    """Takes the exit status and the lines of the last crash report, and returns why the child died, or None."""
     files: Sequence[str | Path] = ()
-    """What it must read, beside its executable and the system's files."""
+    """The files that it must be able to read, besides its executable and the system's files."""
 
 
-class Died(Exception):
-    """The child is gone. The text says why."""
+class ChildDied(Exception):
+    """The child process has ended. The error's text says why."""
 
 
-class TimedOut(Died):
-    """The child was killed for spending too long on the message that its ledger has next."""
+class TimedOut(ChildDied):
+    """The child was killed for spending too long on the first message that it had not yet handled."""
 
 
-class OutOfMemory(Died):
-    """The child was killed for its size, which earlier messages may have caused."""
+class OutOfMemory(ChildDied):
+    """The child was killed for using too much memory, which earlier messages may have leaked."""
 
 
-class Child:
-    """Runs in the sandbox, and in a process group of its own, so that whatever the function starts ends with it."""
+class ChildProcess:
+    """One run of a function's process.
 
-    def __init__(self, program: Program, config: FunctionConfig, context: Context, ledger: Ledger) -> None:
+    It is sandboxed and has its own process group, so that whatever the function starts ends with it.
+    """
+
+    def __init__(self, program: Program, config: FunctionConfig, context: Context, buffer: SharedResultBuffer) -> None:
         self._program = program
         self._timeout = config.timeout
-        self._ledger = ledger
+        self._buffer = buffer
         self._meanwhile = context.meanwhile
         self._received = bytearray()
         self._closed = False
-        self._channel, theirs = socket.socketpair()
+        self._channel, child_socket = socket.socketpair()
         self._channel.settimeout(_TICK_SECONDS)
-        descriptors = (theirs.fileno(), ledger.file.fileno())
+        descriptors = (child_socket.fileno(), buffer.file.fileno())
         # The node writes in `scratch` from outside the sandbox, so the function must not be able to put links there.
         folder = context.scratch.absolute() / "work"
         variables = {**os.environ, **sandbox.folder_variables(folder), **config.env}
-        with theirs:
+        with child_socket:
             try:
                 folder.mkdir(exist_ok=True)
                 self._process = sandbox.spawn(
@@ -92,46 +102,49 @@ class Child:
             except OSError as error:
                 self._channel.close()
                 raise Misconfigured(tr("the function cannot be started: {error}", error=error)) from error
-        self.gauge = MemoryGauge(self._process.pid, context.memory, self._kill)
-        self._printout = Printout(cast("IO[bytes]", self._process.stdout), context.log, program.crash_start)
+        self.memory = MemoryMonitor(self._process.pid, context.memory, self._kill)
+        self._stdout = StdoutLogger(cast("IO[bytes]", self._process.stdout), context.log, program.crash_start)
 
-    def await_ready(self) -> None:
-        """Wait for the function's own setting up."""
+    def wait_until_ready(self) -> None:
+        """Waits for the function to initialize, and raises `Misconfigured` if it fails."""
         try:
-            if self._take(len(GREETING), _LAUNCH_SECONDS) != GREETING:
+            if self._receive(len(GREETING), _LAUNCH_SECONDS) != GREETING:
                 raise Misconfigured(tr("the function was built by another version of Duto: publish the pipeline again"))
-            notice = self._notice()
-            if not self.gauge.check():
-                raise self._death()
-        except Died as death:
-            raise Misconfigured(tr("the function did not start: {death}", death=death)) from None
+            notice = self._receive_notice()
+            if not self.memory.check():
+                raise self._close_and_explain()
+        except ChildDied as error:
+            raise Misconfigured(tr("the function did not start: {cause}", cause=error)) from None
         if notice.kind == FAILED:
-            raise Misconfigured(tr("the function did not start: {reason}", reason=notice.reason))
-        self.gauge.busy.clear()
+            raise Misconfigured(tr("the function did not start: {cause}", cause=notice.reason))
+        self.memory.busy.clear()
 
     def run(self, request: Request, rejections: list[Notice]) -> None:
-        """Have messages handled, or raise `Died`. Either way the ledger and `rejections` hold what was done."""
+        """Has the child handle a request, or raises `ChildDied`.
+
+        Either way, the buffer and `rejections` hold its work.
+        """
         frame = bytearray(4)
         msgspec.msgpack.Encoder().encode_into(request, frame, 4)
         frame[:4] = (len(frame) - 4).to_bytes(4)
         unsent = memoryview(frame)
-        self.gauge.busy.set()
+        self.memory.busy.set()
         while unsent:
             unsent = unsent[self._send(unsent) :]
         self._meanwhile()
-        while (notice := self._notice()).kind == FAILED:
+        while (notice := self._receive_notice()).kind == FAILED:
             rejections.append(notice)
-        self.gauge.busy.clear()
+        self.memory.busy.clear()
 
     def close(self) -> None:
         if self._closed:
             return
         self._closed = True
         self._kill()
-        self.gauge.close()
+        self.memory.close()
         self._process.wait()
         self._channel.close()
-        self._printout.flush()
+        self._stdout.flush()
 
     def _kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):  # macOS refuses to signal a group of zombies.
@@ -139,18 +152,23 @@ class Child:
 
     def _send(self, data: memoryview) -> int:
         try:
-            return self._watch(self._channel.send, data, _LAUNCH_SECONDS)
+            return self._transfer(self._channel.send, data, _LAUNCH_SECONDS)
         except TimedOut:
-            raise Died(tr("it stopped taking messages")) from None
+            raise ChildDied(tr("it stopped taking messages")) from None
 
-    def _notice(self) -> Notice:
-        """A damaged one may hide rejections that the ledger counts as handled, so it fails the whole batch."""
+    def _receive_notice(self) -> Notice:
+        """Receives the child's next notice.
+
+        A damaged or partial notice may hide rejections of messages that the buffer counts as handled. So it fails the
+        whole batch, with `Misconfigured`.
+        """
         size = None
         try:
-            size = int.from_bytes(self._take(4, self._timeout))
-            return _decode_notice(self._take(size, self._timeout))
-        except Died:
-            if size is None and not self._received:
+            size = int.from_bytes(self._receive(4, self._timeout))
+            return _decode_notice(self._receive(size, self._timeout))
+        except ChildDied:
+            died_between_notices = size is None and not self._received
+            if died_between_notices:
                 raise
         except (msgspec.DecodeError, UnicodeDecodeError):
             self.close()
@@ -158,42 +176,47 @@ class Child:
             tr("the function's answer is damaged. It must write only to descriptors that it has opened")
         )
 
-    def _take(self, size: int, limit: float) -> bytearray:
+    def _receive(self, size: int, limit: float) -> bytearray:
         while len(self._received) < size:
-            self._received += self._watch(self._channel.recv, 65536, limit)
-        taken = self._received[:size]
+            self._received += self._transfer(self._channel.recv, 65536, limit)
+        data = self._received[:size]
         del self._received[:size]
-        return taken
+        return data
 
-    def _watch(self, transfer: Callable[[Given], Moved], argument: Given, limit: float) -> Moved:
-        """Send or receive, for as long as the child lives and finishes a message every `limit` seconds.
+    def _transfer(self, transfer: Callable[[Argument], Transferred], argument: Argument, limit: float) -> Transferred:
+        """Sends or receives, for as long as the child lives and finishes a message every `limit` seconds.
 
-        Time is counted in ticks, so that a suspended machine is not taken for a slow function.
+        Time is counted in socket timeouts, so that a suspended machine is not mistaken for a slow function.
         """
-        handled, ticks = self._ledger.handled, 0
+        handled, ticks = self._buffer.handled, 0
         while True:
             try:
-                if moved := transfer(argument):
-                    return moved
-                raise self._death()
+                if transferred := transfer(argument):
+                    return transferred
+                raise self._close_and_explain()
             except ConnectionError:
-                raise self._death() from None
+                raise self._close_and_explain() from None
             except TimeoutError:
                 ticks += 1
-            if self._ledger.handled != handled:
-                handled, ticks = self._ledger.handled, 0
+            if self._buffer.handled != handled:
+                handled, ticks = self._buffer.handled, 0
             elif ticks * _TICK_SECONDS >= limit + _GRACE_SECONDS:
                 self.close()
-                kind = TimedOut if self._ledger.handled == handled else Died
-                raise kind(tr("it ran for longer than the `timeout` of {limit:g} s", limit=limit))
+                # If the slow message finished just before the kill, the next one must not be blamed for it.
+                kind = TimedOut if self._buffer.handled == handled else ChildDied
+                raise kind(tr("it ran for longer than the `timeout` of {seconds:g} s", seconds=limit))
 
-    def _death(self) -> Died:
+    def _close_and_explain(self) -> ChildDied:
         self.close()
-        if allowance := self.gauge.exceeded:
-            return OutOfMemory(f"it took more than the {in_words(allowance)} that the node's `memory` leaves it")
+        if allowance := self.memory.exceeded:
+            return OutOfMemory(
+                tr("it took more than the {size} that the node's `memory` leaves it", size=in_words(allowance))
+            )
         status = self._process.returncode
-        if explained := self._program.explain(status, self._printout.crash):
-            return Died(explained)
+        if explanation := self._program.explain(status, self._stdout.crash):
+            return ChildDied(explanation)
         if status < 0:
-            return Died(f"it was killed by signal {-status} ({signal.strsignal(-status)})")
-        return Died(tr("it exited with status {status}", status=status))
+            return ChildDied(
+                tr("it was killed by signal {number} ({name})", number=-status, name=signal.strsignal(-status))
+            )
+        return ChildDied(tr("it exited with status {status}", status=status))

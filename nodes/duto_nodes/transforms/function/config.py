@@ -1,4 +1,4 @@
-"""The settings of a function, whatever its language."""
+"""Defines the settings that functions of every language have."""
 
 import re
 from collections import Counter
@@ -18,16 +18,19 @@ def _check_env(env: dict[str, str]) -> dict[str, str]:
     for name, value in env.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,254}", name):
             raise ValueError(
-                tr("{name} is no variable name: use letters, digits and _, with no digit first", name=repr(name[:80]))
+                tr(
+                    "{name} is not a valid variable name: use letters, digits and _, with no digit first",
+                    name=repr(name[:80]),
+                )
             )
         if name.startswith("DUTO_"):
             raise ValueError(tr("names that start with DUTO_ are Duto's own: rename {name}", name=name))
         if "\0" in value or len(value.encode()) > MAX_VARIABLE_BYTES:
             raise ValueError(
                 tr(
-                    "the value of {name} must have no NUL character and at most {max_variable_bytes:,} bytes",
+                    "the value of {name} must have no NUL character and at most {limit:,} bytes",
                     name=name,
-                    max_variable_bytes=MAX_VARIABLE_BYTES,
+                    limit=MAX_VARIABLE_BYTES,
                 )
             )
     return env
@@ -35,7 +38,7 @@ def _check_env(env: dict[str, str]) -> dict[str, str]:
 
 def _check_routes(routes: list[str]) -> list[str]:
     if repeated := [route for route, count in Counter(routes).items() if count > 1]:
-        raise ValueError(tr("list each route once: {repeated}", repeated=", ".join(repeated)))
+        raise ValueError(tr("list each route once: {routes}", routes=", ".join(repeated)))
     return routes
 
 
@@ -48,13 +51,16 @@ class FunctionConfig(NodeConfig):
     )
     routes: Annotated[list[Suffix], AfterValidator(_check_routes)] = setting(
         [],
-        description=tr("Each adds a topic with that suffix. The function sends a message there by setting its route."),
+        description=tr(
+            "Extra topics for the node, each named by its suffix. The function sends a message to one by setting the "
+            "message's route."
+        ),
         example=["large", "suspect"],
         plain=True,
     )
     timeout: float = setting(
         30.0,
-        description=tr("Seconds that the function may take for one message, and to start."),
+        description=tr("The seconds that the function may take for one message. The same limit applies to its start."),
         example=5,
         ge=0.1,
         le=120,

@@ -1,19 +1,19 @@
-"""A Transform that hands its batches to a child process, and charges a failure to the message that caused it."""
+"""Hands a Transform's batches to a child process, and decides which message a crash is charged to."""
 
 import sys
 import time
 from abc import abstractmethod
 from typing import NamedTuple, TypeVar
 
-from duto_i18n import tr
-from duto_nodes.transforms.function.child import Child, Died, OutOfMemory, Program, TimedOut
+from duto_i18n import plain, tr
+from duto_nodes.transforms.function.child import ChildDied, ChildProcess, OutOfMemory, Program, TimedOut
 from duto_nodes.transforms.function.config import FunctionConfig
 from duto_nodes.transforms.function.protocol import (
     BATCH_WEIGHT,
     MESSAGE_WEIGHT,
-    Ledger,
     Notice,
     Request,
+    SharedResultBuffer,
     inherit_headers,
 )
 from duto_runtime.sdk.message import Batch, Result
@@ -22,120 +22,127 @@ from duto_runtime.sdk.node import Context, Transform
 ConfigT = TypeVar("ConfigT", bound=FunctionConfig)
 
 BATCH_SECONDS = 1.0
-"""A batch ends early after this long, so that a slow function keeps no transaction open."""
+"""A batch ends early after this long, so that a slow function does not keep a transaction open."""
 
 
 class Attempt(NamedTuple):
-    """How far one request got."""
+    """The outcome of one request: how many messages the child handled, and why it died if it did."""
 
     handled: int
-    death: Died | None
+    death: ChildDied | None
 
 
 class Function(Transform[ConfigT]):
-    """A subclass says only which program to run."""
+    """The base of Transforms that run a function in a child process. A subclass only says which program to run."""
 
     def __init__(self, config: ConfigT, context: Context) -> None:
         super().__init__(config, context)
-        self._child: Child | None = None
-        self._ledger = Ledger(context.scratch)
-        self._window = sys.maxsize
-        self._need = 0
-        """The most memory that a fresh child has taken."""
-        self._alone = False
-        """The next message gets a fresh child and all the room there is, to tell a leak from a need."""
+        self._child: ChildProcess | None = None
+        self._buffer = SharedResultBuffer(context.scratch)
+        self._max_request_messages = sys.maxsize
+        self._baseline = 0
+        """The most memory that a fresh child has used."""
+        self._isolate_next = False
+        """Whether the next message runs alone in a fresh child with all available memory, to rule out a leak."""
 
     @abstractmethod
     def program(self) -> Program:
-        """A program that speaks the child's half of `protocol`."""
+        """Returns the program to run, which must implement the child's half of `protocol`."""
 
     def open(self) -> None:
-        self._ready_child()
+        self._ensure_child()
 
     def close(self) -> None:
-        self._end_child()
-        self._ledger.close()
+        self._stop_child()
+        self._buffer.close()
 
     def process(self, batch: Batch) -> list[Result]:
         deadline = time.monotonic() + BATCH_SECONDS
         results: list[Result] = []
-        index, room = 0, BATCH_WEIGHT
-        suspect = None
+        index, weight_left = 0, BATCH_WEIGHT
+        suspect = None  # The index of a message that the child has died on once.
         while index < len(batch):
-            if index and index != suspect and (room <= 0 or time.monotonic() >= deadline):
+            # The first message always runs, for progress. So does a suspect, as the next batch would forget its crash.
+            may_stop = index > 0 and index != suspect
+            if may_stop and (weight_left <= 0 or time.monotonic() >= deadline):
                 batch.stop_at(index)
                 break
-            self._retire_full_child()
-            alone = self._alone
-            handled, death = self._attempt(batch, self._request(batch, index, deadline, room))
-            results += self._ledger.results()
-            room -= self._ledger.tally.weight
+            self._restart_child_if_full()
+            was_isolated = self._isolate_next
+            handled, death = self._attempt(batch, self._build_request(batch, index, deadline, weight_left))
+            results += self._buffer.results()
+            weight_left -= self._buffer.totals.weight
             index += handled
             if death is None:
                 continue
-            # A signal, or work left running by an earlier message, may be the cause: only a second death is proof.
-            proven = alone if isinstance(death, OutOfMemory) else index == suspect
-            self._alone = isinstance(death, OutOfMemory) and not proven
-            if proven or isinstance(death, TimedOut):
-                batch.reject(index, tr("the function stopped on this message: {death}", death=death))
+            if isinstance(death, OutOfMemory):
+                # Earlier messages may have leaked the memory, unless this one ran alone in a fresh child.
+                is_caused_by_message = was_isolated
+                self._isolate_next = not was_isolated
+            else:
+                # A signal, or work that an earlier message left running, may cause a crash. So it must happen twice.
+                is_caused_by_message = isinstance(death, TimedOut) or index == suspect
+            if is_caused_by_message:
+                batch.reject(index, tr("the function stopped on this message: {cause}", cause=death))
                 index += 1
-            elif room > 0:
+            elif weight_left > 0:
                 suspect = index
         inherit_headers(results, batch.headers)
         return results
 
-    def _request(self, batch: Batch, first: int, deadline: float, room: int) -> Request:
-        part = slice(first, first + min(1 if self._alone else self._window, len(batch)))
+    def _build_request(self, batch: Batch, first: int, deadline: float, weight_left: int) -> Request:
+        part = slice(first, first + min(1 if self._isolate_next else self._max_request_messages, len(batch)))
         milliseconds = max(0, int((deadline - time.monotonic()) * 1000))
         columns = (batch.topics[part], batch.keys[part], batch.values[part], batch.headers[part])
-        return Request(first, milliseconds, room, MESSAGE_WEIGHT, *columns)
+        return Request(first, milliseconds, weight_left, MESSAGE_WEIGHT, *columns)
 
     def _attempt(self, batch: Batch, request: Request) -> Attempt:
-        """Run a request and record its rejections. A death is reported only if it left a message unhandled."""
-        self.context.allow(2 * self.config.timeout)  # to start, and for one message
-        child = self._ready_child()
+        """Runs a request and records its rejections. A death is reported only if it left a message unhandled."""
+        self.context.allow(2 * self.config.timeout)  # One timeout is for the start, and one for a message.
+        child = self._ensure_child()
         rejections: list[Notice] = []
         death = None
-        self._ledger.clear()
+        self._buffer.clear()
         try:
             child.run(request, rejections)
-            self._window = min(self._window * 2, sys.maxsize)
-            if self._alone:
-                child.gauge.check()
-                self._learn_need(child)
-        except Died as error:
+            self._max_request_messages = min(self._max_request_messages * 2, sys.maxsize)
+            if self._isolate_next:
+                child.memory.check()
+                self._update_baseline(child)
+        except ChildDied as error:
             death = error
             self.context.memory.restarts += isinstance(death, OutOfMemory)
-            self.context.log.warning(tr("the function's process ended"), cause=str(death))
-            self._end_child()
-            # Sending the whole rest again after every death would take quadratic time.
-            self._window = 16
-        self._alone = False
-        handled = self._ledger.handled
+            self.context.log.warning("the function's process ended", cause=plain(str(death)))  # verbatim
+            self._stop_child()
+            # Sending the rest of the batch again after every death would take quadratic time.
+            self._max_request_messages = 16
+        self._isolate_next = False
+        handled = self._buffer.handled
         for rejection in rejections:
+            # A message that the buffer does not count as handled runs again, so its rejection does not count yet.
             if rejection.source < request.first + handled:
                 batch.reject(rejection.source, rejection.reason)
         return Attempt(handled, death if handled < len(request.keys) else None)
 
-    def _ready_child(self) -> Child:
+    def _ensure_child(self) -> ChildProcess:
         if self._child is None:
-            self._child = Child(self.program(), self.config, self.context, self._ledger)
-            self._child.await_ready()
-            if not self._alone:
-                self._learn_need(self._child)
+            self._child = ChildProcess(self.program(), self.config, self.context, self._buffer)
+            self._child.wait_until_ready()
+            if not self._isolate_next:
+                self._update_baseline(self._child)
         return self._child
 
-    def _retire_full_child(self) -> None:
-        if self._child is not None and self._child.gauge.is_nearly_full():
-            self.context.log.warning(tr("the function is restarted, because it has nearly used up its memory"))
+    def _restart_child_if_full(self) -> None:
+        if self._child is not None and self._child.memory.is_nearly_full():
+            self.context.log.warning("the function is restarted, because it has nearly used up its memory")  # verbatim
             self.context.memory.restarts += 1
-            self._end_child()
-            self._alone = True
+            self._stop_child()
+            self._isolate_next = True
 
-    def _learn_need(self, child: Child) -> None:
-        self._need = child.gauge.need = max(self._need, child.gauge.peak)
+    def _update_baseline(self, child: ChildProcess) -> None:
+        self._baseline = child.memory.baseline = max(self._baseline, child.memory.peak)
 
-    def _end_child(self) -> None:
+    def _stop_child(self) -> None:
         if self._child is not None:
             self._child.close()
             self._child = None

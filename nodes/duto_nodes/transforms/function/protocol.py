@@ -1,6 +1,8 @@
-"""What a node and its child say to each other. Built executables hold the other half, so a change needs a new VERSION.
+"""Defines the protocol between a node and its child process.
 
-The child finds two descriptors in the variable `DUTO_CHANNEL`: a stream socket, and the file of the `Ledger`.
+Built executables hold the child's half, so any change needs a new `VERSION`.
+
+The child finds two descriptors in the variable `DUTO_CHANNEL`: a stream socket, and the `SharedResultBuffer`'s file.
 It sends `GREETING`, and then a `Notice`: `DONE` once it is ready, or `FAILED`. It answers each `Request` with a
 `FAILED` for every message that it rejects, and then `DONE`. Requests and notices are MessagePack, each after its length
 in four bytes, big-endian. When the socket closes, the child kills its process group, whatever the function is doing.
@@ -31,7 +33,10 @@ MESSAGE_WEIGHT = 16 * 1024 * 1024
 
 
 class Request(msgspec.Struct, array_like=True):
-    """Messages, as columns. The child handles at least one, and stops once past `milliseconds` or `batch_weight`."""
+    """Messages to handle, as columns.
+
+    The child handles at least one, and stops past `milliseconds` or `batch_weight`.
+    """
 
     first: int
     """The index of the first message in its batch."""
@@ -45,55 +50,59 @@ class Request(msgspec.Struct, array_like=True):
 
 
 class Notice(msgspec.Struct, array_like=True, gc=False):
+    """A report from the child. For `FAILED`, `source` is the index of the rejected message in its batch."""
+
     kind: int
     source: int
     reason: str
 
 
-class Tally(NamedTuple):
+class Totals(NamedTuple):
+    """The number, bytes and weight of the results in the buffer."""
+
     results: int
     size: int
     weight: int
 
 
 _HANDLED = struct.Struct("=I")
-_TALLY = struct.Struct("=III")
-_ARRAY = struct.Struct(">BI")
-_RESULTS_AT = 64
+_TOTALS = struct.Struct("=III")
+_ARRAY_HEADER = struct.Struct(">BI")
+_RESULTS_OFFSET = 64
 _decode_results = msgspec.msgpack.Decoder(list[Result]).decode
 
 
-class Ledger:
-    """Memory shared with the child. It outlasts a crash, so no finished message is lost or run again.
+class SharedResultBuffer:
+    """Memory that is shared with the child. It survives a crash, so no finished message is lost or run again.
 
-    It starts with the number of messages handled and two tallies; the results follow from byte 64. For each message the
-    child appends its results, writes the tally that the next number's parity selects, and only then raises the number.
-    A result whose headers are nil has those of its source, which saves decoding them again.
+    It starts with the number of handled messages and two slots for `Totals`. The results follow from byte 64. For each
+    message, the child appends its results, writes the slot that the parity of the next number selects, and only then
+    increments the number. A result with nil headers has those of its source, which saves decoding them again.
     """
 
     def __init__(self, folder: Path) -> None:
-        size = _RESULTS_AT + BATCH_WEIGHT + MESSAGE_WEIGHT
+        size = _RESULTS_OFFSET + BATCH_WEIGHT + MESSAGE_WEIGHT
         self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self.file.truncate(size)
         self._memory = mmap.mmap(self.file.fileno(), size)
 
     def clear(self) -> None:
-        self._memory[:_RESULTS_AT] = bytes(_RESULTS_AT)
+        self._memory[:_RESULTS_OFFSET] = bytes(_RESULTS_OFFSET)
 
     @property
     def handled(self) -> int:
         return int(_HANDLED.unpack_from(self._memory)[0])
 
     @property
-    def tally(self) -> Tally:
-        return Tally(*_TALLY.unpack_from(self._memory, _HANDLED.size + self.handled % 2 * _TALLY.size))
+    def totals(self) -> Totals:
+        return Totals(*_TOTALS.unpack_from(self._memory, _HANDLED.size + self.handled % 2 * _TOTALS.size))
 
     def results(self) -> list[Result]:
-        """Only while the child is idle or dead. They still need `inherit_headers`."""
-        tally = self.tally
-        start = _RESULTS_AT - _ARRAY.size
-        _ARRAY.pack_into(self._memory, start, 0xDD, tally.results)
-        with memoryview(self._memory)[start : _RESULTS_AT + tally.size] as array:
+        """Decodes the results, which still need `inherit_headers`. Call it only while the child is idle or dead."""
+        totals = self.totals
+        start = _RESULTS_OFFSET - _ARRAY_HEADER.size
+        _ARRAY_HEADER.pack_into(self._memory, start, 0xDD, totals.results)
+        with memoryview(self._memory)[start : _RESULTS_OFFSET + totals.size] as array:
             return _decode_results(array)
 
     def close(self) -> None:
@@ -102,8 +111,8 @@ class Ledger:
 
 
 def inherit_headers(results: list[Result], headers: list[Headers | None]) -> None:
-    """Give each result whose headers are nil those of its source, with every loop in C."""
+    """Gives each result with nil headers those of its source message. Every loop runs in C, for speed."""
     if any(headers):
-        heirs = list(compress(results, map(is_, map(attrgetter("headers"), results), repeat(None))))
-        inherited = map(headers.__getitem__, map(attrgetter("source"), heirs))
-        deque(map(setattr, heirs, repeat("headers"), inherited), maxlen=0)
+        without_headers = list(compress(results, map(is_, map(attrgetter("headers"), results), repeat(None))))
+        inherited = map(headers.__getitem__, map(attrgetter("source"), without_headers))
+        deque(map(setattr, without_headers, repeat("headers"), inherited), maxlen=0)

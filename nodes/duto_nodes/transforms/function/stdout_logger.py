@@ -1,4 +1,4 @@
-"""Carries what a child prints to the node's log."""
+"""Copies what a child process prints to the node's log."""
 
 import re
 import threading
@@ -11,7 +11,7 @@ _CRASH_LINES = 60
 _FLUSH_SECONDS = 5
 
 
-class Printout:
+class StdoutLogger:
     """Logs each line of a stream until it ends, and keeps the start of the last crash report in it."""
 
     def __init__(self, stream: IO[bytes], log: FilteringBoundLogger, crash_start: re.Pattern[str]) -> None:
@@ -19,11 +19,11 @@ class Printout:
         self._stream = stream
         self._log = log
         self._crash_start = crash_start
-        self._thread = threading.Thread(target=self._copy, name="printout", daemon=True)
+        self._thread = threading.Thread(target=self._copy, name="stdout-logger", daemon=True)
         self._thread.start()
 
     def flush(self) -> None:
-        """Wait for the end of the stream, but not for ever: a process that left the child's group may hold it open."""
+        """Waits for the end of the stream, but not for ever: a process that left the child's group may hold it open."""
         self._thread.join(_FLUSH_SECONDS)
 
     def _copy(self) -> None:

@@ -1,4 +1,4 @@
-"""`transform.go`: a user's Go function, compiled at publish and run as a child of the node's process."""
+"""Declares `transform.go`, which compiles a user's Go function at publish and runs it in a child process."""
 
 from duto_nodes.transforms.go.build import build
 from duto_nodes.transforms.go.config import GoConfig

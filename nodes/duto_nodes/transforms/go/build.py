@@ -1,4 +1,4 @@
-"""The cache of built functions, by content."""
+"""Builds Go functions, and caches each executable by a hash of its content."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from duto_i18n import plain
-from duto_nodes.transforms.go.compiler import MAIN, SDK, SourceRefused, compile_function
+from duto_nodes.transforms.go.compiler import MAIN, SDK, InvalidSource, compile_function
 from duto_nodes.transforms.go.config import GoConfig
 from duto_nodes.transforms.go.toolchain import BUILD_FLAGS, TARGET, Toolchain
 from duto_runtime.sdk.nodetype import Build, BuildFailed, Flaw, Workshop
@@ -23,48 +23,52 @@ _DAY = 24 * _HOUR
 
 
 def build(config: GoConfig, workshop: Workshop) -> Build:
-    """Builds share nothing but Go's own caches and end in a rename, so any number may run at once."""
+    """Returns the function's executable, from the cache if it is there.
+
+    Builds share nothing but Go's own caches and end in a rename, so any number may run at once.
+    """
     source = config.source.removeprefix("\ufeff").replace("\r\n", "\n")
     modules = sorted(config.modules)
-    key = hashlib.sha256(msgspec.json.encode([source, modules, _host(), TARGET, BUILD_FLAGS])).hexdigest()
+    key = hashlib.sha256(msgspec.json.encode([source, modules, _host_sources(), TARGET, BUILD_FLAGS])).hexdigest()
     root = workshop.cache.absolute() / "go-functions"
-    executable, refusal = root / "built" / key, root / "refused" / key
+    executable, cached_errors = root / "built" / key, root / "refused" / key
     with suppress(FileNotFoundError):
         os.utime(executable)
         return Build(key, executable)
     with suppress(FileNotFoundError):
-        # A refusal expires, because a newer Go may accept the source.
-        if time.time() - refusal.stat().st_mtime < _HOUR:
-            raise BuildFailed(*msgspec.json.decode(refusal.read_bytes(), type=list[Flaw]))
+        # Cached compile errors expire, because a newer Go may accept the source.
+        if time.time() - cached_errors.stat().st_mtime < _HOUR:
+            raise BuildFailed(*msgspec.json.decode(cached_errors.read_bytes(), type=list[Flaw]))
 
     go = workshop.program("go")
-    _prepare(root)
+    _prepare_cache(root)
     with tempfile.TemporaryDirectory(dir=root / "work") as name:
         folder = Path(name)
         toolchain = Toolchain(go, folder, root / "gocache", _gopath(root), workshop.withheld)
         try:
             compile_function(toolchain, source, modules).replace(executable)
-        except SourceRefused as refused:
-            (folder / "flaws").write_bytes(msgspec.json.encode(refused.flaws, enc_hook=plain))
-            (folder / "flaws").replace(refusal)
+        except InvalidSource as error:
+            (folder / "flaws").write_bytes(msgspec.json.encode(error.flaws, enc_hook=plain))
+            (folder / "flaws").replace(cached_errors)
             raise
     return Build(key, executable)
 
 
 @cache
-def _host() -> list[str]:
+def _host_sources() -> list[str]:
+    """Returns the code that is compiled with every function, and so is part of its hash."""
     return [MAIN, *(file.read_text(encoding="utf-8") for file in sorted(SDK.iterdir()))]
 
 
 def _gopath(root: Path) -> Path:
-    """Go trims its build cache but never its modules, so those get a new folder each month."""
+    """Returns this month's GOPATH. Go trims its build cache but never its modules, so they get a new folder monthly."""
     folder = root / "gopath" / time.strftime("%Y-%m", time.gmtime())
     folder.mkdir(exist_ok=True)
     folder.touch()
     return folder
 
 
-def _prepare(root: Path) -> None:
+def _prepare_cache(root: Path) -> None:
     (root / "gocache").mkdir(parents=True, exist_ok=True)
     for name, age in {"built": 30 * _DAY, "refused": _HOUR, "work": _DAY, "gopath": 31 * _DAY}.items():
         (root / name).mkdir(parents=True, exist_ok=True)
@@ -72,7 +76,10 @@ def _prepare(root: Path) -> None:
 
 
 def _prune(folder: Path, max_age: float) -> None:
-    """Remove what has long gone unused, and the least recently used past the size limit, if no publish may need it."""
+    """Removes entries that are older than `max_age`, and the least recently used ones past the size limit.
+
+    An entry that was used in the last hour is never removed for size, because a publish may still need it.
+    """
     entries = []
     for path in folder.iterdir():
         with suppress(FileNotFoundError):

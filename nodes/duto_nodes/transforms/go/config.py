@@ -1,4 +1,4 @@
-"""The settings of `transform.go`."""
+"""Defines the settings of `transform.go`."""
 
 import re
 from collections import Counter
@@ -22,7 +22,7 @@ import "duto"
 func Process(m duto.Message) ([]duto.Message, error) {
     return []duto.Message{m}, nil
 }
-"""
+"""  # verbatim
 
 
 def _check_module(module: str) -> str:
@@ -34,7 +34,7 @@ def _check_module(module: str) -> str:
 def _check_modules(modules: list[str]) -> list[str]:
     paths = Counter(module.partition("@")[0] for module in modules)
     if repeated := [path for path, count in paths.items() if count > 1]:
-        raise ValueError(tr("list each module once: {repeated}", repeated=", ".join(repeated)))
+        raise ValueError(tr("list each module once: {modules}", modules=", ".join(repeated)))
     return modules
 
 
@@ -51,9 +51,9 @@ class GoConfig(FunctionConfig):
     | `Topic string` | Where the message came from. |
     | `Route string` | Where it goes: empty for the main topic, or one of `routes`. |
     | `Key, Value []byte` | `nil` is null, which differs from empty. |
-    | `Headers map[string]string` | The last value under each name. Those left alone keep order, repeats and nulls. |
+    | `Headers map[string]string` | The last value under each name. Unchanged ones keep order, repeats and nulls. |
 
-    An error, a panic or passing `timeout` makes that message a dead letter. If the process exits or crashes, the
+    An error, a panic or exceeding `timeout` makes that message a dead letter. If the process exits or crashes, the
     message is tried once more in a new one, and is a dead letter if that dies too. Goroutines that outlive `Process`
     are waited for, up to 0.1 s a batch; a later crash in one is logged and costs no message.
 
@@ -67,7 +67,10 @@ class GoConfig(FunctionConfig):
     """
 
     source: str = setting(
-        description=tr("The Go file."), example=_EXAMPLE, plain=True, max_length=MAX_SOURCE_CHARACTERS
+        description=tr("The function's code, as one Go file."),
+        example=_EXAMPLE,
+        plain=True,
+        max_length=MAX_SOURCE_CHARACTERS,
     )
     modules: Annotated[list[Annotated[str, AfterValidator(_check_module)]], AfterValidator(_check_modules)] = setting(
         [],

@@ -23,12 +23,12 @@ TARGET = {
     "CGO_ENABLED": "0",
 }
 
-_INHERITED = re.compile(
+_INHERITED_VARIABLES = re.compile(
     r"PATH|HOME|XDG_CONFIG_HOME|NETRC|SSH_AUTH_SOCK"
     r"|GO(PROXY|NOPROXY|PRIVATE|SUMDB|NOSUMDB|INSECURE|AUTH|VCS|ENV)"
     r"|(?i:(HTTPS?|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)|GIT_SSL_CA(INFO|PATH)"
 )
-_PIPED: dict[str, Any] = {
+_POPEN_OPTIONS: dict[str, Any] = {
     "stdout": subprocess.PIPE,
     "stderr": subprocess.PIPE,
     "encoding": "utf-8",
@@ -37,14 +37,14 @@ _PIPED: dict[str, Any] = {
 }
 
 
-class Outcome(NamedTuple):
+class CommandResult(NamedTuple):
     ok: bool
     output: str
     errors: str
 
 
 class Toolchain:
-    """Go, at work in one folder. All its runs share one time limit."""
+    """Runs Go commands in one folder. All of them share one time limit."""
 
     def __init__(self, go: Path, folder: Path, gocache: Path, gopath: Path, withheld: Sequence[str]) -> None:
         self.folder = folder
@@ -65,17 +65,19 @@ class Toolchain:
             "GOTMPDIR": str(folder),
         }
 
-    def run(self, *arguments: str) -> Outcome:
-        """With the user's ways to fetch modules, so only for commands that compile nothing."""
-        env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | self._env
+    def run(self, *arguments: str) -> CommandResult:
+        """Runs a command with the user's settings and credentials for fetching modules, so it must compile nothing."""
+        env = {name: value for name, value in os.environ.items() if _INHERITED_VARIABLES.fullmatch(name)} | self._env
         command = [str(self._go), *arguments]
-        return self._finish(subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, cwd=self.folder, **_PIPED))
+        return self._wait(
+            subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, cwd=self.folder, **_POPEN_OPTIONS)
+        )
 
-    def build(self, *arguments: str) -> Outcome:
-        """In the sandbox, from modules that are already fetched: a module's assembly can `#include` any file."""
-        if not (found := self.run("env", "GOROOT")).ok:
-            return found
-        root = Path(found.output.strip())
+    def build(self, *arguments: str) -> CommandResult:
+        """Runs `go build` on modules that are already fetched. It is sandboxed, as assembly can `#include` any file."""
+        if not (goroot := self.run("env", "GOROOT")).ok:
+            return goroot
+        root = Path(goroot.output.strip())
         # What is on PATH may be a version manager's script, which needs files of its own.
         go = root / "bin" / "go" if (root / "bin" / "go").exists() else self._go
         env = self._env | {"GOROOT": str(root), "GOENV": "off", "GOPROXY": "off"}
@@ -86,28 +88,27 @@ class Toolchain:
             read=[root, *root.iterdir(), self._gopath],
             write=[self.folder, self._env["GOCACHE"]],
             cwd=self.folder,
-            **_PIPED,
+            **_POPEN_OPTIONS,
         )
-        return self._finish(process)
+        return self._wait(process)
 
-    def _finish(self, process: "subprocess.Popen[str]") -> Outcome:
+    def _wait(self, process: "subprocess.Popen[str]") -> CommandResult:
         with process:
             try:
                 output, errors = process.communicate(timeout=self._deadline - time.monotonic())
             except subprocess.TimeoutExpired:
                 message = tr(
-                    "the build took more than {build_seconds} s. Try again: it resumes where it stopped",
-                    build_seconds=BUILD_SECONDS,
+                    "the build took more than {seconds} s. Try again: it resumes where it stopped",
+                    seconds=BUILD_SECONDS,
                 )
                 raise BuildFailed(Flaw("source", message)) from None
             finally:
                 if process.returncode is None:
                     os.killpg(process.pid, signal.SIGKILL)
-        return Outcome(process.returncode == 0, output, self._without_paths(errors))
+        return CommandResult(process.returncode == 0, output, self._without_paths(errors))
 
     def _without_paths(self, text: str) -> str:
+        """Removes the build's own folders, and any credentials in a URL, from Go's errors."""
         for folder in (self.folder, self._gopath / "pkg" / "mod"):
-            text = (
-                text.replace(f"{folder}/", "").replace(tr(" in {folder}", folder=folder), "").replace(str(folder), ".")
-            )
+            text = text.replace(f"{folder}/", "").replace(f" in {folder}", "").replace(str(folder), ".")  # verbatim
         return re.sub(r"(?<=://)[^/\s]+@", "", text)  # A proxy's address may hold a token.

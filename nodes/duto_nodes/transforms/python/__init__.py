@@ -1,4 +1,4 @@
-"""`transform.python`: a user's Python function, checked at validation and run as a child of the node's process."""
+"""Declares `transform.python`, which checks a user's Python function at validation and runs it in a child process."""
 
 from duto_nodes.transforms.python.config import PythonConfig
 from duto_nodes.transforms.python.lint import lint

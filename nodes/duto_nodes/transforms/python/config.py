@@ -1,4 +1,4 @@
-"""The settings of `transform.python`."""
+"""Defines the settings of `transform.python`."""
 
 from duto_i18n import tr
 from duto_nodes.transforms.function.config import MAX_SOURCE_CHARACTERS, FunctionConfig
@@ -9,7 +9,7 @@ def process(message):
     order = message.json()
     order["total"] = order["preco"] * order["quantidade"]
     return order
-"""
+"""  # verbatim
 
 
 class PythonConfig(FunctionConfig):
@@ -30,17 +30,17 @@ class PythonConfig(FunctionConfig):
     |---|---|
     | `key` | `bytes`, or `None` for null. It may be set to a `str` or an `int`. |
     | `value` | `bytes`, or `None` for null. Set to a `str` it is sent as UTF-8, and set to anything else as JSON. |
-    | `headers` | A `dict` of the last value of each name, as `str`. Those left alone keep order, repeats and nulls. |
+    | `headers` | A `dict` of the last value of each name, as `str`. Unchanged ones keep order, repeats and nulls. |
     | `topic` | Where the message came from. |
     | `route` | Where it goes: empty for the main topic, or one of `routes`. |
-    | `json()` | The value, parsed anew at each call; `None` for null. |
+    | `json()` | The value, parsed again at each call; `None` for null. |
     | `replace(…)` | A copy with another `key`, `value`, `headers` or `route`. |
 
     `json()` loses no digit: a number with a fraction or an exponent is a `decimal.Decimal`, and is written back as a
     number. Python does not mix those with floats, so multiply by `Decimal("1.1")`, not `1.1`. Dates, times, UUIDs and
     dataclasses can be written too.
 
-    An exception or passing `timeout` makes that message a dead letter, and nothing that it yielded is sent. The error
+    An exception or exceeding `timeout` makes that message a dead letter, and nothing that it yielded is sent. The error
     of an exception names its line in `source`. If the process exits or crashes, the message is tried once more in a
     new one, and is a dead letter if that dies too. The results of one message may hold 16 MiB, counting 64 bytes more
     for each result and for each header of a result whose headers changed.
@@ -52,5 +52,8 @@ class PythonConfig(FunctionConfig):
     """
 
     source: str = setting(
-        description=tr("The Python file."), example=_EXAMPLE, plain=True, max_length=MAX_SOURCE_CHARACTERS
+        description=tr("The function's code, as one Python file."),
+        example=_EXAMPLE,
+        plain=True,
+        max_length=MAX_SOURCE_CHARACTERS,
     )

@@ -1,4 +1,4 @@
-"""What can be found wrong with a function without running any of it."""
+"""Finds errors in a Python function without running any of its code."""
 
 import ast
 import symtable
@@ -24,28 +24,28 @@ def lint(config: PythonConfig) -> Iterator[Flaw]:
     except (RecursionError, MemoryError):
         yield Flaw("source", tr("the code is nested too deeply for Python: split its longest expression"))
     else:
-        bound = {name.get_name() for name in names if name.is_local() or name.is_declared_global()}
-        if "process" not in bound and not any(map(_imports_all, ast.walk(tree))):
+        defined = {name.get_name() for name in names if name.is_local() or name.is_declared_global()}
+        if "process" not in defined and not any(map(_is_star_import, ast.walk(tree))):
             yield Flaw("source", tr("there is no function `process`: add `def process(message):` at the top level"), 1)
-        functions = {each.name: each for each in tree.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)}
+        functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
         for name, (call, count) in _CALLS.items():
             if name in functions and not _can_be_called(functions[name], count):
-                yield Flaw(
-                    "source",
-                    tr("`{name}` must be declared as `def {call}:`", name=name, call=call),
-                    functions[name].lineno,
-                )
+                message = tr("`{name}` must be declared as `def {signature}:`", name=name, signature=call)
+                yield Flaw("source", message, functions[name].lineno)
 
 
-def _imports_all(node: ast.AST) -> bool:
+def _is_star_import(node: ast.AST) -> bool:
     return isinstance(node, ast.alias) and node.name == "*"
 
 
 def _can_be_called(function: ast.FunctionDef | ast.AsyncFunctionDef, count: int) -> bool:
-    """With so many positional arguments. A decorator may make anything of a function."""
+    """Says whether it can be called with `count` positional arguments. A decorator may change that, so it passes."""
     if function.decorator_list:
         return True
-    takes = function.args
-    positional = len(takes.posonlyargs) + len(takes.args)
-    fits = positional - len(takes.defaults) <= count and (count <= positional or takes.vararg is not None)
-    return fits and None not in takes.kw_defaults and isinstance(function, ast.FunctionDef)
+    arguments = function.args
+    positional = len(arguments.posonlyargs) + len(arguments.args)
+    has_enough = count >= positional - len(arguments.defaults)
+    has_room = count <= positional or arguments.vararg is not None
+    has_required_keyword = None in arguments.kw_defaults
+    is_async = isinstance(function, ast.AsyncFunctionDef)
+    return has_enough and has_room and not has_required_keyword and not is_async

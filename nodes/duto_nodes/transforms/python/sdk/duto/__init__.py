@@ -1,6 +1,7 @@
-"""The package `duto` of a Python function's process: the child's half of `transforms.function.protocol`.
+"""Provides `Message` to a Python function that runs in Duto.
 
-It imports nothing of Duto's, so that a function restarts in a few hundredths of a second.
+This package is also the child's half of `transforms.function.protocol`. It imports nothing else of Duto, so that a
+function restarts in a few hundredths of a second.
 """
 
 from .message import Message

@@ -1,4 +1,4 @@
-"""The socket to the node."""
+"""Receives the node's requests, and sends it notices, over a socket."""
 
 import os
 import signal
@@ -25,13 +25,13 @@ class Request(msgspec.Struct, array_like=True):
 
 
 class Channel:
-    """A thread reads it all the time, so as to notice the node's end whatever the function is doing."""
+    """The socket to the node. A thread always reads it, to notice the node's exit whatever the function is doing."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         # A process that the function starts would hide this one's death by holding the socket open.
         self._socket.set_inheritable(False)
-        os.register_at_fork(after_in_child=self._forget)
+        os.register_at_fork(after_in_child=self._close_after_fork)
         self._socket.setblocking(True)
         self._frames: SimpleQueue[bytes] = SimpleQueue()
         self._socket.sendall(_GREETING)
@@ -50,7 +50,7 @@ class Channel:
         notice = msgspec.msgpack.encode((kind, source, reason))
         self._socket.sendall(len(notice).to_bytes(4) + notice)
 
-    def _forget(self) -> None:
+    def _close_after_fork(self) -> None:
         if (descriptor := self._socket.detach()) >= 0:
             os.close(descriptor)
 

@@ -17,22 +17,22 @@ from typing import Any
 import msgspec
 
 from .channel import Channel, Request
-from .message import Message, header_list, short_bytes, value_bytes, write_json
+from .message import Message, headers_to_send, key_or_header_bytes, value_bytes, write_json
 
-_RESULTS_AT = 64
+_RESULTS_OFFSET = 64
 _ITEM_WEIGHT = 64
 _pack = msgspec.msgpack.Encoder().encode
 
 
 def main(file: str, timeout: str) -> None:
-    socket, ledger = map(int, os.environ.pop("DUTO_CHANNEL").split())
+    socket, buffer = map(int, os.environ.pop("DUTO_CHANNEL").split())
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)  # The node decides when to stop. SIG_IGN would be inherited.
-    memory = mmap.mmap(ledger, 0)
-    os.close(ledger)
+    memory = mmap.mmap(buffer, 0)
+    os.close(buffer)
     # The node enforces `timeout`. This is for a function that outlives the node while it holds the interpreter's lock.
-    last_resort = 2 * float(timeout) + 5
-    faulthandler.dump_traceback_later(last_resort, exit=True)
+    backstop_seconds = 2 * float(timeout) + 5
+    faulthandler.dump_traceback_later(backstop_seconds, exit=True)
     channel = Channel(socket)
     try:
         host = Host(_load(Path(file)), file, channel, memory)
@@ -44,7 +44,7 @@ def main(file: str, timeout: str) -> None:
         faulthandler.cancel_dump_traceback_later()
         channel.done()
         request = channel.request()
-        faulthandler.dump_traceback_later(last_resort, exit=True)
+        faulthandler.dump_traceback_later(backstop_seconds, exit=True)
         host.handle(request)
 
 
@@ -61,10 +61,10 @@ def _load(file: Path) -> Callable[[Message], Any]:
 
 
 def _describe(error: BaseException, file: str, returned: object = None) -> str:
-    """Names the innermost line of the function's own file, or else the `yield` that it stands at."""
+    """Describes an error, with the innermost line of the user's file, or else the line of the current `yield`."""
     frames = list(traceback.walk_tb(error.__traceback__))
-    if isinstance(returned, GeneratorType) and (waiting := returned.gi_frame):
-        frames.insert(0, (waiting, waiting.f_lineno))
+    if isinstance(returned, GeneratorType) and (suspended := returned.gi_frame):
+        frames.insert(0, (suspended, suspended.f_lineno))
     lines = [line for frame, line in frames if frame.f_code.co_filename == file]
     try:
         text = str(error)
@@ -74,19 +74,21 @@ def _describe(error: BaseException, file: str, returned: object = None) -> str:
 
 
 class Host:
-    def __init__(self, process: Callable[[Message], Any], file: str, channel: Channel, ledger: mmap.mmap) -> None:
+    """Calls the function on each message, and writes its results to the node's `SharedResultBuffer`."""
+
+    def __init__(self, process: Callable[[Message], Any], file: str, channel: Channel, buffer: mmap.mmap) -> None:
         self._process = process
         self._file = file
         self._channel = channel
-        self._ledger = ledger
+        self._buffer = buffer
         # Each store through this view is one write. `struct.pack_into` clears first, and a kill could fall between.
-        self._head = memoryview(ledger)[:_RESULTS_AT].cast("I")
+        self._head = memoryview(buffer)[:_RESULTS_OFFSET].cast("I")
 
     def handle(self, request: Request) -> None:
-        process, head, ledger, clock = self._process, self._head, self._ledger, time.monotonic
+        process, head, buffer, clock = self._process, self._head, self._buffer, time.monotonic
         first, batch_weight, message_weight = request.first, request.batch_weight, request.message_weight
         deadline = clock() + request.milliseconds / 1000
-        ledger.seek(_RESULTS_AT)
+        buffer.seek(_RESULTS_OFFSET)
         results = size = weight = 0
         messages = map(Message, request.values, request.keys, request.topics, request.headers)
         for handled, source, message in zip(count(1), count(first), messages):
@@ -94,17 +96,18 @@ class Host:
             try:
                 returned = process(message)
                 kind = type(returned)
-                for item in (returned,) if kind is dict or kind is Message else _each(returned):
-                    packed, extra = _result(item, message, source)
-                    weight += len(packed) + extra
+                for item in (returned,) if kind is dict or kind is Message else _iterate_results(returned):
+                    packed, extra_weight = _encode_result(item, message, source)
+                    weight += len(packed) + extra_weight
                     if weight - weight_before > message_weight:
                         raise ValueError(f"the function returned more than {message_weight >> 20} MiB for one message")
-                    size += ledger.write(packed)
+                    size += buffer.write(packed)
                     results += 1
             except BaseException as error:
                 results, size, weight = results_before, size_before, weight_before
-                ledger.seek(_RESULTS_AT + size)
+                buffer.seek(_RESULTS_OFFSET + size)
                 self._channel.failed(source, _describe(error, self._file, returned))
+            # The totals alternate between two slots, and the count is written last, so a kill leaves a valid buffer.
             if handled & 1:
                 head[4], head[5], head[6] = results, size, weight
             else:
@@ -114,7 +117,7 @@ class Host:
                 return
 
 
-def _each(returned: Any) -> Iterator[Any]:
+def _iterate_results(returned: Any) -> Iterator[Any]:
     for item in returned if isinstance(returned, list | tuple | Iterator) else (returned,):
         if isinstance(item, Message | dict | str | bytes | bytearray):
             yield item
@@ -124,21 +127,21 @@ def _each(returned: Any) -> Iterator[Any]:
             )
 
 
-def _result(item: Any, given: Message, source: int) -> tuple[bytes, int]:
-    """One entry of the ledger, and what it weighs beyond its bytes."""
+def _encode_result(item: Any, original: Message, source: int) -> tuple[bytes, int]:
+    """Returns one result as the buffer stores it, and what it weighs beyond its bytes."""
     value: Any
     if type(item) is dict:
-        message, value = given, write_json(item)
+        message, value = original, write_json(item)
     else:
-        message, value = (item, item.value) if isinstance(item, Message) else (given, item)
-    key, route, received = message.key, message.route, given._received
+        message, value = (item, item.value) if isinstance(item, Message) else (original, item)
+    key, route, received = message.key, message.route, original._received
     if type(key) is not bytes:
-        key = short_bytes(key, "a key")
+        key = key_or_header_bytes(key, "a key")
     if type(value) is not bytes:
         value = value_bytes(value)
     if type(route) is not str and not isinstance(route := route or "", str):
         raise TypeError(f"a route must be a str, not {type(route).__name__}")
     untouched = message._headers is None and message._received is received
-    headers = None if untouched else header_list(message, received)
-    extra = len(received) if headers is None else _ITEM_WEIGHT * len(headers)
-    return _pack((source, key, value, headers, route)), _ITEM_WEIGHT + extra
+    headers = None if untouched else headers_to_send(message, received)
+    extra_weight = len(received) if headers is None else _ITEM_WEIGHT * len(headers)
+    return _pack((source, key, value, headers, route)), _ITEM_WEIGHT + extra_weight
