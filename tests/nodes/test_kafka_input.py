@@ -116,7 +116,7 @@ def test_a_recreated_topic_is_read_from_its_beginning(reading, topic, running, m
     if not running:
         reading.start(topics=[topic.name], format="json")
     assert reading.until(b"4") == [b"1", b"2", b"3", b"4"]
-    assert ["made anew" in warning for warning in reading.warnings] == [True]
+    assert ["recreated" in warning for warning in reading.warnings] == [True]
     assert len({(letter.topic, letter.partition, letter.offset) for letter, _ in reading.rejected}) == 2
 
 
