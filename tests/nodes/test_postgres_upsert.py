@@ -150,7 +150,7 @@ def random_change(chance, keys, untidy):
 @pytest.mark.parametrize("upsert", [False, True])
 @pytest.mark.parametrize("seed", range(3))
 def test_any_batching_equals_one_message_at_a_time(db, monkeypatch, seed, upsert):
-    monkeypatch.setattr("duto_nodes.outputs.tables.messages.CHUNK_BYTES", 1000)
+    monkeypatch.setattr("duto_nodes.outputs.tables.batches.CHUNK_BYTES", 1000)
     monkeypatch.setattr(loader, "FRESH_ROWS", 3)
     db.sql(
         f"CREATE TABLE t (seq serial, id int {'UNIQUE' * upsert}, n int, p numeric(6,2), s text, j jsonb, "

@@ -10,15 +10,15 @@ from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, explain, is_about_row
 from duto_nodes.outputs.snowflake.catalog import describe, find_table, table_id
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
-from duto_nodes.outputs.snowflake.ledger import Ledger
-from duto_nodes.outputs.snowflake.loads import Load
+from duto_nodes.outputs.snowflake.offset_store import Ledger
 from duto_nodes.outputs.snowflake.pace import Pace
 from duto_nodes.outputs.snowflake.reload import SnowflakeReload
 from duto_nodes.outputs.snowflake.schema import Schema
 from duto_nodes.outputs.snowflake.spool import STAGING, Spool
+from duto_nodes.outputs.snowflake.staging import Load
 from duto_nodes.outputs.snowflake.statements import incomplete, statements
+from duto_nodes.outputs.tables.batches import Messages, route
 from duto_nodes.outputs.tables.isolation import load_isolating
-from duto_nodes.outputs.tables.messages import Messages, route
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.scope import Feed
 from duto_runtime.sdk.duration import seconds

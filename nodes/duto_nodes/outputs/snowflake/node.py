@@ -5,12 +5,12 @@ from contextlib import closing
 from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, classify
 from duto_nodes.outputs.snowflake.catalog import Table, find_table
+from duto_nodes.outputs.snowflake.checks import check_rights
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
 from duto_nodes.outputs.snowflake.flush import Flush
-from duto_nodes.outputs.snowflake.ledger import Ledger
-from duto_nodes.outputs.snowflake.loads import require_key_columns
+from duto_nodes.outputs.snowflake.offset_store import Ledger
 from duto_nodes.outputs.snowflake.reload import SnowflakeReload
-from duto_nodes.outputs.snowflake.rights import check_rights
+from duto_nodes.outputs.snowflake.staging import require_key_columns
 from duto_nodes.outputs.tables.names import TableTemplate
 from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
 from duto_runtime.sdk.message import Anchors, Batch, Offsets

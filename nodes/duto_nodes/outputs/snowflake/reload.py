@@ -7,8 +7,8 @@ from snowflake.connector import errors
 
 from duto_nodes.connections.snowflake.session import Session, classify, explain, is_about_row, quoted
 from duto_nodes.outputs.snowflake.catalog import Column, Table, describe, find_table
-from duto_nodes.outputs.snowflake.ledger import Ledger
 from duto_nodes.outputs.snowflake.obstacles import require_swappable
+from duto_nodes.outputs.snowflake.offset_store import Ledger
 from duto_nodes.outputs.snowflake.schema import Schema, adopted
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName, TableTemplate

@@ -9,8 +9,8 @@ from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import NO_COLLATION, Session, classify, literal, quoted
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.outputs.snowflake.catalog import MARKS, MAX_DIGITS, REPLACED, Column, Table, describe
-from duto_nodes.outputs.snowflake.ledger import Ledger
 from duto_nodes.outputs.snowflake.obstacles import obstacle
+from duto_nodes.outputs.snowflake.offset_store import Ledger
 from duto_nodes.outputs.snowflake.values import digits, within
 from duto_nodes.outputs.tables.columns import require_room
 from duto_nodes.outputs.tables.rows import ABSENT, Cells, Number, Rows

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from duto_nodes.connections.snowflake.session import quoted
 from duto_nodes.outputs.snowflake.catalog import Column
-from duto_nodes.outputs.snowflake.loads import Load
 from duto_nodes.outputs.snowflake.spool import STAGING
+from duto_nodes.outputs.snowflake.staging import Load
 from duto_nodes.outputs.snowflake.values import SEMI_STRUCTURED
 
 

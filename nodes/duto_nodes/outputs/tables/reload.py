@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from duto_i18n import tr
 from duto_nodes.outputs.tables.config import TableConfig
-from duto_nodes.outputs.tables.ledger import LoadedTables
 from duto_nodes.outputs.tables.names import TableName
+from duto_nodes.outputs.tables.offset_store import LoadedTables
 from duto_nodes.outputs.tables.scope import Feed, left_out, reloaded_tables
 from duto_nodes.outputs.tables.swap import Shadow, Swap
 from duto_runtime.sdk.errors import Misconfigured

@@ -14,8 +14,8 @@ from msgspec.structs import astuple
 
 from duto_i18n import tr
 from duto_nodes.formats.changes import SourceType, read_types
+from duto_nodes.outputs.tables.batches import Messages
 from duto_nodes.outputs.tables.config import TableConfig
-from duto_nodes.outputs.tables.messages import Messages
 from duto_runtime.sdk.errors import Rejected
 
 MAX_FIELDS = 1600

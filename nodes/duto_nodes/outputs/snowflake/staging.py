@@ -11,9 +11,9 @@ from duto_nodes.connections.snowflake.session import quoted
 from duto_nodes.outputs.snowflake.catalog import Table
 from duto_nodes.outputs.snowflake.schema import Schema, plan
 from duto_nodes.outputs.snowflake.values import fit
+from duto_nodes.outputs.tables.batches import Messages
 from duto_nodes.outputs.tables.columns import by_column, match_name, reject_stray_key
 from duto_nodes.outputs.tables.config import TableConfig
-from duto_nodes.outputs.tables.messages import Messages
 from duto_nodes.outputs.tables.rows import ABSENT, RowReader, Rows
 from duto_runtime.sdk.errors import Misconfigured, Rejected
 

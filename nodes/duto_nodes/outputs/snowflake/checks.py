@@ -4,8 +4,8 @@ from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, quoted
 from duto_nodes.outputs.snowflake.catalog import Table, describe
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
-from duto_nodes.outputs.snowflake.ledger import Ledger
 from duto_nodes.outputs.snowflake.obstacles import require_swappable
+from duto_nodes.outputs.snowflake.offset_store import Ledger
 from duto_nodes.outputs.snowflake.spool import STAGING
 from duto_runtime.sdk.errors import Misconfigured
 

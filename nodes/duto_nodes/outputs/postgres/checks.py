@@ -8,8 +8,8 @@ from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection
 from duto_nodes.outputs.postgres.catalog import Catalog, Table
 from duto_nodes.outputs.postgres.config import PostgresConfig
-from duto_nodes.outputs.postgres.ledger import Ledger, usable_ledgers
 from duto_nodes.outputs.postgres.obstacles import require_swappable
+from duto_nodes.outputs.postgres.offset_store import Ledger, usable_ledgers
 from duto_nodes.outputs.postgres.schema import column_name, require_unique
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_runtime.sdk.errors import Misconfigured
