@@ -5,7 +5,7 @@ from uuid import UUID
 
 import pytest
 
-from duto_nodes.outputs.tables.isolation import load_isolating
+from duto_nodes.outputs.tables.batches import load_isolating
 from duto_runtime.sdk.errors import Halted, Misconfigured, Rejected
 from duto_runtime.sdk.message import Message
 from tests.support.postgres_output import batch, deliver, destination, failure  # noqa: F401

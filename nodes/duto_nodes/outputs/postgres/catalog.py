@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 
-from psycopg import sql
+from psycopg import errors, sql
 
 from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection
@@ -193,3 +193,28 @@ class Catalog:
 def lock_id(subject: str) -> int:
     """The advisory lock that stands for a subject. Copies of different releases must agree on it."""
     return int.from_bytes(hashlib.sha256(f"duto {subject}".encode()).digest()[:8]) >> 1
+
+
+_ID = """
+SELECT CASE WHEN relkind IN ('r', 'p') THEN c.oid::bigint ELSE 0 END
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1::name AND relname = $2::name
+"""
+
+
+def table_id(connection: Connection, table: TableName) -> int | None:
+    """Zero for a view, which holds no rows and may be made anew at will."""
+    row = connection.execute(_ID, table).fetchone()
+    return int(row[0]) if row else None
+
+
+def has_rows(connection: Connection, table: TableName) -> bool:
+    """A table that the role may not read may have some."""
+    try:
+        with connection.transaction():
+            return bool(connection.execute(sql.SQL("SELECT FROM {} LIMIT 1").format(sql.Identifier(*table))).rowcount)
+    except errors.InsufficientPrivilege:
+        return True
+
+
+def count_rows(connection: Connection, table: TableName) -> int:
+    return int(next(connection.execute(sql.SQL("SELECT count(*) FROM {}").format(sql.Identifier(*table))))[0])

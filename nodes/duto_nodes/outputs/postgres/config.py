@@ -1,5 +1,7 @@
+import re
+from urllib.parse import parse_qsl, unquote
+
 from duto_i18n import tr
-from duto_nodes.outputs.postgres.address import address
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import split_name
 from duto_runtime.sdk.settings import setting
@@ -57,3 +59,22 @@ class PostgresConfig(TableConfig):
         schema, table = split_name(self.table)
         database = [self.dsn] if self.dsn.startswith("{secret:") else address(self.dsn)
         return [*database, (schema or "public").casefold(), table.casefold()]
+
+
+_URL = re.compile(
+    r"postgres(?:ql)?://(?:(?P<user>[^:@/]*)[^/]*@)?(?P<host>[^/?@]*)(?:/(?P<dbname>[^?@]*))?(?:\?(?P<query>.*))?"
+)
+_KEYWORD = re.compile(r"(\w+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?:\\.|\S)*))")
+
+
+def address(dsn: str) -> list[str]:
+    """The server and the database, and nothing of a password."""
+    if url := _URL.fullmatch(dsn):
+        given = {name: unquote(url[name] or "") for name in ("user", "host", "dbname")} | dict(parse_qsl(url["query"]))
+    elif dsn.startswith(("postgres://", "postgresql://")):
+        given = {}
+    else:
+        given = {name: in_quotes or bare for name, in_quotes, bare in _KEYWORD.findall(dsn)}
+    server = f"{given.get('host') or given.get('hostaddr', '')}:{given.get('port', '')}".casefold()
+    database = given.get("dbname") or given.get("service") or given.get("user", "")
+    return [server.removesuffix(":").removesuffix(":5432"), database]

@@ -15,15 +15,13 @@ from duto_nodes.outputs.postgres.schema import (
     require_unique,
     without_spare_nulls,
 )
-from duto_nodes.outputs.postgres.statements import Statements
+from duto_nodes.outputs.postgres.statements import COPY_OPTIONS, Statements, csv_lines
 from duto_nodes.outputs.postgres.values import INTEGERS, fit, may_have_offsets
-from duto_nodes.outputs.postgres.wire import COPY_OPTIONS, csv_lines
 from duto_nodes.outputs.tables.batches import Messages
-from duto_nodes.outputs.tables.collapse import collapse
 from duto_nodes.outputs.tables.columns import by_column, reject_stray_key
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName
-from duto_nodes.outputs.tables.rows import RowReader, Rows
+from duto_nodes.outputs.tables.rows import RowReader, Rows, collapse
 from duto_runtime.sdk.errors import Rejected
 
 CHUNK_ROWS = 1000

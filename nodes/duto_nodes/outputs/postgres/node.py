@@ -5,18 +5,16 @@ from functools import partial
 
 from duto_i18n import tr
 from duto_nodes.connections import postgres
-from duto_nodes.outputs.postgres.catalog import Catalog
+from duto_nodes.outputs.postgres.catalog import Catalog, table_id
 from duto_nodes.outputs.postgres.checks import check_rights
 from duto_nodes.outputs.postgres.config import PostgresConfig
-from duto_nodes.outputs.postgres.holdings import table_id
 from duto_nodes.outputs.postgres.loader import Loader
 from duto_nodes.outputs.postgres.offset_store import Ledger
 from duto_nodes.outputs.postgres.reload import PostgresReload
 from duto_nodes.outputs.postgres.schema import column_name, require_unique
-from duto_nodes.outputs.tables.batches import Messages, route
-from duto_nodes.outputs.tables.isolation import load_isolating
+from duto_nodes.outputs.tables.batches import Messages, load_isolating, route
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
-from duto_nodes.outputs.tables.scope import Feed
+from duto_nodes.outputs.tables.reload import Feed
 from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
 from duto_runtime.sdk.message import Anchors, Batch, Offsets
 from duto_runtime.sdk.node import Context, Holding, Output

@@ -10,12 +10,10 @@ from psycopg import errors, sql
 
 from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection, explain
-from duto_nodes.outputs.postgres.catalog import Catalog, lock_id
-from duto_nodes.outputs.postgres.holdings import count_rows, has_rows, table_id
+from duto_nodes.outputs.postgres.catalog import Catalog, count_rows, has_rows, lock_id, table_id
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.offset_store import Evidence, LoadedTables, Owner, begins_generation, require_newest
-from duto_nodes.outputs.tables.scope import Feed, carried_offsets
-from duto_nodes.outputs.tables.swap import Swap
+from duto_nodes.outputs.tables.reload import Feed, Swap, carried_offsets
 from duto_runtime.sdk.errors import Misconfigured, Unavailable
 from duto_runtime.sdk.message import Offsets, Partition
 from duto_runtime.sdk.node import Context, Holding

@@ -9,13 +9,12 @@ from psycopg import errors, sql
 from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection, classify, explain
 from duto_nodes.outputs.postgres.catalog import Catalog, Table
-from duto_nodes.outputs.postgres.obstacles import SHAPING, require_owner, require_swappable
+from duto_nodes.outputs.postgres.checks import SHAPING, require_owner, require_swappable
 from duto_nodes.outputs.postgres.offset_store import Ledger
 from duto_nodes.outputs.postgres.schema import Schema
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName
-from duto_nodes.outputs.tables.reload import Reload
-from duto_nodes.outputs.tables.swap import Shadow
+from duto_nodes.outputs.tables.reload import Reload, Shadow
 from duto_runtime.sdk.errors import Misconfigured, Unavailable
 from duto_runtime.sdk.node import Context
 

@@ -14,8 +14,17 @@ from duto_i18n import tr
 from duto_nodes.formats.changes import Kind
 from duto_nodes.outputs.postgres.catalog import Column, Type
 from duto_nodes.outputs.tables.rows import ABSENT, Absent, Cells, Number
-from duto_nodes.outputs.tables.scalars import as_decimal, as_json, as_text, decimals, encode, fits_double, from_base64
-from duto_nodes.outputs.tables.types import Family, require_as_sent
+from duto_nodes.outputs.tables.types import (
+    Family,
+    as_decimal,
+    as_json,
+    as_text,
+    decimals,
+    encode,
+    fits_double,
+    from_base64,
+    require_as_sent,
+)
 from duto_runtime.sdk.errors import Rejected
 
 INTEGERS = ("int2", "int4", "int8")

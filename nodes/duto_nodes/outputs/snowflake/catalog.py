@@ -13,6 +13,7 @@ from duto_nodes.outputs.tables.types import Origin
 from duto_runtime.sdk.errors import Rejected
 
 MAX_DIGITS = 38
+STAGING = "_DUTO_STAGING"
 # Stored formats: the comments on the columns that Duto typed, the only one that format 1 wrote, and the name of a
 # column that is being replaced.
 MARKS = {origin: tr("Added by Duto. {origin}", origin=origin) for origin in (Origin.GUESSED, Origin.MIRRORED)}

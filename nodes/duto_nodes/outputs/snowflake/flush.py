@@ -1,5 +1,6 @@
 """All that is loaded in one transaction."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -8,19 +9,16 @@ from snowflake.connector import errors
 
 from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, explain, is_about_row
-from duto_nodes.outputs.snowflake.catalog import describe, find_table, table_id
+from duto_nodes.outputs.snowflake.catalog import STAGING, describe, find_table, table_id
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
 from duto_nodes.outputs.snowflake.offset_store import Ledger
-from duto_nodes.outputs.snowflake.pace import Pace
 from duto_nodes.outputs.snowflake.reload import SnowflakeReload
 from duto_nodes.outputs.snowflake.schema import Schema
-from duto_nodes.outputs.snowflake.spool import STAGING, Spool
-from duto_nodes.outputs.snowflake.staging import Load
+from duto_nodes.outputs.snowflake.staging import Load, Spool
 from duto_nodes.outputs.snowflake.statements import incomplete, statements
-from duto_nodes.outputs.tables.batches import Messages, route
-from duto_nodes.outputs.tables.isolation import load_isolating
+from duto_nodes.outputs.tables.batches import Messages, load_isolating, route
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
-from duto_nodes.outputs.tables.scope import Feed
+from duto_nodes.outputs.tables.reload import Feed
 from duto_runtime.sdk.duration import seconds
 from duto_runtime.sdk.errors import Misconfigured, Rejected
 from duto_runtime.sdk.message import Batch, Offsets
@@ -162,3 +160,24 @@ class Flush:
                 ) from None
             raise Rejected(explain(error)) from None
         self._failures = 0
+
+
+class Pace:
+    def __init__(self, flush: float) -> None:
+        self._flush = flush
+        self._began: float | None = None
+        self._oldest = float("inf")
+        self._behind = False
+
+    def wrote(self, timestamps: Sequence[int]) -> None:
+        self._began = self._began or time.monotonic()
+        self._oldest = min(self._oldest, min(timestamps) / 1000)
+        waited = time.monotonic() - self._began
+        self._behind = max(timestamps) / 1000 < time.time() - waited
+
+    def due(self) -> bool:
+        """Time spent in Kafka counts as waiting, but a backlog is first read to its end, to make one load of it."""
+        if self._began is None or time.monotonic() - self._began >= self._flush:
+            return True
+        behind, self._behind = self._behind, False
+        return not behind and time.time() - self._oldest >= self._flush

@@ -17,8 +17,7 @@ from duto_nodes.connections.snowflake.session import Session, classify, quoted
 from duto_nodes.outputs.snowflake.catalog import find_table, table_id
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.offset_store import Evidence, LoadedTables, begins_generation, require_newest
-from duto_nodes.outputs.tables.scope import Feed, carried_offsets
-from duto_nodes.outputs.tables.swap import Swap
+from duto_nodes.outputs.tables.reload import Feed, Swap, carried_offsets
 from duto_runtime.sdk.errors import Unavailable
 from duto_runtime.sdk.message import Offsets, Partition
 from duto_runtime.sdk.node import Context, Holding

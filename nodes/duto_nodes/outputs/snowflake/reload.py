@@ -7,13 +7,12 @@ from snowflake.connector import errors
 
 from duto_nodes.connections.snowflake.session import Session, classify, explain, is_about_row, quoted
 from duto_nodes.outputs.snowflake.catalog import Column, Table, describe, find_table
-from duto_nodes.outputs.snowflake.obstacles import require_swappable
+from duto_nodes.outputs.snowflake.checks import require_swappable
 from duto_nodes.outputs.snowflake.offset_store import Ledger
 from duto_nodes.outputs.snowflake.schema import Schema, adopted
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
-from duto_nodes.outputs.tables.reload import Reload
-from duto_nodes.outputs.tables.swap import Shadow, impossible
+from duto_nodes.outputs.tables.reload import Reload, Shadow, impossible
 from duto_runtime.sdk.errors import Unavailable
 from duto_runtime.sdk.node import Context
 

@@ -9,13 +9,12 @@ from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import NO_COLLATION, Session, classify, literal, quoted
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.outputs.snowflake.catalog import MARKS, MAX_DIGITS, REPLACED, Column, Table, describe
-from duto_nodes.outputs.snowflake.obstacles import obstacle
+from duto_nodes.outputs.snowflake.checks import obstacle
 from duto_nodes.outputs.snowflake.offset_store import Ledger
 from duto_nodes.outputs.snowflake.values import digits, within
 from duto_nodes.outputs.tables.columns import require_room
 from duto_nodes.outputs.tables.rows import ABSENT, Cells, Number, Rows
-from duto_nodes.outputs.tables.scalars import as_decimal, as_text
-from duto_nodes.outputs.tables.types import Origin, require_held, wider
+from duto_nodes.outputs.tables.types import Origin, as_decimal, as_text, require_held, wider
 from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
 
 _INTEGER = "NUMBER(38,0)"

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from duto_nodes.connections.snowflake.session import quoted
-from duto_nodes.outputs.snowflake.catalog import Column
-from duto_nodes.outputs.snowflake.spool import STAGING
+from duto_nodes.outputs.snowflake.catalog import STAGING, Column
 from duto_nodes.outputs.snowflake.staging import Load
 from duto_nodes.outputs.snowflake.values import SEMI_STRUCTURED
 

@@ -6,6 +6,7 @@ Refusing a value here costs no query. Each type first tries one pattern on the w
 import re
 from base64 import b64encode
 from collections.abc import Callable
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from types import NoneType
 from typing import Any
@@ -15,12 +16,74 @@ import pyarrow.compute as pc
 
 from duto_i18n import tr
 from duto_nodes.formats.changes import Kind
-from duto_nodes.outputs.snowflake import times
 from duto_nodes.outputs.snowflake.catalog import MAX_DIGITS, Column
 from duto_nodes.outputs.tables.rows import ABSENT, Absent, Cells, Number
-from duto_nodes.outputs.tables.scalars import as_decimal, as_json, as_text, decimals, encode, fits_double, from_base64
-from duto_nodes.outputs.tables.types import Family, require_as_sent
+from duto_nodes.outputs.tables.types import (
+    Family,
+    as_decimal,
+    as_json,
+    as_text,
+    decimals,
+    encode,
+    fits_double,
+    from_base64,
+    require_as_sent,
+)
 from duto_runtime.sdk.errors import Rejected
+
+TYPES = ("DATE", "TIME", "TIMESTAMP_NTZ", "TIMESTAMP_LTZ", "TIMESTAMP_TZ")
+
+_DAY = r"[12]\d{3}-\d\d-\d\d"
+_CLOCK = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d"
+_FRACTION = re.compile(r"(?<=:[0-9]{2}:[0-9]{2})[.,]([0-9]+)")
+_EXTENDED = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{2}:[0-9]{2})[^.,]*")
+
+
+def usual_pattern(type_: str, fraction: int) -> str:
+    """Of values that need no rewriting."""
+    clock = _CLOCK + (rf"(\.\d{{1,{fraction}}})?" if fraction else "")
+    zone = "Z?" if type_ == "TIMESTAMP_NTZ" else r"(Z|[+-](0\d|1[0-4]):[0-5]\d)?"
+    return {"DATE": _DAY, "TIME": clock}.get(type_, f"{_DAY}T{clock}{zone}")
+
+
+def on_real_days(texts: pa.Array, type_: str) -> bool:
+    try:
+        if type_ != "TIME":
+            pc.utf8_slice_codeunits(texts, 0, 10).cast(pa.date32())
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def normal(text: str, type_: str, fraction: int) -> str:
+    """The fraction is carried apart, because Python keeps only microseconds."""
+    digits = found[1].rstrip("0") if (found := _FRACTION.search(text)) else ""
+    if len(digits) > fraction:
+        raise Rejected(tr("{text} would lose digits", text=text[:100]))
+    try:
+        return _normal(_FRACTION.sub("", text, count=1), type_, f".{digits}" if digits else "")
+    except (ValueError, OverflowError):
+        raise Rejected(
+            tr("{text} is not such a value in ISO 8601, like 2031-05-06T07:08:09Z or its parts", text=text[:100])
+        ) from None
+
+
+def _normal(text: str, type_: str, fraction: str) -> str:
+    if not _EXTENDED.fullmatch(text):
+        raise ValueError(text)
+    if type_ == "DATE":
+        return date.fromisoformat(text).isoformat()
+    if type_ == "TIME":
+        clock = time.fromisoformat(text)
+        if clock.tzinfo:
+            raise ValueError(text)
+        return clock.isoformat() + fraction
+    moment = datetime.fromisoformat(text)
+    if type_ == "TIMESTAMP_NTZ" and moment.tzinfo:
+        moment = moment.astimezone(UTC).replace(tzinfo=None)
+    written = moment.isoformat()
+    return written[:19] + fraction + written[19:]
+
 
 SEMI_STRUCTURED: dict[str, type] = {"VARIANT": object, "OBJECT": dict, "ARRAY": list}
 
@@ -147,9 +210,9 @@ def _fit_binary(cells: Cells, column: Column) -> pa.Array:
 
 def _fit_time(cells: Cells, column: Column) -> pa.Array:
     texts, fraction = _texts(cells), 9 if column.size is None else column.size
-    if _all_match(texts, times.usual_pattern(column.type, fraction)) and times.on_real_days(texts, column.type):
+    if _all_match(texts, usual_pattern(column.type, fraction)) and on_real_days(texts, column.type):
         return pc.utf8_rtrim(texts, "Z") if column.type == "TIMESTAMP_NTZ" else texts
-    return _each(cells, lambda value: times.normal(as_text(value), column.type, fraction))
+    return _each(cells, lambda value: normal(as_text(value), column.type, fraction))
 
 
 def _number(value: Any) -> Decimal:
@@ -192,4 +255,4 @@ _FITTERS: dict[str, Callable[[Cells, Column], pa.Array]] = {
     "NUMBER": _fit_number,
     "FLOAT": _fit_float,
     "BINARY": _fit_binary,
-} | dict.fromkeys(times.TYPES, _fit_time)
+} | dict.fromkeys(TYPES, _fit_time)

@@ -1,16 +1,57 @@
 """The rules for a column whose type Duto chose: it takes no value that would read differently, and only ever widens."""
 
+import base64
 import re
+from decimal import Decimal
 from enum import StrEnum
 from functools import lru_cache
 from types import NoneType
 from typing import Any, Literal
 
+import msgspec
+
 from duto_i18n import tr
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.outputs.tables.rows import Absent, Cells, Number
-from duto_nodes.outputs.tables.scalars import as_json
 from duto_runtime.sdk.errors import Rejected
+
+encode = msgspec.json.Encoder(enc_hook=lambda _absent: None).encode
+
+
+def as_json(value: Any) -> str:
+    return encode(value).decode()
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else as_json(value)
+
+
+def as_decimal(text: str) -> Decimal | None:
+    """None for what is no finite number."""
+    try:
+        number = Decimal(text)
+    except ArithmeticError:
+        return None
+    return number if number.is_finite() else None
+
+
+def decimals(number: Decimal) -> int:
+    """The place of the last digit that is not zero, counted from the decimal point."""
+    _, digits, exponent = number.as_tuple()
+    return len(bytes(digits).rstrip(b"\0")) - len(digits) - int(exponent)
+
+
+def fits_double(number: Decimal) -> bool:
+    """Whether it would be read back as the same number."""
+    return Decimal(repr(float(number))) == number
+
+
+def from_base64(value: Any) -> bytes:
+    """The bytes of a change event's field."""
+    try:
+        return base64.b64decode(value, validate=True)
+    except (ValueError, TypeError):
+        raise Rejected(f"{as_text(value)[:100]} is not base64") from None
 
 
 class Origin(StrEnum):
