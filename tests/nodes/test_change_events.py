@@ -1,4 +1,4 @@
-"""The format of change events, and PostgreSQL's side of them."""
+"""Tests the format of change events, and how PostgreSQL loads them."""
 
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal

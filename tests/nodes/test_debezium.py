@@ -1,4 +1,4 @@
-"""Debezium's encodings, as version 3.7 sent them from PostgreSQL 18, and what a real PostgreSQL makes of them."""
+"""Tests Debezium's encodings, as version 3.7 sent them from PostgreSQL 18, by loading them into a real PostgreSQL."""
 
 import json
 import struct
@@ -34,7 +34,7 @@ def clock(**parts):
     return {"hour": 7, "minute": 8, "second": 9, "nanos": 500_000_000, "precision": 6} | parts
 
 
-def span(**parts):
+def duration(**parts):
     return dict.fromkeys(("years", "months", "days", "hours", "minutes", "seconds", "nanos"), 0) | parts
 
 
@@ -55,8 +55,8 @@ SENT = [
     ("interval", "00:01:30", named("double", "time.NanoDuration"), 9e10),
     ("interval", "1 year 2 mons 3 days 04:05:06.78", named("string", "time.Interval"), "P1Y2M3DT4H5M6.78S"),
     ("interval", "-1 days -00:00:01.5", named("struct", "time.StructuredDuration"),
-     span(days=-1, seconds=-1, nanos=-500_000_000)),
-    ("interval", "1 mon", named("struct", "time.StructuredDuration"), span(months=1)),
+     duration(days=-1, seconds=-1, nanos=-500_000_000)),
+    ("interval", "1 mon", named("struct", "time.StructuredDuration"), duration(months=1)),
     ("timestamp", "infinity", MICROS, 2**63 - 1),
     ("timestamp", "-infinity", MICROS, -(2**63)),
     ("timestamp", "infinity", MICROS, 9223372036825200000),
@@ -139,11 +139,11 @@ def unwrap(*values, key=b'{"id":1}', config=None):
 
 
 def row(values):
-    return {"id": 1} | {f"c{at}": value for at, value in enumerate(values)}
+    return {"id": 1} | {f"c{index}": value for index, value in enumerate(values)}
 
 
 def struct_of(schemas):
-    return {"type": "struct", "fields": [ID, *(each | {"field": f"c{at}"} for at, each in enumerate(schemas))]}
+    return {"type": "struct", "fields": [ID, *(each | {"field": f"c{index}"} for index, each in enumerate(schemas))]}
 
 
 def envelope(op, schemas, values):
@@ -165,7 +165,7 @@ def in_avro(registry, op, types, values):
 
 def create(db, types):
     db.sql("CREATE EXTENSION hstore")
-    db.sql(f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(f'c{at} {each}' for at, each in enumerate(types))})")
+    db.sql(f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(f'c{index} {each}' for index, each in enumerate(types))})")
 
 
 @pytest.mark.parametrize("mirrored", [False, True], ids=["the user's table", "Duto's table"])
@@ -174,9 +174,9 @@ def test_every_logical_type_arrives_as_the_source_had_it(db, mirrored):
     if not mirrored:
         create(db, types)
     assert db.load(*unwrap(envelope("c", schemas, values))) == {}
-    for at, (type_, text) in enumerate(zip(types, texts, strict=True)):
-        if not (mirrored and db.types()[f"c{at}"] == "jsonb"):  # As Duto keeps arrays and maps.
-            assert db.column(f"SELECT format('%s', c{at}::{type_}) FROM t") == [text]
+    for index, (type_, text) in enumerate(zip(types, texts, strict=True)):
+        if not (mirrored and db.types()[f"c{index}"] == "jsonb"):  # As Duto keeps arrays and maps.
+            assert db.column(f"SELECT format('%s', c{index}::{type_}) FROM t") == [text]
 
 
 def test_a_mirrored_column_that_holds_microseconds_takes_intervals_as_text(db):
@@ -217,8 +217,8 @@ def test_an_unknown_logical_type_is_a_dead_letter_until_its_column_is_given_a_ty
     with pytest.raises(Rejected, match=r'column "c0" has the logical type \w+\.'):
         unwrap(envelope("c", [schema], [90]))
     assert unwrap(envelope("c", [schema], [None]))[0].value == b'{"id":1,"c0":null}'
-    for stated, text in (("raw", 90), ("interval-millis", "PT0.09S")):
-        (event,) = unwrap(envelope("c", [schema], [90]), config={"columns": {"c0": stated}})
+    for configured, text in (("raw", 90), ("interval-millis", "PT0.09S")):
+        (event,) = unwrap(envelope("c", [schema], [90]), config={"columns": {"c0": configured}})
         assert json.loads(event.value) == row([text])
 
 
@@ -273,7 +273,7 @@ def test_a_tombstone_that_names_no_row_is_dropped_only_after_its_own_delete():
         unwrap({"schema": struct_of([STRING]), "payload": row(["a"])}, None, config=config)
 
 
-def test_debeziums_own_notices_are_no_rows():
+def test_a_debezium_heartbeat_is_not_a_row():
     schema = struct_of([]) | {"name": "io.debezium.connector.common.Heartbeat"}
-    with pytest.raises(Rejected, match="no Debezium event"):
+    with pytest.raises(Rejected, match="not a Debezium event"):
         unwrap({"schema": schema, "payload": {"id": 1}})

@@ -25,7 +25,7 @@ def encode(schema, text):
     return AvroEncoder(json.dumps(schema)).encode(text.encode())
 
 
-def through(schema, text):
+def round_trip(schema, text):
     return schemaless_reader(BytesIO(encode(schema, text)), schema)
 
 
@@ -39,20 +39,23 @@ def test_a_negative_decimal_and_the_last_microsecond_of_1969_are_exact():
     schema = record(total=["null", MONEY], at=["null", MICROS])
     text = '{"total": -0.05, "at": "1969-12-31T23:59:59.999999Z"}'
     assert encode(schema, text) == encode(schema, '{"total": "-0.05", "at": -1}') == b"\x02\x02\xfb\x02\x01"
-    assert through(schema, text) == {"total": Decimal("-0.05"), "at": datetime(1969, 12, 31, 23, 59, 59, 999999, UTC)}
+    assert round_trip(schema, text) == {
+        "total": Decimal("-0.05"),
+        "at": datetime(1969, 12, 31, 23, 59, 59, 999999, UTC),
+    }
 
 
 @given(st.integers(-(10**38) + 1, 10**38 - 1), st.integers(0, 38), st.booleans())
 def test_a_decimal_keeps_every_digit(units, scale, fixed):
     schema = logical("fixed" if fixed else "bytes", "decimal", precision=38, scale=scale)
     number = Decimal(f"{units}e-{scale}")
-    assert through(schema | ({"name": "D", "size": 16} if fixed else {}), f"{number:f}") == number
+    assert round_trip(schema | ({"name": "D", "size": 16} if fixed else {}), f"{number:f}") == number
 
 
-@given(st.datetimes().filter(lambda moment: 1 < moment.year < 9999), st.sampled_from(["Z", "-03:00", "+05:45"]))
-def test_a_timestamp_keeps_its_instant(moment, zone):
-    text = moment.isoformat() + zone
-    assert through(MICROS, json.dumps(text)) == datetime.fromisoformat(text)
+@given(st.datetimes().filter(lambda timestamp: 1 < timestamp.year < 9999), st.sampled_from(["Z", "-03:00", "+05:45"]))
+def test_a_timestamp_keeps_its_instant(timestamp, zone):
+    text = timestamp.isoformat() + zone
+    assert round_trip(MICROS, json.dumps(text)) == datetime.fromisoformat(text)
 
 
 @pytest.mark.parametrize(
@@ -76,15 +79,15 @@ def test_a_timestamp_keeps_its_instant(moment, zone):
     ],
 )
 def test_plain_json_fits(schema, text, expected):
-    assert through(schema, text) == expected
+    assert round_trip(schema, text) == expected
 
 
 def test_an_absent_field_takes_its_default():
     defaults = {"a": (["string", "null"], "x"), "b": ("bytes", "\xff"), "c": (["long", "string"], 7)}
     fields = [{"name": name, "type": kind, "default": value} for name, (kind, value) in defaults.items()]
     schema = record() | {"fields": fields}
-    assert through(schema, "{}") == {"a": "x", "b": b"\xff", "c": 7}
-    assert through(schema, '{"a": null}')["a"] is None
+    assert round_trip(schema, "{}") == {"a": "x", "b": b"\xff", "c": 7}
+    assert round_trip(schema, '{"a": null}')["a"] is None
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from uuid import UUID
 
 import pytest
 
-from duto_nodes.outputs.tables.batches import load_isolating
+from duto_nodes.outputs.tables.batches import load_or_reject
 from duto_runtime.sdk.errors import Halted, Misconfigured, Rejected
 from duto_runtime.sdk.message import Message
 from tests.support.postgres_output import batch, deliver, destination, failure  # noqa: F401
@@ -44,7 +44,7 @@ def test_text_that_a_type_cannot_read_costs_one_dead_letter(db, mode, type_, bad
 
 @MODES
 @pytest.mark.parametrize("state", ["42601", "XX000"])
-def test_a_trigger_that_fails_as_a_type_would_is_no_dead_letter(db, mode, state):
+def test_a_trigger_that_fails_like_a_bad_value_makes_no_dead_letter(db, mode, state):
     db.sql(
         "CREATE TABLE t (id int PRIMARY KEY, v tsvector); "
         f"CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE SQLSTATE '{state}'; END$$; "
@@ -68,8 +68,8 @@ def test_times_are_stored_in_utc(db, mode):
     db.sql("CREATE TABLE t (id int PRIMARY KEY, zoned timestamptz, plain timestamp)")
     for n, text in enumerate(["2031-05-06T07:08:09+02:00", "2031-05-06T05:08:09Z", "2031-05-06 05:08:09"]):
         assert db.load({"id": n, "zoned": text, "plain": text}, **mode) == {}
-    moment = datetime(2031, 5, 6, 5, 8, 9, tzinfo=UTC)
-    assert db.sql("SELECT zoned, plain FROM t") == [(moment, moment.replace(tzinfo=None))] * 3
+    instant = datetime(2031, 5, 6, 5, 8, 9, tzinfo=UTC)
+    assert db.sql("SELECT zoned, plain FROM t") == [(instant, instant.replace(tzinfo=None))] * 3
 
 
 @MODES
@@ -83,7 +83,7 @@ def test_every_digit_is_kept(db, mode):
 
 
 @MODES
-def test_fits_existing_types(db, mode):
+def test_values_are_converted_to_existing_column_types(db, mode):
     db.sql("CREATE TYPE mood AS ENUM ('ok', 'bad'); CREATE DOMAIN cents AS numeric(6,2) NOT NULL CHECK (VALUE > 0)")
     db.sql(
         "CREATE TABLE t (id int PRIMARY KEY, u uuid, m mood, c cents, b bytea, ok bool, tags text[], grid int[], "
@@ -111,7 +111,7 @@ def test_fits_existing_types(db, mode):
         ("varchar(3)", ['"açã"', '"a  "', "123"], ['"abcd"', '"abc "', "1234"]),
     ],
 )
-def test_refuses_what_would_be_rounded_or_cut(db, mode, type_, fits, changed):
+def test_refuses_what_would_be_rounded_or_truncated(db, mode, type_, fits, changed):
     db.sql(f"CREATE TABLE t (id int PRIMARY KEY, x {type_})")
     dead = db.load(*(f'{{"id": {n}, "x": {text}}}'.encode() for n, text in enumerate(fits + changed)), **mode)
     assert list(dead) == list(range(len(fits), len(fits + changed)))
@@ -146,7 +146,7 @@ def test_constraints_cost_only_their_row(db, mode):
     assert db.column("SELECT id FROM t ORDER BY id") == [1, 4]
 
 
-def test_messages_that_are_no_rows(db):
+def test_messages_that_cannot_be_rows_are_dead_letters(db):
     deep = b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}"
     bad = {b"[1]": "object", b"null": "object", b"": "JSON", b'{"a": NaN}': "JSON", b'{"a":"\xff"}': "UTF-8"}
     bad |= {b'{"a":"\\ud800"}': "JSON", b'{"a":1}{"a":2}': "JSON", deep: "nested", b'{"\\u0000":1}': "NUL"}
@@ -234,18 +234,18 @@ def test_a_bad_row_among_many_keeps_the_order_of_the_rest(db):
 
 
 @pytest.mark.parametrize(("bad", "most_loads"), [({6789}, 45), (set(range(10_000)), 10_010)], ids=["one", "all"])
-def test_isolating_takes_linear_work(bad, most_loads):
-    spans, rejected = [], []
+def test_finding_bad_messages_takes_linear_work(bad, most_loads):
+    sizes, rejected = [], []
 
     def load(start, stop):
-        spans.append(stop - start)
+        sizes.append(stop - start)
         if not bad.isdisjoint(range(start, stop)):
             raise Rejected("bad")
 
-    load_isolating(10_000, load, lambda index, _: rejected.append(index))
+    load_or_reject(10_000, load, lambda index, _: rejected.append(index))
     assert rejected == sorted(bad)
-    assert len(spans) <= most_loads
-    assert sum(spans) <= 30_000
+    assert len(sizes) <= most_loads
+    assert sum(sizes) <= 30_000
 
 
 def test_halting_stores_nothing(db):
@@ -257,7 +257,7 @@ def test_halting_stores_nothing(db):
     assert db.sql("SELECT * FROM t") == []
 
 
-def test_a_used_up_sequence_is_no_dead_letter(db):
+def test_an_exhausted_sequence_makes_no_dead_letter(db):
     db.sql("CREATE TABLE t (seq smallserial, n int); SELECT setval('t_seq_seq', 32767)")
     node = db.open()
     assert isinstance(failure(node, lambda: deliver(node, {"n": 1})), Misconfigured)

@@ -127,12 +127,12 @@ def test_missing_rights_are_explained_and_cost_no_message(db):
     assert db.column("SELECT n FROM raw.t") == [1, 2]
 
 
-def test_a_read_only_database_is_no_dead_letter(db):
+def test_a_read_only_database_makes_no_dead_letter(db):
     db.sql(f"ALTER DATABASE {db.admin.info.dbname} SET default_transaction_read_only = on")
     assert isinstance(failure(db.node(), lambda: db.load({"n": 1})), Misconfigured)
 
 
-def test_a_server_that_goes_away_is_unavailable(db, postgres_server):
+def test_a_server_that_stops_is_unavailable(db, postgres_server):
     node = db.open()
     deliver(node, {"n": 1}, offsets={A0: 1})
     postgres_server.stop()
@@ -167,16 +167,16 @@ def test_a_malformed_dsn_is_not_quoted(db, dsn):
 
 
 def test_two_nodes_on_one_table_have_one_destination():
-    def place(dsn, table="t"):
+    def destination_of(dsn, table="t"):
         return NODE.config(dsn=dsn, table=table).traits().destination
 
-    one = place("postgresql://a:hunter2@db/shop")
-    assert one == place("postgres://b@DB:5432/shop?password=x&sslmode=require", "public.T")
-    assert one == place("host=db port=5432 password='x dbname=y' dbname = shop")
-    assert one not in (place("postgresql://db:5433/shop"), place("postgresql://db/other"))
-    assert "hunter2" not in one + place("postgresql://a:hunter2/x@db/shop")
+    one = destination_of("postgresql://a:hunter2@db/shop")
+    assert one == destination_of("postgres://b@DB:5432/shop?password=x&sslmode=require", "public.T")
+    assert one == destination_of("host=db port=5432 password='x dbname=y' dbname = shop")
+    assert one not in (destination_of("postgresql://db:5433/shop"), destination_of("postgresql://db/other"))
+    assert "hunter2" not in one + destination_of("postgresql://a:hunter2/x@db/shop")
     a, b = Unresolved("{secret:a}"), Unresolved("{secret:b}")
-    assert len({place(a), place(b), place(a, a), place(a, b)}) == 4
+    assert len({destination_of(a), destination_of(b), destination_of(a, a), destination_of(a, b)}) == 4
 
 
 def test_traits():

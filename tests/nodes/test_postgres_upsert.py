@@ -21,7 +21,7 @@ def test_a_key_keeps_its_last_value(db):
     assert db.sql("SELECT * FROM t ORDER BY id") == [(7, "c"), (8, "b")]
 
 
-def test_puts_and_deletes_in_one_batch(db):
+def test_upserts_and_deletes_in_one_batch(db):
     changes = [
         delete(b"9"),
         {"id": 1, "v": "a", "w": 1},
@@ -77,8 +77,8 @@ def test_unusable_keys_are_dead_letters(db):
 def test_change_events_use_the_message_key(db):
     one, two = {"loja": 1, "sku": "a"}, {"sku": "b", "loja": 1}
     changes = [event(one, one | {"n": 1}), event(two, {"n": 2}), event(one, None), event(two, {"n": 3})]
-    strays = [event({"loja": 1}, {"n": 4}), event({"x": 1}, {"n": 4}), event("a", {"n": 4}), {"n": 4}]
-    assert list(db.load(*changes, *strays, mode="upsert")) == [4, 5, 6, 7]
+    wrong_keys = [event({"loja": 1}, {"n": 4}), event({"x": 1}, {"n": 4}), event("a", {"n": 4}), {"n": 4}]
+    assert list(db.load(*changes, *wrong_keys, mode="upsert")) == [4, 5, 6, 7]
     assert db.sql("SELECT loja, sku, n FROM t") == [(1, "b", 3)]
     assert db.column(
         "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 't'::regclass AND contype = 'p'"
@@ -131,19 +131,19 @@ CHOICES = {
 DEFAULTS = dict.fromkeys(CHOICES) | {"d": "d"}
 
 
-def random_change(chance, keys, untidy):
-    """A message, its key, and its stored values; None for a delete."""
-    key = chance.randrange(keys)
-    if chance.random() < untidy / 3:
-        return delete(chance.choice([b"%d" % key, {"id": key}])), key, None
+def random_change(rng, keys, untidy):
+    """Returns a message, its key, and the values that it must store, which are None for a delete."""
+    key = rng.randrange(keys)
+    if rng.random() < untidy / 3:
+        return delete(rng.choice([b"%d" % key, {"id": key}])), key, None
     picked = {
-        name: chance.choice(options if chance.random() < untidy else options[:1])
+        name: rng.choice(options if rng.random() < untidy else options[:1])
         for name, options in CHOICES.items()
-        if chance.random() >= untidy
+        if rng.random() >= untidy
     }
-    fields = [f'"id":{chance.choice([key, json.dumps(f"0{key}")]) if untidy else key}']
+    fields = [f'"id":{rng.choice([key, json.dumps(f"0{key}")]) if untidy else key}']
     fields += [f'"{name}":{text}' for name, (text, _) in picked.items()]
-    chance.shuffle(fields)
+    rng.shuffle(fields)
     return f"{{{','.join(fields)}}}".encode(), key, {name: stored for name, (_, stored) in picked.items()}
 
 
@@ -151,17 +151,17 @@ def random_change(chance, keys, untidy):
 @pytest.mark.parametrize("seed", range(3))
 def test_any_batching_equals_one_message_at_a_time(db, monkeypatch, seed, upsert):
     monkeypatch.setattr("duto_nodes.outputs.tables.batches.CHUNK_BYTES", 1000)
-    monkeypatch.setattr(loader, "FRESH_ROWS", 3)
+    monkeypatch.setattr(loader, "NEW_KEYS_BEFORE_COPY", 3)
     db.sql(
         f"CREATE TABLE t (seq serial, id int {'UNIQUE' * upsert}, n int, p numeric(6,2), s text, j jsonb, "
         "d varchar(4) NOT NULL DEFAULT 'd')"
     )
     node = db.open(**BY_ID if upsert else {})
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     model = {}
     for _ in range(25):
-        keys, untidy = chance.choice([5, 50, 10**6]), chance.choice([0, 0.05, 0.4])
-        changes = [random_change(chance, keys, untidy) for _ in range(chance.choice([1, 8, 60]))]
+        keys, untidy = rng.choice([5, 50, 10**6]), rng.choice([0, 0.05, 0.4])
+        changes = [random_change(rng, keys, untidy) for _ in range(rng.choice([1, 8, 60]))]
         refused = []
         for index, (_, key, values) in enumerate(changes):
             if values is None and upsert:

@@ -1,4 +1,4 @@
-"""Redriven letters at Snowflake, at several copies of Elasticsearch, and at a compacted topic, with real processes."""
+"""Tests redrives into Snowflake, several copies of Elasticsearch, and a compacted topic, with real processes."""
 
 import json
 from contextlib import closing
@@ -13,7 +13,7 @@ from duto_runtime.redrive.upserts import UpsertGuard
 from duto_runtime.testing.rig import Rig
 from tests.support.elasticsearch import ElasticsearchIndex, elasticsearch  # noqa: F401
 from tests.support.snowflake import SnowflakeDestination
-from tests.support.snowflake_output import snowflake_stand_in  # noqa: F401
+from tests.support.snowflake_output import fake_snowflake  # noqa: F401
 from tests.support.snowflake_server import Warehouse
 
 DOUBLING = """
@@ -27,15 +27,15 @@ def order(key, **fields):
 
 
 def redrive_corrected(rig, **fields):
-    """Redrive every letter with these fields changed, and close it, as the control plane does."""
-    letters = [
-        replace(letter, value=json.dumps(json.loads(letter.value) | fields).encode(), corrected=True)
-        for letter in rig.dead_letters()
+    """Redrives every dead letter with these fields changed, and closes it, as the control plane does."""
+    dead_letters = [
+        replace(dead_letter, value=json.dumps(json.loads(dead_letter.value) | fields).encode(), corrected=True)
+        for dead_letter in rig.dead_letters()
     ]
-    deliver(rig.cluster.producer(), rig.spec.dead_letter_topic, [letter.sent().record() for letter in letters])
-    rig.redrive(letters)
+    deliver(rig.cluster.producer(), rig.spec.dead_letter_topic, [each.sent().record() for each in dead_letters])
+    rig.redrive(dead_letters)
     rig.wait_committed()
-    return {letter.key: letter.skip.verdict for letter in rig.dead_letters() if not letter.closed}
+    return {dead_letter.key: dead_letter.skip.verdict for dead_letter in rig.dead_letters() if not dead_letter.closed}
 
 
 def run(rig, destination, *messages):
@@ -47,8 +47,8 @@ def run(rig, destination, *messages):
     rig.wait_committed()
 
 
-def test_snowflake_takes_the_fields_that_no_later_message_has_set(tmp_path, bootstrap_servers, stand_in):
-    with Warehouse(stand_in) as warehouse, closing(Rig(tmp_path, bootstrap_servers, "output.snowflake")) as rig:
+def test_snowflake_takes_the_fields_that_no_later_message_has_set(tmp_path, bootstrap_servers, fake_account):
+    with Warehouse(fake_account) as warehouse, closing(Rig(tmp_path, bootstrap_servers, "output.snowflake")) as rig:
         table = SnowflakeDestination(warehouse)
         later = order("a", text="paid"), order("b", n=2, text="paid"), Message(b"c", None)
         run(rig, table, *(order(key, n=-1, text="new") for key in "abcd"), *later)
@@ -70,8 +70,8 @@ def test_what_another_copy_wrote_during_a_redrive_is_written_again_on_top(tmp_pa
         rig.open_redrives()
         source, redrives = rig.spec.sources
         rig.send([Message(b"a", b"old")])
-        letter = DeadLetter.of(rig.read(source.name)[0], source.id, 1, "refused")
-        again, written = letter.redriven((redrives.name, 0, 0)), []
+        dead_letter = DeadLetter.of(rig.read(source.name)[0], source.id, 1, "refused")
+        again, written = dead_letter.redriven((redrives.name, 0, 0)), []
 
         def write(batch):
             if not written:
@@ -95,9 +95,9 @@ def test_a_late_result_does_not_erase_a_newer_one_from_a_compacted_topic(tmp_pat
         rig.send([order("a", n=None), order("a", n=1), order("b", n=2), order("b", n=None)])
         rig.start()
         rig.wait_committed()
-        rig.wait(lambda: len(rig.dead_letters()) == 2, "the letters")
+        rig.wait(lambda: len(rig.dead_letters()) == 2, "the dead letters")
         redrive_corrected(rig, n=50)
         rig.wait(lambda: len(rig.read(target.name)) == 3, "the result")
         assert {each.key: json.loads(each.value)["n"] for each in rig.read(target.name)} == {b"a": 2, b"b": 100}
-        held = rig.wait(lambda: [letter for letter in rig.dead_letters() if not letter.closed], "the verdict")
-        assert [(letter.key, letter.skip.verdict) for letter in held] == [(b"a", "superseded")]
+        held = rig.wait(lambda: [each for each in rig.dead_letters() if not each.closed], "the verdict")
+        assert [(dead_letter.key, dead_letter.skip.verdict) for dead_letter in held] == [(b"a", "superseded")]

@@ -1,4 +1,4 @@
-"""`output.snowflake` on the stand-in and, where the environment names an account, on Snowflake itself."""
+"""Tests `output.snowflake` on a fake server and, if the environment names an account, on Snowflake itself."""
 
 import json
 import os
@@ -15,29 +15,29 @@ from snowflake.connector.errors import ProgrammingError
 from duto_nodes.connections.snowflake.session import Session
 from duto_nodes.formats.changes import Kind, SourceType
 from duto_nodes.outputs.snowflake import NODE, flush
-from duto_nodes.outputs.snowflake.catalog import WIDENS, Column
-from duto_nodes.outputs.snowflake.values import fit
-from duto_nodes.outputs.tables.rows import Cells, Number
+from duto_nodes.outputs.snowflake.catalog import FORMAT1_COMMENT, Column
+from duto_nodes.outputs.snowflake.values import convert_field
+from duto_nodes.outputs.tables.rows import FieldValues, RawNumber
 from duto_runtime.sdk.errors import Fenced, Misconfigured, Rejected, Unavailable
 from duto_runtime.sdk.message import Message, Partition
 from duto_runtime.testing import OutputConformance
 from tests.support.change_events import EVERY_TYPE, EVERY_VALUE, change
 from tests.support.postgres_output import batch, delete, failure
 from tests.support.snowflake import SnowflakeDestination, unregistered_key
-from tests.support.snowflake_output import Driver, snowflake_stand_in  # noqa: F401
+from tests.support.snowflake_output import Driver, fake_snowflake  # noqa: F401
 from tests.support.snowflake_server import Warehouse
 
 PREFIX = "DUTO_TEST_SNOWFLAKE_"
 UPSERT = {"mode": "upsert", "key": ["id"]}
 ID = {"id": SourceType(Kind.INT32)}
 P0 = Partition("topic", 0)
-stand_in_only = pytest.mark.parametrize("account", ["stand-in"], indirect=True)
+fake_only = pytest.mark.parametrize("account", ["fake"], indirect=True)
 
 
-@pytest.fixture(params=["stand-in", "real"])
+@pytest.fixture(params=["fake", "real"])
 def account(request):
-    if request.param == "stand-in":
-        return request.getfixturevalue("stand_in")
+    if request.param == "fake":
+        return request.getfixturevalue("fake_account")
     given = {name.removeprefix(PREFIX).lower(): value for name, value in os.environ.items() if name.startswith(PREFIX)}
     if not given:
         pytest.skip(f"The real service needs {PREFIX}ACCOUNT, _USERNAME, _PRIVATE_KEY, _DATABASE and _WAREHOUSE")
@@ -51,8 +51,8 @@ def db(account, tmp_path):
         yield driver
 
 
-def cut_at(monkeypatch, marker, action):
-    """Call `action` just before the first statement that holds `marker`."""
+def interrupt_at(monkeypatch, marker, action):
+    """Calls `action` just before the first statement that contains `marker`."""
     run = Session.run
 
     def interrupted(session, statement, *parameters):
@@ -65,13 +65,13 @@ def cut_at(monkeypatch, marker, action):
 
 
 def crash():
-    raise Unavailable("cut")
+    raise Unavailable("interrupted")
 
 
 class TestConformance(OutputConformance):
     @pytest.fixture
-    def destination(self, stand_in):
-        with Warehouse(stand_in) as warehouse:
+    def destination(self, fake_account):
+        with Warehouse(fake_account) as warehouse:
             yield SnowflakeDestination(warehouse)
 
 
@@ -96,9 +96,9 @@ def test_every_digit_is_kept_as_a_column_widens(db):
 
 
 @pytest.mark.parametrize("step", ['RENAME COLUMN "W"', "ADD COLUMN", "IS NOT NULL", "DROP COLUMN"])
-def test_a_widening_that_is_cut_short_loses_nothing(db, monkeypatch, step):
+def test_an_interrupted_widening_loses_nothing(db, monkeypatch, step):
     db.deliver(node := db.open(), {"id": 1, "v": 7, "w": "x"})
-    cut_at(monkeypatch, step, crash)
+    interrupt_at(monkeypatch, step, crash)
     with pytest.raises(Unavailable):
         db.deliver(node, {"id": 2, "v": 0.5})
     assert db.load({"id": 2, "v": 0.5}, epoch=2) == {}
@@ -116,7 +116,7 @@ def test_one_decimal_value_breaks_no_view(db):
     assert json.loads(db.column("SELECT doc FROM t WHERE id = 1")[0]) == {"a": 1}
 
 
-@stand_in_only
+@fake_only
 def test_a_default_collation_makes_no_two_keys_one(db):
     db.sql("ALTER DATABASE duto SET DEFAULT_DDL_COLLATION = 'en-ci'")
     db.stack.callback(db.sql, "ALTER DATABASE duto SET DEFAULT_DDL_COLLATION = ''")
@@ -141,7 +141,7 @@ def test_a_column_that_another_node_changed_is_not_widened_by_an_old_plan(db, ot
     assert list(map(Decimal, db.column("SELECT CAST(v AS VARCHAR) FROM t ORDER BY id"))) == [7, Decimal(other.decode())]
 
 
-@stand_in_only
+@fake_only
 @pytest.mark.parametrize(
     ("rest", "change", "reason"),
     [
@@ -155,7 +155,7 @@ def test_a_column_that_another_node_changed_is_not_widened_by_an_old_plan(db, ot
     ],
 )
 def test_a_column_that_cannot_be_copied_is_not_widened(db, rest, change, reason):
-    db.sql(f"CREATE TABLE t (w NUMBER, v NUMBER COMMENT '{WIDENS}'{rest})")
+    db.sql(f"CREATE TABLE t (w NUMBER, v NUMBER COMMENT '{FORMAT1_COMMENT}'{rest})")
     db.sql("INSERT INTO t (w, v) VALUES (1, 7)")
     if change:
         db.sql(f"ALTER TABLE t {change}")
@@ -165,10 +165,10 @@ def test_a_column_that_cannot_be_copied_is_not_widened(db, rest, change, reason)
     assert (db.types()["V"], db.column("SELECT v FROM t ORDER BY v")) == ("NUMBER(38,0)", [7, 8])
 
 
-@stand_in_only
+@fake_only
 def test_a_widening_is_not_finished_under_a_new_policy(db, monkeypatch):
     db.deliver(node := db.open(), {"v": 7})
-    cut_at(monkeypatch, "IS NOT NULL", crash)
+    interrupt_at(monkeypatch, "IS NOT NULL", crash)
     with pytest.raises(Unavailable):
         db.deliver(node, {"v": 0.5})
     db.sql("ALTER TABLE t ADD ROW ACCESS POLICY P ON (v)")
@@ -188,11 +188,11 @@ def test_an_account_that_does_not_know_error_logging_signs_in(db, monkeypatch):
     def refuse():
         raise ProgrammingError("invalid parameter 'OPT_OUT_ERROR_LOGGING'", errno=1006, sqlstate="22023")
 
-    cut_at(monkeypatch, "OPT_OUT_ERROR_LOGGING", refuse)
+    interrupt_at(monkeypatch, "OPT_OUT_ERROR_LOGGING", refuse)
     assert db.node().check().startswith("signed in")
 
 
-@stand_in_only
+@fake_only
 def test_new_rows_that_lack_a_required_column_are_found_at_once(db):
     db.sql("CREATE TABLE t (id NUMBER, a VARCHAR NOT NULL, b VARCHAR)")
     db.sql("INSERT INTO t VALUES (1, 'old', NULL), (2, 'old', NULL)")
@@ -205,7 +205,7 @@ def test_new_rows_that_lack_a_required_column_are_found_at_once(db):
     assert sum(each.startswith("MERGE") for each in db.statements()) == 2
 
 
-@stand_in_only
+@fake_only
 def test_the_search_for_refused_rows_has_a_limit(db, monkeypatch):
     monkeypatch.setattr(flush, "MAX_FAILURES", 5)
     db.sql("CREATE TABLE t (id NUMBER CHECK (id < 1))")
@@ -216,7 +216,7 @@ def test_the_search_for_refused_rows_has_a_limit(db, monkeypatch):
     assert (db.late, db.column("SELECT id FROM t"), db.open(epoch=2).stored_offsets()) == ([], [], {})
 
 
-@stand_in_only
+@fake_only
 @pytest.mark.parametrize("mode", [{}, UPSERT], ids=["append", "upsert"])
 def test_no_statement_casts_the_values_of_another_table(db, mode):
     db.load({"id": 1, "to": "a"}, {"id": "x", "to": "b"}, table="{value.to}", **mode)
@@ -226,8 +226,8 @@ def test_no_statement_casts_the_values_of_another_table(db, mode):
     assert not re.search(r"CAST\(V\d|V\d AS L", moves)
 
 
-@stand_in_only
-def test_the_ledger_declares_room_for_its_state(db):
+@fake_only
+def test_the_offset_store_declares_room_for_its_state(db):
     db.open()
     assert any("AS VARCHAR(16777216)) AS STATE" in each for each in db.statements())
 
@@ -301,7 +301,7 @@ def test_change_events_mirror_tables_with_their_types_and_keys(db):
 
 def test_rows_and_offsets_commit_together(db, monkeypatch):
     db.deliver(node := db.open(), {"id": 1}, offsets={P0: 1})
-    cut_at(monkeypatch, "STATE = ?", crash)
+    interrupt_at(monkeypatch, "STATE = ?", crash)
     with pytest.raises(Unavailable):
         db.deliver(node, {"id": 2, "new": 1}, offsets={P0: 2})
     assert db.open(epoch=2).stored_offsets() == {P0: 1}  # The first copy still holds its transaction open.
@@ -309,10 +309,10 @@ def test_rows_and_offsets_commit_together(db, monkeypatch):
     assert db.open(generation=2, epoch=3).stored_offsets() == {}
 
 
-@pytest.mark.parametrize("moment", ["BEGIN", "INSERT INTO"])
-def test_an_old_copy_that_wakes_up_can_neither_write_nor_take_over(db, monkeypatch, moment):
+@pytest.mark.parametrize("when", ["BEGIN", "INSERT INTO"])
+def test_an_old_copy_that_wakes_up_can_neither_write_nor_take_over(db, monkeypatch, when):
     old = db.open()
-    cut_at(monkeypatch, moment, lambda: db.open(epoch=2))
+    interrupt_at(monkeypatch, when, lambda: db.open(epoch=2))
     with pytest.raises(Fenced):
         db.deliver(old, {"id": 1}, offsets={P0: 1})
     with pytest.raises(Fenced):
@@ -343,7 +343,7 @@ def test_check_names_what_is_wrong_and_changes_nothing(db):
         assert (type(found), words in str(found)) == (Misconfigured, True), found
 
 
-@stand_in_only
+@fake_only
 def test_it_loads_by_the_interval_or_at_the_end_of_a_backlog_and_is_silent_while_idle(db, monkeypatch):
     node = db.open(flush="1h")
     node.write(batch(Message(value=b'{"id":1}')))
@@ -362,7 +362,7 @@ def test_it_loads_by_the_interval_or_at_the_end_of_a_backlog_and_is_silent_while
     assert node.due()
 
 
-@stand_in_only
+@fake_only
 def test_what_waits_for_a_flush_is_on_disk_and_has_a_limit(db, monkeypatch):
     monkeypatch.setattr(flush, "MAX_BYTES", 20_000_000)
     node, value, dues = db.open(flush="1h"), json.dumps({"text": "x" * 10_000}).encode(), []
@@ -378,10 +378,10 @@ def test_what_waits_for_a_flush_is_on_disk_and_has_a_limit(db, monkeypatch):
 @pytest.mark.parametrize(
     ("declared", "value", "text"),
     [
-        ("NUMBER(4,2)", Number(b"1.5e1"), "15"),
-        ("NUMBER(4,2)", Number(b"0.125"), None),
+        ("NUMBER(4,2)", RawNumber(b"1.5e1"), "15"),
+        ("NUMBER(4,2)", RawNumber(b"0.125"), None),
         ("NUMBER(4,2)", 100, None),
-        ("NUMBER(38,0)", Number(b"1e999999999"), None),
+        ("NUMBER(38,0)", RawNumber(b"1e999999999"), None),
         ("FLOAT", 9007199254740993, None),
         ("VARCHAR(2)", "çã", "çã"),
         ("VARCHAR(2)", "abc", None),
@@ -390,7 +390,7 @@ def test_what_waits_for_a_flush_is_on_disk_and_has_a_limit(db, monkeypatch):
         ("DATE", 20310506, None),
         ("TIME(3)", "07:08:09.1234", None),
         ("TIMESTAMP_NTZ(9)", "2031-05-06 07:08:09.1234567+02:00", "2031-05-06T05:08:09.1234567"),
-        ("VARIANT", [Number(b"1.000000000000000001e2")], "[100.0000000000000001]"),
+        ("VARIANT", [RawNumber(b"1.000000000000000001e2")], "[100.0000000000000001]"),
         ("VARIANT", {"a": 10**40 + 1}, None),
         ("OBJECT", [], None),
     ],
@@ -398,6 +398,6 @@ def test_what_waits_for_a_flush_is_on_disk_and_has_a_limit(db, monkeypatch):
 def test_a_value_is_sent_whole_or_refused(declared, value, text):
     if text is None:
         with pytest.raises(Rejected, match='column "C" is'):
-            fit(Cells([value]), Column("C", declared))
+            convert_field(FieldValues([value]), Column("C", declared))
     else:
-        assert fit(Cells([value, None]), Column("C", declared)).to_pylist() == [text, None]
+        assert convert_field(FieldValues([value, None]), Column("C", declared)).to_pylist() == [text, None]

@@ -1,4 +1,4 @@
-"""`on_reload: swap` and the reload of one table, in PostgreSQL and on the Snowflake stand-in."""
+"""Tests `on_reload` and the verification of stored offsets, in PostgreSQL and on the fake Snowflake."""
 
 import itertools
 import json
@@ -11,7 +11,7 @@ from duto_runtime.sdk.errors import Fenced, Misconfigured, Stuck, Unavailable
 from duto_runtime.sdk.message import Anchor, Message, Partition
 from tests.support.postgres_output import Destination, delete, deliver, new_role
 from tests.support.restores import dump, restore
-from tests.support.snowflake_output import Driver, snowflake_stand_in  # noqa: F401
+from tests.support.snowflake_output import Driver, fake_snowflake  # noqa: F401
 
 A0, A1, B0 = Partition("id-a", 0), Partition("id-a", 1), Partition("id-b", 0)
 UPSERT = {"mode": "upsert", "key": ["id"]}
@@ -26,13 +26,13 @@ def db(request, tmp_path):
             destination.schema = "public"
             yield destination
     else:
-        with Driver(request.getfixturevalue("stand_in")) as driver, ExitStack() as driver.stack:
+        with Driver(request.getfixturevalue("fake_account")) as driver, ExitStack() as driver.stack:
             driver.scratch, driver.late = tmp_path, []
             yield driver
 
 
 def reloading(db, ends, *, generation=2, only=(), reload=True, pending=None, **settings):
-    """A node of a replay, whose topics `a` and `b` end at these offsets. `pending` gets what it says of its swap."""
+    """Opens a node for a replay of topics `a` and `b`, which end at `ends`. `pending` collects `await_swap` calls."""
     context = {
         "ends": lambda: ends,
         "reload_only": frozenset(only),
@@ -42,7 +42,7 @@ def reloading(db, ends, *, generation=2, only=(), reload=True, pending=None, **s
     return db.open(generation=generation, reload=reload, context=context, **{"on_reload": "swap"} | settings)
 
 
-def of(topic, id):
+def message_from(topic, id):
     return Message(value=json.dumps({"id": id}).encode(), topic=topic)
 
 
@@ -85,42 +85,42 @@ def test_a_reload_of_empty_topics_empties_the_table_at_once(db):
 
 
 @pytest.mark.parametrize(
-    ("db", "moment"),
+    ("db", "when"),
     [("postgres", "before"), ("postgres", "after"), pytest.param("snowflake", "before", marks=pytest.mark.soak)],
     indirect=["db"],
 )
-def test_a_swap_that_is_cut_at_any_commit_shows_old_rows_or_new_and_loads_each_once(db, monkeypatch, moment):
-    ledger = type(db.open()._ledger)
-    commit = ledger.commit
+def test_a_swap_interrupted_at_any_commit_shows_old_rows_or_new_and_loads_each_once(db, monkeypatch, when):
+    offset_store = type(db.open()._offset_store)
+    commit = offset_store.commit
 
-    def carry_on(**place):
-        node = reloading(db, {A0: 2}, **place)
+    def resume(**target):
+        node = reloading(db, {A0: 2}, **target)
         for offset in range(node.stored_offsets().get(A0, 0), 2):
             deliver(node, {"id": offset + 1, "added": "x"}, offsets={A0: offset + 1})
 
-    for cut in itertools.count():
-        place, commits = {"node": 10 + cut, "table": f"t{cut}"}, itertools.count()
+    for crash_at in itertools.count():
+        target, commits = {"node": 10 + crash_at, "table": f"t{crash_at}"}, itertools.count()
 
-        def cut_short(self, offsets, cut=cut, commits=commits):
-            due = next(commits) == cut
-            if not (due and moment == "before"):
+        def failing_commit(self, offsets, crash_at=crash_at, commits=commits):
+            due = next(commits) == crash_at
+            if not (due and when == "before"):
                 commit(self, offsets)
             if due:
-                raise Unavailable("cut")
+                raise Unavailable("interrupted")
 
-        db.load({"id": 7}, **place)
+        db.load({"id": 7}, **target)
         with monkeypatch.context() as patched:
-            patched.setattr(ledger, "commit", cut_short)
+            patched.setattr(offset_store, "commit", failing_commit)
             try:
-                carry_on(**place)
+                resume(**target)
                 break
             except Unavailable:
                 db.close_nodes()
-                assert ids(db, f"t{cut}") in ([7], [1, 2])
+                assert ids(db, f"t{crash_at}") in ([7], [1, 2])
         # The runtime asks for the reload until an `open` has succeeded, and the first two commits are part of that.
-        carry_on(epoch=2, reload=cut < 2, **place)
-        assert (ids(db, f"t{cut}"), shadows(db)) == ([1, 2], [])
-    assert cut >= 6
+        resume(epoch=2, reload=crash_at < 2, **target)
+        assert (ids(db, f"t{crash_at}"), shadows(db)) == ([1, 2], [])
+    assert crash_at >= 6
 
 
 def test_a_second_reload_replaces_the_first(db):
@@ -144,7 +144,7 @@ def test_a_reload_that_keeps_its_rows_gives_up_an_unfinished_swap(db):
     assert (ids(db), shadows(db)) == ([1, 7], [])
 
 
-def test_a_replay_from_a_time_carries_an_unfinished_swap_on(db):
+def test_a_replay_from_a_time_continues_an_unfinished_swap(db):
     db.load({"id": 7}, **UPSERT)
     deliver(reloading(db, {A0: 3}, **UPSERT), {"id": 1}, {"id": 2}, offsets={A0: 2})
     node = reloading(db, {A0: 3}, generation=3, reload=False, **UPSERT)
@@ -153,7 +153,7 @@ def test_a_replay_from_a_time_carries_an_unfinished_swap_on(db):
     assert (ids(db), shadows(db)) == ([1, 2, 3], [])
 
 
-def test_a_swap_that_cannot_go_on_says_why_and_leaves_the_old_rows(db):
+def test_a_swap_that_cannot_continue_says_why_and_leaves_the_old_rows(db):
     db.load({"id": 7})
     reloading(db, {A0: 2})
     with pytest.raises(Misconfigured, match="table was changed from t before the swap"):
@@ -168,20 +168,20 @@ def test_a_swap_that_cannot_go_on_says_why_and_leaves_the_old_rows(db):
 
 
 @pytest.mark.parametrize(("on_reload", "meanwhile"), [("truncate", []), ("swap", [1])])
-def test_one_table_is_reloaded_and_the_other_goes_on(db, on_reload, meanwhile):
-    deliver(db.open(**BY_TOPIC), of("a", 1), of("b", 1), offsets={A0: 1, B0: 1})
+def test_one_table_is_reloaded_and_the_other_continues(db, on_reload, meanwhile):
+    deliver(db.open(**BY_TOPIC), message_from("a", 1), message_from("b", 1), offsets={A0: 1, B0: 1})
     node = reloading(db, {A0: 1, B0: 2}, only=["a"], on_reload=on_reload, **BY_TOPIC)
     assert node.stored_offsets() == {B0: 1}
-    deliver(node, of("b", 2), offsets={A0: 0, B0: 2})
+    deliver(node, message_from("b", 2), offsets={A0: 0, B0: 2})
     assert (ids(db, "a"), ids(db, "b")) == (meanwhile, [1, 2])
-    deliver(node, of("a", 5), offsets={A0: 1, B0: 2})
+    deliver(node, message_from("a", 5), offsets={A0: 1, B0: 2})
     assert (ids(db, "a"), ids(db, "b"), shadows(db)) == ([5], [1, 2], [])
 
 
 @pytest.mark.parametrize("on_reload", ["truncate", "swap"])
 def test_a_table_that_another_topic_fills_too_is_not_reloaded_alone(db, on_reload):
     by_value = {"table": "t{value.id}"}
-    deliver(db.open(**by_value), of("a", 1), of("b", 1), offsets={A0: 1, B0: 1})
+    deliver(db.open(**by_value), message_from("a", 1), message_from("b", 1), offsets={A0: 1, B0: 1})
     with pytest.raises(Misconfigured, match="also takes rows from b"):
         reloading(db, {A0: 1, B0: 1}, only=["a"], on_reload=on_reload, **by_value)
     kept = reloading(db, {A0: 1, B0: 1}, only=["a"], on_reload="keep", epoch=2, **by_value)
@@ -199,12 +199,12 @@ def test_a_table_under_a_policy_is_not_swapped(db, policy):
 
 
 def test_check_says_that_the_rows_may_be_swapped(db):
-    db.load(of("a", 1), **BY_TOPIC)
+    db.load(message_from("a", 1), **BY_TOPIC)
     assert f"may swap the rows of {db.schema}.a".lower() in db.node(on_reload="swap", **BY_TOPIC).check().lower()
 
 
 @postgres_only
-def test_what_hangs_on_the_table_survives_and_a_snapshot_keeps_the_old_rows(db):
+def test_views_grants_and_indexes_survive_a_swap_and_a_snapshot_keeps_the_old_rows(db):
     role, dsn = new_role(db)
     db.sql(
         "CREATE TABLE t (id int PRIMARY KEY, serial bigint GENERATED ALWAYS AS IDENTITY, v text DEFAULT 'none', "
@@ -298,26 +298,26 @@ def test_a_swap_that_needs_a_new_column_does_not_queue_readers_behind_a_long_one
 @pytest.mark.parametrize("table", ["t", "{topic}"])
 def test_a_table_that_is_gone_stops_the_node_unless_it_is_replayed(db, table):
     node = db.open(table=table)
-    deliver(node, of("t", 1), offsets={A0: 1})
+    deliver(node, message_from("t", 1), offsets={A0: 1})
     db.sql("DROP TABLE t")
     with pytest.raises(Misconfigured, match="which this node has loaded, is gone"):
-        deliver(node, of("t", 2), offsets={A0: 2})
+        deliver(node, message_from("t", 2), offsets={A0: 2})
     db.close_nodes()
     with pytest.raises(Misconfigured, match="is gone"):
-        db.load(of("t", 2), table=table, epoch=2)
+        db.load(message_from("t", 2), table=table, epoch=2)
     db.close_nodes()
-    db.load(of("t", 1), of("t", 2), table=table, epoch=3, generation=2, reload=True)
+    db.load(message_from("t", 1), message_from("t", 2), table=table, epoch=3, generation=2, reload=True)
     assert ids(db) == [1, 2]
 
 
 @pytest.mark.parametrize("table", ["t", "{topic}"])
-def test_a_table_that_is_made_anew_stops_the_node(db, table):
+def test_a_recreated_table_stops_the_node(db, table):
     node = db.open(table=table)
-    deliver(node, of("t", 1), offsets={A0: 1})
+    deliver(node, message_from("t", 1), offsets={A0: 1})
     db.sql("DROP TABLE t")
     db.sql("CREATE TABLE t (id integer)")
     with pytest.raises(Misconfigured, match="were not made or restored together"):
-        deliver(node, of("t", 2), offsets={A0: 2})
+        deliver(node, message_from("t", 2), offsets={A0: 2})
     assert ids(db) == []
 
 

@@ -1,4 +1,4 @@
-"""Columns whose type Duto chose, in PostgreSQL and on the Snowflake stand-in."""
+"""Tests the columns whose type Duto chose, in PostgreSQL and on the fake Snowflake."""
 
 import json
 from contextlib import ExitStack, closing
@@ -8,11 +8,11 @@ from decimal import Decimal
 import pytest
 
 from duto_nodes.formats.changes import read_types
-from duto_nodes.outputs.tables.types import wider
+from duto_nodes.outputs.tables.types import common_type
 from duto_runtime.sdk.message import Partition
 from tests.support.change_events import change
 from tests.support.postgres_output import Destination, delete, deliver
-from tests.support.snowflake_output import Driver, snowflake_stand_in  # noqa: F401
+from tests.support.snowflake_output import Driver, fake_snowflake  # noqa: F401
 
 UPSERT = {"mode": "upsert", "key": ["id"]}
 A0 = Partition("id-a", 0)
@@ -27,7 +27,7 @@ def db(request, tmp_path):
         with closing(Destination(request.getfixturevalue("database"))) as destination:
             yield destination
     else:
-        with Driver(request.getfixturevalue("stand_in")) as driver, ExitStack() as driver.stack:
+        with Driver(request.getfixturevalue("fake_account")) as driver, ExitStack() as driver.stack:
             driver.scratch, driver.late = tmp_path, []
             yield driver
 
@@ -41,7 +41,7 @@ def types(**named):
 
 
 def event(id, key_type="int32", **columns):
-    """Each column is a type and a value."""
+    """Returns a change event. Each of `columns` is a type and a value."""
     named = types(id=key_type, **{name: type_ for name, (type_, _) in columns.items()})
     return change({"id": id}, {name: value for name, (_, value) in columns.items()}, named)
 
@@ -128,7 +128,8 @@ def test_the_guesses_of_format_1_are_recognised(db):
 )
 def test_two_source_types_share_the_narrowest_that_holds_both(one, other, both):
     one, other, both = types(one=one, other=other, both=both).values()
-    assert wider(one, other) == wider(other, one) == wider(both, one) == wider(both, other) == both
+    assert common_type(one, other) == common_type(other, one) == both
+    assert common_type(both, one) == common_type(both, other) == both
 
 
 BEFORE = {"n": ("int32", 1), "code": ("int32", 7), "total": ("decimal(6,2)", 1.25), "day": ("date", "2031-05-06")}
@@ -157,7 +158,7 @@ def test_a_mirrored_column_follows_its_source_and_never_narrows(db, when):
 
 
 def test_stored_values_survive_a_change_of_type(db):
-    uuid, moment = "6f9619ff-8b86-d011-b42d-00c04fc964ff", "2031-05-06T07:08:09.123456"
+    uuid, timestamp = "6f9619ff-8b86-d011-b42d-00c04fc964ff", "2031-05-06T07:08:09.123456"
     before = {
         "ok": ("bool", True),
         "doc": ("json", [1]),
@@ -165,14 +166,14 @@ def test_stored_values_survive_a_change_of_type(db):
         "n": ("decimal", 1.5),
         "ten": ("decimal", 10),
     }
-    before |= {"at": ("timestamp", moment), "small": ("float32", 0.1), "whole": ("int32", 7)}
+    before |= {"at": ("timestamp", timestamp), "small": ("float32", 0.1), "whole": ("int32", 7)}
     after = dict.fromkeys(before, ("text", "x" * 40)) | {"small": ("float64", 1e-300), "whole": ("float64", 0.1 + 0.2)}
     node = db.open()
     assert deliver(node, event(1, **before), event(3, **before | {"ten": ("decimal", 0.5)})) == {}
     assert deliver(node, event(2, **after)) == {}
     old, new, _ = db.sql("SELECT * FROM t ORDER BY id")
     assert (*old[1:6], *old[7:]) == ("true", "[1]", uuid, "1.5", "10", 0.1, 7)
-    assert datetime.fromisoformat(old[6]) == datetime.fromisoformat(moment)
+    assert datetime.fromisoformat(old[6]) == datetime.fromisoformat(timestamp)
     assert new[1:] == tuple(value for _, value in after.values())
 
 

@@ -1,4 +1,4 @@
-"""Change events, and a row with a column of each type."""
+"""Makes change events, and has a row with a column of each type."""
 
 import json
 
@@ -29,7 +29,7 @@ EVERY_VALUE = {
 
 
 def change(key, row, types, table="t"):
-    """`row` is without its key, and None for a delete."""
+    """Returns a change event. `row` has the columns other than the key, and is None for a delete."""
     headers = [
         (changes.OP_HEADER, (Op.DELETE if row is None else Op.UPDATE).encode()),
         (changes.TABLE_HEADER, table.encode()),

@@ -14,7 +14,7 @@ from duto_runtime.sdk.node import Context
 
 
 class Destination:
-    """A database, and the nodes that a test opens on it."""
+    """Holds a database, and the nodes that a test opens on it."""
 
     def __init__(self, dsn):
         self.dsn = dsn
@@ -39,8 +39,8 @@ class Destination:
 
     def node(self, *, node=3, generation=1, epoch=1, reload=False, context=None, **settings):
         config = NODE.config(**{"dsn": self.dsn, "table": "t", **settings})
-        place = {"node": node, "generation": generation, "epoch": epoch, "reload": reload} | (context or {})
-        self._nodes.append(NODE.load()(config, Context(pipeline="vendas", pipeline_id="p1", scratch=Path(), **place)))
+        copy = {"node": node, "generation": generation, "epoch": epoch, "reload": reload} | (context or {})
+        self._nodes.append(NODE.load()(config, Context(pipeline="vendas", pipeline_id="p1", scratch=Path(), **copy)))
         return self._nodes[-1]
 
     def open(self, **settings):
@@ -49,7 +49,7 @@ class Destination:
         return node
 
     def load(self, *messages, **settings):
-        """Deliver one batch with a node of its own, and return the reasons for its dead letters."""
+        """Delivers one batch with a new node, and returns the reasons for its dead letters."""
         node = self.node(**settings)
         try:
             node.open()
@@ -68,13 +68,13 @@ class Destination:
 
 @pytest.fixture(name="db")
 def destination(database):
-    made = Destination(database)
-    yield made
-    made.close()
+    db = Destination(database)
+    yield db
+    db.close()
 
 
 def new_role(db):
-    """A role with no rights in the database but to connect, and its DSN."""
+    """Creates a role that may only connect, and returns its name and DSN."""
     role = f"role_{uuid.uuid4().hex[:8]}"
     db.sql(f"CREATE ROLE {role} LOGIN PASSWORD 'a-secret'; REVOKE ALL ON SCHEMA public FROM PUBLIC")
     db.sql(f"REVOKE TEMP ON DATABASE {db.admin.info.dbname} FROM PUBLIC")
@@ -82,14 +82,14 @@ def new_role(db):
 
 
 def batch(*messages, halt=False):
-    """Each is a `Message`, the bytes of a value, or what to encode as one."""
+    """Makes a batch. Each argument is a `Message`, the bytes of a value, or an object to encode as JSON."""
     return Batch.of(map(_message, messages), halt=halt)
 
 
-def _message(given):
-    if isinstance(given, Message):
-        return given
-    return Message(value=given if isinstance(given, bytes) else json.dumps(given).encode())
+def _message(content):
+    if isinstance(content, Message):
+        return content
+    return Message(value=content if isinstance(content, bytes) else json.dumps(content).encode())
 
 
 def delete(key):
@@ -97,14 +97,14 @@ def delete(key):
 
 
 def deliver(node, *messages, offsets=None):
-    given = batch(*messages)
-    node.write(given)
+    written = batch(*messages)
+    node.write(written)
     node.commit(offsets or {})
-    return given.rejections
+    return written.rejections
 
 
 def failure(node, action):
-    """The failure that the runtime would see."""
+    """Runs an action that must fail, and returns the failure as the runtime would classify it."""
     try:
         action()
     except Exception as error:

@@ -1,4 +1,4 @@
-"""The Snowflake stand-in as a destination of the conformance suite."""
+"""Adapts the fake Snowflake to the conformance suite's `Destination`."""
 
 from functools import cache
 from urllib.parse import urlsplit
@@ -23,8 +23,8 @@ class SnowflakeDestination(Destination):
         warehouse.sql("CREATE TABLE orders (n NUMBER(9,0) CHECK (n >= 0), k VARCHAR, text VARCHAR)")
 
     def config(self, port):
-        place = {"url": f"http://127.0.0.1:{port}", "private_key": {"secret": "snowflake-key"}}
-        return self._warehouse.settings | place | {"table": "orders", "flush": "200ms"} | self._mode
+        connection = {"url": f"http://127.0.0.1:{port}", "private_key": {"secret": "snowflake-key"}}
+        return self._warehouse.settings | connection | {"table": "orders", "flush": "200ms"} | self._mode
 
     def secrets(self, port):
         return {"snowflake-key": self._warehouse.settings["private_key"]}

@@ -9,16 +9,18 @@ from tests.support.postgres_output import batch
 from tests.support.snowflake_server import Warehouse, running_snowflake
 
 
-@pytest.fixture(name="stand_in", scope="module")
-def snowflake_stand_in():
+@pytest.fixture(name="fake_account", scope="module")
+def fake_snowflake():
     with running_snowflake() as settings:
         yield settings
 
 
 class Driver(Warehouse):
+    """Opens nodes on a schema of the account. `late` collects the messages that are rejected during a commit."""
+
     def node(self, *, node=3, generation=1, epoch=1, reload=False, context=None, **settings):
-        place = {"generation": generation, "epoch": epoch, "reload": reload, "scratch": self.scratch} | (context or {})
-        context = Context(pipeline="vendas", pipeline_id=self.schema, node=node, reject=self.late.extend, **place)
+        copy = {"generation": generation, "epoch": epoch, "reload": reload, "scratch": self.scratch} | (context or {})
+        context = Context(pipeline="vendas", pipeline_id=self.schema, node=node, reject=self.late.extend, **copy)
         node = NODE.load()(NODE.config(**self.settings | {"table": "t"} | settings), context)
         self.stack.callback(node.close)
         return node
@@ -32,10 +34,10 @@ class Driver(Warehouse):
         self.stack.close()
 
     def deliver(self, node, *messages, offsets=None):
-        given = batch(*messages)
-        node.write(given)
+        written = batch(*messages)
+        node.write(written)
         node.commit(offsets or {})
-        return given.rejections
+        return written.rejections
 
     def load(self, *messages, **settings):
         return self.deliver(self.open(**settings), *messages)

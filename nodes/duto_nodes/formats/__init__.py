@@ -1,1 +1,1 @@
-"""Converting between JSON and other formats."""
+"""Converts between JSON, Avro and Debezium's events, and defines Duto's own change events."""

@@ -1,4 +1,6 @@
-"""Change events: the key is the primary key as a JSON object, the value is the flat row, and a null value is a delete.
+"""Defines Duto's change events.
+
+The key is the primary key as a JSON object, the value is the flat row, and a null value is a delete.
 
 Every event, a delete too, carries the headers named here. `duto-types` is a JSON object with each column's type, like
 `{"id":"int32","total":"decimal(12,2)"}`. In the key and the value, each type is written as follows.
@@ -45,7 +47,7 @@ _DECIMAL = re.compile(r"decimal\(([0-9]{1,4}),([0-9]{1,4})\)")
 
 
 class Op(StrEnum):
-    """The values of `duto-op`. A change of key is a delete and an insert."""
+    """Lists the values of `duto-op`. A change of key is a delete and an insert."""
 
     SNAPSHOT = "snapshot"
     INSERT = "insert"
@@ -54,6 +56,8 @@ class Op(StrEnum):
 
 
 class Kind(StrEnum):
+    """Lists the column types of `duto-types`, without a decimal's precision and scale."""
+
     BOOL = "bool"
     INT16 = "int16"
     INT32 = "int32"
@@ -74,9 +78,11 @@ class Kind(StrEnum):
 
 
 class SourceType(NamedTuple):
+    """Describes a column's type in the source database."""
+
     kind: Kind
     precision: int = 0
-    """Of a decimal; 0 when it has no bounds."""
+    """A decimal's precision. It is 0 for a decimal with no bounds, and for any other type."""
     scale: int = 0
 
     def __str__(self) -> str:
@@ -84,41 +90,33 @@ class SourceType(NamedTuple):
 
 
 def write_types(types: Mapping[str, SourceType]) -> bytes:
-    """The value of `duto-types`. Make it once for each table."""
+    """Returns the value of `duto-types`. Call it once for each table, and not for each event."""
     return msgspec.json.encode({name: str(type_) for name, type_ in types.items()})
 
 
 @lru_cache(maxsize=256)
 def read_types(header: bytes) -> Mapping[str, SourceType]:
-    """Raises `Rejected` for what `write_types` could not have written."""
+    """Parses `duto-types`. Raises `Rejected` for what `write_types` could not have written."""
     try:
-        named = msgspec.json.decode(header, type=dict[str, str])
+        texts = msgspec.json.decode(header, type=dict[str, str])
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Rejected(
-            tr(
-                "the header {types_header} is no JSON object of column names and types: {error}",
-                types_header=TYPES_HEADER,
-                error=error,
-            )
+            tr("the header duto-types is not a JSON object of column names and types: {error}", error=error)
         ) from None
-    return MappingProxyType({name: _type(name, text) for name, text in named.items()})
+    return MappingProxyType({name: _parse_type(name, text) for name, text in texts.items()})
 
 
 def read_unchanged(header: bytes) -> list[str]:
-    """Raises `Rejected`."""
+    """Parses `duto-unchanged`, or raises `Rejected`."""
     try:
         return msgspec.json.decode(header, type=list[str])
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Rejected(
-            tr(
-                "the header {unchanged_header} is no JSON array of column names: {error}",
-                unchanged_header=UNCHANGED_HEADER,
-                error=error,
-            )
+            tr("the header duto-unchanged is not a JSON array of column names: {error}", error=error)
         ) from None
 
 
-def _type(column: str, text: str) -> SourceType:
+def _parse_type(column: str, text: str) -> SourceType:
     if (bounds := _DECIMAL.fullmatch(text)) and int(bounds[1]) >= max(int(bounds[2]), 1):
         return SourceType(Kind.DECIMAL, int(bounds[1]), int(bounds[2]))
     try:
@@ -126,11 +124,9 @@ def _type(column: str, text: str) -> SourceType:
     except ValueError:
         raise Rejected(
             tr(
-                'the header {types_header} gives "{column}" the unknown type "{text}". Use one of {kind} or '
-                "decimal(p,s)",
-                types_header=TYPES_HEADER,
+                'the header duto-types gives "{column}" the unknown type "{type}". Use one of {types} or decimal(p,s)',
                 column=column[:100],
-                text=text[:100],
-                kind=", ".join(Kind),
+                type=text[:100],
+                types=", ".join(Kind),
             )
         ) from None

@@ -1,4 +1,4 @@
-"""Checking that a value is JSON, without building it."""
+"""Checks that a value is JSON, without building its objects."""
 
 import msgspec
 
@@ -6,11 +6,14 @@ from duto_i18n import tr
 from duto_runtime.sdk.errors import Rejected
 
 scan = msgspec.json.Decoder(msgspec.Raw).decode
-"""Raises `ValueError` or `RecursionError`. Of bytes, it does not check that they are UTF-8."""
+"""Checks the syntax of JSON, and returns it as `Raw`. Raises `ValueError` or `RecursionError`.
+
+It does not check that bytes are UTF-8.
+"""
 
 
 def require_json(value: bytes) -> bytes:
-    """The value as it is. Raises `Rejected`."""
+    """Returns the value as it is, or raises `Rejected` unless it is JSON in UTF-8."""
     try:
         scan(value.decode())
     except (ValueError, RecursionError) as error:

@@ -1,1 +1,1 @@
-"""Reaching Snowflake. Only `session` loads the connector."""
+"""Connects to Snowflake. Only `session` imports the driver."""

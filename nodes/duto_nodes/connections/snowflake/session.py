@@ -1,4 +1,4 @@
-"""A Snowflake session signed in by key pair, and sorting its errors."""
+"""Opens a Snowflake session that signs in by key pair, and classifies its errors."""
 
 import logging
 import re
@@ -16,17 +16,17 @@ from duto_i18n import tr
 from duto_nodes.connections.snowflake.settings import SnowflakeSettings
 from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
-MISSING = 2003
+_OBJECT_MISSING = 2003
 """The error number of an object that does not exist, or that the role may not see."""
 NO_COLLATION = "COLLATE ''"
-"""For a text column, which DEFAULT_DDL_COLLATION could otherwise make blind to letter case or accents."""
+"""Goes on a text column, which DEFAULT_DDL_COLLATION could otherwise make ignore letter case or accents."""
 
 _SIGN_IN_SECONDS = 20
 _STATEMENT_SECONDS = 3600
 _REQUEST_TRIES = 3
-_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_$]*")
-# Whatever the account, the user or the warehouse has set, since each changes what a statement means.
-_PARAMETERS = {
+_UNQUOTED_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_$]*")
+# These override what the account, the user or the warehouse has set, since each changes what a statement means.
+_SESSION_PARAMETERS = {
     "TIMEZONE": "UTC",
     "DATE_INPUT_FORMAT": "AUTO",
     "TIME_INPUT_FORMAT": "AUTO",
@@ -43,9 +43,9 @@ _PARAMETERS = {
     "CLIENT_TELEMETRY_ENABLED": False,
 }
 _JWT_REFUSED = 390144
-# An internal error, a cancelled statement, a lock not got, a timeout; a session that is gone or has expired.
-_PASSING = {603, 604, 625, 630, 390104, 390111, 390112, 390114}
-_TRANSPORT = (
+# These mean an internal error, a cancelled statement, a lock timeout, a timeout, and a lost or expired session.
+_TRANSIENT_ERRNOS = {603, 604, 625, 630, 390104, 390111, 390112, 390114}
+_TRANSPORT_ERRORS = (
     errors.OperationalError,
     errors.InternalServerError,
     errors.ServiceUnavailableError,
@@ -57,22 +57,23 @@ _TRANSPORT = (
 )
 
 
-def folded(name: str) -> str:
-    """As Snowflake would store the name if it were written without quotes, where it can be."""
-    return name.upper() if _PLAIN_NAME.fullmatch(name) else name
+def fold_identifier(name: str) -> str:
+    """Upper-cases a name that needs no quotes, as Snowflake would. Any other name stays as it is."""
+    return name.upper() if _UNQUOTED_IDENTIFIER.fullmatch(name) else name
 
 
 def quoted(*names: str) -> str:
+    """Quotes each identifier, and joins them with dots."""
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
 
 def literal(text: str) -> str:
-    """For where a statement takes no parameter."""
+    """Quotes a string, for where a statement takes no parameter."""
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
 class _Connection(SnowflakeConnection):
-    """The connector leaves its sockets open when signing in, or signing out, fails."""
+    """Closes the sockets that the connector leaves open when signing in or signing out fails."""
 
     def connect(self, **settings: Any) -> None:
         try:
@@ -88,15 +89,21 @@ class _Connection(SnowflakeConnection):
 
 
 class Session:
-    """Without autocommit: if another session aborts its transaction, no later statement can commit by itself."""
+    """Runs statements in Snowflake.
+
+    Autocommit is off, so that if another session aborts its transaction, no later statement can commit by itself.
+    """
 
     def __init__(self, settings: SnowflakeSettings) -> None:
-        self.database, self.schema = _stored(settings.database), _stored(settings.default_schema)
+        self.database, self.schema = (
+            _resolve_identifier(settings.database),
+            _resolve_identifier(settings.default_schema),
+        )
         logging.getLogger("snowflake.connector").setLevel(logging.CRITICAL)  # It logs presigned URLs with its errors.
         self._connection = _Connection(
             account=settings.account,
             user=settings.username,
-            private_key=_key(settings),
+            private_key=_load_private_key(settings),
             role=settings.role,
             warehouse=settings.warehouse,
             database=settings.database,
@@ -104,14 +111,14 @@ class Session:
             application="Duto",
             autocommit=False,
             paramstyle="qmark",
-            session_parameters=dict(_PARAMETERS),
+            session_parameters=dict(_SESSION_PARAMETERS),
             login_timeout=_SIGN_IN_SECONDS,
             network_timeout=_STATEMENT_SECONDS,
             socket_timeout=120,
-            backoff_policy=_few_tries,
+            backoff_policy=_retry_delays,
             platform_detection_timeout_seconds=0.0,
             log_imported_packages_in_telemetry=False,
-            **_address(settings.url),
+            **_url_settings(settings.url),
         )
         try:
             self._opt_out_of_error_logging()
@@ -120,7 +127,10 @@ class Session:
             raise
 
     def _opt_out_of_error_logging(self) -> None:
-        """A table with ERROR_LOGGING would skip bad rows. Set apart from sign-in, as an account may not know of it."""
+        """Keeps a table with ERROR_LOGGING from skipping bad rows.
+
+        This is not set at sign-in, because an account may not know the parameter.
+        """
         try:
             self.run("ALTER SESSION SET OPT_OUT_ERROR_LOGGING = TRUE")
         except errors.ProgrammingError as error:
@@ -133,50 +143,58 @@ class Session:
             return cursor.fetchall()
 
     def table(self, statement: str, *parameters: object) -> tuple[list[str], list[tuple[Any, ...]]]:
-        """The columns' names, and the rows."""
+        """Runs a query, and returns its columns' names and its rows."""
         with self._connection.cursor() as cursor:
             cursor.execute(statement, parameters or None)
             return [column.name for column in cursor.description or ()], list(map(tuple, cursor.fetchall()))
 
     def find(self, statement: str) -> list[dict[str, Any]] | None:
-        """As `run`, but None when something that the statement names does not exist."""
+        """Works like `run`, but returns None when something that the statement names does not exist."""
         try:
             return self.run(statement)
         except errors.ProgrammingError as error:
-            if error.errno != MISSING:
+            if error.errno != _OBJECT_MISSING:
                 raise
             return None
 
     def use_schema(self) -> None:
-        """Signing in succeeds even where the database or the schema is missing."""
+        """Selects the configured schema, or raises. Signing in succeeds even if the schema is missing."""
         try:
             self.run(f"USE SCHEMA {quoted(self.database, self.schema)}")
         except errors.ProgrammingError as error:
             if isinstance(classify(error), Unavailable):
                 raise
             raise Misconfigured(
-                f"cannot use the schema {self.database}.{self.schema}: {explain(error)}. "
-                "Create it, and grant the role USAGE on it and on its database"
+                tr(
+                    "cannot use the schema {schema}: {error}. "
+                    "Create it, and grant the role USAGE on it and on its database",
+                    schema=f"{self.database}.{self.schema}",
+                    error=describe_error(error),
+                )
             ) from None
 
     def close(self) -> None:
-        """Ending the session rolls back its transaction and drops its temporary tables."""
+        """Ends the session, which rolls back its transaction and drops its temporary tables."""
         with suppress(errors.Error, Unavailable):
             self._connection.close(retry=False)
 
 
-def _stored(name: str) -> str:
-    return name[1:-1].replace('""', '"') if len(name) > 2 and name[0] == name[-1] == '"' else folded(name)
+def _resolve_identifier(name: str) -> str:
+    """Returns the name that Snowflake stores for an identifier, which may be in quotes."""
+    is_quoted = len(name) > 2 and name[0] == name[-1] == '"'
+    return name[1:-1].replace('""', '"') if is_quoted else fold_identifier(name)
 
 
-def _few_tries() -> Iterator[float]:
-    """The connector's waits between tries of one request. Left alone, it would hide an outage for as long as the
-    longest statement may run."""
+def _retry_delays() -> Iterator[float]:
+    """Yields the connector's waits between tries of one request, and soon gives up.
+
+    By default the connector would hide an outage for as long as the longest statement may run.
+    """
     yield from repeat(0.05, _REQUEST_TRIES)
     raise Unavailable(tr("cannot reach Snowflake. Check account and url, and the network between here and there"))
 
 
-def _address(url: str | None) -> dict[str, Any]:
+def _url_settings(url: str | None) -> dict[str, Any]:
     if url is None:
         return {}
     parts = urlsplit(url)
@@ -184,7 +202,7 @@ def _address(url: str | None) -> dict[str, Any]:
     return {"protocol": parts.scheme, "host": parts.hostname, "port": port}
 
 
-def _key(settings: SnowflakeSettings) -> bytes:
+def _load_private_key(settings: SnowflakeSettings) -> bytes:
     passphrase = settings.passphrase.encode() if settings.passphrase else None
     try:
         key = serialization.load_pem_private_key(settings.private_key.encode(), passphrase)
@@ -197,16 +215,20 @@ def _key(settings: SnowflakeSettings) -> bytes:
     )
 
 
-def is_about_row(error: errors.Error) -> bool:
-    """A value or a constraint. Snowflake gives the same state to errors of the session, numbered 09xxxx."""
+def is_row_error(error: errors.Error) -> bool:
+    """Says whether a row's value or a constraint caused the error."""
     state = error.sqlstate or ""
-    return state.startswith("23") or (state.startswith("22") and 100_000 <= (error.errno or 0) < 200_000)
+    violates_constraint = state.startswith("23")
+    # Snowflake also gives the SQLSTATE class 22 to errors of the session, which are numbered 09xxxx.
+    has_invalid_value = state.startswith("22") and 100_000 <= (error.errno or 0) < 200_000
+    return violates_constraint or has_invalid_value
 
 
 def classify(error: Exception) -> Failure | None:
+    """Returns a driver's error as `Unavailable` or `Misconfigured`, or None for any other error."""
     if not isinstance(error, errors.Error):
         lost = isinstance(error, OSError) and type(error).__module__.startswith("snowflake.")
-        return Unavailable(tr("cannot reach Snowflake: {name}", name=type(error).__name__)) if lost else None
+        return Unavailable(tr("cannot reach Snowflake: {error}", error=type(error).__name__)) if lost else None
     if error.errno == _JWT_REFUSED:
         return Misconfigured(
             tr(
@@ -214,11 +236,18 @@ def classify(error: Exception) -> Failure | None:
                 "public half of private_key, and this machine's clock"
             )
         )
-    passing = isinstance(error, _TRANSPORT) or error.errno in _PASSING or error.sqlstate in ("08003", "08006", "40001")
-    return (Unavailable if passing else Misconfigured)(f"Snowflake: {explain(error)}")
+    is_transient = (
+        isinstance(error, _TRANSPORT_ERRORS)
+        or error.errno in _TRANSIENT_ERRNOS
+        or error.sqlstate in ("08003", "08006", "40001")
+    )
+    failure = Unavailable if is_transient else Misconfigured
+    return failure(tr("Snowflake: {error}", error=describe_error(error)))
 
 
-def explain(error: errors.Error) -> str:
-    """On one line, cut short since it may quote a row, and without the signature of an upload's URL."""
+def describe_error(error: errors.Error) -> str:
+    """Returns the message on one line, without the signature of an upload's URL. It may quote a row, so it is
+    truncated.
+    """
     text = re.sub(r"\?[^\s'\"]+=[^\s'\"]+", "", error.raw_msg or str(error))
     return " ".join(text[:600].split()).rstrip(".")

@@ -1,4 +1,4 @@
-"""What PostgreSQL says about a table."""
+"""Describes tables from PostgreSQL's catalog, and says whether they exist and have rows."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -7,19 +7,19 @@ from psycopg import errors, sql
 
 from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection
-from duto_nodes.outputs.tables.columns import shortened
+from duto_nodes.outputs.tables.columns import shorten_name
 from duto_nodes.outputs.tables.names import TableName
-from duto_nodes.outputs.tables.types import Origin
+from duto_nodes.outputs.tables.types import TypeOrigin
 from duto_runtime.sdk.errors import Misconfigured, Rejected
 
 MAX_NAME_BYTES = 63
 
-# Stored formats: the comments of format 1, which left the other types that it guessed without any.
-_FIRST_MARKS = {
-    ("bigint", tr("Added by Duto. Becomes numeric when a value needs it.")): Origin.GUESSED,
-    ("text", tr("Added by Duto. Takes its type from its first value.")): Origin.NULLS,
+# These comments are a stored format. Format 1 wrote only these two, and guessed the other types without a comment.
+_FORMAT1_COMMENTS = {
+    ("bigint", "Added by Duto. Becomes numeric when a value needs it."): TypeOrigin.GUESSED,  # verbatim
+    ("text", "Added by Duto. Takes its type from its first value."): TypeOrigin.NULLS,  # verbatim
 }
-_UNMARKED_GUESSES = ("text", "boolean", "numeric", "jsonb")
+_FORMAT1_UNCOMMENTED_TYPES = ("text", "boolean", "numeric", "jsonb")
 
 _RELATIONS = """
 SELECT n.nspname, c.relname, c.oid, c.relkind, c.relkind <> 'v' AND NOT row_security_active(c.oid)
@@ -48,35 +48,43 @@ SELECT typname, format_type(oid, -1), typbasetype, typtypmod, CASE WHEN typcateg
 FROM pg_type WHERE oid = $1::oid
 """
 
+_TABLE_ID = """
+SELECT CASE WHEN relkind IN ('r', 'p') THEN c.oid::bigint ELSE 0 END
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1::name AND relname = $2::name
+"""
+
 
 @dataclass(frozen=True)
 class Type:
-    """A column's type, or for a domain the type beneath it."""
+    """Describes a column's type. For a domain, it describes the base type."""
 
     name: str
     cast: str
-    """As SQL, with no length: a cast to `varchar(n)` would cut a text where assignment refuses it."""
+    """The type as SQL with no length, since a cast to `varchar(n)` truncates a text that assignment refuses."""
     modifier: int
+    """The `atttypmod`, which encodes a length or a precision and scale. It is -1 if there is none."""
     element: "Type | None"
+    """The type of the elements, if this is an array."""
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
     type: Type
-    origin: Origin | None
-    """None if the user chose the type."""
-    declared: str
-    """The type as SQL, as the table has it."""
-    required: bool
+    origin: TypeOrigin | None
+    """How Duto chose the type, or None if the user chose it."""
+    sql_type: str
+    """The type as the table declares it, with any length."""
+    not_null: bool
     default: str | None
-    """As SQL."""
+    """The default, as an SQL expression."""
     generated: bool
     insert_only: bool
+    """Whether it is GENERATED ALWAYS AS IDENTITY, which an update cannot set."""
     comment: str | None
     collation: str | None
-    """As SQL, if it makes different texts equal."""
-    pinned: bool
+    """The collation as SQL, if it makes different texts equal."""
+    has_dependents: bool
     """Whether a view, a trigger, a policy or a function keeps its type from changing."""
 
 
@@ -85,7 +93,7 @@ class Table:
     name: TableName
     columns: dict[str, Column]
     unique_keys: list[set[str]]
-    takes_copy: bool
+    supports_copy: bool
     """False for a view, and under row-level security."""
 
     @property
@@ -93,122 +101,127 @@ class Table:
         return sql.Identifier(*self.name)
 
 
-def short_name(name: str) -> str:
-    """PostgreSQL would silently cut a long name, and two could become one."""
-    return shortened(name, MAX_NAME_BYTES)
+def postgres_name(name: str) -> str:
+    """Shortens a long name safely. PostgreSQL would silently truncate it, and two names could become one."""
+    return shorten_name(name, MAX_NAME_BYTES)
 
 
-def mark(declared: str, origin: Origin) -> str:
-    """A stored format: the comment on a column that Duto typed. Another type or comment makes it the user's."""
-    return tr("Added by Duto as {declared}. {origin}", declared=declared, origin=origin)
+def type_comment(sql_type: str, origin: TypeOrigin) -> str:
+    """Returns the comment that marks a column as typed by Duto. This is a stored format.
+
+    If the type or the comment is changed, the two no longer match, and the column is the user's.
+    """
+    return f"Added by Duto as {sql_type}. {origin}"  # verbatim
 
 
-def _origin(declared: str, comment: str | None) -> Origin | None:
-    return next((origin for origin in Origin if comment == mark(declared, origin)), None) if comment else None
+def _parse_origin(sql_type: str, comment: str | None) -> TypeOrigin | None:
+    if not comment:
+        return None
+    return next((origin for origin in TypeOrigin if comment == type_comment(sql_type, origin)), None)
 
 
-def _with_first_marks(columns: dict[str, Column]) -> dict[str, Column]:
-    """A bare column counts as a guess if it follows one that format 1 marked, or if all before that one are bare."""
-    listed = list(columns.values())
-    marks = [_FIRST_MARKS.get((each.declared, each.comment or "")) for each in listed]
-    if not any(marks):
+def _with_format1_origins(columns: dict[str, Column]) -> dict[str, Column]:
+    """Recognises the columns that format 1 typed, most of which have no comment."""
+    ordered = list(columns.values())
+    origins = [_FORMAT1_COMMENTS.get((column.sql_type, column.comment or "")) for column in ordered]
+    if not any(origins):
         return columns
-    bare = [each.declared in _UNMARKED_GUESSES and not (each.comment or each.default) for each in listed]
-    first = next(at for at, origin in enumerate(marks) if origin)
-    start = 0 if all(bare[:first]) else first
+    looks_guessed = [
+        column.sql_type in _FORMAT1_UNCOMMENTED_TYPES and not (column.comment or column.default) for column in ordered
+    ]
+    # Such a column is Duto's if it follows a commented one. So are those before it, if they all look guessed.
+    first_commented = next(index for index, origin in enumerate(origins) if origin)
+    start = 0 if all(looks_guessed[:first_commented]) else first_commented
     return columns | {
-        listed[at].name: replace(listed[at], origin=marks[at] or Origin.GUESSED)
-        for at in range(start, len(listed))
-        if marks[at] or bare[at]
+        ordered[index].name: replace(ordered[index], origin=origins[index] or TypeOrigin.GUESSED)
+        for index in range(start, len(ordered))
+        if origins[index] or looks_guessed[index]
     }
 
 
 class Catalog:
+    """Resolves the names of tables, and describes them."""
+
     def __init__(self, connection: Connection, *, follow_search_path: bool) -> None:
         """Names that come from messages must not follow the search path into other schemas."""
         self._connection = connection
         self._types: dict[tuple[int, int], Type] = {}
         path: list[str] = next(connection.execute("SELECT current_schemas(false)::text[]"))[0]
-        self._path = path if follow_search_path else path[:1]
+        self._search_path = path if follow_search_path else path[:1]
 
-    def place(self, name: TableName) -> TableName:
-        """Where a table of this name would be created."""
-        schema = self._schemas(name)[0]
+    def qualify(self, name: TableName) -> TableName:
+        """Returns the name, with its schema, under which this table would be created."""
+        schema = self._candidate_schemas(name)[0]
         if schema.startswith("pg_") or schema == "information_schema":
             raise Rejected(tr("{schema} is one of PostgreSQL's own schemas", schema=schema))
-        return TableName(schema, short_name(name.table))
+        return TableName(schema, postgres_name(name.table))
 
     def find(self, name: TableName) -> Table | None:
-        """Describe a table, and keep it from being altered until the transaction ends."""
-        table = self.place(name).table
-        found = self._connection.execute(_RELATIONS, [self._schemas(name), [table, table.lower()]]).fetchone()
-        if found is None:
+        """Describes a table if it exists, and keeps it from being altered until the transaction ends."""
+        table = self.qualify(name).table
+        schemas = self._candidate_schemas(name)
+        relation = self._connection.execute(_RELATIONS, [schemas, [table, table.lower()]]).fetchone()
+        if relation is None:
             return None
-        schema, table, oid, kind, takes_copy = found
-        if kind not in "rpvf":
+        schema, table, oid, relkind, supports_copy = relation
+        if relkind not in "rpvf":  # These are a table, a partitioned table, a view and a foreign table.
             raise Rejected(tr("{schema}.{table} exists, and is not a table", schema=schema, table=table))
-        if kind in "rp":
+        if relkind in "rp":
             self._connection.execute(
                 sql.SQL("LOCK ONLY {} IN ROW EXCLUSIVE MODE").format(sql.Identifier(schema, table))
             )
         columns = {
-            row[0]: Column(row[0], self._type(row[1], row[2]), _origin(row[3], row[8]), *row[3:])
+            row[0]: Column(row[0], self._fetch_type(row[1], row[2]), _parse_origin(row[3], row[8]), *row[3:])
             for row in self._connection.execute(_COLUMNS, [oid])
         }
         keys = [set(row[0]) for row in self._connection.execute(_UNIQUE_KEYS, [oid])]
-        return Table(TableName(schema, table), _with_first_marks(columns), keys, takes_copy)
+        return Table(TableName(schema, table), _with_format1_origins(columns), keys, supports_copy)
 
-    def _schemas(self, name: TableName) -> list[str]:
+    def _candidate_schemas(self, name: TableName) -> list[str]:
         if not name.schema:
-            if not self._path:
+            if not self._search_path:
                 raise Misconfigured(
                     tr("the role's search_path has no schema that it may use. Write table as schema.table")
                 )
-            return self._path
-        schema = short_name(name.schema)
-        if schema != schema.lower() and not self.has_schema(schema) and self.has_schema(schema.lower()):
-            return [schema.lower()]
-        return [schema]
+            return self._search_path
+        schema = postgres_name(name.schema)
+        lower = schema.lower()
+        only_exists_in_lower_case = schema != lower and not self.has_schema(schema) and self.has_schema(lower)
+        return [lower if only_exists_in_lower_case else schema]
 
     def has_schema(self, schema: str) -> bool:
         return self._connection.execute("SELECT FROM pg_namespace WHERE nspname = $1", [schema]).rowcount > 0
 
     def create_schema(self, schema: str) -> None:
-        """Create it if it is missing. Other nodes that would create anything in it wait for this transaction."""
-        self._connection.execute("SELECT pg_advisory_xact_lock($1)", [lock_id(tr("schema {schema}", schema=schema))])
+        """Creates a missing schema. Other nodes that would create anything in it wait for this transaction."""
+        self._connection.execute("SELECT pg_advisory_xact_lock($1)", [lock_id(f"schema {schema}")])  # verbatim
         if not self.has_schema(schema):
             self._connection.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(schema)))
 
-    def _type(self, oid: int, modifier: int) -> Type:
+    def _fetch_type(self, oid: int, modifier: int) -> Type:
         if (oid, modifier) not in self._types:
             name, cast, base, base_modifier, element = next(self._connection.execute(_TYPE, [oid]))
-            self._types[oid, modifier] = (
-                self._type(base, base_modifier)
-                if base
-                else Type(name, cast, modifier, self._type(element, modifier) if element else None)
-            )
+            if base:  # The type is a domain.
+                self._types[oid, modifier] = self._fetch_type(base, base_modifier)
+            else:
+                element_type = self._fetch_type(element, modifier) if element else None
+                self._types[oid, modifier] = Type(name, cast, modifier, element_type)
         return self._types[oid, modifier]
 
 
 def lock_id(subject: str) -> int:
-    """The advisory lock that stands for a subject. Copies of different releases must agree on it."""
-    return int.from_bytes(hashlib.sha256(f"duto {subject}".encode()).digest()[:8]) >> 1
+    """Returns the advisory lock for a subject. Copies of different releases must agree on it."""
+    return int.from_bytes(hashlib.sha256(f"duto {subject}".encode()).digest()[:8]) >> 1  # verbatim
 
 
-_ID = """
-SELECT CASE WHEN relkind IN ('r', 'p') THEN c.oid::bigint ELSE 0 END
-FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1::name AND relname = $2::name
-"""
-
-
-def table_id(connection: Connection, table: TableName) -> int | None:
-    """Zero for a view, which holds no rows and may be made anew at will."""
-    row = connection.execute(_ID, table).fetchone()
+def fetch_table_id(connection: Connection, table: TableName) -> int | None:
+    """Returns the table's oid, or None if it is missing. A view gets zero, since recreating it loses no rows."""
+    row = connection.execute(_TABLE_ID, table).fetchone()
     return int(row[0]) if row else None
 
 
 def has_rows(connection: Connection, table: TableName) -> bool:
-    """A table that the role may not read may have some."""
+    """Says whether the table has rows. One that the role may not read is assumed to have some."""
     try:
         with connection.transaction():
             return bool(connection.execute(sql.SQL("SELECT FROM {} LIMIT 1").format(sql.Identifier(*table))).rowcount)

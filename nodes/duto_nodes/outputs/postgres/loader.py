@@ -1,4 +1,4 @@
-"""Loading a span of messages, all or nothing."""
+"""Loads a range of messages into their tables, all or nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -6,136 +6,147 @@ from contextlib import ExitStack
 import psycopg
 from psycopg import errors, sql
 
+from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection, explain
 from duto_nodes.outputs.postgres.catalog import Catalog, Table
 from duto_nodes.outputs.postgres.schema import (
-    Schema,
+    SchemaEditor,
     column_name,
-    require_followed,
-    require_unique,
-    without_spare_nulls,
+    drop_new_null_fields,
+    require_frozen_columns_fit,
+    require_unique_index,
 )
 from duto_nodes.outputs.postgres.statements import COPY_OPTIONS, Statements, csv_lines
-from duto_nodes.outputs.postgres.values import INTEGERS, fit, may_have_offsets
+from duto_nodes.outputs.postgres.values import INTEGERS, convert_field, may_have_time_zone
 from duto_nodes.outputs.tables.batches import Messages
-from duto_nodes.outputs.tables.columns import by_column, reject_stray_key
+from duto_nodes.outputs.tables.columns import map_to_columns, reject_wrong_key
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName
-from duto_nodes.outputs.tables.rows import RowReader, Rows, collapse
+from duto_nodes.outputs.tables.rows import RowReader, Rows, collapse_changes
 from duto_runtime.sdk.errors import Rejected
 
 CHUNK_ROWS = 1000
-FRESH_ROWS = 200
-"""After this many new keys in a row, an upsert bets that the next are new too, and inserts them by COPY."""
+NEW_KEYS_BEFORE_COPY = 200
+"""After this many new keys in a row, an upsert assumes that the next are new too, and inserts them by COPY."""
 
-# Data, constraints, a view's check, a trigger's RAISE, and limits such as the size of an index entry.
-_ROW_STATES = ("22", "23", "44", "P0", "54")
-# What some types give for bad text (tsvector, ltree, PostGIS, regclass), and a broken trigger gives as well.
-_DOUBTFUL_STATES = ("426", "427", "42P01", "XX000")
+# A row causes these: bad data, a constraint, a view's check, a trigger's RAISE, or a limit such as an index entry's.
+_ROW_SQLSTATES = ("22", "23", "44", "P0", "54")
+# Some types (tsvector, ltree, PostGIS, regclass) give these for bad text, but so does a broken trigger.
+_AMBIGUOUS_SQLSTATES = ("426", "427", "42P01", "XX000")
 
 
 class Loader:
+    """Turns messages into rows, adapts their tables to them, and writes them inside the caller's transaction."""
+
     def __init__(
         self, connection: Connection, catalog: Catalog, config: TableConfig, allow: Callable[[float], None]
     ) -> None:
         self._connection = connection
         self._catalog = catalog
         self._config = config
-        self._schema = Schema(connection, catalog, allow)
+        self._schema_editor = SchemaEditor(connection, catalog, allow)
         self._stream = _CopyStream(connection)
         self._readers: dict[TableName, RowReader] = {}
-        self._fresh_rows = 0
+        self._new_key_streak = 0
         self.tables: dict[TableName, Table | None] = {}
+        """The tables that this batch has looked up. None stands for one that does not exist yet."""
 
     def look_up(self, name: TableName) -> TableName:
-        """The name to load a table under. Ask in each transaction, since it may have been altered or dropped."""
+        """Describes a table, and returns the name to load it under.
+
+        Call it in each transaction, since the table may have been altered or dropped.
+        """
         table = self._catalog.find(name)
-        name = table.name if table else self._catalog.place(name)
+        name = table.name if table else self._catalog.qualify(name)
         self.tables[name] = table
         if name not in self._readers:
             self._readers[name] = RowReader(self._config)
         return name
 
-    def forget(self) -> None:
-        """Drop what was looked up, and the readers of tables that the last batch did not use."""
+    def start_batch(self) -> None:
+        """Forgets the tables that were looked up, and the readers of those that the last batch did not use."""
         self._readers = {name: self._readers[name] for name in self.tables}
         self.tables = {}
 
-    def load(self, span: Mapping[TableName, Messages]) -> None:
-        """Load every message, or none and raise `Rejected`."""
+    def load(self, by_table: Mapping[TableName, Messages]) -> None:
+        """Loads every message, or loads none and raises `Rejected`."""
         try:
-            self._load(span, probing=False)
+            self._load_with_retry(by_table, precheck_casts=False)
         except psycopg.Error as error:
-            if not (error.sqlstate or "").startswith(_DOUBTFUL_STATES):
+            if not (error.sqlstate or "").startswith(_AMBIGUOUS_SQLSTATES):
                 raise
-            self._load(span, probing=True)
+            # A bad value must become a dead letter and a broken trigger must not, so find out which it was.
+            self._load_with_retry(by_table, precheck_casts=True)
 
-    def _load(self, span: Mapping[TableName, Messages], probing: bool) -> None:
-        betting = self._fresh_rows >= FRESH_ROWS
+    def _load_with_retry(self, by_table: Mapping[TableName, Messages], precheck_casts: bool) -> None:
+        assume_new_keys = self._new_key_streak >= NEW_KEYS_BEFORE_COPY
         try:
             try:
-                self._attempt(span, probing)
+                self._load_in_savepoint(by_table, precheck_casts)
             except (psycopg.IntegrityError, errors.RaiseException) as error:
-                # Under an upsert, the row may exist after all: the bet was lost, or another session just inserted it.
-                upserts = self._config.upserts(change=any(messages.types for messages in span.values()))
-                raced = isinstance(error, errors.UniqueViolation) and upserts
-                if not (betting or raced):
+                # An upsert may have tried to insert a row that exists: either it wrongly assumed that the key was
+                # new, or another session has just inserted it. So the load gets a second try, as a true upsert.
+                is_upsert = self._config.is_upsert(change=any(messages.type_headers for messages in by_table.values()))
+                may_have_raced = is_upsert and isinstance(error, errors.UniqueViolation)
+                if not (assume_new_keys or may_have_raced):
                     raise
-                self._fresh_rows = 0
-                self._attempt(span, probing)
+                self._new_key_streak = 0
+                self._load_in_savepoint(by_table, precheck_casts)
         except psycopg.Error as error:
-            if not _is_about_row(error):
+            if not _is_row_error(error):
                 raise
-            raise Rejected(_reason(error)) from None
+            raise Rejected(_rejection_reason(error)) from None
 
-    def _attempt(self, span: Mapping[TableName, Messages], probing: bool) -> None:
-        before = {name: self.tables[name] for name in span}
-        betting = self._fresh_rows >= FRESH_ROWS
+    def _load_in_savepoint(self, by_table: Mapping[TableName, Messages], precheck_casts: bool) -> None:
+        tables_before = {name: self.tables[name] for name in by_table}
+        assume_new_keys = self._new_key_streak >= NEW_KEYS_BEFORE_COPY
         try:
             with self._connection.transaction(), self._stream:
-                for name, messages in span.items():
+                for name, messages in by_table.items():
                     for chunk in messages.chunks(CHUNK_ROWS):
-                        self._load_rows(name, self._readers[name].read(chunk), betting, probing)
+                        self._load_rows(name, self._readers[name].read(chunk), assume_new_keys, precheck_casts)
         except Exception:
-            self.tables.update(before)
+            self.tables.update(tables_before)  # The rollback has undone any change to their columns.
             raise
 
-    def _load_rows(self, name: TableName, rows: Rows, betting: bool, probing: bool) -> None:
+    def _load_rows(self, name: TableName, rows: Rows, assume_new_keys: bool, precheck_casts: bool) -> None:
         table = self.tables[name]
         if table is None and rows.deletes:
-            rows = rows.from_first_put()
+            rows = rows.without_leading_deletes()
             if not rows.count:
                 return
-        rows = without_spare_nulls(by_column(rows, table.columns if table else (), column_name), table)
+        rows = drop_new_null_fields(map_to_columns(rows, table.columns if table else (), column_name), table)
         if table and rows.key:
             self._check_key(table, rows.key)
-        if table is None or not self._schema.holds(table, rows):
+        if table is None or not self._schema_editor.can_hold(table, rows):
             self._stream.finish()
-            table = self.tables[name] = self._schema.grow(name, table, rows)
-        require_followed(table, rows)
-        rows = _fitted(rows, table)
-        if probing:
-            self._probe(table, rows)
-        if not rows.key or (betting and not rows.deletes):
+            table = self.tables[name] = self._schema_editor.create_or_alter(name, table, rows)
+        require_frozen_columns_fit(table, rows)
+        rows = _convert_rows(rows, table)
+        if precheck_casts:
+            self._check_casts(table, rows)
+        is_append = not rows.key
+        if is_append or (assume_new_keys and not rows.deletes):
             self._insert(table, rows)
         else:
-            self._merge(table, rows)
+            self._upsert(table, rows)
 
-    def _probe(self, table: Table, rows: Rows) -> None:
-        """Cast the values away from the table. An error that points into no SQL comes from a type's input function."""
+    def _check_casts(self, table: Table, rows: Rows) -> None:
+        """Casts the values without touching the table, so no trigger runs. Raises `Rejected` for a bad value."""
         self._stream.finish()
         try:
             Statements(self._connection, table, rows).check_types()
         except psycopg.Error as error:
+            # An error that points into no SQL comes from a type's input function.
             in_sql = error.diag.statement_position or error.diag.context
-            if in_sql or not (error.sqlstate or "").startswith(_DOUBTFUL_STATES):
+            if in_sql or not (error.sqlstate or "").startswith(_AMBIGUOUS_SQLSTATES):
                 raise
             raise Rejected(explain(error)) from None
 
     def _check_key(self, table: Table, key: Sequence[str]) -> None:
         if not self._config.key:
-            reject_stray_key(key, table.name, table.columns, table.unique_keys)
-        require_unique(table, key)
+            reject_wrong_key(key, table.name, table.columns, table.unique_keys)
+        require_unique_index(table, key)
 
     def _insert(self, table: Table, rows: Rows) -> None:
         if _can_copy(table, rows):
@@ -144,18 +155,21 @@ class Loader:
             self._stream.finish()
             Statements(self._connection, table, rows).insert()
 
-    def _merge(self, table: Table, rows: Rows) -> None:
+    def _upsert(self, table: Table, rows: Rows) -> None:
+        """Applies upserts and deletes, with the same result as applying them one by one."""
         self._stream.finish()
-        repeats = [] if _plainly_distinct(table, rows) else Statements(self._connection, table, rows).repeats()
-        if repeats:
-            # A value that a later message overwrites must still be refused, and take its message with it.
-            overwritten = rows.take([index for indexes in repeats for index in indexes[:-1]])
+        is_distinct = _keys_are_distinct(table, rows)
+        duplicates = [] if is_distinct else Statements(self._connection, table, rows).find_duplicates()
+        if duplicates:
+            # A bad value must reject its whole message, even if a later message overwrites that value.
+            overwritten = rows.take([index for indexes in duplicates for index in indexes[:-1]])
             Statements(self._connection, table, overwritten).check_types()
-        deletes, puts = collapse(rows, repeats)
+        deletes, upserts = collapse_changes(rows, duplicates)
         if deletes.count:
             Statements(self._connection, table, deletes).delete()
-        inserted = Statements(self._connection, table, puts).upsert() if puts.count else 0
-        self._fresh_rows = self._fresh_rows + inserted if inserted == rows.count else 0
+        inserted = Statements(self._connection, table, upserts).upsert() if upserts.count else 0
+        all_keys_were_new = inserted == rows.count
+        self._new_key_streak = self._new_key_streak + inserted if all_keys_were_new else 0
 
 
 class _CopyStream(ExitStack):
@@ -181,41 +195,49 @@ class _CopyStream(ExitStack):
         self.close()
 
 
-def _fitted(rows: Rows, table: Table) -> Rows:
+def _convert_rows(rows: Rows, table: Table) -> Rows:
+    """Converts each field to its column's type, and leaves out the fields of generated columns."""
     columns = table.columns
     fields = {
-        name: fit(cells, columns[name], key=name in rows.key)
-        for name, cells in rows.fields.items()
+        name: convert_field(field, columns[name], key=name in rows.key)
+        for name, field in rows.fields.items()
         if not columns[name].generated
     }
     return Rows(rows.count, fields, rows.key, rows.deletes)
 
 
 def _can_copy(table: Table, rows: Rows) -> bool:
-    """COPY cannot give a default to only some rows, or apply a `timestamp`'s offset."""
-    pairs = [(cells, table.columns[name]) for name, cells in rows.fields.items()]
-    beyond = any((cells.partial and column.default) or may_have_offsets(cells, column) for cells, column in pairs)
-    return table.takes_copy and bool(pairs) and not beyond
+    """Says whether COPY would store the same rows as INSERT."""
+    for name, field in rows.fields.items():
+        column = table.columns[name]
+        # COPY cannot give a default to only some rows, and it ignores the time zone of a value for a `timestamp`.
+        some_rows_need_default = field.has_absent and column.default
+        if some_rows_need_default or may_have_time_zone(field, column):
+            return False
+    return table.supports_copy and bool(rows.fields)
 
 
-def _plainly_distinct(table: Table, rows: Rows) -> bool:
-    """Whether no key comes twice, as far as can be told without asking PostgreSQL."""
+def _keys_are_distinct(table: Table, rows: Rows) -> bool:
+    """Says whether it is certain, without asking PostgreSQL, that no key occurs twice."""
     for name in rows.key:
-        column, kinds = table.columns[name], rows.fields[name].kinds
-        integers = kinds == {int} and column.type.name in INTEGERS
-        texts = kinds == {str} and column.type.name in ("text", "varchar") and not column.collation
-        if not (integers or texts):
+        column, value_types = table.columns[name], rows.fields[name].value_types
+        # Only for these does Python agree with PostgreSQL on which values are equal.
+        is_integer = value_types == {int} and column.type.name in INTEGERS
+        is_exact_text = value_types == {str} and column.type.name in ("text", "varchar") and not column.collation
+        if not (is_integer or is_exact_text):
             return rows.count == 1
     return len(set(zip(*(rows.fields[name].values for name in rows.key), strict=True))) == rows.count
 
 
-def _is_about_row(error: psycopg.Error) -> bool:
-    exhausted = error.sqlstate == "2200H" or error.diag.source_function == "GetNewTransactionId"
-    return (error.sqlstate or "").startswith(_ROW_STATES) and not exhausted
+def _is_row_error(error: psycopg.Error) -> bool:
+    """Says whether a row caused the error, so that its message should become a dead letter."""
+    # Running out of sequence numbers or transaction ids has such a SQLSTATE, but would fail every row.
+    ran_out_of_ids = error.sqlstate == "2200H" or error.diag.source_function == "GetNewTransactionId"
+    return (error.sqlstate or "").startswith(_ROW_SQLSTATES) and not ran_out_of_ids
 
 
-def _reason(error: psycopg.Error) -> str:
-    """Only COPY's context says which column a bad value was for."""
+def _rejection_reason(error: psycopg.Error) -> str:
+    """Returns the server's message, with the column of the bad value if the context of a COPY names it."""
     context = (error.diag.context or "").rpartition("\n")[2]
     column = context.partition(", column ")[2].partition(': "')[0] if context.startswith("COPY ") else ""
-    return f'column "{column}": {explain(error)}' if column else explain(error)
+    return tr('column "{column}": {error}', column=column, error=explain(error)) if column else explain(error)

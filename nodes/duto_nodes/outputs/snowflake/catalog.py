@@ -1,4 +1,4 @@
-"""What Snowflake says about a table."""
+"""Describes Snowflake's tables, by statements that need no warehouse."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -6,65 +6,70 @@ from itertools import product
 from typing import Any
 
 from duto_i18n import tr
-from duto_nodes.connections.snowflake.session import Session, folded, quoted
-from duto_nodes.outputs.tables.columns import shortened
+from duto_nodes.connections.snowflake.session import Session, fold_identifier, quoted
+from duto_nodes.outputs.tables.columns import shorten_name
 from duto_nodes.outputs.tables.names import TableName
-from duto_nodes.outputs.tables.types import Origin
+from duto_nodes.outputs.tables.types import TypeOrigin
 from duto_runtime.sdk.errors import Rejected
 
 MAX_DIGITS = 38
-STAGING = "_DUTO_STAGING"
-# Stored formats: the comments on the columns that Duto typed, the only one that format 1 wrote, and the name of a
-# column that is being replaced.
-MARKS = {origin: tr("Added by Duto. {origin}", origin=origin) for origin in (Origin.GUESSED, Origin.MIRRORED)}
-WIDENS = tr("Added by Duto. Gains decimal places when a value needs them.")
-REPLACED = "_DUTO_OLD_"
+STAGING_TABLE = "_DUTO_STAGING"
+"""The temporary table through which the rows of a flush pass."""
 
-_ORIGINS = {comment: origin for origin, comment in MARKS.items()} | {WIDENS: Origin.GUESSED}
-_MAX_NAME_BYTES = 255 - len(REPLACED)
+# The next three are stored formats.
+TYPE_COMMENTS = {origin: f"Added by Duto. {origin}" for origin in (TypeOrigin.GUESSED, TypeOrigin.MIRRORED)}  # verbatim
+"""The comments that mark a column as typed by Duto."""
+FORMAT1_COMMENT = "Added by Duto. Gains decimal places when a value needs them."  # verbatim
+"""The only comment that format 1 wrote."""
+OLD_COLUMN_PREFIX = "_DUTO_OLD_"
+"""Starts the name of a column while its values are copied into a wider one."""
+
+_ORIGINS = {comment: origin for origin, comment in TYPE_COMMENTS.items()} | {FORMAT1_COMMENT: TypeOrigin.GUESSED}
+_MAX_NAME_BYTES = 255 - len(OLD_COLUMN_PREFIX)
 _TYPE = re.compile(r"(\w+)(?:\((\d+)(?:, ?(\d+))?\))?")
-_UNUSABLE_NAMES = {"", "CONSTRAINT", "LOCALTIME", "LOCALTIMESTAMP"} | {
-    f"CURRENT_{what}" for what in ("DATE", "TIME", "TIMESTAMP", "USER")
+_RESERVED_NAMES = {"", "CONSTRAINT", "LOCALTIME", "LOCALTIMESTAMP"} | {
+    f"CURRENT_{suffix}" for suffix in ("DATE", "TIME", "TIMESTAMP", "USER")
 }
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    declared: str
-    """The type as SQL."""
-    required: bool = False
+    sql_type: str
+    """The type as the table declares it, such as `NUMBER(38,2)`."""
+    not_null: bool = False
     default: str | None = None
-    """As SQL."""
+    """The default, as an SQL expression."""
     generated: bool = False
     masked: bool = False
     unique: bool = False
     comment: str | None = None
-    origin: Origin | None = None
-    """None if the user chose the type."""
+    origin: TypeOrigin | None = None
+    """How Duto chose the type, or None if the user chose it."""
     whole_digits: int = 10
-    """If it widens: how many digits before the point it must keep room for."""
+    """The digits before the point that the column must keep room for when it gains decimal places."""
 
     @property
-    def widens(self) -> bool:
-        """Whether it gains decimal places when a value needs them."""
+    def can_gain_scale(self) -> bool:
+        """Says whether the column gains decimal places when a value needs them."""
         return self.origin is not None and self.type == "NUMBER" and self.size == MAX_DIGITS
 
     @property
     def type(self) -> str:
-        return self._part(1)
+        """Returns the type's name alone, such as `NUMBER`."""
+        return self._type_part(1)
 
     @property
     def size(self) -> int | None:
-        """A length, a number's precision, or a time's digits of fraction."""
-        return int(self._part(2)) if self._part(2) else None
+        """Returns a length, a number's precision, or a time's digits of fraction."""
+        return int(self._type_part(2)) if self._type_part(2) else None
 
     @property
     def scale(self) -> int:
-        return int(self._part(3) or 0)
+        return int(self._type_part(3) or 0)
 
-    def _part(self, number: int) -> str:
-        parts = _TYPE.match(self.declared)
+    def _type_part(self, number: int) -> str:
+        parts = _TYPE.match(self.sql_type)
         return (parts and parts[number]) or ""
 
 
@@ -72,42 +77,49 @@ class Column:
 class Table:
     name: TableName
     sql: str
+    """The quoted name, with its database and schema."""
     columns: dict[str, Column] = field(default_factory=dict)
     """Empty when the table does not exist."""
     key: tuple[str, ...] = ()
 
     def column_name(self, field: str) -> str:
-        if "\0" in field or field.upper().startswith(REPLACED):
+        """Returns the field's column, or the name of the column that it would create."""
+        if "\0" in field or field.upper().startswith(OLD_COLUMN_PREFIX):
             raise Rejected(
-                tr("a field's name cannot hold a NUL character, or start with {replaced}", replaced=REPLACED)
+                tr("a field's name cannot contain a NUL character, or start with {prefix}", prefix=OLD_COLUMN_PREFIX)
             )
         if field in self.columns:
             return field
-        name = _name(field)
-        return f"{name}_" if name in _UNUSABLE_NAMES else name
+        name = _snowflake_name(field)
+        return f"{name}_" if name in _RESERVED_NAMES else name
 
 
 def find_table(session: Session, name: TableName) -> Table:
-    """Under its name in upper case, or else as it is written. Describing it needs no warehouse."""
+    """Describes the table under its name in upper case, or else as it is written. A missing one has no columns."""
     if name.schema.upper() == "INFORMATION_SCHEMA":
         raise Rejected(tr("INFORMATION_SCHEMA is Snowflake's own schema"))
     schemas = _spellings(name.schema) if name.schema else [session.schema]
-    places = [TableName(*place) for place in product(schemas, _spellings(name.table))]
-    found = (table for place in places if (table := describe(session, place)).columns)
-    return next(found, Table(places[0], quoted(session.database, *places[0])))
+    candidates = [TableName(*candidate) for candidate in product(schemas, _spellings(name.table))]
+    for candidate in candidates:
+        table = describe(session, candidate)
+        if table.columns:
+            return table
+    return Table(candidates[0], quoted(session.database, *candidates[0]))
 
 
 def describe(session: Session, name: TableName) -> Table:
+    """Describes the table of exactly this name. A missing one has no columns."""
     sql = quoted(session.database, *name)
     rows = session.find(f"DESCRIBE TABLE {sql}") or []
     key = tuple(row["name"] for row in rows if row["primary key"] == "Y")
-    return Table(name, sql, {each.name: each for each in _with_first_guesses(list(map(_column, rows)), key)}, key)
+    columns = _with_format1_origins(list(map(_parse_column, rows)), key)
+    return Table(name, sql, {column.name: column for column in columns}, key)
 
 
-def table_id(session: Session, name: TableName) -> int | None:
-    """When it was created, in milliseconds, which tells it from one that has replaced it. It needs no warehouse.
+def fetch_table_id(session: Session, name: TableName) -> int | None:
+    """Returns the table's creation time in milliseconds, which tells it from a table that has replaced it.
 
-    None if there is no such table, and zero for one that Snowflake describes and does not list.
+    Returns None if there is no such table, and zero for one that Snowflake describes but does not list, such as a view.
     """
     pattern, schema = re.sub(r"[^A-Za-z0-9]", "_", name.table), quoted(session.database, name.schema)
     for row in session.find(f"SHOW TERSE TABLES LIKE '{pattern}' IN SCHEMA {schema}") or []:
@@ -116,39 +128,45 @@ def table_id(session: Session, name: TableName) -> int | None:
     return 0 if describe(session, name).columns else None
 
 
-def _column(row: dict[str, Any]) -> Column:
+def _parse_column(row: dict[str, Any]) -> Column:
     return Column(
         row["name"],
         row["type"],
-        required=row["null?"] == "N",
+        not_null=row["null?"] == "N",
         default=row["default"],
         generated=row["kind"] != "COLUMN",
-        masked=bool(row.get(tr("policy name"))),
+        masked=bool(row.get("policy name")),  # verbatim
         unique=row.get("unique key") == "Y",
         comment=row["comment"],
         origin=_ORIGINS.get(row["comment"]),
     )
 
 
-def _with_first_guesses(columns: list[Column], key: tuple[str, ...]) -> list[Column]:
-    """A bare column counts as a guess if it follows one that format 1 marked, or if all before that one are bare."""
-    first = next((at for at, column in enumerate(columns) if column.comment == WIDENS), None)
-    if first is None:
+def _with_format1_origins(columns: list[Column], key: tuple[str, ...]) -> list[Column]:
+    """Recognises the columns that format 1 typed, most of which have no comment."""
+    first_commented = next((index for index, column in enumerate(columns) if column.comment == FORMAT1_COMMENT), None)
+    if first_commented is None:
         return columns
-    bare = [
-        not (each.comment or each.default)
-        and (each.type in ("VARCHAR", "BOOLEAN", "VARIANT") or (each.size == MAX_DIGITS and each.name in key))
-        for each in columns
-    ]
-    start = 0 if all(bare[:first]) else first
+    looks_guessed = [_looks_guessed(column, key) for column in columns]
+    # Such a column is Duto's if it follows a commented one. So are those before it, if they all look guessed.
+    start = 0 if all(looks_guessed[:first_commented]) else first_commented
     return [
-        replace(each, origin=Origin.GUESSED) if bare[at] and at >= start else each for at, each in enumerate(columns)
+        replace(column, origin=TypeOrigin.GUESSED) if looks_guessed[index] and index >= start else column
+        for index, column in enumerate(columns)
     ]
 
 
-def _name(text: str) -> str:
-    return folded(shortened(text, _MAX_NAME_BYTES))
+def _looks_guessed(column: Column, key: tuple[str, ...]) -> bool:
+    """Says whether format 1 could have created this column without a comment."""
+    if column.comment or column.default:
+        return False
+    is_number_key = column.size == MAX_DIGITS and column.name in key
+    return column.type in ("VARCHAR", "BOOLEAN", "VARIANT") or is_number_key
+
+
+def _snowflake_name(text: str) -> str:
+    return fold_identifier(shorten_name(text, _MAX_NAME_BYTES))
 
 
 def _spellings(text: str) -> list[str]:
-    return list(dict.fromkeys([_name(text), shortened(text, _MAX_NAME_BYTES)]))
+    return list(dict.fromkeys([_snowflake_name(text), shorten_name(text, _MAX_NAME_BYTES)]))

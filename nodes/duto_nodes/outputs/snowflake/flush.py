@@ -1,4 +1,4 @@
-"""All that is loaded in one transaction."""
+"""Collects batches until a load is due, and then loads them all in one transaction."""
 
 import time
 from collections import defaultdict
@@ -8,17 +8,17 @@ from functools import partial
 from snowflake.connector import errors
 
 from duto_i18n import tr
-from duto_nodes.connections.snowflake.session import Session, explain, is_about_row
-from duto_nodes.outputs.snowflake.catalog import STAGING, describe, find_table, table_id
+from duto_nodes.connections.snowflake.session import Session, describe_error, is_row_error
+from duto_nodes.outputs.snowflake.catalog import STAGING_TABLE, describe, fetch_table_id, find_table
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
-from duto_nodes.outputs.snowflake.offset_store import Ledger
+from duto_nodes.outputs.snowflake.offset_store import OffsetStore
 from duto_nodes.outputs.snowflake.reload import SnowflakeReload
-from duto_nodes.outputs.snowflake.schema import Schema
-from duto_nodes.outputs.snowflake.staging import Load, Spool
-from duto_nodes.outputs.snowflake.statements import incomplete, statements
-from duto_nodes.outputs.tables.batches import Messages, load_isolating, route
+from duto_nodes.outputs.snowflake.schema import SchemaEditor
+from duto_nodes.outputs.snowflake.staging import Spool, TableLoad
+from duto_nodes.outputs.snowflake.statements import incomplete_rows_query, load_statements
+from duto_nodes.outputs.tables.batches import Messages, load_or_reject, route_messages
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
-from duto_nodes.outputs.tables.reload import Feed
+from duto_nodes.outputs.tables.reload import TableSource
 from duto_runtime.sdk.duration import seconds
 from duto_runtime.sdk.errors import Misconfigured, Rejected
 from duto_runtime.sdk.message import Batch, Offsets
@@ -27,157 +27,194 @@ from duto_runtime.sdk.node import Context
 MAX_BYTES = 256 * 1024 * 1024
 CHUNK_ROWS = 5000
 MAX_FAILURES = 300
-"""In a row, as when a constraint refuses everything. Each keeps the warehouse running and the tables locked."""
+"""The most statements that may fail in a row, as when a constraint refuses everything.
+
+Each of them keeps the warehouse running and the tables locked.
+"""
 
 
 class Flush:
+    """Holds all that is written between two commits."""
+
     def __init__(
-        self, session: Session, ledger: Ledger, reload: SnowflakeReload, config: SnowflakeConfig, context: Context
+        self,
+        session: Session,
+        offset_store: OffsetStore,
+        reload: SnowflakeReload,
+        config: SnowflakeConfig,
+        context: Context,
     ) -> None:
         self._reload = reload
         self._session = session
-        self._ledger = ledger
+        self._offset_store = offset_store
         self._config = config
         self._context = context
         self._template = TableTemplate(config.table)
-        self._schema = Schema(session, ledger)
-        self._pace = Pace(seconds(config.flush))
+        self._schema_editor = SchemaEditor(session, offset_store)
+        self._timer = FlushTimer(seconds(config.flush))
         self._spool = Spool(context.scratch)
-        self._names: dict[TableName, TableName] = {}
-        self._loads: dict[TableName, Load] = {}
+        self._resolved_names: dict[TableName, TableName] = {}
+        self._loads: dict[TableName, TableLoad] = {}
         self._topics: dict[TableName, set[str]] = defaultdict(set)
         self._failures = 0
 
     def write(self, batch: Batch) -> None:
-        messages = Messages.of(batch)
+        messages = Messages.from_batch(batch)
         if fixed := self._template.fixed:
             self._stage(batch, self._look_up(fixed), messages, range(len(batch)))
         else:
-            indexes = defaultdict(list)
-            for index, name in route(batch, self._template, self._look_up):
-                indexes[name].append(index)
-            for name, each in indexes.items():
-                self._stage(batch, name, messages.pick(each), each)
-                self._topics[name].update(map(batch.topics.__getitem__, each))
-        self._spool.keep(batch)
-        self._pace.wrote(batch.timestamps)
+            by_table = defaultdict(list)
+            for index, name in route_messages(batch, self._template, self._look_up):
+                by_table[name].append(index)
+            for name, indexes in by_table.items():
+                self._stage(batch, name, messages.take(indexes), indexes)
+                self._topics[name].update(map(batch.topics.__getitem__, indexes))
+        self._spool.add_messages(batch)
+        self._timer.record_write(batch.timestamps)
 
     def due(self) -> bool:
-        return self._pace.due() or self._spool.size >= MAX_BYTES
+        return self._timer.due() or self._spool.size >= MAX_BYTES
 
     def commit(self, offsets: Offsets) -> None:
-        loads = [load for load in self._loads.values() if load.appends or load.puts or load.deletes]
-        if not loads and self._ledger.has_stored(offsets):
-            return
+        loads = [load for load in self._loads.values() if load.appends or load.upserts or load.deletes]
+        if not loads and self._offset_store.has_stored(offsets):
+            return  # Nothing has changed, so the warehouse may stay suspended.
+        # All DDL comes before the transaction, because it would commit the rows without their offsets.
         if loads:
-            partial_slots = {slot for load in loads for name, slot in load.slots.items() if load.is_partial(name)}
-            self._spool.upload(self._session, max(len(load.slots) for load in loads), partial_slots)
+            sparse_slots = {slot for load in loads for name, slot in load.slots.items() if load.has_absent(name)}
+            self._spool.upload(self._session, max(len(load.slots) for load in loads), sparse_slots)
         for load in loads:
-            self._schema.grow(load.stored, load.planned)
-            shadow = self._reload.shadows.get(self._reload.live_name(load.planned.name))
-            if shadow and load.planned.columns.keys() != load.stored.columns.keys():
-                self._reload.align(shadow)  # A role that may not add columns learns so now, and not at the swap.
-        self._ledger.tables.after_loading(self._reload.live_name(load.planned.name) for load in loads)
-        self._ledger.begin()
-        refused: dict[int, str] = {}
+            self._apply_planned_ddl(load)
+        self._offset_store.tables.record_new(self._reload.live_name(load.planned.name) for load in loads)
+        self._offset_store.begin()
+        reasons: dict[int, str] = {}
         for load in loads:
-            refused |= self._remove_incomplete(load)
-            load_isolating(self._spool.count, partial(self._move, load), refused.__setitem__, self._spool.count)
+            reasons |= self._remove_incomplete_rows(load)
+            load_or_reject(self._spool.count, partial(self._load_range, load), reasons.__setitem__, self._spool.count)
             live = self._reload.live_name(load.planned.name)
-            self._ledger.feeds(self._config.table).update(
-                Feed(live, topic) for topic in self._topics[load.planned.name]
-            )
-        for rejections in filter(None, self._spool.rejections(refused) if refused else ()):
-            self._context.reject(rejections)
-        self._ledger.commit(offsets)
+            sources = self._offset_store.table_sources(self._config.table)
+            sources.update(TableSource(live, topic) for topic in self._topics[load.planned.name])
+        # The dead letters must be in Kafka before the offsets move past their messages.
+        if reasons:
+            for rejections in filter(None, self._spool.rejections(reasons)):
+                self._context.reject(rejections)
+        self._offset_store.commit(offsets)
 
     def close(self) -> None:
         self._spool.close()
 
+    def _apply_planned_ddl(self, load: TableLoad) -> None:
+        self._schema_editor.create_or_alter(load.stored, load.planned)
+        shadow = self._reload.shadows.get(self._reload.live_name(load.planned.name))
+        if shadow and load.planned.columns.keys() != load.stored.columns.keys():
+            self._reload.align_columns(shadow)  # A role that may not add columns learns so now, and not at the swap.
+
     def _look_up(self, name: TableName) -> TableName:
-        """Once in each flush, since a table may have been altered or dropped."""
-        if name not in self._names:
+        """Returns the table to write to, which is its shadow table until the swap. Raises if that was lost.
+
+        Each flush describes the table again, since it may have been altered or dropped.
+        """
+        if name not in self._resolved_names:
             table = find_table(self._session, name)
             if shadow := self._reload.shadows.get(table.name):
                 table = describe(self._session, shadow.name)
                 if not table.columns:
-                    raise shadow.lost()
+                    raise shadow.shadow_missing_error()
             else:
-                id = table_id(self._session, table.name) if table.columns else None
-                self._ledger.tables.before_loading(table.name, id)
-            self._names[name] = table.name
+                id = fetch_table_id(self._session, table.name) if table.columns else None
+                self._offset_store.tables.check_before_load(table.name, id)
+            self._resolved_names[name] = table.name
             if table.name not in self._loads:
-                self._loads[table.name] = Load(
-                    len(self._loads), self._schema.recover(table), self._config, self._schema
+                self._loads[table.name] = TableLoad(
+                    len(self._loads), self._schema_editor.recover_widening(table), self._config, self._schema_editor
                 )
-        return self._names[name]
+        return self._resolved_names[name]
 
     def _stage(self, batch: Batch, name: TableName, messages: Messages, indexes: Sequence[int]) -> None:
+        """Writes one table's messages to the spool as rows. `indexes` are their positions in the batch."""
         start = 0
         for chunk in messages.chunks(CHUNK_ROWS):
             self._stage_chunk(batch, self._loads[name], chunk, indexes[start : start + len(chunk.values)])
             start += len(chunk.values)
 
-    def _stage_chunk(self, batch: Batch, load: Load, chunk: Messages, indexes: Sequence[int]) -> None:
+    def _stage_chunk(self, batch: Batch, load: TableLoad, chunk: Messages, indexes: Sequence[int]) -> None:
         numbers = list(map(self._spool.count.__add__, indexes))
 
         def stage(start: int, stop: int) -> None:
-            if (rows := load.stage(chunk.span(start, stop), numbers[start:stop])) is not None:
-                self._spool.add(rows)
+            if (rows := load.stage(chunk.slice(start, stop), numbers[start:stop])) is not None:
+                self._spool.add_rows(rows)
 
-        load_isolating(len(indexes), stage, lambda at, reason: batch.reject(indexes[at], reason))
+        load_or_reject(len(indexes), stage, lambda position, reason: batch.reject(indexes[position], reason))
 
-    def _remove_incomplete(self, load: Load) -> dict[int, str]:
-        """An upsert may leave out a NOT NULL column only if its row exists. Returns the reasons, by message."""
-        if not (load.puts and (lacking := load.lacking())):
+    def _remove_incomplete_rows(self, load: TableLoad) -> dict[int, str]:
+        """Removes the staged upserts that would insert a row without a NOT NULL column.
+
+        Returns the reason for each, by its message's number. An upsert may leave out such a column if its row exists.
+        """
+        columns = load.absent_not_null_columns() if load.upserts else []
+        if not columns:
             return {}
+        query = incomplete_rows_query(load)
         try:
-            found = self._session.run(query := incomplete(load))
+            rows = self._session.run(query)
         except errors.DatabaseError as error:
-            if not is_about_row(error):
+            if not is_row_error(error):
                 raise
-            return {}  # A key that cannot be cast, which `_move` will find.
-        if found:
-            self._session.run(f"DELETE FROM {STAGING} WHERE N IN (SELECT N FROM ({query}) refused)")
+            return {}  # A key cannot be cast, and `_load_range` will find its message.
+        if not rows:
+            return {}
+        self._session.run(f"DELETE FROM {STAGING_TABLE} WHERE N IN (SELECT N FROM ({query}) refused)")
         reasons = [
-            tr('column "{name}" is NOT NULL, and its field is missing from a new row', name=name) for name in lacking
+            tr('column "{column}" is NOT NULL, and its field is missing from a new row', column=name)
+            for name in columns
         ]
-        return {int(row["N"]): reasons[int(row["PLACE"])] for row in found}
+        return {int(row["N"]): reasons[int(row["PLACE"])] for row in rows}
 
-    def _move(self, load: Load, start: int, stop: int) -> None:
-        """A statement that fails undoes only itself, and the transaction goes on."""
+    def _load_range(self, load: TableLoad, start: int, stop: int) -> None:
+        """Moves a range of staged rows into their table.
+
+        A statement that fails undoes only itself, and the transaction continues.
+        """
         try:
-            for statement in statements(load, start, stop):
+            for statement in load_statements(load, start, stop):
                 self._session.run(statement)
         except errors.DatabaseError as error:
-            if not is_about_row(error):
+            if not is_row_error(error):
                 raise
             self._failures += 1
             if self._failures > MAX_FAILURES:
                 raise Misconfigured(
-                    f"table {load.planned.name} refuses too many rows to find them one by one: {explain(error)}. "
-                    "Nothing was loaded. Relax the constraint or the column's type until these messages are through"
+                    tr(
+                        "table {table} refuses too many rows to find them one by one: {error}. Nothing was loaded. "
+                        "Relax the constraint or the column's type until these messages are through",
+                        table=load.planned.name,
+                        error=describe_error(error),
+                    )
                 ) from None
-            raise Rejected(explain(error)) from None
+            raise Rejected(describe_error(error)) from None
         self._failures = 0
 
 
-class Pace:
-    def __init__(self, flush: float) -> None:
-        self._flush = flush
-        self._began: float | None = None
-        self._oldest = float("inf")
-        self._behind = False
+class FlushTimer:
+    """Decides when to load. Each load wakes the warehouse, so there are as few as the `flush` setting allows."""
 
-    def wrote(self, timestamps: Sequence[int]) -> None:
-        self._began = self._began or time.monotonic()
-        self._oldest = min(self._oldest, min(timestamps) / 1000)
-        waited = time.monotonic() - self._began
-        self._behind = max(timestamps) / 1000 < time.time() - waited
+    def __init__(self, interval: float) -> None:
+        self._interval = interval
+        self._first_write_time: float | None = None
+        self._oldest_timestamp = float("inf")
+        self._reading_backlog = False
+
+    def record_write(self, timestamps: Sequence[int]) -> None:
+        self._first_write_time = self._first_write_time or time.monotonic()
+        self._oldest_timestamp = min(self._oldest_timestamp, min(timestamps) / 1000)
+        waited = time.monotonic() - self._first_write_time
+        # A batch is part of a backlog if even its newest message is older than this flush.
+        self._reading_backlog = max(timestamps) / 1000 < time.time() - waited
 
     def due(self) -> bool:
-        """Time spent in Kafka counts as waiting, but a backlog is first read to its end, to make one load of it."""
-        if self._began is None or time.monotonic() - self._began >= self._flush:
+        """Counts a message's time in Kafka as waiting, but first reads a backlog to its end, to load it at once."""
+        if self._first_write_time is None or time.monotonic() - self._first_write_time >= self._interval:
             return True
-        behind, self._behind = self._behind, False
-        return not behind and time.time() - self._oldest >= self._flush
+        reading_backlog = self._reading_backlog
+        self._reading_backlog = False  # If no batch comes before the next call, the backlog has ended.
+        return not reading_backlog and time.time() - self._oldest_timestamp >= self._interval

@@ -1,14 +1,14 @@
-"""The Output itself."""
+"""Runs the Snowflake Output, with one `Flush` from each commit to the next."""
 
 from contextlib import closing
 
 from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, classify
 from duto_nodes.outputs.snowflake.catalog import Table, find_table
-from duto_nodes.outputs.snowflake.checks import check_rights
+from duto_nodes.outputs.snowflake.checks import check_privileges
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
 from duto_nodes.outputs.snowflake.flush import Flush
-from duto_nodes.outputs.snowflake.offset_store import Ledger
+from duto_nodes.outputs.snowflake.offset_store import OffsetStore
 from duto_nodes.outputs.snowflake.reload import SnowflakeReload
 from duto_nodes.outputs.snowflake.staging import require_key_columns
 from duto_nodes.outputs.tables.names import TableTemplate
@@ -23,31 +23,34 @@ class SnowflakeOutput(Output[SnowflakeConfig]):
 
     def open(self) -> None:
         session = self._session = Session(self.config)
-        self._fixed_table(session)
-        ledger = self._ledger = Ledger(session, self.context, self.config.table)
-        self._reload = SnowflakeReload(session, ledger, self.config, self.context)
-        self._reload.take_over(new_generation=ledger.read())
-        self._flush = Flush(session, ledger, self._reload, self.config, self.context)
+        self._check_fixed_table(session)
+        offset_store = self._offset_store = OffsetStore(session, self.context, self.config.table)
+        self._reload = SnowflakeReload(session, offset_store, self.config, self.context)
+        self._reload.take_over(new_generation=offset_store.prepare_claim())
+        self._flush = Flush(session, offset_store, self._reload, self.config, self.context)
 
     def check(self) -> str:
         with closing(Session(self.config)) as session:
-            return check_rights(
-                session, self.config, self._fixed_table(session), Ledger(session, self.context, self.config.table)
+            return check_privileges(
+                session,
+                self.config,
+                self._check_fixed_table(session),
+                OffsetStore(session, self.context, self.config.table),
             )
 
     def stored_offsets(self) -> Offsets:
-        return dict(self._ledger.offsets)
+        return dict(self._offset_store.offsets)
 
     def stored_anchors(self) -> Anchors:
-        return dict(self._ledger.tables.anchors)
+        return dict(self._offset_store.tables.anchors)
 
     def source_cut(self) -> None:
-        self._ledger.tables.mark_foreign()
+        self._offset_store.tables.mark_foreign()
 
     def holdings(self) -> list[Holding]:
         with closing(Session(self.config)) as session:
             session.use_schema()
-            return Ledger(session, self.context, self.config.table).holdings()
+            return OffsetStore(session, self.context, self.config.table).fetch_holdings()
 
     def write(self, batch: Batch) -> None:
         assert self._flush is not None
@@ -62,8 +65,8 @@ class SnowflakeOutput(Output[SnowflakeConfig]):
         assert self._flush is not None
         self._flush.commit(offsets)
         self._flush.close()
-        self._reload.advance()
-        self._flush = Flush(self._session, self._ledger, self._reload, self.config, self.context)
+        self._reload.after_commit()
+        self._flush = Flush(self._session, self._offset_store, self._reload, self.config, self.context)
 
     def close(self) -> None:
         if self._flush is not None:
@@ -74,8 +77,8 @@ class SnowflakeOutput(Output[SnowflakeConfig]):
     def classify(self, error: Exception) -> Failure | None:
         return classify(error)
 
-    def _fixed_table(self, session: Session) -> Table | None:
-        """The one table, unless it depends on the message."""
+    def _check_fixed_table(self, session: Session) -> Table | None:
+        """Checks the schema and the node's one table, and returns it. Returns None if it depends on the message."""
         session.use_schema()
         if (name := TableTemplate(self.config.table).fixed) is None:
             return None

@@ -1,25 +1,28 @@
-"""Growing a table to hold rows. Changes are planned as rows come and made before the load, since DDL commits."""
+"""Creates tables, adds columns and widens their types, so that a table can hold the rows for it.
+
+DDL commits the open transaction, so changes are planned as rows arrive, and made before the load begins.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from snowflake.connector import errors
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_nodes.connections.snowflake.session import NO_COLLATION, Session, classify, literal, quoted
 from duto_nodes.formats.changes import Kind, SourceType
-from duto_nodes.outputs.snowflake.catalog import MARKS, MAX_DIGITS, REPLACED, Column, Table, describe
-from duto_nodes.outputs.snowflake.checks import obstacle
-from duto_nodes.outputs.snowflake.offset_store import Ledger
-from duto_nodes.outputs.snowflake.values import digits, within
-from duto_nodes.outputs.tables.columns import require_room
-from duto_nodes.outputs.tables.rows import ABSENT, Cells, Number, Rows
-from duto_nodes.outputs.tables.types import Origin, as_decimal, as_text, require_held, wider
+from duto_nodes.outputs.snowflake.catalog import MAX_DIGITS, OLD_COLUMN_PREFIX, TYPE_COMMENTS, Column, Table, describe
+from duto_nodes.outputs.snowflake.checks import find_rewrite_blocker
+from duto_nodes.outputs.snowflake.offset_store import OffsetStore
+from duto_nodes.outputs.snowflake.values import as_plain_numbers, count_digits
+from duto_nodes.outputs.tables.columns import require_room_for_columns
+from duto_nodes.outputs.tables.rows import ABSENT, FieldValues, RawNumber, Rows
+from duto_nodes.outputs.tables.types import TypeOrigin, as_decimal, as_text, common_type, require_safe_without_widening
 from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
 
 _INTEGER = "NUMBER(38,0)"
-_TYPES = {str: "VARCHAR", bool: "BOOLEAN", int: _INTEGER, Number: _INTEGER, dict: "VARIANT", list: "VARIANT"}
-_SOURCE_TYPES = {
+_GUESSED_TYPES = {str: "VARCHAR", bool: "BOOLEAN", int: _INTEGER, RawNumber: _INTEGER, dict: "VARIANT", list: "VARIANT"}
+_SQL_TYPES_BY_KIND = {
     Kind.BOOL: "BOOLEAN",
     Kind.INT16: "NUMBER(5,0)",
     Kind.INT32: "NUMBER(10,0)",
@@ -37,10 +40,10 @@ _SOURCE_TYPES = {
     Kind.TIMETZ: "VARCHAR",
     Kind.INTERVAL: "VARCHAR",
 }
-_KINDS = {declared.partition("(")[0]: kind for kind, declared in reversed(_SOURCE_TYPES.items())}
+_KINDS_BY_SQL_TYPE = {sql_type.partition("(")[0]: kind for kind, sql_type in reversed(_SQL_TYPES_BY_KIND.items())}
 _UUID_LENGTH = 36
-# A stored value as the text that a message has for it. A cast would follow the account's output formats.
-_AS_TEXT = {
+# These turn a stored value into the text that a message has for it. A cast would follow the account's output formats.
+_TO_TEXT_SQL = {
     "BINARY": "BASE64_ENCODE({})",
     "VARIANT": "TO_JSON({})",
     "DATE": "TO_CHAR({}, 'YYYY-MM-DD')",
@@ -49,28 +52,33 @@ _AS_TEXT = {
     "TIMESTAMP_TZ": """TO_CHAR({}, 'YYYY-MM-DD"T"HH24:MI:SS.FF9TZH:TZM')""",
 }
 _SCALE_STEP = 9
-"""Each widening rewrites the column, so it leaves room for more."""
+"""A scale grows in steps of this size, since each widening rewrites the column."""
 
-_Pairs = Sequence[tuple[Column, Column]]
-"""Columns as they are stored, and as they will be."""
+_ColumnChanges = Sequence[tuple[Column, Column]]
+"""Pairs of a column as it is stored, and as it will be."""
 
 
-def plan(table: Table, rows: Rows, stored_digits: Callable[[str], int], obstacle: Callable[[str], str | None]) -> Table:
-    """The table as it must be for `rows`, which are named by column.
+def plan_table(
+    table: Table, rows: Rows, fetch_whole_digits: Callable[[str], int], find_blocker: Callable[[str], str | None]
+) -> Table:
+    """Returns the table as it must be to hold `rows`, whose fields are named as its columns.
 
-    `stored_digits` says how many digits before the point a column's stored values have, and `obstacle` why
-    it cannot be rewritten.
+    For a column, `fetch_whole_digits` returns how many digits its stored values have before the point, and
+    `find_blocker` returns a reason why it cannot be rewritten, if any.
     """
     columns = dict(table.columns)
-    added = {
-        name: first for name, cells in rows.fields.items() if name not in columns and (first := _first(name, cells))
-    }
-    require_room(table.name, len(columns), {name: rows.fields[name] for name in added})
+    added = {}
+    for name, field in rows.fields.items():
+        if name not in columns and (column := _new_column(name, field)):
+            added[name] = column
+    require_room_for_columns(table.name, len(columns), {name: rows.fields[name] for name in added})
     columns |= added
-    for name, cells in rows.fields.items():
+    for name, field in rows.fields.items():
         if name in columns and columns[name].origin:
-            column = _followed(columns[name], cells, obstacle)
-            columns[name] = _widened(column, cells, stored_digits, obstacle) if column.widens else column
+            column = _follow_source_type(columns[name], field, find_blocker)
+            if column.can_gain_scale:
+                column = _widen_scale(column, field, fetch_whole_digits, find_blocker)
+            columns[name] = column
     if table.columns:
         return replace(table, columns=columns)
     if not columns:
@@ -78,114 +86,140 @@ def plan(table: Table, rows: Rows, stored_digits: Callable[[str], int], obstacle
             tr("table {table} does not exist, and the message has no value to give it a column", table=table.name)
         )
     # The key comes first, so that no rewrite of another column has to move it.
-    key = {name: replace(columns.pop(name), required=True) for name in rows.key}
+    key = {name: replace(columns.pop(name), not_null=True) for name in rows.key}
     return replace(table, columns=key | columns, key=rows.key)
 
 
-def adopted(own: Column, other: Column) -> Column | None:
-    """`own` with the type that a copy of it has grown to. None if their types have parted."""
-    if own.declared == other.declared:
-        return own
-    if not (own.origin and other.origin):
+def follow_shadow_column(live: Column, shadow: Column) -> Column | None:
+    """Returns the live column with the type that it needs for its shadow's values, or None if it cannot take them."""
+    if live.sql_type == shadow.sql_type:
+        return live
+    both_typed_by_duto = live.origin and shadow.origin
+    if not both_typed_by_duto:
         return None
-    if own.type == other.type == "NUMBER":
-        grown = (other.scale, other.size or 0) > (own.scale, own.size or 0)
-        return replace(own, declared=other.declared) if grown else own
-    return replace(own, declared=other.declared) if wider(_held(own), _held(other)) == _held(other) else None
+    if live.type == shadow.type == "NUMBER":
+        shadow_is_wider = (shadow.scale, shadow.size or 0) > (live.scale, live.size or 0)
+        return replace(live, sql_type=shadow.sql_type) if shadow_is_wider else live
+    shadow_holds_both = common_type(_as_source_type(live), _as_source_type(shadow)) == _as_source_type(shadow)
+    return replace(live, sql_type=shadow.sql_type) if shadow_holds_both else None
 
 
-def _first(name: str, cells: Cells) -> Column | None:
-    """None while there are only nulls, which a column added later will hold anyway."""
-    declared = _source_type(cells.source) if cells.source else _TYPES.get(type(cells.first()))
-    origin = Origin.MIRRORED if cells.source else Origin.GUESSED
-    return Column(name, declared, comment=MARKS[origin], origin=origin) if declared else None
+def _new_column(name: str, field: FieldValues) -> Column | None:
+    """Chooses a new column's type. Returns None if there are only nulls, which a later column will hold anyway."""
+    sql_type = _sql_type(field.source_type) if field.source_type else _GUESSED_TYPES.get(type(field.first_non_null()))
+    origin = TypeOrigin.MIRRORED if field.source_type else TypeOrigin.GUESSED
+    return Column(name, sql_type, comment=TYPE_COMMENTS[origin], origin=origin) if sql_type else None
 
 
-def _held(column: Column) -> SourceType:
-    """The source type that a column of Duto's making stands for."""
+def _as_source_type(column: Column) -> SourceType:
+    """Returns the source type that a column typed by Duto stands for."""
     if column.type == "NUMBER":
         return SourceType(Kind.DECIMAL, column.size or MAX_DIGITS, column.scale)
     if column.type == "VARCHAR":
         return SourceType(Kind.UUID if column.size == _UUID_LENGTH else Kind.TEXT)
-    return SourceType(_KINDS.get(column.type, Kind.TEXT))
+    return SourceType(_KINDS_BY_SQL_TYPE.get(column.type, Kind.TEXT))
 
 
-def _followed(column: Column, cells: Cells, obstacle: Callable[[str], str | None]) -> Column:
-    """A FLOAT stays, since Snowflake rounds one on its way to any other type."""
-    if not cells.source or column.type == "FLOAT" or (column.origin, column.type) == (Origin.GUESSED, "VARIANT"):
+def _follow_source_type(column: Column, field: FieldValues, find_blocker: Callable[[str], str | None]) -> Column:
+    """Returns the column with a type that holds both its values and those of the field's source type."""
+    if not field.source_type:
         return column
-    own = _held(column)
-    if (both := wider(own, cells.source)) == own:
+    is_float = column.type == "FLOAT"  # Snowflake would round it on the way to any other type.
+    takes_any_value = column.origin is TypeOrigin.GUESSED and column.type == "VARIANT"
+    if is_float or takes_any_value:
         return column
-    if both.kind is Kind.DECIMAL and not 0 < both.precision <= MAX_DIGITS:
-        whole = column.whole_digits if column.widens else own.precision - own.scale
-        return replace(column, declared=f"NUMBER({MAX_DIGITS},{column.scale})", whole_digits=whole)
-    followed = replace(column, declared=_source_type(both), whole_digits=max(own.precision - own.scale, 1))
-    if _alters_in_place(column, followed) or not obstacle(column.name):
-        return followed
-    require_held(cells, column.name, own)
+    current = _as_source_type(column)
+    needed = common_type(current, field.source_type)
+    if needed == current:
+        return column
+    if needed.kind is Kind.DECIMAL and not 0 < needed.precision <= MAX_DIGITS:
+        # No NUMBER holds every such value. The column takes the most digits, and gains scale as values need it.
+        whole_digits = column.whole_digits if column.can_gain_scale else current.precision - current.scale
+        return replace(column, sql_type=f"NUMBER({MAX_DIGITS},{column.scale})", whole_digits=whole_digits)
+    widened = replace(column, sql_type=_sql_type(needed), whole_digits=max(current.precision - current.scale, 1))
+    if _alters_in_place(column, widened) or not find_blocker(column.name):
+        return widened
+    require_safe_without_widening(field, column.name, current)
     return column
 
 
 def _alters_in_place(stored: Column, planned: Column) -> bool:
+    """Says whether only the length or precision changes, which needs no rewrite of the column."""
     return (stored.type, stored.scale) == (planned.type, planned.scale)
 
 
-def _source_type(source: SourceType) -> str:
+def _sql_type(source: SourceType) -> str:
     if source.kind != Kind.DECIMAL:
-        return _SOURCE_TYPES[source.kind]
+        return _SQL_TYPES_BY_KIND[source.kind]
     fits = 0 < source.precision <= MAX_DIGITS and source.scale < MAX_DIGITS
     return f"NUMBER({source.precision},{source.scale})" if fits else _INTEGER
 
 
-def _widened(
-    column: Column, cells: Cells, stored_digits: Callable[[str], int], obstacle: Callable[[str], str | None]
+def _widen_scale(
+    column: Column,
+    field: FieldValues,
+    fetch_whole_digits: Callable[[str], int],
+    find_blocker: Callable[[str], str | None],
 ) -> Column:
-    """Left as it is where no scale holds both its values and these, so that `fit` refuses them."""
-    if within(cells, column.whole_digits, column.scale) is not None:
+    """Returns the NUMBER column with enough decimal places for the field's values.
+
+    If no scale holds both those and the stored values, the column stays as it is, and `convert_field` rejects them.
+    """
+    if as_plain_numbers(field, column.whole_digits, column.scale) is not None:
         return column
-    numbers = (as_decimal(as_text(value)) for value in cells.values if value is not None and value is not ABSENT)
-    wholes, scales = zip((column.whole_digits, column.scale), *map(digits, filter(None, numbers)), strict=True)
-    whole, scale = max(wholes), max(scales)
+    numbers = (as_decimal(as_text(value)) for value in field.values if value is not None and value is not ABSENT)
+    sizes = map(count_digits, filter(None, numbers))
+    whole, scale = map(max, zip((column.whole_digits, column.scale), *sizes, strict=True))
     if scale == column.scale:
         return replace(column, whole_digits=min(whole, MAX_DIGITS))
     if whole + scale > MAX_DIGITS:
         return column
-    if reason := obstacle(column.name):
+    if reason := find_blocker(column.name):
         raise Rejected(
             tr(
-                'column "{column}" is {declared} and cannot gain decimal places, since {reason}. Replace it '
-                "with a NUMBER({max_digits},{scale}) column, or round the value",
+                'column "{column}" is {type} and cannot gain decimal places, since {reason}. Replace it '
+                "with a NUMBER({precision},{scale}) column, or round the value",
                 column=column.name,
-                declared=column.declared,
+                type=column.sql_type,
                 reason=reason,
-                max_digits=MAX_DIGITS,
+                precision=MAX_DIGITS,
                 scale=scale,
             )
         )
-    if (whole := max(whole, stored_digits(column.name))) + scale > MAX_DIGITS:
+    # Each decimal place costs a digit before the point, which the stored values may need.
+    whole = max(whole, fetch_whole_digits(column.name))
+    if whole + scale > MAX_DIGITS:
         return column
     if scale <= 2 * _SCALE_STEP:
-        scale = min(-(-scale // _SCALE_STEP) * _SCALE_STEP, MAX_DIGITS - whole)
-    return replace(column, declared=f"NUMBER({MAX_DIGITS},{scale})", whole_digits=whole)
+        rounded_up = -(-scale // _SCALE_STEP) * _SCALE_STEP
+        scale = min(rounded_up, MAX_DIGITS - whole)
+    return replace(column, sql_type=f"NUMBER({MAX_DIGITS},{scale})", whole_digits=whole)
 
 
-class Schema:
-    def __init__(self, session: Session, ledger: Ledger) -> None:
+class SchemaEditor:
+    """Runs the DDL that turns a stored table into a planned one.
+
+    Snowflake cannot change a column's scale or type in place. So a widening renames the column, adds a new one, copies
+    the values, and drops the old one. It can be interrupted after any step.
+    """
+
+    def __init__(self, session: Session, offset_store: OffsetStore) -> None:
         self._session = session
-        self._ledger = ledger
+        self._offset_store = offset_store
 
-    def stored_digits(self, table: Table, column: str) -> int:
+    def fetch_whole_digits(self, table: Table, column: str) -> int:
+        """Returns how many digits the column's largest stored value has before the point."""
         if column not in table.columns:
             return 0
         query = f"SELECT CAST(MAX(ABS({quoted(column)})) AS VARCHAR) AS LARGEST FROM {table.sql}"
         largest = as_decimal(self._session.run(query)[0]["LARGEST"] or "0")
-        return digits(largest)[0] if largest else 0
+        return count_digits(largest)[0] if largest else 0
 
-    def obstacle(self, table: Table, column: str) -> str | None:
-        return obstacle(self._session, table, _from(table, column))
+    def find_blocker(self, table: Table, column: str) -> str | None:
+        """Returns a reason why the column and those after it cannot be rewritten, if any."""
+        return find_rewrite_blocker(self._session, table, _columns_from(table, column))
 
-    def grow(self, stored: Table, planned: Table) -> None:
+    def create_or_alter(self, stored: Table, planned: Table) -> None:
         try:
             if stored.columns:
                 self._alter(stored, planned)
@@ -194,115 +228,134 @@ class Schema:
         except errors.ProgrammingError as error:
             failure = classify(error)
             assert failure is not None
-            raise type(failure)(
-                f"cannot {'alter' if stored.columns else 'create'} table {stored.name}. {failure}"
-            ) from None
+            if stored.columns:
+                problem = tr("cannot alter table {table}", table=stored.name)
+            else:
+                problem = tr("cannot create table {table}", table=stored.name)
+            raise type(failure)(join(". ", [problem, failure])) from None
 
-    def recover(self, table: Table) -> Table:
-        """Finish or undo a widening that was cut short."""
-        replaced = [name.removeprefix(REPLACED) for name in table.columns if name.startswith(REPLACED)]
-        if not replaced:
+    def recover_widening(self, table: Table) -> Table:
+        """Finishes or undoes a widening that was interrupted, and returns the table as it then is."""
+        names = [name.removeprefix(OLD_COLUMN_PREFIX) for name in table.columns if name.startswith(OLD_COLUMN_PREFIX)]
+        if not names:
             return table
-        for name in replaced:
+        # A column that was renamed, and has no replacement yet, gets its name back.
+        for name in names:
             if name not in table.columns:
-                self._session.run(f"ALTER TABLE {table.sql} RENAME COLUMN {quoted(REPLACED + name)} TO {quoted(name)}")
-        if copied := [name for name in replaced if name in table.columns]:
-            if reason := obstacle(self._session, table, [REPLACED + name for name in copied]):
+                old_name = OLD_COLUMN_PREFIX + name
+                self._session.run(f"ALTER TABLE {table.sql} RENAME COLUMN {quoted(old_name)} TO {quoted(name)}")
+        # A column that has its replacement is copied into it.
+        if old_names := {name: OLD_COLUMN_PREFIX + name for name in names if name in table.columns}:
+            if reason := find_rewrite_blocker(self._session, table, list(old_names.values())):
+                first = next(iter(old_names))
                 raise Misconfigured(
-                    f'cannot finish widening "{copied[0]}" of table {table.name} from "{REPLACED + copied[0]}", since '
-                    f"{reason}. With a role that reads every value, copy each {REPLACED} column into the other and "
-                    "drop it"
+                    tr(
+                        'cannot finish widening "{column}" of table {table} from "{old_column}", since {reason}. '
+                        "With a role that reads every value, copy each {prefix} column into the other and drop it",
+                        column=first,
+                        table=table.name,
+                        old_column=old_names[first],
+                        reason=reason,
+                        prefix=OLD_COLUMN_PREFIX,
+                    )
                 )
-            self._refill(table, [(table.columns[REPLACED + name], table.columns[name]) for name in copied])
+            self._copy_old_columns(table, [(table.columns[old], table.columns[new]) for new, old in old_names.items()])
         return describe(self._session, table.name)
 
     def _create(self, table: Table) -> None:
-        parts = list(map(_definition, table.columns.values()))
+        parts = list(map(_column_definition, table.columns.values()))
         if table.key:
             parts.append(f"PRIMARY KEY ({', '.join(map(quoted, table.key))})")
         statement = f"CREATE TABLE {table.sql} ({', '.join(parts)})"
-        if self._session.find(statement) is None:
+        if self._session.find(statement) is None:  # The schema does not exist.
             self._session.run(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._session.database, table.name.schema)}")
             self._session.use_schema()  # A new schema becomes the current one.
             self._session.run(statement)
 
     def _alter(self, stored: Table, planned: Table) -> None:
         pairs = [(column, planned.columns[name]) for name, column in stored.columns.items()]
-        if changed := [(old, new) for old, new in pairs if old.declared != new.declared]:
-            self._ledger.require_owner()
-            first = next((old.name for old, new in changed if not _alters_in_place(old, new)), None)
-            moved = _from(stored, first) if first else []
-            self._require_unchanged(stored, changed, moved)
+        if changed := [(old, new) for old, new in pairs if old.sql_type != new.sql_type]:
+            self._offset_store.read_unless_fenced()
+            first_rewritten = next((old.name for old, new in changed if not _alters_in_place(old, new)), None)
+            rewritten = _columns_from(stored, first_rewritten) if first_rewritten else []
+            self._require_unchanged(stored, changed, rewritten)
             for old, new in changed:
-                if old.name not in moved:
-                    self._session.run(
-                        f"ALTER TABLE {stored.sql} ALTER COLUMN {quoted(new.name)} SET DATA TYPE {_type(new)}"
-                    )
-            if moved:
-                self._rewrite(stored, pairs[-len(moved) :])
-        if added := [column for name, column in planned.columns.items() if name not in stored.columns]:
-            self._add(stored, added)
+                if old.name not in rewritten:
+                    column, sql_type = quoted(new.name), _type_with_collation(new)
+                    self._session.run(f"ALTER TABLE {stored.sql} ALTER COLUMN {column} SET DATA TYPE {sql_type}")
+            if rewritten:
+                self._rewrite_columns(stored, pairs[-len(rewritten) :])
+        if added := [new for name, new in planned.columns.items() if name not in stored.columns]:
+            self._add_columns(stored, added)
 
-    def _add(self, table: Table, columns: Sequence[Column]) -> None:
-        self._session.run(f"ALTER TABLE {table.sql} ADD COLUMN {', '.join(map(_definition, columns))}")
+    def _add_columns(self, table: Table, columns: Sequence[Column]) -> None:
+        self._session.run(f"ALTER TABLE {table.sql} ADD COLUMN {', '.join(map(_column_definition, columns))}")
 
-    def _rewrite(self, table: Table, pairs: _Pairs) -> None:
-        """A new column comes last, and another order breaks views of `SELECT *`. So all after it are copied too."""
+    def _rewrite_columns(self, table: Table, pairs: _ColumnChanges) -> None:
+        """Replaces a column and all those after it by copies.
+
+        A new column always comes last, and another order of columns would break views of `SELECT *`.
+        """
         for old, _ in pairs:
-            self._session.run(
-                f"ALTER TABLE {table.sql} RENAME COLUMN {quoted(old.name)} TO {quoted(REPLACED + old.name)}"
-            )
-        self._add(table, [new for _, new in pairs])
-        self._refill(table, pairs)
+            renamed = OLD_COLUMN_PREFIX + old.name
+            self._session.run(f"ALTER TABLE {table.sql} RENAME COLUMN {quoted(old.name)} TO {quoted(renamed)}")
+        self._add_columns(table, [new for _, new in pairs])
+        self._copy_old_columns(table, pairs)
 
-    def _require_unchanged(self, stored: Table, changed: _Pairs, moved: Sequence[str]) -> None:
-        """The plan may be a whole `flush` old, and copying a column that another node has widened would round it."""
+    def _require_unchanged(self, stored: Table, changed: _ColumnChanges, rewritten: Sequence[str]) -> None:
+        """Raises `Unavailable` if the plan, which may be a whole flush interval old, no longer fits the table."""
         rescaled = (new for old, new in changed if old.type == new.type and old.scale != new.scale)
-        outgrown = any(self.stored_digits(stored, new.name) + new.scale > MAX_DIGITS for new in rescaled)
-        if outgrown or obstacle(self._session, stored, moved) or _differs(describe(self._session, stored.name), stored):
-            raise Unavailable(tr("table {stored} was changed by another session; reading it again", stored=stored.name))
-
-    def _refill(self, table: Table, pairs: _Pairs) -> None:
-        """Only replaced columns are ever dropped, after their values are copied, so any step may be cut short."""
-        olds = [quoted(REPLACED + new.name) for _, new in pairs]
-        changes = (
-            f"{quoted(new.name)} = COALESCE({quoted(new.name)}, {_converted(value, old, new)})"
-            for value, (old, new) in zip(olds, pairs, strict=True)
+        plan_is_stale = (
+            # A value has arrived that is too large for the new scale.
+            any(self.fetch_whole_digits(stored, new.name) + new.scale > MAX_DIGITS for new in rescaled)
+            # A policy or a key now keeps the columns from being copied.
+            or find_rewrite_blocker(self._session, stored, rewritten)
+            # Another node may have widened a column, and copying that by this plan would round it.
+            or _differs(describe(self._session, stored.name), stored)
         )
-        filled = " OR ".join(f"{value} IS NOT NULL" for value in olds)
-        self._ledger.begin()
-        self._session.run(f"UPDATE {table.sql} SET {', '.join(changes)} WHERE {filled}")
-        self._ledger.commit({})
-        self._session.run(f"ALTER TABLE {table.sql} DROP COLUMN {', '.join(olds)}")
+        if plan_is_stale:
+            raise Unavailable(tr("table {table} was changed by another session; reading it again", table=stored.name))
+
+    def _copy_old_columns(self, table: Table, pairs: _ColumnChanges) -> None:
+        """Copies the renamed columns into their replacements, commits that, and only then drops them."""
+        old_columns = [quoted(OLD_COLUMN_PREFIX + new.name) for _, new in pairs]
+        changes = (
+            f"{quoted(new.name)} = COALESCE({quoted(new.name)}, {_conversion_sql(value, old, new)})"
+            for value, (old, new) in zip(old_columns, pairs, strict=True)
+        )
+        any_not_null = " OR ".join(f"{value} IS NOT NULL" for value in old_columns)
+        self._offset_store.begin()
+        self._session.run(f"UPDATE {table.sql} SET {', '.join(changes)} WHERE {any_not_null}")
+        self._offset_store.commit({})
+        self._session.run(f"ALTER TABLE {table.sql} DROP COLUMN {', '.join(old_columns)}")
 
 
 def _differs(one: Table, other: Table) -> bool:
     return (list(one.columns.values()), one.key) != (list(other.columns.values()), other.key)
 
 
-def _from(table: Table, column: str) -> list[str]:
-    """That column and those after it. None if it is not stored yet."""
+def _columns_from(table: Table, column: str) -> list[str]:
+    """Returns that column and those after it, or no columns if it is not stored yet."""
     names = list(table.columns)
     return names[names.index(column) :] if column in names else []
 
 
-def _converted(value: str, old: Column, new: Column) -> str:
+def _conversion_sql(value: str, old: Column, new: Column) -> str:
+    """Returns an expression that converts `value` from the old column's type to the new one's."""
     if old.type == new.type and old.type != "NUMBER":
         return value
     if new.type != "VARCHAR":
-        return f"CAST({value} AS {new.declared})"
-    text = _AS_TEXT.get(old.type, "CAST({} AS VARCHAR)").format(value)
-    return f"RTRIM(RTRIM({text}, '0'), '.')" if old.widens and old.scale else text
+        return f"CAST({value} AS {new.sql_type})"
+    text = _TO_TEXT_SQL.get(old.type, "CAST({} AS VARCHAR)").format(value)
+    # A column that gained scale pads its values with zeros that no message had.
+    return f"RTRIM(RTRIM({text}, '0'), '.')" if old.can_gain_scale and old.scale else text
 
 
-def _type(column: Column) -> str:
-    return (
-        f"{column.declared} {NO_COLLATION}"
-        if column.type == "VARCHAR" and "COLLATE" not in column.declared
-        else column.declared
-    )
+def _type_with_collation(column: Column) -> str:
+    lacks_collation = column.type == "VARCHAR" and "COLLATE" not in column.sql_type
+    return f"{column.sql_type} {NO_COLLATION}" if lacks_collation else column.sql_type
 
 
-def _definition(column: Column) -> str:
+def _column_definition(column: Column) -> str:
     comment = f" COMMENT {literal(column.comment)}" if column.comment else ""
-    return f"{quoted(column.name)} {_type(column)}{' NOT NULL' * column.required}{comment}"
+    return f"{quoted(column.name)} {_type_with_collation(column)}{' NOT NULL' * column.not_null}{comment}"

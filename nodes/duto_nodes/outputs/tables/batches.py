@@ -1,4 +1,4 @@
-"""A batch's messages on their way to tables: routed, cut into chunks, and told apart from change events."""
+"""Splits a batch for loading: by table, into chunks, and around the messages that the database refuses."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -11,49 +11,63 @@ from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Batch, Headers
 
 CHUNK_BYTES = 2 * 1024 * 1024
+MAX_LOAD_SIZE = 10_000
+"""The most messages that one attempt to load takes, by default."""
+_RESIZE_FACTOR = 4
 
 
 class Messages(NamedTuple):
+    """Holds the parts of a batch's messages that make rows, as parallel lists."""
+
     keys: Sequence[bytes | None]
     values: Sequence[bytes | None]
-    types: Sequence[bytes | None] = ()
-    """For each, its `duto-types`: empty for a change event without any, None for another message. Or else no items."""
+    type_headers: Sequence[bytes | None] = ()
+    """The `duto-types` header of each message, or no items if the batch cannot have change events.
+
+    An item is empty for a change event without that header, and None for a message that is not a change event.
+    """
 
     @classmethod
-    def of(cls, batch: Batch) -> "Messages":
+    def from_batch(cls, batch: Batch) -> "Messages":
         # Reading headers is slow, and a change event's key is a JSON object.
         may_have_changes = b"{" in b"".join(filter(None, batch.keys))
-        return cls(batch.keys, batch.values, list(map(_types, batch.headers)) if may_have_changes else ())
+        return cls(batch.keys, batch.values, list(map(_type_header, batch.headers)) if may_have_changes else ())
 
-    def span(self, start: int, stop: int) -> "Messages":
+    def slice(self, start: int, stop: int) -> "Messages":
         return Messages(*(column[start:stop] for column in self))
 
-    def pick(self, indexes: Sequence[int]) -> "Messages":
+    def take(self, indexes: Sequence[int]) -> "Messages":
         return Messages(*(list(map(column.__getitem__, indexes)) if column else () for column in self))
 
     def chunks(self, size: int) -> Iterator["Messages"]:
-        """In order, each with one value of `types`, at most `size` messages, and about `CHUNK_BYTES` at most."""
-        lengths = [len(list(run)) for _, run in groupby(self.types)] or [len(self.values)]
+        """Splits the messages, in order, into chunks that each have a single type header.
+
+        A chunk has at most `size` messages, and at most `CHUNK_BYTES` of values unless one message is larger.
+        """
+        run_lengths = [len(list(run)) for _, run in groupby(self.type_headers)] or [len(self.values)]
         end = 0
-        for length in lengths:
+        for length in run_lengths:
             end += length
             for start in range(end - length, end, size):
-                chunk = self.span(start, min(start + size, end))
+                chunk = self.slice(start, min(start + size, end))
                 if size > 1 and sum(map(len, filter(None, chunk.values))) > CHUNK_BYTES:
                     yield from chunk.chunks(max(size // 4, 1))
                 else:
                     yield chunk
 
 
-def _types(headers: Headers | None) -> bytes | None:
-    named = dict(headers or ())
-    return named.get(TYPES_HEADER) or (b"" if OP_HEADER in named else None)
+def _type_header(headers: Headers | None) -> bytes | None:
+    by_name = dict(headers or ())
+    return by_name.get(TYPES_HEADER) or (b"" if OP_HEADER in by_name else None)
 
 
-def route(
+def route_messages(
     batch: Batch, template: TableTemplate, look_up: Callable[[TableName], TableName]
 ) -> list[tuple[int, TableName]]:
-    """Each message's index and table, by the name that `look_up` gives it. A message that has none is rejected."""
+    """Returns each message's index and table, and rejects a message that names no usable table.
+
+    `look_up` turns the name that the template gives into the name under which the table is loaded.
+    """
     look_up = cache(look_up)
     routes = []
     for index, message in enumerate(batch):
@@ -64,31 +78,30 @@ def route(
     return routes
 
 
-MAX_SPAN = 10_000
-_STEP = 4
-
-
-def load_isolating(
-    count: int, load: Callable[[int, int], None], reject: Callable[[int, str], None], most: int = MAX_SPAN
+def load_or_reject(
+    count: int, load: Callable[[int, int], None], reject: Callable[[int, str], None], max_size: int = MAX_LOAD_SIZE
 ) -> None:
-    """Pass `range(count)` to `load(start, stop)` in order, and to `reject` each message that fails by itself.
+    """Loads `count` messages in order, and passes to `reject` the index of each one that fails when loaded alone.
 
-    `load` takes all of a span, or nothing and raises `Rejected`. Spans shrink around a failure and grow after it, so
-    one bad message costs a few loads, and a batch of nothing else costs one load each.
+    `load(start, stop)` loads a whole range, or loads nothing and raises `Rejected`. The database does not say which
+    message failed, so the ranges shrink around a failure and grow again after it. One bad message costs a few loads,
+    and a batch of only bad messages costs one load for each.
     """
-    start = suspect_until = 0
-    span = most
+    start = 0
+    failed_until = 0  # The end of the last range that failed. Until then, a bad message is still ahead.
+    size = max_size
     while start < count:
-        stop = min(start + span, suspect_until if start < suspect_until else count)
+        stop = min(start + size, failed_until if start < failed_until else count)
         try:
             load(start, stop)
         except Rejected as error:
+            failed_until = stop
             if stop - start > 1:
-                span, suspect_until = max((stop - start) // _STEP, 1), stop
+                size = max((stop - start) // _RESIZE_FACTOR, 1)
                 continue
             reject(start, str(error))
-            span, suspect_until = 1, stop
+            size = 1
         else:
-            if stop >= suspect_until:
-                span = min(span * _STEP, most)
+            if stop >= failed_until:
+                size = min(size * _RESIZE_FACTOR, max_size)
         start = stop

@@ -1,4 +1,4 @@
-"""The settings of every Output that loads tables."""
+"""Declares the settings of every Output that loads tables."""
 
 import json
 from abc import abstractmethod
@@ -14,8 +14,9 @@ from duto_runtime.sdk.settings import NodeConfig, Traits, Unresolved, checked_by
 class TableConfig(NodeConfig):
     table: Annotated[str, checked_by(TableTemplate)] = setting(
         description=tr(
-            "`table` or `schema.table`; put a name that holds a dot in double quotes. Either part may be a "
-            "template, like `raw.{{table}}`. A dot in a field's value is part of the name."
+            "The table to load, as `table` or `schema.table`. Put a name that contains a dot in double quotes. "
+            "Either part may be a template that each message fills in, like `raw.{{table}}`. A dot in a field's "
+            "value is part of the name."
         ),
         example="vendas",
     )
@@ -39,9 +40,10 @@ class TableConfig(NodeConfig):
     on_reload: Literal["keep", "truncate", "swap"] = setting(
         "keep",
         description=tr(
-            "What a replay from the beginning does to the rows already there. `truncate` empties the table "
-            "first. `swap` loads beside it, and replaces all its rows at once when the replay has caught up. "
-            "With a template, both apply to the tables that this node has written under that template."
+            "What a replay from the beginning does to the rows already in the table. `keep` leaves them. `truncate` "
+            "empties the table first. `swap` loads a second table, and replaces all the rows at once when the replay "
+            "has caught up. With a template, `truncate` and `swap` apply to the tables that this node has written "
+            "under that template."
         ),
         example="truncate",
     )
@@ -56,13 +58,13 @@ class TableConfig(NodeConfig):
             raise ValueError(tr("key names a field twice"))
         return self
 
-    def upserts(self, *, change: bool) -> bool:
-        """Whether a message, which may be a change event, replaces the row of its key."""
+    def is_upsert(self, *, change: bool) -> bool:
+        """Says whether a message replaces the row of its key. `change` is true for a change event."""
         return self.mode == "upsert" or (change and self.mode is None)
 
     @abstractmethod
-    def place(self) -> list[str]:
-        """Names the table, alike for all nodes that load it, whoever they sign in as. It holds no credential."""
+    def destination_parts(self) -> list[str]:
+        """Identifies the table, in the same way for all nodes that load it, and without any credential."""
 
     def traits(self) -> Traits:
         upsert = self.mode == "upsert"
@@ -70,11 +72,11 @@ class TableConfig(NodeConfig):
             single_copy=True,
             on_repeat="harmless" if upsert else "appends",
             upsert=upsert,
-            mirrors=self.upserts(change=True),
+            mirrors=self.is_upsert(change=True),
             partial_updates=True,
             row_key=tuple(self.key),
             row_scope=() if isinstance(self.table, Unresolved) else TableTemplate(self.table).fields,
             truncates=self.on_reload != "keep",
             swaps=self.on_reload == "swap",
-            destination=json.dumps(self.place()),
+            destination=json.dumps(self.destination_parts()),
         )

@@ -1,4 +1,8 @@
-"""What the ledgers of all table Outputs share: whose turn it is, and the evidence that their offsets still hold."""
+"""Holds the rules that every table Output's offset store follows: fencing, generations, and lost tables.
+
+An offset store is Duto's own table or tables in the destination. A node commits its offsets there, in the same
+transaction as its rows. Those offsets are valid only as long as the tables that received the rows are still there.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 
@@ -12,43 +16,57 @@ from duto_runtime.sdk.message import DEAD_LETTERS, Anchor, Anchors, Offsets, Par
 from duto_runtime.sdk.node import Context
 
 Owner = tuple[int, int]
-"""The generation and epoch of the copy that last took a ledger."""
+"""The generation and epoch of the copy that last claimed an offset store. Only that copy may write."""
 
 _UNKNOWN_ID = 0
-_OTHER_ID = -1
+"""Stands for an id that was never recorded, and matches any."""
+_MISMATCHED_ID = -1
+"""Stands for an id that matches none."""
 
 
 class LoadedTable(msgspec.Struct, frozen=True, array_like=True):
+    """Records a table that a node has loaded. This is a stored format."""
+
     name: TableName
     id: int = _UNKNOWN_ID
-    """Changes when the table is dropped and made again."""
+    """The database's id for the table, which changes when the table is recreated."""
     foreign: bool = False
-    """It holds rows that the node's topics never had, or have lost."""
+    """Whether the table has rows that the node's topics never had, or have lost."""
 
 
-class Evidence(msgspec.Struct, frozen=True):
-    """A stored format, written with the offsets. Format 1 had none."""
+class OffsetMetadata(msgspec.Struct, frozen=True):
+    """Holds what is needed to verify the offsets that it is stored with. This is a stored format, new in format 2."""
 
     template: str
+    """The `table` setting under which `tables` were loaded."""
     tables: list[LoadedTable] = []
     anchors: list[tuple[Partition, Anchor]] = []
-    ledger_id: int = _UNKNOWN_ID
+    offset_store_id: int = msgspec.field(default=_UNKNOWN_ID, name="ledger_id")
+    """The database's id for the table of offsets."""
 
     def is_foreign(self, template: str, table: TableName) -> bool:
-        """For a table that has rows. One that the node has not loaded has them from elsewhere."""
-        known = (each.foreign for each in self.tables if each.name == table and template == self.template)
-        return next(known, True)
+        """Says whether a table with rows has any from elsewhere, as it must if the node has never loaded it."""
+        if template != self.template:
+            return True
+        return next((loaded.foreign for loaded in self.tables if loaded.name == table), True)
 
 
-def require_newest(owner: Owner, context: Context, database: str, *, running: bool) -> None:
-    """A higher owner is a newer copy, unless Kafka knows of none: then it is from before Duto was restored.
-
-    If it has come while this copy was `running`, the Duto that it belongs to is alive.
-    """
+def require_not_fenced(owner: Owner, context: Context, database: str, *, running: bool) -> None:
+    """Raises if a newer copy owns the offset store. `running` is false while this copy is still taking over."""
     if owner <= (context.generation, context.epoch):
         return
     if not context.holds_slot():
-        raise Fenced(f"a newer copy (generation {owner[0]}, epoch {owner[1]}) has taken over in {database}")
+        generation, epoch = owner
+        raise Fenced(
+            tr(
+                "a newer copy (generation {generation}, epoch {epoch}) has taken over in {database}",
+                generation=generation,
+                epoch=epoch,
+                database=database,
+            )
+        )
+    # Kafka knows of no newer copy, so the owner dates from before Duto was restored, and may be replaced.
+    # But if that owner took over while this copy was running, the Duto that it belongs to is still alive.
     if running:
         raise Stuck(
             tr(
@@ -59,105 +77,131 @@ def require_newest(owner: Owner, context: Context, database: str, *, running: bo
         )
 
 
-def begins_generation(stored: int | None, context: Context, ledger: str) -> bool:
-    """Whether the node's generation starts now, given the one that the ledger has, if any.
+def is_new_generation(stored_generation: int | None, context: Context, database: str) -> bool:
+    """Says whether the node's generation starts now, given the generation in the offset store, if any.
 
-    Otherwise the ledger's offsets hold under whichever generation they are: the destination or Duto was restored.
+    If it does not, the stored offsets are valid whichever generation they are stored under.
     """
-    if stored is None:
+    if stored_generation is None:
         if context.has_delivered():
-            context.confirm_loss(
-                "offsets", tr("{ledger} no longer has this node's offsets, so its rows may be gone too", ledger=ledger)
-            )
+            problem = tr("{database} no longer has this node's offsets, so its rows may be gone too", database=database)
+            context.confirm_loss("offsets", problem)
         return True
-    if stored < context.generation:
+    if stored_generation < context.generation:
+        # If this generation has delivered already, the destination was restored from before it began.
         return not context.has_delivered()
-    return stored > context.generation and context.reload
+    if stored_generation > context.generation:
+        # Duto was restored, and counts generations again from an earlier one. Only a replay starts afresh.
+        return context.reload
+    return False
 
 
 class LoadedTables:
-    """The tables that hold what the offsets say was delivered. Changes are stored by the ledger's next commit."""
+    """Tracks the tables that hold the rows up to the stored offsets, and notices when one is dropped or recreated.
+
+    Changes are stored by the offset store's next commit.
+    """
 
     def __init__(
         self,
         context: Context,
         template: str,
-        identify: Callable[[TableName], int | None],
+        fetch_id: Callable[[TableName], int | None],
         has_rows: Callable[[TableName], bool],
     ) -> None:
-        """`identify` gives a table's id, zero if it has none, and None if there is no such table."""
+        """`fetch_id` returns a table's id, zero if the table has no id, and None if there is no such table."""
         self._context = context
         self._template = template
         self._is_fixed = TableTemplate(template).fixed is not None
-        self._identify = identify
+        self._fetch_id = fetch_id
         self._has_rows = has_rows
         self._tables: dict[TableName, LoadedTable] = {}
-        self._ledger_id = _UNKNOWN_ID
+        self._offset_store_id = _UNKNOWN_ID
         self.anchors: Anchors = {}
 
-    def restore(self, stored: Evidence, ledger_id: int = _UNKNOWN_ID) -> None:
-        """A ledger that was made anew, as from a dump, holds only for tables that were made anew with it."""
-        self.anchors, self._ledger_id = dict(stored.anchors), ledger_id
+    def restore(self, stored: OffsetMetadata, offset_store_id: int = _UNKNOWN_ID) -> None:
+        """Starts from the stored metadata. `offset_store_id` is the id that the table of offsets has now."""
+        self.anchors = dict(stored.anchors)
+        self._offset_store_id = offset_store_id
         self._tables = {table.name: table for table in stored.tables if stored.template == self._template}
-        if stored.ledger_id not in (_UNKNOWN_ID, ledger_id):
+        offsets_were_recreated = stored.offset_store_id not in (_UNKNOWN_ID, offset_store_id)
+        if offsets_were_recreated:
+            # Offsets that were restored from a dump are valid only for the tables that were restored with them.
             for name, table in self._tables.items():
-                same = table.id != _UNKNOWN_ID and table.id == self._identify(name)
-                self._tables[name] = replace(table, id=_OTHER_ID if same else _UNKNOWN_ID)
+                was_not_recreated = table.id != _UNKNOWN_ID and table.id == self._fetch_id(name)
+                self._tables[name] = replace(table, id=_MISMATCHED_ID if was_not_recreated else _UNKNOWN_ID)
 
-    def adopt(self, names: Iterable[TableName], *, foreign: bool = False) -> None:
-        """Remember those of these that exist, as they are now."""
+    def record(self, names: Iterable[TableName], *, foreign: bool = False) -> None:
+        """Records those of these tables that exist, with the ids that they have now."""
         for name in names:
-            if (id := self._identify(name)) is not None:
+            if (id := self._fetch_id(name)) is not None:
                 self._tables[name] = LoadedTable(name, id, foreign)
 
-    def evidence(self, offsets: Offsets, stored: Offsets) -> Evidence:
-        """To store with these offsets, which are added to those that are `stored`."""
-        kept = (stored.keys() - offsets.keys()) | {DEAD_LETTERS}
-        anchors = {at: anchor for at, anchor in self.anchors.items() if at in kept}
+    def record_new(self, names: Iterable[TableName]) -> None:
+        """Records the tables that a load may have created, and leaves the known ones as they are."""
+        self.record(name for name in names if name not in self._tables)
+
+    def update_metadata(self, offsets: Offsets, stored: Offsets) -> OffsetMetadata:
+        """Takes the anchors of `offsets`, which are about to be added to `stored`, and returns what to store."""
+        # A partition that this commit names loses its old anchor, even if it gets no new one.
+        untouched = (stored.keys() - offsets.keys()) | {DEAD_LETTERS}
+        anchors = {partition: anchor for partition, anchor in self.anchors.items() if partition in untouched}
         self.anchors = anchors | self._context.anchors(offsets)
-        return Evidence(self._template, list(self._tables.values()), sorted(self.anchors.items()), self._ledger_id)
+        tables = list(self._tables.values())
+        return OffsetMetadata(self._template, tables, sorted(self.anchors.items()), self._offset_store_id)
 
     def verify(self) -> None:
-        """A template's tables are checked only when a message is for them, since old ones may be dropped for good."""
-        for name in list(self._tables) if self._is_fixed else ():
-            self._require(name, self._identify(name))
+        """Raises if the node's one table was dropped or recreated.
 
-    def before_loading(self, name: TableName, id: int | None) -> None:
-        """Raises if the table is no longer the one that was loaded. `id` is as `identify` gives it."""
+        A template's tables are checked only when a message is for them, since users may drop old ones for good.
+        """
+        if self._is_fixed:
+            for name in list(self._tables):
+                self._require_intact(name, self._fetch_id(name))
+
+    def check_before_load(self, name: TableName, id: int | None) -> None:
+        """Raises if the table is no longer the one that was loaded. `id` is what `fetch_id` returns for it."""
         if name in self._tables:
-            self._require(name, id)
+            self._require_intact(name, id)
         else:
-            # A table is found under several spellings of its name, and one that is gone under none.
+            # A name that once resolved to a table in another letter case no longer does when that table is gone.
             folded = str(name).casefold()
-            for known in [each for each in self._tables if self._is_fixed or str(each).casefold() == folded]:
-                self._require(known, self._identify(known))
+            candidates = [loaded for loaded in self._tables if self._is_fixed or str(loaded).casefold() == folded]
+            for candidate in candidates:
+                self._require_intact(candidate, self._fetch_id(candidate))
         if id is not None and name not in self._tables:
             self._tables[name] = LoadedTable(name, id, foreign=self._has_rows(name))
 
-    def after_loading(self, names: Iterable[TableName]) -> None:
-        """Of those that the load may have created."""
-        self.adopt(name for name in names if name not in self._tables)
-
-    def reloading(self, except_for: Collection[TableName]) -> None:
-        """A replay fills the tables again, so one that is gone or is another no longer stops the node."""
+    def forget_lost(self, except_for: Collection[TableName]) -> None:
+        """Forgets the tables that were dropped or recreated, because a replay is about to fill them again."""
         for name in self._tables.keys() - except_for:
-            if self._problem(name, self._identify(name)):
+            if not self._check_id(name, self._fetch_id(name)):
                 del self._tables[name]
 
     def mark_foreign(self) -> None:
+        """Notes that the topics have lost messages that the tables hold."""
         self._tables = {name: replace(table, foreign=True) for name, table in self._tables.items()}
 
-    def _require(self, name: TableName, id: int | None) -> None:
-        if problem := self._problem(name, id):
-            self._context.confirm_loss(
-                str(name), tr("table {name}, which this node has loaded, {problem}", name=name, problem=problem)
-            )
-            del self._tables[name]
-
-    def _problem(self, name: TableName, id: int | None) -> str | None:
-        known = self._tables[name]
+    def _require_intact(self, name: TableName, id: int | None) -> None:
+        """Raises for a lost table, unless the user has accepted the loss. The table is then forgotten."""
+        if self._check_id(name, id):
+            return
         if id is None:
-            return tr("is gone")
-        if known.id == _UNKNOWN_ID:
-            self._tables[name] = replace(known, id=id)
-        return None if known.id in (_UNKNOWN_ID, id) else tr("and its offsets were not made or restored together")
+            problem = tr("table {table}, which this node has loaded, is gone", table=name)
+        else:
+            problem = tr(
+                "table {table}, which this node has loaded, and its offsets were not made or restored together",
+                table=name,
+            )
+        self._context.confirm_loss(str(name), problem)
+        del self._tables[name]
+
+    def _check_id(self, name: TableName, id: int | None) -> bool:
+        """Says whether the table with this id is the one that was loaded. Records the id if none was known."""
+        loaded = self._tables[name]
+        if id is None:
+            return False
+        if loaded.id == _UNKNOWN_ID:
+            self._tables[name] = replace(loaded, id=id)
+            return True
+        return loaded.id == id

@@ -1,7 +1,9 @@
-"""`on_reload`: which tables a new generation empties or loads beside, and when it swaps the rows in.
+"""Carries out `on_reload`: what a replay from the beginning does to the rows that the tables already have.
 
-A swap deletes and inserts in one transaction, and never renames. The user's table stays the same object, with all that
-hangs on it, and a reader's snapshot holds either the old rows or the new. Every step can be cut short and repeated.
+`truncate` empties the tables as the new generation takes over. `swap` loads a shadow table beside each live table, and
+replaces the live rows once the replay has caught up. A swap deletes and inserts in one transaction, and never renames.
+So the live table keeps its grants, views and indexes, and a reader's snapshot has either the old rows or the new.
+Every step can be interrupted and repeated.
 """
 
 import hashlib
@@ -14,7 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from duto_i18n import tr
-from duto_nodes.outputs.tables.columns import shortened
+from duto_nodes.outputs.tables.columns import shorten_name
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.offset_store import LoadedTables
@@ -22,117 +24,102 @@ from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.message import Offsets, Partition
 from duto_runtime.sdk.node import Context
 
+_MAX_NAME_BYTES = 63
+_MAX_SWAP_SECONDS = 6 * 3600.0
+_DROP_RETRY_SECONDS = 30.0
 
-class Feed(NamedTuple):
-    """A topic whose messages a node has loaded into a table."""
+
+class TableSource(NamedTuple):
+    """Records that a node has loaded messages of a topic into a table."""
 
     table: TableName
     topic: str
 
 
-def carried_offsets(previous: Offsets, context: Context) -> Offsets:
-    """What a new generation keeps of the last one's offsets: those of the topics that it does not read again."""
-    again = {context.source_ids.get(topic) for topic in context.reload_only}
-    return {partition: offset for partition, offset in previous.items() if again and partition.topic_id not in again}
-
-
-def reloaded_tables(template: str, feeds: Collection[Feed], context: Context) -> set[TableName]:
-    """The tables whose rows `on_reload` may remove. Raises if the replay would not put all of them back."""
-    fixed, only = TableTemplate(template).fixed, context.reload_only
-    tables = {fixed} if fixed else {feed.table for feed in feeds if not only or feed.topic in only}
-    for table in sorted(tables):
-        if topics := left_out(table, template, feeds, context):
-            raise Misconfigured(
-                tr(
-                    "table {table} also takes rows from {topics}, which this replay leaves out, so on_reload "
-                    "would lose them. Replay all of the node's tables, or publish it with on_reload: keep",
-                    table=table,
-                    topics=", ".join(topics),
-                )
-            )
-    return tables
-
-
-def left_out(table: TableName, template: str, feeds: Collection[Feed], context: Context) -> list[str]:
-    """The sources that feed a table, and that the replay does not read again."""
-    if not context.reload_only:
-        return []
-    fixed = TableTemplate(template).fixed
-    others = sorted(set(context.source_ids) - context.reload_only)
-    return [topic for topic in others if fixed or Feed(table, topic) in feeds]
-
-
-_MAX_NAME_BYTES = 63
-
-
-class Shadow(msgspec.Struct, frozen=True):
-    """A table that takes the rows meant for `live` until the swap. It is recorded before it is `made`."""
+class ShadowTable(msgspec.Struct, frozen=True):
+    """Describes a table that takes the rows meant for the user's table until the swap. This is a stored format."""
 
     live: TableName
+    """The user's table."""
     name: TableName
-    made: bool = False
+    created: bool = msgspec.field(default=False, name="made")
+    """False at first, because a shadow table is recorded before it is created."""
 
     @classmethod
-    def of(cls, live: TableName, context: Context) -> "Shadow":
-        """No other generation has this name, so nothing that an older copy does can reach it."""
+    def of(cls, live: TableName, context: Context) -> "ShadowTable":
+        """Names a shadow table for this generation alone, so that nothing that an older copy does can reach it."""
         identity = msgspec.json.encode([context.pipeline_id, context.node, context.generation, live])
         name = f"_duto_swap_{hashlib.sha256(identity).hexdigest()[:12]}_{live.table}"
-        return cls(live, TableName(live.schema, shortened(name, _MAX_NAME_BYTES)))
+        return cls(live, TableName(live.schema, shorten_name(name, _MAX_NAME_BYTES)))
 
-    def lost(self) -> Misconfigured:
+    def shadow_missing_error(self) -> Misconfigured:
         return Misconfigured(
             tr(
-                "table {name}, which held the rows reloaded for {live}, is gone. Replay the node again",
-                name=self.name,
-                live=self.live,
+                "table {shadow}, which held the rows reloaded for {table}, is gone. Replay the node again",
+                shadow=self.name,
+                table=self.live,
             )
         )
 
-    def orphaned(self) -> Misconfigured:
+    def live_missing_error(self) -> Misconfigured:
         return Misconfigured(
             tr(
-                "table {live} was dropped or renamed before its reloaded rows, which are in {name}, were "
+                "table {table} was dropped or renamed before its reloaded rows, which are in {shadow}, were "
                 "swapped in. Create it again, or replay the node again",
-                live=self.live,
-                name=self.name,
+                table=self.live,
+                shadow=self.name,
             )
         )
 
-    def refused(self, reason: str) -> Misconfigured:
+    def swap_refused_error(self, reason: str) -> Misconfigured:
         return Misconfigured(
             tr(
-                "table {live} keeps its old rows, since it refuses the swap: {reason}. Relax what refuses it, "
-                "or correct the reloaded rows in {name}",
-                live=self.live,
+                "table {table} keeps its old rows, since it refuses the swap: {reason}. Relax the constraint or "
+                "trigger that refuses it, or correct the reloaded rows in {shadow}",
+                table=self.live,
                 reason=reason,
-                name=self.name,
+                shadow=self.name,
             )
         )
 
-    def mismatch(self, column: str, live: str, reloaded: str) -> Misconfigured:
+    def type_mismatch_error(self, column: str, live_type: str, shadow_type: str) -> Misconfigured:
         return Misconfigured(
-            f'column "{column}" is {live} in table {self.live}, and {reloaded} in {self.name}, which holds its '
-            "reloaded rows. Give both one type, or replay the node again"
+            tr(
+                'column "{column}" is {type} in table {table}, and {shadow_type} in {shadow}, which holds its '
+                "reloaded rows. Give both one type, or replay the node again",
+                column=column,
+                type=live_type,
+                table=self.live,
+                shadow_type=shadow_type,
+                shadow=self.name,
+            )
         )
 
 
-class Swap(msgspec.Struct, frozen=True):
-    """A stored format. With no shadows, no swap is under way."""
+class SwapState(msgspec.Struct, frozen=True):
+    """Holds what the destination remembers of a swap, so that any copy can continue it. This is a stored format."""
 
     template: str = ""
-    ends: list[tuple[str, int, int]] = []
-    """Topic id, partition and offset: where the sources ended when the reload began."""
-    shadows: list[Shadow] = []
-    spent: list[TableName] = []
-    """Shadows that were swapped in or given up, and may not have been dropped yet."""
+    """The `table` setting when the reload began."""
+    end_offsets: list[tuple[str, int, int]] = msgspec.field(default=[], name="ends")
+    """The topic id, partition and end offset of each source partition when the reload began."""
+    shadows: list[ShadowTable] = []
+    """Empty when no swap is under way."""
+    to_drop: list[TableName] = msgspec.field(default=[], name="spent")
+    """The shadow tables that were swapped in or abandoned, and may still exist."""
 
-    def remaining_ends(self, now: Offsets) -> Offsets:
-        """Nothing can be awaited from a partition that has since been emptied or is no longer read, or past its end."""
-        ends = {Partition(topic, number): offset for topic, number, offset in self.ends}
-        return {partition: min(offset, now[partition]) for partition, offset in ends.items() if partition in now}
+    def offsets_to_reach(self, current_ends: Offsets) -> Offsets:
+        """Returns the offsets at which the replay has caught up.
+
+        It waits for no partition that has since been emptied or is no longer read, and for nothing past a current end.
+        """
+        ends = {Partition(topic, number): offset for topic, number, offset in self.end_offsets}
+        return {
+            partition: min(end, current_ends[partition]) for partition, end in ends.items() if partition in current_ends
+        }
 
 
-def impossible(table: TableName, reason: str, fix: str) -> Misconfigured:
+def cannot_swap(table: TableName, reason: str, fix: str) -> Misconfigured:
     return Misconfigured(
         tr(
             "on_reload: swap cannot replace the rows of {table}, since {reason}. Choose another on_reload and "
@@ -144,126 +131,176 @@ def impossible(table: TableName, reason: str, fix: str) -> Misconfigured:
     )
 
 
-_LONGEST_SWAP = 6 * 3600.0
-_DROP_EVERY = 30.0
+def offsets_to_carry_over(previous: Offsets, context: Context) -> Offsets:
+    """Returns the offsets that a new generation keeps: after a replay of only some topics, those of the others."""
+    replayed = {context.source_ids.get(topic) for topic in context.reload_only}
+    if not replayed:
+        return {}
+    return {partition: offset for partition, offset in previous.items() if partition.topic_id not in replayed}
 
 
-class Ledger(Protocol):
+def _unreplayed_topics(
+    table: TableName, template: str, sources: Collection[TableSource], context: Context
+) -> list[str]:
+    """Returns the topics that have rows in a table, and that the replay does not read again."""
+    if not context.reload_only:
+        return []
+    all_topics_share_the_table = TableTemplate(template).fixed is not None
+    unreplayed = sorted(set(context.source_ids) - context.reload_only)
+    return [topic for topic in unreplayed if all_topics_share_the_table or TableSource(table, topic) in sources]
+
+
+def _replayed_tables(template: str, sources: Collection[TableSource], context: Context) -> set[TableName]:
+    """Returns the tables whose rows `on_reload` may remove. Raises if the replay would not put all those rows back."""
+    if fixed := TableTemplate(template).fixed:
+        tables = {fixed}
+    else:
+        replays_all = not context.reload_only
+        tables = {source.table for source in sources if replays_all or source.topic in context.reload_only}
+    for table in sorted(tables):
+        if topics := _unreplayed_topics(table, template, sources, context):
+            raise Misconfigured(
+                tr(
+                    "table {table} also takes rows from {topics}, which this replay leaves out, so on_reload "
+                    "would lose them. Replay all of the node's tables, or publish it with on_reload: keep",
+                    table=table,
+                    topics=", ".join(topics),
+                )
+            )
+    return tables
+
+
+class OffsetStore(Protocol):
+    """Lists what a reload needs of a database's offset store."""
+
     offsets: Offsets
-    swap: Swap
-    """Stored by the next commit."""
+    swap: SwapState
+    """The state that the next commit stores."""
     tables: LoadedTables
 
-    def feeds(self, template: str) -> set[Feed]: ...
+    def table_sources(self, template: str) -> set[TableSource]: ...
     def begin(self) -> None: ...
     def commit(self, offsets: Offsets) -> None: ...
 
 
 class Reload(ABC):
-    """The order of the steps. A subclass has each step's SQL."""
+    """Runs the steps of `on_reload` in order. A subclass for each database has their SQL."""
 
-    def __init__(self, ledger: Ledger, config: TableConfig, context: Context) -> None:
-        self._ledger = ledger
+    def __init__(self, offset_store: OffsetStore, config: TableConfig, context: Context) -> None:
+        self._offset_store = offset_store
         self._config = config
         self._context = context
-        self._ends: Offsets = {}
-        self._drop_at = 0.0
-        self.shadows: dict[TableName, Shadow] = {}
-        """By the name of the user's table, while a swap is under way."""
+        self._offsets_to_reach: Offsets = {}
+        self._next_drop_time = 0.0
+        self.shadows: dict[TableName, ShadowTable] = {}
+        """The shadow table of each live table, while a swap is under way."""
 
     @abstractmethod
-    def _find(self, name: TableName) -> TableName | None:
-        """The name under which the table exists."""
+    def _find_table(self, name: TableName) -> TableName | None:
+        """Returns the name under which the table exists, if it does."""
 
     @abstractmethod
     def _truncate(self, tables: Sequence[TableName]) -> None:
-        """Within the ledger's transaction."""
+        """Empties the tables, inside the offset store's transaction."""
 
     @abstractmethod
     def _require_swappable(self, table: TableName) -> None:
-        """Raise `Misconfigured` if the table exists and something would keep its rows from being replaced."""
+        """Raises `Misconfigured` if the table exists and something would keep its rows from being replaced."""
 
     @abstractmethod
-    def _create(self, shadow: Shadow) -> None:
-        """Make it accept and refuse the rows that the user's table would, unless it exists."""
+    def _create_shadow(self, shadow: ShadowTable) -> None:
+        """Creates the shadow table, unless it exists, so that it accepts and refuses the same rows as the live one."""
 
     @abstractmethod
-    def align(self, shadow: Shadow) -> None:
-        """Give the user's table the columns that its shadow has gained, and commit that."""
+    def align_columns(self, shadow: ShadowTable) -> None:
+        """Gives the live table the columns and types that its shadow table has gained, and commits that."""
 
     @abstractmethod
-    def _replace_rows(self, shadow: Shadow) -> None:
-        """Within the ledger's transaction."""
+    def _replace_rows(self, shadow: ShadowTable) -> None:
+        """Replaces the live table's rows with the shadow table's, inside the offset store's transaction."""
 
     @abstractmethod
-    def _drop(self, table: TableName) -> bool:
-        """False if it is in use."""
+    def _try_drop(self, table: TableName) -> bool:
+        """Drops a table, or returns False if it is in use."""
 
     def take_over(self, *, new_generation: bool) -> None:
-        """Commit the ledger's claim together with `on_reload`, and carry on any swap."""
-        ledger, context = self._ledger, self._context
-        unfinished = not all(shadow.made for shadow in ledger.swap.shadows)
-        reloads = context.reload and context.generation > 1 and (new_generation or unfinished)
-        tables = self._tables() if reloads and self._config.on_reload != "keep" else []
-        if reloads:
-            self._supersede()
-            ledger.tables.reloading(except_for=self._left_out())
-        if not ledger.swap.shadows:
-            ledger.tables.verify()
-        self._require_same_table()
-        if self._config.on_reload == "swap" and tables:
-            self._add_shadows(tables)
-        for shadow in ledger.swap.shadows:
+        """Commits the claim of the offset store together with the start of a reload, and continues any swap."""
+        offset_store, context, on_reload = self._offset_store, self._context, self._config.on_reload
+        # The first generation is no replay, so it never removes the rows that a table already has.
+        is_replay = context.reload and context.generation > 1
+        # A reload starts once in a generation, unless its start was interrupted before the shadow tables existed.
+        was_interrupted = not all(shadow.created for shadow in offset_store.swap.shadows)
+        starts_reload = is_replay and (new_generation or was_interrupted)
+        tables = self._tables_to_reload() if starts_reload and on_reload != "keep" else []
+        if starts_reload:
+            self._abandon_replayed_shadows()
+            offset_store.tables.forget_lost(except_for=self._unreplayed_tables())
+        if not offset_store.swap.shadows:
+            offset_store.tables.verify()
+        self._require_same_template()
+        if on_reload == "swap" and tables:
+            self._plan_shadows(tables)
+        for shadow in offset_store.swap.shadows:
             self._require_swappable(shadow.live)
-        ledger.begin()
-        if emptied := tables if self._config.on_reload == "truncate" else []:
-            self._truncate(emptied)
-            ledger.tables.adopt(emptied)
-        ledger.commit({})
-        if emptied:
-            context.log.info(tr("emptied tables for a reload"), tables=_texts(emptied))
-        context.await_swap(bool(ledger.swap.shadows))
-        if ledger.swap.shadows:
-            self._resume()
-        self.advance()
+        truncates = on_reload == "truncate" and bool(tables)
+        offset_store.begin()
+        if truncates:
+            self._truncate(tables)
+            offset_store.tables.record(tables)
+        offset_store.commit({})
+        if truncates:
+            context.log.info("emptied tables for a reload", tables=_as_strings(tables))  # verbatim
+        context.await_swap(bool(offset_store.swap.shadows))
+        if offset_store.swap.shadows:
+            self._resume_swap()
+        self.after_commit()
 
-    def advance(self) -> None:
-        """Call after each commit."""
-        offsets = self._ledger.offsets
-        if self.shadows and all(offsets.get(partition, 0) >= end for partition, end in self._ends.items()):
+    def after_commit(self) -> None:
+        """Swaps the rows in if the replay has caught up, and drops the shadow tables that are no longer needed."""
+        if self.shadows and self._has_caught_up():
             self._swap()
-        if (spent := self._ledger.swap.spent) and time.monotonic() >= self._drop_at:
-            self._drop_at = time.monotonic() + _DROP_EVERY
-            if left := [table for table in spent if not self._drop(table)]:
-                self._context.log.warning(tr("tables of a past swap are in use, and stay for now"), tables=_texts(left))
-            self._store(replace(self._ledger.swap, spent=left))
+        to_drop = self._offset_store.swap.to_drop
+        if to_drop and time.monotonic() >= self._next_drop_time:
+            self._next_drop_time = time.monotonic() + _DROP_RETRY_SECONDS
+            in_use = [table for table in to_drop if not self._try_drop(table)]
+            if in_use:
+                log = self._context.log
+                log.warning("tables of a past swap are in use, and stay for now", tables=_as_strings(in_use))
+            self._commit_state(replace(self._offset_store.swap, to_drop=in_use))
 
     def live_name(self, name: TableName) -> TableName:
-        """The user's table that a shadow stands for; any other table stands for itself."""
+        """Returns the live table of a shadow table, and any other table itself."""
         return next((shadow.live for shadow in self.shadows.values() if shadow.name == name), name)
 
-    def _tables(self) -> list[TableName]:
-        """Those that this reload applies to, and that exist."""
+    def _has_caught_up(self) -> bool:
+        offsets = self._offset_store.offsets
+        return all(offsets.get(partition, 0) >= end for partition, end in self._offsets_to_reach.items())
+
+    def _tables_to_reload(self) -> list[TableName]:
+        """Returns the tables that this reload applies to, and that exist."""
         template = self._config.table
-        names = reloaded_tables(template, self._ledger.feeds(template), self._context)
-        return list(dict.fromkeys(filter(None, map(self._find, sorted(names)))))
+        names = _replayed_tables(template, self._offset_store.table_sources(template), self._context)
+        return list(dict.fromkeys(filter(None, map(self._find_table, sorted(names)))))
 
-    def _left_out(self) -> set[TableName]:
-        """The tables that a replay of some topics does not fill again."""
+    def _unreplayed_tables(self) -> set[TableName]:
+        """Returns the tables that a replay of only some topics does not wholly fill again."""
         template = self._config.table
-        feeds = self._ledger.feeds(template)
-        return {feed.table for feed in feeds if left_out(feed.table, template, feeds, self._context)}
+        sources = self._offset_store.table_sources(template)
+        return {each.table for each in sources if _unreplayed_topics(each.table, template, sources, self._context)}
 
-    def _supersede(self) -> None:
-        """Give up the shadows whose messages are about to be read again. The others' offsets were carried over."""
-        swap = self._ledger.swap
-        feeds = self._ledger.feeds(swap.template) if swap.shadows else set()
-        kept = [each for each in swap.shadows if left_out(each.live, swap.template, feeds, self._context)]
-        spent = [each.name for each in swap.shadows if each not in kept]
-        self._ledger.swap = replace(swap, shadows=kept, spent=swap.spent + spent)
+    def _abandon_replayed_shadows(self) -> None:
+        """Gives up the shadow tables whose messages are about to be read again, which would repeat their rows.
 
-    def _require_same_table(self) -> None:
-        swap = self._ledger.swap
+        The other shadow tables stay, because their topics' offsets were carried over.
+        """
+        swap = self._offset_store.swap
+        sources = self._offset_store.table_sources(swap.template) if swap.shadows else set()
+        kept = [each for each in swap.shadows if _unreplayed_topics(each.live, swap.template, sources, self._context)]
+        abandoned = [shadow.name for shadow in swap.shadows if shadow not in kept]
+        self._offset_store.swap = replace(swap, shadows=kept, to_drop=swap.to_drop + abandoned)
+
+    def _require_same_template(self) -> None:
+        swap = self._offset_store.swap
         if swap.shadows and swap.template != self._config.table:
             raise Misconfigured(
                 tr(
@@ -273,44 +310,52 @@ class Reload(ABC):
                 )
             )
 
-    def _add_shadows(self, tables: Sequence[TableName]) -> None:
-        swap = self._ledger.swap
-        shadows = swap.shadows + [Shadow.of(table, self._context) for table in tables]
-        ends = [(*partition, offset) for partition, offset in self._context.ends().items()]
+    def _plan_shadows(self, tables: Sequence[TableName]) -> None:
+        """Records a shadow table for each of these, and the end offsets that the replay must reach."""
+        swap = self._offset_store.swap
+        shadows = swap.shadows + [ShadowTable.of(table, self._context) for table in tables]
+        end_offsets = [(*partition, offset) for partition, offset in self._context.ends().items()]
         in_use = {shadow.name for shadow in shadows}
-        self._ledger.swap = Swap(self._config.table, ends, shadows, [name for name in swap.spent if name not in in_use])
+        to_drop = [name for name in swap.to_drop if name not in in_use]
+        self._offset_store.swap = SwapState(self._config.table, end_offsets, shadows, to_drop)
 
-    def _resume(self) -> None:
-        swap = self._ledger.swap
-        if unmade := [shadow for shadow in swap.shadows if not shadow.made]:
-            for shadow in unmade:
-                self._create(shadow)
-            self._store(replace(swap, shadows=[replace(shadow, made=True) for shadow in swap.shadows]))
-        self._ends = swap.remaining_ends(self._context.ends())
+    def _resume_swap(self) -> None:
+        """Creates the shadow tables that are only recorded so far, and starts to send rows to them."""
+        swap = self._offset_store.swap
+        if missing := [shadow for shadow in swap.shadows if not shadow.created]:
+            for shadow in missing:
+                self._create_shadow(shadow)
+            self._commit_state(replace(swap, shadows=[replace(shadow, created=True) for shadow in swap.shadows]))
+        self._offsets_to_reach = swap.offsets_to_reach(self._context.ends())
         self.shadows = {shadow.live: shadow for shadow in swap.shadows}
-        self._context.log.info(tr("reloading beside tables, to swap when caught up"), tables=_texts(self.shadows))
+        log = self._context.log
+        log.info("reloading beside tables, to swap when caught up", tables=_as_strings(self.shadows))
 
     def _swap(self) -> None:
-        swap, began = self._ledger.swap, time.monotonic()
-        self._context.allow(_LONGEST_SWAP)
+        """Replaces the rows of all live tables, and records the end of the swap, in one transaction."""
+        swap = self._offset_store.swap
+        started = time.monotonic()
+        self._context.allow(_MAX_SWAP_SECONDS)
         for shadow in swap.shadows:
-            self.align(shadow)
-        self._ledger.begin()
+            self.align_columns(shadow)
+        self._offset_store.begin()
         for shadow in swap.shadows:
             self._replace_rows(shadow)
-        self._ledger.tables.adopt(shadow.live for shadow in swap.shadows)
-        self._ledger.swap = Swap(spent=swap.spent + [shadow.name for shadow in swap.shadows])
-        self._ledger.commit({})
+        self._offset_store.tables.record(shadow.live for shadow in swap.shadows)
+        self._offset_store.swap = SwapState(to_drop=swap.to_drop + [shadow.name for shadow in swap.shadows])
+        self._offset_store.commit({})
         self._context.await_swap(False)
-        seconds = round(time.monotonic() - began, 1)
-        self._context.log.info(tr("swapped the reloaded rows in"), tables=_texts(self.shadows), seconds=seconds)
-        self.shadows, self._drop_at = {}, 0.0
+        seconds = round(time.monotonic() - started, 1)
+        log = self._context.log
+        log.info("swapped the reloaded rows in", tables=_as_strings(self.shadows), seconds=seconds)
+        self.shadows = {}
+        self._next_drop_time = 0.0
 
-    def _store(self, swap: Swap) -> None:
-        self._ledger.begin()
-        self._ledger.swap = swap
-        self._ledger.commit({})
+    def _commit_state(self, swap: SwapState) -> None:
+        self._offset_store.begin()
+        self._offset_store.swap = swap
+        self._offset_store.commit({})
 
 
-def _texts(tables: Collection[TableName]) -> list[str]:
+def _as_strings(tables: Collection[TableName]) -> list[str]:
     return list(map(str, tables))

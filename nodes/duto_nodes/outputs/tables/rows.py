@@ -1,9 +1,12 @@
-"""Messages as rows. They are held by column, so that no Python code runs per row unless a column needs it."""
+"""Parses messages into rows, and collapses the changes to each key.
 
+Rows are held by column, so that no Python code runs for each row unless a column needs it.
+"""
+
+import dataclasses
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import reduce
 from itertools import chain, repeat
 from operator import iadd
@@ -19,84 +22,96 @@ from duto_nodes.outputs.tables.config import TableConfig
 from duto_runtime.sdk.errors import Rejected
 
 MAX_FIELDS = 1600
-_MAX_SHAPE = 200
-_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+"""The most columns that a table may have, which is PostgreSQL's limit."""
+_MAX_STRUCT_FIELDS = 200
+_DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
-Number = msgspec.Raw
+# These are the subjects of the reasons for rejecting JSON.
+_THE_VALUE = tr("the value")
+_THE_KEY = tr("the key")
+_THE_DELETE_KEY = tr("the key of a delete")
+
+RawNumber = msgspec.Raw
 """A JSON number with a fraction or an exponent, kept as it was written."""
 
-_decode = msgspec.json.Decoder(float_hook=Number).decode
+_decode = msgspec.json.Decoder(float_hook=RawNumber).decode
 
 
 class Absent:
-    """The type of `ABSENT`, which stands where a message lacks a field."""
+    """Marks a field that a message lacks, which is not the same as null. `ABSENT` is its one instance."""
 
 
 ABSENT = Absent()
 
 
-class Cells:
-    """One field of each of several rows, and the types among them."""
+class FieldValues:
+    """Holds one field's value in each of several rows."""
 
-    def __init__(self, values: Sequence[Any], source: SourceType | None = None) -> None:
+    def __init__(self, values: Sequence[Any], source_type: SourceType | None = None) -> None:
         self.values = values
-        self.source = source
-        """The type that change events give the field."""
-        self.kinds: set[type] = set(map(type, values))
+        self.source_type = source_type
+        """The field's type in the source database, if change events give one."""
+        self.value_types: set[type] = set(map(type, values))
 
     @property
-    def partial(self) -> bool:
-        return Absent in self.kinds
+    def has_absent(self) -> bool:
+        """Says whether some rows lack the field."""
+        return Absent in self.value_types
 
-    def first(self) -> Any:
-        """The first value that is not null, if any."""
+    def first_non_null(self) -> Any:
         return next((value for value in self.values if value is not None and value is not ABSENT), None)
 
 
-@dataclass
+@dataclasses.dataclass
 class Rows:
-    """Rows in order. A field that all of them lack is left out."""
+    """Holds rows in order, by field. A field that all of them lack is left out."""
 
     count: int
-    fields: dict[str, Cells]
+    fields: dict[str, FieldValues]
     key: tuple[str, ...] = ()
-    deletes: list[int] = field(default_factory=list)
-    """The rows that are deletes, which hold only a key."""
+    """The fields that identify a row in an upsert. Empty for rows that are appended."""
+    deletes: list[int] = dataclasses.field(default_factory=list)
+    """The indexes of the rows that are deletes, which hold only a key."""
 
     def __post_init__(self) -> None:
-        self.fields = {name: cells for name, cells in self.fields.items() if cells.kinds - {Absent}}
+        self.fields = {name: field for name, field in self.fields.items() if field.value_types - {Absent}}
 
     def take(self, indexes: Sequence[int]) -> "Rows":
+        """Returns the rows at these indexes."""
         deletes = set(self.deletes)
         fields = {
-            name: Cells(list(map(cells.values.__getitem__, indexes)), cells.source)
-            for name, cells in self.fields.items()
+            name: FieldValues(list(map(field.values.__getitem__, indexes)), field.source_type)
+            for name, field in self.fields.items()
         }
-        return Rows(len(indexes), fields, self.key, [at for at, index in enumerate(indexes) if index in deletes])
+        taken_deletes = [position for position, index in enumerate(indexes) if index in deletes]
+        return Rows(len(indexes), fields, self.key, taken_deletes)
 
-    def from_first_put(self) -> "Rows":
-        """For a table that does not exist: it has nothing to delete, and a delete's key says little of types."""
-        first = next((at for at, index in enumerate(self.deletes) if at != index), len(self.deletes))
-        return self.take(range(first, self.count)) if first else self
+    def without_leading_deletes(self) -> "Rows":
+        """Skips to the first row that is not a delete, for a table that does not exist yet.
+
+        Such a table has nothing to delete, and a delete's key says too little about the types to create.
+        """
+        leading = next((place for place, index in enumerate(self.deletes) if place != index), len(self.deletes))
+        return self.take(range(leading, self.count)) if leading else self
 
 
 class RowReader:
-    """Reads the messages bound for one table. Raises `Rejected` if any of them is no row."""
+    """Parses the messages for one table. Raises `Rejected` if any of them cannot be a row."""
 
     def __init__(self, config: TableConfig) -> None:
         self._config = config
         self._key = tuple(config.key)
-        self._values = _ObjectReader("value")
-        self._keys = _ObjectReader("key")
+        self._values = _ObjectReader(_THE_VALUE)
+        self._keys = _ObjectReader(_THE_KEY)
 
     def read(self, chunk: Messages) -> Rows:
-        """`chunk` is one of `Messages.chunks`, or part of one."""
-        header = chunk.types[0] if chunk.types else None
-        rows = self._read(chunk.keys, chunk.values, self._config.upserts(change=header is not None))
+        """Parses a chunk from `Messages.chunks`, or a part of one, whose messages all have one type header."""
+        header = chunk.type_headers[0] if chunk.type_headers else None
+        rows = self._read(chunk.keys, chunk.values, self._config.is_upsert(change=header is not None))
         if header:
             types = read_types(header)
-            for name, cells in rows.fields.items():
-                cells.source = types.get(name)
+            for name, field in rows.fields.items():
+                field.source_type = types.get(name)
         return rows
 
     def _read(self, keys: Sequence[bytes | None], values: Sequence[bytes | None], upsert: bool) -> Rows:
@@ -109,39 +124,44 @@ class RowReader:
             return Rows(len(values), fields)
         key = self._key or self._add_message_keys(fields, keys)
         if self._key and deletes:
-            self._add_deleted_keys(fields, keys, deletes)
+            self._add_delete_keys(fields, keys, deletes)
         return Rows(len(values), fields, key, deletes)
 
-    def _add_message_keys(self, fields: dict[str, Cells], keys: Sequence[bytes | None]) -> tuple[str, ...]:
+    def _add_message_keys(self, fields: dict[str, FieldValues], keys: Sequence[bytes | None]) -> tuple[str, ...]:
+        """Adds the fields of the messages' keys to `fields`, and returns their names."""
         try:
             if not all(keys):
                 raise Rejected(tr("the message has no key"))
-            found = Rows(len(keys), self._keys.read(cast("list[bytes]", keys))).fields
-            if not found:
+            key_fields = Rows(len(keys), self._keys.read(cast("list[bytes]", keys))).fields
+            if not key_fields:
                 raise Rejected(tr("the key has no fields"))
         except Rejected as error:
             raise Rejected(
                 tr("{error}. Give messages a JSON object as their key, or name its fields in `key`", error=error)
             ) from None
-        fields.update(found)
-        return tuple(found)
+        fields.update(key_fields)
+        return tuple(key_fields)
 
-    def _add_deleted_keys(self, fields: dict[str, Cells], keys: Sequence[bytes | None], deletes: list[int]) -> None:
-        deleted = [self._deleted_key(keys[index]) for index in deletes]
+    def _add_delete_keys(
+        self, fields: dict[str, FieldValues], keys: Sequence[bytes | None], deletes: list[int]
+    ) -> None:
+        """Fills in the configured key fields of each delete from its message's key, since it has no value."""
+        delete_keys = [self._parse_delete_key(keys[index]) for index in deletes]
         for name in self._key:
             values = list(fields[name].values) if name in fields else [ABSENT] * len(keys)
-            for index, key in zip(deletes, deleted, strict=True):
+            for index, key in zip(deletes, delete_keys, strict=True):
                 values[index] = key.get(name)
-            fields[name] = Cells(values)
+            fields[name] = FieldValues(values)
 
-    def _deleted_key(self, key: bytes | None) -> dict[str, Any]:
+    def _parse_delete_key(self, key: bytes | None) -> dict[str, Any]:
+        """Reads a JSON object, or the bare text of the field if the key has only one."""
         if key is None:
             raise Rejected(tr("the value is null, which means a delete, but the message has no key to say which row"))
         if len(self._key) > 1:
-            return _object(key, tr("key of a delete"))
+            return _parse_object(key, _THE_DELETE_KEY)
         if key.lstrip().startswith(b"{"):
             with suppress(Rejected):
-                return _object(key, "key")
+                return _parse_object(key, _THE_KEY)
         try:
             return {self._key[0]: key.decode()}
         except UnicodeDecodeError:
@@ -149,80 +169,88 @@ class RowReader:
 
 
 class _ObjectReader:
-    """Reads JSON objects into columns: as structs while they have only fields seen before, and otherwise as dicts."""
+    """Parses JSON objects into columns.
 
-    def __init__(self, what: str) -> None:
-        self._what = what
-        self._expect(())
+    It decodes them as structs, which is faster, while they have only fields that it has seen, and otherwise as dicts.
+    """
 
-    def read(self, texts: Sequence[bytes]) -> dict[str, Cells]:
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+        self._build_decoder(())
+
+    def read(self, texts: Sequence[bytes]) -> dict[str, FieldValues]:
         try:
-            # One flat list, because a tuple kept for each row would keep the garbage collector busy.
+            # The values go into one flat list, because a tuple kept for each row would keep the garbage collector busy.
             flat: list[Any] = reduce(iadd, map(astuple, map(self._decode, texts)), [])
-        except _UNREADABLE:
-            return self._read_any(texts)
-        return {name: Cells(flat[at :: len(self._shape)]) for at, name in enumerate(self._shape)}
+        except _DECODE_ERRORS:
+            return self._read_as_dicts(texts)
+        names = self._struct_fields
+        return {name: FieldValues(flat[index :: len(names)]) for index, name in enumerate(names)}
 
-    def _read_any(self, texts: Sequence[bytes]) -> dict[str, Cells]:
-        objects = [_object(text, self._what) for text in texts]
+    def _read_as_dicts(self, texts: Sequence[bytes]) -> dict[str, FieldValues]:
+        objects = [_parse_object(text, self._subject) for text in texts]
         names = tuple(dict.fromkeys(chain.from_iterable(objects)))
         if len(names) > MAX_FIELDS:
             raise Rejected(
                 tr(
-                    "the {what} has {count} fields, and a table has at most {max_fields} columns",
-                    what=self._what,
+                    "{subject} has {count} fields, and a table has at most {limit} columns",
+                    subject=self._subject,
                     count=len(names),
-                    max_fields=MAX_FIELDS,
+                    limit=MAX_FIELDS,
                 )
             )
         if len(texts) > 1:
-            known = tuple(dict.fromkeys(self._shape + names))
+            seen = tuple(dict.fromkeys(self._struct_fields + names))
             with suppress(ValueError):  # A struct cannot have a quote, a backslash or a control character in a name.
-                self._expect(known if len(known) <= _MAX_SHAPE else names)
-        return {name: Cells(list(map(dict.get, objects, repeat(name), repeat(ABSENT)))) for name in names}
+                self._build_decoder(seen if len(seen) <= _MAX_STRUCT_FIELDS else names)
+        return {name: FieldValues(list(map(dict.get, objects, repeat(name), repeat(ABSENT)))) for name in names}
 
-    def _expect(self, shape: tuple[str, ...]) -> None:
-        names = {f"f{number}": name for number, name in enumerate(shape)}
+    def _build_decoder(self, field_names: tuple[str, ...]) -> None:
+        names = {f"f{number}": name for number, name in enumerate(field_names)}
         fields = [(name, Any, ABSENT) for name in names]
         struct = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
-        self._decode = msgspec.json.Decoder(struct, float_hook=Number).decode
-        self._shape = shape
+        self._decode = msgspec.json.Decoder(struct, float_hook=RawNumber).decode
+        self._struct_fields = field_names
 
 
-def _object(text: bytes, what: str) -> dict[str, Any]:
+def _parse_object(text: bytes, subject: str) -> dict[str, Any]:
     try:
-        found = _decode(text.removeprefix(BOM_UTF8))
+        parsed = _decode(text.removeprefix(BOM_UTF8))
     except RecursionError:
-        raise Rejected(tr("the {what} is nested too deeply", what=what)) from None
+        raise Rejected(tr("{subject} is nested too deeply", subject=subject)) from None
     except UnicodeError:
-        raise Rejected(tr("the {what} is not UTF-8 text", what=what)) from None
+        raise Rejected(tr("{subject} is not UTF-8 text", subject=subject)) from None
     except msgspec.DecodeError as error:
-        raise Rejected(tr("the {what} is not valid JSON: {error}", what=what, error=error)) from None
-    if not isinstance(found, dict):
-        raise Rejected(tr("the {what} is JSON, but not an object with a field for each column", what=what))
-    return found
+        raise Rejected(tr("{subject} is not valid JSON: {error}", subject=subject, error=error)) from None
+    if not isinstance(parsed, dict):
+        raise Rejected(tr("{subject} is JSON, but not an object with a field for each column", subject=subject))
+    return parsed
 
 
-def collapse(rows: Rows, repeats: Sequence[Sequence[int]]) -> tuple[Rows, Rows]:
-    """The deletes and the puts that, applied in that order, do what `rows` do one by one.
+def collapse_changes(rows: Rows, duplicates: Sequence[Sequence[int]]) -> tuple[Rows, Rows]:
+    """Returns deletes, and at most one upsert for each key. Applied in that order, they do what `rows` do one by one.
 
-    `repeats` has, for each key that comes more than once, its rows in order. The database decides which keys are equal.
+    `duplicates` has the row indexes, in order, of each key that occurs more than once. The database has decided which
+    keys are equal.
     """
-    if not repeats and not rows.deletes:
+    if not duplicates and not rows.deletes:
         return Rows(0, {}, rows.key), rows
     deletes = set(rows.deletes)
     dropped = set(deletes)
-    columns = {name: list(cells.values) for name, cells in rows.fields.items()}
-    for indexes in repeats:
+    columns = {name: list(field.values) for name, field in rows.fields.items()}
+    for indexes in duplicates:
+        # A delete erases all that came before it, so only the upserts after the key's last delete count.
         last_delete = max(deletes.intersection(indexes), default=-1)
-        live = [index for index in indexes if index > last_delete]
+        surviving = [index for index in indexes if index > last_delete]
+        # They merge into the first of them, which keeps the order in which rows are inserted.
         dropped.update(indexes)
-        dropped.difference_update(live[:1])
+        dropped.difference_update(surviving[:1])
+        # Each column takes the last value that any of them gives it.
         for values in columns.values():
-            for index in reversed(live):
+            for index in reversed(surviving):
                 if values[index] is not ABSENT:
-                    values[live[0]] = values[index]
+                    values[surviving[0]] = values[index]
                     break
     kept = [index for index in range(rows.count) if index not in dropped]
-    puts = {name: Cells(list(map(values.__getitem__, kept))) for name, values in columns.items()}
-    return rows.take(rows.deletes), Rows(len(kept), puts, rows.key)
+    upserts = {name: FieldValues(list(map(values.__getitem__, kept))) for name, values in columns.items()}
+    return rows.take(rows.deletes), Rows(len(kept), upserts, rows.key)

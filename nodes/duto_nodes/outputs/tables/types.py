@@ -1,4 +1,7 @@
-"""The rules for a column whose type Duto chose: it takes no value that would read differently, and only ever widens."""
+"""Reads JSON values without losing a digit, and holds the rules for a column whose type Duto chose.
+
+Such a column takes no value that would read back differently, and its type only ever widens.
+"""
 
 import base64
 import re
@@ -12,10 +15,11 @@ import msgspec
 
 from duto_i18n import tr
 from duto_nodes.formats.changes import Kind, SourceType
-from duto_nodes.outputs.tables.rows import Absent, Cells, Number
+from duto_nodes.outputs.tables.rows import Absent, FieldValues, RawNumber
 from duto_runtime.sdk.errors import Rejected
 
 encode = msgspec.json.Encoder(enc_hook=lambda _absent: None).encode
+"""Encodes JSON, with null for `ABSENT`."""
 
 
 def as_json(value: Any) -> str:
@@ -27,7 +31,7 @@ def as_text(value: Any) -> str:
 
 
 def as_decimal(text: str) -> Decimal | None:
-    """None for what is no finite number."""
+    """Parses a finite number, or returns None."""
     try:
         number = Decimal(text)
     except ArithmeticError:
@@ -35,100 +39,135 @@ def as_decimal(text: str) -> Decimal | None:
     return number if number.is_finite() else None
 
 
-def decimals(number: Decimal) -> int:
-    """The place of the last digit that is not zero, counted from the decimal point."""
+def decimal_places(number: Decimal) -> int:
+    """Counts from the decimal point to the last digit that is not zero: 2 for 1.250, and -2 for 1200."""
     _, digits, exponent = number.as_tuple()
     return len(bytes(digits).rstrip(b"\0")) - len(digits) - int(exponent)
 
 
 def fits_double(number: Decimal) -> bool:
-    """Whether it would be read back as the same number."""
+    """Says whether a double would read back as the same number."""
     return Decimal(repr(float(number))) == number
 
 
 def from_base64(value: Any) -> bytes:
-    """The bytes of a change event's field."""
+    """Decodes the `bytes` field of a change event."""
     try:
         return base64.b64decode(value, validate=True)
     except (ValueError, TypeError):
-        raise Rejected(f"{as_text(value)[:100]} is not base64") from None
+        raise Rejected(tr("{value} is not base64", value=as_text(value)[:100])) from None
 
 
-class Origin(StrEnum):
-    """Where Duto got a column's type. A stored format: each value ends the comment of such a column."""
-
-    NULLS = tr("Takes its type from its first value.")
-    GUESSED = tr("Typed by its first value.")
-    MIRRORED = tr("Follows its source's type.")
-    FIXED = tr("Keeps its type.")
+def would_lose_digits(value: Any) -> Rejected:
+    return Rejected(tr("{value} would lose digits", value=as_text(value)[:100]))
 
 
-Family = Literal["number", "boolean", "text"]
+class TypeOrigin(StrEnum):
+    """Says how Duto chose a column's type. This is a stored format: the value ends the column's comment."""
+
+    NULLS = "Takes its type from its first value."  # verbatim
+    """The column has had only nulls so far."""
+    GUESSED = "Typed by its first value."  # verbatim
+    MIRRORED = "Follows its source's type."  # verbatim
+    """Change events gave the type."""
+    FIXED = "Keeps its type."  # verbatim
+    """Something in the database depends on the type, so Duto no longer changes it."""
+
+
+TypeFamily = Literal["number", "boolean", "text"]
 
 _INTEGER_DIGITS = {Kind.INT16: 5, Kind.INT32: 10, Kind.INT64: 19}
 _FLOATS = (Kind.FLOAT32, Kind.FLOAT64)
 _NUMBERS = {*_INTEGER_DIGITS, *_FLOATS, Kind.DECIMAL}
-_LADDERS = (tuple(_INTEGER_DIGITS), _FLOATS, (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ))
+_WIDENING_ORDERS = (tuple(_INTEGER_DIGITS), _FLOATS, (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ))
+"""In each of these, a later type holds all the values of an earlier one."""
 _DOUBLE_DIGITS = 15
 _SHORTEST_NUMBER = re.compile(r"0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9]")
+"""Matches a number with no exponent, and no zero that could be left out."""
 _PLAIN_NUMBER = re.compile(rf"({_SHORTEST_NUMBER.pattern})|(0|-?[1-9][0-9]*)\.0+|-?(0|[1-9][0-9]*)\.0*[1-9][0-9]*")
+"""Also matches a number with trailing zeros after the point."""
 
 
 @lru_cache(maxsize=1024)
-def wider(own: SourceType, other: SourceType) -> SourceType:
-    """The narrowest type that holds the values of both, since a replay brings a source's earlier type back."""
-    kinds = {own.kind, other.kind}
-    if own == other:
-        return own
-    for ladder in _LADDERS:
-        if kinds.issubset(ladder):
-            return SourceType(max(kinds, key=ladder.index))
+def common_type(one: SourceType, other: SourceType) -> SourceType:
+    """Returns the narrowest type that holds the values of both.
+
+    A column needs both, and not only the newer, since a replay brings back values of the source's earlier type.
+    """
+    kinds = {one.kind, other.kind}
+    if one == other:
+        return one
+    for order in _WIDENING_ORDERS:
+        if kinds.issubset(order):
+            return SourceType(max(kinds, key=order.index))
     if not kinds <= _NUMBERS:
         return SourceType(Kind.TEXT)
-    exact = [(_INTEGER_DIGITS.get(kind, digits), scale) for kind, digits, scale in (own, other) if kind not in _FLOATS]
+    # This has the precision and scale of each type that is not a float. A precision of 0 means unbounded.
+    exact = [(_INTEGER_DIGITS.get(kind, digits), scale) for kind, digits, scale in (one, other) if kind not in _FLOATS]
     if not all(digits for digits, _ in exact):
         return SourceType(Kind.DECIMAL)
-    if len(exact) == 1:
+    one_is_a_float = len(exact) == 1
+    if one_is_a_float:
         return SourceType(Kind.FLOAT64 if exact[0][0] <= _DOUBLE_DIGITS else Kind.DECIMAL)
+    whole_digits = max(digits - scale for digits, scale in exact)
     scale = max(scale for _, scale in exact)
-    return SourceType(Kind.DECIMAL, max(digits - places for digits, places in exact) + scale, scale)
+    return SourceType(Kind.DECIMAL, whole_digits + scale, scale)
 
 
-def require_held(cells: Cells, column: str, own: SourceType) -> None:
-    """For a column that cannot follow its source. A date would cut a timestamp, and has no check of each value."""
-    checked = own.kind in (*_NUMBERS, Kind.BOOL, Kind.JSON)
-    if cells.source and not checked and wider(own, cells.source) != own and cells.first() is not None:
+def require_safe_without_widening(field: FieldValues, column: str, column_type: SourceType) -> None:
+    """Rejects values of a wider source type for a column that cannot widen, where a date would truncate a timestamp."""
+    # The values for these types are checked one by one as they are converted.
+    each_value_is_checked = column_type.kind in (*_NUMBERS, Kind.BOOL, Kind.JSON)
+    if not field.source_type or each_value_is_checked:
+        return
+    needs_wider_type = common_type(column_type, field.source_type) != column_type
+    if needs_wider_type and field.first_non_null() is not None:
         raise Rejected(
             tr(
-                'column "{column}" holds {own}, and cannot follow its source to {source} while something '
+                'column "{column}" holds {type}, and cannot follow its source to {source_type} while something '
                 "depends on it. Change its type yourself",
                 column=column,
-                own=own,
-                source=cells.source,
+                type=column_type,
+                source_type=field.source_type,
             )
         )
 
 
-def require_as_sent(cells: Cells, family: Family, *, key: bool, keeps_zeros: bool = False) -> None:
-    """Refuse a value that a column of this family would spell otherwise, as it would "007" or "n".
+def require_same_spelling(field: FieldValues, family: TypeFamily, *, key: bool, keeps_zeros: bool = False) -> None:
+    """Rejects a value that a column of this family would spell differently, such as "007" or "n".
 
-    `keeps_zeros` says that the column gives 1.50 back as 1.50. In a key that would still be the row of 1.5.
+    `keeps_zeros` says that the column returns 1.50 as 1.50. As a key, that would still match the row of 1.5.
     """
-    strays: list[Any] = []
     if family == "text":
-        if key and Number in cells.kinds and not cells.source:
-            number = next(value for value in cells.values if type(value) is Number)
-            raise Rejected(
-                f"the key {as_json(number)[:100]} would not match other spellings of it. Send it as a string"
-            )
+        if key and RawNumber in field.value_types and not field.source_type:
+            _reject_fractional_key(field)
     elif family == "boolean":
-        if cells.kinds - {bool, NoneType, Absent}:
-            given = (value for value in cells.values if type(value) not in (bool, NoneType, Absent))
-            strays = [value for value in given if value not in ("true", "false")]
-    elif str in cells.kinds and not (cells.source and cells.source.kind in (Kind.DECIMAL, *_FLOATS)):
-        pattern = _PLAIN_NUMBER if keeps_zeros and not key else _SHORTEST_NUMBER
-        strays = [value for value in cells.values if type(value) is str and not pattern.fullmatch(value)]
-    if strays:
+        if field.value_types - {bool, NoneType, Absent}:
+            _require_boolean_texts(field)
+    elif str in field.value_types:
+        # A change event may write a decimal or a float as a string, and it is still a number.
+        is_source_number = field.source_type and field.source_type.kind in (Kind.DECIMAL, *_FLOATS)
+        if not is_source_number:
+            _require_number_texts(field, _PLAIN_NUMBER if keeps_zeros and not key else _SHORTEST_NUMBER)
+
+
+def _reject_fractional_key(field: FieldValues) -> None:
+    number = as_json(next(value for value in field.values if type(value) is RawNumber))[:100]
+    raise Rejected(tr("the key {value} would not match other spellings of it. Send it as a string", value=number))
+
+
+def _require_boolean_texts(field: FieldValues) -> None:
+    others = (value for value in field.values if type(value) not in (bool, NoneType, Absent))
+    if invalid := [value for value in others if value not in ("true", "false")]:
+        text = as_json(invalid[0])[:100]
         raise Rejected(
-            f"{as_json(strays[0])[:100]} would not be stored as it was sent. Send a {family}, or make the column text"
+            tr("{value} would not be stored as it was sent. Send a boolean, or make the column text", value=text)
+        )
+
+
+def _require_number_texts(field: FieldValues, pattern: re.Pattern[str]) -> None:
+    if invalid := [value for value in field.values if type(value) is str and not pattern.fullmatch(value)]:
+        text = as_json(invalid[0])[:100]
+        raise Rejected(
+            tr("{value} would not be stored as it was sent. Send a number, or make the column text", value=text)
         )
