@@ -162,7 +162,7 @@ def test_many_paths_need_few_open_files(tmp_path):
 
 @pytest.mark.parametrize("format", ["ndjson", "csv", "avro", "parquet"])
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, format):
-    monkeypatch.setattr("duto_nodes.outputs.files.formats.parquet._ROW_GROUP_BYTES", 1_000_000)
+    monkeypatch.setattr("duto_nodes.outputs.files.parquet._ROW_GROUP_BYTES", 1_000_000)
     writer = Writer(tmp_path, format=format)
     large = messages('{"a":"' + "x" * 100_000 + '"}')
     writer.deliver(large, "loads the libraries")

@@ -10,7 +10,7 @@ import paramiko
 from paramiko import sftp
 
 from duto_i18n import tr
-from duto_nodes.connections.sftp.upload import IN_FLIGHT, REQUEST_BYTES, Client
+from duto_nodes.connections.sftp.transfer import IN_FLIGHT, REQUEST_BYTES, Client
 
 
 class Download:

@@ -16,7 +16,7 @@ from duto_nodes.connections.filesystem import Entry
 from duto_nodes.connections.sftp.download import Download
 from duto_nodes.connections.sftp.session import Session
 from duto_nodes.connections.sftp.settings import SftpSettings
-from duto_nodes.connections.sftp.upload import Client, Upload
+from duto_nodes.connections.sftp.transfer import Client, Upload
 from duto_runtime import Failure, Misconfigured, Unavailable, seconds
 
 

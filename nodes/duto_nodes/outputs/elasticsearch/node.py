@@ -9,7 +9,7 @@ from elasticsearch import ApiError, AuthorizationException, Elasticsearch
 from duto_i18n import tr
 from duto_nodes.connections.elasticsearch.client import classify, connect
 from duto_nodes.outputs.elasticsearch.actions import Action, Actions
-from duto_nodes.outputs.elasticsearch.check import check_index, unguarded
+from duto_nodes.outputs.elasticsearch.checks import check_index, unguarded
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
 from duto_nodes.outputs.elasticsearch.identity import IndexIdentity
 from duto_nodes.outputs.elasticsearch.items import item_outcomes

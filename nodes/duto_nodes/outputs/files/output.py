@@ -28,6 +28,14 @@ from duto_runtime.sdk.cron import zone
 
 ConfigT = TypeVar("ConfigT", bound=FileConfig)
 
+_FORMATS = {
+    "ndjson": "formats.ndjson:Ndjson",
+    "raw": "formats.raw:Raw",
+    "csv": "formats.csv:Csv",
+    "avro": "avro:Avro",
+    "parquet": "parquet:Parquet",
+}
+
 MAX_FILES = 500
 """Rolling sends once this many files are waiting, so that one send stays short."""
 
@@ -36,7 +44,7 @@ class FileOutput(SealedOutput[ConfigT]):
     def __init__(self, config: ConfigT, context: Context) -> None:
         super().__init__(config, context)
         # By name, so that pyarrow is needed only for Parquet.
-        self._format: Format = resolve_name(f"{__package__}.formats.{config.format}:{config.format.title()}")(config)
+        self._format: Format = resolve_name(f"{__package__}.{_FORMATS[config.format]}")(config)
         self._gzip = config.compression == "gzip" and not self._format.compresses_itself
         self._template = PathTemplate(config.path)
         self._schedule = Schedule(config.schedule, config.timezone) if config.schedule else None

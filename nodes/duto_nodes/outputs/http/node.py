@@ -2,9 +2,9 @@
 
 from duto_i18n import tr
 from duto_nodes.connections.http.client import Client
-from duto_nodes.outputs.http.batches import Batches
+from duto_nodes.outputs.http.batching import Batches
 from duto_nodes.outputs.http.config import HttpOutputConfig
-from duto_nodes.outputs.http.courier import Courier
+from duto_nodes.outputs.http.sender import Courier
 from duto_nodes.outputs.http.singles import Singles
 from duto_nodes.outputs.http.targets import Targets
 from duto_runtime.sdk.message import Batch

@@ -2,9 +2,9 @@
 
 from itertools import count, islice
 
-from duto_nodes.outputs.http.courier import Courier
 from duto_nodes.outputs.http.poison import FAULTS, Refusal, Suspect
 from duto_nodes.outputs.http.schedule import Schedule
+from duto_nodes.outputs.http.sender import Courier
 from duto_runtime.sdk.errors import Halted, Rejected
 from duto_runtime.sdk.message import Batch, Message
 

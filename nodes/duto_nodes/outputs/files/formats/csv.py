@@ -8,7 +8,7 @@ from typing import IO
 import msgspec
 
 from duto_nodes.outputs.files.column_types import text
-from duto_nodes.outputs.files.formats.table import Table, TableFormat
+from duto_nodes.outputs.files.tabular import Table, TableFormat
 from duto_runtime import Rejected
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+@]|\s*-(?![0-9][0-9.,]*([eE][-+]?[0-9]+)?\Z)")

@@ -8,7 +8,7 @@ import fastavro
 import msgspec
 
 from duto_nodes.outputs.files.column_types import ColumnType
-from duto_nodes.outputs.files.formats.table import Table, TableFormat
+from duto_nodes.outputs.files.tabular import Table, TableFormat
 
 _TYPES: dict[str, Any] = {
     "text": "string",

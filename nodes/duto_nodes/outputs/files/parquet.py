@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from duto_nodes.outputs.files.column_types import ColumnType
-from duto_nodes.outputs.files.formats.table import Row, Table, TableFormat
+from duto_nodes.outputs.files.tabular import Row, Table, TableFormat
 
 _ROW_GROUP_BYTES = 32 * 1024 * 1024
 _CELL_BYTES = 64

@@ -10,9 +10,9 @@ from itertools import chain
 from duto_i18n import tr
 from duto_nodes.outputs.http.bundles import Bundle, Item, body, cut, json_line
 from duto_nodes.outputs.http.config import Batching
-from duto_nodes.outputs.http.courier import Courier
 from duto_nodes.outputs.http.poison import FAULTS, Refusal, Suspect, may_be_taken
 from duto_nodes.outputs.http.schedule import Schedule
+from duto_nodes.outputs.http.sender import Courier
 from duto_nodes.outputs.http.targets import Target
 from duto_runtime.sdk.duration import seconds
 from duto_runtime.sdk.errors import Rejected, Unavailable
