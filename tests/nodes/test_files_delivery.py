@@ -6,7 +6,7 @@ from itertools import pairwise
 import psutil
 import pytest
 
-from duto_nodes.outputs.files.schedule import Schedule
+from duto_nodes.outputs.files.paths import Schedule
 from duto_runtime import Batch
 from tests.support.file_writer import NOON, Writer, at, message, messages, seal
 

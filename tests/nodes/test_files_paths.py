@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from duto_nodes.outputs.files.config import FileConfig
 from duto_nodes.outputs.files.paths import EMPTY, PathTemplate
-from duto_nodes.outputs.sftp.config import SftpConfig
+from duto_nodes.outputs.sftp import SftpConfig
 from duto_runtime import Batch
 from tests.support.file_writer import Writer, at, message
 

@@ -266,7 +266,7 @@ def test_a_keys_newest_message_goes_again_if_another_copy_may_have_repeated_an_o
 
     server.answer = answer
     messages, headers = keyed(b"a", b"b", b"b", b"c"), {"X-Key": "{key}"}
-    monkeypatch.setattr("duto_nodes.outputs.http.singles.SLICE_SECONDS", 600)
+    monkeypatch.setattr("duto_nodes.outputs.http.node.SLICE_SECONDS", 600)
     with pytest.raises(Unavailable):
         sender.send(messages, headers=headers)
     newest = [seen for seen in server.requests if seen.headers["X-Key"] == "b"][-1]

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from duto_nodes.connections.sftp.folder import SftpFolder
 from duto_nodes.connections.sftp.settings import SftpSettings
-from duto_nodes.outputs.sftp.config import SftpConfig
+from duto_nodes.outputs.sftp import SftpConfig
 from duto_runtime import Misconfigured
 from duto_runtime.sdk.settings import Unresolved
 from tests.support.file_daemons import private_text, public_line

@@ -7,7 +7,7 @@ from smbprotocol.header import Commands, Smb2Flags
 
 from duto_nodes.connections.smb.folder import SmbFolder
 from duto_nodes.connections.smb.settings import SmbSettings
-from duto_nodes.outputs.smb.config import SmbConfig
+from duto_nodes.outputs.smb import SmbConfig
 from duto_runtime import Misconfigured
 from duto_runtime.testing import gate
 from tests.support.file_daemons import Samba

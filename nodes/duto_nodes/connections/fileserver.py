@@ -2,9 +2,10 @@
 
 import re
 import secrets
+import threading
 import time
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from hashlib import blake2b
@@ -14,8 +15,43 @@ from typing import BinaryIO
 
 from duto_i18n import tr
 from duto_nodes.connections.filesystem import Entry, ReadableFolder
-from duto_nodes.connections.watchdog import Watchdog
 from duto_runtime import Failure, Misconfigured, Unavailable
+
+
+class Watchdog:
+    """Calls `cut`, from another thread, when watched work stalls. `cut` must make that work raise."""
+
+    def __init__(self, seconds: float, cut: Callable[[], None]) -> None:
+        self.seconds = seconds
+        self.expired = False
+        """Whether the latest watch had to cut."""
+        self._cut = cut
+        self._fed = 0.0
+
+    def feed(self) -> None:
+        """Report progress, which starts the time anew."""
+        self._fed = time.monotonic()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        self.expired = False
+        self.feed()
+        done = threading.Event()
+        thread = threading.Thread(target=self._watch, args=[done], name="watchdog", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _watch(self, done: threading.Event) -> None:
+        while not done.wait(self._fed + self.seconds - time.monotonic()):
+            if time.monotonic() - self._fed >= self.seconds:
+                self.expired = True
+                self._cut()
+                self.feed()
+
 
 BASE = PurePosixPath()
 

@@ -13,10 +13,9 @@ from paramiko.ssh_exception import IncompatiblePeer
 from duto_i18n import tr
 from duto_nodes.connections.fileserver import FileServer
 from duto_nodes.connections.filesystem import Entry
-from duto_nodes.connections.sftp.download import Download
 from duto_nodes.connections.sftp.session import Session
 from duto_nodes.connections.sftp.settings import SftpSettings
-from duto_nodes.connections.sftp.transfer import Client, Upload
+from duto_nodes.connections.sftp.transfer import Client, Download, Upload
 from duto_runtime import Failure, Misconfigured, Unavailable, seconds
 
 

@@ -12,8 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from paramiko.ssh_exception import IncompatiblePeer
 
 from duto_i18n import tr
-from duto_nodes.connections.sftp.host_keys import HOW_TO_GET, trusted_keys
-from duto_nodes.connections.sftp.settings import SftpSettings
+from duto_nodes.connections.sftp.settings import HOW_TO_GET, SftpSettings, trusted_keys
 from duto_runtime import Misconfigured, Unavailable, seconds
 
 # Its thread logs a traceback, a record for each line, for every error that it also raises to the caller.

@@ -6,8 +6,7 @@ from pydantic import ByteSize, StringConstraints, TypeAdapter, ValidationError, 
 
 from duto_i18n import tr
 from duto_nodes.outputs.files.column_types import column_type
-from duto_nodes.outputs.files.paths import PathTemplate
-from duto_nodes.outputs.files.schedule import Schedule
+from duto_nodes.outputs.files.paths import PathTemplate, Schedule
 from duto_runtime import Duration, NodeConfig, Traits, checked_by, setting
 from duto_runtime.sdk.cron import zone
 

@@ -1,37 +1,35 @@
 """The Output that SFTP, SMB and GCS each give a `Folder` to."""
 
 import gzip
+import hashlib
 import time
 from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from functools import cached_property, partial
 from itertools import accumulate
 from math import inf
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from pkgutil import resolve_name
 from typing import IO, TypeVar, cast
 
 from duto_nodes.connections.filesystem import Folder
 from duto_nodes.outputs.files.config import FileConfig, byte_count
-from duto_nodes.outputs.files.formats.base import File, Format
-from duto_nodes.outputs.files.paths import PathTemplate
-from duto_nodes.outputs.files.publishing import Publisher, stamp
-from duto_nodes.outputs.files.routing import Router
-from duto_nodes.outputs.files.schedule import Schedule
+from duto_nodes.outputs.files.formats import File, Format
+from duto_nodes.outputs.files.paths import PathTemplate, Schedule
 from duto_nodes.outputs.files.schemas import Columns, Schema, Schemas
-from duto_nodes.outputs.files.staging import Staging
+from duto_nodes.outputs.files.staging import Router, Staging
 from duto_runtime import Batch, Context, Failure, Seal, SealedOutput, seconds
 from duto_runtime.sdk.cron import zone
 
 ConfigT = TypeVar("ConfigT", bound=FileConfig)
 
 _FORMATS = {
-    "ndjson": "formats.ndjson:Ndjson",
-    "raw": "formats.raw:Raw",
-    "csv": "formats.csv:Csv",
+    "ndjson": "formats:Ndjson",
+    "raw": "formats:Raw",
+    "csv": "tabular:Csv",
     "avro": "avro:Avro",
     "parquet": "parquet:Parquet",
 }
@@ -171,7 +169,7 @@ class FileOutput(SealedOutput[ConfigT]):
             return stem
         return f"{stem}_{stamp(schedule.end(seal.time))}"
 
-    def _publisher(self) -> Publisher:
+    def _publisher(self) -> "Publisher":
         extension = self._template.extension or self._format.extension
         if self._gzip and not extension.lower().endswith(".gz"):
             extension += ".gz"
@@ -185,3 +183,46 @@ class FileOutput(SealedOutput[ConfigT]):
                     file.write(cast("IO[bytes]", packed))
             else:
                 file.write(target)
+
+
+def stamp(milliseconds: int) -> str:
+    """Sorts as time does, and has no colon, which Windows refuses."""
+    return f"{datetime.fromtimestamp(milliseconds // 1000, UTC):%Y%m%dT%H%M%S}{milliseconds % 1000:03}Z"
+
+
+class Publisher:
+    def __init__(self, folder: Folder, generation: int, extension: str, content_type: str) -> None:
+        self._folder = folder
+        self._generation = generation
+        self._extension = extension
+        self._content_type = content_type
+
+    def put_unique(self, local: Path, stem: str, seal: Seal, tag: str = "") -> None:
+        """Only this seal can make the name, so a file that has it is from an earlier attempt."""
+        self._folder.put(local, self._unique(stem, seal, tag), self._content_type)
+
+    def put_exact(self, local: Path, stem: str, seal: Seal) -> None:
+        """Use the bare name, or the unique one if another file has that."""
+        if self._folder.size(self._unique(stem, seal)) is not None:
+            return  # An earlier attempt found the bare name taken. It may be free by now.
+        path = PurePosixPath(stem + self._extension)
+        if not self._folder.put(local, path, self._content_type) and not self._holds(path, local):
+            self.put_unique(local, stem, seal)
+
+    def _unique(self, stem: str, seal: Seal, tag: str = "") -> PurePosixPath:
+        # The stem is hashed in so that `SP` and `sp` stay apart on a server that ignores letter case.
+        digest = hashlib.sha256(f"{seal.id}/{stem}".encode()).hexdigest()[:16]
+        # `_` sorts after `.`, so the name follows the bare one.
+        return PurePosixPath(f"{stem}_{stamp(seal.time)}-g{self._generation}-{digest}{tag}{self._extension}")
+
+    def _holds(self, path: PurePosixPath, local: Path) -> bool:
+        if self._folder.size(path) != local.stat().st_size:
+            return False
+        theirs = local.with_name("theirs")
+        self._folder.get(path, theirs)
+        return _digest(theirs) == _digest(local)
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

@@ -1,5 +1,7 @@
 """What the formats with columns share."""
 
+import csv
+import io
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -12,10 +14,9 @@ import msgspec
 
 from duto_i18n import tr
 from duto_nodes.formats.changes import TYPES_HEADER, UNCHANGED_HEADER, SourceType, read_types, read_unchanged
-from duto_nodes.outputs.files.column_types import TEXT, ColumnType, column_type, guess
+from duto_nodes.outputs.files.column_types import TEXT, ColumnType, column_type, guess, text
 from duto_nodes.outputs.files.config import FileConfig
-from duto_nodes.outputs.files.formats.base import File, Format
-from duto_nodes.outputs.files.formats.ndjson import DELETED, fields, json_line
+from duto_nodes.outputs.files.formats import DELETED, File, Format, fields, json_line
 from duto_nodes.outputs.files.schemas import Columns, Schema
 from duto_nodes.outputs.files.staging import Lines
 from duto_runtime import Batch, Rejected
@@ -218,3 +219,36 @@ def _source_types(rows: list[_Staged]) -> Mapping[str, SourceType]:
         with suppress(Rejected):
             types |= read_types(header)
     return types
+
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+@]|\s*-(?![0-9][0-9.,]*([eE][-+]?[0-9]+)?\Z)")
+
+
+class Csv(TableFormat):
+    extension = ".csv"
+    content_type = "text/csv"
+    typed = False
+
+    def admit(self, members: dict[str, msgspec.Raw]) -> None:
+        encoding = self.config.encoding
+        if encoding.startswith("utf"):
+            return
+        for name in self.config.columns or members:
+            try:
+                (name + text(bytes(members.get(name, b"null")))).encode(encoding)
+            except UnicodeEncodeError as error:
+                lacking = ord(error.object[error.start])
+                raise Rejected(f"the field {name[:100]!r} holds U+{lacking:04X}, which {encoding} lacks") from None
+
+    def write(self, table: Table, target: IO[bytes]) -> None:
+        safe = _as_text if self.config.escape_formulas else str
+        stream = io.TextIOWrapper(target, self.config.encoding, newline="")
+        writer = csv.writer(stream, delimiter=self.config.delimiter)
+        if self.config.header:
+            writer.writerow(map(safe, table.names))
+        writer.writerows([safe(text(value)) if value else "" for value in row] for row in table.rows())
+        stream.detach()
+
+
+def _as_text(content: str) -> str:
+    return "'" + content if _FORMULA.match(content) else content

@@ -1,18 +1,48 @@
 """What a copy knows beyond its committed offsets. It outlives the node's instance, which a failure ends."""
 
+import asyncio
+import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 from duto_nodes.outputs.http.poison import Refusal, Suspects
-from duto_nodes.outputs.http.schedule import Pace
 from duto_runtime.sdk.message import Message, Place
 
 AWAY_SECONDS = 3.0
 """A partition that was out of sight for this long may have been with another copy."""
+
+
+_CATCH_UP = 0.005
+"""Timers fire late. Making up this many seconds lets a high cap be reached."""
+
+
+class Pace:
+    """Spaces requests evenly."""
+
+    def __init__(self, rate: float | None) -> None:
+        self._gap = 1 / rate if rate else 0.0
+        self._next = -math.inf
+        self._turn = asyncio.Lock()
+
+    def on_new_loop(self) -> None:
+        self._turn = asyncio.Lock()
+
+    async def wait(self, stopped: Callable[[], bool]) -> bool:
+        """Take the next turn, in the order of asking; or return False once `stopped`."""
+        if not self._gap:
+            return not stopped()
+        async with self._turn:
+            while not stopped():
+                now = time.monotonic()
+                if now >= self._next:
+                    self._next = (self._next if now - self._next < _CATCH_UP else now) + self._gap
+                    return True
+                await asyncio.sleep(min(max(self._next - now, 0.001), 0.1))
+            return False
 
 
 @dataclass

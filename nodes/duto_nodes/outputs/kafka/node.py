@@ -8,9 +8,8 @@ from confluent_kafka import KafkaException
 
 from duto_i18n import tr
 from duto_nodes.connections.kafka import TIMESTAMP_HEADER, Link, failure
-from duto_nodes.outputs.kafka.channel import Outgoing
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
-from duto_nodes.outputs.kafka.sender import Sender
+from duto_nodes.outputs.kafka.sender import Outgoing, Sender
 from duto_nodes.outputs.kafka.topics import Topics
 from duto_nodes.outputs.lasting import lasting_refusals
 from duto_runtime import Batch, Context, Failure, Misconfigured, Output, Rejected, Template

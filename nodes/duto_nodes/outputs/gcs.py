@@ -1,5 +1,10 @@
+"""`output.gcs`."""
+
+from duto_nodes.connections.filesystem import Folder
 from duto_nodes.connections.gcs.settings import GcsSettings
 from duto_nodes.outputs.files.config import FileConfig
+from duto_nodes.outputs.files.output import FileOutput
+from duto_runtime import NodeType
 
 
 class GcsConfig(FileConfig, GcsSettings):
@@ -16,3 +21,13 @@ class GcsConfig(FileConfig, GcsSettings):
     **Tested against** the fake-gcs-server emulator, through Google's client. A proxy in front of it stands in for
     Google's sign-in and permissions.
     """
+
+
+class GcsOutput(FileOutput[GcsConfig]):
+    def folder(self) -> Folder:
+        from duto_nodes.connections.gcs.folder import GcsFolder  # Only a running node loads the driver.
+
+        return GcsFolder(self.config)
+
+
+NODE = NodeType(GcsConfig, GcsOutput, requires=("google.cloud.storage",), install="duto[gcs]")

@@ -1,7 +1,12 @@
+"""`output.smb`."""
+
 from pydantic import ConfigDict, JsonValue
 
+from duto_nodes.connections.filesystem import Folder
 from duto_nodes.connections.smb.settings import SmbSettings
 from duto_nodes.outputs.files.config import FileConfig
+from duto_nodes.outputs.files.output import FileOutput
+from duto_runtime import NodeType
 
 _EXAMPLE: JsonValue = {
     "host": "files.example.com",
@@ -33,3 +38,13 @@ class SmbConfig(FileConfig, SmbSettings):
     """
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+
+class SmbOutput(FileOutput[SmbConfig]):
+    def folder(self) -> Folder:
+        from duto_nodes.connections.smb.folder import SmbFolder  # Only a running node loads the driver.
+
+        return SmbFolder(self.config)
+
+
+NODE = NodeType(SmbConfig, SmbOutput, requires=("smbclient",), install="duto[smb]")

@@ -1,7 +1,12 @@
+"""`output.sftp`."""
+
 from pydantic import ConfigDict, JsonValue
 
+from duto_nodes.connections.filesystem import Folder
 from duto_nodes.connections.sftp.settings import SftpSettings
 from duto_nodes.outputs.files.config import FileConfig
+from duto_nodes.outputs.files.output import FileOutput
+from duto_runtime import NodeType
 
 _EXAMPLE: JsonValue = {
     "host": "sftp.example.com",
@@ -43,3 +48,13 @@ class SftpConfig(FileConfig, SftpSettings):
         """Its base folder is what comes before the first template field."""
         folder = path.partition("{")[0].rpartition("/")[0]
         return {"folder": folder or "/", "path": path[len(folder) + 1 :]}
+
+
+class SftpOutput(FileOutput[SftpConfig]):
+    def folder(self) -> Folder:
+        from duto_nodes.connections.sftp.folder import SftpFolder  # Only a running node loads the driver.
+
+        return SftpFolder(self.config)
+
+
+NODE = NodeType(SftpConfig, SftpOutput, requires=("paramiko",), install="duto[sftp]")

@@ -1,1 +1,0 @@
-"""File formats. Each stages a message as one line, and later makes files from the lines."""
