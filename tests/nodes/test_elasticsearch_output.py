@@ -1,3 +1,5 @@
+"""Tests the Elasticsearch Output against a real, secured cluster."""
+
 import json
 from contextlib import closing
 from decimal import Decimal
@@ -87,7 +89,7 @@ class TestElasticsearch(OutputConformance):
         return index
 
 
-def test_the_newer_value_wins_after_the_topic_is_made_anew(driver, index):
+def test_the_newer_value_wins_after_the_topic_is_recreated(driver, index):
     driver.write((b"x", b"{}"), (b"a", b'{"v":1}'))
     driver.topic_id = "second"
     driver.write((b"a", b'{"v":2}'))
@@ -146,18 +148,18 @@ def test_one_document_cannot_use_up_the_fields(driver, index):
     assert driver.write(*numbered(wide(700, 1), {"in": wide(2000, "x")})).rejections == {}
 
 
-def test_every_fault_of_one_document_is_a_dead_letter(driver, index):
+def test_every_problem_of_one_document_is_a_dead_letter(driver, index):
     fields = {"tag": {"type": "keyword"}, "fixed": {"dynamic": "strict", "properties": {}}}
     index.call("PUT", f"/{index.name}", {"mappings": {"properties": fields}})
-    faulty = [
+    invalid = [
         *(b"", b"[1]", b"7", b"null", b"\xff", b'{"a":"\xff"}', b'{"a":1,"a":2}', b'{"_id":"x"}', b'{"":1}'),
         *(b'{"fixed":{"new":1}}', b'{"mixed":[1,"x"]}', b'{"a..b":1}', b'{"p":1,"p.q":2}'),
         b'{"tag":"%b"}' % (b"x" * 40_000),
         json.dumps({f"f{n}": n for n in range(1001)}).encode(),
         *(b'{"d":' * depth + b"1" + b"}" * depth for depth in (30, 100_000)),
     ]
-    batch = driver.write(*((b"bad", value) for value in faulty), (b"good", b"{}"))
-    assert (sorted(batch.rejections), batch.handled) == (list(range(len(faulty))), len(batch))
+    batch = driver.write(*((b"bad", value) for value in invalid), (b"good", b"{}"))
+    assert (sorted(batch.rejections), batch.handled) == (list(range(len(invalid))), len(batch))
     assert index.documents() == {"good": {}}
 
 
@@ -254,7 +256,7 @@ def test_a_data_stream_is_never_made_as_an_ordinary_index(driver, index):
         ("PUT", "_settings", {"index.default_pipeline": "fields"}, Misconfigured, "pipeline"),
     ],
 )
-def test_a_fault_of_the_index_makes_messages_wait(driver, index, method, path, body, failure, words):
+def test_a_problem_of_the_index_makes_messages_wait(driver, index, method, path, body, failure, words):
     index.call("PUT", f"/{index.name}")
     assert index.name in driver.check()
     index.call(method, f"/{index.name}/{path}", body)
@@ -294,7 +296,7 @@ def test_after_a_429_no_older_write_overtakes_a_newer_one(driver, index, proxy):
 
 
 @pytest.mark.parametrize("status", [429, 503])
-def test_a_lasting_refusal_keeps_the_progress_before_it(driver, proxy, status):
+def test_a_persistent_error_keeps_the_progress_before_it(driver, proxy, status):
     proxy.refuse = lambda id, _: status if id == "c" else None
     pairs = [(b"a", b"{}"), (b"b", b"?"), (b"c", b"{}"), (b"d", b"?"), (b"e", b"{}")]
     batch = driver.write(*pairs, url=proxy.url)
@@ -305,21 +307,21 @@ def test_a_lasting_refusal_keeps_the_progress_before_it(driver, proxy, status):
 
 def test_a_document_that_always_gets_a_500_holds_the_rest_back_only_for_a_while(driver, index, proxy, monkeypatch):
     pairs = [(b"bad", b"{}"), (b"a", b"{}"), (b"b", b"{}")]
-    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 0)
     proxy.refuse = lambda *_: 500
     with pytest.raises(Misconfigured, match="500"):
         driver.write(*pairs, url=proxy.url)
     proxy.refuse = lambda id, _: 500 if id == "bad" else None
-    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 600)
     with pytest.raises(Misconfigured, match="500"):
         driver.write(*pairs, url=proxy.url)
-    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 0)
     batch = driver.write(*pairs, url=proxy.url)
     assert (list(batch.rejections), batch.handled, set(index.documents())) == ([0], 3, {"a", "b"})
 
 
 def test_a_message_that_chooses_a_blocked_index_holds_the_rest_back_only_for_a_while(driver, index, monkeypatch):
-    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 0)
     index.call("PUT", f"/{index.name}-old", {"settings": {"index.blocks.write": True}})
     with pytest.raises(Misconfigured, match="block"):
         driver.write((b"old", b"{}"), index=index.name + "-{key}")
@@ -335,9 +337,9 @@ def test_the_documented_privileges_are_enough_and_fewer_are_warned_of(driver, in
     with closing(ElasticsearchOutput(config, context)) as node:
         node.open()
     assert [each.count("without the privilege") for each in warnings] == ([2] if name == "blind" else [])
-    verdict = driver.check(**user)
-    assert "may write" in verdict
-    assert ("view_index_metadata" in verdict) == (name == "blind")
+    result = driver.check(**user)
+    assert "may write" in result
+    assert ("view_index_metadata" in result) == (name == "blind")
     assert index.call("GET", f"/{index.name}*") == {}
     wide = json.dumps({f"f{n}": n for n in range(200)}).encode()
     assert driver.write((b"a", b'{"v":1}'), (b"b", wide), (b"b", None), **user).rejections == {}
@@ -437,9 +439,9 @@ def test_an_index_that_is_deleted_stops_the_node_until_an_operator_agrees(index,
 
     def deliver(key, **context):
         config = ElasticsearchConfig(url=index.cluster.url, index=index.name, **index.cluster.user("writer"))
-        given = {"agree": agree, "has_delivered": lambda: True} | context
+        options = {"agree": agree, "has_delivered": lambda: True} | context
         with closing(
-            ElasticsearchOutput(config, Context(pipeline="p", pipeline_id="p", node=2, scratch=tmp_path, **given))
+            ElasticsearchOutput(config, Context(pipeline="p", pipeline_id="p", node=2, scratch=tmp_path, **options))
         ) as node:
             node.open()
             node.write(Batch.of([Message(key, b"{}")]))
@@ -449,7 +451,7 @@ def test_an_index_that_is_deleted_stops_the_node_until_an_operator_agrees(index,
     deliver(b"b")
     for key in ("c", "d"):
         index.clear()
-        with pytest.raises(Misconfigured, match="was deleted, made anew or restored"):
+        with pytest.raises(Misconfigured, match="was deleted, recreated or restored"):
             deliver(key.encode())
         assert index.documents() == {}
         deliver(key.encode(), confirm_loss=lambda *_: None)

@@ -1,3 +1,5 @@
+"""Tests the file writer's rolling, scheduled windows, file names and retries."""
+
 import re
 import resource
 import tracemalloc
@@ -6,7 +8,7 @@ from itertools import pairwise
 import psutil
 import pytest
 
-from duto_nodes.outputs.files.paths import Schedule
+from duto_nodes.outputs.files.paths import WindowSchedule
 from duto_runtime import Batch
 from tests.support.file_writer import NOON, Writer, at, message, messages, seal
 
@@ -93,7 +95,7 @@ def test_a_reload_leaves_earlier_files_alone(tmp_path):
     assert list(writer.files().values()) == [b"1\n", b"1\n"]
 
 
-def test_a_daily_file_has_the_exact_name_and_the_local_date(tmp_path):
+def test_a_daily_file_has_the_plain_name_and_the_local_date(tmp_path):
     writer = Writer(tmp_path, **DAILY)
     evening = at("2031-05-06T23:59:59.999-03:00")
     assert writer.window_end(NOON) == writer.window_end(evening) == evening + 1
@@ -142,8 +144,10 @@ def test_windows_that_share_a_date_are_named_by_their_end(tmp_path):
 def test_windows_tile_time_across_clock_changes(expression, zone, start, hours):
     edges = [at(start) + int(sum(hours[:count]) * HOUR) for count in range(len(hours) + 1)]
     for begin, end in pairwise(edges):
-        assert {Schedule(expression, zone).end(time) for time in [*range(begin, end, HOUR // 4), end - 1]} == {end}
-    schedule = Schedule(expression, zone)
+        assert {
+            WindowSchedule(expression, zone).window_end(time) for time in [*range(begin, end, HOUR // 4), end - 1]
+        } == {end}
+    schedule = WindowSchedule(expression, zone)
     assert len(set(map(schedule.date, edges[:-1]))) == (len(hours) if schedule.at_most_daily else 1)
 
 

@@ -1,3 +1,5 @@
+"""Tests what each file format writes, and what it rejects."""
+
 import csv
 import gzip
 import io
@@ -127,9 +129,9 @@ def test_a_value_that_does_not_fit_its_declared_type_is_a_dead_letter(tmp_path, 
     rejections = writer.deliver(messages(*bad, good))
     assert list(rejections) == list(range(len(bad)))
     assert rejections[0] == "the field 'd' does not fit its type, decimal(6,2)"
-    moment = datetime(1969, 12, 31, 23, 59, 59, 999999, UTC)
+    timestamp = datetime(1969, 12, 31, 23, 59, 59, 999999, UTC)
     assert rows(writer) == [
-        {"d": Decimal("-0.05"), "t": moment, "day": date(2031, 5, 6), "n": -7, "f": 0.5, "b": False, "more": 1}
+        {"d": Decimal("-0.05"), "t": timestamp, "day": date(2031, 5, 6), "n": -7, "f": 0.5, "b": False, "more": 1}
     ]
 
 
@@ -177,7 +179,7 @@ def test_raw_keeps_every_version_of_a_name_in_order(tmp_path):
         ({"path": "a.ndjson.gz", "compression": "none"}, "Set compression: gzip"),
         ({"delimiter": ";"}, "no effect"),
         ({"format": "csv", "delimiter": "\\t"}, "one character"),
-        ({"format": "csv", "encoding": "base64"}, "no text encoding"),
+        ({"format": "csv", "encoding": "base64"}, "not a text encoding"),
         ({"format": "csv", "encoding": "ascii", "columns": ["preço"]}, "ascii lacks"),
         ({"format": "csv", "header": False}, "Set columns"),
         ({"format": "avro", "types": {"a": "decimal(39,2)"}}, "at most 38"),

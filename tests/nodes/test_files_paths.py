@@ -1,3 +1,5 @@
+"""Tests that path templates give valid names inside the base folder."""
+
 import re
 from pathlib import PureWindowsPath
 from urllib.parse import unquote

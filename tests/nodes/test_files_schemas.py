@@ -1,4 +1,4 @@
-"""One node's files share one schema, across files, restarts and copies."""
+"""Tests that one node's files share one schema, across files, restarts and copies."""
 
 import io
 import json
@@ -19,17 +19,17 @@ tabular = pytest.mark.parametrize("format", ["csv", "avro", "parquet"])
 
 
 def deliver(home, *files, **settings):
-    """Each file by a new process. Returns the last, and the reasons for dead letters."""
+    """Sends each file from a new writer. Returns the last writer, and the reasons for dead letters."""
     reasons = []
     for number, values in enumerate(files):
         writer = Writer(home, **settings)
-        given = [each if hasattr(each, "key") else message(each) for each in values]
-        reasons += writer.deliver(given, str(number), NOON + number).values()
+        sent = [each if hasattr(each, "key") else message(each) for each in values]
+        reasons += writer.deliver(sent, str(number), NOON + number).values()
     return writer, reasons
 
 
 def read(writer):
-    """The distinct schemas of the files, and all their rows."""
+    """Returns the distinct schemas of the files, and all their rows."""
     schemas, rows = set(), []
     for content in writer.files().values():
         if writer.config.format == "avro":
@@ -71,7 +71,7 @@ def test_a_value_that_cannot_fit_is_a_dead_letter_and_adds_no_column(tmp_path, f
     assert reasons[0].startswith("the field 'n' does not fit decimal(38,18)")
     schemas, rows = read(writer)
     assert (len(schemas), rows) == (1, [json.loads(first), {"n": None, "ok": None, "f": 5.5e-170}])
-    assert Writer(tmp_path, format=format, types={"n": "text"}).deliver(messages(bad[0]), "mended") == {}
+    assert Writer(tmp_path, format=format, types={"n": "text"}).deliver(messages(bad[0]), "fixed") == {}
 
 
 def test_csv_keeps_its_columns_in_order_and_adds_new_ones_last(tmp_path):
@@ -92,9 +92,9 @@ def test_copies_that_run_together_agree(tmp_path, format):
 
 @tabular
 def test_a_retried_file_is_the_same_after_the_schema_has_grown(tmp_path, format):
-    given, writer = [*messages('{"a":1}', '{"a":"x","b":1}', '{"c":null}')], Writer(tmp_path, format=format)
+    sent, writer = [*messages('{"a":1}', '{"a":"x","b":1}', '{"c":null}')], Writer(tmp_path, format=format)
     rejections = {
-        at: reason for at, each in enumerate(given) for reason in writer.stage([each]).values()
+        at: reason for at, each in enumerate(sent) for reason in writer.stage([each]).values()
     }  # fmt: skip
     sealed = seal(time=time.time_ns() // 1_000_000)
     writer.send(sealed)
@@ -104,7 +104,7 @@ def test_a_retried_file_is_the_same_after_the_schema_has_grown(tmp_path, format)
         (writer.disk.root / name).unlink()
 
     again = Writer(tmp_path, format=format)
-    assert again.stage(given) == rejections
+    assert again.stage(sent) == rejections
     again.send(sealed)
     assert again.files() == first
 

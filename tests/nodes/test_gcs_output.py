@@ -1,4 +1,7 @@
-"""With DUTO_TEST_GCS_BUCKET and DUTO_TEST_GCS_CREDENTIALS (a key's JSON) set, the first tests also run at Google."""
+"""Tests the GCS Output against an emulator.
+
+With DUTO_TEST_GCS_BUCKET and DUTO_TEST_GCS_CREDENTIALS (a key's JSON) set, the first tests also run at Google.
+"""
 
 import json
 import os
@@ -27,7 +30,7 @@ SIZES = pytest.mark.parametrize("size", [100, 2 * CHUNK_BYTES + 1], ids=["small"
 
 @contextmanager
 def opened(**settings):
-    """Sorts errors as the runtime does."""
+    """Opens a folder, and classifies its errors as the runtime does."""
     with closing(GcsFolder(GcsSettings(**settings))) as folder:
         try:
             folder.open()
@@ -105,21 +108,21 @@ def test_check_leaves_nothing_and_names_a_missing_permission(bucket, emulated):
     with opened(**emulated) as folder:
         folder.check()
     assert bucket.names() == []
-    bucket.proxy.meddle = lambda request: refusal(403, "Denied.") if request.method == "POST" else None
+    bucket.proxy.intercept = lambda request: refusal(403, "Denied.") if request.method == "POST" else None
     with pytest.raises(Misconfigured, match=r"Denied.*storage\.objects\.create"), opened(**emulated) as folder:
         folder.check()
 
 
 def test_an_account_that_may_not_list_can_write(bucket, emulated, file_of):
-    bucket.proxy.meddle = lambda request: refusal(403, "no list") if "maxResults" in request.path else None
+    bucket.proxy.intercept = lambda request: refusal(403, "no list") if "maxResults" in request.path else None
     with opened(**emulated) as folder:
         folder.put(file_of(1), NAME, "text/csv")
     assert bucket.names() == [f"base/{NAME}"]
 
 
-def test_a_large_file_goes_in_pieces_and_shows_only_when_whole(bucket, emulated, file_of):
+def test_a_large_file_is_uploaded_in_chunks_and_shows_only_when_whole(bucket, emulated, file_of):
     seen = []
-    bucket.proxy.meddle = lambda request: seen.append((len(request.body), bucket.names()))
+    bucket.proxy.intercept = lambda request: seen.append((len(request.body), bucket.names()))
     with opened(**emulated) as folder:
         folder.put(file_of(2 * CHUNK_BYTES + 1), NAME, "text/csv")
     assert seen[-3:] == [(CHUNK_BYTES, []), (CHUNK_BYTES, []), (1, [])]
@@ -129,7 +132,7 @@ def test_a_large_file_goes_in_pieces_and_shows_only_when_whole(bucket, emulated,
 def test_a_damaged_upload_is_tried_again_and_leaves_nothing(bucket, emulated, file_of, size):
     start = file_of(size).read_bytes()[:16]
     proxy = bucket.proxy
-    proxy.meddle = lambda request: proxy.forward(request._replace(body=request.body.replace(start, bytes(16))))
+    proxy.intercept = lambda request: proxy.forward(request._replace(body=request.body.replace(start, bytes(16))))
     with pytest.raises(Unavailable, match=r"damaged|CRC32C"), opened(**emulated) as folder:
         folder.put(file_of(size), NAME, "text/csv")
     assert bucket.names() == []
@@ -140,7 +143,7 @@ def test_a_taken_name_may_be_refused_as_an_overwrite(bucket, emulated, file_of, 
     with opened(**emulated) as folder:
         assert folder.put(file_of(5), NAME, "text/csv")
         denial = refusal(403, "duto does not have storage.objects.delete access to the Google Cloud Storage object.")
-        bucket.proxy.meddle = lambda request: denial if request.method == "POST" else None
+        bucket.proxy.intercept = lambda request: denial if request.method == "POST" else None
         assert not folder.put(file_of(size), NAME, "text/csv")
     with pytest.raises(Misconfigured, match="403"), opened(**emulated) as folder:
         folder.put(file_of(size), NAME.with_name("free"), "text/csv")
@@ -153,7 +156,7 @@ def test_a_lost_answer_does_not_write_twice(bucket, emulated, file_of):
             return refusal(503, "lost")
         return None
 
-    bucket.proxy.meddle = lose_the_first
+    bucket.proxy.intercept = lose_the_first
     with suppress(Unavailable), opened(**emulated) as folder:  # The client tries again only if that was quick.
         folder.put(file_of(5), NAME, "text/csv")
     with opened(**emulated) as folder:
@@ -164,8 +167,8 @@ def test_a_lost_answer_does_not_write_twice(bucket, emulated, file_of):
 @pytest.mark.parametrize(
     ("status", "failure"), [(429, Unavailable), (503, Unavailable), (403, Misconfigured), (412, Misconfigured)]
 )
-def test_refusals_are_sorted_and_hide_the_upload_id(bucket, emulated, file_of, status, failure):
-    bucket.proxy.meddle = lambda request: refusal(status, request.path) if request.method == "PUT" else None
+def test_errors_are_classified_and_hide_the_upload_id(bucket, emulated, file_of, status, failure):
+    bucket.proxy.intercept = lambda request: refusal(status, request.path) if request.method == "PUT" else None
     with pytest.raises(failure, match=rf"{status}.*upload_id=\*\*\*"), opened(**emulated) as folder:
         folder.put(file_of(CHUNK_BYTES + 1), NAME, "text/csv")
 
@@ -178,13 +181,13 @@ def test_a_new_process_writes_parquet_with_the_schema_of_the_last(bucket, broker
             rig.send(Message(b"k", value) for value in values)
             rig.wait_committed()
             assert copy.stop() == 0
-        assert [letter.value for letter in rig.dead_letters()] == [b'{"total":"007"}']
+        assert [dead_letter.value for dead_letter in rig.dead_letters()] == [b'{"total":"007"}']
     for number, name in enumerate(bucket.names()):
         (tmp_path / f"{number}.parquet").write_bytes(bucket.read(name))
     assert duckdb.read_parquet(f"{tmp_path}/*.parquet").fetchall() == [(10, None), (Decimal("10.5"), "2")]
 
 
-def test_a_missing_bucket_needs_a_person_and_a_missing_server_does_not(emulated):
+def test_a_missing_bucket_is_misconfigured_and_a_missing_server_is_unavailable(emulated):
     with pytest.raises(Misconfigured, match="bucket absent exists"), opened(**emulated | {"bucket": "absent"}):
         pass
     nowhere = f"http://127.0.0.1:{free_port()}"

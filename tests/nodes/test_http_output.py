@@ -1,3 +1,5 @@
+"""Tests the HTTP Output against a local receiver, without Kafka."""
+
 import asyncio
 import json
 import random
@@ -62,7 +64,7 @@ class Sender:
             yield node
 
     def send(self, messages, path="/in", retry=False, halt=False, **config):
-        """Returns the dead letters' reasons by offset."""
+        """Returns the reasons for the dead letters, by offset."""
         dead = {}
         while messages:
             try:
@@ -70,14 +72,14 @@ class Sender:
                     while messages:
                         node.write(batch := Batch.of(messages, halt=halt))
                         assert all(index < batch.handled for index in batch.rejections)
-                        dead |= {messages[index].offset: why for index, why in batch.rejections.items()}
+                        dead |= {messages[index].offset: reason for index, reason in batch.rejections.items()}
                         if node.staged():
                             node.send(Seal(f"{messages[0].offset:x}", 0))
                         messages = messages[batch.handled :]
             except Unavailable:
                 if not retry:
                     raise
-        return dead | {message.offset: why for message, why in self.late}
+        return dead | {message.offset: reason for message, reason in self.late}
 
 
 @pytest.fixture
@@ -87,7 +89,7 @@ def server(receiver):  # noqa: F811
 
 @pytest.fixture
 def sender(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(progress, "AWAY_SECONDS", 600)
+    monkeypatch.setattr(progress, "HANDOVER_SECONDS", 600)
     return Sender(server, tmp_path)
 
 
@@ -152,8 +154,10 @@ def test_a_field_that_does_not_fit_is_a_dead_letter(sender, server, config, keys
 
 def test_null_differs_from_empty(sender, server):
     sender.send([Message(b"k", None), Message(b"k", b"", offset=1)], headers={"content-type": "text/plain"})
-    found = [(seen.body, seen.headers.get("Duto-Value"), seen.headers.get("Content-Type")) for seen in server.requests]
-    assert found == [(b"", "null", None), (b"", None, "text/plain")]
+    requests = [
+        (seen.body, seen.headers.get("Duto-Value"), seen.headers.get("Content-Type")) for seen in server.requests
+    ]
+    assert requests == [(b"", "null", None), (b"", None, "text/plain")]
 
 
 def test_a_422_to_one_of_three_costs_only_that_one(sender, server):
@@ -226,7 +230,7 @@ def test_retry_after(sender, server, text, wait):
 
 
 def test_requests_overlap_while_each_key_keeps_its_order(sender, server):
-    busy, overlaps, crowd, dice = set(), [], asyncio.Event(), random.Random(1)
+    busy, overlaps, crowd, rng = set(), [], asyncio.Event(), random.Random(1)
 
     async def answer(seen):
         key = int(seen.body) % 9
@@ -235,7 +239,7 @@ def test_requests_overlap_while_each_key_keeps_its_order(sender, server):
         if len(busy) == 4:
             crowd.set()
         await crowd.wait()
-        await asyncio.sleep(dice.random() / 300)
+        await asyncio.sleep(rng.random() / 300)
         busy.discard(key)
 
     server.answer = answer
@@ -246,10 +250,10 @@ def test_requests_overlap_while_each_key_keeps_its_order(sender, server):
 
 @pytest.mark.parametrize("batch", [None, {"size": 3}])
 def test_a_trickle_of_failures_repeats_nothing_and_stops_nothing(sender, server, batch):
-    turns = count()
+    calls = count()
 
     def answer(seen):
-        return 429 if next(turns) % 4 == 3 else 422 if b"77" in seen.body else 200
+        return 429 if next(calls) % 4 == 3 else 422 if b"77" in seen.body else 200
 
     server.answer = answer
     assert list(sender.send(numbered(120, keys=7), retry=True, batch=batch)) == [77]
@@ -258,7 +262,7 @@ def test_a_trickle_of_failures_repeats_nothing_and_stops_nothing(sender, server,
     assert in_key_order(numbers, 7)
 
 
-def test_a_keys_newest_message_goes_again_if_another_copy_may_have_repeated_an_older_one(sender, server, monkeypatch):
+def test_a_keys_newest_message_is_resent_if_another_copy_may_have_repeated_an_older_one(sender, server, monkeypatch):
     async def answer(seen):
         while seen.headers["X-Key"] == "a" and len(server.accepted()) < 3:
             await asyncio.sleep(0.001)
@@ -266,13 +270,13 @@ def test_a_keys_newest_message_goes_again_if_another_copy_may_have_repeated_an_o
 
     server.answer = answer
     messages, headers = keyed(b"a", b"b", b"b", b"c"), {"X-Key": "{key}"}
-    monkeypatch.setattr("duto_nodes.outputs.http.node.SLICE_SECONDS", 600)
+    monkeypatch.setattr("duto_nodes.outputs.http.node.WRITE_SECONDS", 600)
     with pytest.raises(Unavailable):
         sender.send(messages, headers=headers)
     newest = [seen for seen in server.requests if seen.headers["X-Key"] == "b"][-1]
     server.requests.clear()
     server.answer = lambda seen: 200
-    monkeypatch.setattr(progress, "AWAY_SECONDS", 0)
+    monkeypatch.setattr(progress, "HANDOVER_SECONDS", 0)
     sender.send(messages, headers=headers, concurrency=1)
     assert [seen.headers["X-Key"] for seen in server.requests] == ["a", "b"]
     assert server.requests[1].headers["Idempotency-Key"] == newest.headers["Idempotency-Key"]
@@ -286,7 +290,7 @@ def test_a_halt_comes_before_the_keys_next_message(sender, server):
     assert [seen.body for seen in server.requests] == [b"0", b"1"]
 
 
-def test_the_rate_cap_holds_and_the_rest_is_handed_back(sender, server):
+def test_the_rate_limit_holds_and_the_rest_is_handed_back(sender, server):
     began = time.monotonic()
     with sender.opened(rate_limit=20) as node:
         node.write(batch := Batch.of(numbered(500)))
@@ -304,7 +308,7 @@ def test_a_connection_that_was_closed_while_idle_is_not_used(sender, server):
 
 
 def test_the_idempotency_key_changes_only_with_the_message_or_generation(sender, server):
-    for changes in ({}, {"slot": 1, "epoch": 9}, {"generation": 2}, {"source_ids": {"t": "anew"}}):
+    for changes in ({}, {"slot": 1, "epoch": 9}, {"generation": 2}, {"source_ids": {"t": "recreated"}}):
         sender.another_copy(**changes)
         sender.send(numbered(2, keys=1))
     keys = [seen.headers["Idempotency-Key"] for seen in server.requests]
@@ -356,7 +360,7 @@ def test_a_batch_holds_one_json_value_for_each_message_within_its_size(sender, s
     assert server.requests[0].headers["Content-Type"] == "application/x-ndjson"
 
 
-def test_a_low_rate_cap_keeps_a_seal_short(sender):
+def test_a_low_rate_limit_keeps_a_seal_short(sender):
     with sender.opened(batch={"size": 10}, rate_limit=1) as node:
         node.write(batch := Batch.of(numbered(500)))
         assert (batch.handled, node.due()) == (20, True)

@@ -1,4 +1,4 @@
-"""A message that the receiver can never take, told from an outage."""
+"""Tests that the HTTP Output tells a message that the receiver can never accept from an outage."""
 
 import json
 import random
@@ -19,13 +19,13 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.server
 
-BOTH = pytest.mark.parametrize("batch", [None, {"size": 100, "flush": "1ms"}], ids=["single", "batched"])
+BOTH_MODES = pytest.mark.parametrize("batch", [None, {"size": 100, "flush": "1ms"}], ids=["single", "batched"])
 
 
 @pytest.fixture
 def server(receiver, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(poison, "PATIENCE_SECONDS", 0.0)
-    monkeypatch.setattr(progress, "AWAY_SECONDS", 600)
+    monkeypatch.setattr(poison, "MIN_RETRY_SECONDS", 0.0)
+    monkeypatch.setattr(progress, "HANDOVER_SECONDS", 600)
     return receiver
 
 
@@ -34,7 +34,7 @@ def messages(total, keys):
 
 
 def numbers(body):
-    return found if isinstance(found := json.loads(body), list) else [found]
+    return parsed if isinstance(parsed := json.loads(body), list) else [parsed]
 
 
 def failing(bad, answer=lambda: 500):
@@ -88,7 +88,7 @@ def assert_arrived(server, total, keys, but=()):
         last[n % keys] = n
 
 
-@BOTH
+@BOTH_MODES
 @pytest.mark.parametrize(
     ("keys", "bad"),
     [
@@ -110,7 +110,7 @@ def test_the_rest_arrive_once_and_in_order_and_the_bad_ones_are_dead_letters(ser
     assert all("500 Internal Server Error: KeyError: total" in reason for reason in copy.dead.values())
 
 
-@BOTH
+@BOTH_MODES
 def test_a_message_that_always_gets_a_gateways_error_is_a_dead_letter_too(server, tmp_path, batch):
     server.answer = failing({3}, lambda: 502)
     copy = Copy(server, tmp_path, messages(300, 300), batch=batch, concurrency=1)
@@ -119,7 +119,7 @@ def test_a_message_that_always_gets_a_gateways_error_is_a_dead_letter_too(server
     assert list(copy.dead) == [3]
 
 
-@BOTH
+@BOTH_MODES
 def test_a_lone_bad_message_waits_until_others_show_that_it_is_no_outage(server, tmp_path, batch):
     server.answer = failing({0})
     first, *later = messages(6, 6)
@@ -133,12 +133,12 @@ def test_a_lone_bad_message_waits_until_others_show_that_it_is_no_outage(server,
     assert_arrived(server, 6, 6, but={0})
 
 
-@BOTH
+@BOTH_MODES
 @pytest.mark.parametrize("status", [500, 502])
 @pytest.mark.parametrize("begins", [0, 30])
 def test_an_outage_makes_no_dead_letter(server, tmp_path, batch, status, begins):
-    turns = count()
-    server.answer = lambda seen: 200 if next(turns) < begins else status
+    calls = count()
+    server.answer = lambda seen: 200 if next(calls) < begins else status
     copy = Copy(server, tmp_path, messages(250, 50), batch=batch and {"size": 5})
     assert not copy.run(attempts=8)
     server.answer = lambda seen: 200
@@ -159,32 +159,32 @@ def test_what_a_gateway_may_have_passed_on_in_an_outage_is_repeated_only_under_t
 
 
 def test_a_receiver_that_fails_at_random_makes_no_dead_letter(server, tmp_path):
-    dice = random.Random(1)
-    server.answer = lambda seen: 500 if dice.random() < 0.3 else 200
+    rng = random.Random(1)
+    server.answer = lambda seen: 500 if rng.random() < 0.3 else 200
     copy = Copy(server, tmp_path, messages(200, 20), concurrency=1)
     assert copy.run(attempts=200)
     assert copy.dead == {}
     assert_arrived(server, 200, 20)
 
 
-@BOTH
+@BOTH_MODES
 @pytest.mark.parametrize("headers", [None, {"Retry-After": "0"}])
-def test_an_answer_that_says_to_come_back_is_only_retried(server, tmp_path, batch, headers):
+def test_a_response_that_says_to_come_back_is_only_retried(server, tmp_path, batch, headers):
     server.answer = failing({0}, lambda: web.Response(status=500 if headers else 503, headers=headers))
     copy = Copy(server, tmp_path, messages(50, 50), batch=batch)
     assert (copy.run(attempts=10), copy.dead) == (False, {})
 
 
 def test_a_message_that_fails_only_for_a_while_is_delivered(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(poison, "PATIENCE_SECONDS", 600)
-    turns = count()
-    server.answer = failing({0}, lambda: 500 if next(turns) < 7 else 200)
+    monkeypatch.setattr(poison, "MIN_RETRY_SECONDS", 600)
+    calls = count()
+    server.answer = failing({0}, lambda: 500 if next(calls) < 7 else 200)
     copy = Copy(server, tmp_path, messages(50, 10), concurrency=1)
     assert (copy.run(attempts=3), copy.dead) == (True, {})
     assert_arrived(server, 50, 10)
 
 
-@BOTH
+@BOTH_MODES
 def test_a_halt_comes_before_the_keys_next_message(server, tmp_path, batch):
     server.answer = failing({0})
     with pytest.raises(Halted, match="500"):
@@ -192,7 +192,7 @@ def test_a_halt_comes_before_the_keys_next_message(server, tmp_path, batch):
     assert all(n % 10 for body in server.accepted() for n in numbers(body))
 
 
-@BOTH
+@BOTH_MODES
 def test_a_500_to_one_message_always_and_200_to_6000_other_keys(receiver, tmp_path, bootstrap_servers, batch):  # noqa: F811
     receiver.answer = failing({0})
     first, *others = messages(6001, 6001)
@@ -203,7 +203,7 @@ def test_a_500_to_one_message_always_and_200_to_6000_other_keys(receiver, tmp_pa
         wait_for(lambda: receiver.requests, what="the first attempt")
         rig.send(others)
         wait_for(lambda: sum(len(numbers(body)) for body in receiver.accepted()) >= 6000, 120, "the others")
-        (letter,) = wait_for(rig.dead_letters, what="the dead letter")
-        assert (letter.value, "500" in letter.error) == (b"0", True)
+        (dead_letter,) = wait_for(rig.dead_letters, what="the dead letter")
+        assert (dead_letter.value, "500" in dead_letter.error) == (b"0", True)
         rig.wait_committed()
     assert_arrived(receiver, 6001, 6001, but={0})

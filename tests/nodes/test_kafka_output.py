@@ -1,3 +1,5 @@
+"""Tests the Kafka Output against a broker with SASL and TLS."""
+
 import json
 import time
 from base64 import b64encode
@@ -58,7 +60,7 @@ class Writer(KafkaDestination):
         return batch.rejections
 
     def check(self, **config):
-        """What `duto check` would say, good or bad."""
+        """Returns what `duto check` would say, whether it passes or fails."""
         with self.node(**config) as node:
             try:
                 return node.check()
@@ -126,7 +128,7 @@ def test_another_cluster_gets_none_of_duto_s_credentials():
     assert cluster.settings == {"bootstrap.servers": "a:1", "security.protocol": "PLAINTEXT"}
 
 
-def test_key_headers_timestamp_and_tombstones_pass_on_in_duto_s_own_cluster(writer):
+def test_key_headers_timestamp_and_tombstones_are_kept_in_duto_s_own_cluster(writer):
     writer.login = {"topic": writer.topic}
     messages = [
         Message(b"\xff", b"\x00", [("a", b"1"), ("ação", None), ("a", b"")], timestamp=1_700_000_000_123),
@@ -135,8 +137,8 @@ def test_key_headers_timestamp_and_tombstones_pass_on_in_duto_s_own_cluster(writ
         Message(None, b"v", timestamp=4),
     ]
     assert not writer.send(messages)
-    found = [Message(each.key, each.value, each.headers, timestamp=each.timestamp) for each in writer.messages()]
-    assert found == messages
+    received = [Message(each.key, each.value, each.headers, timestamp=each.timestamp) for each in writer.messages()]
+    assert received == messages
 
 
 def test_a_source_s_own_timestamp_is_restored(writer):
@@ -155,16 +157,16 @@ def test_keys_are_placed_as_java_clients_place_them(new_writer):
     }
 
 
-def test_a_small_limit_costs_only_the_messages_that_pass_it(new_writer):
+def test_a_small_limit_costs_only_the_messages_that_exceed_it(new_writer):
     writer = new_writer({"max.message.bytes": "5000"}, partitions=3)
     large = {0: 6000, 150: 5000, 151: 900_000, 599: 20_000}
     messages = [Message(b"k%d" % (n % 5), (b"%d" % n).ljust(large.get(n, 4000 if n == 9 else 100))) for n in range(600)]
     dead = writer.send(messages)
     assert sorted(dead) == list(large)
     assert all("max.message.bytes" in reason for reason in dead.values())
-    found = sorted(writer.messages(), key=lambda message: message.key)
+    received = sorted(writer.messages(), key=lambda message: message.key)
     expected = sorted((n for n in range(600) if n not in large), key=lambda n: n % 5)
-    assert [int(message.value) for message in found] == expected
+    assert [int(message.value) for message in received] == expected
 
 
 def test_a_compacted_topic_refuses_only_the_messages_with_no_key(new_writer):
@@ -188,12 +190,12 @@ def test_nothing_overtakes_a_refused_batch_at_the_start_of_a_partition(new_write
     values = [(b"%d" % n).ljust(100_000) for n in range(60)]
     messages = [Message(b"abc"[n % 3 :], values[n], timestamp=9 if n in (1, 30) else now) for n in range(60)]
     assert sorted(writer.send(messages)) == [1, 30]
-    found = [int(message.value) for message in sorted(writer.messages(), key=lambda message: message.key)]
-    assert found == sorted((n for n in range(60) if n not in (1, 30)), key=lambda n: n % 3)
+    received = [int(message.value) for message in sorted(writer.messages(), key=lambda message: message.key)]
+    assert received == sorted((n for n in range(60) if n not in (1, 30)), key=lambda n: n % 3)
 
 
 def test_a_long_search_for_refused_messages_hands_back_the_rest(new_writer, monkeypatch):
-    monkeypatch.setattr("duto_nodes.outputs.kafka.sender.SIFTING_SECONDS", 0)
+    monkeypatch.setattr("duto_nodes.outputs.kafka.sender.ISOLATION_SECONDS", 0)
     writer, messages, dead = new_writer({"max.message.bytes": "5000"}), valued(b"a", b"b", b"x" * 9000, b"c"), []
     writes = 0
     with writer.opened() as node:
@@ -252,11 +254,11 @@ def test_a_message_that_chooses_a_missing_or_forbidden_topic_holds_the_rest_back
     writer.admin.create_acls([only_read])[only_read].result()
     wait_for(lambda: "Grant its user Write" in forbidden.check(), what="the permission to be missing")
     good, denied, absent = (Message(name.encode(), b"v") for name in (writer.topic, forbidden.topic, "absent"))
-    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 600)
     for messages in [denied], [absent, good], [denied, good]:
         with pytest.raises(Misconfigured, match=messages[0].key.decode()):
             writer.send(messages, topic="{key}")
-    monkeypatch.setattr(lasting, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 0)
     with pytest.raises(Misconfigured):
         writer.send([absent, denied], topic="{key}")
     dead = writer.send([absent, good, denied, good], topic="{key}")
@@ -296,7 +298,7 @@ def test_avro_is_bare_without_a_registry(writer):
     assert "field id" in dead[1]
 
 
-def test_a_value_that_an_update_left_alone_is_not_written_as_null_in_avro(writer):
+def test_a_value_that_an_update_left_out_is_not_written_as_null_in_avro(writer):
     schema = ORDER | {"fields": [*ORDER["fields"], {"name": "nota", "type": ["null", "string"]}]}
     update = Message(b"1", b'{"id":1}', [("duto-unchanged", b'["nota"]')], timestamp=1)
     assert "leaves nota unchanged" in writer.send([update], format="avro", avro_schema=json.dumps(schema))[0]
@@ -316,7 +318,7 @@ def test_avro_is_registered_once_and_sent_in_the_wire_format(writer, registry):
 
 
 def test_the_latest_schema_is_followed_with_its_references(writer, registry, monkeypatch):
-    monkeypatch.setattr("duto_nodes.outputs.kafka.values.LATEST_SECONDS", -1)
+    monkeypatch.setattr("duto_nodes.outputs.kafka.values.SCHEMA_CACHE_SECONDS", -1)
     registry.add("pedido", ORDER)
     references = [{"name": "Pedido", "subject": "pedido", "version": 1}]
     registry.add("a/b", {"type": "array", "items": "Pedido"}, references=references)

@@ -1,3 +1,5 @@
+"""Tests the SFTP Output against OpenSSH, and against a fake server that can be made to fail."""
+
 import os
 import random
 import subprocess
@@ -32,7 +34,7 @@ def server(openssh):  # noqa: F811
 
 
 def keygen_line(key):
-    """As OpenSSH prints it: `256 SHA256:… comment (ED25519)`."""
+    """Returns the line that OpenSSH prints: `256 SHA256:… comment (ED25519)`."""
     command = ["ssh-keygen", "-lf", "-"]
     return subprocess.run(command, input=public_line(key), capture_output=True, text=True, check=True).stdout
 
@@ -145,73 +147,73 @@ def test_a_password_signs_in_alone_or_after_a_key_and_a_wrong_one_is_refused(met
 
 class TestAgainstParamikosServer:
     @pytest.fixture
-    def stand_in(self, tmp_path):
+    def fake_server(self, tmp_path):
         (base := tmp_path / "base").mkdir()
         with closing(StandIn(base)) as running:
             yield running
 
     @pytest.fixture
-    def put(self, stand_in, tmp_path):
+    def put(self, fake_server, tmp_path):
         (local := tmp_path / "local").write_bytes(b"x" * 100_000)
 
         def run(**changes):
-            with closing(SftpFolder(SftpSettings(**stand_in.settings() | changes))) as folder:
+            with closing(SftpFolder(SftpSettings(**fake_server.settings() | changes))) as folder:
                 folder.open()
                 return folder.put(local, NAME, "text/csv")
 
         return run
 
-    def test_a_drop_box_that_cannot_list_or_flush_takes_files(self, stand_in, put):
+    def test_a_drop_box_that_cannot_list_or_flush_takes_files(self, fake_server, put):
         assert put()
-        assert (stand_in.folder / NAME).read_bytes() == b"x" * 100_000
+        assert (fake_server.folder / NAME).read_bytes() == b"x" * 100_000
 
-    def test_no_password_goes_to_a_server_with_another_key(self, stand_in, put):
+    def test_no_password_goes_to_a_server_with_another_key(self, fake_server, put):
         with pytest.raises(Misconfigured, match="not in host_key"):
             put(host_key="SHA256:" + "A" * 43)
-        assert stand_in.offered_passwords == []
+        assert fake_server.offered_passwords == []
 
     @pytest.mark.parametrize(
-        ("fault", "value", "message"),
+        ("setting", "value", "message"),
         [
             ("failing_offset", 32768, "Failure"),
             ("fails_on_close", True, "Quota exceeded"),
             ("dropped_offset", 3 * 32768, "kept 98,304 of 100,000 bytes"),
         ],
     )
-    def test_a_failed_write_never_passes(self, stand_in, put, fault, value, message):
-        setattr(stand_in, fault, value)
+    def test_a_failed_write_never_passes(self, fake_server, put, setting, value, message):
+        setattr(fake_server, setting, value)
         with pytest.raises(Misconfigured, match=message):
             put()
-        assert names(stand_in.folder) == []
+        assert names(fake_server.folder) == []
 
     @pytest.fixture
-    def get(self, stand_in, tmp_path):
+    def get(self, fake_server, tmp_path):
         def run(content):
-            (stand_in.folder / NAME).write_bytes(content)
-            with closing(SftpFolder(SftpSettings(**stand_in.settings()))) as folder:
+            (fake_server.folder / NAME).write_bytes(content)
+            with closing(SftpFolder(SftpSettings(**fake_server.settings()))) as folder:
                 folder.open()
                 folder.get(NAME, copy := tmp_path / "copy")
             return copy.read_bytes()
 
         return run
 
-    def test_a_server_that_gives_less_than_it_was_asked_for_is_asked_for_the_rest(self, stand_in, get):
-        stand_in.longest_read = 10_000
+    def test_a_server_that_gives_less_than_it_was_asked_for_is_asked_for_the_rest(self, fake_server, get):
+        fake_server.longest_read = 10_000
         assert get(content := random.Random(1).randbytes(100_000)) == content
 
-    def test_a_failed_read_never_passes(self, stand_in, get):
-        stand_in.failing_offset = 32768
+    def test_a_failed_read_never_passes(self, fake_server, get):
+        fake_server.failing_offset = 32768
         with pytest.raises(Misconfigured, match="Failure"):
             get(b"x" * 100_000)
 
-    def test_a_file_that_is_cut_short_while_it_is_read_gives_a_short_copy(self, stand_in, get):
-        stand_in.on_open = lambda: os.truncate(stand_in.folder / NAME, 40_000)
+    def test_a_file_that_is_truncated_while_it_is_read_gives_a_short_copy(self, fake_server, get):
+        fake_server.on_open = lambda: os.truncate(fake_server.folder / NAME, 40_000)
         assert get(b"x" * 100_000) == b"x" * 40_000
 
-    def test_a_rename_that_would_overwrite_is_not_tried(self, stand_in, put):
-        stand_in.on_close = lambda: (stand_in.folder / NAME).write_text("theirs")
+    def test_a_rename_that_would_overwrite_is_not_tried(self, fake_server, put):
+        fake_server.on_close = lambda: (fake_server.folder / NAME).write_text("theirs")
         assert not put()
-        assert (names(stand_in.folder), (stand_in.folder / NAME).read_text()) == ([str(NAME)], "theirs")
+        assert (names(fake_server.folder), (fake_server.folder / NAME).read_text()) == ([str(NAME)], "theirs")
 
 
 VALID = {"host": "sftp.example.com", "host_key": public_line(STRANGER), "username": "duto", "password": "x"}
@@ -239,7 +241,9 @@ def test_sftp_settings_may_be_secrets():
     assert SftpConfig(**dict.fromkeys(VALID, Unresolved("{secret: a}"))).host_key == "{secret: a}"
 
 
-def test_declaring_the_sftp_and_smb_nodes_loads_no_driver():
-    code = "import sys, duto_nodes.outputs.sftp, duto_nodes.outputs.smb; print(*sys.modules)"
+def test_declaring_the_file_outputs_loads_no_driver():
+    code = "import sys, duto_nodes.outputs.sftp, duto_nodes.outputs.smb, duto_nodes.outputs.gcs; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"paramiko", "smbclient", "smbprotocol"}.intersection(loaded)
+    assert not {"paramiko", "smbclient", "smbprotocol", "google.cloud.storage", "pyarrow", "fastavro"}.intersection(
+        loaded
+    )

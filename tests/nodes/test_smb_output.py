@@ -1,3 +1,5 @@
+"""Tests the SMB Output against Samba."""
+
 from contextlib import closing
 from pathlib import PurePosixPath
 
@@ -44,7 +46,7 @@ class TestSmbFolder(SharedFolderCases):
             {True} if changes else set()
         )
 
-    def test_a_server_that_cannot_encrypt_is_used_only_with_consent(self, server, local):
+    def test_a_server_that_cannot_encrypt_is_used_only_with_encrypt_false(self, server, local):
         with Samba(encryption="off") as plain:
             settings = plain.settings(plain.new_folder()) | plain.credentials()
             with closing(self.make(settings)) as folder, pytest.raises(Misconfigured, match="`encrypt: false`"):

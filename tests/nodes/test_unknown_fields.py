@@ -1,4 +1,4 @@
-"""A name in braces that nothing would fill in is refused at validation, wherever it would be sent as it is."""
+"""Tests that validation refuses a name in braces that nothing would fill in, wherever it would be sent as it is."""
 
 import pytest
 
@@ -10,7 +10,7 @@ from tests.support.projects import document
 URL = "https://api.example.com/orders"
 SECRET = {"secret": "a"}
 SIGNED_IN = {"host": "files.example.com", "username": "duto", "password": SECRET}
-SOUND = {
+VALID_CONFIGS = {
     "input.cron": {"schedule": "@hourly"},
     "input.http": {},
     "output.http": {"url": URL},
@@ -24,11 +24,11 @@ SOUND = {
 
 
 def problems(type, config):
-    tested = {"type": type, "config": SOUND[type] | config}
+    tested = {"type": type, "config": VALID_CONFIGS[type] | config}
     other = {"type": "output.http", "config": {"url": URL}} if type.startswith("input") else {"type": "input.http"}
     first, second = (tested, other) if type.startswith("input") else (other, tested)
-    found = validate_alone({"name": "p", "nodes": [{"id": 1} | first, {"id": 2, "from": ["n1"]} | second]})
-    return [(problem.path, problem.message) for problem in found]
+    result = validate_alone({"name": "p", "nodes": [{"id": 1} | first, {"id": 2, "from": ["n1"]} | second]})
+    return [(problem.path, problem.message) for problem in result]
 
 
 def post(body):

@@ -1,4 +1,4 @@
-"""Elasticsearch for tests: a secured cluster, a proxy for what it cannot show, and an index as a destination."""
+"""Provides Elasticsearch for tests: a secured cluster, a proxy that fakes errors, and an index as a destination."""
 
 import json
 import os
@@ -29,11 +29,11 @@ _PRIVILEGES = {
     "no_delete": ["index", "auto_configure"],
     "no_auto_configure": ["index", "delete", "view_index_metadata"],
 }
-"""The first two have just what the node's page names."""
+"""The privileges of each user. The first two have just those that the node's page names."""
 
 
 def _number(kind, text):
-    """Elasticsearch keeps numbers that are too large for Python to read."""
+    """Parses a number if it can, since Elasticsearch keeps some that are too large for Python to read."""
     try:
         return kind(text)
     except (ArithmeticError, ValueError):
@@ -61,7 +61,7 @@ def elasticsearch(programs):
 
 @pytest.fixture(scope="module")
 def elasticsearch_container():
-    """Elastic's full image. It is a large download and Docker is optional, so this skips in CI too."""
+    """Runs Elastic's full image. It is a large download and Docker is optional, so this is skipped in CI too."""
     if not os.environ.get("DUTO_TEST_DOCKER"):
         pytest.skip("Where Docker runs, set DUTO_TEST_DOCKER=1 to test Elasticsearch through testcontainers too")
     import docker
@@ -97,7 +97,7 @@ class Cluster:
         )
 
     def user(self, name):
-        """The node's settings for signing in."""
+        """Returns the node's settings for signing in."""
         return {"username": name, "password": self._users[name].password}
 
     def is_ready(self):
@@ -172,8 +172,8 @@ class ElasticsearchIndex(Destination):
 
     def hits(self):
         self.call("POST", f"/{self.name}*/_refresh")
-        found = self.call("GET", f"/{self.name}*/_search?size=10000&allow_partial_search_results=false")
-        return found["hits"]["hits"]
+        response = self.call("GET", f"/{self.name}*/_search?size=10000&allow_partial_search_results=false")
+        return response["hits"]["hits"]
 
     def documents(self):
         return {hit["_id"]: hit["_source"] for hit in self.hits()}
@@ -196,9 +196,9 @@ class ElasticsearchIndex(Destination):
         return [hit["_source"] for hit in self.hits()]
 
     def clear(self):
-        found = self.call("GET", f"/_resolve/index/{self.name}*?expand_wildcards=open,closed")
+        response = self.call("GET", f"/_resolve/index/{self.name}*?expand_wildcards=open,closed")
         # Data streams stay: this build cannot delete one.
-        for index in found["indices"]:
+        for index in response["indices"]:
             self.call("DELETE", f"/{index['name']}")
 
     def keep_last_by_key(self):

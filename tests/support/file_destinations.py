@@ -1,4 +1,4 @@
-"""Fixtures for OpenSSH and Samba, and a folder on either as a `Destination`."""
+"""Provides fixtures for OpenSSH and Samba, and a folder on either as a `Destination`."""
 
 import shutil
 

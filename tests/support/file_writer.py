@@ -1,4 +1,4 @@
-"""A folder on local disk and a driver, for the tests of the shared file writer."""
+"""Runs the shared file writer against a folder on local disk, without Kafka."""
 
 import hashlib
 import json
@@ -14,8 +14,8 @@ from duto_nodes.outputs.files.output import FileOutput
 from duto_runtime import Batch, Context, Message, Seal
 
 
-def at(moment):
-    return round(datetime.fromisoformat(moment).timestamp() * 1000)
+def at(iso_time):
+    return round(datetime.fromisoformat(iso_time).timestamp() * 1000)
 
 
 NOON = at("2031-05-06T12:00:00Z")

@@ -1,4 +1,4 @@
-"""What SFTP and SMB must both do, against their real servers."""
+"""Holds the tests that SFTP and SMB must both pass, against their real servers."""
 
 import os
 import random
@@ -31,7 +31,7 @@ def connections_to(port):
 
 
 class Killed(BaseException):
-    """Passes every clean-up by, as the death of the process would."""
+    """Skips every clean-up, as the death of the process would."""
 
 
 class FileServerConformance(OutputConformance):
@@ -211,11 +211,11 @@ class SharedFolderCases(FolderCases):
         folder.close()
         wait_for(lambda: held()[:2] == (0, 0), what="the connection and its threads to end")
 
-    def test_a_server_that_never_answers_is_given_up_on(self, connect):
+    def test_a_server_that_never_answers_times_out(self, connect):
         with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(Unavailable, match=r"no answer|timeout"):
             connect(port=silent.getsockname()[1], timeout="300ms")
 
-    def test_a_server_that_freezes_in_mid_file_is_given_up_on(self, connect, server, base, local):
+    def test_a_server_that_freezes_in_mid_file_times_out(self, connect, server, base, local):
         os.truncate(local, 30_000_000)
         folder = connect()
         frozen, feed = [], folder._watchdog.feed

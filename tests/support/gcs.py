@@ -1,4 +1,4 @@
-"""Cloud Storage for tests: the emulator, a proxy that adds sign-in to it, and a bucket as a destination."""
+"""Provides Cloud Storage for tests: the emulator, a proxy that adds sign-in to it, and a bucket as a destination."""
 
 import json
 import secrets
@@ -31,7 +31,7 @@ def _private_key():
 
 
 class SecuredGcs(CheckingProxy):
-    """Gives a token for what `key` signed, at /token, and asks every other request for it."""
+    """Gives a token at /token for an assertion that `key` signed, and requires it of every other request."""
 
     def __init__(self, upstream, tls_folder=None):
         super().__init__(upstream, tls_folder)
@@ -40,7 +40,7 @@ class SecuredGcs(CheckingProxy):
         self._public = signer.public_key().public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.PKCS1)
         self.key = self._key_file(signer)
         self.wrong_key = self._key_file(_private_key())
-        self.meddle = lambda request: None
+        self.intercept = lambda request: None
         """Gives a reply in place of the emulator's, or None."""
 
     def _key_file(self, signer):
@@ -55,8 +55,8 @@ class SecuredGcs(CheckingProxy):
             return self._sign_in(parse_qs(request.body.decode())["assertion"][0])
         if request.headers["authorization"] != f"Bearer {self._token}":
             return refusal(401, "Invalid Credentials")
-        reply = self.meddle(request) or self.forward(request)
-        if "location" in reply.headers:  # An upload goes on at the address where it began.
+        reply = self.intercept(request) or self.forward(request)
+        if "location" in reply.headers:  # An upload continues at the address where it began.
             session = urlsplit(reply.headers["location"])
             session = session._replace(scheme=urlsplit(self.url).scheme, netloc=request.headers["host"])
             reply.headers["location"] = session.geturl()

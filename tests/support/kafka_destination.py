@@ -1,4 +1,4 @@
-"""The Kafka Output's destination: a topic of a `SecureBroker`."""
+"""Provides the Kafka Output's destination for tests: a topic of a `SecureBroker`."""
 
 import sys
 import uuid
@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 
 
 def sign_in(broker, port):
-    """A Kafka node's settings for a `SecureBroker`, whose password is the secret `kafka-password`."""
+    """Returns a Kafka node's settings for a `SecureBroker`, whose password is the secret `kafka-password`."""
     return {
         "bootstrap_servers": f"127.0.0.1:{port}",
         "username": broker.username,
@@ -58,16 +58,16 @@ class KafkaDestination(Destination):
         return [message.value for message in self.messages()]
 
     def clear(self):
-        ends = [TopicPartition(self.topic, number, OFFSET_END) for number in self._partitions()]
-        for deleted in self.admin.delete_records(ends).values():
+        end_offsets = [TopicPartition(self.topic, number, OFFSET_END) for number in self._partitions()]
+        for deleted in self.admin.delete_records(end_offsets).values():
             deleted.result()
 
     def messages(self, topic=None):
-        """In order within each partition."""
-        spans = dict.fromkeys(self._partitions(topic), range(sys.maxsize))
+        """Returns the topic's messages, in order within each partition."""
+        offset_ranges = dict.fromkeys(self._partitions(topic), range(sys.maxsize))
         with self.cluster.scanner() as scanner:
-            return list(Batch(list(scan(scanner, topic or self.topic, spans))))
+            return list(Batch(list(scan(scanner, topic or self.topic, offset_ranges))))
 
     def _partitions(self, topic=None):
-        found = self.admin.list_topics(timeout=TIMEOUT).topics.get(topic or self.topic)
-        return list(found.partitions) if found else []
+        metadata = self.admin.list_topics(timeout=TIMEOUT).topics.get(topic or self.topic)
+        return list(metadata.partitions) if metadata else []

@@ -1,1 +1,1 @@
-"""How to reach each outside system, written once."""
+"""Connects to each outside system. Inputs, Outputs and medallion sources share these modules."""

@@ -1,4 +1,4 @@
-"""What SFTP and SMB share: a file is written under a temporary name, verified, and renamed."""
+"""Implements what SFTP and SMB share: a file is written under a temporary name, verified, and renamed."""
 
 import re
 import secrets
@@ -13,24 +13,35 @@ from io import BytesIO
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_nodes.connections.filesystem import Entry, ReadableFolder
 from duto_runtime import Failure, Misconfigured, Unavailable
 
+BASE = PurePosixPath()
+"""The base folder itself, as a relative path."""
+
+# It holds a hash of the final name and then a random part, so two writers of one file never share a temporary file.
+_TEMPORARY = re.compile(r"\.duto-([0-9a-f]{16})-[0-9a-f]{12}\.part")
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+_MAX_CACHED_FOLDERS = 10_000
+
 
 class Watchdog:
-    """Calls `cut`, from another thread, when watched work stalls. `cut` must make that work raise."""
+    """Gives a timeout to drivers that would wait for a silent server for ever.
 
-    def __init__(self, seconds: float, cut: Callable[[], None]) -> None:
+    When the watched work stalls, it calls `abort` from another thread. `abort` must make that work raise.
+    """
+
+    def __init__(self, seconds: float, abort: Callable[[], None]) -> None:
         self.seconds = seconds
         self.expired = False
-        """Whether the latest watch had to cut."""
-        self._cut = cut
-        self._fed = 0.0
+        """Whether the latest watch had to abort."""
+        self._abort = abort
+        self._last_progress = 0.0
 
     def feed(self) -> None:
-        """Report progress, which starts the time anew."""
-        self._fed = time.monotonic()
+        """Reports progress, which restarts the timeout."""
+        self._last_progress = time.monotonic()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -46,23 +57,15 @@ class Watchdog:
             thread.join()
 
     def _watch(self, done: threading.Event) -> None:
-        while not done.wait(self._fed + self.seconds - time.monotonic()):
-            if time.monotonic() - self._fed >= self.seconds:
+        while not done.wait(self._last_progress + self.seconds - time.monotonic()):
+            if time.monotonic() - self._last_progress >= self.seconds:
                 self.expired = True
-                self._cut()
+                self._abort()
                 self.feed()
 
 
-BASE = PurePosixPath()
-
-# A mark of the final name, then one of the attempt: two writers of one file never share a temporary.
-_TEMPORARY = re.compile(r"\.duto-([0-9a-f]{16})-[0-9a-f]{12}\.part")
-_ABANDONED_SECONDS = 24 * 3600
-_REMEMBERED_FOLDERS = 10_000
-
-
 class FileServer(ReadableFolder):
-    """A server with real folders and renames. Its public methods raise errors that are already sorted.
+    """Writes to a server with real folders and renames. Its public methods raise errors that are classified.
 
     The abstract methods raise their driver's errors, and feed the watchdog as they make progress.
     """
@@ -70,12 +73,12 @@ class FileServer(ReadableFolder):
     def __init__(self, address: str, timeout: float, *, reading: bool) -> None:
         self.address = address
         """The base folder, as messages name it."""
-        self._rights = tr("list and read files") if reading else tr("create, rename and remove files")
-        self._watchdog = Watchdog(timeout, self._cut)
-        self._temporaries = lru_cache(_REMEMBERED_FOLDERS)(self._survey)
+        self._reading = reading
+        self._watchdog = Watchdog(timeout, self._abort)
+        self._temporaries = lru_cache(_MAX_CACHED_FOLDERS)(self._sweep_temporaries)
 
     def open(self) -> None:
-        with self._trying("open"):
+        with self._operation(tr("cannot open {address}", address=self.address)):
             self._connect()
             self._watchdog.feed()
             base = self._stat(BASE)
@@ -83,16 +86,17 @@ class FileServer(ReadableFolder):
                 raise Misconfigured(tr("there is no such folder. Create it, or correct the setting `folder`"))
 
     def put(self, local: Path, path: PurePosixPath, content_type: str) -> bool:
-        taken = self.size(path) is not None
-        with local.open("rb") as source, self._trying(tr("write {path} in", path=path)):
-            placed = not taken and self._place(source, local.stat().st_size, path)
-            # Whoever may still be writing one of these will find the name taken, and needs it no more.
-            for temporary in self._temporaries(path.parent).pop(_mark(path), ()):
+        name_is_taken = self.size(path) is not None
+        what_failed = tr("cannot write {path} in {address}", path=path, address=self.address)
+        with local.open("rb") as source, self._operation(what_failed):
+            uploaded = not name_is_taken and self._write_and_rename(source, local.stat().st_size, path)
+            # A writer that still has a temporary file for this name will find the name taken, and no longer needs it.
+            for temporary in self._temporaries(path.parent).pop(_name_hash(path), ()):
                 self._discard(temporary)
-        return placed
+        return uploaded
 
     def size(self, path: PurePosixPath) -> int | None:
-        """Every operation starts here, so this is where a connection that was dropped while idle is made again."""
+        """Reconnects if the server dropped an idle connection. Every upload and download starts here."""
         try:
             return self._size(path)
         except Unavailable:
@@ -101,68 +105,75 @@ class FileServer(ReadableFolder):
             return self._size(path)
 
     def find(self, path: PurePosixPath) -> Entry | None:
-        with self._trying(tr("look for {path} in", path=path)):
+        with self._operation(tr("cannot look for {path} in {address}", path=path, address=self.address)):
             return self._stat(path)
 
     def entries(self, folder: PurePosixPath) -> dict[str, Entry]:
-        found = {}
-        with self._trying(tr("list {folder} in", folder=folder)):
+        entries = {}
+        with self._operation(tr("cannot list {folder} in {address}", folder=folder, address=self.address)):
             if (entry := self._stat(folder)) and entry.is_folder:
-                for name, each in self._entries(folder):
+                for name, child in self._entries(folder):
                     self._watchdog.feed()
-                    found[name] = each
-        return found
+                    entries[name] = child
+        return entries
 
     def get(self, path: PurePosixPath, local: Path) -> None:
         size = self.size(path)
-        with local.open("wb") as target, self._trying(tr("read {path} in", path=path)):
+        what_failed = tr("cannot read {path} in {address}", path=path, address=self.address)
+        with local.open("wb") as target, self._operation(what_failed):
             if size is None:
                 raise Unavailable(tr("the file is not there"))
             self._download(path, target, size)
 
     def check(self) -> str:
         content = b"Written by duto check, and safe to remove.\n"
-        first, second = _temporary(BASE / "check"), _temporary(BASE / "check")
-        with self._trying(tr("write, rename and remove a file in")):
+        first, second = _new_temporary(BASE / "check"), _new_temporary(BASE / "check")
+        with self._operation(tr("cannot write, rename and remove a file in {address}", address=self.address)):
             try:
-                self._write(BytesIO(content), len(content), first)
+                self._write_verified(BytesIO(content), len(content), first)
                 self._rename(first, second)
                 self._remove(second)
             except Exception:
                 self._discard(first)
                 self._discard(second)
                 raise
-        return f"{self._describe()}; wrote, renamed and removed a file in {self.address}"
+        return join(
+            "; ", [self._describe_session(), tr("wrote, renamed and removed a file in {address}", address=self.address)]
+        )
 
     def classify(self, error: Exception) -> Failure | None:
         return error if isinstance(error, Failure) else None
 
     def _size(self, path: PurePosixPath) -> int | None:
-        with self._trying(tr("look for {path} in", path=path)):
+        with self._operation(tr("cannot look for {path} in {address}", path=path, address=self.address)):
             entry = self._stat(path)
             if entry and entry.is_folder:
-                raise Misconfigured(tr("a folder has that name. Move it away, or change the setting `path`"))
+                raise Misconfigured(tr("a folder has that name. Move it, or change the setting `path`"))
         return entry.size if entry else None
 
-    def _place(self, source: BinaryIO, size: int, path: PurePosixPath) -> bool:
-        temporary = _temporary(path)
+    def _write_and_rename(self, source: BinaryIO, size: int, path: PurePosixPath) -> bool:
+        """Returns False if another writer took the name first."""
+        temporary = _new_temporary(path)
         self._make_folders(path.parent)
         try:
-            self._write(source, size, temporary)
-            if not self._stat(path):  # asked again, for servers whose rename overwrites
+            self._write_verified(source, size, temporary)
+            # The name is checked again, because the rename of some servers overwrites.
+            if not self._stat(path):
                 self._rename(temporary, path)
                 return True
         except Exception as error:
             self._discard(temporary)
-            self._temporaries.cache_clear()  # If that failed too, the retry must find it.
-            # Servers do not agree on the error for a name that is taken.
-            if isinstance(self._sort(error), Unavailable) or not self._is_there(path):
+            self._temporaries.cache_clear()  # If the removal failed too, the retry must find the file.
+            # Servers do not agree on the error for a name that is taken, so look whether the file is there.
+            is_outage = isinstance(self._classify_driver_error(error), Unavailable)
+            name_is_taken = not is_outage and self._exists(path)
+            if not name_is_taken:
                 raise
         else:
             self._discard(temporary)
         return False
 
-    def _write(self, source: BinaryIO, size: int, path: PurePosixPath) -> None:
+    def _write_verified(self, source: BinaryIO, size: int, path: PurePosixPath) -> None:
         self._upload(source, path)
         stored = self._stat(path)
         if not stored:
@@ -170,87 +181,95 @@ class FileServer(ReadableFolder):
                 tr("{path} vanished. Whatever collects files there must leave `.duto-*.part` alone", path=path.name)
             )
         if stored.size != size:
-            raise Misconfigured(f"the server kept {stored.size:,} of {size:,} bytes. Check its free space and quota")
+            raise Misconfigured(
+                tr(
+                    "the server kept {kept:,} of {size:,} bytes. Check its free space and quota",
+                    kept=stored.size,
+                    size=size,
+                )
+            )
 
     def _make_folders(self, folder: PurePosixPath) -> None:
-        if folder == BASE or self._is_there(folder):
+        if folder == BASE or self._exists(folder):
             return
         self._make_folders(folder.parent)
         try:
             self._make_folder(folder)
         except Exception:
-            if not self._is_there(folder):  # or another copy has just made it
+            if not self._exists(folder):  # If it exists, another copy has just made it.
                 raise
 
-    def _survey(self, folder: PurePosixPath) -> dict[str, list[PurePosixPath]]:
-        """Remove a folder's abandoned temporaries, and return the others by the mark of their final name."""
-        found = []
-        with suppress(Exception):  # a drop box may forbid listing
-            for name, modified in self._list(folder):
+    def _sweep_temporaries(self, folder: PurePosixPath) -> dict[str, list[PurePosixPath]]:
+        """Removes a folder's abandoned temporary files, and returns the others by the hash of their final name."""
+        temporaries = []
+        with suppress(Exception):  # A drop box may forbid listing.
+            for name, modified in self._list_temporaries(folder):
                 self._watchdog.feed()
                 if match := _TEMPORARY.fullmatch(name):
-                    found.append((match[1], folder / name, modified))
+                    temporaries.append((match[1], folder / name, modified))
         recent: dict[str, list[PurePosixPath]] = {}
-        for mark, path, modified in found:
-            if time.time() - modified > _ABANDONED_SECONDS:
+        for name_hash, path, modified in temporaries:
+            if time.time() - modified > _ABANDONED_AFTER_SECONDS:
                 self._discard(path)
             else:
-                recent.setdefault(mark, []).append(path)
+                recent.setdefault(name_hash, []).append(path)
         return recent
 
-    def _is_there(self, path: PurePosixPath) -> bool:
+    def _exists(self, path: PurePosixPath) -> bool:
         self._watchdog.feed()
         return self._stat(path) is not None
 
     def _discard(self, temporary: PurePosixPath) -> None:
-        """What cannot be removed now is found by a later survey."""
+        """Tries to remove a temporary file. If that fails, a later sweep finds it."""
         self._watchdog.feed()
         with suppress(Exception):
             self._remove(temporary)
 
     @contextmanager
-    def _trying(self, action: str) -> Iterator[None]:
+    def _operation(self, what_failed: str) -> Iterator[None]:
+        """Runs driver calls under the watchdog. An error is classified, and its text starts with `what_failed`."""
         try:
             with self._watchdog.watching():
                 yield
         except Exception as error:
-            silent = Unavailable(tr("no answer in {seconds:g} s", seconds=self._watchdog.seconds))
-            failure = silent if self._watchdog.expired else self.classify(error) or self._sort(error)
+            failure: Failure | None
+            if self._watchdog.expired:
+                failure = Unavailable(tr("no answer in {seconds:g} s", seconds=self._watchdog.seconds))
+            else:
+                failure = self.classify(error) or self._classify_driver_error(error)
             if failure is None:
                 raise
-            raise type(failure)(
-                tr("cannot {action} {address}: {failure}", action=action, address=self.address, failure=failure)
-            ) from error
+            raise type(failure)(join(": ", [what_failed, failure])) from error
 
     @abstractmethod
     def _connect(self) -> None:
-        """Connect and sign in."""
+        """Connects and signs in."""
 
     @abstractmethod
-    def _cut(self) -> None:
-        """From another thread: break the connection, so that whatever waits on it raises."""
+    def _abort(self) -> None:
+        """Breaks the connection from another thread, so that whatever waits on it raises."""
 
     @abstractmethod
-    def _describe(self) -> str:
-        """Who is signed in, and how the connection is secured."""
+    def _describe_session(self) -> str:
+        """Says who is signed in, and how the connection is secured."""
 
     @abstractmethod
-    def _sort(self, error: Exception) -> Failure | None:
-        """The cause of a driver's error, and its fix."""
+    def _classify_driver_error(self, error: Exception) -> Failure | None:
+        """Returns a failure that names the cause of a driver's error, and its fix."""
 
     @abstractmethod
     def _stat(self, path: PurePosixPath) -> Entry | None: ...
 
     @abstractmethod
-    def _list(self, folder: PurePosixPath) -> Iterator[tuple[str, float]]:
-        """Names with their times of last change. It may leave out those that do not start with `.duto-`."""
+    def _list_temporaries(self, folder: PurePosixPath) -> Iterator[tuple[str, float]]:
+        """Yields names with their times of last change. It may leave out those that do not start with `.duto-`."""
 
     @abstractmethod
     def _entries(self, folder: PurePosixPath) -> Iterator[tuple[str, Entry]]: ...
 
     @abstractmethod
     def _upload(self, source: BinaryIO, path: PurePosixPath) -> None:
-        """Write a new file and close it. Raises unless the server has confirmed every write, and the close."""
+        """Writes a new file and closes it. Raises unless the server has confirmed every write, and the close."""
 
     @abstractmethod
     def _download(self, path: PurePosixPath, target: BinaryIO, size: int) -> None: ...
@@ -266,9 +285,9 @@ class FileServer(ReadableFolder):
     def _make_folder(self, path: PurePosixPath) -> None: ...
 
 
-def _mark(path: PurePosixPath) -> str:
+def _name_hash(path: PurePosixPath) -> str:
     return blake2b(path.name.encode(), digest_size=8).hexdigest()
 
 
-def _temporary(path: PurePosixPath) -> PurePosixPath:
-    return path.with_name(f".duto-{_mark(path)}-{secrets.token_hex(6)}.part")
+def _new_temporary(path: PurePosixPath) -> PurePosixPath:
+    return path.with_name(f".duto-{_name_hash(path)}-{secrets.token_hex(6)}.part")

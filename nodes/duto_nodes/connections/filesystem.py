@@ -1,4 +1,4 @@
-"""What SFTP, SMB and GCS have in common: a base folder of files."""
+"""Defines the interface that SFTP, SMB and GCS share: a base folder of files."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path, PurePosixPath
@@ -8,59 +8,61 @@ from duto_runtime import Failure
 
 
 class Entry(NamedTuple):
+    """A file or folder, as the server describes it."""
+
     size: int
     is_folder: bool
     modified: float = 0.0
-    """Seconds since 1970."""
+    """The time of the last change, in seconds since 1970."""
     version: str = ""
-    """What else changes when the file does, where the server has such a thing."""
+    """A value that changes whenever the file does, if the server has one."""
     is_link: bool = False
 
 
 class Folder(ABC):
-    """A connection to a base folder. Paths are relative to it, and the caller has made sure that they stay inside.
+    """Connects to a base folder. Paths are relative to it, and the caller has made sure that they stay inside.
 
-    The constructor does not connect. A connection that the server dropped while idle is made again without an error.
+    The constructor does not connect. If the server drops an idle connection, it reconnects without an error.
     """
 
     @abstractmethod
     def open(self) -> None:
-        """Connect and sign in."""
+        """Connects and signs in."""
 
     @abstractmethod
     def put(self, local: Path, path: PurePosixPath, content_type: str) -> bool:
-        """Copy a file in, making folders as needed, with bounded memory. Its name appears only once it is whole.
+        """Uploads a file with bounded memory, making folders as needed. Its name appears only once it is complete.
 
-        Never overwrites: returns False if the name exists, also when another writer got there a moment earlier.
+        It never overwrites. It returns False if the name exists, even if another writer took it just before.
         """
 
     @abstractmethod
     def size(self, path: PurePosixPath) -> int | None:
-        """Of a file, or None if there is none."""
+        """Returns a file's size, or None if there is no such file."""
 
     @abstractmethod
     def get(self, path: PurePosixPath, local: Path) -> None:
-        """Copy a file out, with bounded memory."""
+        """Downloads a file with bounded memory."""
 
     @abstractmethod
     def check(self) -> str:
-        """After `open`: prove that files can be written, leave nothing behind, and say what worked."""
+        """Verifies that files can be written, leaves nothing behind, and says what worked. Call `open` first."""
 
     @abstractmethod
     def close(self) -> None:
-        """Also after a failed `open`."""
+        """Disconnects. It is also called after a failed `open`."""
 
     @abstractmethod
     def classify(self, error: Exception) -> Failure | None:
-        """Sort an error that one of these methods raised, in the user's terms."""
+        """Turns an error that one of these methods raised into a failure that the user can read."""
 
 
 class ReadableFolder(Folder):
-    """One that can also be searched for files to read. With `reading`, errors ask for no right to write."""
+    """Can also be searched for files to read. Made with `reading=True`, its errors ask for no write permission."""
 
     @abstractmethod
     def find(self, path: PurePosixPath) -> Entry | None: ...
 
     @abstractmethod
     def entries(self, folder: PurePosixPath) -> dict[str, Entry]:
-        """What it holds, by name. Nothing, if there is no such folder."""
+        """Returns what a folder holds, by name. The result is empty if there is no such folder."""

@@ -1,4 +1,4 @@
-"""The setting that names a server."""
+"""Defines `Host`, the type of a setting that holds only a server's name or address."""
 
 import re
 from typing import Annotated
@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 from duto_i18n import tr
 
 
-def _bare(text: str) -> str:
+def _check_host(text: str) -> str:
     if re.search(r"[\s/\\@\[]", text) or text.count(":") == 1:
         raise ValueError(
             tr("give only the server's name or address. The port, user and folder have settings of their own")
@@ -16,4 +16,4 @@ def _bare(text: str) -> str:
     return text
 
 
-Host = Annotated[str, AfterValidator(_bare)]
+Host = Annotated[str, AfterValidator(_check_host)]

@@ -1,4 +1,4 @@
-"""The address of a server that speaks HTTP."""
+"""Defines `ServerUrl`, the type of a setting that holds the base address of an HTTP server."""
 
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -8,19 +8,21 @@ from pydantic import AfterValidator
 from duto_i18n import tr
 from duto_runtime.sdk.placeholders import NO_FIELDS
 
-_FORM = tr("write the address like https://host:port, with no query and no credentials, which have their own settings")
+_INVALID = tr(
+    "write the address like https://host:port, with no query and no credentials, which have their own settings"
+)
 
 
-def _checked(text: str) -> str:
+def _check_url(text: str) -> str:
     url = text.strip().rstrip("/")
     try:
         parts = urlsplit(url)
-        reachable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        raise ValueError(_FORM) from None
-    if not reachable or not url.isprintable() or any(mark in url for mark in "@?# "):
-        raise ValueError(_FORM)
+        raise ValueError(_INVALID) from None
+    if not is_valid or not url.isprintable() or any(mark in url for mark in "@?# "):
+        raise ValueError(_INVALID)
     return parts.geturl()
 
 
-ServerUrl = Annotated[str, AfterValidator(_checked), NO_FIELDS]
+ServerUrl = Annotated[str, AfterValidator(_check_url), NO_FIELDS]

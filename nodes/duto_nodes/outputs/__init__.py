@@ -1,1 +1,1 @@
-"""Nodes that deliver messages to another system."""
+"""Holds the Outputs, which are the nodes that deliver messages to another system."""

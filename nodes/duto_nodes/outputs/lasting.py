@@ -1,4 +1,8 @@
-"""Giving up on what a destination keeps refusing while it takes other messages, so that those can go on."""
+"""Decides when an error that a destination keeps returning turns its messages into dead letters.
+
+Such an error normally makes all messages wait. If it lasts while the destination accepts other messages, it concerns
+only some of them, and those are rejected so that the rest can continue.
+"""
 
 import time
 from collections.abc import Container, Hashable
@@ -6,47 +10,51 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-PATIENCE_SECONDS = 30.0
-_FORGOTTEN_SECONDS = 120.0
+MIN_RETRY_SECONDS = 30.0
+"""How long an error must last before its messages are rejected."""
+_EXPIRY_SECONDS = 120.0
+"""An error that has not occurred for this long is forgotten."""
 
 
 @dataclass
-class _Refusal:
-    example: Hashable
-    since: float
-    last: float
-    final: bool = False
+class _Error:
+    first_subject: Hashable
+    first_seen: float
+    last_seen: float
+    is_permanent: bool = False
 
 
-class LastingRefusals:
+class PersistentErrors:
+    """Tracks errors by their cause. A subject is what an error was returned for, such as a document or a topic."""
+
     def __init__(self) -> None:
-        self._by_cause: dict[Hashable, _Refusal] = {}
+        self._by_cause: dict[Hashable, _Error] = {}
 
     def __bool__(self) -> bool:
         return bool(self._by_cause)
 
-    def is_final(self, cause: Hashable, example: Hashable, *, others_taken: bool) -> bool:
-        """Record that `example` was refused, and say whether messages that meet this cause are dead letters now.
-
-        An outage, or a fault of the whole destination, never gets there: no others are taken.
-        """
+    def record(self, cause: Hashable, subject: Hashable, *, others_accepted: bool) -> bool:
+        """Records an error, and returns whether the messages that meet this cause are now dead letters."""
         now = time.monotonic()
-        refusal = self._by_cause.setdefault(cause, _Refusal(example, now, now))
-        refusal.last = now
-        refusal.final |= others_taken and now - refusal.since >= PATIENCE_SECONDS
-        return refusal.final
+        error = self._by_cause.setdefault(cause, _Error(subject, now, now))
+        error.last_seen = now
+        has_lasted = now - error.first_seen >= MIN_RETRY_SECONDS
+        # In an outage, or with a problem of the whole destination, no others are accepted. So those reject nothing.
+        if has_lasted and others_accepted:
+            error.is_permanent = True
+        return error.is_permanent
 
-    def forget(self, taken: Container[Hashable]) -> None:
-        """Drop the causes whose first example has now been taken, and those that have not been met for a while."""
+    def forget_fixed(self, accepted: Container[Hashable]) -> None:
+        """Forgets the errors whose first subject has now been accepted, and those that have expired."""
         now = time.monotonic()
         self._by_cause = {
-            cause: refusal
-            for cause, refusal in self._by_cause.items()
-            if refusal.example not in taken and now - refusal.last < _FORGOTTEN_SECONDS
+            cause: error
+            for cause, error in self._by_cause.items()
+            if error.first_subject not in accepted and now - error.last_seen < _EXPIRY_SECONDS
         }
 
 
 @lru_cache(maxsize=8)
-def lasting_refusals(scratch: Path) -> LastingRefusals:
-    """The same for each instance in one copy, which its scratch folder identifies."""
-    return LastingRefusals()
+def persistent_errors_of(scratch: Path) -> PersistentErrors:
+    """Returns the same object to each instance of the node in one copy. The scratch folder identifies the copy."""
+    return PersistentErrors()

@@ -1,4 +1,7 @@
-"""`output.sftp`."""
+"""The SFTP Output, `output.sftp`, which writes files to an SFTP server.
+
+`outputs.files` stages the messages and renders the files, and `connections.sftp` uploads them.
+"""
 
 from pydantic import ConfigDict, JsonValue
 
@@ -35,7 +38,7 @@ class SftpConfig(FileConfig, SftpSettings):
     user may list it. Some servers let a rename overwrite: there, the name is checked just before, and another program's
     file that arrives in that instant is replaced.
 
-    A connection that the server dropped while idle is made again without an error.
+    If the server drops an idle connection, the node reconnects without an error.
 
     Tested against OpenSSH, with keys and passwords. Failed writes and a rename that overwrites are tested against
     paramiko's server.
@@ -44,8 +47,8 @@ class SftpConfig(FileConfig, SftpSettings):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     @classmethod
-    def rooted(cls, path: str) -> dict[str, str]:
-        """Its base folder is what comes before the first template field."""
+    def split_absolute_path(cls, path: str) -> dict[str, str]:
+        """Takes all that comes before the first template field as the base folder."""
         folder = path.partition("{")[0].rpartition("/")[0]
         return {"folder": folder or "/", "path": path[len(folder) + 1 :]}
 

@@ -1,4 +1,7 @@
-"""`output.smb`."""
+"""The SMB Output, `output.smb`, which writes files to a Windows or Samba share.
+
+`outputs.files` stages the messages and renders the files, and `connections.smb` uploads them.
+"""
 
 from pydantic import ConfigDict, JsonValue
 
@@ -32,7 +35,7 @@ class SmbConfig(FileConfig, SmbSettings):
     names alone. What a crash leaves is removed when that file is sent again or, after a day, by the next copy that
     writes to its folder, provided that the user may list it.
 
-    A connection that the server dropped while idle is made again without an error.
+    If the server drops an idle connection, the node reconnects without an error.
 
     Tested against a standalone Samba server; not against Windows, a domain controller or DFS.
     """

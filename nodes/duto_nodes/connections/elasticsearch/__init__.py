@@ -1,1 +1,1 @@
-"""Reaching Elasticsearch. `settings` needs no driver."""
+"""Connects to Elasticsearch. `settings` can be imported without the driver."""

@@ -1,4 +1,4 @@
-"""Connecting to Elasticsearch, and sorting the errors of whole requests."""
+"""Connects to Elasticsearch, and classifies the errors of whole requests."""
 
 import re
 import ssl
@@ -10,17 +10,17 @@ from elastic_transport.client_utils import url_to_node_config
 from elasticsearch import ApiError, Elasticsearch, SerializationError, SSLError, TransportError, UnsupportedProductError
 from elasticsearch.serializer import JsonSerializer
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_nodes.connections.elasticsearch.settings import ElasticsearchSettings
 from duto_runtime import Failure, Misconfigured, Unavailable
 
-TIMEOUT = 90
-"""Seconds. Longer than the minute that the server waits for a shard, so that it answers first."""
-PASSING_STATUSES = frozenset({408, 429, 502, 503, 504})
+TIMEOUT_SECONDS = 90
+"""This is longer than the minute that the server waits for a shard, so that the server answers first."""
+TRANSIENT_STATUSES = frozenset({408, 429, 502, 503, 504})
 
-_ADVICE = {
+_FIX_BY_STATUS = {
     401: tr("Check username and password, or api_key"),
-    403: tr("Give the user the privilege, or lift the block"),
+    403: tr("Give the user the privilege, or remove the block"),
 }
 
 
@@ -32,14 +32,14 @@ class _ExactJson(JsonSerializer):
 
 
 def connect(settings: ElasticsearchSettings) -> Elasticsearch:
-    """A client with one connection, which it makes when first used. It retries nothing."""
+    """Returns a client that never retries. It has one connection, which it opens when it is first used."""
     options: dict[str, Any] = _credentials(settings) | {"serializer": _ExactJson()}
     if settings.url.startswith("https:"):
-        options["ssl_context"] = _trust(settings.ca_certificate)
+        options["ssl_context"] = _tls_context(settings.ca_certificate)
     elif settings.ca_certificate:
         raise Misconfigured(tr("ca_certificate is set, but url is not encrypted. Start it with https://"))
     address = url_to_node_config(settings.url, use_default_ports_for_scheme=True)
-    return Elasticsearch([address], request_timeout=TIMEOUT, max_retries=0, connections_per_node=1, **options)
+    return Elasticsearch([address], request_timeout=TIMEOUT_SECONDS, max_retries=0, connections_per_node=1, **options)
 
 
 def _credentials(settings: ElasticsearchSettings) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def _credentials(settings: ElasticsearchSettings) -> dict[str, Any]:
     return {"api_key": key}
 
 
-def _trust(certificate: str | None) -> ssl.SSLContext:
+def _tls_context(certificate: str | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cadata=certificate.removeprefix("\ufeff") if certificate else None)
     except (ssl.SSLError, TypeError):
@@ -68,7 +68,7 @@ def classify(error: Exception) -> Failure | None:
         )
     if isinstance(error, ApiError):
         cause = error.body.get("error") if isinstance(error.body, dict) else None
-        return failure(error.status_code, cause if isinstance(cause, dict) else {"reason": cause or error.body})
+        return failure_of(error.status_code, cause if isinstance(cause, dict) else {"reason": cause or error.body})
     if not isinstance(error, TransportError):
         return None
     cause = error.errors[0] if error.errors else error.message
@@ -77,15 +77,19 @@ def classify(error: Exception) -> Failure | None:
     return Unavailable(tr("cannot reach Elasticsearch: {cause}", cause=cause))
 
 
-def failure(status: int, error: dict[str, Any], subject: str = "") -> Failure:
-    """For an answer that says nothing against any one document."""
-    text = f"Elasticsearch answered {status}{subject}: {explain(error)}"
-    if status in PASSING_STATUSES:
+def failure_of(status: int, error: dict[str, Any], index: str | None = None) -> Failure:
+    """Classifies an error that does not blame any one document."""
+    cause = describe(error)
+    if index is None:
+        text = tr("Elasticsearch answered {status}: {cause}", status=status, cause=cause)
+    else:
+        text = tr("Elasticsearch answered {status} for {index}: {cause}", status=status, index=index, cause=cause)
+    if status in TRANSIENT_STATUSES:
         return Unavailable(text)
-    return Misconfigured(f"{text}. {_ADVICE[status]}" if status in _ADVICE else text)
+    return Misconfigured(join(". ", [text, _FIX_BY_STATUS[status]]) if status in _FIX_BY_STATUS else text)
 
 
-def explain(error: dict[str, Any]) -> str:
-    """The server's error and its cause on one line, each cut short since it may quote a whole document."""
+def describe(error: dict[str, Any]) -> str:
+    """Returns the server's error and its cause on one line. Each is truncated, since it may quote a whole document."""
     parts = (error.get("type"), error.get("reason"), (error.get("caused_by") or {}).get("reason"))
     return ": ".join(" ".join(str(part)[:400].split()) for part in parts if part) or tr("no reason given")

@@ -1,3 +1,5 @@
+"""Declares the settings that say how to reach Elasticsearch."""
+
 from typing import Self
 
 from pydantic import model_validator
@@ -9,18 +11,18 @@ from duto_runtime import Settings, setting
 
 class ElasticsearchSettings(Settings):
     url: ServerUrl = setting(description=tr("The cluster's address."), example="https://search.example.com:9200")
-    username: str | None = setting(None, description=tr("For basic authentication."), example="duto")
+    username: str | None = setting(None, description=tr("The user, for basic authentication."), example="duto")
     password: str | None = setting(None, description=tr("The password of `username`."), secret=True)
     api_key: str | None = setting(
         None, description=tr("An API key in its `encoded` form, in place of `username` and `password`."), secret=True
     )
     ca_certificate: str | None = setting(
         None,
-        description=tr("PEM text of a private authority that signed the cluster's certificate, like `http_ca.crt`."),
+        description=tr("The private authority that signed the cluster's certificate, as PEM text, like `http_ca.crt`."),
     )
 
     @model_validator(mode="after")
-    def _one_sign_in(self) -> Self:
+    def _check_credentials(self) -> Self:
         if (self.username is None) != (self.password is None):
             raise ValueError(tr("set both username and password, or neither"))
         if self.username is not None and self.api_key is not None:

@@ -1,1 +1,1 @@
-"""Reaching Google Cloud Storage. `settings` needs no driver."""
+"""Connects to Google Cloud Storage. `settings` can be imported without the driver."""

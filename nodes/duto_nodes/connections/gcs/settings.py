@@ -1,3 +1,5 @@
+"""Declares the settings that name a folder in a bucket, and the account that reaches it."""
+
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -7,15 +9,15 @@ from duto_nodes.connections.server_url import ServerUrl
 from duto_runtime import Settings, setting
 from duto_runtime.sdk.placeholders import NO_FIELDS_IN_FOLDER
 
-LONGEST_FOLDER = 200
+MAX_FOLDER_BYTES = 200
 
 
-def _folder(text: str) -> str:
+def _check_folder(text: str) -> str:
     folder = text.strip("/")
     if folder and ({"", ".", ".."} & set(folder.split("/")) or not folder.isprintable()):
         raise ValueError(tr("write the folder like exports/vendas, without gs://, the bucket, `.` or `..`"))
-    if len(folder.encode()) > LONGEST_FOLDER:
-        raise ValueError(tr("a folder has at most {longest_folder} bytes", longest_folder=LONGEST_FOLDER))
+    if len(folder.encode()) > MAX_FOLDER_BYTES:
+        raise ValueError(tr("a folder has at most {limit} bytes", limit=MAX_FOLDER_BYTES))
     return folder
 
 
@@ -25,8 +27,10 @@ class GcsSettings(Settings):
         example="acme-dados",
         pattern=r"^[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]$",
     )
-    folder: Annotated[str, AfterValidator(_folder), NO_FIELDS_IN_FOLDER] = setting(
-        "", description=tr("The base folder in the bucket; by default its top."), example="exports/vendas"
+    folder: Annotated[str, AfterValidator(_check_folder), NO_FIELDS_IN_FOLDER] = setting(
+        "",
+        description=tr("The base folder in the bucket. By default, it is the top of the bucket."),
+        example="exports/vendas",
     )
     credentials: str | None = setting(
         None,
@@ -38,6 +42,9 @@ class GcsSettings(Settings):
     )
     url: ServerUrl | None = setting(
         None,
-        description=tr("A private endpoint or an emulator. The machine's own credentials are never sent to `http://`."),
+        description=tr(
+            "The address of a private endpoint or an emulator. "
+            "The machine's own credentials are never sent to `http://`."
+        ),
         example="https://storage-acme.p.googleapis.com",
     )

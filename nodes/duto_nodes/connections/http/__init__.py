@@ -1,1 +1,1 @@
-"""Calling HTTP servers. `settings` loads no driver."""
+"""Calls HTTP servers. `settings` can be imported without aiohttp."""

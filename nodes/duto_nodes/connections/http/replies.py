@@ -1,4 +1,4 @@
-"""What a server answered, and what that means for the runtime."""
+"""Describes an HTTP response, and classifies its status for the runtime."""
 
 import re
 import time
@@ -7,12 +7,12 @@ from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 from typing import NamedTuple
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 
-LONGEST_WAIT = 300.0
+MAX_RETRY_AFTER = 300.0
 
-_ADVICE = {
+_FIX_BY_STATUS = {
     401: tr("It does not accept the credentials; check auth"),
     403: tr("The credentials lack a permission, or this address is not allowed"),
     405: tr("It does not take this method at this URL; check both"),
@@ -26,7 +26,7 @@ class Reply(NamedTuple):
     headers: Mapping[str, str]
     body: bytes
     whole: bool
-    """False when the body passed the caller's limit, or broke off."""
+    """Whether the body is complete. It is not if it exceeded the caller's limit, or the connection broke."""
 
     @property
     def ok(self) -> bool:
@@ -34,23 +34,24 @@ class Reply(NamedTuple):
 
     @property
     def is_server_error(self) -> bool:
-        """A 5xx that may be about this request alone. A 503 or a `Retry-After` is about the server."""
+        """Says whether this is a 5xx that may be about this request alone, unlike a 503 or one with `Retry-After`."""
         return self.status >= 500 and self.status != 503 and self.retry_after() is None
 
     @property
     def summary(self) -> str:
-        """Safe to show: it holds no text of the server's."""
-        return f"{self.origin} answered {self.status} {responses.get(self.status, '')}".rstrip()
+        """Names the origin and the status. It is safe to show, since it holds no text from the server."""
+        status = f"{self.status} {responses.get(self.status, '')}".rstrip()
+        return tr("{origin} answered {status}", origin=self.origin, status=status)
 
     def unavailable(self) -> Unavailable:
         return Unavailable(self.summary, retry_after=self.retry_after() or 0.0)
 
     def failure(self) -> Failure | None:
-        """None for a success, and for a 4xx that may be about this request alone."""
+        """Returns the failure that makes messages wait. A success, or a 4xx about this request alone, gives None."""
         if self.status in (408, 425, 429) or self.status >= 500:
             return self.unavailable()
-        if self.status in _ADVICE:
-            return Misconfigured(f"{self.summary}. {_ADVICE[self.status]}")
+        if self.status in _FIX_BY_STATUS:
+            return Misconfigured(join(". ", [self.summary, _FIX_BY_STATUS[self.status]]))
         if not self.ok and self.status < 400:
             return Misconfigured(
                 tr("{summary}, which Duto does not follow. Set the URL to the final address", summary=self.summary)
@@ -58,18 +59,18 @@ class Reply(NamedTuple):
         return None
 
     def retry_after(self) -> float | None:
-        """In seconds, up to `LONGEST_WAIT`. None when the header is absent or makes no sense."""
+        """Returns the seconds to wait, up to `MAX_RETRY_AFTER`, or None if the header is absent or invalid."""
         text = self.headers.get("Retry-After", "").strip()
         if number := re.match(r"([0-9]+(?:\.[0-9]+)?)\s*(?:,|$)", text):
-            return min(float(number[1]), LONGEST_WAIT)
-        if (until := _instant(text)) is None:
+            return min(float(number[1]), MAX_RETRY_AFTER)
+        if (until := _parse_http_date(text)) is None:
             return None
-        # By the server's own clock, where it tells it.
-        now = _instant(self.headers.get("Date", "")) or time.time()
-        return min(max(until - now, 0.0), LONGEST_WAIT)
+        # The server's own clock is used, if the response gives it.
+        now = _parse_http_date(self.headers.get("Date", "")) or time.time()
+        return min(max(until - now, 0.0), MAX_RETRY_AFTER)
 
 
-def _instant(text: str) -> float | None:
+def _parse_http_date(text: str) -> float | None:
     try:
         parts = parsedate_tz(text)
         return None if parts is None else float(mktime_tz(parts))

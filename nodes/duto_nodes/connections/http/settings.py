@@ -1,4 +1,4 @@
-"""How to reach an HTTP server, and what to prove to it."""
+"""Declares the settings that say how to reach an HTTP server, and how to authenticate to it."""
 
 import re
 import ssl
@@ -13,28 +13,28 @@ from duto_runtime.sdk.duration import Duration
 from duto_runtime.sdk.placeholders import IN_URL, only_fields
 from duto_runtime.sdk.settings import Settings, setting
 
-CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-"""What no header may hold."""
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+"""Matches the characters that no header may hold."""
 
-_NEEDED = {
+_REQUIRED_BY_TYPE = {
     "none": (),
     "bearer": ("token",),
     "basic": ("username", "password"),
     "oauth2": ("token_url", "client_id", "client_secret"),
 }
-_OPTIONAL = {"oauth2": ("scope", "audience", "client_auth")}
-_TRANSPORT = {"host", "content-length", "transfer-encoding", "connection", "upgrade", "expect", "te", "trailer"}
+_OPTIONAL_BY_TYPE = {"oauth2": ("scope", "audience", "client_auth")}
+_TRANSPORT_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "upgrade", "expect", "te", "trailer"}
 
 
 def checked_url(text: str) -> str:
-    """No error quotes the URL, which may hold a secret."""
+    """Returns a valid URL, or raises `ValueError`. No error quotes the URL, which may hold a secret."""
     text = text.strip()
     try:
         parts = urlsplit(text)
         valid = parts.scheme in ("http", "https") and parts.port != 0 and (parts.hostname or "").encode("idna")
     except ValueError:
         valid = False
-    if not valid or CONTROL.search(text) or re.search(r"[\s\\]", parts.netloc):
+    if not valid or CONTROL_CHARACTER.search(text) or re.search(r"[\s\\]", parts.netloc):
         raise ValueError(tr("write a whole URL, like https://api.example.com/orders"))
     if "@" in parts.netloc:
         raise ValueError(tr("move the user and password out of the URL, to auth: {{type: basic, username, password}}"))
@@ -43,63 +43,66 @@ def checked_url(text: str) -> str:
     return text
 
 
-def _header_name(name: str) -> str:
+def _check_header_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
         raise ValueError(tr("name an HTTP header, like X-Order-Id"))
-    if name.lower() in _TRANSPORT:
+    if name.lower() in _TRANSPORT_HEADERS:
         raise ValueError(tr("Duto sets {name} itself; remove it", name=name))
     return name
 
 
-def _one_line(text: str) -> str:
-    if CONTROL.search(text := text.strip()):
+def _check_one_line(text: str) -> str:
+    if CONTROL_CHARACTER.search(text := text.strip()):
         raise ValueError(tr("must be one line, with no control character"))
     return text
 
 
-def _username(text: str) -> str:
+def _check_username(text: str) -> str:
     if ":" in text:
         raise ValueError(tr("basic authentication allows no colon in a username"))
     return text
 
 
-def _certificates(text: str) -> str:
+def _check_certificates(text: str) -> str:
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
     except (ssl.SSLError, ValueError, TypeError):
-        raise ValueError(tr("give the certificate itself as PEM, from -----BEGIN CERTIFICATE----- on")) from None
+        raise ValueError(tr("give the certificate itself as PEM, starting at -----BEGIN CERTIFICATE-----")) from None
     return text
 
 
 Url = Annotated[str, AfterValidator(checked_url), only_fields(fix=IN_URL)]
-HeaderName = Annotated[str, AfterValidator(_header_name)]
-Line = Annotated[str, AfterValidator(_one_line)]
+HeaderName = Annotated[str, AfterValidator(_check_header_name)]
+Line = Annotated[str, AfterValidator(_check_one_line)]
 
 
 class Auth(Settings):
-    """What Duto proves to the server."""
+    """Says how Duto authenticates to the server."""
 
     type: Literal["none", "bearer", "basic", "oauth2"] = setting(
         description=tr(
-            "`oauth2` is the client credentials grant. Its token is kept, and renewed before it expires and "
-            "once after a 401."
+            "The kind of authentication. `oauth2` is the client credentials grant. Its token is reused, and renewed "
+            "before it expires and once after a 401."
         ),
         example="bearer",
     )
     token: Line | None = setting(None, description=tr("The token, for `bearer`."), secret=True, repr=False)
-    username: Annotated[Line, AfterValidator(_username)] | None = setting(
+    username: Annotated[Line, AfterValidator(_check_username)] | None = setting(
         None, description=tr("The user, for `basic`."), example="duto"
     )
     password: str | None = setting(None, description=tr("The password, for `basic`."), secret=True, repr=False)
     token_url: Url | None = setting(
-        None, description=tr("Where `oauth2` gets tokens."), example="https://login.example.com/oauth/token", repr=False
+        None,
+        description=tr("The URL from which `oauth2` gets tokens."),
+        example="https://login.example.com/oauth/token",
+        repr=False,
     )
     client_id: Line | None = setting(None, description=tr("The client's id, for `oauth2`."), example="duto")
     client_secret: Line | None = setting(
         None, description=tr("The client's secret, for `oauth2`."), secret=True, repr=False
     )
     scope: Line | None = setting(
-        None, description=tr("The scopes that `oauth2` asks for, with spaces between."), example="orders.write"
+        None, description=tr("The scopes that `oauth2` asks for, separated by spaces."), example="orders.write"
     )
     audience: Line | None = setting(
         None, description=tr("The API that `oauth2` asks a token for, where the provider needs it."), example="orders"
@@ -113,51 +116,56 @@ class Auth(Settings):
     )
 
     @model_validator(mode="after")
-    def _own_settings(self) -> Self:
-        needed = _NEEDED[self.type]
+    def _check_settings_of_type(self) -> Self:
+        required = _REQUIRED_BY_TYPE[self.type]
         for name in type(self).model_fields:
             value = getattr(self, name)
             # Some APIs take a key as the username, with an empty password.
-            if name in needed and (value is None or (not value and name != "password")):
-                raise ValueError(tr("type {type} needs a {name}; add it", type=self.type, name=name))
-            if value is not None and name not in ("type", *needed, *_OPTIONAL.get(self.type, ())):
-                raise ValueError(tr("type {type} takes no {name}; remove it", type=self.type, name=name))
+            if name in required and (value is None or (not value and name != "password")):
+                raise ValueError(tr("type {type} needs a {setting}; add it", type=self.type, setting=name))
+            if value is not None and name not in ("type", *required, *_OPTIONAL_BY_TYPE.get(self.type, ())):
+                raise ValueError(tr("type {type} takes no {setting}; remove it", type=self.type, setting=name))
         return self
 
 
-def _auth_in_full(auth: Any) -> Any:
+def _expand_auth(auth: Any) -> Any:
     if auth is None or auth == "none":
         return None
     if isinstance(auth, dict | Auth):
         return auth
-    # A type of its own, because a secret in place of the whole object would be excused a `ValueError`.
+    # This needs an error type of its own. A `ValueError` is ignored for a secret, and a secret cannot be the object.
     raise PydanticCustomError(
         "auth_form", tr("write none, or an object like {{type: bearer, token: {{secret: NAME}}}}")
     )
 
 
 class ClientSettings(Settings):
-    """What every caller of an HTTP server can set, beside its own `url`."""
+    """Holds the settings that every HTTP client has, beside its own `url`."""
 
     auth: Annotated[
-        Auth | None, BeforeValidator(_auth_in_full, json_schema_input_type=Literal["none"] | Auth | None)
+        Auth | None, BeforeValidator(_expand_auth, json_schema_input_type=Literal["none"] | Auth | None)
     ] = setting(
         None,
         description=tr(
-            "`none`, or what Duto proves to the server. `username` and `password` in its place mean `basic`."
+            "How Duto authenticates to the server, or `none`. For `basic`, you can set `username` and `password` "
+            "instead."
         ),
         example={"type": "bearer", "token": {"secret": "orders-token"}},
     )
-    ca_certificate: Annotated[str, AfterValidator(_certificates)] | None = setting(
+    ca_certificate: Annotated[str, AfterValidator(_check_certificates)] | None = setting(
         None, description=tr("A certificate authority to trust beside the system's, as PEM text.")
     )
-    timeout: Duration = setting("30s", description=tr("How long a request may take, with its answer."), example="10s")
+    timeout: Duration = setting(
+        "30s", description=tr("How long a request may take, including its response."), example="10s"
+    )
 
     @model_validator(mode="before")
     @classmethod
-    def _basic_auth(cls, given: Any) -> Any:
-        """`username` and `password` mean here what they mean on other nodes."""
-        if not isinstance(given, dict) or "auth" in given or "username" not in given:
-            return given
-        rest = {name: value for name, value in given.items() if name not in ("username", "password")}
-        return rest | {"auth": {"type": "basic", "username": given["username"], "password": given.get("password")}}
+    def _expand_basic_auth(cls, settings: Any) -> Any:
+        """Accepts `username` and `password` at the top level, as other nodes do."""
+        if not isinstance(settings, dict) or "auth" in settings or "username" not in settings:
+            return settings
+        rest = {name: value for name, value in settings.items() if name not in ("username", "password")}
+        return rest | {
+            "auth": {"type": "basic", "username": settings["username"], "password": settings.get("password")}
+        }

@@ -1,1 +1,1 @@
-"""Reaching a Schema Registry. `settings` loads no driver."""
+"""Connects to a Schema Registry. `settings` can be imported without httpx."""

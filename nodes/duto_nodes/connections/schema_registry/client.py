@@ -1,4 +1,4 @@
-"""Reaching a Schema Registry, and sorting its errors."""
+"""Calls a Schema Registry, and classifies its errors."""
 
 import ssl
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 
 
-class Registered(NamedTuple):
+class RegisteredSchema(NamedTuple):
     """An Avro schema as JSON text, and the schemas that it refers to, each before those that use it."""
 
     id: int
@@ -25,7 +25,7 @@ class Registered(NamedTuple):
 
     @property
     def prefix(self) -> bytes:
-        """What the wire format puts before a value of this schema."""
+        """Returns the bytes that the wire format puts before a value of this schema."""
         return b"\x00" + self.id.to_bytes(4)
 
 
@@ -34,7 +34,7 @@ class _Reference(msgspec.Struct, frozen=True):
     version: int
 
 
-class _Answer(msgspec.Struct, rename="camel"):
+class _Response(msgspec.Struct, rename="camel"):
     id: int = 0
     schema: str = ""
     schema_type: str = "AVRO"
@@ -46,18 +46,18 @@ class _Answer(msgspec.Struct, rename="camel"):
 
 
 class Registry:
-    """Keeps nothing: each call asks the registry."""
+    """A client of the registry's REST API. It caches nothing."""
 
     def __init__(self, settings: RegistrySettings) -> None:
         try:
-            trust = ssl.create_default_context(cadata=settings.ca_certificate)
+            tls_context = ssl.create_default_context(cadata=settings.ca_certificate)
         except (ssl.SSLError, TypeError) as error:
             raise Misconfigured(tr("`schema_registry.ca_certificate` cannot be used: {error}", error=error)) from None
         self._http = httpx.Client(
             base_url=settings.url,
             auth=(settings.username, settings.password or "") if settings.username else None,
             headers={"accept": _MEDIA_TYPE, "content-type": _MEDIA_TYPE},
-            verify=trust,
+            verify=tls_context,
             timeout=TIMEOUT,
             trust_env=False,
         )
@@ -69,52 +69,52 @@ class Registry:
         if self._request("GET", "/subjects") is None:
             raise Misconfigured(tr("there is no Schema Registry at `schema_registry.url`: it answered 404"))
 
-    def latest(self, subject: str) -> Registered | None:
-        answer = self._ask("GET", f"{_path(subject)}/versions/latest")
-        if answer is None:
+    def latest(self, subject: str) -> RegisteredSchema | None:
+        response = self._fetch("GET", f"{_subject_path(subject)}/versions/latest")
+        if response is None:
             return None
-        if answer.schema_type != "AVRO":
+        if response.schema_type != "AVRO":
             raise Misconfigured(
                 tr(
                     "subject {subject} holds a {schema_type} schema, and only Avro is supported",
                     subject=subject,
-                    schema_type=answer.schema_type,
+                    schema_type=response.schema_type,
                 )
             )
-        return Registered(answer.id, answer.schema, tuple(self._referred(answer, set())))
+        return RegisteredSchema(response.id, response.schema, tuple(self._fetch_references(response, set())))
 
-    def schema(self, id: int | UUID) -> Registered:
-        """The schema that a message names. Raises `Rejected` if the registry works and has no such Avro schema."""
-        answer = self._ask("GET", f"/schemas/{'ids' if isinstance(id, int) else 'guids'}/{id}")
-        if answer is None:
+    def schema(self, id: int | UUID) -> RegisteredSchema:
+        """Returns the schema that a message names. Raises `Rejected` if the registry works but lacks it in Avro."""
+        response = self._fetch("GET", f"/schemas/{'ids' if isinstance(id, int) else 'guids'}/{id}")
+        if response is None:
             self.ping()
             raise Rejected(
                 tr("the Schema Registry has no schema {id}. Check that it is the one that the producer uses", id=id)
             )
-        if answer.schema_type != "AVRO":
+        if response.schema_type != "AVRO":
             raise Rejected(
-                tr("schema {id} is {schema_type}, and only Avro is supported", id=id, schema_type=answer.schema_type)
+                tr("schema {id} is {schema_type}, and only Avro is supported", id=id, schema_type=response.schema_type)
             )
-        return Registered(answer.id, answer.schema, tuple(self._referred(answer, set())))
+        return RegisteredSchema(response.id, response.schema, tuple(self._fetch_references(response, set())))
 
-    def find(self, subject: str, schema: str) -> Registered | None:
-        """This schema, if it is one of the subject's versions."""
-        answer = self._ask("POST", _path(subject), schema)
-        return Registered(answer.id, schema) if answer else None
+    def find(self, subject: str, schema: str) -> RegisteredSchema | None:
+        """Returns this schema with its id, if it is one of the subject's versions."""
+        response = self._fetch("POST", _subject_path(subject), schema)
+        return RegisteredSchema(response.id, schema) if response else None
 
-    def register(self, subject: str, schema: str) -> Registered:
-        answer = self._ask("POST", f"{_path(subject)}/versions", schema)
-        if answer is None:
+    def register(self, subject: str, schema: str) -> RegisteredSchema:
+        response = self._fetch("POST", f"{_subject_path(subject)}/versions", schema)
+        if response is None:
             raise Misconfigured(tr("there is no Schema Registry at `schema_registry.url`: it answered 404"))
-        return Registered(answer.id, schema)
+        return RegisteredSchema(response.id, schema)
 
-    def _referred(self, answer: _Answer, seen: set[_Reference]) -> list[str]:
+    def _fetch_references(self, response: _Response, seen: set[_Reference]) -> list[str]:
         schemas = []
-        for reference in answer.references:
+        for reference in response.references:
             if reference not in seen:
                 seen.add(reference)
-                found = self._ask("GET", f"{_path(reference.subject)}/versions/{reference.version}")
-                if found is None:
+                referenced = self._fetch("GET", f"{_subject_path(reference.subject)}/versions/{reference.version}")
+                if referenced is None:
                     raise Misconfigured(
                         tr(
                             "the Schema Registry lacks version {version} of {subject}",
@@ -122,20 +122,20 @@ class Registry:
                             subject=reference.subject,
                         )
                     )
-                schemas += [*self._referred(found, seen), found.schema]
+                schemas += [*self._fetch_references(referenced, seen), referenced.schema]
         return schemas
 
-    def _ask(self, method: str, path: str, schema: str | None = None) -> _Answer | None:
+    def _fetch(self, method: str, path: str, schema: str | None = None) -> _Response | None:
         body = self._request(method, path, None if schema is None else msgspec.json.encode({"schema": schema}))
         try:
-            return None if body is None else msgspec.json.decode(body, type=_Answer)
+            return None if body is None else msgspec.json.decode(body, type=_Response)
         except msgspec.DecodeError as error:
             raise Misconfigured(
                 tr("`schema_registry.url` does not answer as a Schema Registry does: {error}", error=error)
             ) from None
 
     def _request(self, method: str, path: str, body: bytes | None = None) -> bytes | None:
-        """None if there is no such thing."""
+        """Returns the response's body, or None for a 404."""
         try:
             response = self._http.request(method, path, content=body)
         except httpx.TransportError as error:
@@ -147,15 +147,25 @@ class Registry:
                         error=error,
                     )
                 ) from None
-            raise Unavailable(f"cannot reach the Schema Registry: {str(error) or type(error).__name__}") from None
+            raise Unavailable(
+                tr("cannot reach the Schema Registry: {error}", error=str(error) or type(error).__name__)
+            ) from None
         status = response.status_code
         if response.is_success or status == 404:
             return response.content if response.is_success else None
         if status == 401:
             raise Misconfigured(tr("the Schema Registry refused the sign-in. Check its `username` and `password`"))
-        kind = Unavailable if status >= 500 or status in (408, 429) else Misconfigured
-        raise kind(f"the Schema Registry answered {status} to {method} {path}: {' '.join(response.text[:500].split())}")
+        failure_type = Unavailable if status >= 500 or status in (408, 429) else Misconfigured
+        request, excerpt = f"{method} {path}", " ".join(response.text[:500].split())
+        raise failure_type(
+            tr(
+                "the Schema Registry answered {status} to {request}: {error}",
+                status=status,
+                request=request,
+                error=excerpt,
+            )
+        )
 
 
-def _path(subject: str) -> str:
+def _subject_path(subject: str) -> str:
     return f"/subjects/{quote(subject, safe='')}"

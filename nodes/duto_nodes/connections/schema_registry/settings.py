@@ -1,4 +1,4 @@
-"""The settings of a Schema Registry."""
+"""Declares the settings that say how to reach a Schema Registry."""
 
 import json
 from typing import Annotated, Any, Self
@@ -11,8 +11,8 @@ from duto_nodes.connections.server_url import ServerUrl
 from duto_runtime.sdk.settings import Settings, setting
 
 
-def _avro_schema(text: str) -> str:
-    from duto_nodes.formats.json_to_avro import AvroEncoder  # loads fastavro
+def _check_avro_schema(text: str) -> str:
+    from duto_nodes.formats.json_to_avro import AvroEncoder  # This loads fastavro.
 
     try:
         AvroEncoder(text)
@@ -26,27 +26,27 @@ def _as_json(schema: object) -> object:
 
 
 AvroSchema = Annotated[
-    str, BeforeValidator(_as_json, json_schema_input_type=str | dict[str, Any]), AfterValidator(_avro_schema)
+    str, BeforeValidator(_as_json, json_schema_input_type=str | dict[str, Any]), AfterValidator(_check_avro_schema)
 ]
 
 
 class RegistrySettings(Settings):
-    """How to reach a Schema Registry. A text alone is its `url`."""
+    """Says how to reach a Schema Registry. You can also give just its `url`, as a text."""
 
     url: ServerUrl = setting(description=tr("The registry's address."), example="https://registry.example.com:8081")
     username: str | None = setting(None, description=tr("The user or API key, for basic authentication."))
     password: str | None = setting(None, description=tr("That user's password."), secret=True)
     ca_certificate: Pem | None = setting(
-        None, description=tr("The authorities to trust, as PEM text. By default, those of the system.")
+        None, description=tr("The certificate authorities to trust, as PEM text. By default, those of the system.")
     )
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_url(cls, given: Any) -> Any:
-        return {"url": given} if isinstance(given, str) else given
+    def _expand_url(cls, settings: Any) -> Any:
+        return {"url": settings} if isinstance(settings, str) else settings
 
     @model_validator(mode="after")
-    def _paired(self) -> Self:
+    def _check_credentials(self) -> Self:
         if bool(self.username) != bool(self.password):
             raise ValueError(tr("`username` and `password` go together. Set both, or neither"))
         return self

@@ -1,1 +1,1 @@
-"""Reaching an SFTP server. Only `settings` and `host_keys` may be imported without paramiko."""
+"""Connects to an SFTP server. `settings` can be imported without paramiko."""

@@ -1,4 +1,4 @@
-"""A folder on an SFTP server."""
+"""Reads and writes the files of a folder on an SFTP server."""
 
 import errno
 import stat
@@ -15,7 +15,7 @@ from duto_nodes.connections.fileserver import FileServer
 from duto_nodes.connections.filesystem import Entry
 from duto_nodes.connections.sftp.session import Session
 from duto_nodes.connections.sftp.settings import SftpSettings
-from duto_nodes.connections.sftp.transfer import Client, Download, Upload
+from duto_nodes.connections.sftp.transfer import Download, SftpClient, Upload
 from duto_runtime import Failure, Misconfigured, Unavailable, seconds
 
 
@@ -25,14 +25,14 @@ class SftpFolder(FileServer):
         super().__init__(address, seconds(settings.timeout), reading=reading)
         self._settings = settings
         self._session = Session(settings)
-        self._connected: Client | None = None
+        self._connected: SftpClient | None = None
 
     def close(self) -> None:
         self._connected = None
         self._session.close()
 
     @property
-    def _client(self) -> Client:
+    def _client(self) -> SftpClient:
         if not self._connected:
             raise EOFError
         return self._connected
@@ -41,7 +41,7 @@ class SftpFolder(FileServer):
         transport = self._session.open()
         self._watchdog.feed()
         try:
-            self._connected = Client.from_transport(transport)
+            self._connected = SftpClient.from_transport(transport)
         except (paramiko.SSHException, paramiko.SFTPError) as error:
             if not transport.is_active():
                 raise
@@ -49,80 +49,85 @@ class SftpFolder(FileServer):
                 tr("the sign-in worked, but the server gives this user no SFTP ({error})", error=error)
             ) from error
 
-    def _cut(self) -> None:
-        self._session.cut()
+    def _abort(self) -> None:
+        self._session.abort()
 
-    def _describe(self) -> str:
+    def _describe_session(self) -> str:
         return tr(
             "signed in as {username} to the server with the key {server_key}",
             username=self._settings.username,
             server_key=self._session.server_key,
         )
 
-    def _sort(self, error: Exception) -> Failure | None:
+    def _classify_driver_error(self, error: Exception) -> Failure | None:
         if isinstance(error, IncompatiblePeer):
             return Misconfigured(
                 tr("the server offers no algorithm that is still considered safe ({error})", error=error)
             )
-        if isinstance(error, paramiko.SSHException | EOFError | ConnectionError | TimeoutError) or self._is_lost():
-            return Unavailable(f"the connection was lost ({str(error).strip(': ') or 'closed by the server'})")
+        if (
+            isinstance(error, paramiko.SSHException | EOFError | ConnectionError | TimeoutError)
+            or self._is_disconnected()
+        ):
+            cause = str(error).strip(": ") or tr("closed by the server")
+            return Unavailable(tr("the connection was lost ({error})", error=cause))
         if isinstance(error, OSError) and error.errno == errno.EACCES:
-            return Misconfigured(
-                tr("permission denied. Let {username} {rights}", username=self._settings.username, rights=self._rights)
-            )
+            user = self._settings.username
+            if self._reading:
+                return Misconfigured(tr("permission denied. Let {user} list and read files", user=user))
+            return Misconfigured(tr("permission denied. Let {user} create, rename and remove files", user=user))
         if isinstance(error, OSError) and error.errno == errno.ENOENT:
-            return Misconfigured(tr("a folder on the way is missing, or is a file"))
+            return Misconfigured(tr("a folder in the path is missing, or is a file"))
         if isinstance(error, OSError | paramiko.SFTPError):
             return Misconfigured(
                 tr('the server answered "{error}". Check its free space and quota, and the file\'s name', error=error)
             )
         return None
 
-    def _is_lost(self) -> bool:
-        """A closed channel raises the same bare `OSError` as a server that refuses."""
+    def _is_disconnected(self) -> bool:
+        """Checks the channel, since a closed one raises the same bare `OSError` as a server that refuses."""
         channel = self._connected and self._connected.get_channel()
         return bool(channel and (channel.closed or not channel.get_transport().is_active()))
 
     def _stat(self, path: PurePosixPath) -> Entry | None:
         try:
-            found = self._client.stat(self._remote(path))
+            attributes = self._client.stat(self._remote_path(path))
         except FileNotFoundError:
             return None
-        return _entry(found)
+        return _entry(attributes)
 
     def _entries(self, folder: PurePosixPath) -> Iterator[tuple[str, Entry]]:
         links = []
-        for found in self._client.listdir_iter(self._remote(folder), read_aheads=8):
-            if stat.S_ISLNK(found.st_mode or 0):
-                links.append(found.filename)  # No other request may be made while the listing goes on.
+        for attributes in self._client.listdir_iter(self._remote_path(folder), read_aheads=8):
+            if stat.S_ISLNK(attributes.st_mode or 0):
+                links.append(attributes.filename)  # No other request may be made during the listing.
             else:
-                yield found.filename, _entry(found)
+                yield attributes.filename, _entry(attributes)
         for name in links:
             if target := self._stat(folder / name):
                 yield name, target._replace(is_link=True)
 
-    def _list(self, folder: PurePosixPath) -> Iterator[tuple[str, float]]:
-        for found in self._client.listdir_iter(self._remote(folder), read_aheads=8):
-            yield found.filename, found.st_mtime or time.time()
+    def _list_temporaries(self, folder: PurePosixPath) -> Iterator[tuple[str, float]]:
+        for attributes in self._client.listdir_iter(self._remote_path(folder), read_aheads=8):
+            yield attributes.filename, attributes.st_mtime or time.time()
 
     def _upload(self, source: BinaryIO, path: PurePosixPath) -> None:
-        Upload(self._client, self._watchdog.feed).send(source, self._remote(path))
+        Upload(self._client, self._watchdog.feed).send(source, self._remote_path(path))
 
     def _download(self, path: PurePosixPath, target: BinaryIO, size: int) -> None:
-        Download(self._client, self._watchdog.feed, target).fetch(self._remote(path), size)
+        Download(self._client, self._watchdog.feed, target).fetch(self._remote_path(path), size)
 
     def _rename(self, old: PurePosixPath, new: PurePosixPath) -> None:
-        self._client.rename(self._remote(old), self._remote(new))
+        self._client.rename(self._remote_path(old), self._remote_path(new))
 
     def _remove(self, path: PurePosixPath) -> None:
-        self._client.remove(self._remote(path))
+        self._client.remove(self._remote_path(path))
 
     def _make_folder(self, path: PurePosixPath) -> None:
-        self._client.mkdir(self._remote(path))
+        self._client.mkdir(self._remote_path(path))
 
-    def _remote(self, path: PurePosixPath) -> str:
+    def _remote_path(self, path: PurePosixPath) -> str:
         return str(self._settings.folder / path)
 
 
-def _entry(found: paramiko.SFTPAttributes) -> Entry:
-    return Entry(found.st_size or 0, stat.S_ISDIR(found.st_mode or 0), float(found.st_mtime or 0))
+def _entry(attributes: paramiko.SFTPAttributes) -> Entry:
+    return Entry(attributes.st_size or 0, stat.S_ISDIR(attributes.st_mode or 0), float(attributes.st_mtime or 0))

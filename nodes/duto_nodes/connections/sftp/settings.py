@@ -1,3 +1,5 @@
+"""Declares the settings that name a folder on an SFTP server, and parses the server's public keys."""
+
 import re
 from base64 import b64decode, b64encode
 from hashlib import sha256
@@ -5,13 +7,13 @@ from typing import Annotated, Self
 
 from pydantic import model_validator
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_nodes.connections.host import Host
 from duto_runtime import Duration, Settings, setting
 from duto_runtime.sdk.placeholders import NO_FIELDS_IN_FOLDER
 from duto_runtime.sdk.settings import checked_by
 
-HOW_TO_GET = tr(
+HOW_TO_GET_HOST_KEY = tr(
     "Ask the server's administrator, who gets it with `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub`, "
     "or run `ssh-keyscan -p PORT HOST` on a network that you trust"
 )
@@ -24,15 +26,15 @@ _PUBLIC_KEY = re.compile(
 
 
 def trusted_keys(text: str) -> dict[str, str | None]:
-    """The SHA256 fingerprint of each line's key, with the key's type where the line gives the key itself."""
+    """Returns the SHA256 fingerprint of each line's key, with the key's type if the line gives the key itself."""
     lines = (line.strip() for line in text.removeprefix("\ufeff").splitlines())
-    keys = dict(_read(line) for line in lines if line and not line.startswith("#"))
+    keys = dict(_parse_host_key(line) for line in lines if line and not line.startswith("#"))
     if not keys:
-        raise ValueError(tr("it holds no key. {how_to_get}", how_to_get=HOW_TO_GET))
+        raise ValueError(join(". ", [tr("it holds no key"), HOW_TO_GET_HOST_KEY]))
     return keys
 
 
-def _read(line: str) -> tuple[str, str | None]:
+def _parse_host_key(line: str) -> tuple[str, str | None]:
     if line.startswith("@"):
         raise ValueError(tr("@cert-authority and @revoked lines are not supported. Give the server's own key"))
     if key := _PUBLIC_KEY.search(line):
@@ -42,8 +44,8 @@ def _read(line: str) -> tuple[str, str | None]:
     raise ValueError(
         tr(
             "each line must be an Ed25519, ECDSA or RSA public key (ssh-ed25519 AAAA…), a known_hosts line, "
-            "or a whole SHA256:… fingerprint. {how_to_get}",
-            how_to_get=HOW_TO_GET,
+            "or a whole SHA256:… fingerprint. {fix}",
+            fix=HOW_TO_GET_HOST_KEY,
         )
     )
 
@@ -60,23 +62,27 @@ class SftpSettings(Settings):
         ),
         example="SHA256:Zm9yIGV4YW1wbGUgb25seSwgbm90IGEgcmVhbCBrZXk",
     )
-    username: str = setting(description=tr("Who signs in."), example="duto")
+    username: str = setting(description=tr("The user who signs in."), example="duto")
     password: str | None = setting(
-        None, description=tr("Give this, `private_key`, or both for a server that asks for both."), secret=True
+        None,
+        description=tr("The user's password. Give this or `private_key`, or both if the server asks for both."),
+        secret=True,
     )
     private_key: str | None = setting(
         None, description=tr("The text of an Ed25519, ECDSA or RSA key, in OpenSSH or PEM format."), secret=True
     )
-    passphrase: str | None = setting(None, description=tr("Unlocks an encrypted `private_key`."), secret=True)
+    passphrase: str | None = setting(None, description=tr("The passphrase of an encrypted `private_key`."), secret=True)
     folder: Annotated[str, NO_FIELDS_IN_FOLDER] = setting(
         ".",
-        description=tr("The base folder, which must exist: absolute, or relative to where the user lands."),
+        description=tr("The base folder, which must exist. It is absolute, or relative to the user's login folder."),
         example="/upload",
     )
-    timeout: Duration = setting("30s", description=tr("How long the server may stay silent before it counts as away."))
+    timeout: Duration = setting(
+        "30s", description=tr("How long the server may stay silent before it counts as unavailable.")
+    )
 
     @model_validator(mode="after")
-    def _has_credentials(self) -> Self:
+    def _check_sftp_credentials(self) -> Self:
         if not (self.password or self.private_key):
             raise ValueError(tr("give password or private_key"))
         if self.passphrase and not self.private_key:

@@ -1,1 +1,1 @@
-"""Reaching an SMB share. Only `settings` may be imported without smbprotocol."""
+"""Connects to an SMB share. `settings` can be imported without smbprotocol."""

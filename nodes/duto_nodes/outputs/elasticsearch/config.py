@@ -1,3 +1,5 @@
+"""Declares the settings of the Elasticsearch Output, and the rules for index names."""
+
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -12,41 +14,41 @@ _FORBIDDEN = re.compile(r'[\\/*?"<>|,#:\s\x00-\x1f\x7f]')
 
 
 def index_name(template: Template, message: Message) -> str:
-    """Raises `Rejected`."""
-    name = template.render(message, _field)
-    if flaw := _flaw(name):
-        raise Rejected(tr("{name} cannot be the index: {flaw}", name=repr(name[:300]), flaw=flaw))
+    """Returns the name of a single, ordinary index, whatever the message holds, or raises `Rejected`."""
+    name = template.render(message, _field_in_name)
+    if problem := _name_problem(name):
+        raise Rejected(tr("{name} cannot be the index: {problem}", name=repr(name[:300]), problem=problem))
     return name
 
 
-def _field(text: str) -> str:
+def _field_in_name(text: str) -> str:
     if not text:
         raise Rejected(tr("a field of the index's name is empty"))
     return text.lower()
 
 
-def _flaw(name: str) -> str | None:
+def _name_problem(name: str) -> str | None:
     if not 0 < len(name.encode()) <= 255:
-        return tr("an index name has 1 to 255 bytes")
-    if found := _FORBIDDEN.search(name):
-        return f"an index name cannot hold {found[0]!r}"
+        return tr("an index name must have 1 to 255 bytes")
+    if forbidden := _FORBIDDEN.search(name):
+        return tr("an index name cannot hold {character}", character=repr(forbidden[0]))
     if name[0] in "-_+.":
-        return f"an index name cannot start with {name[0]!r}"
-    return tr("an index name is in lower case") if name != name.lower() else None
+        return tr("an index name cannot start with {character}", character=repr(name[0]))
+    return tr("an index name must be in lower case") if name != name.lower() else None
 
 
-def _checked(text: str) -> str:
-    if flaw := _flaw("x".join(Template(text).literals)):
-        raise ValueError(flaw)
+def _check_template(text: str) -> str:
+    if problem := _name_problem("x".join(Template(text).literals)):
+        raise ValueError(problem)
     return text
 
 
-IndexTemplate = Annotated[str, AfterValidator(_checked)]
+IndexTemplate = Annotated[str, AfterValidator(_check_template)]
 
 
 class IdField(Settings):
     field: str = setting(
-        description=tr("The field of the value that holds the id; `a.b` is `b` inside `a`."),
+        description=tr("The field of the value that holds the id. `a.b` means `b` inside `a`."),
         example="pedido_id",
         pattern=r"^[^.]+(\.[^.]+)*$",
     )
@@ -62,8 +64,8 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
     A change event that leaves out an untouched large value takes it from the document that it replaces, which needs
     the privilege `read`.
 
-    **Index names** get their fields in lower case. A message is a dead letter if a field is empty, or if the name
-    would hold a space or one of `\\ / * ? " < > | , # :`, start with one of `- _ + .`, or pass 255 bytes.
+    **Index names** get the values of their fields in lower case. A message is a dead letter if a field is empty, or if
+    the name would hold a space or one of `\\ / * ? " < > | , # :`, start with one of `- _ + .`, or exceed 255 bytes.
 
     **Mappings** come from your index templates. They decide how a value is searched and summed, and never change the
     stored document. Where they leave a number's type open, an index that Duto creates makes it a `double`, so 10.5
@@ -73,13 +75,14 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
 
     **Data streams** need Elasticsearch 8.13 and an index template that declares them; time-series streams do not work.
     They only take new documents: an id that the stream's current backing index holds counts as delivered, so a replay
-    after a rollover adds copies. A document without `@timestamp` gets the time at which Kafka took it.
+    after a rollover adds duplicates. A document without `@timestamp` gets the time at which Kafka received it.
 
-    **Dead letters** are faults of one message: no JSON object, an id that is missing, empty or over 512 bytes, a null
-    that cannot delete, a value that the mapping refuses, or a document that gets 413 on its own. A fault of the index,
-    the privileges or the cluster makes messages wait. Where one lasts for 30 s while other documents are indexed, as
-    with a 500 to one document or a blocked index that a field chose, its messages are dead letters too. Under
-    `on_error: halt`, documents that shared a request with the refused one are already indexed.
+    **Dead letters** come from problems of one message: a value that is not a JSON object, an id that is missing, empty
+    or over 512 bytes, a null that cannot delete, a value that the mapping refuses, or a document that gets 413 on its
+    own. A problem of the index, the privileges or the cluster makes messages wait. If it lasts for 30 s while other
+    documents are indexed, its messages become dead letters too. Examples are a 500 to one document, and a blocked index
+    that a field chose. Under `on_error: halt`, documents that shared a request with the refused one are already
+    indexed.
 
     **Load.** A copy sends one bulk request at a time, of up to 5 MiB, and halves that after a 413. Of the documents
     that get 429, only those with no newer write are sent again.
@@ -87,14 +90,16 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
     **Privileges:** `index`, `delete`, `auto_configure`, `create_index` and `view_index_metadata` on the indices; for a
     data stream, `create_doc`, `auto_configure` and `view_index_metadata`. An index that exists and needs no new fields
     does without `auto_configure`. Without `create_index` or `view_index_metadata` the node delivers, and its status
-    says which guard it lacks. A data stream's numbers are mapped by its template alone.
+    says which safeguard it lacks. A data stream's numbers are mapped by its template alone.
 
     **Tested against** Elasticsearch 8.19 with its own passwords and privileges. A proxy in front of it
-    stands in for TLS, API keys, and a 429 on chosen documents. Version 9 has not been tested.
+    simulates TLS, API keys, and a 429 on chosen documents. Version 9 has not been tested.
     """
 
     index: IndexTemplate = setting(
-        description=tr("The index, alias or data stream. A template, like `vendas-{{table}}` or `eventos-{{date}}`."),
+        description=tr(
+            "The index, alias or data stream. It may be a template, like `vendas-{{table}}` or `eventos-{{date}}`."
+        ),
         example="pedidos",
     )
     id: Literal["key", "position"] | IdField = setting(
@@ -108,11 +113,15 @@ class ElasticsearchConfig(ElasticsearchSettings, NodeConfig):
 
     @model_validator(mode="before")
     @classmethod
-    def _stream_by_position(cls, given: Any) -> Any:
-        return {"id": "position"} | given if isinstance(given, dict) and given.get("data_stream") is True else given
+    def _default_id_of_stream(cls, settings: Any) -> Any:
+        return (
+            {"id": "position"} | settings
+            if isinstance(settings, dict) and settings.get("data_stream") is True
+            else settings
+        )
 
     @model_validator(mode="after")
-    def _stream_keeps_every_message(self) -> Self:
+    def _check_id_of_stream(self) -> Self:
         if self.data_stream and self.id == "key":
             raise ValueError(
                 tr(

@@ -1,4 +1,4 @@
-"""Bulk requests, one at a time, in the order of the messages."""
+"""Sends bulk requests one at a time, in the order of the messages, and classifies the result of each action."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,43 +8,51 @@ from typing import Any
 from elasticsearch import ApiError, AuthorizationException, Elasticsearch
 
 from duto_i18n import tr
-from duto_nodes.connections.elasticsearch.client import classify, connect, explain, failure
-from duto_nodes.outputs.elasticsearch.actions import Action, Actions, complete
-from duto_nodes.outputs.elasticsearch.checks import IndexIdentity, check_index, unguarded
+from duto_nodes.connections.elasticsearch.client import classify, connect, describe, failure_of
+from duto_nodes.outputs.elasticsearch.actions import Action, ActionBuilder, fill_unchanged_fields
+from duto_nodes.outputs.elasticsearch.checks import IndexIdentity, check_index, safeguards_warning
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
-from duto_nodes.outputs.elasticsearch.mappings import Mappings
-from duto_nodes.outputs.lasting import LastingRefusals, lasting_refusals
+from duto_nodes.outputs.elasticsearch.mappings import MappingGuard
+from duto_nodes.outputs.lasting import PersistentErrors, persistent_errors_of
 from duto_runtime import Batch, Context, Failure, Misconfigured, Offsets, Output, Rejected, Unavailable
 
-REQUEST_BYTES = 5 * 1024 * 1024
-_ANSWER = "errors,items.*.status,items.*.error"
+MAX_REQUEST_BYTES = 5 * 1024 * 1024
+_RESPONSE_FILTER = "errors,items.*.status,items.*.error"
+
+# Status 400 is mostly about the document, under type names that change between versions. These are the exceptions.
+_INDEX_ERROR_TYPES = re.compile(r"index_|alias|routing|shard|cluster|validation|settings|resource_|illegal_state")
+_INDEX_ERROR_REASONS = re.compile(r"Failed to parse mapping|_id must be unset")
+# An illegal argument can be either. It is about the document only if it speaks of a part of one.
+_DOCUMENT_WORDS = re.compile(r"field|mapper|mapping|document|limit of|unable to (parse|convert)", re.IGNORECASE)
+_QUOTED = re.compile(r"\[[^\[\]]*\]")
 
 Outcomes = list[Failure | None]
+"""For each action: None if it succeeded, `Rejected` for a dead letter, or another failure if it must be retried."""
 
 
 class ElasticsearchOutput(Output[ElasticsearchConfig]):
     def __init__(self, config: ElasticsearchConfig, context: Context) -> None:
         super().__init__(config, context)
-        self._actions = Actions(config, context)
-        self._request_bytes = REQUEST_BYTES
-        self._refusals = lasting_refusals(context.scratch)
+        self._actions = ActionBuilder(config, context)
+        self._max_request_bytes = MAX_REQUEST_BYTES
+        self._errors = persistent_errors_of(context.scratch)
         self._client: Elasticsearch | None = None
 
     def open(self) -> None:
         self._client = connect(self.config)
-        self._mappings = Mappings(self._client)
-        with suppress(AuthorizationException):  # Signed in, as a user who may only write.
+        self._mappings = MappingGuard(self._client)
+        with suppress(AuthorizationException):  # The sign-in worked, but the user may only write.
             self._client.cluster.health(local=True, filter_path="status")
         self._identity = IndexIdentity(self._client, self.context, self.config.index)
         self._identity.verify()
-        if warning := unguarded(self._client, self.config):
+        if warning := safeguards_warning(self._client, self.config):
             self.context.warn(warning)
 
     def verify(self) -> None:
         self._identity.verify()
 
     def commit(self, offsets: Offsets) -> None:
-        self._identity.learn()
+        self._identity.store_if_new()
 
     def close(self) -> None:
         if self._client is not None:
@@ -60,31 +68,32 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
 
     def write(self, batch: Batch) -> None:
         self._identity.verify()
-        for actions in self._requests(self._actions.of(batch)):
-            admitted = self._admit(actions, batch)
-            if admitted and (stuck := self._deliver(admitted, batch)):
+        for request in self._split_into_requests(self._actions.build(batch)):
+            actions = self._prepare(request, batch)
+            if actions and (stuck := self._deliver(actions, batch)):
                 action, failure = stuck
-                if action.source == 0:
+                if action.position == 0:
                     raise failure
                 # What came before is committed. The next call starts with this action, and raises if it fails again.
-                batch.stop_at(action.source)
+                batch.stop_at(action.position)
                 return
 
-    def _admit(self, actions: list[Action], batch: Batch) -> list[Action]:
+    def _prepare(self, actions: list[Action], batch: Batch) -> list[Action]:
+        """Completes the documents and creates their indices. Rejects those that are too wide, and returns the rest."""
         assert self._client is not None
-        complete(self._client, actions)
+        fill_unchanged_fields(self._client, actions)
         if not self.config.data_stream:
             self._mappings.create_missing(actions)
-        refused = self._mappings.too_wide(actions)
-        for source, reason in refused.items():
-            batch.reject(source, reason)
-        return [action for action in actions if action.source not in refused]
+        too_wide = self._mappings.find_too_wide(actions)
+        for position, reason in too_wide.items():
+            batch.reject(position, reason)
+        return [action for action in actions if action.position not in too_wide]
 
-    def _requests(self, actions: Iterable[Action]) -> Iterator[list[Action]]:
+    def _split_into_requests(self, actions: Iterable[Action]) -> Iterator[list[Action]]:
         request: list[Action] = []
         size = 0
         for action in actions:
-            if request and size + action.size > self._request_bytes:
+            if request and size + action.size > self._max_request_bytes:
                 yield request
                 request, size = [], 0
             request.append(action)
@@ -93,25 +102,29 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
             yield request
 
     def _deliver(self, actions: list[Action], batch: Batch) -> tuple[Action, Failure] | None:
-        """Returns the first action that must wait, and why. The rest is sent again only while some of it goes in."""
+        """Sends the actions, and repeats those that fail while that helps. Returns the first that must wait, if any."""
         while outcomes := self._send(actions):
             for action, failure in zip(actions, outcomes, strict=True):
                 if isinstance(failure, Rejected):
-                    batch.reject(action.source, str(failure))
-            if not (left := _unsettled(actions, outcomes)):
+                    batch.reject(action.position, str(failure))
+            to_retry = _actions_to_retry(actions, outcomes)
+            if not to_retry:
                 break
-            if len(left) == len(actions) or not isinstance(left[0][1], Unavailable):
-                return left[0]
-            actions = [action for action, _ in left]
+            _, first_failure = to_retry[0]
+            made_progress = len(to_retry) < len(actions)
+            is_transient = isinstance(first_failure, Unavailable)
+            if not (made_progress and is_transient):
+                return to_retry[0]
+            actions = [action for action, _ in to_retry]
         return None
 
     def _send(self, actions: list[Action]) -> Outcomes:
-        """An outcome for each action. An empty list means that all went in."""
+        """Sends one bulk request. An empty list means that every action succeeded."""
         assert self._client is not None
         body: Any = b"".join([action.lines for action in actions])
         try:
-            answer = self._client.bulk(
-                operations=body, filter_path=_ANSWER, require_data_stream=self.config.data_stream or None
+            response = self._client.bulk(
+                operations=body, filter_path=_RESPONSE_FILTER, require_data_stream=self.config.data_stream or None
             )
         except Exception as error:
             if isinstance(error, ApiError) and error.status_code == 413:
@@ -119,81 +132,91 @@ class ElasticsearchOutput(Output[ElasticsearchConfig]):
             if (failure := classify(error)) is None:
                 raise
             return [failure] * len(actions)
-        if not (answer["errors"] or self._refusals):
+        if not (response["errors"] or self._errors):
             return []
-        return item_outcomes(actions, answer["items"], self._refusals)
+        return _outcomes(actions, response["items"], self._errors)
 
     def _send_halves(self, actions: list[Action], size: int) -> Outcomes:
+        """Handles a 413: halves the size of this and all later requests, or rejects a document that was alone."""
         if len(actions) == 1:
-            return [
-                Rejected(
-                    tr("Elasticsearch, or a proxy before it, answered 413: {size} bytes are too many for it", size=size)
-                )
-            ]
-        self._request_bytes = min(self._request_bytes, size // 2)
+            reason = tr(
+                "Elasticsearch, or a proxy before it, answered 413: {size} bytes are too many for it", size=size
+            )
+            return [Rejected(reason)]
+        self._max_request_bytes = min(self._max_request_bytes, size // 2)
         outcomes: Outcomes = []
-        for part in self._requests(actions):
-            outcomes += self._send(part) or [None] * len(part)
-            if outcomes[-1] is not None and not isinstance(outcomes[-1], Rejected):
-                break  # The server may be away, and each further request would wait for it.
-        return outcomes + outcomes[-1:] * (len(actions) - len(outcomes))
+        for request in self._split_into_requests(actions):
+            outcomes += self._send(request) or [None] * len(request)
+            if _must_be_retried(outcomes[-1]):
+                break  # The server may be unavailable, and each further request would wait for it.
+        unsent = len(actions) - len(outcomes)
+        return outcomes + outcomes[-1:] * unsent
 
 
-def _unsettled(actions: list[Action], outcomes: Outcomes) -> list[tuple[Action, Failure]]:
-    """The failed actions that still matter. One that a later write has replaced would undo it if it were sent again."""
+def _must_be_retried(outcome: Failure | None) -> bool:
+    return outcome is not None and not isinstance(outcome, Rejected)
+
+
+def _actions_to_retry(actions: list[Action], outcomes: Outcomes) -> list[tuple[Action, Failure]]:
     results = list(zip(actions, outcomes, strict=True))
-    newest = {(action.index, action.id): action.source for action, failure in results if failure is None}
-    return [
-        (action, failure)
-        for action, failure in results
-        if failure and not isinstance(failure, Rejected) and newest.get((action.index, action.id), -1) < action.source
-    ]
+    last_success = {(action.index, action.id): action.position for action, failure in results if failure is None}
+    to_retry = []
+    for action, failure in results:
+        if failure and _must_be_retried(failure):
+            # Repeating an action after a later write to its document has succeeded would undo that write.
+            is_superseded = last_success.get((action.index, action.id), -1) >= action.position
+            if not is_superseded:
+                to_retry.append((action, failure))
+    return to_retry
 
 
-# Status 400 is mostly about the document, under type names that change between versions. These are the exceptions.
-_INDEX_TYPES = re.compile(r"index_|alias|routing|shard|cluster|validation|settings|resource_|illegal_state")
-_INDEX_REASONS = re.compile(r"Failed to parse mapping|_id must be unset")
-# An illegal argument can be either. It is about the document only if it speaks of a part of one.
-_DOCUMENT_WORDS = re.compile(r"field|mapper|mapping|document|limit of|unable to (parse|convert)", re.IGNORECASE)
-_QUOTED = re.compile(r"\[[^\[\]]*\]")
-
-
-def item_outcomes(
-    actions: list[Action], items: list[dict[str, Any]], refusals: LastingRefusals
-) -> list[Failure | None]:
-    """An error that names no fault of the document also rejects it, once it has lasted while others were indexed."""
+def _outcomes(actions: list[Action], items: list[dict[str, Any]], errors: PersistentErrors) -> Outcomes:
+    """Classifies a bulk response. An error of the index also rejects, once it has lasted while others were indexed."""
     pairs = list(zip(actions, items, strict=True))
-    outcomes = [outcome(item, action.index) for action, item in pairs]
-    taken = [pair for pair, failed in zip(pairs, outcomes, strict=True) if not failed]
-    refusals.forget({(action.index, action.id) for action, _ in taken})
-    indexed = any("delete" not in item for _, item in taken)
-    for at, (action, item) in enumerate(pairs):
-        if isinstance(outcomes[at], Misconfigured):
-            [(verb, result)] = item.items()
-            kind = result["error"].get("type")
-            if (verb, kind) == ("delete", "security_exception"):  # Every delete needs that privilege.
-                continue
-            if refusals.is_final((action.index, kind), (action.index, action.id), others_taken=indexed):
-                outcomes[at] = Rejected(str(outcomes[at]))
+    outcomes = [_classify_item(item, action.index) for action, item in pairs]
+    accepted = [pair for pair, failure in zip(pairs, outcomes, strict=True) if not failure]
+    errors.forget_fixed({(action.index, action.id) for action, _ in accepted})
+    # A delete can succeed where nothing can be indexed, so it does not count.
+    others_accepted = any("delete" not in item for _, item in accepted)
+    for number, (action, item) in enumerate(pairs):
+        if not isinstance(outcomes[number], Misconfigured):
+            continue
+        [(verb, result)] = item.items()
+        error_type = result["error"].get("type")
+        # Every delete needs that privilege, so rejecting this one would go on to reject them all.
+        lacks_delete_privilege = verb == "delete" and error_type == "security_exception"
+        if lacks_delete_privilege:
+            continue
+        if errors.record((action.index, error_type), (action.index, action.id), others_accepted=others_accepted):
+            outcomes[number] = Rejected(str(outcomes[number]))
     return outcomes
 
 
-def outcome(item: dict[str, Any], index: str) -> Failure | None:
-    """None if the index is now as the action wanted it, `Rejected` if the document is at fault, or what must pass."""
+def _classify_item(item: dict[str, Any], index: str) -> Failure | None:
     [(verb, result)] = item.items()
     status, error = result["status"], result.get("error")
-    if error is None or (verb, status) in (("delete", 404), ("create", 409)):
+    if error is None:
         return None
+    already_deleted = verb == "delete" and status == 404
+    already_created = verb == "create" and status == 409  # A data stream has it from an earlier attempt.
+    if already_deleted or already_created:
+        return None
+    cause = describe(error)
     if status == 409:
-        return Unavailable(f"another writer is changing {index}: {explain(error)}")
-    if status == 413 or (status == 400 and verb != "delete" and _about_document(error)):
-        return Rejected(f"Elasticsearch refused the document for {index}: {explain(error)}")
-    found = failure(status, error, tr(" for {index}", index=index))
-    return type(found)(f"{found}. Set data_stream: true") if "op_type of create" in str(found) else found
+        return Unavailable(tr("another writer is changing {index}: {cause}", index=index, cause=cause))
+    is_too_large = status == 413
+    is_invalid = status == 400 and verb != "delete" and _is_about_document(error)
+    if is_too_large or is_invalid:
+        return Rejected(tr("Elasticsearch refused the document for {index}: {cause}", index=index, cause=cause))
+    failure = failure_of(status, error, index)
+    index_is_data_stream = "op_type of create" in cause
+    return type(failure)(tr("{error}. Set data_stream: true", error=failure)) if index_is_data_stream else failure
 
 
-def _about_document(error: dict[str, Any]) -> bool:
-    kind, reason = error.get("type") or "", error.get("reason") or ""
-    if _INDEX_TYPES.search(kind) or _INDEX_REASONS.search(_QUOTED.sub("", reason.partition(tr("Preview of"))[0])):
+def _is_about_document(error: dict[str, Any]) -> bool:
+    """Says whether a 400 blames the document and not the index. What the error quotes of the document is ignored."""
+    error_type, reason = error.get("type") or "", error.get("reason") or ""
+    without_preview = reason.partition("Preview of")[0]  # verbatim
+    if _INDEX_ERROR_TYPES.search(error_type) or _INDEX_ERROR_REASONS.search(_QUOTED.sub("", without_preview)):
         return False
-    return kind != "illegal_argument_exception" or bool(_DOCUMENT_WORDS.search(_QUOTED.sub("", reason)))
+    return error_type != "illegal_argument_exception" or bool(_DOCUMENT_WORDS.search(_QUOTED.sub("", reason)))

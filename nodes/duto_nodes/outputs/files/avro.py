@@ -1,4 +1,4 @@
-"""Avro object container files."""
+"""Writes Avro object container files."""
 
 import hashlib
 import re
@@ -27,33 +27,39 @@ class Avro(TableFormat):
     compresses_itself = True
 
     def write(self, table: Table, target: IO[bytes]) -> None:
-        names, types = _names(table.names), table.types
+        names, types = _avro_names(table.names), table.types
         columns = [
-            {"name": name, "type": ["null", _type(kind)], "default": None} | ({} if name == field else {"doc": field})
-            for name, field, kind in zip(names, table.names, types, strict=True)
+            {"name": name, "type": ["null", _avro_type(column_type)], "default": None}
+            | ({} if name == field else {"doc": field})
+            for name, field, column_type in zip(names, table.names, types, strict=True)
         ]
-        records = (dict(zip(names, map(ColumnType.read, types, row), strict=True)) for row in table.rows())
+        records = (dict(zip(names, map(ColumnType.cast, types, row), strict=True)) for row in table.rows())
         fastavro.writer(
             target,
             {"type": "record", "name": "Row", "namespace": "duto", "fields": columns},
             records,
             codec="deflate" if self.config.compression == "gzip" else "null",
-            # It is random by default, and a retried file must have the same bytes.
+            # The marker is random by default, but a retried file must have the same bytes.
             sync_marker=hashlib.sha256(msgspec.json.encode(columns)).digest()[:16],
         )
 
 
-def _type(kind: ColumnType) -> Any:
-    decimal = {"type": "bytes", "logicalType": "decimal", "precision": kind.precision, "scale": kind.scale}
-    return _TYPES.get(kind.name, decimal)
+def _avro_type(column_type: ColumnType) -> Any:
+    decimal = {
+        "type": "bytes",
+        "logicalType": "decimal",
+        "precision": column_type.precision,
+        "scale": column_type.scale,
+    }
+    return _TYPES.get(column_type.name, decimal)
 
 
-def _names(fields: list[str]) -> list[str]:
-    """Avro allows only ASCII letters, digits and `_`. Any other character becomes `_x` and its code point."""
+def _avro_names(fields: list[str]) -> list[str]:
+    """Makes names of ASCII letters, digits and `_` alone. Any other character becomes `_x` and its code point."""
     taken = set(fields)
     names = []
     for field in fields:
-        name = _NOT_IN_NAMES.sub(lambda found: f"_x{ord(found[0]):X}", field) or "_"
+        name = _NOT_IN_NAMES.sub(lambda match: f"_x{ord(match[0]):X}", field) or "_"
         while name != field and name in taken:
             name += "_"
         taken.add(name)

@@ -1,4 +1,7 @@
-"""Path templates whose results stay inside the base folder, and are valid on POSIX, Windows and GCS."""
+"""Decides which file a message goes to, from the path template and the schedule's windows.
+
+Every path stays inside the base folder, and is valid on POSIX, Windows and GCS.
+"""
 
 import re
 from datetime import date
@@ -9,30 +12,31 @@ from duto_runtime.sdk.cron import Cron
 from duto_runtime.sdk.template import field_text
 
 MAX_NAME_BYTES = 180
-"""Of one file or folder name. File systems allow 255, and the rest is kept for what Duto adds."""
+"""The limit for one file or folder name. File systems allow 255, and the rest is kept for what Duto adds."""
 MAX_PATH_BYTES = 700
 EMPTY = "%empty"
+"""What an empty field becomes in a path."""
 
 _FORBIDDEN = r'\\<>:"|?*\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff'
-_IN_LITERAL = re.compile(f"[{_FORBIDDEN}]")
-_IN_FIELD = re.compile(rf"[{_FORBIDDEN}/%]|\A[. ]|[. ]\Z")
-_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|\Z)", re.IGNORECASE)
+_FORBIDDEN_IN_LITERAL = re.compile(f"[{_FORBIDDEN}]")
+_ESCAPED_IN_FIELD = re.compile(rf"[{_FORBIDDEN}/%]|\A[. ]|[. ]\Z")
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|\Z)", re.IGNORECASE)
 _EXTENSION = re.compile(r"(\.[a-z][a-z0-9]{0,9})?(\.gz)?\Z", re.IGNORECASE)
 _TABLE_FIELDS = {"topic", "schema", "table"}
-_PARTS = {"date": r"[0-9]{4}-[0-9]{2}-[0-9]{2}", **dict.fromkeys(_TABLE_FIELDS, "([^/]*?)")}
+_FIELD_PATTERNS = {"date": r"[0-9]{4}-[0-9]{2}-[0-9]{2}", **dict.fromkeys(_TABLE_FIELDS, "([^/]*?)")}
 
 
 def escape(text: str) -> str:
-    """Percent-encode what a name cannot hold. Different texts give different results."""
-    return _IN_FIELD.sub(lambda found: _percent(found[0]), text) or EMPTY
+    """Percent-encodes what a name cannot hold. Different texts give different results."""
+    return _ESCAPED_IN_FIELD.sub(lambda match: _percent_encode(match[0]), text) or EMPTY
 
 
-def _percent(text: str) -> str:
+def _percent_encode(text: str) -> str:
     return "".join(f"%{byte:02X}" for byte in text.encode())
 
 
 class PathTemplate:
-    """`extension` is the one that the template's own text ends in, if any; `stem` gives all that comes before it."""
+    """Renders the setting `path`. A stem is the rendered path without the `extension` that the template ends in."""
 
     def __init__(self, text: str) -> None:
         template = Template(text)
@@ -46,68 +50,75 @@ class PathTemplate:
                 tr("the file needs a name before {extension}, like part{extension}", extension=self.extension)
             )
         parts = zip(self.fields, map(re.escape, self._literals[1:]), strict=True)
-        self._parts = re.compile(
-            re.escape(self._literals[0]) + "".join(_PARTS.get(name, "[^/]*?") + literal for name, literal in parts)
+        self._stem_pattern = re.compile(
+            re.escape(self._literals[0])
+            + "".join(_FIELD_PATTERNS.get(name, "[^/]*?") + literal for name, literal in parts)
         )
 
-    def table(self, stem: str) -> str:
-        """Names the files that make one table with this one: of the same top folder, topic, schema and table."""
-        found = None if _TABLE_FIELDS.isdisjoint(self.fields) else self._parts.fullmatch(stem)
-        return "/".join([self._literals[0].rpartition("/")[0], *(found.groups() if found else ())])
+    def table_of(self, stem: str) -> str:
+        """Names the table that a file belongs to. Files of one top folder, topic, schema and table share a schema."""
+        match = None if _TABLE_FIELDS.isdisjoint(self.fields) else self._stem_pattern.fullmatch(stem)
+        return "/".join([self._literals[0].rpartition("/")[0], *(match.groups() if match else ())])
 
     def stem(self, message: Message, day: date | None = None) -> str:
-        """`day` stands in for the message's own `{date}`. Raises `Rejected` for a missing field or a long name."""
+        """Returns the message's stem, with `day` as its `{date}` if given. Raises `Rejected` if it has no valid one."""
         path = self._literals[0]
         for name, literal in zip(self.fields, self._literals[1:], strict=True):
             text = str(day) if day and name == "date" else field_text(message, name)
             path += escape(text[: MAX_NAME_BYTES + 1]) + literal
-        path = "/".join(_percent(name[0]) + name[1:] if _DEVICE.match(name) else name for name in path.split("/"))
-        if excess := _excess(path + self.extension):
-            raise Rejected(tr("the message's fields make a path in which {excess}", excess=excess))
+        path = "/".join(
+            _percent_encode(name[0]) + name[1:] if _WINDOWS_DEVICE.match(name) else name for name in path.split("/")
+        )
+        if problem := _length_problem(path + self.extension):
+            raise Rejected(tr("the message's fields make an invalid path: {problem}", problem=problem))
         return path
 
 
 def _check_literals(path: str) -> None:
-    if found := _IN_LITERAL.search(path):
-        raise ValueError(f"a path cannot hold {found[0]!r}. Folders are separated by /")
+    if match := _FORBIDDEN_IN_LITERAL.search(path):
+        raise ValueError(tr("a path cannot hold {character}. Folders are separated by /", character=repr(match[0])))
     for name in path.split("/"):
         if name in ("", ".", ".."):
             raise ValueError(
-                tr("a path stays inside `folder`, so it cannot be empty, start with / beside it, or hold //, . or ..")
+                tr(
+                    "a path must stay inside `folder`, so it cannot be empty or hold //, . or .., and it cannot "
+                    "start with / when `folder` is set"
+                )
             )
-        if name.endswith((".", " ")) or _DEVICE.match(name):
+        if name.endswith((".", " ")) or _WINDOWS_DEVICE.match(name):
             raise ValueError(
                 tr("Windows refuses a name that ends in a dot or space, or is a device like NUL. Change it")
             )
-    if excess := _excess(path):
-        raise ValueError(excess)
+    if problem := _length_problem(path):
+        raise ValueError(problem)
 
 
-def _excess(path: str) -> str | None:
+def _length_problem(path: str) -> str | None:
     encoded = path.encode()
     if max(map(len, encoded.split(b"/"))) > MAX_NAME_BYTES:
-        return tr("a file or folder name is longer than {max_name_bytes} bytes", max_name_bytes=MAX_NAME_BYTES)
-    return (
-        tr("the whole is longer than {max_path_bytes} bytes", max_path_bytes=MAX_PATH_BYTES)
-        if len(encoded) > MAX_PATH_BYTES
-        else None
-    )
+        return tr("a file or folder name is longer than {limit} bytes", limit=MAX_NAME_BYTES)
+    if len(encoded) > MAX_PATH_BYTES:
+        return tr("the whole path is longer than {limit} bytes", limit=MAX_PATH_BYTES)
+    return None
 
 
-class Schedule:
-    """A window holds its first instant and not its last. Times are milliseconds since 1970."""
+class WindowSchedule:
+    """Divides time into windows between the ticks of a cron expression.
+
+    A window includes its start and excludes its end. Times are milliseconds since 1970.
+    """
 
     def __init__(self, expression: str, timezone: str = "UTC") -> None:
         self._cron = Cron(expression, timezone)
         self.at_most_daily = self._cron.at_most_daily
-        self._known = range(0)
+        self._last_window = range(0)
 
-    def end(self, timestamp: int) -> int:
-        """When the window that holds this time ends."""
-        if timestamp not in self._known:
-            self._known = range(timestamp, self._cron.next(timestamp // 1000) * 1000)
-        return self._known.stop
+    def window_end(self, timestamp: int) -> int:
+        """Returns the end of the window that holds this time."""
+        if timestamp not in self._last_window:
+            self._last_window = range(timestamp, self._cron.next(timestamp // 1000) * 1000)
+        return self._last_window.stop
 
     def date(self, timestamp: int) -> date:
-        """The day of the window's last moment, so one that ends at midnight has the day that it covers."""
-        return self._cron.local(self.end(timestamp) // 1000 - 1).date()
+        """Returns the day of the window's last second, so one that ends at midnight has the day that it covers."""
+        return self._cron.local(self.window_end(timestamp) // 1000 - 1).date()

@@ -1,4 +1,4 @@
-"""Lines that wait on disk until they are sealed."""
+"""Groups messages by the file that they go to, and keeps their lines on local disk until they are sealed."""
 
 import shutil
 import tempfile
@@ -12,16 +12,16 @@ from duto_nodes.outputs.files.paths import PathTemplate
 from duto_runtime import Batch, Rejected
 
 
-class Lane(NamedTuple):
-    """The messages of one partition that go to one path."""
+class Segment(NamedTuple):
+    """Identifies the messages of one partition that go to one file."""
 
     stem: str
     topic: str
     partition: int
 
 
-class Lines:
-    """One path's lines, partition after partition, and so the same however the partitions were interleaved."""
+class StagedLines:
+    """Reads one file's lines, partition after partition, so they are the same however the partitions interleaved."""
 
     def __init__(self, files: list[Path]) -> None:
         self._files = files
@@ -38,74 +38,82 @@ class Lines:
 
 
 class Staging:
-    """Holds no file open between calls, so any number of paths can be staged."""
+    """Stores lines in one local file for each segment. It keeps none open, so any number of them can be staged."""
 
     def __init__(self, scratch: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="files-", dir=scratch))
         self.count = 0
         self.size = 0
-        self.stems: dict[str, dict[Lane, Path]] = {}
-        self._lanes = 0
+        self.stems: dict[str, dict[Segment, Path]] = {}
+        """The local file of each segment, by stem."""
+        self._segment_count = 0
 
-    def add(self, lane: Lane, lines: bytes, count: int) -> None:
-        files = self.stems.setdefault(lane.stem, {})
-        if lane not in files:
-            self._lanes += 1
-            files[lane] = self.folder / str(self._lanes)
-        with files[lane].open("ab") as file:
+    def add(self, segment: Segment, lines: bytes, count: int) -> None:
+        files = self.stems.setdefault(segment.stem, {})
+        if segment not in files:
+            self._segment_count += 1
+            files[segment] = self.folder / str(self._segment_count)
+        with files[segment].open("ab") as file:
             file.write(lines)
         self.count += count
         self.size += len(lines)
 
-    def lines(self, stem: str, rank: Callable[[int], float]) -> Lines:
-        """`rank` orders a topic's partitions."""
+    def lines(self, stem: str, rank: Callable[[int], float]) -> StagedLines:
+        """Returns the lines of one stem. `rank` orders a topic's partitions."""
         files = self.stems[stem]
-        return Lines([files[lane] for lane in sorted(files, key=lambda lane: (lane.topic, rank(lane.partition)))])
+        return StagedLines(
+            [files[segment] for segment in sorted(files, key=lambda segment: (segment.topic, rank(segment.partition)))]
+        )
 
     def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
 class Router:
-    def __init__(self, template: PathTemplate, day: Callable[[int], date]) -> None:
-        """`day` gives the `{date}` of a timestamp."""
+    """Groups a batch's messages into segments. `date_of` gives the `{date}` of a timestamp."""
+
+    def __init__(self, template: PathTemplate, date_of: Callable[[int], date]) -> None:
         self._template = template
-        self._day = day
+        self._date_of = date_of
 
-    def lanes(self, batch: Batch, known: Collection[str], most: float) -> dict[Lane, list[int]]:
-        """The indexes, in order, of the messages to handle. Rejects those that have no path.
+    def route(self, batch: Batch, staged_stems: Collection[str], max_stems: float) -> dict[Segment, list[int]]:
+        """Returns the indexes of each segment's messages, in order. Rejects the messages that have no valid path.
 
-        Where messages choose their paths, it stops the batch before those and the `known` ones would pass `most`.
+        If the messages' own fields choose their paths, it stops the batch before there would be over `max_stems`.
         """
-        lanes: dict[Lane, list[int]] = {}
-        stems, count, by_topic = set(known), batch.handled, self._same_path(batch)
-        in_runs = by_topic and not batch.redrives
-        for indexes in _by_partition(batch, count) if in_runs else ([index] for index in range(count)):
+        segments: dict[Segment, list[int]] = {}
+        stems = set(staged_stems)
+        count = batch.handled
+        by_topic = self._topic_decides_path(batch)
+        # One path can then be rendered for a whole partition. A redriven message is routed alone, because its segment
+        # is the partition that it was read from this time.
+        by_partition = by_topic and not batch.redrives
+        for indexes in _by_partition(batch, count) if by_partition else ([index] for index in range(count)):
             first = batch[indexes[0]]
             try:
-                stem = self._template.stem(first, self._day(first.timestamp))
+                stem = self._template.stem(first, self._date_of(first.timestamp))
             except Rejected as error:
                 for index in indexes:
                     batch.reject(index, str(error))
                 continue
             stems.add(stem)
-            if len(stems) > most and not by_topic:
+            if len(stems) > max_stems and not by_topic:
                 batch.stop_at(indexes[0])
                 break
-            lanes.setdefault(Lane(stem, *first.place[:2]), []).extend(indexes)
-        return lanes
+            segments.setdefault(Segment(stem, *first.place[:2]), []).extend(indexes)
+        return segments
 
-    def _same_path(self, batch: Batch) -> bool:
-        """Whether the topic alone decides the path of every message in the batch."""
+    def _topic_decides_path(self, batch: Batch) -> bool:
         fields = set(self._template.fields) - {"topic"}
         if fields != {"date"}:
             return not fields
-        return self._day(min(batch.timestamps)) == self._day(max(batch.timestamps))
+        return self._date_of(min(batch.timestamps)) == self._date_of(max(batch.timestamps))
 
 
 def _by_partition(batch: Batch, count: int) -> Iterator[list[int]]:
+    """Yields the indexes of each partition's messages, among the first `count`."""
     partitions = batch.partitions
     one_topic = len(set(batch.topics)) == 1
-    sources: Sequence[Any] = partitions if one_topic else list(zip(batch.topics, partitions, strict=True))
-    for _, indexes in groupby(sorted(range(count), key=sources.__getitem__), sources.__getitem__):
+    partition_keys: Sequence[Any] = partitions if one_topic else list(zip(batch.topics, partitions, strict=True))
+    for _, indexes in groupby(sorted(range(count), key=partition_keys.__getitem__), partition_keys.__getitem__):
         yield list(indexes)

@@ -1,7 +1,8 @@
-"""Telling a request that the receiver can never take from an outage. Both get the same error, again and again.
+"""Tells a poison request, which the receiver can never accept, from an outage.
 
-The difference is what other messages get. A suspect is tried in turn with them, and is given up only once it has failed
-so often between their successes that chance cannot explain it. In an outage there are no such successes.
+Both get the same error again and again. The difference is what other messages get. So a suspect request is retried in
+turn with other messages, called probes. It is rejected only once it has failed so often between their successes that
+chance cannot explain it. In an outage there are no such successes.
 """
 
 import asyncio
@@ -11,27 +12,29 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from duto_i18n import tr
-from duto_nodes.connections.http.client import Unanswered
-from duto_runtime.sdk.errors import Unavailable
-from duto_runtime.sdk.message import Message
+from duto_i18n import join, tr
+from duto_nodes.connections.http.client import NoResponse
+from duto_runtime import Message, Unavailable
 
-PATIENCE_SECONDS = 10.0
-"""The least time for which a request is retried, unless another was given up within `_RECENT_SECONDS`."""
+MIN_RETRY_SECONDS = 10.0
+"""The least time for which a request is retried, unless another was rejected within `_RECENT_SECONDS`."""
 _RECENT_SECONDS = 60.0
-_CHANCE = 1e-4
-"""At the rate at which other messages fail. Where none does, that takes five failures."""
-_MOST_MISSES = 3
-"""Other messages that may fail in a row before it counts as an outage."""
-_PROBING_SECONDS = 10.0
-"""After which one call begins no further round. The next call goes on from there."""
+_MAX_CHANCE = 1e-4
+"""A suspect is poison once its failures are less likely than this, at the rate at which probes fail.
 
-Refusal = str | None
-"""A final answer: the reason for a dead letter, or None for a delivery."""
+If no probe fails, that takes five failures.
+"""
+_MAX_FAILED_PROBES = 3
+"""This many probes that fail in a row count as an outage."""
+_PROBING_SECONDS = 10.0
+"""The time after which one call starts no further round of probes. The next call continues from there."""
+
+Outcome = str | None
+"""The final outcome of a request: the reason for a dead letter, or None for a delivery."""
 
 
 class ServerError(Unavailable):
-    """A 5xx that does not ask the sender to come back later."""
+    """A 5xx response that does not ask the sender to come back later."""
 
     def __init__(self, message: str, status: int, excerpt: str) -> None:
         super().__init__(message)
@@ -39,143 +42,145 @@ class ServerError(Unavailable):
         self.excerpt = excerpt
 
 
-FAULTS = (ServerError, Unanswered)
+REQUEST_ERRORS = (ServerError, NoResponse)
 """The failures that a request's own content can cause."""
 
 
-def may_be_taken(fault: Unavailable) -> bool:
-    """Whether the receiver may have the request all the same, since the error is not its own answer."""
-    return not isinstance(fault, ServerError) or fault.status in (502, 504)
+def may_have_arrived(error: Unavailable) -> bool:
+    """Says whether the receiver may have stored the request, because the error is not the receiver's own response."""
+    return not isinstance(error, ServerError) or error.status in (502, 504)
 
 
 @dataclass(eq=False)
-class Suspect:
-    """A request that has met a fault, and has no final answer yet."""
+class SuspectRequest:
+    """A request that has failed with one of `REQUEST_ERRORS`, and has no final outcome yet."""
 
-    key: str
-    """Its `Idempotency-Key`."""
+    idempotency_key: str
     messages: Sequence[Message]
-    fault: Unavailable
-    since: float = field(default_factory=time.monotonic)
-    strikes: int = 0
-    """Its failures that came right after another message's success."""
-    misses: int = 0
-    """The failures of other messages since its first strike."""
+    error: Unavailable
+    failing_since: float = field(default_factory=time.monotonic)
+    lone_failures: int = 0
+    """How often it failed right after a probe succeeded."""
+    probe_failures: int = 0
+    """How many probes have failed since its first lone failure."""
 
     @property
     def reason(self) -> str:
-        excerpt = f": {self.fault.excerpt}" if isinstance(self.fault, ServerError) and self.fault.excerpt else ""
-        return tr(
-            "it failed at every attempt, while the receiver took other messages. {fault}{excerpt}",
-            fault=self.fault,
-            excerpt=excerpt,
-        )
+        excerpt = self.error.excerpt if isinstance(self.error, ServerError) else ""
+        error = join(": ", [self.error, excerpt]) if excerpt else self.error
+        return tr("it failed at every attempt, while the receiver took other messages. {error}", error=error)
 
 
-class Suspects:
-    """Those of one copy."""
+Retry = Callable[[SuspectRequest], Awaitable[Outcome]]
+"""Sends a suspect again."""
+Record = Callable[[SuspectRequest, Outcome], None]
+"""Records a suspect's final outcome."""
+Probe = Callable[[Message], Awaitable[bool]]
+"""Sends another message and records its outcome. Returns whether that shows the receiver to be working."""
+
+
+class PoisonDetector:
+    """Tracks the suspect requests of one copy, and decides which of them are poison."""
 
     def __init__(self) -> None:
-        self.open: dict[str, Suspect] = {}
-        self._given_up: dict[bytes | None, float] = {}
-        """When, by message key, for the recent ones."""
-        self._dice = random.Random(0)
+        self.suspects: dict[str, SuspectRequest] = {}
+        """The suspects, by idempotency key."""
+        self._rejected_at: dict[bytes | None, float] = {}
+        """The time of each recent rejection, by message key."""
+        self._random = random.Random(0)
 
-    def note(self, key: str, messages: Sequence[Message], fault: Unavailable) -> Suspect:
-        suspect = self.open.setdefault(key, Suspect(key, messages, fault))
-        suspect.fault = fault
+    def record_failure(self, idempotency_key: str, messages: Sequence[Message], error: Unavailable) -> SuspectRequest:
+        suspect = self.suspects.setdefault(idempotency_key, SuspectRequest(idempotency_key, messages, error))
+        suspect.error = error
         return suspect
 
-    def patience_left(self, suspect: Suspect) -> float:
+    def retry_seconds_left(self, suspect: SuspectRequest) -> float:
+        """Returns how much longer the suspect must be retried before it may be rejected."""
         now = time.monotonic()
-        self._given_up = {key: at for key, at in self._given_up.items() if now - at < _RECENT_SECONDS}
-        return 0.0 if self._given_up else max(0.0, suspect.since + PATIENCE_SECONDS - now)
+        self._rejected_at = {key: at for key, at in self._rejected_at.items() if now - at < _RECENT_SECONDS}
+        return 0.0 if self._rejected_at else max(0.0, suspect.failing_since + MIN_RETRY_SECONDS - now)
 
     async def resolve(
-        self,
-        suspects: list[Suspect],
-        others: Iterable[Message],
-        retry: Callable[[Suspect], Awaitable[Refusal]],
-        settle: Callable[[Suspect, Refusal], None],
-        probe: Callable[[Message], Awaitable[bool]],
+        self, suspects: list[SuspectRequest], unsent: Iterable[Message], retry: Retry, record: Record, probe: Probe
     ) -> None:
-        """Give each suspect its final answer, or raise the fault of one that has none yet.
+        """Gives each suspect its final outcome, or raises the error of one that has none yet.
 
-        `others` are the unsent messages, in order. `probe` gives one of them its final answer, and says whether that
-        shows the receiver to be working.
+        The probes are taken from `unsent`, which must be in order.
         """
         deadline = time.monotonic() + _PROBING_SECONDS
-        queues = _by_key(others, {message.key for suspect in suspects for message in suspect.messages})
-        struck = False
-        while suspects := await self._retry(suspects, retry, settle, struck):
-            if all(map(self._is_proven, suspects)):
-                struck = False
-                await asyncio.sleep(min(1.0, *map(self.patience_left, suspects)))
-            elif (struck and time.monotonic() > deadline) or not await self._probe(suspects, queues, probe):
-                raise suspects[0].fault
-            else:
-                struck = True
+        queues = _queues_by_key(unsent, {message.key for suspect in suspects for message in suspect.messages})
+        probe_succeeded = False
+        while suspects := await self._retry_all(suspects, retry, record, probe_succeeded):
+            if all(map(self._is_poison, suspects)):
+                # No more probes are needed. Only the minimum retry time has yet to pass.
+                probe_succeeded = False
+                await asyncio.sleep(min(1.0, *map(self.retry_seconds_left, suspects)))
+                continue
+            out_of_time = probe_succeeded and time.monotonic() > deadline
+            if out_of_time or not await self._probe_until_success(suspects, queues, probe):
+                raise suspects[0].error
+            probe_succeeded = True
 
-    async def _retry(
-        self,
-        suspects: list[Suspect],
-        retry: Callable[[Suspect], Awaitable[Refusal]],
-        settle: Callable[[Suspect, Refusal], None],
-        struck: bool,
-    ) -> list[Suspect]:
-        """Returns those that are still open. `struck` says that another message has just been taken."""
-        outcomes = await asyncio.gather(*map(retry, suspects), return_exceptions=True)
-        left, failure = [], None
-        for suspect, outcome in zip(suspects, outcomes, strict=True):
-            if isinstance(outcome, FAULTS):
-                suspect.fault, suspect.strikes = outcome, suspect.strikes + struck
-                if not self._is_proven(suspect) or self.patience_left(suspect):
-                    left.append(suspect)
+    async def _retry_all(
+        self, suspects: list[SuspectRequest], retry: Retry, record: Record, probe_succeeded: bool
+    ) -> list[SuspectRequest]:
+        """Retries each suspect once, and returns those that still have no final outcome."""
+        results = await asyncio.gather(*map(retry, suspects), return_exceptions=True)
+        unresolved, failure = [], None
+        for suspect, result in zip(suspects, results, strict=True):
+            if isinstance(result, REQUEST_ERRORS):
+                suspect.error = result
+                suspect.lone_failures += probe_succeeded
+                may_reject = self._is_poison(suspect) and not self.retry_seconds_left(suspect)
+                if not may_reject:
+                    unresolved.append(suspect)
                     continue
-                outcome = suspect.reason
+                result = suspect.reason
                 if len(suspect.messages) == 1:
-                    self._given_up[suspect.messages[0].key] = time.monotonic()
-            if isinstance(outcome, BaseException):
-                failure = outcome
+                    self._rejected_at[suspect.messages[0].key] = time.monotonic()
+            if isinstance(result, BaseException):
+                failure = result
             else:
-                settle(suspect, outcome)
+                record(suspect, result)
         if failure:
             raise failure
-        return left
+        return unresolved
 
-    async def _probe(
-        self, suspects: list[Suspect], queues: list[deque[Message]], probe: Callable[[Message], Awaitable[bool]]
+    async def _probe_until_success(
+        self, suspects: list[SuspectRequest], queues: list[deque[Message]], probe: Probe
     ) -> bool:
-        """Whether another message was taken. It is drawn at random, so that a run of bad ones cannot hide the rest."""
-        misses, deadline = 0, time.monotonic() + _PROBING_SECONDS
-        while queues and misses < _MOST_MISSES and time.monotonic() < deadline:
-            at = self._dice.randrange(len(queues))
-            queues[at], queues[-1] = queues[-1], queues[at]
+        """Returns whether a probe succeeded. Keys are drawn at random, so a run of bad ones cannot hide the rest."""
+        failures, deadline = 0, time.monotonic() + _PROBING_SECONDS
+        while queues and failures < _MAX_FAILED_PROBES and time.monotonic() < deadline:
+            drawn = self._random.randrange(len(queues))
+            queues[drawn], queues[-1] = queues[-1], queues[drawn]
             queue = queues.pop()
             try:
-                taken = await probe(queue.popleft())
-            except FAULTS:
-                misses += 1
+                succeeded = await probe(queue.popleft())
+            except REQUEST_ERRORS:
+                # The queue is not put back, since the key's later messages must not overtake this one.
+                failures += 1
                 for suspect in suspects:
-                    suspect.misses += bool(suspect.strikes)
+                    suspect.probe_failures += bool(suspect.lone_failures)
                 continue
             if queue:
                 queues.append(queue)
-            if taken:
+            if succeeded:
                 return True
         return False
 
-    def _is_proven(self, suspect: Suspect) -> bool:
-        """One strike is enough against a key that was just given up, which may have many more messages like that."""
+    def _is_poison(self, suspect: SuspectRequest) -> bool:
         first, *rest = suspect.messages
-        if suspect.strikes and not rest and first.key is not None and first.key in self._given_up:
+        # A key that was just rejected may have many more messages like that one, so one lone failure is enough.
+        key_was_just_rejected = not rest and first.key is not None and first.key in self._rejected_at
+        if suspect.lone_failures and key_was_just_rejected:
             return True
-        rate = (suspect.misses + 1) / (suspect.misses + suspect.strikes + 2)
-        return rate**suspect.strikes < _CHANCE
+        probe_failure_rate = (suspect.probe_failures + 1) / (suspect.probe_failures + suspect.lone_failures + 2)
+        return probe_failure_rate**suspect.lone_failures < _MAX_CHANCE
 
 
-def _by_key(messages: Iterable[Message], blocked: set[bytes | None]) -> list[deque[Message]]:
-    """A queue for each key that is not blocked, and one for each message with no key."""
+def _queues_by_key(messages: Iterable[Message], blocked: set[bytes | None]) -> list[deque[Message]]:
+    """Returns a queue for each key that is not blocked, and one for each message with no key."""
     queues: dict[bytes | int, deque[Message]] = {}
     for number, message in enumerate(messages):
         if message.key is None or message.key not in blocked:

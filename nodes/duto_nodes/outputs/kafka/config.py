@@ -1,4 +1,4 @@
-"""The settings of the Kafka Output."""
+"""Declares the settings of the Kafka Output."""
 
 from typing import Annotated, Literal, Self
 
@@ -12,7 +12,7 @@ from duto_runtime.sdk.settings import Traits, setting
 from duto_runtime.sdk.template import Template, TemplateText
 
 
-def _topic(text: str) -> str:
+def _check_topic(text: str) -> str:
     if problem := name_problem("x".join(Template(text).literals)):
         raise ValueError(problem)
     return text
@@ -24,25 +24,25 @@ class KafkaOutputConfig(KafkaConfig):
     An offset is committed only after all in-sync replicas have the message. After a crash or an outage, the messages
     since the last commit are sent again, in order. Keys keep their order, and are placed as Java clients place them.
 
-    **Key, headers and tombstones** pass on unchanged, in every format. The timestamp is that of the header
-    `duto-timestamp` (milliseconds since 1970; 0 is sent as 1), or else when Duto's broker took the message. A topic
-    with `LogAppendTime` replaces it.
+    **Key, headers and tombstones** are sent unchanged, in every format. The timestamp is that of the header
+    `duto-timestamp` (milliseconds since 1970; 0 is sent as 1), or else the time at which Duto's broker received the
+    message. A topic with `LogAppendTime` replaces it.
 
     **A missing topic** makes the node `failing`, and messages wait, unless `create_topics` is on. The node never writes
     a topic that begins with `_duto` or `__`, nor, on Duto's own cluster, one that it reads or that is named like this
     pipeline's own. Where fields choose the topic, one that stays missing or forbidden for 30 s, while others can be
-    written, stops holding them back: its messages are dead letters, to redrive once it is mended.
+    written, stops holding them back. Its messages become dead letters, which you can redrive once it is fixed.
 
-    **A message is a dead letter** if its fields give no such topic name, if its value does not fit the `format`, if its
-    `duto-timestamp` is no such number, or if the topic refuses it: too large, no key for a compacted topic, or a
-    timestamp out of range. Its neighbours are delivered. Under `on_error: halt`, later messages of other keys may
-    already have been sent.
+    **A message is a dead letter** if its fields give a topic name that is not allowed, if its value does not fit the
+    `format`, or if its `duto-timestamp` is not such a number. It is also one if the topic refuses it: it is too large,
+    it has no key for a compacted topic, or its timestamp is out of range. The messages around it are delivered. Under
+    `on_error: halt`, later messages of other keys may already have been sent.
 
     **Avro** is made from plain JSON, with no union wrappers. With a `schema_registry`, values are in its wire format,
     under `avro_schema` or else the subject's latest schema, which is looked up every 30 seconds. Without one they are
     bare Avro binary. An absent field takes its default, or null if it may be null. A field that the schema lacks, or a
     value that does not fit, gives a dead letter that names the field. So does an update that leaves a large value out
-    as unchanged, which Avro cannot say. Only `float` and `double` round.
+    as unchanged, which Avro cannot express. Only `float` and `double` round.
 
     | Avro type | JSON |
     |---|---|
@@ -52,7 +52,7 @@ class KafkaOutputConfig(KafkaConfig):
     | `bytes`, `fixed` | Base64 text |
     | union | A value of the first branch that fits; `double` and `float` are tried last |
 
-    The registry's client is tested against a stand-in for its REST API, not against a real Schema Registry.
+    The registry's client is tested against a fake of its REST API, not against a real Schema Registry.
     """
 
     model_config = ConfigDict(
@@ -68,11 +68,11 @@ class KafkaOutputConfig(KafkaConfig):
         }
     )
 
-    topic: Annotated[TemplateText, AfterValidator(_topic)] = setting(
+    topic: Annotated[TemplateText, AfterValidator(_check_topic)] = setting(
         description=tr("The topic to write, as a template."), example="pedidos"
     )
     create_topics: bool = setting(
-        False, description=tr("Create a missing topic, with the cluster's default partitions and replicas.")
+        False, description=tr("Creates a missing topic, with the cluster's default partitions and replicas.")
     )
     format: Literal["raw", "json", "avro"] = setting(
         "raw",
@@ -83,28 +83,30 @@ class KafkaOutputConfig(KafkaConfig):
         description=tr("The values' schema, as JSON text or a mapping. By default, the subject's latest."),
         example='{"type": "record", "name": "Pedido", "fields": [{"name": "id", "type": "long"}]}',
     )
-    schema_registry: RegistrySettings | None = setting(None, description=tr("The Schema Registry, for `format: avro`."))
+    schema_registry: RegistrySettings | None = setting(
+        None, description=tr("The Schema Registry that `format: avro` uses.")
+    )
     subject: Annotated[str, NO_FIELDS] | None = setting(
         None,
-        description=tr("The registry's subject. By default, the name of the topic written and `-value`."),
+        description=tr("The registry's subject. By default, it is the topic's name followed by `-value`."),
         example="pedidos-value",
         min_length=1,
     )
     register_schema: bool = setting(
         True,
-        description=tr("Register `avro_schema` if the subject lacks it. If off, the node waits until it is there."),
+        description=tr("Registers `avro_schema` if the subject lacks it. If off, the node waits for it."),
     )
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.topic == "{topic}" and self.bootstrap_servers is None:
             raise ValueError(
                 tr("`{{topic}}` is the topic that the node reads. Add a prefix, or set `bootstrap_servers`")
             )
         if (self.format == "avro") != bool(self.avro_schema or self.schema_registry):
-            raise ValueError(tr("`format: avro` goes with `avro_schema` or `schema_registry`. Set it and one, or none"))
+            raise ValueError(tr("`format: avro` goes with `avro_schema` or `schema_registry`. Set both, or neither"))
         if self.subject and not self.schema_registry:
-            raise ValueError("`subject` needs a `schema_registry`")
+            raise ValueError(tr("`subject` needs a `schema_registry`"))
         return self
 
     def traits(self) -> Traits:

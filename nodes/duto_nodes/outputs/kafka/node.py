@@ -1,4 +1,4 @@
-"""The Kafka Output."""
+"""Implements the Kafka Output: picks each message's topic, value and timestamp, and hands it to the sender."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,12 +6,12 @@ from itertools import chain, count, repeat
 
 from confluent_kafka import KafkaException
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_nodes.connections.kafka import TIMESTAMP_HEADER, Link, failure
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
-from duto_nodes.outputs.kafka.sender import Outgoing, Sender
+from duto_nodes.outputs.kafka.sender import OrderedSender, Outgoing
 from duto_nodes.outputs.kafka.topics import Topics
-from duto_nodes.outputs.lasting import lasting_refusals
+from duto_nodes.outputs.lasting import persistent_errors_of
 from duto_runtime import Batch, Context, Failure, Misconfigured, Output, Rejected, Template
 
 
@@ -19,32 +19,34 @@ class KafkaOutput(Output[KafkaOutputConfig]):
     def __init__(self, config: KafkaOutputConfig, context: Context) -> None:
         super().__init__(config, context)
         self._template = Template(config.topic)
-        self._fixed = None if self._template.fields else config.topic
-        self._link = Link(config.cluster(context.cluster))
-        self._topics = Topics(config, context, self._link)
-        self._sender = Sender(self._link, self._topics)
-        self._refusals = lasting_refusals(context.scratch)
-        self._writable: set[str] = set()
+        self._fixed_topic = None if self._template.fields else config.topic
+        self._connection = Link(config.cluster(context.cluster))
+        self._topics = Topics(config, context, self._connection)
+        self._sender = OrderedSender(self._connection, self._topics)
+        self._errors = persistent_errors_of(context.scratch)
+        self._verified_topics: set[str] = set()
+        """The topics whose write permission was checked after an error."""
         self._values = None
         if config.format != "raw":
-            from duto_nodes.outputs.kafka.values import Values  # loads fastavro and httpx, which start slowly
+            # This loads fastavro and httpx, which are slow to import.
+            from duto_nodes.outputs.kafka.values import ValueEncoders
 
-            self._values = Values(config)
+            self._values = ValueEncoders(config)
 
     def open(self) -> None:
-        if not self._fixed:
-            self._link.metadata(self._sender.producer)
+        if not self._fixed_topic:
+            self._connection.metadata(self._sender.producer)
             return
-        self._prepare_fixed(self._fixed)
+        self._prepare_fixed_topic(self._fixed_topic)
         if self._values:
-            self._values.encoder(self._fixed)
+            self._values.encoder(self._fixed_topic)
 
     def check(self) -> str:
-        self._link.metadata(self._sender.producer, self._fixed)
-        with _as_a_setting():
-            topic = self._fixed and self._topics.check(self._sender.producer, self._fixed)
-        registry = self._values.check(self._fixed) if self._values else None
-        return "; ".join(filter(None, [tr("connected to Kafka"), topic, registry]))
+        self._connection.metadata(self._sender.producer, self._fixed_topic)
+        with _rejection_as_misconfigured():
+            topic = self._fixed_topic and self._topics.check(self._sender.producer, self._fixed_topic)
+        registry = self._values.check(self._fixed_topic) if self._values else None
+        return join("; ", filter(None, [tr("connected to Kafka"), topic, registry]))
 
     def close(self) -> None:
         self._sender.close()
@@ -52,95 +54,101 @@ class KafkaOutput(Output[KafkaOutputConfig]):
             self._values.close()
 
     def classify(self, error: Exception) -> Failure | None:
-        return failure(error.args[0], tr("complete a request")) if isinstance(error, KafkaException) else None
+        return failure(error.args[0], tr("use the cluster")) if isinstance(error, KafkaException) else None
 
     def write(self, batch: Batch) -> None:
         if self.config.bootstrap_servers is None:
             self.context.require_room(sum(map(len, filter(None, batch.values))), len(batch))
         outgoing: list[Outgoing] = []
-        fixed, values = self._fixed, self._values
-        if fixed:
-            self._prepare_fixed(fixed)
+        fixed_topic, values = self._fixed_topic, self._values
+        if fixed_topic:
+            self._prepare_fixed_topic(fixed_topic)
             if values is None and TIMESTAMP_HEADER not in dict(chain.from_iterable(filter(None, batch.headers))):
-                as_they_are = zip(count(), repeat(fixed), batch.keys, batch.values, batch.headers, batch.timestamps)
-                self._sender.send(list(as_they_are), batch)
+                unchanged = zip(count(), repeat(fixed_topic), batch.keys, batch.values, batch.headers, batch.timestamps)
+                self._sender.send(list(unchanged), batch)
                 return
-        barred: dict[str, Misconfigured] = {}
-        held: list[tuple[int, str]] = []
+        topic_errors: dict[str, Misconfigured] = {}
+        held: list[tuple[int, str]] = []  # The index and topic of each message whose topic cannot be written.
         columns = zip(count(), batch.keys, batch.values, batch.headers, batch.timestamps)
         for index, key, value, headers, timestamp in columns:
             try:
-                topic = fixed or self._template.render(batch[index])
-                if not fixed and not self._prepare_chosen(topic, barred, encodes=value is not None):
+                topic = fixed_topic or self._template.render(batch[index])
+                if not fixed_topic and not self._prepare_chosen_topic(topic, topic_errors, encodes=value is not None):
                     held.append((index, topic))
                     continue
                 if values and value is not None:
-                    values.require_whole(headers)
+                    values.require_whole_row(headers)
                     value = values.encoder(topic)(value)
-                stamp = None
+                header_timestamp = None
                 for name, content in headers or ():
                     if name == TIMESTAMP_HEADER:
-                        stamp = content
-                outgoing.append((index, topic, key, value, headers, timestamp if stamp is None else _millis(stamp)))
+                        header_timestamp = content
+                sent_timestamp = timestamp if header_timestamp is None else _parse_timestamp(header_timestamp)
+                outgoing.append((index, topic, key, value, headers, sent_timestamp))
             except Rejected as error:
                 batch.reject(index, str(error))
-        if self._refusals or held:
-            self._give_up(held, barred, outgoing, batch)
+        if self._errors or held:
+            self._reject_or_wait(held, topic_errors, outgoing, batch)
         try:
             self._sender.send(outgoing, batch)
         except Misconfigured:
-            self._refusals.is_final(None, None, others_taken=False)  # The next attempt asks which topic it was.
+            # With an error on record, the next attempt checks each topic, to find the one that caused it.
+            self._errors.record(None, None, others_accepted=False)
             raise
 
-    def _prepare_chosen(self, topic: str, barred: dict[str, Misconfigured], *, encodes: bool) -> bool:
-        """Whether a topic that a message chose can be written. If not, `barred` has the reason."""
-        if topic in barred:
+    def _prepare_chosen_topic(self, topic: str, topic_errors: dict[str, Misconfigured], *, encodes: bool) -> bool:
+        """Returns whether a topic that a message chose can be written. If not, `topic_errors` gets the reason."""
+        if topic in topic_errors:
             return False
         try:
             self._sender.prepare(topic)
-            if self._refusals and topic not in self._writable:
+            if self._errors and topic not in self._verified_topics:
                 self._topics.check(self._sender.producer, topic)
-                self._writable.add(topic)
+                self._verified_topics.add(topic)
             if self._values and encodes:
                 self._values.encoder(topic)
         except Misconfigured as error:
-            barred[topic] = error
-        return topic not in barred
+            topic_errors[topic] = error
+        return topic not in topic_errors
 
-    def _give_up(
-        self, held: list[tuple[int, str]], barred: dict[str, Misconfigured], outgoing: list[Outgoing], batch: Batch
+    def _reject_or_wait(
+        self,
+        held: list[tuple[int, str]],
+        topic_errors: dict[str, Misconfigured],
+        outgoing: list[Outgoing],
+        batch: Batch,
     ) -> None:
-        """Reject the messages of topics that stay barred while others can be written. Until then, all wait."""
-        written = {topic for _, topic, _, value, _, _ in outgoing if value is not None}
-        self._refusals.forget(written)
-        waiting = [topic for topic in barred if not self._refusals.is_final(topic, topic, others_taken=bool(written))]
-        if waiting:
-            raise barred[waiting[0]]
+        """Rejects the held messages once their topics' errors are permanent. Until then it raises, and all wait."""
+        writable = {topic for _, topic, _, value, _, _ in outgoing if value is not None}
+        self._errors.forget_fixed(writable)
+        # Every error is recorded before one is raised, so that the waiting times of all topics run together.
+        is_permanent = {
+            topic: self._errors.record(topic, topic, others_accepted=bool(writable)) for topic in topic_errors
+        }
+        for topic, error in topic_errors.items():
+            if not is_permanent[topic]:
+                raise error
         for index, topic in held:
-            batch.reject(index, str(barred[topic]))
+            batch.reject(index, str(topic_errors[topic]))
 
-    def _prepare_fixed(self, topic: str) -> None:
-        with _as_a_setting():
+    def _prepare_fixed_topic(self, topic: str) -> None:
+        with _rejection_as_misconfigured():
             self._sender.prepare(topic)
 
 
 @contextmanager
-def _as_a_setting() -> Iterator[None]:
-    """A topic that no message chose is the fault of none."""
+def _rejection_as_misconfigured() -> Iterator[None]:
+    """Blames the setting for a fixed topic that cannot be written, since no message chose it."""
     try:
         yield
     except Rejected as error:
-        raise Misconfigured(f"{error}. Change `topic`") from None
+        raise Misconfigured(tr("{error}. Change `topic`", error=error)) from None
 
 
-def _millis(text: bytes) -> int:
+def _parse_timestamp(text: bytes) -> int:
     if not text.isdigit() or len(text) > 18:
-        shown = text[:40].decode(errors="replace")
+        name, value = TIMESTAMP_HEADER, repr(text[:40].decode(errors="replace"))
         raise Rejected(
-            tr(
-                "the header {timestamp_header} must hold milliseconds since 1970, and is {shown}",
-                timestamp_header=TIMESTAMP_HEADER,
-                shown=repr(shown),
-            )
+            tr("the header {name} must hold milliseconds since 1970, and is {value}", name=name, value=value)
         )
-    return int(text) or 1  # librdkafka takes 0 to mean now
+    return int(text) or 1  # librdkafka takes 0 to mean now.
