@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from duto_i18n import tr
 from duto_nodes.inputs.http.config import Auth, signing_key
-from duto_nodes.inputs.http.refusal import Refusal
+from duto_nodes.inputs.http.errors import Refusal
 
 TOLERANCE_SECONDS = 300
 

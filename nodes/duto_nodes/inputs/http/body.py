@@ -6,8 +6,8 @@ from codecs import BOM_UTF8
 import msgspec
 
 from duto_i18n import tr
+from duto_nodes.inputs.http.errors import Refusal
 from duto_nodes.inputs.http.keys import KeyReader, NoKey, check_json
-from duto_nodes.inputs.http.refusal import Refusal
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Headers, Message, record_size
 
 MIB = 1024 * 1024

@@ -3,7 +3,7 @@
 import asyncio
 
 from duto_i18n import tr
-from duto_nodes.inputs.http.refusal import try_later
+from duto_nodes.inputs.http.errors import try_later
 
 MAX_WAITING = 100
 WAIT_SECONDS = 10.0

@@ -7,7 +7,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from duto_i18n import tr
-from duto_nodes.inputs.http.refusal import Refusal, try_later
+from duto_nodes.inputs.http.errors import Refusal, try_later
 
 MAX_CONNECTIONS = 900
 MAX_HEAD_BYTES = 32 * 1024

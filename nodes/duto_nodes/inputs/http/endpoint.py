@@ -15,9 +15,9 @@ from duto_nodes.inputs.http.auth import guard_for
 from duto_nodes.inputs.http.body import MAX_REQUEST_BYTES, MIB, body_key, inflate, line_messages, too_large
 from duto_nodes.inputs.http.budget import Budget
 from duto_nodes.inputs.http.config import HttpInputConfig
+from duto_nodes.inputs.http.errors import Fields, Refusal, try_later
 from duto_nodes.inputs.http.headers import index_fields, message_headers
 from duto_nodes.inputs.http.keys import field_reader
-from duto_nodes.inputs.http.refusal import Fields, Refusal, try_later
 from duto_runtime.process.disk import DiskShort
 from duto_runtime.sdk.errors import Failure, Rejected
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Message, record_size

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from duto_nodes.inputs.http.refusal import Fields
+from duto_nodes.inputs.http.errors import Fields
 from duto_runtime.sdk.message import Headers
 
 _TRANSPORT = re.compile(

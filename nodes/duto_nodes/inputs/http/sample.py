@@ -2,8 +2,8 @@
 
 from duto_i18n import tr
 from duto_nodes.inputs.http.body import body_key
+from duto_nodes.inputs.http.errors import Refusal
 from duto_nodes.inputs.http.keys import field_reader
-from duto_nodes.inputs.http.refusal import Refusal
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Message
 
