@@ -8,12 +8,12 @@ from collections.abc import Mapping
 
 from duto_i18n import tr
 from duto_nodes.inputs.http.config import Auth, signing_key
-from duto_nodes.inputs.http.errors import Refusal
+from duto_nodes.inputs.http.errors import HttpError
 
 TOLERANCE_SECONDS = 300
 
 
-class Guard:
+class Authenticator:
     """Lets everyone in. Each check of a subclass raises a 401."""
 
     challenge = b""
@@ -24,11 +24,11 @@ class Guard:
     def check_body(self, fields: Mapping[bytes, bytes], body: bytes) -> None:
         """Check the body as it was received, once `check_head` has passed."""
 
-    def _refusal(self, detail: str) -> Refusal:
-        return Refusal(401, detail, (b"www-authenticate", self.challenge))
+    def _refusal(self, detail: str) -> HttpError:
+        return HttpError(401, detail, (b"www-authenticate", self.challenge))
 
 
-class Bearer(Guard):
+class Bearer(Authenticator):
     challenge = b'Bearer realm="duto"'
 
     def __init__(self, token: str) -> None:
@@ -42,7 +42,7 @@ class Bearer(Guard):
             raise self._refusal(tr("The bearer token is wrong. Send the one in this Input's auth setting."))
 
 
-class GitHub(Guard):
+class GitHub(Authenticator):
     challenge = b'GitHub-Signature realm="duto"'
 
     def __init__(self, secret: str) -> None:
@@ -60,7 +60,7 @@ class GitHub(Guard):
             )
 
 
-class StandardWebhooks(Guard):
+class StandardWebhooks(Authenticator):
     challenge = b'Webhook-Signature realm="duto"'
 
     def __init__(self, secret: str) -> None:
@@ -84,10 +84,10 @@ class StandardWebhooks(Guard):
             raise self._refusal(tr("No v1 webhook-signature matches. Sign the body as sent, with this Input's secret."))
 
 
-def guard_for(auth: Auth | None) -> Guard:
+def authenticator_for(auth: Auth | None) -> Authenticator:
     match auth:
         case None | Auth(type="none"):
-            return Guard()
+            return Authenticator()
         case Auth(type="bearer", token=str(token)):
             return Bearer(token)
         case Auth(type="github", secret=str(secret)):

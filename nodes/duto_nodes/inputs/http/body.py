@@ -6,7 +6,7 @@ from codecs import BOM_UTF8
 import msgspec
 
 from duto_i18n import tr
-from duto_nodes.inputs.http.errors import Refusal
+from duto_nodes.inputs.http.errors import HttpError
 from duto_nodes.inputs.http.keys import KeyReader, NoKey, check_json
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Headers, Message, record_size
 
@@ -21,12 +21,12 @@ _GZIP_STEP = 4096
 _UNREADABLE = (NoKey, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-def too_large(limit: int) -> Refusal:
+def too_large(limit: int) -> HttpError:
     if limit == MAX_MESSAGE_BYTES:
         advice = tr("one message. Send less, or send one message per line as application/x-ndjson")
     else:
         advice = tr("one request. Split it into several")
-    return Refusal(413, f"The body is larger than {limit // MIB} MiB, the limit for {advice}.")
+    return HttpError(413, f"The body is larger than {limit // MIB} MiB, the limit for {advice}.")
 
 
 def inflate(body: bytes, limit: int) -> bytes:
@@ -44,11 +44,11 @@ def inflate(body: bytes, limit: int) -> bytes:
                     raise too_large(limit)
                 piece = member.unused_data
     except zlib.error as error:
-        raise Refusal(
+        raise HttpError(
             400, tr("The body is not valid gzip ({error}). Compress it, or drop Content-Encoding.", error=error)
         ) from None
     if not member.eof:
-        raise Refusal(400, tr("The gzip body is cut short. Send the whole of it."))
+        raise HttpError(400, tr("The gzip body is cut short. Send the whole of it."))
     return bytes(inflated)
 
 
@@ -59,7 +59,7 @@ def body_key(body: bytes, read_key: KeyReader) -> bytes | None:
         return read_key(body)
     except _UNREADABLE as error:
         advice = tr("The key is read from it, so send one JSON object, or one per line as application/x-ndjson")
-        raise Refusal(400, f"The body {_fault(error, advice)}.") from None
+        raise HttpError(400, f"The body {_fault(error, advice)}.") from None
 
 
 def line_messages(body: bytes, read_key: KeyReader | None, key: bytes | None, headers: Headers) -> list[Message]:
@@ -76,12 +76,12 @@ def line_messages(body: bytes, read_key: KeyReader | None, key: bytes | None, he
                 detail = tr(
                     "Line {number} is larger than 1 MiB, the limit for one message. Make it smaller.", number=number
                 )
-                raise Refusal(413, detail, line=number)
+                raise HttpError(413, detail, line=number)
             if line and not line.isspace():
                 messages.append(Message(key if (own := read(line)) is None else own, line, headers))
         except _UNREADABLE as error:
             fault = _fault(error, tr("Put one whole JSON value on each line"))
-            raise Refusal(
+            raise HttpError(
                 400,
                 tr("Line {number} {fault}. No line of this request was taken.", number=number, fault=fault),
                 line=number,
@@ -92,11 +92,11 @@ def line_messages(body: bytes, read_key: KeyReader | None, key: bytes | None, he
 def _split(body: bytes, copied_bytes: int) -> list[bytes]:
     """Line ends are counted first, because millions of empty lines would take much memory to split."""
     if max(body.count(b"\n"), body.count(b"\r")) > MAX_LINES or len(lines := body.splitlines()) > MAX_LINES:
-        raise Refusal(
+        raise HttpError(
             413, tr("The body has more than {max_lines:,} lines. Split it into several requests.", max_lines=MAX_LINES)
         )
     if len(lines) * copied_bytes > MAX_COPIED_BYTES:
-        raise Refusal(
+        raise HttpError(
             413,
             f"The headers, copied to each of {len(lines):,} lines, come to more than {MAX_COPIED_BYTES // MIB} MiB. "
             "Send fewer lines or smaller headers.",

@@ -1,17 +1,17 @@
-"""Bounding the memory that concurrent requests hold."""
+"""Limits the memory that concurrent requests hold."""
 
 import asyncio
 
 from duto_i18n import tr
-from duto_nodes.inputs.http.errors import try_later
+from duto_nodes.inputs.http.errors import unavailable
 
 MAX_WAITING = 100
 WAIT_SECONDS = 10.0
 _FULL = tr("This Input is holding as many requests as it can.")
 
 
-class Budget:
-    """Bytes held by requests. Past the limit only the oldest holder goes on, so that one can always finish."""
+class MemoryBudget:
+    """Counts the bytes that requests hold. Past the limit only the oldest continues, so that one can always finish."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -20,12 +20,12 @@ class Budget:
         self._waiting = 0
         self._released = asyncio.Event()
 
-    async def room(self, holder: int) -> None:
-        """Wait until `holder` may take more. Raises a 503 after a long wait, or when too many are waiting."""
+    async def wait_for_room(self, holder: int) -> None:
+        """Waits until `holder` may take more. Raises a 503 after a long wait, or when too many are waiting."""
         if self._admits(holder):
             return
         if self._waiting >= MAX_WAITING:
-            raise try_later(_FULL)
+            raise unavailable(_FULL)
         self._waiting += 1
         try:
             async with asyncio.timeout(WAIT_SECONDS):
@@ -33,7 +33,7 @@ class Budget:
                     self._released.clear()
                     await self._released.wait()
         except TimeoutError:
-            raise try_later(_FULL) from None
+            raise unavailable(_FULL) from None
         finally:
             self._waiting -= 1
 

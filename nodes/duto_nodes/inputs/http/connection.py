@@ -1,153 +1,203 @@
-"""Uvicorn's HTTP/1.1 connection, with the limits that it lacks and a stop that loses no request."""
+"""Adds to uvicorn the limits that it lacks: on slow senders, on the size of headers and on open connections.
+
+Uvicorn takes any `asyncio.Protocol` as its `http` setting. This one stands in front of uvicorn's own, and calls only
+the methods of `asyncio.Protocol` on it. A second parser, which keeps nothing, tells it where each request ends.
+"""
 
 import asyncio
-from functools import partial
+import re
+from collections import deque
+from typing import Any, cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from duto_i18n import tr
-from duto_nodes.inputs.http.errors import Refusal, try_later
+from duto_nodes.inputs.http.errors import HttpError, method_not_allowed, unavailable
 
 MAX_CONNECTIONS = 900
 MAX_HEAD_BYTES = 32 * 1024
 MAX_PIPELINED = 32
 STALL_SECONDS = 15.0
 MIN_BYTES_PER_SECOND = 8 * 1024
-KEEP_ALIVE_SECONDS = 75.0
+KEEP_ALIVE_SECONDS = 75
 """Longer than load balancers keep an idle connection, so that they are the ones to close it."""
 LAST_CALL_SECONDS = 1.0
-"""After a stop, how long a connection between requests stays open for one that is already on its way."""
-_ACCEPTED = b"HTTP/1.1 202 Accepted\r\n%s: %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s"
-"""The open field is the date."""
+"""After a stop, how long an idle connection stays open for a request that is already on its way."""
+
+_END_OF_HEAD = b"\r\n\r\n"
+_UPGRADE = re.compile(rb"\nupgrade:", re.IGNORECASE)
 
 
-def _accept(cycle: RequestResponseCycle, body: bytes) -> bool:
-    """Answer 202 in one write, where the connection goes on as usual. ASGI's two `send`s cost a tenth of a request."""
-    if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
-        return False
-    cycle.response_started = cycle.response_complete = True
-    cycle.transport.write(_ACCEPTED % (*cycle.default_headers[0], len(body), body))
-    cycle.on_response()
-    return True
+class Connection(asyncio.Protocol):
+    """One sender's connection. The endpoint finds it in each request's `scope["state"]["connection"]`.
 
+    The sender has `_seconds_left`. They run out while it is waited for, and each byte that it sends wins some back.
+    """
 
-class Connection(HttpToolsProtocol):
-    """A sender has `_patience` seconds left. They run while it is waited for, and each byte wins some back."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._patience = STALL_SECONDS
-        self._head_bytes = 0
-        self._idle = False
-        self._refused = False
+    def __init__(self, connections: set["Connection"], *, app_state: dict[str, Any], **options: Any) -> None:
+        self._connections = connections
+        self._http: asyncio.Protocol | None = HttpToolsProtocol(app_state=app_state | {"connection": self}, **options)
+        """None once the connection is refused or lost."""
+        self._parser = httptools.HttpRequestParser(cast(Any, self))
+        self._parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's own parser has it.
+        self._in_request = self._in_body = self._is_new = self._write_paused = False
+        self._head_bytes = self._header_count = 0
+        self._last_bytes = b""
+        self._header_counts: deque[int] = deque()
+        self._unanswered = 0
+        """Whole requests, less answers. It is -1 while a request that was refused early is still arriving."""
+        self._seconds_left = STALL_SECONDS
         self._last_call: float | None = None
-        if len(self.connections) > MAX_CONNECTIONS:
-            self._refuse(try_later(tr("This Input has too many connections.")))
+
+    # What the endpoint and the listener call.
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._last_call is not None
+
+    def begin_request(self) -> int:
+        """Returns how many headers the request has. Uvicorn adds its trailers to the same list."""
+        return self._header_counts.popleft()
+
+    def begin_answer(self) -> None:
+        self._unanswered -= 1
+
+    def tick(self, seconds: float, *, stopping: bool) -> None:
+        """Counts time that has passed, and ends the connection if its time is up."""
+        is_idle = not (self._is_new or self._in_request or self._unanswered or self._write_paused)
+        if stopping:
+            if self._last_call is None:
+                self._last_call = LAST_CALL_SECONDS
+                self._seconds_left = min(self._seconds_left, 5 * LAST_CALL_SECONDS)
+            self._last_call -= seconds
+            if self._last_call <= 0 and is_idle:
+                self._transport.close()
+        waits_for_duto = self._unanswered > 0 or not self._transport.is_reading()
+        waits_for_sender = self._write_paused or not (is_idle or waits_for_duto)
+        if self._http is None or waits_for_sender:
+            self._seconds_left -= seconds
+        if self._seconds_left > 0:
+            return
+        if self._http is None or not self._in_request:
+            self.abort()
+        else:
+            self._refuse(
+                HttpError(408, tr("The request stalled or came too slowly, and was not taken. Send it again."))
+            )
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    # What the event loop calls.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._is_new = True
+        self._connections.add(self)
+        if self._http:
+            self._http.connection_made(transport)
+        if len(self._connections) > MAX_CONNECTIONS:
+            self._refuse(unavailable(tr("This Input has too many connections.")))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connections.discard(self)
+        del self._parser  # It refers to this object.
+        self._detach(None)
+
+    def pause_writing(self) -> None:
+        self._write_paused = True
+        if self._http:
+            self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._write_paused = False
+        if self._http:
+            self._http.resume_writing()
 
     def data_received(self, data: bytes) -> None:
-        if self._idle:
-            self._idle = False
-            self._patience = STALL_SECONDS
-        elif not self._refused:
-            self._patience = min(STALL_SECONDS, self._patience + len(data) / MIN_BYTES_PER_SECOND)
-        # The parser keeps a head of any size, so it is fed no more than one may hold.
-        while data and not self._refused:
+        if self._http is None:
+            return
+        earned = len(data) / MIN_BYTES_PER_SECOND if self._in_request else STALL_SECONDS
+        self._seconds_left = min(STALL_SECONDS, self._seconds_left + earned)
+        if not self._in_body:
+            data = self._without_upgrade(data)
+        try:
+            self._parse(data)
+        except HttpError as error:
+            self._refuse(error)
+        else:
+            self._http.data_received(data)
+
+    # What the parser calls.
+
+    def on_message_begin(self) -> None:
+        self._in_request, self._is_new, self._header_count = True, False, 0
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._header_count += 1
+
+    def on_headers_complete(self) -> None:
+        self._in_body, self._head_bytes = True, 0
+        self._header_counts.append(self._header_count)
+        if self._unanswered > MAX_PIPELINED:
+            raise OverflowError
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+
+    def on_message_complete(self) -> None:
+        self._in_request = self._in_body = False
+        if not self._parser.should_upgrade():
+            self._unanswered += 1
+
+    def _parse(self, data: bytes) -> None:
+        """Raises `HttpError` for bytes that uvicorn must not get: it would keep headers of any size in memory."""
+        while data:
             room = MAX_HEAD_BYTES - self._head_bytes
             piece, data = data[:room], data[room:]
             self._head_bytes += len(piece)
             try:
-                self.parser.feed_data(piece)
-            except httptools.HttpParserUpgrade as upgrade:
-                data = self._decline_upgrade() + piece[upgrade.args[0] :] + data
+                self._parser.feed_data(piece)
+            except httptools.HttpParserUpgrade:
+                if self._parser.get_method() == b"CONNECT":
+                    raise method_not_allowed() from None
+                raise HttpError(400, tr("This Input speaks HTTP/1.1. Send the request without Upgrade.")) from None
             except httptools.HttpParserError:
-                self._refuse(
-                    Refusal(400, tr("The request is not valid HTTP/1.1. Check that the URL starts with http://."))
-                )
+                detail = tr("The request is not valid HTTP/1.1. Check that the URL starts with http://.")
+                raise HttpError(400, detail) from None
             if self._head_bytes >= MAX_HEAD_BYTES:
-                self._refuse(Refusal(431, f"The headers pass {MAX_HEAD_BYTES // 1024} KiB. Move data into the body."))
+                limit = MAX_HEAD_BYTES // 1024
+                raise HttpError(431, tr("The headers pass {limit} KiB. Move data into the body.", limit=limit))
 
-    def on_headers_complete(self) -> None:
-        self._head_bytes = 0
-        if self.parser.should_upgrade():
-            return
-        if len(self.pipeline) >= MAX_PIPELINED:
-            raise httptools.HttpParserError(tr("too many pipelined requests"))
-        super().on_headers_complete()
-        self.scope["state"]["accept"] = partial(_accept, self.cycle)
-        self.headers = []  # Trailers would otherwise join the request's headers.
-        if self._last_call is not None:
-            self.cycle.keep_alive = False
+    def _without_upgrade(self, data: bytes) -> bytes:
+        """Renames the header `Upgrade` in bytes that start within a request's head. The body is never changed.
 
-    def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        if not self.parser.should_upgrade():
-            super().on_message_complete()
-
-    def on_response_complete(self) -> None:
-        """`tick` stands in for uvicorn's keep-alive timer, which would be made anew for every request."""
-        if self.pipeline:
-            super().on_response_complete()
-        elif not self.transport.is_closing():
-            self._idle = True
-            self._patience = KEEP_ALIVE_SECONDS
-            self.flow.resume_reading()
-
-    def tick(self, seconds: float, *, stopping: bool) -> None:
-        """Count time that has passed, and end the connection if it is due."""
-        if stopping:
-            self._wind_down(seconds)
-        answering = self.cycle is not None and not self.cycle.more_body and not self.cycle.response_complete
-        if self._refused or self.flow.write_paused or not (answering or self.flow.read_paused):
-            self._patience -= seconds
-        if self._patience > 0:
-            return
-        if self._refused or self._idle or self.scope is None:
-            self.transport.abort()
-        else:
-            self._refuse(Refusal(408, tr("The request stalled or came too slowly, and was not taken. Send it again.")))
-
-    def _wind_down(self, seconds: float) -> None:
-        if self._last_call is None:
-            self._last_call = LAST_CALL_SECONDS
-            self._patience = min(self._patience, 5 * LAST_CALL_SECONDS)
-            if self.cycle is not None:
-                self.cycle.keep_alive = False
-        self._last_call -= seconds
-        if self._last_call <= 0 and self._idle:
-            self.transport.close()
-
-    def _decline_upgrade(self) -> bytes:
-        """Return the head without its `Upgrade`, for a new parser.
-
-        The parser skips the body of a request that offers one, as Java's client and `curl --http2` do.
+        Java's client and `curl --http2` offer an upgrade, and uvicorn would drop the body of such a request.
         """
-        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
-        if method == b"CONNECT":
-            self._refuse(Refusal(405, tr("This Input takes messages by POST only."), (b"allow", b"POST")))
-        fields = b"".join(b"%s: %s\r\n" % field for field in self.headers if field[0] != b"upgrade")
-        self.parser = httptools.HttpRequestParser(self)
-        return b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, fields)
+        before = self._last_bytes if self._in_request else b""
+        self._last_bytes = (before + data[-3:])[-3:]
+        if not _UPGRADE.search(data, 0, MAX_HEAD_BYTES):
+            return data
+        head, end, body = (before + data).partition(_END_OF_HEAD)
+        start = len(before)
+        return (head[:start] + _UPGRADE.sub(b"\nUpgrade-Declined:", head[start:]) + end + body)[start:]
 
-    def _refuse(self, refusal: Refusal) -> None:
-        """Answer without the application, then discard what comes for a moment, so that the answer is seen."""
-        if self._refused:
-            return
-        self._refused = True
-        self._patience = LAST_CALL_SECONDS
-        cycle = self.cycle
-        if cycle is not None and not cycle.response_complete:
-            cycle.disconnected = True
-            cycle.message_event.set()
-            if self.pipeline or cycle.response_started or not cycle.more_body:
-                self.transport.abort()  # The answer would be taken for that of another request.
-                return
-        if not self.transport.is_closing():
-            fields = b"".join(b"%s: %s\r\n" % field for field in [*refusal.fields, (b"connection", b"close")])
-            status = b"HTTP/1.1 %d %s\r\n" % (refusal.status, refusal.status.phrase.encode())
-            self.transport.write(status + fields + b"\r\n" + refusal.body)
-            self.transport.write_eof()
-            self.flow.resume_reading()
+    def _refuse(self, error: HttpError) -> None:
+        """Answers without the endpoint, and then discards what comes for a moment, so that the answer is seen."""
+        self._detach(ConnectionAbortedError())
+        self._seconds_left = LAST_CALL_SECONDS
+        if self._unanswered or self._write_paused:
+            self.abort()  # The sender would take the answer for that of another request.
+        elif not self._transport.is_closing():
+            headers = b"".join(b"%s: %s\r\n" % header for header in [*error.headers, (b"connection", b"close")])
+            status = b"HTTP/1.1 %d %s\r\n" % (error.status, error.status.phrase.encode())
+            self._transport.write(status + headers + b"\r\n" + error.body)
+            self._transport.write_eof()
+            self._transport.resume_reading()
+
+    def _detach(self, cause: Exception | None) -> None:
+        """Tells uvicorn that the sender is gone. With a cause, uvicorn leaves the transport open."""
+        http, self._http = self._http, None
+        if http:
+            http.connection_lost(cause)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from duto_nodes.inputs.http.errors import Fields
+from duto_nodes.inputs.http.errors import RawHeaders
 from duto_runtime.sdk.message import Headers
 
 _TRANSPORT = re.compile(
@@ -38,7 +38,7 @@ def _kept_name(field: bytes) -> str | None:
     return None if credential or words.startswith("duto-") or _TRANSPORT.fullmatch(words) else name
 
 
-def message_headers(fields: Fields, by_name: Mapping[bytes, bytes]) -> Headers:
+def message_headers(fields: RawHeaders, by_name: Mapping[bytes, bytes]) -> Headers:
     """All but credentials, transport headers and Duto's own, which steer Outputs, in the order that they came."""
     if by_name.get(b"connection", b"keep-alive") != b"keep-alive":
         hop_by_hop = {name.strip() for name in by_name[b"connection"].lower().split(b",")}
@@ -46,7 +46,7 @@ def message_headers(fields: Fields, by_name: Mapping[bytes, bytes]) -> Headers:
     return [(name, value) for field, value in fields if (name := _kept_name(field))]
 
 
-def index_fields(fields: Fields) -> dict[bytes, bytes]:
+def headers_by_name(fields: RawHeaders) -> dict[bytes, bytes]:
     """Headers by name. Of repeats the last counts, except for those that are lists."""
     by_name = dict(fields)
     if len(by_name) < len(fields):

@@ -1,86 +1,83 @@
-"""Running the HTTP Input on the runtime's socket and event loop."""
+"""Runs the HTTP Input's server on the runtime's socket and event loop, and stops it without losing a request."""
 
 import asyncio
 import socket
 import time
 from collections.abc import Awaitable, Callable
-from email.utils import formatdate
-from typing import cast
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, cast
 
-from uvicorn import Config
-from uvicorn.server import ServerState
+import uvicorn
 
+from duto_nodes.inputs.http import connection
 from duto_nodes.inputs.http.config import HttpInputConfig
 from duto_nodes.inputs.http.connection import Connection
 from duto_nodes.inputs.http.endpoint import Endpoint
 from duto_runtime.sdk.node import Emit, Listener
 
-DRAIN_SECONDS = 14.0
+DRAIN_SECONDS = 13.0
 TICK_SECONDS = 1.0
 _DRAIN_TICK_SECONDS = 0.05
 
 
-class HttpInput(Listener[HttpInputConfig]):
-    """Uses uvicorn's protocol without its `Server`, which takes over signals and drops new connections at a stop."""
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> Any:
+        """The runtime handles signals, and says when to stop."""
+        return nullcontext()
 
+
+class HttpInput(Listener[HttpInputConfig]):
     async def serve(self, listening: socket.socket, emit: Emit, stopping: Callable[[], Awaitable[object]]) -> None:
-        config = Config(
+        connections: set[Connection] = set()
+        config = uvicorn.Config(
             Endpoint(self.config, emit, self.context.log),
             interface="asgi3",
-            http=Connection,
+            http=cast(type[asyncio.Protocol], partial(Connection, connections)),
             ws="none",
             lifespan="off",
             log_config=None,
+            log_level="error",
             access_log=False,
             proxy_headers=False,
+            server_header=False,
+            backlog=socket.SOMAXCONN,
+            timeout_keep_alive=connection.KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=1,
         )
-        config.load()
-        state = ServerState()
-        _set_date(state)
-        server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(config, state, {}), sock=listening.dup(), backlog=socket.SOMAXCONN
-        )
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve([listening.dup()]))
         stop = asyncio.ensure_future(stopping())
         try:
-            while not stop.done():
-                _set_date(state)
-                await asyncio.wait([stop], timeout=TICK_SECONDS)
-                for connection in _connections(state):
-                    connection.tick(TICK_SECONDS, stopping=False)
-            server.close()
-            await _drain(state)
+            while not (server.started and stop.done()):
+                await asyncio.wait([stop, serving], timeout=TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                if serving.done():
+                    serving.result()
+                for each in list(connections):
+                    each.tick(TICK_SECONDS, stopping=False)
+            # Uvicorn's own shutdown would close a connection whose request has not arrived yet, so drain first.
+            for accepting in server.servers:
+                accepting.close()
+            await _drain(connections, DRAIN_SECONDS)
             stop.result()
         finally:
             stop.cancel()
-            server.close()
-            await _abandon(state)
+            # Uvicorn cancels the requests that still wait for Kafka, and they answer 503.
+            server.should_exit = True
+            await serving
+            await _drain(connections, 0.5)
+            for each in list(connections):
+                each.abort()
+            await asyncio.sleep(0)
 
 
-def _set_date(state: ServerState) -> None:
-    state.default_headers = [(b"date", formatdate(usegmt=True).encode())]
-
-
-def _connections(state: ServerState) -> list[Connection]:
-    return cast("list[Connection]", list(state.connections))
-
-
-async def _drain(state: ServerState) -> None:
-    deadline = time.monotonic() + DRAIN_SECONDS
+async def _drain(connections: set[Connection], seconds: float) -> None:
+    """Waits until every connection has had its answer and is closed."""
+    deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        for connection in _connections(state):
-            connection.tick(_DRAIN_TICK_SECONDS, stopping=True)
-        # Also lets a connection that was accepted a moment ago join the others.
+        for each in list(connections):
+            each.tick(_DRAIN_TICK_SECONDS, stopping=True)
+        # This also lets a connection that was accepted a moment ago join the others.
         await asyncio.sleep(_DRAIN_TICK_SECONDS)
-        if not state.connections and not state.tasks:
+        if not connections:
             return
-
-
-async def _abandon(state: ServerState) -> None:
-    """A cancelled request answers 503."""
-    for task in state.tasks:
-        task.cancel()
-    if state.tasks:
-        await asyncio.wait(state.tasks, timeout=0.5)
-    for connection in _connections(state):
-        connection.transport.abort()
-    await asyncio.sleep(0)

@@ -2,7 +2,7 @@
 
 from duto_i18n import tr
 from duto_nodes.inputs.http.body import body_key
-from duto_nodes.inputs.http.errors import Refusal
+from duto_nodes.inputs.http.errors import HttpError
 from duto_nodes.inputs.http.keys import field_reader
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Message
@@ -15,5 +15,5 @@ def sample_key(message: Message, field: str | None, header: str | None) -> bytes
         raise Rejected(tr('It has no header "{header}", which gives the key.', header=header))
     try:
         return body_key(message.value or b"", field_reader(field)) if field else None
-    except Refusal as refusal:
+    except HttpError as refusal:
         raise Rejected(str(refusal)) from None
