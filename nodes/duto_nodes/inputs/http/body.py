@@ -2,12 +2,16 @@
 
 import zlib
 from codecs import BOM_UTF8
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from duto_i18n import tr
+from duto_nodes.formats.json_text import scan
 from duto_nodes.inputs.http.errors import HttpError
-from duto_nodes.inputs.http.keys import KeyReader, NoKey, check_json
+from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Headers, Message, record_size
 
 MIB = 1024 * 1024
@@ -18,6 +22,18 @@ MAX_COPIED_BYTES = 32 * MIB
 
 _GZIP_STEP = 4096
 """Deflate grows at most about a thousandfold, so one step passes a limit by no more than 4 MiB."""
+KeyReader = Callable[[bytes], bytes | None]
+"""Raises `NoKey`, or what `msgspec` raises for a text that is not JSON."""
+
+_ABSENT = Raw()
+_NOT_KEYS = {b"n": "null", b"{": tr("an object"), b"[": tr("an array")}
+_unquote = msgspec.json.Decoder(str).decode
+
+
+class NoKey(Exception):
+    """Its text goes on from the name of a line or body, as in "Line 3 has no field …"."""
+
+
 _UNREADABLE = (NoKey, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -122,3 +138,59 @@ def _fault(error: Exception, advice: str) -> str:
         case RecursionError():
             return tr("nests too deeply. Keep JSON to a few hundred levels")
     return f"is not JSON: {str(error).removeprefix('JSON is malformed: ')}. {advice}"
+
+
+def check_json(text: bytes) -> None:
+    """The `KeyReader` for messages whose key is not in their value."""
+    scan(text)
+
+
+def field_reader(path: str) -> KeyReader:
+    """Reads a text without its quotes, and a number or boolean as it is written."""
+    find = _finder(path)
+
+    def read(text: bytes) -> bytes:
+        found = bytes(find(text))
+        first = found[:1]
+        if first == b'"':
+            return _unquote(found).encode() if b"\\" in found else found[1:-1]
+        if not found:
+            raise NoKey(tr('has no field "{path}", which gives the key. Send a JSON object with that field', path=path))
+        if first in _NOT_KEYS:
+            raise NoKey(
+                f'has {_NOT_KEYS[first]} in the field "{path}", which gives the key. Put text or a number there'
+            )
+        return found
+
+    return read
+
+
+def _finder(path: str) -> Callable[[bytes | Raw], Raw]:
+    """At each level, a field named with all the rest of the path wins over going deeper."""
+    step, dot, rest = path.partition(".")
+    names = {"whole": path, "step": step} if dot else {"whole": path}
+    shape = msgspec.defstruct("Shape", [(name, Raw, _ABSENT) for name in names], rename=names)
+    decode: Callable[[bytes | Raw], Any] = msgspec.json.Decoder(shape).decode
+    deeper = _finder(rest) if dot else None
+
+    def find(text: bytes | Raw) -> Raw:
+        try:
+            found = decode(text)
+        except msgspec.ValidationError:
+            scan(text)  # It is no object, and may be no JSON either.
+            return _ABSENT
+        whole: Raw = found.whole
+        return deeper(found.step) if deeper and not whole and found.step else whole
+
+    return find
+
+
+def sample_key(message: Message, field: str | None, header: str | None) -> bytes | None:
+    if header:
+        if key := {name.lower(): value for name, value in message.headers or ()}.get(header.lower()):
+            return key
+        raise Rejected(tr('It has no header "{header}", which gives the key.', header=header))
+    try:
+        return body_key(message.value or b"", field_reader(field)) if field else None
+    except HttpError as refusal:
+        raise Rejected(str(refusal)) from None

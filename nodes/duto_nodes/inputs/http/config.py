@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_vali
 from pydantic_core import PydanticCustomError
 
 from duto_i18n import tr
-from duto_nodes.inputs.http.sample import sample_key
+from duto_nodes.inputs.http.body import sample_key
 from duto_runtime.sdk.message import Message
 from duto_runtime.sdk.placeholders import NO_FIELDS
 from duto_runtime.sdk.settings import Listen, NodeConfig, Settings, Traits, setting

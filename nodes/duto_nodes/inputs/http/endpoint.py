@@ -12,13 +12,20 @@ from structlog.typing import FilteringBoundLogger
 
 from duto_i18n import tr
 from duto_nodes.inputs.http.auth import authenticator_for
-from duto_nodes.inputs.http.body import MAX_REQUEST_BYTES, MIB, body_key, inflate, line_messages, too_large
+from duto_nodes.inputs.http.body import (
+    MAX_REQUEST_BYTES,
+    MIB,
+    body_key,
+    field_reader,
+    inflate,
+    line_messages,
+    too_large,
+)
 from duto_nodes.inputs.http.budget import MemoryBudget
 from duto_nodes.inputs.http.config import HttpInputConfig
 from duto_nodes.inputs.http.connection import Connection
 from duto_nodes.inputs.http.errors import HttpError, RawHeaders, method_not_allowed, unavailable
 from duto_nodes.inputs.http.headers import headers_by_name, message_headers
-from duto_nodes.inputs.http.keys import field_reader
 from duto_runtime.process.disk import DiskShort
 from duto_runtime.sdk.errors import Failure, Rejected
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Message, record_size
