@@ -53,6 +53,39 @@ def test_an_offer_to_upgrade_keeps_the_body(serve):
     assert [(message.value, message.headers) for message in node.messages] == [(b"first", []), (b"again", [])]
 
 
+@pytest.mark.parametrize("in_first_packet", [20, -4, -3, -2, -1, None])
+def test_a_body_that_reads_like_an_offer_to_upgrade_is_unchanged_wherever_the_head_is_split(serve, in_first_packet):
+    node, body = serve(), b"\r\nUpgrade: h2c\r\n\r\n"
+    first = head(len(body))[:in_first_packet]
+    with node.connect(first) as sender:
+        assert node.post(b"between").status == 202
+        sender.sendall(head(len(body)).removeprefix(first) + body)
+        assert answer_on(sender).status == 202
+    assert node.values == [b"between", body]
+
+
+def test_an_offer_to_upgrade_behind_another_request_is_not_taken_without_its_body(serve):
+    node = serve()
+    with node.connect(head(1) + b"1" + head(4, b"Connection: Upgrade", b"Upgrade: h2c") + b"body") as sender:
+        assert sender.recv(1) == b""
+    assert node.values == []
+
+
+def test_trailers_are_not_headers(serve):
+    node = serve()
+    sent = b"POST / HTTP/1.1\r\nX-Early: 1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nX-Late: 2\r\n\r\n"
+    with node.connect(sent) as sender:
+        assert answer_on(sender).status == 202
+    assert [(message.value, message.headers) for message in node.messages] == [(b"a", [("x-early", b"1")])]
+
+
+def test_a_flood_of_pipelined_requests_ends_the_connection(serve):
+    node = serve()
+    with node.connect(head(0) * 2 * connection.MAX_PIPELINED) as sender:
+        assert sender.recv(1) == b""
+    assert node.emits == 0
+
+
 @pytest.mark.parametrize(
     ("sent", "status"),
     [
@@ -61,6 +94,7 @@ def test_an_offer_to_upgrade_keeps_the_body(serve):
         (b"POST / HTTP/1.1\r\n" + b"a: b\r\n" * 100_000, 431),
         (b"\x16\x03\x01 a TLS greeting", 400),
         (b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\nnot a size\r\n", 400),
+        ("POST /ação HTTP/1.1\r\n\r\n".encode(), 400),
         (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 405),
         (head(0, b"Content-Encoding: gzip", b"Content-Encoding: gzip"), 415),
     ],

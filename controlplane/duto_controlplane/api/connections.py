@@ -1,4 +1,4 @@
-"""The API's HTTP server. Uvicorn waits for ever for the rest of a request, so each connection gets a time limit."""
+"""Makes the API's HTTP server. Uvicorn would wait for ever for a slow client, so each connection gets a time limit."""
 
 import asyncio
 from typing import Any
@@ -30,16 +30,16 @@ def http_server(app: ASGIApp) -> uvicorn.Server:
 
 
 class _Connection(H11Protocol):
-    """A client has `_patience` seconds left. They run while it is waited for, and each byte wins some back.
+    """Gives a client `_seconds_left`. They run out while it is waited for, and each byte wins some back.
 
-    Only the methods of `asyncio.Protocol` are extended. The application tells it, through the request's `state`, when
-    it is the one being waited for.
+    Only the methods of `asyncio.Protocol` are extended. `_Answering` finds it in the request's `state`, and stops the
+    clock while the client waits for Duto.
     """
 
     def __init__(self, *, app_state: dict[str, Any], **others: Any) -> None:
         super().__init__(app_state=app_state | {"connection": self}, **others)
         self.answering = 0
-        self._patience = STALL_SECONDS
+        self._seconds_left = STALL_SECONDS
         self._begun = False
         self._unsent = 0
 
@@ -54,22 +54,22 @@ class _Connection(H11Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._begun = True
-        self._moved(len(data))
+        self._earn_time(len(data))
         super().data_received(data)
 
     def answered(self) -> None:
-        self._patience, self._begun = STALL_SECONDS, False
+        self._seconds_left, self._begun = STALL_SECONDS, False
 
-    def _moved(self, size: int) -> None:
-        self._patience = min(STALL_SECONDS, self._patience + size / MIN_BYTES_PER_SECOND)
+    def _earn_time(self, size: int) -> None:
+        self._seconds_left = min(STALL_SECONDS, self._seconds_left + size / MIN_BYTES_PER_SECOND)
 
     def _tick(self, seconds: float) -> None:
-        """Ticks are counted, and not the clock, so that a pause of this process is not held against the client."""
+        """Counts ticks and not the clock, so that a pause of this process is not held against the client."""
         unsent, self._unsent = self._unsent, self._socket.get_write_buffer_size()
         if not self.answering:
-            self._patience -= seconds
-        self._moved(max(0, unsent - self._unsent))
-        if self._patience > 0:
+            self._seconds_left -= seconds
+        self._earn_time(max(0, unsent - self._unsent))
+        if self._seconds_left > 0:
             self._timer = asyncio.get_running_loop().call_later(pause := STALL_SECONDS / _TICKS, self._tick, pause)
             return
         if self._begun and not self._unsent and not self._socket.is_closing():
@@ -89,7 +89,7 @@ class _Answering:
         connection: _Connection = scope["state"]["connection"]
         whole = False
 
-        async def noting() -> Message:
+        async def receive_and_notify() -> Message:
             nonlocal whole
             message = await receive()
             if not whole and not message.get("more_body"):
@@ -98,7 +98,7 @@ class _Answering:
             return message
 
         try:
-            await self._app(scope, noting, send)
+            await self._app(scope, receive_and_notify, send)
         finally:
             connection.answering -= whole
             connection.answered()

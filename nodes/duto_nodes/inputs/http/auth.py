@@ -1,4 +1,4 @@
-"""Checking who sent a request. Every comparison takes constant time."""
+"""Checks who sent a request. Every comparison takes constant time."""
 
 import hashlib
 import hmac
@@ -14,17 +14,17 @@ TOLERANCE_SECONDS = 300
 
 
 class Authenticator:
-    """Lets everyone in. Each check of a subclass raises a 401."""
+    """Lets every request in. A subclass raises a 401 from either check."""
 
     challenge = b""
 
-    def check_head(self, fields: Mapping[bytes, bytes]) -> None:
-        """Check all that can be known before the body is read."""
+    def check_head(self, headers: Mapping[bytes, bytes]) -> None:
+        """Checks all that can be known before the body is read."""
 
-    def check_body(self, fields: Mapping[bytes, bytes], body: bytes) -> None:
-        """Check the body as it was received, once `check_head` has passed."""
+    def check_body(self, headers: Mapping[bytes, bytes], body: bytes) -> None:
+        """Checks the body as it was received, once `check_head` has passed."""
 
-    def _refusal(self, detail: str) -> HttpError:
+    def _unauthorized(self, detail: str) -> HttpError:
         return HttpError(401, detail, (b"www-authenticate", self.challenge))
 
 
@@ -34,12 +34,14 @@ class Bearer(Authenticator):
     def __init__(self, token: str) -> None:
         self._token = token.strip().encode()
 
-    def check_head(self, fields: Mapping[bytes, bytes]) -> None:
-        scheme, _, token = fields.get(b"authorization", b"").partition(b" ")
+    def check_head(self, headers: Mapping[bytes, bytes]) -> None:
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
-            raise self._refusal(tr("The request has no bearer token. Send the header Authorization: Bearer TOKEN."))
+            raise self._unauthorized(
+                tr("The request has no bearer token. Send the header Authorization: Bearer TOKEN.")
+            )
         if not hmac.compare_digest(token.strip(), self._token):
-            raise self._refusal(tr("The bearer token is wrong. Send the one in this Input's auth setting."))
+            raise self._unauthorized(tr("The bearer token is wrong. Send the one in this Input's auth setting."))
 
 
 class GitHub(Authenticator):
@@ -48,14 +50,16 @@ class GitHub(Authenticator):
     def __init__(self, secret: str) -> None:
         self._key = secret.encode()
 
-    def check_head(self, fields: Mapping[bytes, bytes]) -> None:
-        if not fields.get(b"x-hub-signature-256", b"").startswith(b"sha256="):
-            raise self._refusal(tr("The request has no X-Hub-Signature-256: sha256=HEX. Give the webhook its secret."))
+    def check_head(self, headers: Mapping[bytes, bytes]) -> None:
+        if not headers.get(b"x-hub-signature-256", b"").startswith(b"sha256="):
+            raise self._unauthorized(
+                tr("The request has no X-Hub-Signature-256: sha256=HEX. Give the webhook its secret.")
+            )
 
-    def check_body(self, fields: Mapping[bytes, bytes], body: bytes) -> None:
+    def check_body(self, headers: Mapping[bytes, bytes], body: bytes) -> None:
         expected = b"sha256=" + hmac.digest(self._key, body, "sha256").hex().encode()
-        if not hmac.compare_digest(fields[b"x-hub-signature-256"].lower(), expected):
-            raise self._refusal(
+        if not hmac.compare_digest(headers[b"x-hub-signature-256"].lower(), expected):
+            raise self._unauthorized(
                 tr("X-Hub-Signature-256 does not match. Sign the body as sent, with this Input's secret.")
             )
 
@@ -66,22 +70,26 @@ class StandardWebhooks(Authenticator):
     def __init__(self, secret: str) -> None:
         self._key = signing_key(secret)
 
-    def check_head(self, fields: Mapping[bytes, bytes]) -> None:
+    def check_head(self, headers: Mapping[bytes, bytes]) -> None:
         for name in (b"webhook-id", b"webhook-timestamp", b"webhook-signature"):
-            if not fields.get(name):
-                raise self._refusal(f"The request has no {name.decode()} header. Sign it as Standard Webhooks says.")
-        sent = fields[b"webhook-timestamp"]
+            if not headers.get(name):
+                raise self._unauthorized(
+                    tr("The request has no {header} header. Sign it as Standard Webhooks says.", header=name.decode())
+                )
+        sent = headers[b"webhook-timestamp"]
         if not sent.isdigit() or abs(time.time() - float(sent)) > TOLERANCE_SECONDS:
-            raise self._refusal(
+            raise self._unauthorized(
                 tr("webhook-timestamp is not within 5 minutes of now. Send Unix seconds, and check the sender's clock.")
             )
 
-    def check_body(self, fields: Mapping[bytes, bytes], body: bytes) -> None:
-        mac = hmac.new(self._key, b"%s.%s." % (fields[b"webhook-id"], fields[b"webhook-timestamp"]), hashlib.sha256)
+    def check_body(self, headers: Mapping[bytes, bytes], body: bytes) -> None:
+        mac = hmac.new(self._key, b"%s.%s." % (headers[b"webhook-id"], headers[b"webhook-timestamp"]), hashlib.sha256)
         mac.update(body)
         expected = b"v1," + b64encode(mac.digest())
-        if not any(hmac.compare_digest(each, expected) for each in fields[b"webhook-signature"].split()):
-            raise self._refusal(tr("No v1 webhook-signature matches. Sign the body as sent, with this Input's secret."))
+        if not any(hmac.compare_digest(each, expected) for each in headers[b"webhook-signature"].split()):
+            raise self._unauthorized(
+                tr("No v1 webhook-signature matches. Sign the body as sent, with this Input's secret.")
+            )
 
 
 def authenticator_for(auth: Auth | None) -> Authenticator:
@@ -94,4 +102,4 @@ def authenticator_for(auth: Auth | None) -> Authenticator:
             return GitHub(secret)
         case Auth(type="standard_webhooks", secret=str(secret)):
             return StandardWebhooks(secret)
-    raise ValueError(tr("auth lacks its credential"))
+    raise ValueError("auth lacks its credential")  # verbatim

@@ -1,4 +1,4 @@
-"""Turning a request's body into messages."""
+"""Turns a request's body into messages, and reads their keys without building the rest of their JSON."""
 
 import zlib
 from codecs import BOM_UTF8
@@ -23,30 +23,40 @@ MAX_COPIED_BYTES = 32 * MIB
 _GZIP_STEP = 4096
 """Deflate grows at most about a thousandfold, so one step passes a limit by no more than 4 MiB."""
 KeyReader = Callable[[bytes], bytes | None]
-"""Raises `NoKey`, or what `msgspec` raises for a text that is not JSON."""
+"""Reads the key of one JSON text. Raises `MissingKey`, or what `msgspec` raises for a text that is not JSON."""
 
 _ABSENT = Raw()
 _NOT_KEYS = {b"n": "null", b"{": tr("an object"), b"[": tr("an array")}
 _unquote = msgspec.json.Decoder(str).decode
 
 
-class NoKey(Exception):
-    """Its text goes on from the name of a line or body, as in "Line 3 has no field …"."""
+class MissingKey(Exception):
+    """The key's field is absent, or holds a `value` that cannot be a key."""
+
+    def __init__(self, field: str, value: str | None = None) -> None:
+        self.field = field
+        self.value = value
 
 
-_UNREADABLE = (NoKey, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_UNREADABLE = (MissingKey, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 def too_large(limit: int) -> HttpError:
     if limit == MAX_MESSAGE_BYTES:
-        advice = tr("one message. Send less, or send one message per line as application/x-ndjson")
+        detail = tr(
+            "The body is larger than {limit} MiB, the limit for one message. Send less, or send one message per line "
+            "as application/x-ndjson.",
+            limit=limit // MIB,
+        )
     else:
-        advice = tr("one request. Split it into several")
-    return HttpError(413, f"The body is larger than {limit // MIB} MiB, the limit for {advice}.")
+        detail = tr(
+            "The body is larger than {limit} MiB, the limit for one request. Split it into several.", limit=limit // MIB
+        )
+    return HttpError(413, detail)
 
 
 def inflate(body: bytes, limit: int) -> bytes:
-    """Undo gzip, of any number of members, stopping as soon as the result passes `limit`."""
+    """Decompresses gzip of any number of members, and stops as soon as the result passes `limit`."""
     inflated = bytearray()
     member = zlib.decompressobj(wbits=31)
     try:
@@ -75,11 +85,11 @@ def body_key(body: bytes, read_key: KeyReader) -> bytes | None:
         return read_key(body)
     except _UNREADABLE as error:
         advice = tr("The key is read from it, so send one JSON object, or one per line as application/x-ndjson")
-        raise HttpError(400, f"The body {_fault(error, advice)}.") from None
+        raise HttpError(400, _explain(error, tr("The body"), advice)) from None
 
 
 def line_messages(body: bytes, read_key: KeyReader | None, key: bytes | None, headers: Headers) -> list[Message]:
-    """A message for each line that is not blank. `key` is for lines that have none of their own."""
+    """Returns a message for each line that is not blank. `key` is for lines that have none of their own."""
     headers = [(name, b"application/json" if name == "content-type" else value) for name, value in headers]
     lines = _split(body, record_size(key, None, headers))
     read = read_key or check_json
@@ -94,19 +104,15 @@ def line_messages(body: bytes, read_key: KeyReader | None, key: bytes | None, he
                 )
                 raise HttpError(413, detail, line=number)
             if line and not line.isspace():
-                messages.append(Message(key if (own := read(line)) is None else own, line, headers))
+                messages.append(Message(key if (line_key := read(line)) is None else line_key, line, headers))
         except _UNREADABLE as error:
-            fault = _fault(error, tr("Put one whole JSON value on each line"))
-            raise HttpError(
-                400,
-                tr("Line {number} {fault}. No line of this request was taken.", number=number, fault=fault),
-                line=number,
-            ) from None
+            cause = _explain(error, tr("Line {number}", number=number), tr("Put one whole JSON value on each line"))
+            raise HttpError(400, tr("{cause} No line of this request was taken.", cause=cause), line=number) from None
     return messages
 
 
 def _split(body: bytes, copied_bytes: int) -> list[bytes]:
-    """Line ends are counted first, because millions of empty lines would take much memory to split."""
+    """Splits the body into lines. They are counted first, because millions of empty ones would take much memory."""
     if max(body.count(b"\n"), body.count(b"\r")) > MAX_LINES or len(lines := body.splitlines()) > MAX_LINES:
         raise HttpError(
             413, tr("The body has more than {max_lines:,} lines. Split it into several requests.", max_lines=MAX_LINES)
@@ -114,39 +120,57 @@ def _split(body: bytes, copied_bytes: int) -> list[bytes]:
     if len(lines) * copied_bytes > MAX_COPIED_BYTES:
         raise HttpError(
             413,
-            f"The headers, copied to each of {len(lines):,} lines, come to more than {MAX_COPIED_BYTES // MIB} MiB. "
-            "Send fewer lines or smaller headers.",
+            tr(
+                "The headers, copied to each of {lines:,} lines, come to more than {limit} MiB. Send fewer lines or "
+                "smaller headers.",
+                lines=len(lines),
+                limit=MAX_COPIED_BYTES // MIB,
+            ),
         )
     return lines
 
 
 def _utf8(text: bytes) -> bytes:
-    """Without its BOM. `msgspec` does not check the encoding of what it skips."""
+    """Checks the encoding, which `msgspec` does not do for what it skips, and removes a byte order mark."""
     text.decode()
     return text.removeprefix(BOM_UTF8)
 
 
-def _fault(error: Exception, advice: str) -> str:
+def _explain(error: Exception, subject: str, advice: str) -> str:
+    """Says why `subject`, which is the body or one of its lines, could not be read."""
     match error:
-        case NoKey():
-            return str(error)
+        case MissingKey(value=None):
+            return tr(
+                '{subject} has no field "{field}", which gives the key. Send a JSON object with that field.',
+                subject=subject,
+                field=error.field,
+            )
+        case MissingKey():
+            return tr(
+                '{subject} has {value} in the field "{field}", which gives the key. Put text or a number there.',
+                subject=subject,
+                value=error.value,
+                field=error.field,
+            )
         case UnicodeDecodeError():
             return tr(
-                "is not UTF-8 (byte {start}). Save it as UTF-8, or set Content-Encoding if it is gzip",
-                start=error.start,
+                "{subject} is not UTF-8 (byte {byte}). Save it as UTF-8, or set Content-Encoding if it is gzip.",
+                subject=subject,
+                byte=error.start,
             )
         case RecursionError():
-            return tr("nests too deeply. Keep JSON to a few hundred levels")
-    return f"is not JSON: {str(error).removeprefix('JSON is malformed: ')}. {advice}"
+            return tr("{subject} nests too deeply. Keep JSON to a few hundred levels.", subject=subject)
+    cause = str(error).removeprefix("JSON is malformed: ")
+    return tr("{subject} is not JSON: {cause}. {advice}.", subject=subject, cause=cause, advice=advice)
 
 
 def check_json(text: bytes) -> None:
-    """The `KeyReader` for messages whose key is not in their value."""
+    """Reads no key, and only checks that the text is JSON."""
     scan(text)
 
 
 def field_reader(path: str) -> KeyReader:
-    """Reads a text without its quotes, and a number or boolean as it is written."""
+    """Returns a reader of the key at this path. A text loses its quotes, and a number or boolean stays as written."""
     find = _finder(path)
 
     def read(text: bytes) -> bytes:
@@ -154,19 +178,15 @@ def field_reader(path: str) -> KeyReader:
         first = found[:1]
         if first == b'"':
             return _unquote(found).encode() if b"\\" in found else found[1:-1]
-        if not found:
-            raise NoKey(tr('has no field "{path}", which gives the key. Send a JSON object with that field', path=path))
-        if first in _NOT_KEYS:
-            raise NoKey(
-                f'has {_NOT_KEYS[first]} in the field "{path}", which gives the key. Put text or a number there'
-            )
+        if not found or first in _NOT_KEYS:
+            raise MissingKey(path, _NOT_KEYS.get(first))
         return found
 
     return read
 
 
 def _finder(path: str) -> Callable[[bytes | Raw], Raw]:
-    """At each level, a field named with all the rest of the path wins over going deeper."""
+    """Returns a function that finds the field. A name that has the dots in it wins over nested objects."""
     step, dot, rest = path.partition(".")
     names = {"whole": path, "step": step} if dot else {"whole": path}
     shape = msgspec.defstruct("Shape", [(name, Raw, _ABSENT) for name in names], rename=names)
@@ -186,11 +206,12 @@ def _finder(path: str) -> Callable[[bytes | Raw], Raw]:
 
 
 def sample_key(message: Message, field: str | None, header: str | None) -> bytes | None:
+    """Returns the key that the Input would give a message from a file, for `duto try` and `duto test`."""
     if header:
         if key := {name.lower(): value for name, value in message.headers or ()}.get(header.lower()):
             return key
         raise Rejected(tr('It has no header "{header}", which gives the key.', header=header))
     try:
         return body_key(message.value or b"", field_reader(field)) if field else None
-    except HttpError as refusal:
-        raise Rejected(str(refusal)) from None
+    except HttpError as error:
+        raise Rejected(str(error)) from None

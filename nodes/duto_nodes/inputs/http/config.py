@@ -1,4 +1,4 @@
-"""The settings of the HTTP Input."""
+"""Declares the settings of the HTTP Input."""
 
 import re
 from base64 import b64decode
@@ -36,12 +36,14 @@ UrlPath = Annotated[
 
 
 class Key(Settings):
-    """Where a message's key comes from: give one of the two."""
+    """Says where a message's key comes from. Give either `field` or `header`."""
 
     field: FieldName | None = setting(
-        None, description=tr("A field of the JSON; dots lead into nested objects."), example="pedido_id"
+        None, description=tr("The JSON field that holds the key. Dots lead into nested objects."), example="pedido_id"
     )
-    header: HeaderName | None = setting(None, description=tr("A request header, in any case."), example="X-Order-Id")
+    header: HeaderName | None = setting(
+        None, description=tr("The request header that holds the key, in upper or lower case."), example="X-Order-Id"
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -50,7 +52,7 @@ class Key(Settings):
         return self
 
 
-def _key_in_full(key: Any) -> Any:
+def _expand_key(key: Any) -> Any:
     if key is None or isinstance(key, dict | Key):
         return key
     if not isinstance(key, str):
@@ -61,14 +63,14 @@ def _key_in_full(key: Any) -> Any:
 
 
 def signing_key(secret: str) -> bytes:
-    """The HMAC key within a Standard Webhooks secret, whose padding is optional."""
+    """Decodes the HMAC key of a Standard Webhooks secret, whose padding is optional."""
     encoded = secret.strip().removeprefix("whsec_").rstrip("=")
     if not re.fullmatch(r"[A-Za-z0-9+/]+", encoded) or len(encoded) % 4 == 1:
         raise ValueError(tr("a Standard Webhooks secret is base64 after whsec_; copy it from the sender"))
     return b64decode(encoded + "==")
 
 
-def _usable(credential: str, info: ValidationInfo) -> str:
+def _check_credential(credential: str, info: ValidationInfo) -> str:
     if not credential.strip():
         raise ValueError(tr("may not be blank"))
     if info.field_name == "secret" and info.data.get("type") == "standard_webhooks":
@@ -76,11 +78,11 @@ def _usable(credential: str, info: ValidationInfo) -> str:
     return credential
 
 
-Credential = Annotated[str, AfterValidator(_usable)]
+Credential = Annotated[str, AfterValidator(_check_credential)]
 
 
 class Auth(Settings):
-    """What a sender must prove."""
+    """Says how a sender is authenticated."""
 
     type: Literal["none", "bearer", "github", "standard_webhooks"] = setting(
         description=tr(
@@ -95,24 +97,24 @@ class Auth(Settings):
     )
 
     @model_validator(mode="after")
-    def _own_credential(self) -> Self:
+    def _check_credential_fits_type(self) -> Self:
         needed = _CREDENTIALS[self.type]
         if needed and getattr(self, needed) is None:
             raise ValueError(
-                tr("type {type} needs a {needed}; add {needed}: {{secret: NAME}}", type=self.type, needed=needed)
+                tr("type {type} needs a {setting}; add {setting}: {{secret: NAME}}", type=self.type, setting=needed)
             )
         for name in ("token", "secret"):
             if name != needed and getattr(self, name) is not None:
-                raise ValueError(tr("type {type} takes no {name}; remove it", type=self.type, name=name))
+                raise ValueError(tr("type {type} takes no {setting}; remove it", type=self.type, setting=name))
         return self
 
 
-def _auth_in_full(auth: Any) -> Any:
+def _expand_auth(auth: Any) -> Any:
     if auth is None or isinstance(auth, dict | Auth):
         return auth
     if auth == "none":
         return {"type": "none"}
-    # A type of its own, because a secret in place of the whole object would be excused a `ValueError`.
+    # Not a `ValueError`, which is ignored for a secret: a secret cannot stand for the whole object.
     raise PydanticCustomError(
         "auth_form", tr("write none, or an object like {{type: bearer, token: {{secret: NAME}}}}")
     )
@@ -125,7 +127,7 @@ def _is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def _chosen_if_exposed(auth: Auth | None, info: ValidationInfo) -> Auth | None:
+def _require_auth_if_exposed(auth: Auth | None, info: ValidationInfo) -> Auth | None:
     if auth is None and not _is_loopback(info.data.get("host", "localhost")):
         raise ValueError(
             tr(
@@ -140,9 +142,9 @@ class HttpInputConfig(NodeConfig):
     """Takes messages by HTTP POST, and answers 202 with `{"accepted": n}` once Kafka has them all.
 
     A body is one message, byte for byte, whatever its content type. It is parsed only when `key` names a field, so
-    malformed JSON is otherwise kept, for the node that reads it to make a dead letter of. With `Content-Type:
+    malformed JSON is otherwise accepted, and becomes a dead letter of the node that reads it. With `Content-Type:
     application/x-ndjson` each line is one message and must be JSON; blank lines are skipped. `Content-Encoding: gzip`
-    is undone, after any signature is checked. JSON that is parsed must be UTF-8, and escape no half of a surrogate pair.
+    is decompressed, after any signature is checked. JSON that is parsed must be UTF-8, and escape no half of a surrogate pair.
 
     Request headers become lower-case message headers, except transport headers, Duto's own `duto-*`, and credentials.
     A header counts as a credential if its name has a word such as `auth`, `token`, `secret`, `signature`, `cookie` or
@@ -157,13 +159,13 @@ class HttpInputConfig(NodeConfig):
     | 413 | A message passes 1 MiB, or a request 16 MiB (inflated or not), 100,000 lines or 32 MiB of headers over all its lines |
     | 415 | The encoding is not gzip |
     | 431 | The request line and headers pass 32 KiB |
-    | 503 | Kafka is away, its disk is nearly full, or the copy is full or stopping. Send again after `Retry-After` |
+    | 503 | Kafka is unavailable, its disk is nearly full, or the copy is full or stopping. Send again after `Retry-After` |
 
     Errors are RFC 9457 problem details. After a 4xx nothing of the request was taken. After a 503 or no answer some of
     it may have been, so a sender that retries can repeat messages.
     """  # noqa: E501
 
-    key: Annotated[Key | None, BeforeValidator(_key_in_full, json_schema_input_type=str | Key | None)] = setting(
+    key: Annotated[Key | None, BeforeValidator(_expand_key, json_schema_input_type=str | Key | None)] = setting(
         None,
         description=tr(
             "The JSON field that gives each message's key, like `pedido_id` or `cliente.id`, or a header, as "
@@ -177,18 +179,23 @@ class HttpInputConfig(NodeConfig):
         str, _matching(r"[A-Za-z0-9._:%-]+", tr("give an address alone, like 127.0.0.1, 0.0.0.0 or ::"))
     ] = setting("127.0.0.1", description=tr("The address to listen on."), example="127.0.0.1", plain=True)
     port: int | None = setting(
-        None, description=tr("By default Duto picks a port and keeps it."), example=8080, plain=True, ge=1, le=65535
+        None,
+        description=tr("The port to listen on. By default Duto picks one and keeps it."),
+        example=8080,
+        plain=True,
+        ge=1,
+        le=65535,
     )
     path: UrlPath = setting(
         "/", description=tr("The URL's path. A trailing slash and a query are ignored."), example="/orders", repr=False
     )
     auth: Annotated[
         Auth | None,
-        BeforeValidator(_auth_in_full, json_schema_input_type=Literal["none"] | Auth | None),
-        AfterValidator(_chosen_if_exposed),
+        BeforeValidator(_expand_auth, json_schema_input_type=Literal["none"] | Auth | None),
+        AfterValidator(_require_auth_if_exposed),
     ] = setting(
         None,
-        description=tr("`none`, or what a sender must prove. Required when `host` is not loopback."),
+        description=tr("How a sender is authenticated, or `none`. It is required when `host` is not loopback."),
         example={"type": "bearer", "token": {"secret": "orders-token"}},
         validate_default=True,
     )

@@ -41,9 +41,10 @@ class Connection(asyncio.Protocol):
         """None once the connection is refused or lost."""
         self._parser = httptools.HttpRequestParser(cast(Any, self))
         self._parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's own parser has it.
-        self._in_request = self._in_body = self._is_new = self._write_paused = False
+        self._is_new = True
+        self._in_request = self._in_body = self._write_paused = False
         self._head_bytes = self._header_count = 0
-        self._last_bytes = b""
+        self._url = self._last_bytes = b""
         self._header_counts: deque[int] = deque()
         self._unanswered = 0
         """Whole requests, less answers. It is -1 while a request that was refused early is still arriving."""
@@ -93,7 +94,6 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._is_new = True
         self._connections.add(self)
         if self._http:
             self._http.connection_made(transport)
@@ -129,10 +129,14 @@ class Connection(asyncio.Protocol):
         else:
             self._http.data_received(data)
 
-    # What the parser calls.
+    # What the parser calls. An exception here makes the request invalid.
 
     def on_message_begin(self) -> None:
-        self._in_request, self._is_new, self._header_count = True, False, 0
+        self._in_request, self._is_new = True, False
+        self._url, self._header_count = b"", 0
+
+    def on_url(self, part: bytes) -> None:
+        self._url += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._header_count += 1
@@ -140,8 +144,10 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         self._in_body, self._head_bytes = True, 0
         self._header_counts.append(self._header_count)
+        if not self._parser.should_upgrade():
+            httptools.parse_url(self._url).path.decode("ascii")  # Raises where uvicorn would give a 400 of its own.
         if self._unanswered > MAX_PIPELINED:
-            raise OverflowError
+            raise httptools.HttpParserError
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0

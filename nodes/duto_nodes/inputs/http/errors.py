@@ -11,7 +11,7 @@ RawHeaders = list[tuple[bytes, bytes]]
 
 
 class HttpError(Exception):
-    """An error answer. `detail` names the cause and the fix, and never a credential, the path or a message's content."""
+    """An error answer. `detail` names the cause and the fix, and never a credential, the path or any content."""
 
     def __init__(self, status: int, detail: str, *headers: tuple[bytes, bytes], line: int | None = None) -> None:
         super().__init__(detail)

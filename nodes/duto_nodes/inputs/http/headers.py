@@ -1,4 +1,4 @@
-"""Which request headers travel with a message."""
+"""Chooses the request headers that become headers of its messages."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _TRANSPORT = re.compile(
     | (.*-)?(real|client|connecting)-ip""",
     re.VERBOSE,
 )
-# Senders name credentials as they please, so these go by the words in a name.
+# Senders name credentials as they please, so they are recognised by the words in a name.
 _CREDENTIAL = re.compile(
     r"""authori[sz]ation | authentication | cookie | signature | hmac | pass(word|wd|phrase|code) | credential | session
     | secret | api-?key | (tokens?|auth|jwt|sessid)\d*\b
@@ -31,25 +31,25 @@ _MESSAGE_KEY = re.compile(
 
 
 @lru_cache(maxsize=256)
-def _kept_name(field: bytes) -> str | None:
-    name = field.decode("latin-1")
+def _kept_name(raw_name: bytes) -> str | None:
+    name = raw_name.decode("latin-1")
     words = re.sub(r"[_.]", "-", name)
     credential = _CREDENTIAL.search(words) or (_KEY.search(words) and not _MESSAGE_KEY.search(words))
     return None if credential or words.startswith("duto-") or _TRANSPORT.fullmatch(words) else name
 
 
-def message_headers(fields: RawHeaders, by_name: Mapping[bytes, bytes]) -> Headers:
-    """All but credentials, transport headers and Duto's own, which steer Outputs, in the order that they came."""
+def message_headers(headers: RawHeaders, by_name: Mapping[bytes, bytes]) -> Headers:
+    """Returns the headers in order, without credentials, transport headers and Duto's own, which steer Outputs."""
     if by_name.get(b"connection", b"keep-alive") != b"keep-alive":
         hop_by_hop = {name.strip() for name in by_name[b"connection"].lower().split(b",")}
-        fields = [field for field in fields if field[0] not in hop_by_hop]
-    return [(name, value) for field, value in fields if (name := _kept_name(field))]
+        headers = [header for header in headers if header[0] not in hop_by_hop]
+    return [(name, value) for raw_name, value in headers if (name := _kept_name(raw_name))]
 
 
-def headers_by_name(fields: RawHeaders) -> dict[bytes, bytes]:
-    """Headers by name. Of repeats the last counts, except for those that are lists."""
-    by_name = dict(fields)
-    if len(by_name) < len(fields):
+def headers_by_name(headers: RawHeaders) -> dict[bytes, bytes]:
+    """Indexes the headers. The last of a repeated header counts, except for those whose values form a list."""
+    by_name = dict(headers)
+    if len(by_name) < len(headers):
         for listed in by_name.keys() & {b"connection", b"content-encoding", b"transfer-encoding"}:
-            by_name[listed] = b", ".join(value for name, value in fields if name == listed)
+            by_name[listed] = b", ".join(value for name, value in headers if name == listed)
     return by_name
