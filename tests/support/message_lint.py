@@ -58,9 +58,8 @@ def _template_faults(call):
 
 def unmarked(node, lines, raised=False):
     """Yields the strings below `node` that read as English, or that are pasted together into an error."""
-    if (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)) or isinstance(
-        node, ast.Assert | ast.Compare
-    ):
+    is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    if is_docstring or isinstance(node, ast.Assert | ast.Compare):
         return
     simple = isinstance(node, ast.stmt) and not hasattr(node, "body")
     own = lines[node.lineno - 1 : node.end_lineno if _words(node) else node.lineno] if simple or _words(node) else ()
