@@ -39,8 +39,8 @@ console: .venv/.base ## Build the web console, if its sources have changed
 bench: .venv/.dev ## Measure Duto beside its peers and bare baselines; ARGS=peers for the first alone
 	PYTHONPATH=$(CURDIR)/tests/support/sqlserver/driver $(BIN)/python -m bench $(ARGS)
 
-reference: .venv/.dev ## Write the node reference pages from the config models
-	$(BIN)/python -m duto_controlplane.cli.reference docs/nodes
+reference: .venv/.dev ## Write the reference pages of the nodes and the CLI from the source
+	$(BIN)/python -m duto_controlplane.cli.reference docs
 
 messages: .venv/.dev ## Write the message catalogue from the source
 	$(BIN)/python i18n/extract.py

@@ -18,7 +18,7 @@ from bench.table import Table
 from bench.topic import Topic
 from duto_controlplane.cli.client import route
 from duto_runtime.kafka.clients import TIMEOUT, scan
-from tests.support.sqlserver.back_ends import DRIVER_PATH, Source, running_stand_in
+from tests.support.sqlserver.back_ends import DRIVER_PATH, Source, running_fake_server
 
 _COLUMNS = """pedido_id bigint PRIMARY KEY, cliente nvarchar(20), produto nvarchar(20), quantidade int,
 preco decimal(12,2), pago bit, uf nchar(2), cidade nvarchar(20), canal nvarchar(20), criado_em datetimeoffset"""
@@ -35,7 +35,7 @@ class SqlServerCdc(Job):
         if DRIVER_PATH not in map(Path, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
             raise Failed(f"nodes need the stand-in's driver. Use `make bench`, or set PYTHONPATH={DRIVER_PATH}")
         source = self._source = self.resources.enter_context(
-            closing(Source(self.resources.enter_context(running_stand_in())))
+            closing(Source(self.resources.enter_context(running_fake_server())))
         )
         source.create("dbo.pedidos", _COLUMNS)
         source.create("dbo.idle", "id int PRIMARY KEY")

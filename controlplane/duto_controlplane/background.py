@@ -53,7 +53,7 @@ class ControlLoop:
             self._changed.notify_all()
             return self._requested
 
-    def catch_up(self, timeout: float) -> None:
+    def wake_and_wait(self, timeout: float) -> None:
         """Wakes the loop, and waits for the end of an iteration that began after this call."""
         requested = self.wake()
         with self._changed:

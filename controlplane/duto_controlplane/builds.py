@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from duto_controlplane.config.sandbox import grants_of
+from duto_controlplane.config.sandbox import sandbox_grants
 from duto_controlplane.config.settings import NodeSettings
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.compiled import CompiledPipeline, Node
 from duto_controlplane.pipeline.facts import Facts
-from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline, parse_pipeline, unresolved
+from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline, parse_pipeline, with_secret_placeholders
 from duto_controlplane.pipeline.validate import misplaced_secrets, validate
 from duto_deploy.programs import Programs, default_cache
 from duto_i18n import tr
@@ -20,7 +20,7 @@ class Builds:
     """Runs each node type's linter and compiler. The executables are cached."""
 
     def __init__(self, programs: Programs, settings: NodeSettings) -> None:
-        self._workshop = Workshop(programs.cache, programs.find, grants_of(settings).withheld)
+        self._workshop = Workshop(programs.cache, programs.find, sandbox_grants(settings).withheld)
 
     def build_all(self, parsed: ParsedPipeline) -> tuple[dict[int, str], dict[int, tuple[Flaw, ...]]]:
         """Returns the keys of the builds that succeed, and the flaws that linting or building finds, both by node."""
@@ -46,11 +46,11 @@ class Builds:
         node_type = installed_types().get(node.type)
         if node_type is None or node_type.build is None:
             raise BuildFailed(Flaw("type", tr("{type} is not installed", type=node.type)))
-        config = node_type.config.model_validate(unresolved(node.config))
+        config = node_type.config.model_validate(with_secret_placeholders(node.config))
         return node_type.build(config, self._workshop).path
 
 
-def validate_alone(document: dict[str, Any]) -> list[Problem]:
+def validate_offline(document: dict[str, Any]) -> list[Problem]:
     """Returns the problems that can be found without a server, including compile errors."""
     parsed = parse_pipeline(document, installed_types())
     _, flaws = Builds(Programs(default_cache()), NodeSettings()).build_all(parsed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from duto_controlplane.auth.sign_ins import SignIns
+from duto_controlplane.auth.sign_ins import SignInCodes
 from duto_controlplane.background import wait_until
 from duto_controlplane.builds import Builds
 from duto_controlplane.config.home import Home
@@ -70,7 +70,7 @@ class Platform:
         self.events = Events(store)
 
         # What this process keeps only in memory.
-        self.sign_ins = SignIns()
+        self.sign_ins = SignInCodes()
         self.locks = PipelineLocks()
 
         # Kafka, and the caches of what was read from it.
@@ -207,7 +207,7 @@ class Platform:
 
     def settle(self, name: str) -> None:
         """Waits briefly for the reconciler to act on a change to a pipeline, so that the next request sees it."""
-        self.processes.loop.catch_up(_SETTLE_SECONDS)
+        self.processes.loop.wake_and_wait(_SETTLE_SECONDS)
         self._kafka_reconciler.loop.wake()
         pipeline = self.pipelines.find(name)
 
@@ -218,7 +218,7 @@ class Platform:
 
         kafka_loop = self._kafka_reconciler.loop
         wait_until(lambda: topics_match() or kafka_loop.failing(RECONCILE_TOPICS_STEP), _SETTLE_SECONDS)
-        self.processes.loop.catch_up(_SETTLE_SECONDS)
+        self.processes.loop.wake_and_wait(_SETTLE_SECONDS)
 
 
 def _is_reconciled(topic: OwnedTopic, wanted: Mapping[str, OwnedTopic]) -> bool:

@@ -31,22 +31,22 @@ from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.shares import Shares
 from duto_controlplane.store.tokens import Tokens
-from duto_medallion.state.runs import Runs
+from duto_medallion.state.runs import RunStore
 from duto_medallion.warehouses.workspace import Workspace
 from duto_nodes.connections.postgres import connect
 from duto_nodes.formats.changes import read_types
 from duto_nodes.inputs import cron
-from duto_nodes.inputs.kafka.bookmarks import Bookmarks
-from duto_nodes.inputs.kafka.proof import Mark
-from duto_nodes.inputs.kafka.topics import Place
+from duto_nodes.inputs.kafka.checkpoints import OffsetCheckpoints
+from duto_nodes.inputs.kafka.fingerprints import Fingerprint
+from duto_nodes.inputs.kafka.topics import SourcePartition
 from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint
 from duto_nodes.outputs import postgres, snowflake
 from duto_nodes.outputs.postgres.catalog import Catalog, lock_id
 from duto_nodes.outputs.snowflake.catalog import describe
-from duto_nodes.outputs.tables.ledger import Evidence, LoadedTable
 from duto_nodes.outputs.tables.names import TableName
-from duto_nodes.transforms.faust import entries
-from duto_nodes.transforms.faust.journal import Journal
+from duto_nodes.outputs.tables.offset_store import LoadedTable, OffsetMetadata
+from duto_nodes.transforms.faust import serialization
+from duto_nodes.transforms.faust.state import StateStore
 from duto_nodes.transforms.function import protocol
 from duto_runtime import Context, Message
 from duto_runtime.kafka import groups, seals
@@ -56,7 +56,7 @@ from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.resuming import Resumer
 from duto_runtime.kafka.starts import Start
 from duto_runtime.kafka.state import State
-from duto_runtime.redrive.marks import unmarked
+from duto_runtime.redrive.origin_header import extract_origin
 from duto_runtime.sdk.message import Anchor, Partition, Redrive
 from duto_runtime.sdk.spec import Spec
 from duto_runtime.testing.rig import Rig
@@ -226,7 +226,7 @@ def test_closed_letters(golden):
 
 @reads("Where a redriven letter's result belongs", "format2/origin.json")
 def test_an_origin(golden):
-    origin = unmarked(Message(headers=[("duto-origin", golden.read_bytes())]), TOPIC_ID).redrive.origin
+    origin = extract_origin(Message(headers=[("duto-origin", golden.read_bytes())]), TOPIC_ID).redrive.origin
     assert_whole(loaded(golden)["origin"], origin)
     assert (origin.slot(TOPIC_ID, 0), origin.forced) == ((7, 9), True)
 
@@ -262,11 +262,11 @@ def test_what_a_built_go_function_is_sent_and_answers(golden, tmp_path):
         notices.append((notice.kind, notice.source, notice.reason))
     assert notices == [(protocol.DONE, 0, ""), (protocol.FAILED, 1, "no value"), (protocol.DONE, 0, "")]
 
-    with closing(protocol.Ledger(tmp_path)) as ledger:
-        ledger.file.write(memory)
-        ledger.file.flush()
-        results = [(each.source, each.key, each.value, each.headers) for each in ledger.results()]
-        assert (ledger.handled, results) == (2, [(0, b"k", b"v", None), (0, b"copy", b"v", [])])
+    with closing(protocol.SharedResultBuffer(tmp_path)) as buffer:
+        buffer.file.write(memory)
+        buffer.file.flush()
+        results = [(each.source, each.key, each.value, each.headers) for each in buffer.results()]
+        assert (buffer.handled, results) == (2, [(0, b"k", b"v", None), (0, b"copy", b"v", [])])
 
 
 @reads("The generation of a group's offset, its anchor, and a seal", "format1/commits.json")
@@ -283,16 +283,16 @@ def test_a_commits_metadata(golden):
 @reads("The generation of a group's offset, its anchor, and a seal", "format2/commit.json")
 def test_a_commits_anchors(golden):
     commit = groups.commit_of(TopicPartition("vendas-n1-out", 0, 5, loaded(golden)), 2)
-    assert_whole(json.loads(loaded(golden)), commit.stamp)
+    assert_whole(json.loads(loaded(golden)), commit.metadata)
     assert commit.position == (5, Anchor(4, 1772355500000, 1772355400000))
 
 
 @reads("A table Output's anchors, and the tables that it has loaded", "format2/evidence.json")
-def test_a_ledgers_evidence(golden):
-    evidence = msgspec.json.decode(golden.read_bytes(), type=Evidence)
-    assert_whole(loaded(golden), evidence)
-    assert evidence.tables == [LoadedTable(TableName("public", "t_pedidos"), id=16401, foreign=True)]
-    assert evidence.anchors == [(Partition(TOPIC_ID, 0), Anchor(offset=4, timestamp=1772355500000))]
+def test_an_offset_stores_metadata(golden):
+    metadata = msgspec.json.decode(golden.read_bytes(), type=OffsetMetadata)
+    assert_whole(loaded(golden), metadata)
+    assert metadata.tables == [LoadedTable(TableName("public", "t_pedidos"), id=16401, foreign=True)]
+    assert metadata.anchors == [(Partition(TOPIC_ID, 0), Anchor(offset=4, timestamp=1772355500000))]
 
 
 @reads("Consents, tracked partitions, starts and agreed values", "format2/state-records.json")
@@ -349,8 +349,8 @@ def test_the_checkpoints_of_inputs(golden, tmp_path):
         first = node.read().messages or node.read().messages
     assert first[0].header("tick") == b"2026-03-01T10:00:00+00:00"
 
-    bookmarks, place = Bookmarks(stored["kafka"], latest=True), Place("pedidos", TOPIC_ID, 1)
-    assert (bookmarks.offset(place), bookmarks.is_first(place)) == (42, True)
+    offsets, source = OffsetCheckpoints(stored["kafka"], latest=True), SourcePartition("pedidos", TOPIC_ID, 1)
+    assert (offsets.offset(source), offsets.is_original_topic(source)) == (42, True)
 
     table = stored["sqlserver_cdc"]["dbo-pedidos"]
     assert_whole(table, msgspec.convert(table, Checkpoint))
@@ -362,7 +362,7 @@ def test_the_marks_of_a_kafka_input(golden, broker):
     topic.send(b"v", key=b"k", timestamp=7)
     topic.send(None, timestamp=8)
     with topic.cluster.scanner() as scanner:
-        assert [list(Mark.of(record)) for record in scan(scanner, topic.name, {0: range(2)})] == loaded(golden)
+        assert [list(Fingerprint.of(record)) for record in scan(scanner, topic.name, {0: range(2)})] == loaded(golden)
 
 
 @reads("The schema of a node's files", "format2/file-schema.json")
@@ -386,7 +386,7 @@ def test_the_comments_on_columns_that_duto_typed(golden, db):
 
     described = {"type": "NUMBER(38,0)", "null?": "Y", "default": None, "kind": "COLUMN", "primary key": "N"}
     rows = [described | {"name": f"C{n}", "comment": comment} for n, (comment, _) in enumerate(stored["snowflake"])]
-    table = describe(SimpleNamespace(database="D", find=lambda _: rows), TableName("S", "T"))
+    table = describe(SimpleNamespace(database="D", run_if_exists=lambda _: rows), TableName("S", "T"))
     assert [column.origin.name for column in table.columns.values()] == [origin for _, origin in stored["snowflake"]]
 
 
@@ -397,14 +397,16 @@ def test_fausts_tables(golden):
         *(frozenset("ba"), deque([1], 3), {"a": {1: 2}}, OrderedDict(a=1), Counter("aa"), defaultdict(list, a=[1])),
         *(datetime(2026, 3, 1, 6, tzinfo=UTC), date(2026, 3, 1), time(6, 30), timedelta(1, 2, 3)),
     ]
-    journal = Journal({})
-    journal.restore({0: dict(records(golden))})
-    journal.begin(0, 0)
-    table = journal.entries("totals")
-    read = [entries.decode(table[entries.encode(("SP", number))]) for number in range(len(table))]
+    state = StateStore({})
+    state.restore({0: dict(records(golden))})
+    state.begin(0, 0)
+    table = state.entries("totals")
+    read = [serialization.decode(table[serialization.encode(("SP", number))]) for number in range(len(table))]
     assert [(type(value), value) for value in read] == [(type(value), value) for value in values]
     # Any of them can be a key, which is found by its bytes.
-    assert [entries.encode(value) for value in values] == [table[entries.encode(("SP", n))] for n in range(len(table))]
+    assert [serialization.encode(value) for value in values] == [
+        table[serialization.encode(("SP", n))] for n in range(len(table))
+    ]
 
 
 def assert_workspace_whole(workspace, catalog):
@@ -447,7 +449,7 @@ def test_medallion_runs(golden, loja):
     shutil.copytree(golden, loja.root / "runs")
     stored = [loaded(path) for path in sorted(golden.glob("loja/marts/*.json"), reverse=True)]
     assert [run["state"] for run in stored] == ["failed", "succeeded"]
-    assert_whole(stored, list(Runs(loja.workspace, "marts").newest()))
+    assert_whole(stored, list(RunStore(loja.workspace, "marts").newest()))
 
 
 @reads("A change event's types", "format1/types.json")

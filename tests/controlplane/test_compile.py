@@ -3,11 +3,11 @@
 import pytest
 
 from duto_controlplane.pipeline.compiled import Topic
-from tests.support.planning import Life, append, go, http, node, tables, upsert
+from tests.support.planning import SimulatedPipeline, append, go, http, node, tables, upsert
 
 
 def test_defaults_and_names():
-    compiled = Life().publish(append(3, 2), go(2, 1), http())
+    compiled = SimulatedPipeline().publish(append(3, 2), go(2, 1), http())
     assert list(compiled.nodes) == [1, 2, 3]
     assert list(compiled.topics.values()) == [
         Topic(name=f"p-n{id}-out", node=id, route="", partitions=6, retention=7 * 86400, compact=False) for id in (2, 1)
@@ -17,14 +17,14 @@ def test_defaults_and_names():
 
 
 def test_a_whole_node_includes_topics_added_later():
-    pipeline = Life(tables("a"), upsert(2, 1), upsert(3, "1-a"))
+    pipeline = SimulatedPipeline(tables("a"), upsert(2, 1), upsert(3, "1-a"))
     compiled = pipeline.publish(tables("a", "b"), upsert(2, 1, "1-a"), upsert(3, "1-a"))
     assert (compiled.nodes[2].sources, compiled.nodes[3].sources) == (["p-n1-a", "p-n1-b"], ["p-n1-a"])
     assert [topic.compact for topic in compiled.topics.values()] == [True, True]
 
 
 def test_each_change_of_suffix_is_a_new_generation_of_that_node_alone():
-    pipeline, seen = Life(), []
+    pipeline, seen = SimulatedPipeline(), []
     for suffix in (None, "v1", "v2", None, "v2", "v1"):
         pipeline.publish(http(), upsert(2, 1, group_suffix=suffix), upsert(3, 1))
         seen.append((pipeline.nodes[2].group_suffix, pipeline.nodes[2].generation, pipeline.nodes[2].reload))
@@ -33,13 +33,13 @@ def test_each_change_of_suffix_is_a_new_generation_of_that_node_alone():
 
 
 def test_a_node_that_comes_back_does_not_reuse_its_generation():
-    pipeline = Life(http(), upsert(2, 1), upsert(3, 1))
+    pipeline = SimulatedPipeline(http(), upsert(2, 1), upsert(3, 1))
     pipeline.publish(http(), upsert(2, 1))
     assert pipeline.publish(http(), upsert(2, 1), upsert(3, 1)).nodes[3].generation == 3
 
 
 def test_latest_is_fixed_at_publish_and_a_replay_overrides_it():
-    pipeline = Life(http(), upsert(2, 1)).fill("n1-out", 40)
+    pipeline = SimulatedPipeline(http(), upsert(2, 1)).fill("n1-out", 40)
     nodes = [http(), upsert(2, 1, start="latest"), upsert(3, 1, start="latest")]
     pipeline.publish(*nodes)
     pipeline.fill("n1-out", 90).publish(*nodes)
@@ -49,7 +49,7 @@ def test_latest_is_fixed_at_publish_and_a_replay_overrides_it():
 
 
 def test_a_retired_topic_is_kept_while_the_draft_has_it():
-    pipeline, short = Life(http(), go(2, 1), upsert(3, 2)), [http(), upsert(3, 1)]
+    pipeline, short = SimulatedPipeline(http(), go(2, 1), upsert(3, 2)), [http(), upsert(3, 1)]
     for draft_topics, action, kept in [({"p-n2-out"}, "retire", ["p-n2-out"]), ((), "delete", [])]:
         assert [topic.action for topic in pipeline.plan(*short, draft_topics=draft_topics).topics] == [action]
         assert list(pipeline.publish(*short, draft_topics=draft_topics).retired_topics) == kept
@@ -60,12 +60,14 @@ def test_a_retired_topic_is_kept_while_the_draft_has_it():
     [({}, 6, (1, 4)), ({}, 2, (1, 2)), ({"min": 5}, 6, (5, 5)), ({"min": 8, "max": 9}, 6, (6, 6))],
 )
 def test_copies_never_outnumber_partitions(scale, partitions, copies):
-    nodes = Life(http(topic={"partitions": partitions}), go(2, 1, scale=scale), append(3, 2)).nodes
+    nodes = SimulatedPipeline(http(topic={"partitions": partitions}), go(2, 1, scale=scale), append(3, 2)).nodes
     assert [(nodes[id].min_copies, nodes[id].max_copies) for id in (2, 3)] == [copies, (1, 1)]
 
 
 def test_start_reaches_an_input_that_can_honour_it_and_is_refused_on_a_change_feed():
     settings = {"topics": ["a"], "bootstrap_servers": ["a:1", "b:2"], "format": "avro", "schema_registry": "http://r"}
-    pipeline = Life(node(1, "input.kafka", (), settings, start="latest"), append(3, 1))
+    pipeline = SimulatedPipeline(node(1, "input.kafka", (), settings, start="latest"), append(3, 1))
     assert pipeline.nodes[1].config["start"] == "latest"
-    assert [problem.path for problem in Life().problems(tables("a", start="latest"), append(3, 1))] == ["start"]
+    assert [problem.path for problem in SimulatedPipeline().problems(tables("a", start="latest"), append(3, 1))] == [
+        "start"
+    ]

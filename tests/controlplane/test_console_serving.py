@@ -12,14 +12,14 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
 from duto_controlplane.api import console
-from duto_controlplane.auth.sign_ins import LIFETIME_SECONDS, SignIns
+from duto_controlplane.auth.sign_ins import LIFETIME_SECONDS, SignInCodes
 from duto_controlplane.cli.serve import may_print_link
 from duto_controlplane.config.settings import ServerSettings
 
 
 def test_a_code_works_once_until_it_expires_and_many_codes_evict_only_those_of_the_same_token():
     now = 0
-    sign_ins = SignIns(lambda: now)
+    sign_ins = SignInCodes(lambda: now)
     timely, late = sign_ins.issue("ana"), sign_ins.issue("ana")
     flood = [sign_ins.issue("bia") for _ in range(100)]
     now = LIFETIME_SECONDS - 1

@@ -27,7 +27,7 @@ from duto_deploy.runner import Replica
 from duto_runtime.process.status import Status
 from duto_runtime.sdk.spec import Report
 from duto_runtime.secrets.redaction import Redactor
-from tests.support.planning import Life, append, http
+from tests.support.planning import SimulatedPipeline, append, http
 from tests.support.waiting import wait_for
 
 
@@ -36,7 +36,7 @@ def store(tmp_path):
     """A store with the published pipelines `bad` and `good`."""
     with closing(Store(sqlite_url(tmp_path / "duto.db"))) as store:
         Secrets(store, "key").put("warehouse", "hunter2", "ana")
-        pipelines, compiled = Pipelines(store), Life().publish(http(), append(3, 1))
+        pipelines, compiled = Pipelines(store), SimulatedPipeline().publish(http(), append(3, 1))
         for name in ("bad", "good"):
             pipelines.save_draft(name, {}, [], None, "ana")
             about = {"actor": "ana", "action": "pipeline.publish", "note": "", "losses": [], "draft_suffixes": {}}
@@ -94,7 +94,7 @@ def test_an_outage_needs_no_traceback_and_a_former_leader_takes_no_further_step(
         return loop.attempt("ask", MagicMock(side_effect=error)) & loop.attempt("count", taken.append, 1)
 
     with running(loop := ControlLoop("test", iterate)) as logs:
-        loop.catch_up(30)
+        loop.wake_and_wait(30)
     assert ([each["error"] for each in logs], tracebacks(logs), bool(taken)) == ([str(error)], [], continues)
 
 
@@ -129,7 +129,7 @@ def test_other_pipelines_run_when_one_s_workloads_cannot_be_built_and_it_joins_t
 def test_other_pipelines_are_watched_when_one_cannot_be_sampled(store):
     watcher = monitor(store, fails_for_bad(lambda ref: ref.pipeline, lambda ref: []))
     with running(watcher.loop) as logs:
-        wait_for(lambda: watcher.watched(Pipelines(store).get("good"), 3).last)
+        wait_for(lambda: watcher.observations(Pipelines(store).get("good"), 3).last)
     assert tracebacks(logs) == [("sample bad n1", ZeroDivisionError), ("sample bad n3", ZeroDivisionError)]
 
 
@@ -157,7 +157,7 @@ def test_each_warning_of_a_node_is_one_event_across_its_copies_and_restarts_of_t
     def recorded_events():
         watcher = monitor(store, replicas)
         with running(watcher.loop):
-            watcher.loop.catch_up(30)
+            watcher.loop.wake_and_wait(30)
         return [(each.node, each.kind, each.reason) for each in Events(store).newest(good.id, None, None, 100)][::-1]
 
     for copy in copies:

@@ -10,10 +10,10 @@ from duto_controlplane.dead_letters.checks import RedriveChecks
 from duto_controlplane.dead_letters.correction import Correction, etag
 from duto_controlplane.errors import PreconditionFailed, TooLarge
 from duto_controlplane.kafka.dead_letter_causes import error_cause
-from duto_controlplane.pipeline.parsing import unresolved
+from duto_controlplane.pipeline.parsing import with_secret_placeholders
 from duto_runtime import Message
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip
-from tests.support.planning import TYPES, Life, append, go, http, node, sender, upsert
+from tests.support.planning import TYPES, SimulatedPipeline, append, go, http, node, sender, upsert
 
 
 @pytest.mark.parametrize(
@@ -90,10 +90,12 @@ def test_a_correction_does_not_replace_one_that_its_author_has_not_seen():
 
 
 def checks(*versions, at=2, trimmed_early=None):
-    """`versions` are newest first, each a compiled pipeline and its time, or one `Life`."""
-    versions = [(each.facts.published, 0) if isinstance(each, Life) else each for each in versions]
+    """`versions` are newest first, each a compiled pipeline and its time, or one `SimulatedPipeline`."""
+    versions = [(each.facts.published, 0) if isinstance(each, SimulatedPipeline) else each for each in versions]
     nodes = versions[0][0].nodes
-    traits = {id: TYPES[n.type].config.model_validate(unresolved(n.config)).traits() for id, n in nodes.items()}
+    traits = {
+        id: TYPES[n.type].config.model_validate(with_secret_placeholders(n.config)).traits() for id, n in nodes.items()
+    }
     return RedriveChecks(at, versions, traits, trimmed_early or {})
 
 
@@ -103,13 +105,16 @@ HOUR = 3_600_000
 
 def test_only_state_upstream_of_an_upsert_makes_a_dead_letter_uncertain_before_it_is_sent():
     counting = node(2, "transform.faust", [1], {"source": "pass"})
-    assert "keeps state" in checks(Life(http(), counting, upsert(3, 2))).check_uncertain(DEAD).reason
-    assert checks(Life(http(), counting, append(3, 2), sender(4, 2), upsert(5, 1))).check_uncertain(DEAD) is None
-    assert checks(Life(http(), go(2, 1), go(3, 2), upsert(4, 3))).check_uncertain(DEAD) is None
+    assert "keeps state" in checks(SimulatedPipeline(http(), counting, upsert(3, 2))).check_uncertain(DEAD).reason
+    assert (
+        checks(SimulatedPipeline(http(), counting, append(3, 2), sender(4, 2), upsert(5, 1))).check_uncertain(DEAD)
+        is None
+    )
+    assert checks(SimulatedPipeline(http(), go(2, 1), go(3, 2), upsert(4, 3))).check_uncertain(DEAD) is None
 
 
 def test_a_source_that_the_upsert_dropped_after_the_rejection_may_have_brought_a_newer_row():
-    life = Life()
+    life = SimulatedPipeline()
     both = life.publish(http(), http(5), go(2, 1), upsert(3, 2, 5))
     one = life.publish(http(), go(2, 1), upsert(3, 2))
     found = checks((one, 2000), (both, 0))
@@ -118,7 +123,7 @@ def test_a_source_that_the_upsert_dropped_after_the_rejection_may_have_brought_a
 
 
 def test_a_longer_retention_does_not_hide_what_the_shorter_one_trimmed():
-    life = Life()
+    life = SimulatedPipeline()
     short = life.publish(http(topic={"retention": "1h"}), upsert(2, 1))
     long = life.publish(http(topic={"retention": "30d"}), upsert(2, 1))
     assert checks((long, 2 * HOUR), (short, 0)).origin(DEAD).kept_until == 0
@@ -126,18 +131,18 @@ def test_a_longer_retention_does_not_hide_what_the_shorter_one_trimmed():
 
 
 def test_the_retention_is_not_trusted_for_messages_that_may_have_been_trimmed_early():
-    life = Life(http(), upsert(2, 1))
+    life = SimulatedPipeline(http(), upsert(2, 1))
     found = [checks(life, trimmed_early={"p-n1-out": DEAD.timestamp + later}).origin(DEAD) for later in (1, -1)]
     assert [origin.kept_until for origin in found] == [0, DEAD.timestamp + 7 * 24 * HOUR]
 
 
 def test_a_dead_letter_stays_superseded_after_the_evidence_is_trimmed():
     marked = replace(DEAD, skip=Skip("superseded", "its row came again"))
-    assert checks(Life(http(), upsert(2, 1))).check_superseded(marked) == marked.skip
+    assert checks(SimulatedPipeline(http(), upsert(2, 1))).check_superseded(marked) == marked.skip
 
 
 def test_a_replay_supersedes_the_dead_letters_that_it_reads_again_unless_they_are_corrected():
-    life = Life(http(), append(2, 1)).fill("n1-out", 10)
+    life = SimulatedPipeline(http(), append(2, 1)).fill("n1-out", 10)
     life.publish(http(), append(2, 1, group_suffix="v2"))
     superseded = checks(life).check_superseded
     assert "replay" in superseded(DEAD).reason
@@ -147,7 +152,7 @@ def test_a_replay_supersedes_the_dead_letters_that_it_reads_again_unless_they_ar
 
 
 def test_unread_redriven_messages_are_deleted_only_with_consent():
-    life = Life(http(), upsert(2, 1), upsert(3, 1))
+    life = SimulatedPipeline(http(), upsert(2, 1), upsert(3, 1))
     assert life.losses(http(), upsert(2, 1), upsert(3, 1), redriven={2: 4}) == []
     assert life.losses(http(), upsert(3, 1), redriven={2: 4, 3: 1}) == [("unread_redrives", 2)]
     assert life.losses(http(), upsert(2, 1, group_suffix="v2"), redriven={2: 4, 3: 0}) == [("unread_redrives", 2)]

@@ -4,7 +4,7 @@ import pytest
 
 from duto_controlplane.planning.destinations import delivered_feeds
 from duto_runtime.sdk.node import Holding
-from tests.support.planning import Life, append, go, http, node, sender, tables, truncating, upsert
+from tests.support.planning import SimulatedPipeline, append, go, http, node, sender, tables, truncating, upsert
 
 V2 = {"group_suffix": "v2"}
 OWN, EMPTY = [Holding("public.t3", 10)], [Holding("public.t3", 0, earlier=True)]
@@ -30,7 +30,7 @@ def answering(pipeline, answer):
 )
 def test_emptying_a_table_needs_consent_unless_it_says_that_the_topics_filled_it(on_reload, answer, codes):
     config = {"on_reload": on_reload}
-    pipeline = answering(Life(http(), append(3, 1, config=config)).fill("n1-out"), answer)
+    pipeline = answering(SimulatedPipeline(http(), append(3, 1, config=config)).fill("n1-out"), answer)
     assert pipeline.losses(http(), append(3, 1, config=config, **V2)) == [(code, 3) for code in codes]
 
 
@@ -49,7 +49,7 @@ def test_emptying_a_table_needs_consent_unless_it_says_that_the_topics_filled_it
     ],
 )
 def test_publishing_again_what_appends_its_whole_source_needs_consent(nodes, asked):
-    pipeline = answering(Life(), INHERITED)
+    pipeline = answering(SimulatedPipeline(), INHERITED)
     assert (pipeline.losses(*nodes), pipeline.queried) == (([("repeats", 3)], {3}) if asked else ([], set()))
     pipeline.publish(*nodes)
     assert (pipeline.losses(*nodes), pipeline.queried) == ([], set())
@@ -57,11 +57,11 @@ def test_publishing_again_what_appends_its_whole_source_needs_consent(nodes, ask
 
 @pytest.mark.parametrize("answer", [[], EMPTY, [Holding("public.t3", 5, foreign=True)]])
 def test_a_first_publish_needs_no_consent(answer):
-    assert answering(Life(), answer).losses(kafka(), append(3, 1)) == []
+    assert answering(SimulatedPipeline(), answer).losses(kafka(), append(3, 1)) == []
 
 
 def test_a_destination_that_is_unreachable_at_the_first_publish_is_asked_again():
-    pipeline, nodes = answering(Life(), NO_ANSWER), [kafka(), append(3, 1)]
+    pipeline, nodes = answering(SimulatedPipeline(), NO_ANSWER), [kafka(), append(3, 1)]
     assert (pipeline.losses(*nodes), pipeline.warnings(*nodes)) == ([], [("unverified", 3)])
     assert pipeline.publish(*nodes).nodes[3].unverified
     pipeline.fill("n1-out", lags={3: 100})
@@ -71,7 +71,7 @@ def test_a_destination_that_is_unreachable_at_the_first_publish_is_asked_again()
 
 
 def test_an_input_that_joins_a_running_output_is_checked_too():
-    pipeline, nodes = Life(http(), append(3, 1)).fill("n1-out"), [http(), kafka(2), append(3, 1, 2)]
+    pipeline, nodes = SimulatedPipeline(http(), append(3, 1)).fill("n1-out"), [http(), kafka(2), append(3, 1, 2)]
     assert [answering(pipeline, answer).losses(*nodes) for answer in (OWN, INHERITED, NO_ANSWER)] == [
         [],
         [("repeats", 3)],
@@ -81,7 +81,7 @@ def test_an_input_that_joins_a_running_output_is_checked_too():
 
 @pytest.mark.parametrize(("output", "expected"), [(append, 1), (sender, 1), (upsert, 0)])
 def test_an_input_that_is_removed_and_added_again_repeats(output, expected):
-    pipeline = Life(kafka(), http(5), output(3, 1, 5)).fill("n1-out")
+    pipeline = SimulatedPipeline(kafka(), http(5), output(3, 1, 5)).fill("n1-out")
     assert pipeline.losses(kafka(2), http(5), output(3, 2, 5)) == [("repeats", 3)] * expected
     pipeline.publish(http(5), output(3, 5))
     assert pipeline.losses(kafka(), http(5), output(3, 1, 5)) == [("repeats", 3)] * expected
@@ -104,15 +104,18 @@ SFTP = {"host": "a", "username": "u", "password": {"secret": "warehouse"}, "host
 )
 def test_a_deleted_pipeline_is_remembered_for_destinations_that_cannot_be_queried(type, config, elsewhere, repeats):
     source, output = [kafka(), go(2, 1)], node(3, f"output.{type}", [2], config)
-    deleted = Life(*source, output)
+    deleted = SimulatedPipeline(*source, output)
     assert delivered_feeds(deleted.facts) == set()
     past = {"past_feeds": delivered_feeds(deleted.fill("n1-out").fill("n2-out").facts)}
-    assert Life().losses(*source, output, **past) == [("repeats", 3)] * repeats
-    assert Life(*source, upsert(4, 2)).losses(*source, output, upsert(4, 2), **past) == [("repeats", 3)] * repeats
-    assert Life(*source, output).losses(*source, output, **past) == []
-    assert Life().losses(*source, node(3, f"output.{type}", [2], config | elsewhere), **past) == []
-    assert Life().losses(kafka(topics=["other"]), go(2, 1), output, **past) == []
-    assert Life().losses(kafka() | {"start": "latest"}, go(2, 1), output, **past) == []
+    assert SimulatedPipeline().losses(*source, output, **past) == [("repeats", 3)] * repeats
+    assert (
+        SimulatedPipeline(*source, upsert(4, 2)).losses(*source, output, upsert(4, 2), **past)
+        == [("repeats", 3)] * repeats
+    )
+    assert SimulatedPipeline(*source, output).losses(*source, output, **past) == []
+    assert SimulatedPipeline().losses(*source, node(3, f"output.{type}", [2], config | elsewhere), **past) == []
+    assert SimulatedPipeline().losses(kafka(topics=["other"]), go(2, 1), output, **past) == []
+    assert SimulatedPipeline().losses(kafka() | {"start": "latest"}, go(2, 1), output, **past) == []
 
 
 @pytest.mark.parametrize(
@@ -133,7 +136,7 @@ def test_another_destination_gets_only_later_messages_and_the_plan_offers_the_re
     def nodes(change, **common):
         return http(), node(3, f"output.{type}", [1], config | change, **common)
 
-    pipeline = Life(*nodes({}))
+    pipeline = SimulatedPipeline(*nodes({}))
     assert pipeline.warnings(*nodes(elsewhere)) == []
     [warning] = pipeline.fill("n1-out").plan(*nodes(elsewhere)).warnings
     assert (warning.code, "only later messages" in warning.message) == ("new_destination", True)
@@ -142,7 +145,7 @@ def test_another_destination_gets_only_later_messages_and_the_plan_offers_the_re
 
 
 def test_the_replay_into_another_table_needs_no_consent_while_that_is_empty():
-    pipeline = answering(Life(http(), append(3, 1)).fill("n1-out"), [])
+    pipeline = answering(SimulatedPipeline(http(), append(3, 1)).fill("n1-out"), [])
     replayed = [http(), append(3, 1, config={"table": "other"}, **V2)]
     assert (pipeline.losses(*replayed), pipeline.losses(http(), append(3, 1, **V2))) == (
         [],

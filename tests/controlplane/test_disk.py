@@ -14,7 +14,7 @@ from duto_controlplane.kafka.offsets import TopicOffsets
 from duto_controlplane.store.pipelines import Pipeline
 from duto_runtime import Unavailable
 from duto_runtime.process.disk import DiskGuard
-from tests.support.planning import Life, go, http, node, sender
+from tests.support.planning import SimulatedPipeline, go, http, node, sender
 
 MIB, GIB, TIB = 1 << 20, 1 << 30, 1 << 40
 
@@ -85,10 +85,10 @@ def test_each_node_is_held_later_than_those_that_feed_it(disk):
 def test_a_batch_that_does_not_fit_is_followed_by_one_that_does(disk):
     disk.total, disk.free, transform = 200 * MIB, 50 * MIB, guard(depth=1)
     assert not may_write(transform, 1000 * MIB, read=10_000)
-    fewer = transform.fitting(10_000)
+    fewer = transform.batch_limit(10_000)
     assert (0 < fewer < 200, may_write(transform, fewer * MIB // 10, read=fewer)) == (True, True)
     disk.total = disk.free = TIB
-    assert transform.fitting(10_000) == 10_000
+    assert transform.batch_limit(10_000) == 10_000
 
 
 def test_only_whole_segments_that_all_have_read_are_deleted_oldest_first():
@@ -111,7 +111,7 @@ def test_segments_are_read_from_kafka_s_folders(tmp_path):
 
 def test_a_topic_keeps_its_retention_if_it_is_for_ever_or_its_readers_are_unknown():
     def pipeline(*nodes):
-        return replace(Pipeline.blank("p"), published=Life().publish(*nodes))
+        return replace(Pipeline.empty("p"), published=SimulatedPipeline().publish(*nodes))
 
     kept = go(3, topic={"retention": "forever"}) | {"from": ["n2-out"]}
     main = pipeline(http(), go(2, 1, config={"routes": ["unread"]}), kept, sender(4, 3))

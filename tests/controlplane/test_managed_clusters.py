@@ -17,7 +17,7 @@ from duto_controlplane.store.database import Store, sqlite_url
 from duto_controlplane.store.owned import OwnedResources
 from duto_runtime.kafka.clients import Cluster
 from tests.support.managed_kafka import ManagedBroker, broker_without_topic_ids
-from tests.support.planning import Life, go, http, sender, tables
+from tests.support.planning import SimulatedPipeline, go, http, sender, tables
 from tests.support.waiting import wait_for
 
 
@@ -36,7 +36,7 @@ def owned(tmp_path):
 
 def every_kind(label):
     """Returns plain, compacted, state, dead-letter and redrive topics, with `label` in their names."""
-    compiled = Life().publish(tables("a"), http(5), go(3, 5), sender(4, 1, 3))
+    compiled = SimulatedPipeline().publish(tables("a"), http(5), go(3, 5), sender(4, 1, 3))
     redrives = {"redrive": compiled.nodes[3]}
     pipeline = SimpleNamespace(
         id="id", name="p", published=compiled, topics=lambda: compiled.topics, redrive_topics=lambda: redrives

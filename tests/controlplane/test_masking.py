@@ -11,7 +11,7 @@ from duto_controlplane.auth.masking import masked_pipeline, masked_project, rest
 from duto_controlplane.cli.reference import example_node
 from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.errors import Invalid
-from duto_controlplane.medallions.review import review
+from duto_controlplane.medallions.review import validate_document
 from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_deploy.host.ports import free_port
 from duto_runtime.sdk.nodetype import installed_types
@@ -117,7 +117,7 @@ def test_no_problem_quotes_a_credential_whichever_setting_it_was_typed_into():
         for value in (DSN, [DSN], {"url": DSN}, {DSN: DSN})
     ]
     problems = [each for document in documents + PIPELINES for each in parse_pipeline(document, types).problems]
-    problems += [each for document in PROJECTS for each in review(document).problems]
+    problems += [each for document in PROJECTS for each in validate_document(document).problems]
     assert len(problems) > 500
     assert [str(each) for each in problems if "hunter2" in str(each)] == []
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from duto_controlplane.medallions.schedule import due_tick, next_tick, retry_job, startable_jobs
 from duto_controlplane.store.database import Store, sqlite_url
-from duto_controlplane.store.medallions import Job, Medallions, Summary
+from duto_controlplane.store.medallions import Job, Medallions, VersionSummary
 
-HOURLY = Summary(
+HOURLY = VersionSummary(
     workspace="a", tables=[], secrets=[], topics=[], warehouse=None, schedule="0 * * * *", timezone="UTC", retries=8
 )
 

@@ -7,7 +7,7 @@ import pytest
 
 from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.ordering import with_orderings
-from tests.support.planning import Life, append, go, http, node, sender, tables, upsert
+from tests.support.planning import SimulatedPipeline, append, go, http, node, sender, tables, upsert
 
 KEYLESS, BY_CUSTOMER = http(1, {}), http(1, {"key": "customer"})
 BY_KEY = {"ordering": "key"}
@@ -66,7 +66,7 @@ def spread(pipeline, topic="n1-out", read=0):
     ],
 )
 def test_a_topic_upstream_of_an_upsert_is_spread_only_by_a_key_that_identifies_the_row(nodes, expected):
-    assert orderings(Life().publish(*nodes)) == expected
+    assert orderings(SimulatedPipeline().publish(*nodes)) == expected
 
 
 @pytest.mark.parametrize(
@@ -82,36 +82,36 @@ def test_a_topic_upstream_of_an_upsert_is_spread_only_by_a_key_that_identifies_t
     ],
 )
 def test_keys_in_a_topic_that_holds_messages_move_only_to_its_first_partition(before, after, empty, filled):
-    assert orderings(Life(*before).publish(*after)) == [empty]
-    assert orderings(Life(*before).fill("n1-out").publish(*after)) == [filled]
+    assert orderings(SimulatedPipeline(*before).publish(*after)) == [empty]
+    assert orderings(SimulatedPipeline(*before).fill("n1-out").publish(*after)) == [filled]
 
 
 def test_spreading_a_topic_again_by_choice_needs_it_drained():
-    pipeline, spreading = Life(BY_CUSTOMER, upsert(3, 1)), [http(topic=BY_KEY), upsert(3, 1)]
+    pipeline, spreading = SimulatedPipeline(BY_CUSTOMER, upsert(3, 1)), [http(topic=BY_KEY), upsert(3, 1)]
     assert pipeline.fill("n1-out", lags={3: 5}).losses(*spreading) == [("reorders", 1)]
     assert (pipeline.fill("n1-out").losses(*spreading), pipeline.warnings(*spreading)) == ([], [("replay_order", 1)])
 
 
 def test_another_key_upstream_of_a_stateful_node_needs_it_drained():
     rest = [faust(2, 1), upsert(3, 2)]
-    pipeline = Life(http(), *rest).fill("n1-out", lags={2: 5})
+    pipeline = SimulatedPipeline(http(), *rest).fill("n1-out", lags={2: 5})
     assert (pipeline.losses(BY_CUSTOMER, *rest), pipeline.losses(http(), *rest)) == ([("reorders", 1)], [])
 
 
 def test_a_stateful_node_is_not_given_a_key_in_two_partitions_without_consent():
     first = [BY_CUSTOMER, http(5), upsert(3, 1)]
-    pipeline = Life(*first).fill("n1-out")
+    pipeline = SimulatedPipeline(*first).fill("n1-out")
     assert pipeline.losses(*first, faust(2, 1), append(4, 2)) == []
     assert pipeline.losses(*first, faust(2, 1, 5), append(4, 2)) == [("split_state", 2)]
     assert spread(pipeline).losses(*first, faust(2, 1), append(4, 2)) == [("split_state", 2)]
 
 
 def test_a_plan_says_where_order_cannot_be_kept():
-    assert Life().warnings(BY_CUSTOMER, upsert(3, 1), faust(2, 1), append(4, 2)) == [("key_order", 3)]
-    pipeline = spread(Life(KEYLESS, append(3, 1)), read=10)
+    assert SimulatedPipeline().warnings(BY_CUSTOMER, upsert(3, 1), faust(2, 1), append(4, 2)) == [("key_order", 3)]
+    pipeline = spread(SimulatedPipeline(KEYLESS, append(3, 1)), read=10)
     assert pipeline.warnings(KEYLESS, append(3, 1), upsert(4, 1)) == [("unordered_backlog", 1)]
     assert pipeline.warnings(KEYLESS, append(3, 1), upsert(4, 1, start="latest")) == []
-    notes = [change.notes for change in Life().plan(http(), go(2, 1), upsert(3, 2)).nodes]
+    notes = [change.notes for change in SimulatedPipeline().plan(http(), go(2, 1), upsert(3, 2)).nodes]
     assert "`topic.ordering: total`" in notes[0][0]
     assert notes[1:] == [["its messages keep to one partition, in order"], []]
 
@@ -126,7 +126,7 @@ def test_a_plan_says_where_order_cannot_be_kept():
     ],
 )
 def test_a_version_stored_without_orderings_gets_them_and_keeps_them(nodes, expected):
-    pipeline = Life(*nodes).fill("n1-out")
+    pipeline = SimulatedPipeline(*nodes).fill("n1-out")
     stored = msgspec.to_builtins(pipeline.facts.published)
     del stored["ordered"]
     for topic in stored["topics"].values():

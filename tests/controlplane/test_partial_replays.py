@@ -9,9 +9,9 @@ from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.compiled import OffsetRange, ReplayScope, ReplaySpec, StartOffsets
 from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.progress import replay_progress
-from duto_controlplane.pipeline.times import format_time, read_time
+from duto_controlplane.pipeline.times import format_time, parse_time
 from duto_controlplane.planning.partial_replays import earliest_offsets, keeps_all_sources, topics_to_replay
-from tests.support.planning import TYPES, Life, append, go, http, node, sender, tables, truncating, upsert
+from tests.support.planning import TYPES, SimulatedPipeline, append, go, http, node, sender, tables, truncating, upsert
 
 V2 = {"group_suffix": "v2"}
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -25,7 +25,7 @@ def mirror(table, on_reload="truncate", **common):
 
 def topics_of(nodes, id=3, **scope):
     parsed = parse_pipeline({"name": "p", "nodes": nodes}, TYPES)
-    pipeline = Life(*nodes)
+    pipeline = SimulatedPipeline(*nodes)
     return topics_to_replay(ReplayScope(**scope), pipeline.nodes[id], parsed, pipeline.facts)
 
 
@@ -74,7 +74,7 @@ def test_a_stateful_node_is_replayed_whole_or_not_at_all():
 
 @pytest.mark.parametrize(("output", "losses"), [(upsert, 0), (append, 1), (truncating, 1), (sender, 1)])
 def test_a_replay_from_a_version_empties_nothing_and_so_repeats(output, losses):
-    pipeline = Life(http(), go(2, 1), output(3, 2)).fill("n1-out").fill("n2-out", holds_beginning=False)
+    pipeline = SimulatedPipeline(http(), go(2, 1), output(3, 2)).fill("n1-out").fill("n2-out", holds_beginning=False)
     upstream = pipeline.losses(
         http(), go(2, 1, **V2), output(3, 2), partial_replays=partial_replay(2, "n1-out", SINCE, 60)
     )
@@ -87,7 +87,9 @@ def test_a_replay_from_a_version_empties_nothing_and_so_repeats(output, losses):
 
 def test_one_table_needs_only_its_own_beginning_and_the_others_continue():
     source, scope = tables("a", "b"), ReplayScope(table="a")
-    pipeline = Life(source, mirror("{table}")).fill("n1-a").fill("n1-b", lags={3: 30}, holds_beginning=False)
+    pipeline = (
+        SimulatedPipeline(source, mirror("{table}")).fill("n1-a").fill("n1-b", lags={3: 30}, holds_beginning=False)
+    )
     nodes = [source, mirror("{table}", **V2)]
     assert pipeline.losses(*nodes, partial_replays=partial_replay(3, "n1-a", scope)) == []
     assert pipeline.losses(*nodes, partial_replays=partial_replay(3, "n1-a", scope, whole=False)) == [
@@ -101,7 +103,7 @@ def test_one_table_needs_only_its_own_beginning_and_the_others_continue():
 
 
 def test_a_version_begins_where_the_node_stood_unless_a_later_one_went_back():
-    pipeline, nodes = Life(), [http(), upsert(3, 1)]
+    pipeline, nodes = SimulatedPipeline(), [http(), upsert(3, 1)]
     versions = [pipeline.publish(*nodes), pipeline.fill("n1-out", 100, {3: 40}).publish(*nodes)]
     versions.append(pipeline.fill("n1-out", 200).publish(*nodes))
 
@@ -119,7 +121,7 @@ def test_a_version_begins_where_the_node_stood_unless_a_later_one_went_back():
 
 
 def test_progress_follows_the_offsets_and_ends_with_the_swap():
-    pipeline = Life(http(), upsert(3, 1)).fill("n1-out")
+    pipeline = SimulatedPipeline(http(), upsert(3, 1)).fill("n1-out")
     assert replay_progress(pipeline.nodes[3], {}) is None
     replayed = pipeline.publish(
         http(), upsert(3, 1, **V2), partial_replays=partial_replay(3, "n1-out", SINCE, 60)
@@ -146,8 +148,8 @@ def test_progress_follows_the_offsets_and_ends_with_the_swap():
     ],
 )
 def test_times_are_read_as_people_write_them(text, meant):
-    assert format_time(read_time(text, NOW, ZoneInfo("America/Sao_Paulo"))) == meant
-    assert format_time(read_time(meant, NOW, UTC)) == meant
+    assert format_time(parse_time(text, NOW, ZoneInfo("America/Sao_Paulo"))) == meant
+    assert format_time(parse_time(meant, NOW, UTC)) == meant
 
 
 @pytest.mark.parametrize(
@@ -165,4 +167,4 @@ def test_times_are_read_as_people_write_them(text, meant):
 )
 def test_what_is_no_single_time_is_refused(text):
     with pytest.raises(ApiError, match="is not a time"):
-        read_time(text, NOW, UTC)
+        parse_time(text, NOW, UTC)

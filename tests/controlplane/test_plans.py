@@ -2,21 +2,21 @@
 
 import pytest
 
-from tests.support.planning import Life, append, go, http, sender, tables, truncating, upsert
+from tests.support.planning import SimulatedPipeline, append, go, http, sender, tables, truncating, upsert
 
 V2 = {"group_suffix": "v2"}
 
 
 def chain(output=upsert):
-    return Life(http(), go(2, 1), output(3, 2)).fill("n1-out").fill("n2-out")
+    return SimulatedPipeline(http(), go(2, 1), output(3, 2)).fill("n1-out").fill("n2-out")
 
 
 def direct(output):
-    return Life(http(), output(3, 1)).fill("n1-out")
+    return SimulatedPipeline(http(), output(3, 1)).fill("n1-out")
 
 
 def test_a_first_plan_starts_and_creates_everything():
-    plan = Life().plan(http(), go(2, 1), append(3, 2))
+    plan = SimulatedPipeline().plan(http(), go(2, 1), append(3, 2))
     assert [node.action for node in plan.nodes] == ["start"] * 3
     assert [(topic.name, topic.action) for topic in plan.topics] == [("p-n1-out", "create"), ("p-n2-out", "create")]
     assert (plan.version, plan.replays, plan.warnings, plan.data_loss) == (1, [], [], [])
@@ -54,7 +54,7 @@ def test_nodes_come_and_go():
 @pytest.mark.parametrize("topic", [{"partitions": 12}, {"suffix": "x"}])
 def test_unread_messages_are_those_of_the_slowest_reader(topic):
     outputs = [upsert(2, 1), upsert(3, 1)]
-    plan = Life(http(), *outputs).fill("n1-out", 5000, {2: 3, 3: 1200}).plan(http(topic=topic), *outputs)
+    plan = SimulatedPipeline(http(), *outputs).fill("n1-out", 5000, {2: 3, 3: 1200}).plan(http(topic=topic), *outputs)
     assert plan.topics[-1].unread == 1200
     assert [(loss.code, loss.path, loss.message[:5]) for loss in plan.data_loss] == [
         ("unread_messages", "p-n1-out", "1,200")
@@ -62,7 +62,7 @@ def test_unread_messages_are_those_of_the_slowest_reader(topic):
 
 
 def test_a_topic_that_nobody_reads_is_all_unread():
-    pipeline = Life(tables("a", "b"), upsert(3, "1-a")).fill("n1-b")
+    pipeline = SimulatedPipeline(tables("a", "b"), upsert(3, "1-a")).fill("n1-b")
     assert pipeline.losses(tables("a"), upsert(3, "1-a")) == [("unread_messages", 1)]
 
 
@@ -89,20 +89,20 @@ def test_a_replay_that_repeats_needs_consent_also_through_a_transform(output, it
 
 
 def test_an_input_that_reads_its_source_again_repeats_and_one_that_listens_does_not():
-    assert Life(tables("a"), sender(3, 1)).losses(tables("a", **V2), sender(3, 1)) == [("repeats", 3)]
+    assert SimulatedPipeline(tables("a"), sender(3, 1)).losses(tables("a", **V2), sender(3, 1)) == [("repeats", 3)]
     assert direct(sender).plan(http(**V2), sender(3, 1)).replays == []
 
 
 def test_replays_that_repeat_nothing():
-    assert Life(http(), append(3, 1)).fill("n1-out", 0).losses(http(), append(3, 1, **V2)) == []
+    assert SimulatedPipeline(http(), append(3, 1)).fill("n1-out", 0).losses(http(), append(3, 1, **V2)) == []
     assert direct(append).losses(http(), append(3, 1), append(4, 1)) == []
     assert direct(append).losses(http(), append(3, 1), go(2, 1), sender(4, 2)) == []
-    beside = Life(http(), append(3, 1), go(2, 1), upsert(4, 2)).fill("n1-out")
+    beside = SimulatedPipeline(http(), append(3, 1), go(2, 1), upsert(4, 2)).fill("n1-out")
     assert beside.losses(http(), append(3, 1), go(2, 1, **V2), upsert(4, 2)) == []
-    other_input = Life(http(), http(5), append(3, 1)).fill("n1-out").fill("n5-out")
+    other_input = SimulatedPipeline(http(), http(5), append(3, 1)).fill("n1-out").fill("n5-out")
     assert other_input.losses(http(), http(5), append(3, 1, 5)) == []
     router = go(2, 1, config={"routes": ["a"]})
-    other_route = Life(http(), router, append(3, "2-out")).fill("n2-out").fill("n2-a")
+    other_route = SimulatedPipeline(http(), router, append(3, "2-out")).fill("n2-out").fill("n2-a")
     assert other_route.losses(http(), router, append(3, 2)) == []
 
 
@@ -134,7 +134,7 @@ def test_a_new_output_gets_both_runs_of_a_replayed_transform():
 
 def test_an_output_that_is_brought_back_repeats():
     rest = [http(), upsert(2, 1)]
-    pipeline = Life(*rest, append(3, 1)).fill("n1-out")
+    pipeline = SimulatedPipeline(*rest, append(3, 1)).fill("n1-out")
     pipeline.publish(*rest)
     pipeline.publish(*rest)
     assert pipeline.losses(*rest, append(3, 1)) == [("repeats", 3)]
@@ -164,7 +164,7 @@ def test_a_recreated_topic_cannot_rebuild_until_that_was_accepted():
 
 
 def test_a_topic_that_never_held_anything_is_not_missed():
-    pipeline, wider = Life(http(), truncating(3, 1)).fill("n1-out", 0), http(topic={"partitions": 12})
+    pipeline, wider = SimulatedPipeline(http(), truncating(3, 1)).fill("n1-out", 0), http(topic={"partitions": 12})
     pipeline.publish(wider, truncating(3, 1))
     assert pipeline.fill("n1-out").losses(wider, truncating(3, 1, **V2)) == []
 
@@ -182,7 +182,7 @@ def test_a_topic_that_never_held_anything_is_not_missed():
     ],
 )
 def test_warnings(nodes, expected):
-    assert Life().warnings(*nodes) == expected
+    assert SimulatedPipeline().warnings(*nodes) == expected
 
 
 def test_warnings_about_messages_already_there():
@@ -204,7 +204,7 @@ def test_warnings_about_messages_already_there():
     ],
 )
 def test_a_plan_names_each_setting_that_drops_messages(before, after, named):
-    pipeline = Life(http(topic=before), upsert(3, 1)).fill("n1-out")
+    pipeline = SimulatedPipeline(http(topic=before), upsert(3, 1)).fill("n1-out")
     assert pipeline.warnings(http(topic=after), upsert(3, 1)) == [(code, 1) for code in named]
 
 
@@ -214,12 +214,12 @@ def test_a_change_of_memory_restarts_the_node():
 
 def test_leaving_messages_that_then_never_reach_a_destination_needs_consent():
     rest = [http(), upsert(4, 1)]
-    pipeline = Life(*rest, upsert(3, 1)).fill("n1-out")
+    pipeline = SimulatedPipeline(*rest, upsert(3, 1)).fill("n1-out")
     assert pipeline.losses(*rest) == []
     assert pipeline.fill("n1-out", lags={3: 9}).losses(*rest) == [("unread_messages", 3)]
     assert pipeline.losses(*rest, http(5), upsert(3, 5)) == [("unread_messages", 3)]
     assert pipeline.losses(*rest, go(2, 1), upsert(3, 2)) == pipeline.losses(*rest, upsert(3, 1) | {"id": 6}) == []
-    behind = Life(*rest, go(2, 1), upsert(3, 2)).fill("n1-out", lags={2: 9}).fill("n2-out")
+    behind = SimulatedPipeline(*rest, go(2, 1), upsert(3, 2)).fill("n1-out", lags={2: 9}).fill("n2-out")
     assert behind.losses(*rest) == [("unread_messages", 2)]
 
 
@@ -234,7 +234,7 @@ def test_the_plan_id_follows_the_document_the_version_and_the_risk_but_not_count
 
 def test_rolling_back_to_a_path_that_was_removed_repeats():
     first = [http(), http(5), go(2, 1), append(3, 2, 5)]
-    pipeline = Life(*first).fill("n1-out").fill("n2-out")
+    pipeline = SimulatedPipeline(*first).fill("n1-out").fill("n2-out")
     pipeline.publish(http(), http(5), append(3, 5))
     assert pipeline.losses(*first) == [("repeats", 3)]
 
@@ -258,21 +258,24 @@ def test_a_reload_that_has_not_begun_is_checked_again_when_its_settings_change()
 def test_two_outputs_on_one_table_are_known_as_such():
     same_table = {"table": "t3"}
     others = [http(), http(5), append(4, 5, config=same_table)]
-    pipeline = Life(*others, truncating(3, 1)).fill("n1-out").fill("n5-out")
+    pipeline = SimulatedPipeline(*others, truncating(3, 1)).fill("n1-out").fill("n5-out")
     assert pipeline.losses(*others, truncating(3, 1, **V2)) == [("cannot_rebuild", 3)]
     successor = append(4, 1, config=same_table | {"on_reload": "truncate"})
     assert direct(append).losses(http(), successor) == [("repeats", 4)]
 
 
 def test_a_table_that_mirrors_change_events_may_be_replayed():
-    pipeline = Life(tables("a"), append(3, 1)).fill("n1-a")
+    pipeline = SimulatedPipeline(tables("a"), append(3, 1)).fill("n1-a")
     assert pipeline.losses(tables("a"), append(3, 1, **V2)) == []
     assert pipeline.losses(tables("a"), append(3, 1, config={"mode": "append"}, **V2)) == [("repeats", 3)]
 
 
 def test_an_input_that_relies_on_loopback_is_warned_of_where_a_service_exposes_it():
     def warnings(config, services):
-        return [each.code for each in Life().plan(http(config=config), append(3, 1), has_services=services).warnings]
+        return [
+            each.code
+            for each in SimulatedPipeline().plan(http(config=config), append(3, 1), has_services=services).warnings
+        ]
 
     assert warnings({}, services=True) == ["open_endpoint"]
     assert warnings({}, services=False) == warnings({"auth": "none"}, services=True) == []

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from duto_controlplane.builds import validate_alone
+from duto_controlplane.builds import validate_offline
 from duto_controlplane.cli.reference import cli_page, node_page
 from duto_runtime.sdk.nodetype import installed_types
 from tests.support.planning import append, http
@@ -30,5 +30,5 @@ def test_a_page_has_a_valid_example_and_explains_every_setting(name):
     [example] = yaml.safe_load(re.search(r"## Example\n\n```yaml\n(.*?)```", text, re.DOTALL)[1])
     nodes = {1: http(), 3: append(3, 1), example["id"]: example}
     assert example["type"] == name
-    assert validate_alone({"name": "p", "nodes": list(nodes.values())}) == []
+    assert validate_offline({"name": "p", "nodes": list(nodes.values())}) == []
     assert not re.search(r"\|  \|$", text, re.MULTILINE)

@@ -18,9 +18,9 @@ from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Tokens
 from duto_controlplane.store.versioned import etag
 from duto_deploy.host.ports import free_port
-from tests.support.planning import Life, append, http
+from tests.support.planning import SimulatedPipeline, append, http
 
-COMPILED = Life().publish(http(), append(3, 1))
+COMPILED = SimulatedPipeline().publish(http(), append(3, 1))
 DOCUMENT = {"name": "p", "description": "'; -- \x00 ação", "nodes": [http(), append(3, 1)]}
 
 

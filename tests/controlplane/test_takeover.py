@@ -7,7 +7,7 @@ from unittest.mock import Mock, create_autospec
 import pytest
 
 from duto_controlplane.planning.desired_topics import desired_topics
-from duto_controlplane.planning.workloads import spec_of
+from duto_controlplane.planning.workloads import build_spec
 from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.store.database import NotLeader, Store, sqlite_url
 from duto_controlplane.store.owned import OwnedResources
@@ -15,7 +15,7 @@ from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_deploy.runner import NodeRef, Runner
 from duto_runtime.kafka.clients import Cluster
-from tests.support.planning import Life, http, sender
+from tests.support.planning import SimulatedPipeline, http, sender
 
 N2 = NodeRef("p", 2)
 
@@ -23,7 +23,7 @@ N2 = NodeRef("p", 2)
 @pytest.fixture
 def store(tmp_path):
     nodes = [http(), sender(2, 1)]
-    compiled = Life().publish(*nodes)
+    compiled = SimulatedPipeline().publish(*nodes)
     with closing(Store(sqlite_url(tmp_path / "duto.db"))) as store:
         pipelines, document = Pipelines(store), {"name": "p", "nodes": nodes}
         pipelines.save_draft("p", document, list(compiled.topics.values()), None, "ana")
@@ -37,7 +37,7 @@ def store(tmp_path):
 def taking_over(store, *, scales=False):
     """Returns a reconciler that takes over from a control plane which ran three copies of n2."""
     pipeline = Pipelines(store).get("p")
-    spec = spec_of(pipeline, pipeline.published.nodes[2], OwnedResources(store).topics())
+    spec = build_spec(pipeline, pipeline.published.nodes[2], OwnedResources(store).topics())
     runner = create_autospec(Runner, instance=True)
     runner.scales, runner.live.return_value = scales, {N2: dict.fromkeys(range(3), spec)}
     return ProcessReconciler(store, Secrets(store, "key"), Cluster({}), runner), runner, spec

@@ -100,24 +100,26 @@ def test_pages_miss_nothing_among_aborted_records_big_messages_and_clocks_that_j
         (producer.abort_transaction if round == 1 else producer.commit_transaction)()
         written += [] if round == 1 else values
     ids = {name: kafka.describe([name])[name].id}
-    retained = wait_for(lambda: (found := kafka.extents(ids)[name]).spans[0] == found.spans[1] == range(84) and found)
+    retained = wait_for(
+        lambda: (found := kafka.fetch_ranges(ids)[name]).ranges[0] == found.ranges[1] == range(84) and found
+    )
     monkeypatch.setattr(messages, "PAGE_BYTES", 4000)
 
     def pages(read, backwards=False):
         left = retained
-        while any(left.spans.values()):
+        while any(left.ranges.values()):
             page, at = read(left)
             yield [message.value for message in page]
-            spans = {n: range(s.start, at[n]) if backwards else range(at[n], s.stop) for n, s in left.spans.items()}
-            left = replace(left, spans=spans)
+            spans = {n: range(s.start, at[n]) if backwards else range(at[n], s.stop) for n, s in left.ranges.items()}
+            left = replace(left, ranges=spans)
 
     with cluster.scanner() as scanner:
-        for read in (messages.read_on, messages.read_last):
-            found = list(pages(lambda left, read=read: read(scanner, left, 25), read is messages.read_last))
+        for read in (messages.read_oldest, messages.read_newest):
+            found = list(pages(lambda left, read=read: read(scanner, left, 25), read is messages.read_newest))
             assert sorted(value for page in found for value in page) == sorted(written)
             assert max(sum(map(len, page)) for page in found) <= 4000
-        retained = replace(retained, spans={0: range(12)})
-        timed_out_pages = list(pages(lambda left: messages.read_key(scanner, left, 25, b"0", seconds=0)))
+        retained = replace(retained, ranges={0: range(12)})
+        timed_out_pages = list(pages(lambda left: messages.search_key(scanner, left, 25, b"0", seconds=0)))
         assert len(timed_out_pages) == 12
         assert [value for page in timed_out_pages for value in page] == written[0:24:10]
     kafka.admin.delete_topics([name])[name].result()

@@ -21,7 +21,7 @@ from duto_i18n import Text, translate
 from duto_runtime import Flaw
 from duto_runtime.sdk.duration import seconds
 from tests.support.odd import edited, paths
-from tests.support.planning import TYPES, Life, append, go, http, node, sender, tables, upsert
+from tests.support.planning import TYPES, SimulatedPipeline, append, go, http, node, sender, tables, upsert
 
 IN, OUT = http(), append(3, 1)
 
@@ -58,7 +58,7 @@ def places(problems):
         ([IN, append(3, 1, topic={})], "unknown_setting", 3, "topic", "an Output has no topic"),
         ([IN, append(3, 1, config={"mode": "merge"})], "invalid_setting", 3, "config.mode", "'append' or 'upsert'"),
         ([IN, append(3, 1, config={"table": {"table": None}})], "invalid_setting", 3, "config.table", "Quote"),
-        ([IN, append(3, 1, config={"table": "{tabel}"})], "invalid_setting", 3, "config.table", "no template field"),
+        ([IN, append(3, 1, config={"table": "{tabel}"})], "invalid_setting", 3, "config.table", "not a template field"),
         ([IN, go(2, 1, config={"source": {"file": "f"}}), OUT], "invalid_setting", 2, "config.source", "Only the CLI"),
         ([IN, append(3, 1, config={"dsn": {"secret": "x"}})], "missing_secret", 3, "config.dsn", "duto secret set x"),
         ([IN, go(2, 1, config={"env": {"A": {"secret": "x"}}}), OUT], "missing_secret", 2, "config.env.A", '"x"'),
@@ -88,7 +88,7 @@ def places(problems):
     ],
 )
 def test_one_mistake_is_one_problem_with_its_place_and_its_fix(nodes, code, id, path, words):
-    problems = Life().problems(*nodes)
+    problems = SimulatedPipeline().problems(*nodes)
     assert places(problems) == [(code, id, path)]
     assert problems[0].hint
     assert words in str(problems[0])
@@ -103,25 +103,25 @@ def test_one_mistake_is_one_problem_with_its_place_and_its_fix(nodes, code, id, 
     ],
 )
 def test_problems_that_come_from_facts(facts, place, words):
-    problems = Life().problems(http(1, {"port": 81}), go(2, 1), OUT, **facts)
+    problems = SimulatedPipeline().problems(http(1, {"port": 81}), go(2, 1), OUT, **facts)
     assert places(problems) == [place]
     assert words in problems[0].message
 
 
 def test_a_published_id_keeps_its_type():
-    assert places(Life(IN, OUT).problems(IN, sender(3, 1))) == [("type_changed", 3, "type")]
+    assert places(SimulatedPipeline(IN, OUT).problems(IN, sender(3, 1))) == [("type_changed", 3, "type")]
 
 
 def test_every_problem_is_listed_at_once_in_order_of_node():
     broken = append(3, 9, config={"dsn": {"secret": "x"}, "table": "", "extra": 1}, on_error="skip")
-    problems = Life().problems(broken, go(2))
+    problems = SimulatedPipeline().problems(broken, go(2))
     assert [problem.node for problem in problems] == [None, 2, 3, 3, 3, 3, 3]
     codes = "no_input reads_nothing invalid_setting required unknown_setting missing_node missing_secret"
     assert {problem.code for problem in problems} == set(codes.split())
 
 
 def test_a_problem_reads_as_place_cause_and_fix():
-    [problem] = Life().problems(IN, OUT, secrets=set())
+    [problem] = SimulatedPipeline().problems(IN, OUT, secrets=set())
     assert str(problem) == 'n3 config.dsn: secret "warehouse" does not exist. Create it with: duto secret set warehouse'
 
 
@@ -134,7 +134,7 @@ class Bracketing(NullTranslations):
 
 
 def test_a_problem_can_be_translated_with_its_validators_reason_and_its_settings_description():
-    [problem] = problems = Life().problems(http(scale={"min": 3, "max": 2}), OUT)
+    [problem] = problems = SimulatedPipeline().problems(http(scale={"min": 3, "max": 2}), OUT)
     assert translate(str(problem), Bracketing()) == f"n1 scale: [max is less than min]. [{problem.hint}]"
     assert translate(str(Invalid(problems)), Bracketing()) == "[fix 1 problem first]"
 
@@ -166,7 +166,7 @@ def test_a_common_pydantic_error_has_a_template_that_says_what_pydantic_says(ann
 
 @pytest.mark.parametrize("dsn", [{"secret": "postgres://u:hunter2@h"}, ["hunter2"], {"password": "hunter2"}])
 def test_a_problem_never_repeats_a_credential(dsn):
-    [problem] = Life().problems(IN, append(3, 1, config={"dsn": dsn}))
+    [problem] = SimulatedPipeline().problems(IN, append(3, 1, config={"dsn": dsn}))
     assert "hunter2" not in problem.model_dump_json()
 
 
@@ -180,7 +180,7 @@ def test_a_problem_never_repeats_a_credential(dsn):
     ],
 )
 def test_valid_pipelines(nodes):
-    assert Life().problems(*nodes) == []
+    assert SimulatedPipeline().problems(*nodes) == []
 
 
 def test_names():
@@ -201,7 +201,7 @@ def test_names():
     ],
 )
 def test_problems_of_the_whole_document(document, place):
-    assert places(validate(parse_pipeline(document, TYPES), Life().facts)) == [place]
+    assert places(validate(parse_pipeline(document, TYPES), SimulatedPipeline().facts)) == [place]
 
 
 FULL = {
@@ -228,7 +228,7 @@ JSON = st.recursive(
 @given(st.dictionaries(st.sampled_from(list(paths(FULL))), JSON, max_size=3))
 def test_any_document_is_either_planned_or_explained(edits):
     document = edited(FULL, edits)
-    facts = Life().facts
+    facts = SimulatedPipeline().facts
     parsed = parse_pipeline(with_suffixes(document, {2: "v2"}), TYPES)
     problems = validate(parsed, facts)
     assert all(problem.message and problem.hint for problem in problems)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from duto_controlplane.documents.parsing import parse_document, parse_exactly, to_yaml
+from duto_controlplane.documents.parsing import parse_document, parse_with_exact_numbers, to_yaml
 from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.facts import Facts
@@ -49,7 +49,7 @@ def problems_or_plan(document):
         compiled = compile_pipeline(parsed, facts)
         assert (
             msgspec.json.decode(msgspec.json.encode(compiled), type=CompiledPipeline).nodes.keys()
-            == parsed.steps.keys()
+            == parsed.nodes.keys()
         )
         assert plan(document, parsed, compiled, facts).model_dump_json()
     return problems
@@ -79,7 +79,7 @@ def samples(schema, definitions):
 @given(CONTENTS, st.sampled_from([b"", b"a: ", b'{"a": ']), st.booleans())
 def test_any_text_is_a_document_or_is_refused_in_one_line(content, start, is_json):
     with suppress(ApiError):
-        parse_exactly(start + content, is_json=is_json, limit=2**20)
+        parse_with_exact_numbers(start + content, is_json=is_json, limit=2**20)
     try:
         document = parse_document(start + content, is_json=is_json)
     except ApiError as refusal:

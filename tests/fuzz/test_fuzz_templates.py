@@ -7,11 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from duto_nodes.outputs.elasticsearch.names import index_name
+from duto_nodes.outputs.elasticsearch.config import index_name
 from duto_nodes.outputs.files.paths import PathTemplate
-from duto_nodes.outputs.http.address import Address
-from duto_nodes.outputs.http.config import HttpOutputConfig
-from duto_nodes.outputs.http.targets import Targets
+from duto_nodes.outputs.http.config import HttpOutputConfig, UrlTemplate
+from duto_nodes.outputs.http.sender import TargetTemplate
 from duto_nodes.outputs.tables.names import TableTemplate
 from duto_runtime import Message, Rejected, Template
 
@@ -33,8 +32,8 @@ def keyed(key):
         (Template, "", Template.render),
         (TableTemplate, "", TableTemplate.render),
         (PathTemplate, "", PathTemplate.stem),
-        (Address, "http://example.com/", Address.render),
-        (Address, "http://", Address.render),
+        (UrlTemplate, "http://example.com/", UrlTemplate.render),
+        (UrlTemplate, "http://", UrlTemplate.render),
     ],
 )
 @given(text=texts(*MARKS, *FIELDS * 3), key=texts(*MARKS))
@@ -55,9 +54,9 @@ def test_doubled_braces_keep_any_text_and_a_field_is_never_read_as_a_template(li
 
 @given(texts(*MARKS))
 def test_a_field_is_one_segment_or_one_value_of_a_url(key):
-    targets = Targets(HttpOutputConfig(url="http://example.com/a/{key}/z?q={key}&r=1"))
+    targets = TargetTemplate(HttpOutputConfig(url="http://example.com/a/{key}/z?q={key}&r=1"))
     try:
-        url = urlsplit(str(targets.of(keyed(key)).url))
+        url = urlsplit(str(targets.render(keyed(key)).url))
     except Rejected:
         assert not key or "." in key
         return
@@ -69,9 +68,9 @@ def test_a_field_is_one_segment_or_one_value_of_a_url(key):
 
 @given(texts(*MARKS))
 def test_a_field_cannot_end_its_header(key):
-    targets = Targets(HttpOutputConfig(url="http://example.com/", headers={"X-Key": "{key}"}))
+    targets = TargetTemplate(HttpOutputConfig(url="http://example.com/", headers={"X-Key": "{key}"}))
     try:
-        sent = dict(targets.of(keyed(key)).headers)["X-Key"]
+        sent = dict(targets.render(keyed(key)).headers)["X-Key"]
     except Rejected:
         assert not key.isprintable()
         return

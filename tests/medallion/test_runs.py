@@ -9,7 +9,7 @@ from decimal import Decimal
 import pytest
 
 from duto_medallion.model.project import Guards
-from duto_medallion.state.runs import Runs
+from duto_medallion.state.runs import RunStore
 
 TASKS = """
 - {bronze: tb_vendas, source: {file: vendas.csv}}
@@ -109,7 +109,7 @@ def test_a_run_killed_at_any_step_leaves_the_last_good_marts(everywhere):
         killed = subprocess.run([sys.executable, "-c", KILLED], input=json.dumps(given), text=True, check=False)
         assert killed.returncode == -signal.SIGKILL
         assert marts(everywhere) == ([2, 4, 2] if at[0] == "publish" else [1, 2, 1])
-        last = next(Runs(everywhere.workspace, "test").newest())
+        last = next(RunStore(everywhere.workspace, "test").newest())
         assert (last.state, last.reason) == ("failed", "the run's process ended before it had finished")
     assert everywhere.run(TASKS, {"retry_of": last.id}).published
     recorded = everywhere.rows("SELECT state FROM gold.pipeline_runs ORDER BY run_id")

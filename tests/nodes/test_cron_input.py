@@ -15,7 +15,7 @@ from duto_nodes.inputs.cron import NODE
 from duto_runtime import MAX_MESSAGE_BYTES, Context, Misconfigured, Unavailable
 from duto_runtime.sdk.cron import Cron
 from tests.support.http_receiver import Receiver
-from tests.support.planning import Life, append, node
+from tests.support.planning import SimulatedPipeline, append, node
 
 HOURLY = "0 * * * *"
 
@@ -308,9 +308,9 @@ def test_bad_settings_are_explained(settings, text):
 
 def test_the_plan_shows_the_next_ticks_and_its_id_does_not_move_with_them(capsys):
     nodes = node(1, "input.cron", (), {"schedule": "30 2 * * *", "timezone": "America/New_York"}), append(2, 1)
-    plan = Life().plan(*nodes, now=datetime(2026, 3, 7, tzinfo=UTC))
+    plan = SimulatedPipeline().plan(*nodes, now=datetime(2026, 3, 7, tzinfo=UTC))
     note = "next ticks: 2026-03-07T02:30:00-05:00, 2026-03-08T03:00:00-04:00, 2026-03-09T02:30:00-04:00"
     assert [change.notes for change in plan.nodes] == [[note], []]
-    assert plan.plan_id == Life().plan(*nodes, now=datetime(2027, 1, 1, tzinfo=UTC)).plan_id
+    assert plan.plan_id == SimulatedPipeline().plan(*nodes, now=datetime(2027, 1, 1, tzinfo=UTC)).plan_id
     show_plan(plan.model_dump())
     assert note in " ".join(capsys.readouterr().out.split())

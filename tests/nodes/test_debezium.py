@@ -11,7 +11,7 @@ import fastavro
 import pytest
 
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
-from duto_nodes.inputs.kafka.values import Values
+from duto_nodes.inputs.kafka.values import MessageDecoder
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Message
 from tests.support.postgres_output import destination  # noqa: F401
@@ -133,7 +133,7 @@ def registry():
 
 
 def unwrap(*values, key=b'{"id":1}', config=None):
-    with closing(Values(KafkaInputConfig(topics=["t"], format="debezium", **config or {}))) as reader:
+    with closing(MessageDecoder(KafkaInputConfig(topics=["t"], format="debezium", **config or {}))) as reader:
         encoded = [json.dumps(value).encode() if isinstance(value, dict) else value for value in values]
         return [event for value in encoded for event in reader.convert(Message(key, value, topic="erp.public.t"))]
 

@@ -99,4 +99,4 @@ def test_a_timer_commits_while_no_message_comes_and_over_sasl_and_tls(tmp_path, 
             assert copy.stop() == 0
         rig.wait_committed()
         assert sum(counts(rig)[b"k"]) == 6
-        rig.require_discretion([secure_broker.password])
+        rig.require_no_leaks([secure_broker.password])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from duto_nodes.formats.avro_to_json import AvroDecoder
 from duto_nodes.formats.json_to_avro import AvroEncoder
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
-from duto_nodes.inputs.kafka.values import Values
+from duto_nodes.inputs.kafka.values import MessageDecoder
 from duto_runtime.sdk.errors import Misconfigured, Rejected
 from duto_runtime.sdk.message import Message
 from tests.support.schema_registry import SchemaRegistry
@@ -32,7 +32,7 @@ def avro(schema, datum):
 
 
 def convert(value, key=None, headers=None, **config):
-    with closing(Values(KafkaInputConfig(topics=["t"], **config))) as values:
+    with closing(MessageDecoder(KafkaInputConfig(topics=["t"], **config))) as values:
         return values.convert(Message(key, value, headers, topic="erp.dbo.pedidos", offset=7))
 
 
@@ -41,7 +41,7 @@ def unwrap(event, key=b'{"id": 1}', **config):
 
 
 def unwrap_keyed(event, **config):
-    with closing(Values(KafkaInputConfig(topics=["t"], format="debezium", key=["id"], **config))) as values:
+    with closing(MessageDecoder(KafkaInputConfig(topics=["t"], format="debezium", key=["id"], **config))) as values:
         return values.convert(Message(None, json.dumps(event).encode()))
 
 
@@ -112,7 +112,7 @@ def test_any_bytes_are_json_or_rejected(content):
 
 @pytest.mark.parametrize(
     ("content", "reason"),
-    [(b"\0\0\0\0", "1 bytes are left over"), (b"\0", "ends early"), (b"\0\0\2" * 300_000, "nested too deeply")],
+    [(b"\0\0\0\0", "1 byte is left over"), (b"\0", "ends early"), (b"\0\0\2" * 300_000, "nested too deeply")],
     ids=["long", "short", "deep"],
 )
 def test_avro_that_does_not_fit_is_rejected(content, reason):
@@ -219,10 +219,10 @@ def test_debezium_in_avro(registry):
     [
         ({"op": "t"}, None, "truncated"),
         ({"ts_ms": 1}, None, "`op` is none"),
-        ([1], None, "no Debezium event"),
+        ([1], None, "not a Debezium event"),
         ({"op": "c"}, None, "no `after`"),
         ({"op": "d", "before": {"id": 1}}, None, "no key to say which row"),
-        ({"op": "c", "after": {}}, b"Struct{id=1}", "key is no JSON object"),
+        ({"op": "c", "after": {}}, b"Struct{id=1}", "key is not a JSON object"),
         (wrapped({"v": 2**40}, {"field": "v", "name": "io.debezium.time.Date"}), None, '"v" cannot be read: day'),
         (
             wrapped(

@@ -11,7 +11,7 @@ import pytest
 import structlog
 from structlog.testing import LogCapture
 
-from duto_controlplane.builds import validate_alone
+from duto_controlplane.builds import validate_offline
 from duto_nodes.transforms.python import NODE
 from duto_runtime import Batch, Context, Message, Misconfigured, Result
 from tests.support.waiting import wait_for
@@ -174,7 +174,7 @@ def problems(source):
         {"id": 2, "type": "transform.python", "from": ["n1"], "config": {"source": source}},
         {"id": 3, "type": "output.postgres", "from": ["n2"], "config": {"dsn": {"secret": "s"}, "table": "t"}},
     ]
-    return validate_alone({"name": "p", "nodes": nodes})
+    return validate_offline({"name": "p", "nodes": nodes})
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 import pytest
 
-from duto_controlplane.builds import validate_alone
-from duto_controlplane.medallions.review import review
+from duto_controlplane.builds import validate_offline
+from duto_controlplane.medallions.review import validate_document
 from duto_runtime.sdk.nodetype import installed_types
 from tests.support.projects import document
 
@@ -27,7 +27,7 @@ def problems(type, config):
     tested = {"type": type, "config": VALID_CONFIGS[type] | config}
     other = {"type": "output.http", "config": {"url": URL}} if type.startswith("input") else {"type": "input.http"}
     first, second = (tested, other) if type.startswith("input") else (other, tested)
-    result = validate_alone({"name": "p", "nodes": [{"id": 1} | first, {"id": 2, "from": ["n1"]} | second]})
+    result = validate_offline({"name": "p", "nodes": [{"id": 1} | first, {"id": 2, "from": ["n1"]} | second]})
     return [(problem.path, problem.message) for problem in result]
 
 
@@ -83,8 +83,8 @@ def test_braces_that_are_no_field_pass(config):
 )
 def test_a_medallion_source_is_refused_likewise_unless_it_is_published_already(api):
     project = document("marts", "loja", {"api": {"url": URL} | api})
-    assert ["{cursor}" in problem.message for problem in review(project).problems] == [True]
-    assert review(project, published=True).problems == []
+    assert ["{cursor}" in problem.message for problem in validate_document(project).problems] == [True]
+    assert validate_document(project, published=True).problems == []
 
 
 def test_a_node_that_is_published_already_still_starts():

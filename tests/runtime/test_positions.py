@@ -60,7 +60,7 @@ READ_FOUR = Position(4, Anchor(3, 40))
 def test_the_first_unread_message_is_found_whatever_became_of_the_log(logs, times, result):
     at, _ = logs(times)
     with logs.log() as log:
-        assert log.prove({at: READ_FOUR}) == {at: result}
+        assert log.verify({at: READ_FOUR}) == {at: result}
 
 
 def test_an_offset_of_format_1_gains_its_anchor(logs):

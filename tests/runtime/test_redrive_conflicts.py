@@ -54,7 +54,7 @@ def outcome(again, *taken, traits=TABLE, firsts=()):
     checker = ConflictChecker(traits)
     checker.watch(arrival := checker.arrival(again, again.topic))
     for each in taken:
-        checker.see(each, each.topic)
+        checker.observe(each, each.topic)
     decision = checker.decide(arrival, {Partition("in", number): first for number, first in dict(firsts).items()})
     written = [json.loads(decision.value(again.value) or "null")] if decision.writes else []
     return [*written, *([decision.skip.verdict] if decision.skip else [])]
@@ -91,7 +91,7 @@ def test_a_dead_letter_loses_the_fields_that_a_later_message_of_its_row_sets(tak
 def test_the_fields_that_stay_keep_every_digit():
     checker, again = ConflictChecker(TABLE), redriven(message(b"7", b'{"id":7,"a":1.10000000000000000001,"b":1}'))
     checker.watch(arrival := checker.arrival(again, "in"))
-    checker.see(message(b"7", {"id": 7, "b": 2}, 1), "in")
+    checker.observe(message(b"7", {"id": 7, "b": 2}, 1), "in")
     assert checker.decide(arrival, {}).value(again.value) == b'{"id":7,"a":1.10000000000000000001}'
 
 

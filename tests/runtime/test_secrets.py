@@ -115,7 +115,7 @@ def test_credentials_in_plain_text_in_settings_are_redacted():
         "columns": {"token": "text"},
         "auth": {"token": {"secret": "its-name"}},
     }
-    (redact := Redactor()).add_written(settings, None)
+    (redact := Redactor()).add_plain_text(settings, None)
     kept = "sudeste erp.example password message text its-name"
     assert redact(f"sk_live_1 segredo1 4821 abcd1 in-code {kept}") == f"*** *** *** *** *** {kept}"
 

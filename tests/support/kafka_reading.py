@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from duto_nodes.inputs.kafka import feed
+from duto_nodes.inputs.kafka import fetcher
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_nodes.inputs.kafka.node import KafkaInput
 from duto_runtime.sdk.node import Context
@@ -54,7 +54,7 @@ class Reading:
 
 @pytest.fixture(name="reading")
 def new_reading(secure_broker, tmp_path, monkeypatch):
-    monkeypatch.setattr(feed, "SURVEY_SECONDS", 0.1)
+    monkeypatch.setattr(fetcher, "METADATA_REFRESH_SECONDS", 0.1)
     yield (made := Reading(secure_broker, tmp_path))
     made.stop()
 

@@ -7,7 +7,7 @@ import yaml
 
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import LAYERS
-from duto_medallion.run.entry import Request, run_project
+from duto_medallion.run.entry import RunOptions, run_project
 from duto_medallion.state.context import Host
 from duto_medallion.warehouses.workspace import Workspace
 
@@ -34,9 +34,9 @@ class Medallion:
         return {"name": "test", "workspace": self.prefix, "warehouse": self.warehouse, "tasks": tasks} | project
 
     def run(self, tasks, request=None, listen=lambda event: None, **project):
-        """Runs the tasks. `request` is a dict of a `Request`'s fields."""
+        """Runs the tasks. `request` is a dict of a `RunOptions`'s fields."""
         host = Host(root=self.root, files=self.files, secrets=self.secret, **self.host)
-        return run_project(self.document(tasks, **project), host, Request(**request or {}), listen)
+        return run_project(self.document(tasks, **project), host, RunOptions(**request or {}), listen)
 
     def succeed(self, tasks, request=None, **project):
         """Runs the tasks, checks that they succeed, and returns them by name."""

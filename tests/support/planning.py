@@ -73,7 +73,7 @@ def sender(id, *reads, **common):
     return node(id, "output.sender", reads, **common)
 
 
-class Life:
+class SimulatedPipeline:
     """Plans and publishes versions of the pipeline `p` in memory."""
 
     def __init__(self, *nodes):

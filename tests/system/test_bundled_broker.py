@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource
 
 from duto_controlplane.config.settings import ServerSettings
 from duto_deploy.broker import Broker
-from duto_deploy.broker.probes import unregisters
+from duto_deploy.broker.probes import unregister_broker
 from tests.support.duto import Duto, http_input
 from tests.support.waiting import wait_for
 
@@ -48,7 +48,7 @@ def test_a_client_without_the_password_is_refused_on_both_ports(bundled):
         with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
             connection.sendall(request)
             assert connection.recv(1024) == b""
-    assert not unregisters(ports["controller"], "guess")
+    assert not unregister_broker(ports["controller"], "guess")
     errors = []
     guessing = AdminClient(settings(bundled) | {"sasl.password": "guess", "error_cb": errors.append, "log_level": 0})
     wait_for(lambda: guessing.poll(0.1) and "Invalid username or password" in str(errors))

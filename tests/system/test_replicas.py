@@ -82,13 +82,13 @@ def test_a_leader_that_lost_its_lock_takes_it_again_unless_another_has_led_since
         closing(Store(database, replica=True, lease_seconds=600)) as slow,
         closing(Store(database, replica=True)) as quick,
     ):
-        assert (slow.lead(), quick.lead()) == (True, False)
+        assert (slow.try_lead(), quick.try_lead()) == (True, False)
         slow.announce("http://slow")
         assert quick.leader().url == "http://slow"
 
         # It has not noticed yet, and still cannot write.
         query(database, END_LEASE)
-        wait_for(quick.lead)
+        wait_for(quick.try_lead)
         assert (slow.replaced, quick.leader()) == (False, None)
         with pytest.raises(NotLeader, match="nothing was written"):
             slow.announce("http://slow")
@@ -97,7 +97,7 @@ def test_a_leader_that_lost_its_lock_takes_it_again_unless_another_has_led_since
         before = query(database, held)
         query(database, END_LEASE)
         wait_for(lambda: query(database, held) not in ([], before))
-        wait_for(quick._lease.is_certain)
+        wait_for(quick._lease.is_valid)
         quick.announce("http://quick")
         assert not quick.replaced
 

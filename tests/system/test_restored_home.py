@@ -142,6 +142,6 @@ def test_an_append_stops_and_asks_where_a_restored_backlog_would_repeat_rows(wor
 def test_a_message_that_was_rejected_after_the_copy_is_not_passed_over_unasked(world):
     pipeline = world.pipelines["letters"]
     pipeline.call("POST", "/nodes/3/resume")
-    assert "handled 1 offsets of letters-n1-out, and dead letters that it has made since" in pipeline.wait_failing(3)
+    assert "handled 1 offset of letters-n1-out, and dead letters that it has made since" in pipeline.wait_failing(3)
     assert world.duto.cli("resume", "letters", 3, "--allow-data-loss").returncode == 0
     require_rows(world, "letters", [*range(500), *range(1000, 2000)])

@@ -6,7 +6,7 @@ import signal
 import uuid
 
 from duto_controlplane.status.models import NodeStatus, PipelineStatus
-from duto_controlplane.status.withheld import WITHHELD, for_monitor
+from duto_controlplane.status.withheld import WITHHELD, status_for_monitor
 from duto_deploy.host.ports import free_port
 from tests.support.duto import http_input
 from tests.support.waiting import wait_for
@@ -95,7 +95,9 @@ def test_a_field_that_is_added_to_a_status_is_withheld_from_a_monitor():
         count: int = 0
 
     node = Later(id=1, type="input.http", state="running", hint="a row", examples=["a row"], count=2)
-    [seen] = for_monitor(PipelineStatus(name="p", state="published", version=1, paused=False, nodes=[node])).nodes
+    [seen] = status_for_monitor(
+        PipelineStatus(name="p", state="published", version=1, paused=False, nodes=[node])
+    ).nodes
     assert (seen.hint, seen.examples, seen.count, seen.error) == (WITHHELD, (), 2, None)
 
 

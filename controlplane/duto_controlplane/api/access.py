@@ -12,7 +12,7 @@ from duto_controlplane.auth.policy import Action, can_be_limited
 from duto_controlplane.auth.sign_ins import LIFETIME_SECONDS
 from duto_controlplane.errors import Forbidden
 from duto_controlplane.store.audit import AuditEntry, audit_entries
-from duto_controlplane.store.database import record
+from duto_controlplane.store.database import record_audit
 from duto_controlplane.store.tokens import Role, Token
 from duto_i18n import tr
 from duto_medallion.model.project import WorkspaceName
@@ -117,6 +117,6 @@ def sign_in(
         message = tr("this link has been used, or has expired. Get a new one with: duto console")
         raise Forbidden(message, code="spent_code")
     with store.write(quiet=True) as connection:
-        record(connection, holder.name, "token.sign_in", holder.name)
+        record_audit(connection, holder.name, "token.sign_in", holder.name)
     response.headers["Cache-Control"] = "no-store"
     return SignedIn(token=token)

@@ -18,15 +18,15 @@ from duto_controlplane.api.drafts import parse_if_match
 from duto_controlplane.api.paging import Page, Paging
 from duto_controlplane.auth.policy import Action
 from duto_controlplane.dead_letters.correction import Correction
-from duto_controlplane.dead_letters.listing import Id, Selection, ShownCause, ShownDeadLetter
+from duto_controlplane.dead_letters.listing import DeadLetterId, Selection, ShownCause, ShownDeadLetter
 from duto_controlplane.dead_letters.service import Redriven
 from duto_controlplane.errors import ApiError
-from duto_controlplane.kafka.dead_letters import State
+from duto_controlplane.kafka.dead_letters import DeadLetterState
 from duto_i18n import tr
 
 router = APIRouter(prefix="/pipelines/{name}/nodes/{id}/dead-letters", tags=["dead letters"])  # verbatim
 
-DeadLetterId = Annotated[Id, Path(description="The dead letter's `id`.")]  # verbatim
+DeadLetterId = Annotated[DeadLetterId, Path(description="The dead letter's `id`.")]  # verbatim
 IfMatch = Annotated[str | None, Header(description="The `etag` that the dead letter must still have.")]  # verbatim
 
 
@@ -51,8 +51,8 @@ def list_dead_letters(
     pipelines: PipelinesDep,
     listings: DeadLetterListingsDep,
     paging: Paging,
-    cause: Id | None = None,
-    state: State | None = None,
+    cause: DeadLetterId | None = None,
+    state: DeadLetterState | None = None,
 ) -> Page[ShownDeadLetter]:
     """Lists a node's dead letters, oldest first. One that is corrected, skipped or rejected again moves to the end."""
     listing = listings.of(pipelines.get(name), id)
@@ -101,7 +101,7 @@ def get_dead_letter(
     response: Response,
 ) -> ShownDeadLetter:
     """Returns one dead letter, with its `ETag`."""
-    shown = ShownDeadLetter.of(*listings.of(pipelines.get(name), id).one(letter))
+    shown = ShownDeadLetter.of(*listings.of(pipelines.get(name), id).read_one(letter))
     response.headers["ETag"] = shown.etag
     return shown
 

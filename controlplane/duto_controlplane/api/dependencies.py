@@ -12,7 +12,7 @@ from fastapi import Depends, Path, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from duto_controlplane.auth.policy import Action, require
-from duto_controlplane.auth.sign_ins import SignIns
+from duto_controlplane.auth.sign_ins import SignInCodes
 from duto_controlplane.dead_letters.listing import Listings
 from duto_controlplane.dead_letters.service import DeadLetterService
 from duto_controlplane.errors import Unauthenticated
@@ -78,7 +78,7 @@ MonitorDep = Annotated[Monitor, _part(lambda platform: platform.monitor)]
 DispatcherDep = Annotated[Dispatcher, _part(lambda platform: platform.dispatcher)]
 
 # The services
-SignInCodesDep = Annotated[SignIns, _part(lambda platform: platform.sign_ins)]
+SignInCodesDep = Annotated[SignInCodes, _part(lambda platform: platform.sign_ins)]
 PipelineServiceDep = Annotated[PipelineService, _part(lambda platform: platform.publisher)]
 PauseServiceDep = Annotated[PauseService, _part(lambda platform: platform.pauses)]
 ConnectionCheckerDep = Annotated[ConnectionChecker, _part(lambda platform: platform.connections)]

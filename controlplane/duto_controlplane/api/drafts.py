@@ -12,7 +12,7 @@ from duto_controlplane.api.paging import Page, Paging
 from duto_controlplane.auth.masking import restore_masked_values
 from duto_controlplane.auth.policy import Action, allows
 from duto_controlplane.documents.parsing import parse_document
-from duto_controlplane.store.versioned import Document, Subject, Version, VersionDocument, Versioned, etag
+from duto_controlplane.store.versioned import Document, Version, VersionDocument, VersionedEntity, VersionedStore, etag
 from duto_runtime.secrets.credentials import HIDDEN, without_credentials
 
 TAKES_DOCUMENT: dict[str, Any] = {
@@ -29,9 +29,9 @@ class DraftService(Protocol):
     """What these routes need of the service for pipelines, or of that for projects."""
 
     @property
-    def stored(self) -> Versioned[Any]: ...
+    def stored(self) -> VersionedStore[Any]: ...
 
-    def get(self, name: str) -> Subject: ...
+    def get(self, name: str) -> VersionedEntity: ...
 
     def save_draft(self, name: str, document: Document, expected: list[str] | None, actor: str) -> Document: ...
 

@@ -21,7 +21,7 @@ from duto_controlplane.api.paging import Page, Paging
 from duto_controlplane.auth.policy import Action
 from duto_controlplane.kafka.admin import kafka_errors
 from duto_controlplane.pipeline.document import NodeDocument
-from duto_controlplane.store.database import record
+from duto_controlplane.store.database import record_audit
 from duto_runtime.sdk.nodetype import installed_types
 
 router = APIRouter(tags=["platform"])
@@ -107,7 +107,7 @@ def get_kafka_client(actor: Actor, kafka: KafkaDep, store: StoreDep, response: R
     """
     settings, bundled = kafka.cluster.settings, kafka.bundled
     with store.write(quiet=True) as connection:
-        record(connection, actor, "kafka-client.read", settings["bootstrap.servers"], credentials=bundled)
+        record_audit(connection, actor, "kafka-client.read", settings["bootstrap.servers"], credentials=bundled)
     response.headers["Cache-Control"] = "no-store"
     shown = {name: value for name, value in settings.items() if bundled or name in _SETTINGS_WITHOUT_CREDENTIALS}
     return KafkaClient(config=shown)

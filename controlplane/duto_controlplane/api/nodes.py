@@ -21,7 +21,7 @@ from duto_controlplane.api.pipelines import Published
 from duto_controlplane.auth.policy import Action
 from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.compiled import ReplayScope
-from duto_controlplane.pipeline.times import read_time
+from duto_controlplane.pipeline.times import parse_time
 from duto_controlplane.planning.plan import Plan
 from duto_controlplane.publishing.pipelines import PublishOptions
 from duto_controlplane.store.pipelines import require_node
@@ -63,7 +63,7 @@ class ReplayOptions(BaseModel):
         """Returns None for a full replay."""
         if self.from_time is not None and self.from_version is not None:
             raise ApiError(tr("a replay starts from a time or from a version. Give one of the two"))
-        start = None if self.from_time is None else read_time(self.from_time, datetime.now(UTC), UTC)
+        start = None if self.from_time is None else parse_time(self.from_time, datetime.now(UTC), UTC)
         scope = ReplayScope(from_time=start, from_version=self.from_version, table=self.table)
         return None if scope == ReplayScope() else scope
 

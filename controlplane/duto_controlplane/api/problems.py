@@ -12,7 +12,7 @@ from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from duto_controlplane.errors import ApiError, Invalid, Problem, ServiceUnavailable
-from duto_controlplane.pipeline.validation_errors import dotted, reworded
+from duto_controlplane.pipeline.validation_errors import dotted_path, error_message
 from duto_controlplane.planning.plan import Plan
 from duto_deploy.errors import DeployError
 from duto_i18n import tr
@@ -88,7 +88,7 @@ def _request_problem(error: dict[str, Any]) -> Problem:
     if error["type"] == "json_invalid" or tuple(error["loc"]) == ("body",):
         hint = tr("Send a JSON object, with `Content-Type: application/json`")
         return Problem(code="invalid_request", path="body", message=tr("the body is not a JSON object"), hint=hint)
-    return Problem(code="invalid_request", path=dotted(error["loc"]), message=reworded(error["msg"]))
+    return Problem(code="invalid_request", path=dotted_path(error["loc"]), message=error_message(error))
 
 
 def _http_error(status: int, detail: str) -> ApiError:

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request
 from starlette.concurrency import run_in_threadpool
 
 from duto_controlplane.errors import Invalid, Problem
-from duto_controlplane.pipeline.validation_errors import choices
+from duto_controlplane.pipeline.validation_errors import suggest_choice
 from duto_i18n import tr, trn
 
 _MAX_PROBLEMS = 20
@@ -23,7 +23,7 @@ async def reject_unknown_parameters(request: Request) -> None:
     for name, count in Counter(name for name, _ in request.query_params.multi_items()).most_common():
         if name not in accepted:
             message = tr('this route has no parameter "{name}"', name=name[:100])
-            hint = choices(name, accepted)
+            hint = suggest_choice(name, accepted)
         elif count > 1 and not _is_list(accepted[name]):
             message = trn('"{name}" is given {count} time', '"{name}" is given {count} times', count, name=name)
             hint = tr("Give it once")

@@ -57,7 +57,7 @@ def put_secret(
     """Creates or replaces a secret. A new value restarts the nodes that use it."""
     _require_may_change(token, name, pipelines, projects)
     secrets.put(name, body.value, token.name, replace=if_none_match != "*")
-    processes.loop.catch_up(5)
+    processes.loop.wake_and_wait(5)
 
 
 @router.delete("/{name}", status_code=204, dependencies=[needs(Action.CHANGE_SECRET)])

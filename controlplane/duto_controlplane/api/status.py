@@ -25,7 +25,7 @@ from duto_controlplane.monitor.history import MetricsPoint
 from duto_controlplane.pipeline.names import INTERNAL
 from duto_controlplane.status.models import PipelineStatus, TopicDetail, TopicStatus
 from duto_controlplane.status.pipelines import StatusService
-from duto_controlplane.status.withheld import for_monitor
+from duto_controlplane.status.withheld import status_for_monitor
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_controlplane.store.tokens import Token
 
@@ -60,7 +60,7 @@ def list_node_history(name: Name, id: Number, pipelines: PipelinesDep, monitor: 
     """
     pipeline = pipelines.get(name)
     require_node(pipeline, id)
-    return Page(items=monitor.watched(pipeline, id).trail.moments(time.monotonic(), time.time()))
+    return Page(items=monitor.observations(pipeline, id).metrics.points(time.monotonic(), time.time()))
 
 
 @router.get("/topics", tags=["topics"], dependencies=[needs(Action.READ_STATUS)])
@@ -79,7 +79,7 @@ def list_topics(
         if pipeline in (None, topic.pipeline) and (internal or not topic.name.startswith(INTERNAL))
     )
     topics, cursor = paging.page_by_name(matching, lambda topic: topic.name)
-    return Page(items=heartbeat.unless_away(service.topic_statuses, topics), next=cursor)
+    return Page(items=heartbeat.call_if_available(service.topic_statuses, topics), next=cursor)
 
 
 @router.get("/topics/{name}", tags=["topics"], dependencies=[needs(Action.READ_STATUS)])
@@ -88,7 +88,7 @@ def get_topic(
 ) -> TopicDetail:
     """Returns the status of a topic, with the offsets and lag of each partition."""
     topic = owned.topics().get(name)
-    detail = heartbeat.unless_away(service.topic_detail, topic) if topic else None
+    detail = heartbeat.call_if_available(service.detail, topic) if topic else None
     if detail is None:
         raise topic_not_found(name)
     return detail
@@ -97,5 +97,5 @@ def get_topic(
 def _visible_statuses(
     service: StatusService, pipelines: list[Pipeline], token: Token, request: Request
 ) -> list[PipelineStatus]:
-    statuses = service.pipeline_statuses(pipelines, request.url.hostname or "localhost")
-    return statuses if allows(token, Action.READ_ERROR_DETAILS) else list(map(for_monitor, statuses))
+    statuses = service.for_pipelines(pipelines, request.url.hostname or "localhost")
+    return statuses if allows(token, Action.READ_ERROR_DETAILS) else list(map(status_for_monitor, statuses))

@@ -17,7 +17,7 @@ from duto_controlplane.api.paging import Page, Paging, bad_cursor
 from duto_controlplane.auth.policy import Action, allows
 from duto_controlplane.errors import ApiError, Forbidden, NotFound
 from duto_controlplane.kafka.admin import Kafka, TopicRange, kafka_errors
-from duto_controlplane.kafka.messages import ShownMessage, read_key, read_last, read_on, shown
+from duto_controlplane.kafka.messages import ShownMessage, message_fields, read_newest, read_oldest, search_key
 from duto_controlplane.pipeline.names import INTERNAL, build_topic
 from duto_i18n import tr
 
@@ -74,20 +74,20 @@ class Seek:
     def partitions(self, topic: TopicRange) -> list[int]:
         """Returns the partitions to read."""
         if self.partition is not None:
-            if self.partition not in topic.spans:
-                last = len(topic.spans) - 1
+            if self.partition not in topic.ranges:
+                last = len(topic.ranges) - 1
                 raise ApiError(
                     tr('"{topic}" has the partitions 0 to {last}. Choose one of them', topic=topic.name, last=last)
                 )
             return [self.partition]
         # A key has one partition, except in internal topics, which do not all partition by key.
         if self.key and not topic.name.startswith(INTERNAL):
-            return [murmur2(self.key.encode(), len(topic.spans))]
-        return list(topic.spans)
+            return [murmur2(self.key.encode(), len(topic.ranges))]
+        return list(topic.ranges)
 
     def start_offsets(self, kafka: Kafka, topic: TopicRange, backwards: bool) -> dict[int, int]:
         """Returns each partition's position for a request without a cursor."""
-        end_offsets = {partition: offsets.stop for partition, offsets in topic.spans.items()}
+        end_offsets = {partition: offsets.stop for partition, offsets in topic.ranges.items()}
         if self.time is None:
             return end_offsets if backwards else dict.fromkeys(end_offsets, self.offset or 0)
         timestamp = OffsetSpec.for_timestamp(max(0, round(self.time.timestamp() * 1000)))
@@ -119,14 +119,14 @@ def list_messages(
             tr("this topic holds compiled code, with any credential typed into it, and needs the role editor")
         )
     with kafka_errors():
-        retained = kafka.extents({name: topic.topic_id}).get(name) if topic else None
+        retained = kafka.fetch_ranges({name: topic.topic_id}).get(name) if topic else None
         if topic is None or retained is None:
             raise topic_not_found(name)
-        ranges = {partition: retained.spans[partition] for partition in seek.partitions(retained)}
+        ranges = {partition: retained.ranges[partition] for partition in seek.partitions(retained)}
         requested = seek.start_offsets(kafka, retained, backwards) if cursor is None else _parse_cursor(cursor)
         position = {
             partition: min(max(offsets.start, requested.get(partition, 0)), offsets.stop)
-            for partition, offsets in retained.spans.items()
+            for partition, offsets in retained.ranges.items()
         }
         unread = {
             partition: range(offsets.start, position[partition])
@@ -134,18 +134,18 @@ def list_messages(
             else range(position[partition], offsets.stop)
             for partition, offsets in ranges.items()
         }
-        to_read = replace(retained, spans=unread)
+        to_read = replace(retained, ranges=unread)
         with kafka.cluster.scanner() as scanner:
             if seek.key is not None:
-                messages, reached = read_key(scanner, to_read, paging.limit, seek.key.encode(), _SEARCH_SECONDS)
+                messages, reached = search_key(scanner, to_read, paging.limit, seek.key.encode(), _SEARCH_SECONDS)
             else:
-                messages, reached = (read_last if backwards else read_on)(scanner, to_read, paging.limit)
+                messages, reached = (read_newest if backwards else read_oldest)(scanner, to_read, paging.limit)
         messages = listings.without_replaced(topic, messages)
     page_start = position | reached if backwards else position
     page_end = position if backwards else position | reached
     has_older = seek.key is None and any(page_start[partition] > offsets.start for partition, offsets in ranges.items())
     return MessagePage(
-        items=[ShownMessage(**shown(message)) for message in messages],
+        items=[ShownMessage(**message_fields(message)) for message in messages],
         next=_format_cursor(page_end),
         previous=_format_cursor(page_start) if has_older else None,
         remaining=sum(offsets.stop - page_end[partition] for partition, offsets in ranges.items()),

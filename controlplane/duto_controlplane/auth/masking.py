@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from duto_controlplane.errors import Invalid, Problem
 from duto_controlplane.pipeline.document import NodeDocument, PipelineDocument
 from duto_controlplane.pipeline.names import SECRET_NAME
-from duto_controlplane.pipeline.validation_errors import dotted
+from duto_controlplane.pipeline.validation_errors import dotted_path
 from duto_controlplane.store.versioned import Document
 from duto_i18n import tr
 from duto_medallion.model.project import TASK_MODELS, Project
@@ -47,7 +47,7 @@ def restore_masked_values(document: Document, stored: Document, shown: Document)
             if value != shown_value:
                 message = tr("this was hidden from a viewer, and the draft has no such value here to put back")
                 hint = tr("Write {{secret: NAME}}, or export the document with an editor's token")
-                problems.append(Problem(code="hidden_value", path=dotted(path), message=message, hint=hint))
+                problems.append(Problem(code="hidden_value", path=dotted_path(path), message=message, hint=hint))
             return stored_value
         if not isinstance(value, dict | list):
             return value

@@ -16,7 +16,7 @@ class _Code(NamedTuple):
     expires_at: float
 
 
-class SignIns:
+class SignInCodes:
     """Holds the codes in the leader's memory, since the store keeps no token in plain text. A restart voids them."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:

@@ -39,9 +39,9 @@ def validate(target: Target, as_json: AsJson = False) -> None:
     if document is None:
         problems = Client.configured().call("POST", route("pipelines", name, "validate"))["problems"]
     else:
-        from duto_controlplane.builds import validate_alone
+        from duto_controlplane.builds import validate_offline
 
-        problems = [problem.model_dump() for problem in validate_alone(document)]
+        problems = [problem.model_dump() for problem in validate_offline(document)]
     show_validation(name, {"problems": problems}, as_json)
 
 

@@ -93,9 +93,9 @@ def progress_line(node: dict[str, Any]) -> str:
 
 def _with_utc_offset(text: str) -> str:
     """Parses a time in this machine's zone, and returns it in ISO 8601, since the server may be in another zone."""
-    from duto_controlplane.pipeline.times import read_time
+    from duto_controlplane.pipeline.times import parse_time
 
-    return read_time(text, datetime.now(UTC), None).isoformat()
+    return parse_time(text, datetime.now(UTC), None).isoformat()
 
 
 def _wait_until_finished(client: Client, name: str, id: int, version: int, as_json: bool) -> None:

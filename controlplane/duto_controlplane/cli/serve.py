@@ -229,7 +229,7 @@ def up(
     with suppress(KeyboardInterrupt), serving(settings) as server:
         say(
             tr(
-                "Duto is up at {url}. The admin token {admin_token}. Ctrl-C stops it.",
+                "Duto is up at {url}. {admin_token}. Ctrl-C stops it.",
                 url=server.url,
                 admin_token=server.admin_token,
             ),

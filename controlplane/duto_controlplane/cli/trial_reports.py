@@ -9,8 +9,8 @@ from duto_controlplane.trials.models import Difference, Printed, Trial, TrialIte
 from duto_i18n import join, tr, trn
 
 if TYPE_CHECKING:
-    from duto_controlplane.trials.saving import Saved
-    from duto_controlplane.trials.testing import Report
+    from duto_controlplane.trials.saving import SaveResult
+    from duto_controlplane.trials.testing import CasesReport
 
 _MAX_ITEMS_PER_OUTCOME = 10
 _MAX_PRINTED_LINES = 20
@@ -53,7 +53,7 @@ def show_trial(trial: Trial, *, show_all: bool) -> None:
     say(_summary(trial, join(", ", counts)), "bold")
 
 
-def show_saved(saved: "Saved") -> None:
+def show_saved(saved: "SaveResult") -> None:
     sentences = [
         trn("Added {count:,} case to {file}.", "Added {count:,} cases to {file}.", saved.added, file=saved.file)
     ]
@@ -75,7 +75,7 @@ def show_saved(saved: "Saved") -> None:
         say(message, "yellow")
 
 
-def show_report(report: "Report") -> None:
+def show_report(report: "CasesReport") -> None:
     for item in report.items:
         if not item.ok:
             heading = tr("failed  {file}: case {number}", file=item.file, number=item.case)

@@ -12,7 +12,7 @@ from duto_deploy.programs import default_cache
 from duto_runtime.sandbox import Grants
 
 
-def grants_of(settings: NodeSettings) -> Grants:
+def sandbox_grants(settings: NodeSettings) -> Grants:
     """Returns the paths of this machine that functions may use, and those that stay closed even inside them."""
     read = [os.path.realpath(path) for path in settings.sandbox_read]
     write = [os.path.realpath(path) for path in settings.sandbox_write]
@@ -30,4 +30,4 @@ def inherited_variable_names(settings: NodeSettings) -> list[str]:
 
 
 def node_environment(settings: NodeSettings, owner: str | None = None) -> dict[str, str]:
-    return child_environment(inherited_variable_names(settings), owner) | grants_of(settings).variables()
+    return child_environment(inherited_variable_names(settings), owner) | sandbox_grants(settings).variables()

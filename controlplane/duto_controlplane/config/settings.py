@@ -123,7 +123,7 @@ class ServerSettings(NodeSettings):
         if self.advertise_url and (unset := [name for name, value in shared.items() if not value]):
             yield tr("replicas must share {names}: set that, or unset DUTO_ADVERTISE_URL", names=", ".join(unset))
 
-    def own_cluster(self) -> dict[str, str]:
+    def kafka_client_settings(self) -> dict[str, str]:
         """Returns librdkafka's settings for `kafka`. Certificates are given as text, so nodes need no local file."""
         if (self.kafka_username is None) != (self.kafka_password is None):
             raise CannotStart(tr("SASL needs both --kafka-username and the variable DUTO_KAFKA_PASSWORD"))

@@ -45,7 +45,7 @@ def retention_history(node: Node, versions: Iterable[tuple[CompiledPipeline, int
             for name in earlier_node.sources:
                 if name not in node.sources:
                     read_until.setdefault(name, replaced_at + _DRAIN_MS)
-                elif not successor.survives(version.topics[name]):  # The topic was recreated.
+                elif not successor.keeps_topic(version.topics[name]):  # The topic was recreated.
                     read_until.setdefault(name, replaced_at)
     return RetentionHistory(trimmed_until, read_until)
 
@@ -80,7 +80,7 @@ class RedriveChecks:
         self._node = self._published.nodes[node]
         self._downstream_upserts = list(_downstream_upserts(node, versions, traits))
         history = (version.nodes[node] for version, _ in versions if node in version.nodes)
-        self._replays = {each.generation: each.rerun for each in history if each.rerun}
+        self._replays = {each.generation: each.replay for each in history if each.replay}
 
     def replayed_by(self, dead_letter: DeadLetter) -> int | None:
         """Returns the version of a later replay that covers this message, if there is one.
@@ -89,7 +89,7 @@ class RedriveChecks:
         """
         partition = dead_letter.partition
         for generation, replay in self._replays.items():
-            covered = replay.stretches.get(dead_letter.topic)
+            covered = replay.offset_ranges.get(dead_letter.topic)
             is_later = generation > dead_letter.generation
             if not is_later or covered is None or covered.topic_id != dead_letter.topic_id:
                 continue
@@ -156,7 +156,7 @@ def _downstream_upserts(
 ) -> Iterator[_Upsert]:
     published = versions[0][0]
     stateful: dict[int, int | None] = {}
-    for current in published.at_or_below(node):
+    for current in published.node_and_downstream(node):
         upstream = (stateful.get(published.topics[source].node) for source in current.sources)
         if current.state_partitions:
             stateful[current.id] = current.id

@@ -12,8 +12,8 @@ from duto_controlplane.dead_letters.correction import etag
 from duto_controlplane.errors import NotFound
 from duto_controlplane.kafka.admin import Kafka, TopicRange, kafka_errors
 from duto_controlplane.kafka.dead_letter_causes import Cause
-from duto_controlplane.kafka.dead_letters import DeadLetterReader, IndexEntry, State
-from duto_controlplane.kafka.messages import PAGE_BYTES, ShownMessage, shown
+from duto_controlplane.kafka.dead_letters import DeadLetterReader, DeadLetterState, IndexEntry
+from duto_controlplane.kafka.messages import PAGE_BYTES, ShownMessage, message_fields
 from duto_controlplane.pipeline import names
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, require_node
@@ -22,7 +22,7 @@ from duto_i18n.fields import Translatable
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.sdk.message import Message, record_size
 
-Id = Annotated[str, StringConstraints(max_length=64, pattern=r"^[0-9A-Za-z]+$")]
+DeadLetterId = Annotated[str, StringConstraints(max_length=64, pattern=r"^[0-9A-Za-z]+$")]
 
 
 class Selection(BaseModel):
@@ -30,9 +30,9 @@ class Selection(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    ids: list[Id] | None = Field(None, min_length=1)
-    cause: Id | None = None
-    state: State | None = None
+    ids: list[DeadLetterId] | None = Field(None, min_length=1)
+    cause: DeadLetterId | None = None
+    state: DeadLetterState | None = None
 
     def matching(self, entries: Sequence[IndexEntry]) -> list[IndexEntry]:
         ids = set(self.ids or ())
@@ -53,7 +53,7 @@ class ShownDeadLetter(ShownMessage):
     """The value to send in a correction's `If-Match`."""
     error: Translatable
     cause: str
-    state: State
+    state: DeadLetterState
     skipped_because: Translatable | None
     corrected: bool
     redrives: int
@@ -68,7 +68,7 @@ class ShownDeadLetter(ShownMessage):
         }
         listed = {"id": entry.id, "cause": entry.cause.id, "state": entry.state, "etag": etag(dead_letter)}
         skipped = {"skipped_because": dead_letter.skip and dead_letter.skip.reason}
-        return cls.model_validate(shown(dead_letter.message()) | about | listed | skipped)
+        return cls.model_validate(message_fields(dead_letter.message()) | about | listed | skipped)
 
 
 class ShownCause(BaseModel):
@@ -111,7 +111,7 @@ class DeadLetterListing:
             raise NotFound(message)
         return selection.matching(self.entries)
 
-    def one(self, id: str) -> tuple[IndexEntry, DeadLetter]:
+    def read_one(self, id: str) -> tuple[IndexEntry, DeadLetter]:
         chosen = self.select(Selection(ids=[id]))
         with kafka_errors():
             for result in self._reader.read(self.topic, chosen) if self.topic else ():
@@ -155,7 +155,7 @@ class ListingService:
         owned = self.owned.topics().get(names.dead_letter_topic(pipeline.name, node))
         ids = {owned.name: owned.topic_id} if owned and owned.pipeline_id == pipeline.id else {}
         with kafka_errors():
-            topic = next(iter(self.kafka.extents(ids).values()), None)
+            topic = next(iter(self.kafka.fetch_ranges(ids).values()), None)
             return DeadLetterListing(self.dead_letters, topic, f"{pipeline.name} {node}")
 
     def without_replaced(self, topic: OwnedTopic, messages: list[Message]) -> list[Message]:
@@ -166,7 +166,7 @@ class ListingService:
         if not holds_dead_letters:
             return messages
         owned = self.owned.topics().get(name)
-        dead_letter_topic = self.kafka.extents({name: owned.topic_id}).get(name) if owned else None
+        dead_letter_topic = self.kafka.fetch_ranges({name: owned.topic_id}).get(name) if owned else None
         # Without the dead-letter topic, nothing shows which payloads are current, so none is shown.
         return self.dead_letters.current(dead_letter_topic, messages) if dead_letter_topic else []
 

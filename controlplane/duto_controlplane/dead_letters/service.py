@@ -22,10 +22,10 @@ from duto_controlplane.kafka.admin import Kafka, kafka_errors
 from duto_controlplane.kafka.dead_letters import DeadLetterReader, IndexEntry
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node
-from duto_controlplane.pipeline.parsing import unresolved
-from duto_controlplane.planning.workloads import spec_of
+from duto_controlplane.pipeline.parsing import with_secret_placeholders
+from duto_controlplane.planning.workloads import build_spec
 from duto_controlplane.reconciler.processes import ProcessReconciler
-from duto_controlplane.store.database import Store, record
+from duto_controlplane.store.database import Store, record_audit
 from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
@@ -35,7 +35,7 @@ from duto_i18n.fields import Translatable
 from duto_runtime import Traits
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip, Verdict
 from duto_runtime.redrive.conflicts import Arrival, ConflictChecker
-from duto_runtime.redrive.history import taken_since
+from duto_runtime.redrive.history import history_since
 from duto_runtime.redrive.rows import is_upserted
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.sdk.origin import Origin
@@ -128,7 +128,7 @@ class DeadLetterEditor:
     def correct(self, id: str, correction: Correction, expected: Sequence[str] | None) -> ShownDeadLetter:
         """Stores a correction. `expected` are the ETags of `If-Match`."""
         self._require_not_input()
-        entry, dead_letter = self._listing.one(id)
+        entry, dead_letter = self._listing.read_one(id)
         correction.require_unchanged(dead_letter, expected, self._actor)
         # A correction takes the place of the original in replays, unless a replay already covers the original.
         withholds = dead_letter.withholds or self._checks.replayed_by(dead_letter) is None
@@ -195,18 +195,20 @@ class DeadLetterEditor:
             return skips
         for arrival in arrivals.values():
             checker.watch(arrival)
-        spec = spec_of(self._pipeline, self._node, self._service.owned.topics())
+        spec = build_spec(self._pipeline, self._node, self._service.owned.topics())
         if not all(source.id for source in spec.sources):
             raise ServiceUnavailable(
                 tr("nothing was redriven, because a topic of n{node} does not exist yet. Try again", node=spec.node)
             )
         since = min(arrival.origin.timestamp for arrival in arrivals.values())
         cluster = self._service.kafka.cluster
-        history = taken_since(cluster, spec.sources, spec.dead_letter_topic, spec.redrive_topic, spec.generation, since)
+        history = history_since(
+            cluster, spec.sources, spec.dead_letter_topic, spec.redrive_topic, spec.generation, since
+        )
         for message, topic_id in history.advance({}):
-            checker.see(message, topic_id)
+            checker.observe(message, topic_id)
         for id, arrival in arrivals.items():
-            decision = checker.decide(arrival, history.firsts)
+            decision = checker.decide(arrival, history.start_offsets)
             if arrival.place.topic_id not in {source.id for source in spec.sources}:
                 skips[id] = Skip(
                     "uncertain", tr("the node no longer reads the {topic} that it came from", topic=arrival.topic)
@@ -227,7 +229,7 @@ class DeadLetterEditor:
             # overwrite the new dead letter. So the node is stopped meanwhile.
             if any(map(_is_newly_superseded, candidates)):
                 ref = NodeRef(self._pipeline.name, self._node.id)
-                if not stack.enter_context(self._service.processes.holding([ref])):
+                if not stack.enter_context(self._service.processes.keep_stopped([ref])):
                     raise Conflict(
                         tr("n{node} must stop for a moment, and has not stopped yet. Try again", node=ref.node)
                     )
@@ -252,7 +254,7 @@ class DeadLetterEditor:
 
     @cached_property
     def _traits(self) -> Mapping[int, Traits]:
-        return {node.id: _traits(node) for node in self._pipeline.published.at_or_below(self._node.id)}
+        return {node.id: _traits(node) for node in self._pipeline.published.node_and_downstream(self._node.id)}
 
     @cached_property
     def _checks(self) -> RedriveChecks:
@@ -296,7 +298,7 @@ class DeadLetterEditor:
         topic = service.owned.topics().get(name)
         if topic and topic.error:
             raise Conflict(tr("nothing was redriven: {error}", error=topic.error))
-        if topic is None or topic.pipeline_id != pipeline.id or not service.kafka.extents({name: topic.topic_id}):
+        if topic is None or topic.pipeline_id != pipeline.id or not service.kafka.fetch_ranges({name: topic.topic_id}):
             raise ServiceUnavailable(
                 tr("nothing was redriven, because {topic} does not exist yet. Try again", topic=name)
             )
@@ -305,7 +307,9 @@ class DeadLetterEditor:
     def _wait_for_downstream(self) -> None:
         """Waits for the downstream nodes, which restart at a Transform's first redrive to read its results' origins."""
         pipeline, runner = self._pipeline, self._service.runner
-        downstream = [NodeRef(pipeline.name, node.id) for node in pipeline.published.at_or_below(self._node.id)][1:]
+        downstream = [
+            NodeRef(pipeline.name, node.id) for node in pipeline.published.node_and_downstream(self._node.id)
+        ][1:]
 
         def are_ready() -> bool:
             live = runner.live()
@@ -327,7 +331,7 @@ class DeadLetterEditor:
         """Records an action before it is done, so that none goes unrecorded. This fails on a former leader."""
         about = {"node": self._node.id, "count": len(ids), "ids": ids[:_MAX_LISTED]}
         with self._service.store.write(quiet=True) as connection:
-            record(connection, self._actor, f"dead_letters.{action}", self._pipeline.name, **about, **detail)
+            record_audit(connection, self._actor, f"dead_letters.{action}", self._pipeline.name, **about, **detail)
 
 
 def _is_overridden(skip: Skip, allow_data_loss: bool) -> bool:
@@ -350,4 +354,4 @@ def _traits(node: Node) -> Traits:
                 type=node.type,
             )
         )
-    return declared.config.model_validate(unresolved(node.config)).traits()
+    return declared.config.model_validate(with_secret_placeholders(node.config)).traits()

@@ -63,7 +63,7 @@ class EarlyTrimmer:
             owned.note_early_trim(topics.keys())
             request = []
             for name, topic in topics.items():
-                self._report(pipeline, name, topic.extent.id)
+                self._report(pipeline, name, topic.retained.id)
                 for number, first_unread in topic.read_by_all().items():
                     if (name, number) in starts:
                         # A verified position may be lower than the one that `starts` was chosen by.
@@ -114,7 +114,7 @@ def oldest_read_segments(
         if end > first_unread.get(partition, 0):  # Some reader still needs it, or its topic may not be trimmed.
             continue
         name, number = partition
-        if end <= topics[name].extent.spans[number].start:  # It is already trimmed, and Kafka will delete it.
+        if end <= topics[name].retained.ranges[number].start:  # It is already trimmed, and Kafka will delete it.
             bytes_to_free -= size
         else:
             candidates.append((modified_at, end, partition, size))

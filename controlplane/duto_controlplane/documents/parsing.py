@@ -102,7 +102,7 @@ def parse_document(content: bytes, *, is_json: bool) -> dict[str, Any]:
     return document
 
 
-def parse_exactly(content: bytes, *, is_json: bool, limit: int) -> Any:
+def parse_with_exact_numbers(content: bytes, *, is_json: bool, limit: int) -> Any:
     """Parses message data, keeping each number as a `msgspec.Raw` of its digits. `limit` is in bytes."""
     with _syntax_errors(is_json):
         if is_json:

@@ -61,7 +61,7 @@ class TopicRange:
 
     name: str
     id: str
-    spans: dict[int, range]
+    ranges: dict[int, range]
     """For each partition, the range from the oldest retained offset to the end of what is committed."""
 
 
@@ -164,7 +164,7 @@ class Kafka:
             raise CannotStart(_NO_TOPIC_IDS)
         return topics
 
-    def extents(self, ids: Mapping[str, str | None]) -> dict[str, TopicRange]:
+    def fetch_ranges(self, ids: Mapping[str, str | None]) -> dict[str, TopicRange]:
         """Returns the offset ranges of each topic that exists with the expected id. `ids` is keyed by name."""
         return self.ranges_of(self.describe_matching(ids))
 

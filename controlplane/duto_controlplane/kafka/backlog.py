@@ -73,7 +73,7 @@ class Backlog:
 
     def unmeasured(self, topic: TopicRange) -> dict[int, range]:
         ranges = {
-            number: range(partition.stop, topic.spans[number].stop) for number, partition in self._partitions.items()
+            number: range(partition.stop, topic.ranges[number].stop) for number, partition in self._partitions.items()
         }
         return {number: offsets for number, offsets in ranges.items() if offsets}
 

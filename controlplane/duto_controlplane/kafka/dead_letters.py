@@ -18,7 +18,7 @@ from duto_runtime.kafka.clients import Cluster, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.sdk.message import Message, Partition
 
-State = Literal["rejected", "superseded", "uncertain"]
+DeadLetterState = Literal["rejected", "superseded", "uncertain"]
 
 COMPACTION_LAG_MS = 6 * 3_600_000
 """The `max.compaction.lag.ms` of a dead-letter topic. It is the lowest that Confluent Cloud accepts."""
@@ -33,7 +33,7 @@ class IndexEntry(NamedTuple):
     offset: int
     """Its offset in the dead-letter topic."""
     cause: Cause
-    state: State
+    state: DeadLetterState
     rejected_at: float
     origin_time: int
     """The timestamp of the rejected message."""
@@ -41,7 +41,7 @@ class IndexEntry(NamedTuple):
 
     @classmethod
     def of(cls, origin: bytes, offset: int, dead_letter: DeadLetter) -> "IndexEntry":
-        state: State = dead_letter.skip.verdict if dead_letter.skip else "rejected"
+        state: DeadLetterState = dead_letter.skip.verdict if dead_letter.skip else "rejected"
         return cls(
             _dead_letter_id(origin),
             offset,
@@ -173,7 +173,7 @@ class DeadLetterReader:
             if index is None or index.topic_id != topic.id:
                 index = self._indexes[topic.name] = _Index(topic.id)
         with index.lock:
-            if unread := range(index.stop, topic.spans[0].stop):
+            if unread := range(index.stop, topic.ranges[0].stop):
                 with self._cluster.scanner() as scanner:
                     for record in scan(scanner, topic.name, {0: unread}):
                         index.add(record)

@@ -28,7 +28,7 @@ class Heartbeat:
         self.loop.stop(timeout=1)
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def unless_away(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def call_if_available(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls a function that needs Kafka, and gives up as soon as Kafka is known to be unavailable.
 
         A call that was given up continues in its thread until its own timeouts end it.

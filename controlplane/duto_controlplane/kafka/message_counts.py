@@ -109,7 +109,7 @@ class CountingSession:
     def expire_cache(self, topic: TopicRange) -> None:
         """Forgets the old scans of a compacted topic, whose offsets may since have lost their messages."""
         oldest = time.monotonic() - _COMPACTED_SECONDS
-        for cached in filter(None, (self._scans.get((topic.id, number)) for number in topic.spans)):
+        for cached in filter(None, (self._scans.get((topic.id, number)) for number in topic.ranges)):
             cached[:] = [each for each in cached if each.created_at > oldest]
 
     def _incomplete_scans(self, topic: TopicRange, ranges: Mapping[int, range]) -> _Incomplete:
@@ -149,5 +149,5 @@ class CountingSession:
 
 def _ranges_from(topic: TopicRange, starts: Mapping[int, int]) -> dict[int, range]:
     """Returns each partition's retained offsets from `starts` on, where there are any."""
-    ranges = {n: offsets[max(0, starts.get(n, 0) - offsets.start) :] for n, offsets in topic.spans.items()}
+    ranges = {n: offsets[max(0, starts.get(n, 0) - offsets.start) :] for n, offsets in topic.ranges.items()}
     return {number: offsets for number, offsets in ranges.items() if offsets}

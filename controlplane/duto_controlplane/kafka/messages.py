@@ -37,7 +37,7 @@ class ShownMessage(BaseModel):
     headers_base64: dict[str, str] | None = None
 
 
-def shown(message: Message) -> dict[str, Any]:
+def message_fields(message: Message) -> dict[str, Any]:
     """Returns the fields of a `ShownMessage` for this message."""
     timestamp = datetime.fromtimestamp(max(0, message.timestamp) / 1000, UTC)
     position = {"topic": message.topic, "partition": message.partition, "offset": message.offset, "time": timestamp}
@@ -59,26 +59,26 @@ def _decode(pairs: Headers) -> tuple[dict[str, str | None], dict[str, str]]:
     return texts, encoded
 
 
-def read_on(scanner: Consumer, topic: TopicRange, limit: int) -> tuple[list[Message], dict[int, int]]:
+def read_oldest(scanner: Consumer, topic: TopicRange, limit: int) -> tuple[list[Message], dict[int, int]]:
     """Returns the oldest messages, and the offsets at which the next page starts."""
     messages, first_left_out = _read_page(scanner, topic, limit, 1)
-    return messages, {number: first_left_out.get(number, offsets.stop) for number, offsets in topic.spans.items()}
+    return messages, {number: first_left_out.get(number, offsets.stop) for number, offsets in topic.ranges.items()}
 
 
-def read_last(scanner: Consumer, topic: TopicRange, limit: int) -> tuple[list[Message], dict[int, int]]:
+def read_newest(scanner: Consumer, topic: TopicRange, limit: int) -> tuple[list[Message], dict[int, int]]:
     """Returns the newest messages, and the offsets at which the older page ends."""
     messages, first_left_out = _read_page(scanner, topic, limit, -1)
-    return messages, {n: first_left_out.get(n, offsets.start - 1) + 1 for n, offsets in topic.spans.items()}
+    return messages, {n: first_left_out.get(n, offsets.start - 1) + 1 for n, offsets in topic.ranges.items()}
 
 
-def read_key(
+def search_key(
     scanner: Consumer, topic: TopicRange, limit: int, key: bytes, seconds: float
 ) -> tuple[list[Message], dict[int, int]]:
     """Returns the oldest messages with this key that are found in `seconds`, and the offsets to continue from."""
-    reached = {number: offsets.start for number, offsets in topic.spans.items()}
+    reached = {number: offsets.start for number, offsets in topic.ranges.items()}
     records: list[Record] = []
     size, deadline = 0, time.monotonic() + seconds
-    for record in scan(scanner, topic.name, topic.spans):
+    for record in scan(scanner, topic.name, topic.ranges):
         reached[record.partition() or 0] = (record.offset() or 0) + 1
         if record.key() == key:
             records.append(record)
@@ -86,7 +86,7 @@ def read_key(
         if len(records) == limit or size > PAGE_BYTES or time.monotonic() > deadline:
             break
     else:
-        reached = {number: offsets.stop for number, offsets in topic.spans.items()}
+        reached = {number: offsets.stop for number, offsets in topic.ranges.items()}
     return list(Batch(sorted(records, key=_time_order))), reached
 
 
@@ -98,10 +98,10 @@ def _read_page(
     Partitions are merged by time, but each gives consecutive messages, so paging misses nothing whatever their
     timestamps.
     """
-    runs: dict[int, list[Record]] = {number: [] for number in topic.spans}
+    runs: dict[int, list[Record]] = {number: [] for number in topic.ranges}
     first_left_out: dict[int, int] = {}
     count = size = 0
-    remaining = {number: offsets[::step] for number, offsets in topic.spans.items() if offsets}
+    remaining = {number: offsets[::step] for number, offsets in topic.ranges.items() if offsets}
     window = max(16, 2 * limit // max(1, len(remaining)))
     # Markers and aborted records can fill a window, so it widens until each partition has given more than fits.
     while remaining := {n: offsets for n, offsets in remaining.items() if offsets and n not in first_left_out}:

@@ -19,7 +19,7 @@ from duto_runtime.kafka.groups import Commit
 class TopicOffsets:
     """One topic's retained offsets, with the positions of the published nodes that read it."""
 
-    extent: TopicRange
+    retained: TopicRange
     readers: dict[int, dict[int, int]]
     """For each reading node, its next offset in each partition."""
     gapless: bool
@@ -29,23 +29,25 @@ class TopicOffsets:
     def read_by_all(self) -> dict[int, int]:
         """Returns, for each partition, the first retained offset that some reader has not read, or else the end."""
         first_unread = {}
-        for number, offsets in self.extent.spans.items():
+        for number, offsets in self.retained.ranges.items():
             slowest = min([offsets.stop, *(starts.get(number, 0) for starts in self.readers.values())])
             first_unread[number] = max(offsets.start, slowest)
         return first_unread
 
     def position(self, node: int) -> dict[int, int]:
         """Returns, for each partition, the offset at which the node would continue reading."""
-        return {number: max(offsets.start, self.readers[node][number]) for number, offsets in self.extent.spans.items()}
+        return {
+            number: max(offsets.start, self.readers[node][number]) for number, offsets in self.retained.ranges.items()
+        }
 
     def messages(self, counting: CountingSession) -> tuple[int, bool]:
         """Returns the number of retained messages, and whether that number is exact."""
-        return counting.count(self.extent, {}, gapless=self.gapless)
+        return counting.count(self.retained, {}, gapless=self.gapless)
 
     def lags(self, counting: CountingSession) -> dict[int, int]:
         """Returns the number of unread messages of each reading node."""
         return {
-            node: counting.count(self.extent, starts, gapless=self.gapless).messages
+            node: counting.count(self.retained, starts, gapless=self.gapless).messages
             for node, starts in self.readers.items()
         }
 
@@ -54,9 +56,9 @@ def read_ahead(counting: CountingSession, topics: Collection[TopicOffsets]) -> N
     """Reads in one go what is needed to count the lags of these topics."""
     for topic in topics:
         if topic.compact:
-            counting.expire_cache(topic.extent)
+            counting.expire_cache(topic.retained)
     counting.read_ahead(
-        (topic.extent, starts) for topic in topics if not topic.gapless for starts in topic.readers.values()
+        (topic.retained, starts) for topic in topics if not topic.gapless for starts in topic.readers.values()
     )
 
 
@@ -95,9 +97,9 @@ def fetch_offsets(
         readers = {}
         for node in pipeline.readers(name):
             group = committed[published.group(node) or ""]
-            commits = {n: group[name, n] for n in retained.spans if (name, n) in group}
+            commits = {n: group[name, n] for n in retained.ranges if (name, n) in group}
             start = node.start(name, retained.id)
-            readers[node.id] = {n: _next_offset(commits.get(n), start.get(n, 0)) for n in retained.spans}
+            readers[node.id] = {n: _next_offset(commits.get(n), start.get(n, 0)) for n in retained.ranges}
             if verify or pipeline.is_paused(node.id):
                 readers[node.id] |= _offsets_after_truncation(kafka, retained, commits)
         declared = published.topics.get(name)
@@ -112,7 +114,7 @@ def _next_offset(commit: Commit | None, start: int) -> int:
     """Returns where a reader continues. The published `start` counts until a commit has taken account of it."""
     if commit is None:
         return start
-    return commit.offset if commit.stamp.start == start else max(start, commit.offset)
+    return commit.offset if commit.metadata.start == start else max(start, commit.offset)
 
 
 def _offsets_after_truncation(kafka: Kafka, topic: TopicRange, commits: Mapping[int, Commit]) -> dict[int, int]:
@@ -120,7 +122,7 @@ def _offsets_after_truncation(kafka: Kafka, topic: TopicRange, commits: Mapping[
 
     There, a message that is newer than the reader's last one (its anchor) lies at or before that one's offset.
     """
-    anchors = {number: commit.stamp.anchor for number, commit in commits.items() if commit.stamp.anchor}
+    anchors = {number: commit.metadata.anchor for number, commit in commits.items() if commit.metadata.anchor}
     later = {(topic.name, n): OffsetSpec.for_timestamp(anchor.timestamp + 1) for n, anchor in anchors.items()}
     # Where no message is that new, Kafka answers -1.
     return {n: offset for (_, n), offset in kafka.offsets(later).items() if 0 <= offset <= anchors[n].offset}

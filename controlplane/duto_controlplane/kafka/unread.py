@@ -37,14 +37,14 @@ class UnreadSizes:
         topics = fetch_offsets(kafka, pipelines, owned, limits)
         # The least recently measured topic goes first, so that one large backlog starves no other.
         ranks = {id: rank for rank, id in enumerate(self._backlogs)}
-        ordered = sorted(topics.values(), key=lambda topic: ranks.get(topic.extent.id, -1))
-        self._backlogs = {topic.extent.id: self._backlog(topic, limits[topic.extent.name]) for topic in ordered}
+        ordered = sorted(topics.values(), key=lambda topic: ranks.get(topic.retained.id, -1))
+        self._backlogs = {topic.retained.id: self._backlog(topic, limits[topic.retained.name]) for topic in ordered}
         finished = self._measure(kafka, ordered)
-        self.bytes = {name: self._backlogs[topic.extent.id].bytes() for name, topic in topics.items()}
+        self.bytes = {name: self._backlogs[topic.retained.id].bytes() for name, topic in topics.items()}
         warnings = {}
         for name, topic in topics.items():
             for node, starts in topic.readers.items():
-                unread = self._backlogs[topic.extent.id].bytes(starts)
+                unread = self._backlogs[topic.retained.id].bytes(starts)
                 if unread >= limits[name] * _WARNING_RATIO:
                     warnings[owned[name].pipeline_id, node] = _warning(name, unread, limits[name])
         self.warnings = warnings
@@ -56,7 +56,7 @@ class UnreadSizes:
 
     def _backlog(self, topic: TopicOffsets, limit: int) -> Backlog:
         """Returns the topic's backlog, without what every reader has read by now."""
-        backlog = self._backlogs.get(topic.extent.id)
+        backlog = self._backlogs.get(topic.retained.id)
         if backlog is None or backlog.limit != limit:
             backlog = Backlog(limit)
         backlog.begin_at(topic.read_by_all())
@@ -66,7 +66,7 @@ class UnreadSizes:
         deadline = time.monotonic() + _READ_SECONDS
         scanner: Consumer | None = None
         with ExitStack() as cleanup:
-            for retained in (topic.extent for topic in topics):
+            for retained in (topic.retained for topic in topics):
                 if self._backlogs[retained.id].unmeasured(retained):
                     # Inserting it again makes it the most recently measured.
                     backlog = self._backlogs[retained.id] = self._backlogs.pop(retained.id)

@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 
 from duto_i18n import plain, tr
-from duto_medallion.state.runs import Event, Run, Runs
+from duto_medallion.state.runs import Event, Run, RunStore
 
 
-def fail_run(runs: Runs, run: Run, reason: str | None = None) -> Run:
+def fail_run(runs: RunStore, run: Run, reason: str | None = None) -> Run:
     """Marks a run and its unfinished tasks as failed, and saves it. The run's process must have exited."""
     earlier_reason = run.reason
     reason = plain(reason or earlier_reason or tr("the run ended before it had finished"))

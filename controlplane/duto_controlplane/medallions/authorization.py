@@ -6,7 +6,7 @@ from typing import Any
 from duto_controlplane.auth.policy import Action, InWorkspace, SecretNamed, allows
 from duto_controlplane.errors import Forbidden, Problem
 from duto_controlplane.medallions.hosting import bronze_sources, source_topics
-from duto_controlplane.pipeline.validation_errors import dotted
+from duto_controlplane.pipeline.validation_errors import dotted_path
 from duto_controlplane.store.tokens import Token
 from duto_i18n import tr
 from duto_runtime.secrets.redaction import secret_references
@@ -36,7 +36,7 @@ def _problems(token: Token, document: dict[str, Any], granted_topics: Collection
     for setting, name in secret_references(document).items():
         if not allows(token, Action.USE_SECRET, SecretNamed(name)):
             hint = tr("Use a secret named like {workspace}.NAME", workspace=workspace)
-            yield problem(dotted(setting), tr("this secret does not belong to the workspace"), hint)
+            yield problem(dotted_path(setting), tr("this secret does not belong to the workspace"), hint)
     for path, topic in source_topics(document).items():
         if topic not in granted_topics:
             hint = tr("Have a token without limits publish a project of the workspace that reads it")

@@ -30,10 +30,10 @@ from duto_controlplane.store.secrets import Secrets
 from duto_i18n import plain, tr, trn
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.project import prefix_of
-from duto_medallion.run.entry import Request
+from duto_medallion.run.entry import RunOptions
 from duto_medallion.state.context import Host
 from duto_medallion.state.history import mark_stale
-from duto_medallion.state.runs import Run, Runs
+from duto_medallion.state.runs import Run, RunStore
 from duto_medallion.warehouses.workspace import Workspace
 from duto_runtime.secrets.redaction import replace_secrets, secret_references
 
@@ -102,7 +102,7 @@ class Dispatcher:
                 self._projects.advance(job, replace(job, retries=0))
                 _, process = self._running[id]
                 process.kill(reason)
-        self.loop.catch_up(5)
+        self.loop.wake_and_wait(5)
 
     @contextmanager
     def holding_idle(self, project: str) -> Iterator[None]:
@@ -171,7 +171,7 @@ class Dispatcher:
         secrets = self._secrets.values(set(secret_references(document).values()))
         started = replace(job, stage="started", version=project.version or 0)
         self._projects.advance(job, started)
-        request = Request(
+        request = RunOptions(
             id=started.id,
             version=started.version,
             trigger=started.trigger,
@@ -255,5 +255,5 @@ class Dispatcher:
         except MedallionError:
             log.warning("the next run will mark this one's tables stale", project=job.project, run=job.id)
 
-    def _runs(self, job: Job) -> Runs:
+    def _runs(self, job: Job) -> RunStore:
         return runs_of(self.root, job.workspace, job.project)

@@ -6,7 +6,7 @@ from functools import cache
 from pydantic import BaseModel, ValidationError
 
 from duto_controlplane.errors import Problem
-from duto_controlplane.pipeline.validation_errors import explain
+from duto_controlplane.pipeline.validation_errors import explain_errors
 from duto_i18n import join, tr
 from duto_medallion.model.project import Bronze
 from duto_medallion.model.sources import Source
@@ -96,10 +96,10 @@ class _Undescribed(BaseModel):
 def _generic_hints() -> set[str]:
     """Returns the hints that an example replaces, because they say nothing or are meant for pipelines.
 
-    They are the ones that `explain` gives for these three mistakes in settings that have no description.
+    They are the ones that `explain_errors` gives for these three mistakes in settings that have no description.
     """
     try:
         _Undescribed.model_validate({"text": {}, "mapping": 0, "flag": {}})
     except ValidationError as error:
-        return {problem.hint for problem in explain(error, _Undescribed, None)}
+        return {problem.hint for problem in explain_errors(error, _Undescribed, None)}
     raise AssertionError("the values above are invalid")

@@ -7,7 +7,7 @@ from duto_controlplane.config.settings import ServerSettings
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.project import Guards
-from duto_medallion.warehouses.workspace import Secrets
+from duto_medallion.warehouses.workspace import SecretLookup
 
 
 def operator_guards(settings: ServerSettings) -> Guards:
@@ -33,12 +33,12 @@ def source_topics(document: dict[str, Any]) -> dict[str, str]:
     return {f"{path}.topic": str(source["topic"]) for path, source in sources if source.get("topic") is not None}
 
 
-def secret_lookup(values: Mapping[str, str]) -> Secrets:
+def secret_lookup(values: Mapping[str, str]) -> SecretLookup:
     """Makes a function that returns one of these secrets by its name."""
     return lambda name: values[name] if name in values else _raise_missing(name)
 
 
-def stored_secret_lookup(read: Callable[[list[str]], Mapping[str, str]]) -> Secrets:
+def stored_secret_lookup(read: Callable[[list[str]], Mapping[str, str]]) -> SecretLookup:
     """Makes a function that reads a secret from the store on each call."""
     return lambda name: secret_lookup(read([name]))(name)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from duto_medallion.state.runs import Run, Runs
+from duto_medallion.state.runs import Run, RunStore
 from duto_medallion.warehouses.workspace import Workspace
 
 _LABELS = ["workspace", "project"]
@@ -26,7 +26,7 @@ class _RunTotals:
     last_run: Run | None = None
     last_success_time: float | None = None
 
-    def update(self, runs: Runs) -> None:
+    def update(self, runs: RunStore) -> None:
         """Reads the records that are new or still running. The record of an ended run is read only once."""
         ids = runs.ids()
         self.counted_ids &= set(ids)
@@ -80,7 +80,7 @@ class RunMetrics:
             projects = [(folder.parent.name, folder.name) for folder in folders]
             self._totals = {labels: self._totals.get(labels) or _RunTotals() for labels in projects}
             for (prefix, project), totals in self._totals.items():
-                totals.update(Runs(Workspace(self._root, prefix), project))
+                totals.update(RunStore(Workspace(self._root, prefix), project))
             return list(self._families())
 
     def _families(self) -> Iterator[Metric]:

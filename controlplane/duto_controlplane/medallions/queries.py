@@ -14,8 +14,8 @@ from sqlglot import exp
 from duto_controlplane.errors import ApiError, NotFound
 from duto_i18n import join, plain, tr
 from duto_medallion.model.project import WorkspaceName, prefix_of
-from duto_medallion.run.query import MOST_ROWS, query
-from duto_medallion.warehouses.workspace import Secrets, Workspace
+from duto_medallion.run.query import MAX_QUERY_ROWS, query
+from duto_medallion.warehouses.workspace import SecretLookup, Workspace
 
 _DATASET = re.compile(r"(.+)_(?:bronze|silver|gold)")
 
@@ -28,13 +28,13 @@ class QueryRequest(BaseModel):
     workspace: WorkspaceName | None = Field(
         None, description=tr("The workspace to read. By default it is the one that the query's tables name.")
     )
-    limit: int = Field(1000, ge=1, le=MOST_ROWS)
+    limit: int = Field(1000, ge=1, le=MAX_QUERY_ROWS)
 
 
 def run_query(
     request: QueryRequest,
     root: Path,
-    secrets: Secrets,
+    secrets: SecretLookup,
     *,
     masked: bool,
     may_read: Callable[[str], bool] = lambda _: True,

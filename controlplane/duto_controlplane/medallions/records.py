@@ -10,7 +10,7 @@ from duto_controlplane.medallions.aborted_runs import unstarted_run
 from duto_controlplane.store.medallions import Job, Medallion, Medallions
 from duto_i18n import tr
 from duto_medallion.model.project import prefix_of
-from duto_medallion.state.runs import Run, Runs
+from duto_medallion.state.runs import Run, RunStore
 from duto_medallion.warehouses.workspace import Workspace
 
 
@@ -20,8 +20,8 @@ class RunStatus(Run):
     state: Literal["queued", "running", "succeeded", "failed"]  # type: ignore[assignment]
 
 
-def runs_of(root: Path, workspace: str, project: str) -> Runs:
-    return Runs(Workspace(root, prefix_of(workspace)), project)
+def runs_of(root: Path, workspace: str, project: str) -> RunStore:
+    return RunStore(Workspace(root, prefix_of(workspace)), project)
 
 
 def unstarted_run_of(job: Job) -> Run:

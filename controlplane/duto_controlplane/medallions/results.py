@@ -15,7 +15,7 @@ from duto_medallion.profiles.profile import Profile
 from duto_medallion.profiles.rejected import RejectedRows, rejected_rows
 from duto_medallion.profiles.sampling import profile_table
 from duto_medallion.warehouses.base import Warehouse
-from duto_medallion.warehouses.workspace import Secrets, Workspace
+from duto_medallion.warehouses.workspace import SecretLookup, Workspace
 
 
 class TableList(BaseModel):
@@ -44,7 +44,7 @@ class ProjectResults:
 
     workspace: Workspace
     project: str
-    secrets: Secrets
+    secrets: SecretLookup
 
     def tables(self) -> TableList:
         return TableList(items=list_tables(self._catalog(), self.workspace.prefix, self.project))

@@ -9,9 +9,14 @@ from pydantic import BaseModel, ValidationError
 
 from duto_controlplane.errors import Invalid, Problem
 from duto_controlplane.medallions.hints import improve_hint
-from duto_controlplane.pipeline.parsing import unresolved
-from duto_controlplane.pipeline.validation_errors import dotted, explain, secret_problem, written_out
-from duto_medallion.base.errors import Flaw
+from duto_controlplane.pipeline.parsing import with_secret_placeholders
+from duto_controlplane.pipeline.validation_errors import (
+    dotted_path,
+    explain_errors,
+    plain_credential_warning,
+    secret_problem,
+)
+from duto_medallion.base.errors import ProjectProblem
 from duto_medallion.graph.dashboard_check import check_tiles
 from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import MAX_TASKS, TASK_MODELS, Project, layer_of
@@ -45,14 +50,14 @@ class ValidationResult:
         return self.project
 
 
-def review(
+def validate_document(
     document: dict[str, Any], secrets: Collection[str] | None = None, *, published: bool = False
 ) -> ValidationResult:
     """Validates a project's settings, secrets, task graph and dashboard.
 
     `secrets` are the names of the secrets that exist. Without them, any secret is assumed to exist.
     """
-    result, settings = ValidationResult(), unresolved(document)
+    result, settings = ValidationResult(), with_secret_placeholders(document)
     context = None if published else DRAFT
     try:
         result.project = Project.model_validate(settings, context=context)
@@ -62,10 +67,10 @@ def review(
     references = secret_references(document)
     for path, name in references.items():
         misplaced = any(path[: len(parent)] == parent for parent in never_secret) or not _is_connection_setting(path)
-        result.problems += filter(None, [secret_problem(name, dotted(path), secrets, misplaced=misplaced)])
+        result.problems += filter(None, [secret_problem(name, dotted_path(path), secrets, misplaced=misplaced)])
     for path, value in _flagged_settings(result.project, "secret"):
         if value and path not in references:
-            result.warnings.append(written_out(dotted(path)))
+            result.warnings.append(plain_credential_warning(dotted_path(path)))
     if with_tasks := result.project or _parse_tasks_alone(settings):
         graph = TaskGraph(with_tasks)
         result.problems += map(_as_problem, graph.problems)
@@ -77,7 +82,7 @@ def review(
 
 def _setting_problems(error: ValidationError, settings: dict[str, Any], context: object) -> Iterator[Problem]:
     """Explains the invalid settings. Each task is validated again by its layer's model, so that its hints fit it."""
-    for details, problem in zip(error.errors(), explain(error, Project, None), strict=True):
+    for details, problem in zip(error.errors(), explain_errors(error, Project, None), strict=True):
         is_inside_task = details["loc"][:1] == ("tasks",) and len(details["loc"]) >= 3
         if not is_inside_task:
             path = _WAREHOUSE_TAG.sub("warehouse", problem.path)
@@ -88,7 +93,7 @@ def _setting_problems(error: ValidationError, settings: dict[str, Any], context:
             try:
                 TASK_MODELS[layer].model_validate(task, context=context)
             except ValidationError as task_error:
-                problems = explain(task_error, TASK_MODELS[layer], None, "tasks", index)
+                problems = explain_errors(task_error, TASK_MODELS[layer], None, "tasks", index)
                 for details, problem in zip(task_error.errors(), problems, strict=True):
                     yield improve_hint(problem, details["input"])
 
@@ -117,5 +122,5 @@ def _flagged_settings(project: Project | None, flag: str) -> Iterator[tuple[Sett
         yield from flagged(model, flag, path)
 
 
-def _as_problem(flaw: Flaw) -> Problem:
+def _as_problem(flaw: ProjectProblem) -> Problem:
     return Problem(**flaw._asdict())

@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
-from duto_deploy.host.processes import describe_exit, kill_group
+from duto_deploy.host.processes import exit_message, kill_group
 from duto_i18n import tr
 
 
@@ -58,7 +58,7 @@ class RunProcess:
             return None
         with suppress(BrokenPipeError):
             self._pipe.close()
-        return self._kill_reason or tr("the run's process {ending}", ending=describe_exit(status))
+        return self._kill_reason or exit_message(tr("the run's process"), status)
 
     def kill(self, reason: str) -> None:
         """Kills the process at once. Every commit of a run is atomic, so it needs no grace period."""
@@ -80,13 +80,13 @@ def _run(spec: RunSpec) -> None:
     from duto_controlplane.medallions.hosting import secret_lookup
     from duto_medallion.base.errors import MedallionError
     from duto_medallion.model.project import Guards, prefix_of
-    from duto_medallion.run.entry import Request, run_project
+    from duto_medallion.run.entry import RunOptions, run_project
     from duto_medallion.state.context import Host
-    from duto_medallion.state.runs import Runs
+    from duto_medallion.state.runs import RunStore
     from duto_medallion.warehouses.workspace import Workspace
     from duto_runtime.secrets.redaction import Redactor
 
-    document, request = spec["document"], Request(**spec["request"])
+    document, request = spec["document"], RunOptions(**spec["request"])
     host = Host(
         root=Path(spec["root"]),
         files=Path(spec["files"]),
@@ -101,7 +101,7 @@ def _run(spec: RunSpec) -> None:
         redact = Redactor()
         redact.add(spec["secrets"].values())
         name, workspace = document["name"], document["workspace"]
-        runs = Runs(Workspace(host.root, prefix_of(workspace)), name)
+        runs = RunStore(Workspace(host.root, prefix_of(workspace)), name)
         fields = {"version": request.version, "trigger": request.trigger, "retry_of": request.retry_of}
         cause = str(error) if isinstance(error, MedallionError) else f"{type(error).__name__}: {error}"
         fail_run(runs, runs.find(request.id) or unstarted_run(request.id, name, workspace, **fields), redact(cause))

@@ -6,8 +6,8 @@ from duto_controlplane.errors import Conflict, NotFound
 from duto_i18n import tr
 from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Project
-from duto_medallion.run.entry import Request
-from duto_medallion.state.runs import Run, Runs
+from duto_medallion.run.entry import RunOptions
+from duto_medallion.state.runs import Run, RunStore
 
 _WITHOUT_NUL = r"^[^\x00]*$"
 
@@ -30,7 +30,7 @@ class RunRequest(BaseModel):
         None, max_length=100, description="Retries this failed run, or `last`. The tasks that succeeded are not rerun."
     )
 
-    def resolve(self, project: Project, runs: Runs) -> Request:
+    def resolve(self, project: Project, runs: RunStore) -> RunOptions:
         """Looks up the run and the source that the request names, so that a wrong one is never queued."""
         retried = None if self.retry_of is None else _find_failed_run(project, runs, self.retry_of)
         source = self.source
@@ -44,10 +44,10 @@ class RunRequest(BaseModel):
             trigger = "retry"
         else:
             trigger = "manual" if self.backfill is None else "backfill"
-        return Request(trigger=trigger, retry_of=retried.id if retried else None, only=only, backfill=self.backfill)
+        return RunOptions(trigger=trigger, retry_of=retried.id if retried else None, only=only, backfill=self.backfill)
 
 
-def _find_failed_run(project: Project, runs: Runs, id: str) -> Run:
+def _find_failed_run(project: Project, runs: RunStore, id: str) -> Run:
     ended = (run for run in runs.newest() if run.state != "running")
     run = next(ended, None) if id == "last" else runs.find(id)
     if run is None:

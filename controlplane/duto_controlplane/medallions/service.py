@@ -16,11 +16,11 @@ from duto_controlplane.medallions.authorization import authorize_document
 from duto_controlplane.medallions.dispatch import Dispatcher
 from duto_controlplane.medallions.hosting import source_topics
 from duto_controlplane.medallions.records import RunRecords, RunStatus, queued_status, runs_of
-from duto_controlplane.medallions.review import ValidationResult, review
+from duto_controlplane.medallions.review import ValidationResult, validate_document
 from duto_controlplane.medallions.run_request import RunRequest
 from duto_controlplane.publishing.pipelines import named_draft
 from duto_controlplane.store.locks import PipelineLocks
-from duto_controlplane.store.medallions import Job, Medallion, Medallions, Summary
+from duto_controlplane.store.medallions import Job, Medallion, Medallions, VersionSummary
 from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Token
@@ -72,7 +72,7 @@ class ProjectService:
             raise self.stored.missing(name)
         return project
 
-    def get_published(self, name: str) -> tuple[Medallion, Summary]:
+    def get_published(self, name: str) -> tuple[Medallion, VersionSummary]:
         """Returns a project with the summary of its published version, or raises `Conflict` if it has none."""
         if (project := self.get(name)).published is None:
             message = tr("{name} is not published. Publish it with: duto medallion publish {name}", name=name)
@@ -94,7 +94,7 @@ class ProjectService:
     def validate(self, project: Medallion, document: Document) -> ValidationResult:
         """Validates a document by itself, and against the secrets, topics and other projects of this server."""
         self._authorize(document)
-        result = review(document, self._secrets.names())
+        result = validate_document(document, self._secrets.names())
         if result.project:
             summary = _summarize(result.project, document)
             result.problems += _workspace_conflicts(project, summary, self._published_in_workspace(document))
@@ -128,7 +128,7 @@ class ProjectService:
         with self._lock(name):
             project, summary = self.get_published(name)
             runs = runs_of(self._dispatcher.root, summary.workspace, name)
-            parsed = review(self._published_document(project), published=True).require_valid()
+            parsed = validate_document(self._published_document(project), published=True).require_valid()
             request = run_request.resolve(parsed, runs)
             job = Job(
                 id=request.id,
@@ -200,7 +200,7 @@ class ProjectService:
         projects = self._published_in_workspace(document).values()
         authorize_document(self._token, document, {topic for summary in projects for topic in summary.topics})
 
-    def _published_in_workspace(self, document: Document) -> dict[str, Summary]:
+    def _published_in_workspace(self, document: Document) -> dict[str, VersionSummary]:
         """Returns the published projects of the document's workspace, by name. They may include its own."""
         prefix = prefix_of(str(document.get("workspace")))
         published = {project.name: project.published for project in self.stored.all() if project.published}
@@ -214,8 +214,8 @@ def _with_name(name: str, document: Document) -> Document:
     return named_draft(name, document, "project", None if names.is_project_name(name) else names.NAME_RULE)
 
 
-def _summarize(project: Project, document: Document) -> Summary:
-    return Summary(
+def _summarize(project: Project, document: Document) -> VersionSummary:
+    return VersionSummary(
         workspace=project.workspace,
         tables=[str(task.table) for task in project.tasks],
         secrets=sorted(set(secret_references(document).values())),
@@ -227,7 +227,9 @@ def _summarize(project: Project, document: Document) -> Summary:
     )
 
 
-def _workspace_conflicts(project: Medallion, new: Summary, published: dict[str, Summary]) -> Iterator[Problem]:
+def _workspace_conflicts(
+    project: Medallion, new: VersionSummary, published: dict[str, VersionSummary]
+) -> Iterator[Problem]:
     """Checks a new version against the project's own workspace and against the other projects in it."""
     if project.published and project.published.workspace != new.workspace:
         message = tr("the project is published in the workspace {workspace}", workspace=project.published.workspace)

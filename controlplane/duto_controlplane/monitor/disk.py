@@ -42,7 +42,7 @@ class DiskMonitor:
 
     def _record_events(self, pipeline: Pipeline, warning: str | None) -> None:
         for node in pipeline.published.nodes.values():
-            last = self._monitor.watched(pipeline, node.id).last
+            last = self._monitor.observations(pipeline, node.id).last
             is_input = not node.sources
             if warning and is_input:
                 self._record_once(pipeline, node.id, "low", warning)

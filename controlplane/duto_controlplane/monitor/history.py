@@ -59,7 +59,7 @@ class MetricsHistory:
         counts = sample.read, sample.written, sample.dead_letters, sum(sample.latencies)
         snapshots.append(_Snapshot(sample.time, *counts, sample.latency_seconds, sample.lag, sample.ready))
 
-    def moments(self, clock: float, unix_time: float) -> list[MetricsPoint]:
+    def points(self, clock: float, unix_time: float) -> list[MetricsPoint]:
         """Returns the points of the last `SPAN_SECONDS`, oldest first.
 
         Both arguments are the present time: `clock` on the samples' monotonic clock, and `unix_time` on the wall clock.

@@ -26,7 +26,7 @@ from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_deploy.runner import NodeRef, Replica, Runner
 from duto_i18n import join, tr
-from duto_runtime.sdk.memory import in_words
+from duto_runtime.sdk.memory import format_size
 
 log = structlog.get_logger()
 
@@ -47,7 +47,7 @@ class NodeObservations:
     totals: Totals = field(default_factory=Totals)
     history: list[Sample] = field(default_factory=list)
     """The samples that health and scaling are worked out from, oldest first."""
-    trail: MetricsHistory = field(default_factory=MetricsHistory)
+    metrics: MetricsHistory = field(default_factory=MetricsHistory)
     health: Health = field(default_factory=Health)
     scaling: Scaling | None = None
     min_copies: int | None = None
@@ -109,7 +109,7 @@ class Monitor:
         self._pending_events: deque[Callable[[], None]] = deque(maxlen=10_000)
         self.loop = ControlLoop("monitor", self._iterate)
 
-    def watched(self, pipeline: Pipeline, node: int) -> NodeObservations:
+    def observations(self, pipeline: Pipeline, node: int) -> NodeObservations:
         return self._nodes.get((pipeline.id, node)) or NodeObservations()
 
     def _iterate(self) -> bool:
@@ -134,7 +134,7 @@ class Monitor:
         pipelines = {each.id: each for each in Pipelines(self._store).all() if each.version}
         self._owned = OwnedResources(self._store).topics()
         self._nodes = {
-            (id, node): self.watched(each, node) for id, each in pipelines.items() for node in each.published.nodes
+            (id, node): self.observations(each, node) for id, each in pipelines.items() for node in each.published.nodes
         }
         self._schedules = {
             id: self._schedules[id] if each == self._pipelines.get(id) else _Schedule()
@@ -201,7 +201,7 @@ class Monitor:
                 for node, starts in topic.readers.items():
                     lags.setdefault((self._owned[name].pipeline_id, node), []).extend(
                         max(0, offsets.stop - max(offsets.start, starts[n]))
-                        for n, offsets in topic.extent.spans.items()
+                        for n, offsets in topic.retained.ranges.items()
                     )
             return True
         return False
@@ -209,7 +209,7 @@ class Monitor:
     def _evaluate(self, pipeline: Pipeline, node: Node, sample: Sample) -> None:
         """Adds the sample to the node's history, and updates the node's health and its number of copies."""
         observed = self._nodes[pipeline.id, node.id]
-        observed.trail.add(sample)
+        observed.metrics.add(sample)
         if restarts := sample.memory_restarts - (observed.last.memory_restarts if observed.last else 0):
             self._queue_event(pipeline.id, node.id, "out_of_memory", _out_of_memory(node), restarts=restarts)
         kept_running = sample.copies and observed.last and observed.last.copies
@@ -247,6 +247,6 @@ class Monitor:
 
 def _out_of_memory(node: Node) -> str:
     if node.memory:
-        size = in_words(node.memory)
+        size = format_size(node.memory)
         return tr("restarted for reaching its `memory` of {size}. Look for a leak, or raise `memory`", size=size)
     return tr("restarted for reaching the default memory limit. Look for a leak, or raise `memory`")

@@ -75,10 +75,6 @@ class ReplaySpec(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the topics still held every message from the start of the replay on."""
 
     @property
-    def stretches(self) -> dict[str, OffsetRange]:
-        return self.offset_ranges
-
-    @property
     def messages(self) -> int:
         return sum(bounded(each.messages, each.exact) for each in self.offset_ranges.values())
 
@@ -141,10 +137,6 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     def rereads_all(self) -> bool:
         """Whether this generation began with a replay of every source from its beginning."""
         return self.reload and not self.reload_only
-
-    @property
-    def rerun(self) -> ReplaySpec | None:
-        return self.replay
 
     def start(self, topic: str, topic_id: str) -> dict[int, int]:
         """Returns the start offsets in a source topic. There are none if the topic has been recreated since."""
@@ -224,10 +216,3 @@ class CompiledPipeline(msgspec.Struct, frozen=True, kw_only=True):
     def keeps_topic(self, topic: Topic) -> bool:
         """Tells whether this version takes over an earlier version's topic, without deleting or recreating it."""
         return topic.name in self.topics and self.topics[topic.name].partitions == topic.partitions
-
-    @property
-    def kept(self) -> dict[str, Topic]:
-        return self.retired_topics
-
-    at_or_below = node_and_downstream
-    survives = keeps_topic

@@ -10,7 +10,7 @@ from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node, Topic
 from duto_controlplane.pipeline.document import FOREVER, MAX_NODES, NodeDocument, PipelineDocument
-from duto_controlplane.pipeline.validation_errors import choices, explain
+from duto_controlplane.pipeline.validation_errors import explain_errors, suggest_choice
 from duto_i18n import tr
 from duto_runtime import NodeConfig, NodeType, Traits
 from duto_runtime.sdk.duration import seconds
@@ -29,10 +29,6 @@ class ParsedNode:
     """None if no such type is installed."""
     config: NodeConfig | None
     """None if the settings have problems."""
-
-    @property
-    def node(self) -> NodeDocument:
-        return self.document
 
     @property
     def id(self) -> int:
@@ -64,10 +60,6 @@ class ParsedPipeline:
     nodes: dict[int, ParsedNode] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
 
-    @property
-    def steps(self) -> dict[int, ParsedNode]:
-        return self.nodes
-
     def topics(self) -> list[Topic]:
         """Returns the topics that the nodes write, without their orderings. Two routes with one suffix give one."""
         topics = {}
@@ -91,7 +83,7 @@ def parse_pipeline(document: dict[str, Any], types: Mapping[str, NodeType]) -> P
     try:
         PipelineDocument.model_validate(_without_nulls(document))
     except ValidationError as error:
-        parsed.problems.extend(explain(error, PipelineDocument, None))
+        parsed.problems.extend(explain_errors(error, PipelineDocument, None))
     entries = document.get("nodes")
     for index, entry in enumerate(entries[:MAX_NODES] if isinstance(entries, list) else []):
         if (node := _parse_entry(entry, index, parsed.problems)) is None:
@@ -104,7 +96,7 @@ def parse_pipeline(document: dict[str, Any], types: Mapping[str, NodeType]) -> P
     return parsed
 
 
-def unresolved(config: dict[str, Any]) -> Any:
+def with_secret_placeholders(config: dict[str, Any]) -> Any:
     """Replaces each `{secret: NAME}` with a placeholder, so that the settings can be validated without its value."""
     return replace_secrets(config, lambda name, _: Unresolved(f"{{secret:{name}}}"))
 
@@ -112,7 +104,7 @@ def unresolved(config: dict[str, Any]) -> Any:
 def stored_traits(node: Node) -> Traits:
     """Returns a published node's traits, or the defaults if its type is missing or its settings are now invalid."""
     try:
-        return installed_types()[node.type].config.model_validate(unresolved(node.config)).traits()
+        return installed_types()[node.type].config.model_validate(with_secret_placeholders(node.config)).traits()
     except (KeyError, ValidationError):
         return Traits()
 
@@ -130,16 +122,16 @@ def _parse_entry(entry: Any, index: int, problems: list[Problem]) -> NodeDocumen
     except ValidationError as error:
         invalid_keys = {each["loc"][0] if each["loc"] else "id" for each in error.errors()}
         if "id" in invalid_keys:
-            problems.extend(explain(error, NodeDocument, None, "nodes", index))
+            problems.extend(explain_errors(error, NodeDocument, None, "nodes", index))
             return None
-        problems.extend(explain(error, NodeDocument, entry["id"]))
+        problems.extend(explain_errors(error, NodeDocument, entry["id"]))
         return NodeDocument.model_validate({"type": ""} | {key: entry[key] for key in entry if key not in invalid_keys})
 
 
 def _parse_config(node: NodeDocument, types: Mapping[str, NodeType], problems: list[Problem]) -> ParsedNode:
     node_type = types.get(node.type)
     if node_type is None:
-        message, hint = tr('there is no node type "{type}"', type=node.type), choices(node.type, types)
+        message, hint = tr('there is no node type "{type}"', type=node.type), suggest_choice(node.type, types)
         problems.append(Problem(code="unknown_type", node=node.id, path="type", message=message, hint=hint))
         return ParsedNode(node, None, None)
     model = node_type.config
@@ -150,9 +142,9 @@ def _parse_config(node: NodeDocument, types: Mapping[str, NodeType], problems: l
     # A required setting that is blank is reported as missing.
     settings = {key: value for key, value in node.config.items() if key not in required or not _is_blank(value)}
     try:
-        return ParsedNode(node, node_type, model.model_validate(unresolved(settings), context=DRAFT))
+        return ParsedNode(node, node_type, model.model_validate(with_secret_placeholders(settings), context=DRAFT))
     except ValidationError as error:
-        problems.extend(explain(error, model, node.id, "config"))
+        problems.extend(explain_errors(error, model, node.id, "config"))
         return ParsedNode(node, node_type, None)
 
 

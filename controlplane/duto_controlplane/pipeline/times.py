@@ -15,7 +15,7 @@ _FORMAT_HINT = tr("Write it like 2026-03-01 14:30, 2026-03-01T14:30-03:00, or 2h
 _MAX_LENGTH = 100
 
 
-def read_time(text: str, now: datetime, zone: tzinfo | None) -> datetime:
+def parse_time(text: str, now: datetime, zone: tzinfo | None) -> datetime:
     """Parses a date, a date with a time, or an age such as `2h`. The result keeps its offset from UTC.
 
     A time that names no zone is in `zone`, or in this machine's zone if that is None.
@@ -34,7 +34,7 @@ def read_time(text: str, now: datetime, zone: tzinfo | None) -> datetime:
 
 
 def format_time(time: datetime) -> str:
-    """Formats a time with its offset from UTC, in a form that `read_time` accepts."""
+    """Formats a time with its offset from UTC, in a form that `parse_time` accepts."""
     return f"{time:%Y-%m-%d %H:%M:%S} {timezone(time.utcoffset() or timedelta()).tzname(None)}"
 
 

@@ -7,7 +7,7 @@ from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.document import MAX_PARTITIONS
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
-from duto_controlplane.pipeline.validation_errors import dotted, secret_problem
+from duto_controlplane.pipeline.validation_errors import dotted_path, secret_problem
 from duto_controlplane.pipeline.wiring import source_topics, wiring_problems
 from duto_i18n import tr, trn
 from duto_runtime.sdk.nodetype import is_installed
@@ -146,7 +146,7 @@ def _check_common_settings(node: ParsedNode) -> Iterator[Finding]:
 def _check_secrets(node: ParsedNode, facts: Facts) -> Iterator[Finding]:
     misplaced = misplaced_secrets(node)
     for path, name in secret_references(node.document.config).items():
-        if problem := secret_problem(name, dotted(["config", *path]), facts.secrets, misplaced=path in misplaced):
+        if problem := secret_problem(name, dotted_path(["config", *path]), facts.secrets, misplaced=path in misplaced):
             yield problem.code, problem.path, problem.message, problem.hint
 
 

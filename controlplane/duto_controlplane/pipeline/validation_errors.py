@@ -35,11 +35,11 @@ _TYPE_MESSAGES = {
 """The messages of the pydantic error types that have no parameters."""
 
 
-def dotted(path: Iterable[str | int]) -> str:
+def dotted_path(path: Iterable[str | int]) -> str:
     return ".".join(map(str, path))
 
 
-def choices(wrong: str, names: Iterable[str]) -> str:
+def suggest_choice(wrong: str, names: Iterable[str]) -> str:
     """Returns the hint for an unknown name: the closest choice if one is close, or else all of them."""
     names = sorted(names)
     if closest := get_close_matches(wrong[:100].lower(), names, n=1):
@@ -47,11 +47,13 @@ def choices(wrong: str, names: Iterable[str]) -> str:
     return tr("Choose from: {names}", names=", ".join(names)) if names else tr("Remove it")
 
 
-def explain(error: ValidationError, model: type[BaseModel], node: int | None, *prefix: str | int) -> Iterator[Problem]:
+def explain_errors(
+    error: ValidationError, model: type[BaseModel], node: int | None, *prefix: str | int
+) -> Iterator[Problem]:
     """Yields one problem for each of pydantic's errors. None repeats the value, which may be a credential."""
     for details in error.errors():
         code, message, hint = _explain(details, model)
-        path = dotted([*prefix, *(without_credentials(str(key)) for key in details["loc"])])
+        path = dotted_path([*prefix, *(without_credentials(str(key)) for key in details["loc"])])
         yield Problem(code=code, node=node, path=path, message=without_credentials(message), hint=hint)
 
 
@@ -59,13 +61,13 @@ def error_message(error: Mapping[str, Any]) -> str:
     """Returns the message of one pydantic error. A common error gets a text from Duto's own catalogue."""
     kind, context = error["type"], error.get("ctx", {})
     if kind == "value_error" and "error" in context:
-        return edited(str(context["error"]), reworded)  # A validator may pass on a message of pydantic's.
+        return edited(str(context["error"]), _reword_pydantic)  # A validator may pass on a message of pydantic's.
     return (
         _TYPE_MESSAGES.get(kind)
         or _bound_message(kind, context)
         or _length_message(kind, context)
         or _allowed_values_message(kind, context)
-        or reworded(error["msg"])
+        or _reword_pydantic(error["msg"])
     )
 
 
@@ -84,7 +86,7 @@ def secret_problem(name: str, path: str, secrets: Collection[str] | None, *, mis
     return None
 
 
-def written_out(path: str, node: int | None = None) -> Problem:
+def plain_credential_warning(path: str, node: int | None = None) -> Problem:
     """Returns the warning for a credential that is written in plain text, and not as a secret."""
     return Problem(
         code="plain_credential",
@@ -105,7 +107,7 @@ def _explain(error: ErrorDetails, model: type[BaseModel]) -> tuple[str, str, str
         hint = description or tr("Set `{setting}`", setting=location[-1])
         return "required", tr("a required setting is missing or blank"), hint
     if kind == "extra_forbidden":
-        return "unknown_setting", tr("there is no such setting"), choices(str(location[-1]), fields)
+        return "unknown_setting", tr("there is no such setting"), suggest_choice(str(location[-1]), fields)
     if isinstance(value, Unresolved):
         return "invalid_setting", tr("only a text setting can be a secret"), tr("Write the value itself")
     if kind == "string_type" and isinstance(value, dict):
@@ -182,7 +184,7 @@ def _allowed_values_message(kind: str, context: Mapping[str, Any]) -> str | None
     return None
 
 
-def reworded(message: str) -> str:
+def _reword_pydantic(message: str) -> str:
     """Drops the subject of a pydantic message that has no template here, since "Input" is a kind of node in Duto."""
     message = re.sub(r"^(Input|String|List) should", "must", message.removeprefix("Value error, "))
     return message.replace("a valid string", "text")  # verbatim

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
-from duto_controlplane.pipeline.validation_errors import choices
+from duto_controlplane.pipeline.validation_errors import suggest_choice
 from duto_i18n import tr
 
 _REFERENCE = re.compile(r"n(0|[1-9]\d{0,8})(?:-(.+))?")
@@ -79,4 +79,4 @@ def _check_from(parsed: ParsedPipeline, node: ParsedNode) -> Iterator[tuple[str,
         elif suffix and writer.config and suffix not in writer.suffixes.values():
             message = tr('n{node} has no topic "{suffix}"', node=id, suffix=suffix)
             topics = [f"n{id}-{each}" for each in writer.suffixes.values()]
-            yield "missing_topic", message, choices(f"n{id}-{suffix}", topics)
+            yield "missing_topic", message, suggest_choice(f"n{id}-{suffix}", topics)

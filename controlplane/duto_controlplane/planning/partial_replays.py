@@ -13,7 +13,7 @@ from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedPipeline
 from duto_controlplane.pipeline.progress import replay_progress
 from duto_controlplane.pipeline.times import format_time
-from duto_controlplane.pipeline.validation_errors import choices
+from duto_controlplane.pipeline.validation_errors import suggest_choice
 from duto_i18n import tr, trn
 
 
@@ -152,7 +152,7 @@ def _topics_of_table(
             transform=reader.id,
         )
         raise _cannot_replay(message)
-    hint = choices(table, set(labels.values()))
+    hint = suggest_choice(table, set(labels.values()))
     raise _cannot_replay(tr('n{node} reads no table or route "{table}". {hint}', node=node.id, table=table, hint=hint))
 
 

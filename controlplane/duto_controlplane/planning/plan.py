@@ -19,7 +19,7 @@ from duto_controlplane.planning.destinations import destination_losses, outputs_
 from duto_controlplane.planning.replays import Replay, find_replays, replay_losses
 from duto_controlplane.planning.stateful import state_losses
 from duto_controlplane.planning.warnings import plan_warnings
-from duto_controlplane.planning.workloads import spec_of
+from duto_controlplane.planning.workloads import build_spec
 from duto_controlplane.store.pipelines import Pipeline
 from duto_i18n import tr, trn
 from duto_i18n.fields import Translatable
@@ -275,10 +275,10 @@ def _with_notes(change: NodeChange, parsed: ParsedPipeline, facts: Facts, orderi
 
 def _specs(compiled: CompiledPipeline) -> dict[int, Spec]:
     """Returns the spec that each node's copies would start from. A node restarts exactly when its spec changes."""
-    pipeline = replace(Pipeline.blank(compiled.name), id="", published=compiled)
+    pipeline = replace(Pipeline.empty(compiled.name), id="", published=compiled)
     # The partition count is the placeholder for a topic's id, because another count recreates the topic.
     owned = {name: replace(topic, topic_id=str(topic.partitions)) for name, topic in desired_topics([pipeline]).items()}
-    return {id: spec_of(pipeline, node, owned) for id, node in compiled.nodes.items()}
+    return {id: build_spec(pipeline, node, owned) for id, node in compiled.nodes.items()}
 
 
 def _changed_settings(old: Spec, new: Spec) -> list[str]:

@@ -10,7 +10,7 @@ from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, Topic
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import order_warnings
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
-from duto_controlplane.pipeline.validation_errors import dotted, written_out
+from duto_controlplane.pipeline.validation_errors import dotted_path, plain_credential_warning
 from duto_controlplane.planning.destinations import destination_warnings
 from duto_i18n import tr, trn
 from duto_runtime.secrets.redaction import flagged, secret_references
@@ -54,7 +54,7 @@ def _setting_warnings(parsed: ParsedNode, node: Node) -> Iterator[Problem]:
         yield Problem(code="few_partitions", node=node.id, path="scale", message=message, hint=tr("Lower `scale.min`"))
     for path, value in flagged(parsed.config, "secret") if parsed.config else ():
         if value and path not in secret_references(node.config):
-            yield written_out(dotted(["config", *path]), node.id)
+            yield plain_credential_warning(dotted_path(["config", *path]), node.id)
 
 
 def _topic_warnings(compiled: CompiledPipeline, facts: Facts) -> Iterator[Problem]:

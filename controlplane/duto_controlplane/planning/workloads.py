@@ -11,7 +11,7 @@ from duto_i18n import tr
 from duto_runtime.sdk.spec import Address, Report, Source, Spec, Target
 
 
-def obstacle(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> Report | None:
+def blocking_report(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> Report | None:
     """Returns the status of a node whose topics are not ready, or None if it can run. A failure comes first."""
     published = pipeline.published
     topics = [*published.targets(node.id), *(published.topics[name] for name in node.sources)]
@@ -48,7 +48,7 @@ def _depth(published: CompiledPipeline, node: Node) -> int:
     return depth
 
 
-def spec_of(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> Spec:
+def build_spec(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) -> Spec:
     """Returns the spec of the node's copies. Before its topics exist, the spec only holds its endpoint open."""
     topic_ids = {name: owned[name].topic_id or "" for name in pipeline.published.topics if name in owned}
     state = owned.get(names.state_topic(pipeline.name, node.id))

@@ -18,14 +18,14 @@ from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedPipeline, parse_pipeline
 from duto_controlplane.pipeline.validate import problems_before_connecting
-from duto_controlplane.store.database import Store, record
+from duto_controlplane.store.database import Store, record_audit
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.versioned import Document
 from duto_i18n import join, tr
 from duto_i18n.fields import Translatable
 from duto_i18n.wire import from_wire
-from duto_runtime.dry_run.check import Request, Verdict
+from duto_runtime.dry_run.check import CheckReply, Request
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.sdk.spec import KAFKA_FILE
 from duto_runtime.secrets.redaction import secret_references
@@ -63,7 +63,7 @@ class ConnectionChecker:
             pipeline = self.pipelines.get(name)
             document = pipeline.draft
         else:
-            pipeline = self.pipelines.find(name) or Pipeline.blank(name)
+            pipeline = self.pipelines.find(name) or Pipeline.empty(name)
         parsed = parse_pipeline(document | {"name": name}, installed_types())
         if document_problems := [problem for problem in parsed.problems if problem.node is None]:
             raise Invalid(document_problems)
@@ -72,7 +72,7 @@ class ConnectionChecker:
         ids = sorted(parsed.nodes) if node is None else [node]
         # A check sends secrets wherever the document says, so it goes in the audit log, like a publish.
         with self.store.write() as connection:
-            record(connection, actor, "pipeline.check", name, nodes=ids)
+            record_audit(connection, actor, "pipeline.check", name, nodes=ids)
         with ThreadPoolExecutor(_MAX_CONCURRENT) as pool:
             results = pool.map(lambda id: self._run_check(pipeline, parsed, id), ids)
             items = [
@@ -90,8 +90,8 @@ class ConnectionChecker:
             results = dict(zip(outputs, answers, strict=True))
         # The Outputs may have loaded more rows meanwhile, so the topics' growth is measured after the answers.
         with kafka_errors():
-            ranges = self.kafka.extents({name: topic.id for name, topic in facts.topics.items()})
-        ends = {name: sum(offsets.stop for offsets in topic.spans.values()) for name, topic in ranges.items()}
+            ranges = self.kafka.fetch_ranges({name: topic.id for name, topic in facts.topics.items()})
+        ends = {name: sum(offsets.stop for offsets in topic.ranges.values()) for name, topic in ranges.items()}
         return replace(
             facts,
             holdings={id: result.holdings for id, result in results.items() if result.holdings is not None},
@@ -99,7 +99,7 @@ class ConnectionChecker:
             destination_errors={id: result.message for id, result in results.items() if result.state == "failed"},
         )
 
-    def _run_check(self, pipeline: Pipeline, parsed: ParsedPipeline, id: int, *, holdings: bool = False) -> Verdict:
+    def _run_check(self, pipeline: Pipeline, parsed: ParsedPipeline, id: int, *, holdings: bool = False) -> CheckReply:
         """Tries one node's connection in a subprocess. With `holdings`, it also asks what the destination holds."""
         seconds = HOLDINGS_SECONDS if holdings else CHECK_SECONDS
         node = parsed.nodes[id].document
@@ -107,7 +107,7 @@ class ConnectionChecker:
         facts = Facts(published=CompiledPipeline(name=pipeline.name), secrets=secrets)
         if problems := problems_before_connecting(parsed, id, facts):
             # The result already names the node, so the problems do not repeat it.
-            return Verdict("failed", join("; ", (problem.model_copy(update={"node": None}) for problem in problems)))
+            return CheckReply("failed", join("; ", (problem.model_copy(update={"node": None}) for problem in problems)))
         secrets[KAFKA_FILE] = json.dumps(dict(self.kafka.cluster.settings))
         try:
             with tempfile.TemporaryDirectory(prefix="duto-check-", ignore_cleanup_errors=True) as folder:
@@ -120,13 +120,13 @@ class ConnectionChecker:
                     env={**self.node_environment, "TMPDIR": folder},
                     timeout=seconds,
                 )
-            return from_wire(msgspec.json.decode(process.stdout), Verdict)
+            return from_wire(msgspec.json.decode(process.stdout), CheckReply)
         except subprocess.TimeoutExpired:
-            return Verdict(
+            return CheckReply(
                 "failed",
                 tr("nothing answered within {seconds} s. Check the address, and any firewall between", seconds=seconds),
             )
         except msgspec.DecodeError:
-            return Verdict(
+            return CheckReply(
                 "failed", tr("the node's driver crashed, with exit status {status}", status=process.returncode)
             )

@@ -59,7 +59,7 @@ def drained(
             if not to_drain:
                 continue
             writers = {NodeRef(pipeline.name, topic.node) for topic in to_drain}
-            if not holds.enter_context(processes.holding(writers)):
+            if not holds.enter_context(processes.keep_stopped(writers)):
                 raise Conflict(tr("a node whose topic must first be read to its end has not stopped yet. Try again"))
             if not wait_until(partial(has_caught_up, guard), _CATCH_UP_SECONDS):
                 losses += new_losses(guard)
@@ -70,6 +70,6 @@ def drained(
             for id in (topic.node, *(reader.id for reader in pipeline.published.readers(topic.name)))
         }
         to_stop |= {NodeRef(pipeline.name, id) for id in also_stop}
-        if to_stop and not holds.enter_context(processes.holding(to_stop)):
+        if to_stop and not holds.enter_context(processes.keep_stopped(to_stop)):
             raise Conflict(tr("a node that must stop for a moment has not stopped yet. Try again"))
         yield losses

@@ -110,7 +110,7 @@ class FactCollector:
             offsets = fetch_offsets(self.kafka, [pipeline], owned, all_topics)
             # The dead-letter and redrive topics are taken out of `offsets`, which leaves the data topics.
             dead_letters = {
-                id: self.dead_letters.count(offsets.pop(name).extent)
+                id: self.dead_letters.count(offsets.pop(name).retained)
                 for name, id in dead_letter_topics.items()
                 if name in offsets
             }
@@ -124,10 +124,10 @@ class FactCollector:
                 lags = {name: topic.lags(counting) for name, topic in offsets.items()}
                 topics = {}
                 for name, topic in offsets.items():
-                    ranges = topic.extent.spans
+                    ranges = topic.retained.ranges
                     was_truncated = any(retained.start for retained in ranges.values())
                     topics[name] = TopicFacts(
-                        id=topic.extent.id,
+                        id=topic.retained.id,
                         end_offsets={partition: retained.stop for partition, retained in ranges.items()},
                         messages=topic.messages(counting)[0],
                         holds_beginning=owned[name].intact and not was_truncated,

@@ -7,7 +7,7 @@ from duto_controlplane.background import wait_until
 from duto_controlplane.errors import Conflict
 from duto_controlplane.kafka.admin import Kafka, kafka_errors
 from duto_controlplane.reconciler.processes import ProcessReconciler
-from duto_controlplane.store.database import Store, record
+from duto_controlplane.store.database import Store, record_audit
 from duto_controlplane.store.pipelines import Pipelines, require_node
 from duto_deploy.runner import NodeRef, Runner
 from duto_i18n import plain, tr
@@ -31,7 +31,7 @@ class PauseService:
         """Pauses or resumes one node, or all nodes. A pause waits for them to drain, and raises if that times out."""
         deadline = time.monotonic() + DRAIN_SECONDS
         self.pipelines.set_paused(name, node, paused, actor)
-        self.processes.loop.catch_up(DRAIN_SECONDS)
+        self.processes.loop.wake_and_wait(DRAIN_SECONDS)
         if not paused:
             return
         refs = [NodeRef(name, id) for id in self.pipelines.get(name).published.nodes if node in (None, id)]
@@ -65,7 +65,7 @@ class PauseService:
             raise Conflict(message, code="nothing_to_decide")
         losses = [error and plain(error) for error in errors_by_decision.values()]
         with self.store.write(quiet=True) as connection:
-            record(connection, actor, "pipeline.resume", name, node=node, data_loss=losses)
+            record_audit(connection, actor, "pipeline.resume", name, node=node, data_loss=losses)
         with kafka_errors():
             for decision in errors_by_decision:
                 State(self.kafka.cluster, spec, 0).accept(decision)

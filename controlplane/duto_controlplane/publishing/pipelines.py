@@ -32,7 +32,7 @@ from duto_controlplane.publishing.drain import drained
 from duto_controlplane.publishing.facts import FactCollector
 from duto_controlplane.publishing.replay_offsets import PartialReplay, ReplayOffsets
 from duto_controlplane.reconciler.processes import ProcessReconciler
-from duto_controlplane.store.database import Store, record
+from duto_controlplane.store.database import Store, record_audit
 from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.pipelines import Pipeline, Pipelines, require_node
 from duto_controlplane.store.versioned import Document
@@ -110,12 +110,12 @@ class PipelineService:
     def plan_document(self, name: str, document: Document, actor: str) -> Plan:
         """Returns the plan that the draft would have if it were this document."""
         draft = _named_pipeline(name, document)
-        pipeline = self.pipelines.find(name) or Pipeline.blank(name)
+        pipeline = self.pipelines.find(name) or Pipeline.empty(name)
         proposal = self._propose(replace(pipeline, draft_topics=_draft_topics(draft)), draft)
         if proposal.queried_outputs:
             # Secrets were sent to the addresses in an unsaved document, so this goes in the audit log, like a check.
             with self.store.write() as connection:
-                record(connection, actor, "pipeline.check", name, nodes=sorted(proposal.queried_outputs))
+                record_audit(connection, actor, "pipeline.check", name, nodes=sorted(proposal.queried_outputs))
         return proposal.plan
 
     def plan_rollback(self, name: str, number: int) -> Plan:
@@ -180,7 +180,7 @@ class PipelineService:
             return
         # The plan is checked first, so that a replay that is refused stops nothing.
         _require_approval(self._propose(pipeline, document, partial).plan, options)
-        with self.processes.holding([NodeRef(pipeline.name, partial.node)]) as stopped:
+        with self.processes.keep_stopped([NodeRef(pipeline.name, partial.node)]) as stopped:
             if not stopped:
                 message = tr("n{node} must stop for a moment, and has not stopped yet. Try again", node=partial.node)
                 raise Conflict(message)

@@ -19,7 +19,7 @@ def clean_up_dead_letters(
 ) -> None:
     """Writes tombstones to the dead-letter topics. Hold the pipeline's lock, so that nothing is redriven meanwhile."""
     ids = {name: topic.topic_id for name, topic in owned.items() if topic.pipeline_id == pipeline.id and topic.topic_id}
-    topics = kafka.extents(ids)
+    topics = kafka.fetch_ranges(ids)
     # A topic that Kafka did not describe would look as if all its messages were gone.
     sees_every_topic = topics.keys() == ids.keys()
     now_ms = time.time() * 1000
@@ -46,7 +46,7 @@ def _obsolete_keys(
     now_ms: float,
 ) -> list[bytes]:
     """Returns the keys of the closed dead letters whose messages the node can never read again."""
-    starts = {(topic.id, n): offsets.start for topic in topics.values() for n, offsets in topic.spans.items()}
+    starts = {(topic.id, n): offsets.start for topic in topics.values() for n, offsets in topic.ranges.items()}
 
     def original_is_gone(entry: ClosedEntry) -> bool:
         partition, offset = entry.origin
@@ -63,7 +63,7 @@ def _oldest_timestamp(kafka: Kafka, topic: TopicRange, now_ms: float) -> float:
     """Returns the earliest timestamp among the partitions' first records, and at most `now_ms`."""
     oldest = now_ms
     with kafka.cluster.scanner(committed=False) as scanner:
-        for number, offsets in topic.spans.items():
+        for number, offsets in topic.ranges.items():
             with closing(scan(scanner, topic.name, {number: offsets})) as records:
                 oldest = min(oldest, next((record.timestamp()[1] for record in records), now_ms))
     return oldest

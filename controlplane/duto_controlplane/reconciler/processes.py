@@ -10,7 +10,7 @@ from msgspec import structs
 
 from duto_controlplane.background import ControlLoop, wait_until
 from duto_controlplane.pipeline.compiled import Node
-from duto_controlplane.planning.workloads import obstacle, spec_of
+from duto_controlplane.planning.workloads import blocking_report, build_spec
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
@@ -83,11 +83,11 @@ class ProcessReconciler:
         return {spec.group for spec in self._live_specs()}
 
     def wait_stopped(self, refs: Collection[NodeRef]) -> bool:
-        self.loop.catch_up(DRAIN_SECONDS)
+        self.loop.wake_and_wait(DRAIN_SECONDS)
         return wait_until(lambda: not any(self._runner.live().get(ref) for ref in refs), DRAIN_SECONDS)
 
     @contextmanager
-    def holding(self, refs: Collection[NodeRef]) -> Iterator[bool]:
+    def keep_stopped(self, refs: Collection[NodeRef]) -> Iterator[bool]:
         """Keeps these nodes stopped within the block, with their endpoints open. Yields whether they have stopped."""
         self._kept_stopped.update(refs)
         try:
@@ -131,10 +131,10 @@ class ProcessReconciler:
         workloads = {ref: self._workloads[ref] for ref in running if ref in self._workloads}
 
         def build_workload(ref: NodeRef, pipeline: Pipeline, node: Node) -> None:
-            must_wait = ref in kept_stopped or obstacle(pipeline, node, owned) is not None
+            must_wait = ref in kept_stopped or blocking_report(pipeline, node, owned) is not None
             secrets = {name: secret_values[name] for name in node.secrets} | self._kafka_file
             copies = 0 if must_wait else node.min_copies
-            spec = structs.replace(spec_of(pipeline, node, owned), timed_since=timed_since, disk=self._disk_folder)
+            spec = structs.replace(build_spec(pipeline, node, owned), timed_since=timed_since, disk=self._disk_folder)
             workloads[ref] = Workload(spec, secrets, copies, node.max_copies)
 
         built = [

@@ -28,7 +28,7 @@ _StartOffsets = dict[TopicAndPartition, int]
 
 def retention_seconds(pipeline: Pipeline) -> dict[str, float]:
     """Returns the retention of each topic that is trimmed."""
-    topics = pipeline.published.kept | pipeline.published.topics
+    topics = pipeline.published.retired_topics | pipeline.published.topics
     finite = {name: topic.retention for name, topic in topics.items() if topic.retention}
     retentions = {name: seconds for name, seconds in finite.items() if not topics[name].compact}
     # A redriven message can supersede an older dead letter, so it is kept as long as the node's sources are.
@@ -92,7 +92,7 @@ class Trimmer:
         waiting = {name for name, _ in starts} - unread_limits([pipeline]).keys()
         for name in waiting:
             for owner, node in external_readers(others, name):
-                read = next_offsets(self._kafka, owner, node, name, topics[name].extent.id)
+                read = next_offsets(self._kafka, owner, node, name, topics[name].retained.id)
                 starts = starts | {
                     (topic, number): min(start, read.get(number, 0))
                     for (topic, number), start in starts.items()
@@ -121,5 +121,5 @@ def _deleting_something(starts: _StartOffsets, topics: Mapping[str, TopicOffsets
     return {
         (name, number): start
         for (name, number), start in starts.items()
-        if start > topics[name].extent.spans[number].start
+        if start > topics[name].retained.ranges[number].start
     }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from duto_controlplane.config.home import Home
-from duto_controlplane.config.sandbox import grants_of, inherited_variable_names
+from duto_controlplane.config.sandbox import inherited_variable_names, sandbox_grants
 from duto_controlplane.config.settings import ServerSettings
 from duto_controlplane.errors import CannotStart
 from duto_deploy.host.processes import child_environment
@@ -23,7 +23,7 @@ def runner_factory(settings: ServerSettings, home: Home, master_key: str) -> Ite
     """
     names = inherited_variable_names(settings)
     if settings.runner == "local":
-        yield lambda _: LocalRunner(home.nodes, home.owner, names, grants=grants_of(settings))
+        yield lambda _: LocalRunner(home.nodes, home.owner, names, grants=sandbox_grants(settings))
         return
     if not is_installed("lightkube"):
         raise CannotStart(

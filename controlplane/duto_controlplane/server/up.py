@@ -123,7 +123,7 @@ def serving(settings: ServerSettings) -> Iterator[Server]:
             log.info("starting Kafka")
             broker = Broker(home.kafka, programs, fsync=settings.fsync, private=True, owner=home.owner)
             stack.enter_context(broker)
-        connection = broker.client_settings if broker else settings.own_cluster()
+        connection = broker.client_settings if broker else settings.kafka_client_settings()
         kafka, cluster_id, replication_factor = _connect(Cluster(connection), settings)
 
         # A replica's API starts before its platform, but must also stop before it. This reserves the platform's place.

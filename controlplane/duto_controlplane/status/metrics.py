@@ -64,9 +64,9 @@ class PipelineMetrics:
 
     def collect(self) -> Iterator[Metric]:
         pipelines = [each for each in self.pipelines.all() if each.version]
-        statuses = self.statuses.pipeline_statuses(pipelines, "")
+        statuses = self.statuses.for_pipelines(pipelines, "")
         nodes = [
-            _NodeMetrics([pipeline.name, str(node.id)], node, self.monitor.watched(pipeline, node.id).last)
+            _NodeMetrics([pipeline.name, str(node.id)], node, self.monitor.observations(pipeline, node.id).last)
             for pipeline, status in zip(pipelines, statuses, strict=True)
             for node in status.nodes
         ]

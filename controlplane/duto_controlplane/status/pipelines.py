@@ -21,7 +21,7 @@ from duto_controlplane.pipeline.compiled import Endpoint, Node
 from duto_controlplane.pipeline.counts import is_exact
 from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.progress import ReplayProgress, replay_progress
-from duto_controlplane.planning.workloads import obstacle
+from duto_controlplane.planning.workloads import blocking_report
 from duto_controlplane.status import COUNT_SECONDS
 from duto_controlplane.status.models import (
     Bottleneck,
@@ -70,7 +70,7 @@ class StatusService:
     sizes: UnreadSizes
     disk: DiskGauge | None
 
-    def pipeline_statuses(self, pipelines: Sequence[Pipeline], request_host: str) -> list[PipelineStatus]:
+    def for_pipelines(self, pipelines: Sequence[Pipeline], request_host: str) -> list[PipelineStatus]:
         """Returns the status of each pipeline. If Kafka does not answer, they have an error in place of the counts.
 
         `request_host` is the name by which the caller reached this machine, for endpoints that listen on every address.
@@ -80,7 +80,7 @@ class StatusService:
         unavailable = False
         try:
             with kafka_errors():
-                counts = self.heartbeat.unless_away(self._count, pipelines, owned)
+                counts = self.heartbeat.call_if_available(self._count, pipelines, owned)
         except ServiceUnavailable as error:
             unavailable = self.kafka.unavailable
             kafka_error = KAFKA_UNAVAILABLE if unavailable else str(error)
@@ -112,7 +112,7 @@ class StatusService:
         read_by_nodes = ({*pipeline.published.topics, *pipeline.redrive_topics()} for pipeline in pipelines)
         topics = fetch_offsets(self.kafka, pipelines, owned, dead_letter_topics.union(*read_by_nodes))
         dead_letters = {
-            (owned[name].pipeline, owned[name].node): self.dead_letters.count(topics[name].extent)
+            (owned[name].pipeline, owned[name].node): self.dead_letters.count(topics[name].retained)
             for name in dead_letter_topics & topics.keys()
         }
         lags: dict[tuple[str, int], int] = {}
@@ -127,7 +127,7 @@ class StatusService:
 
     def _bottleneck(self, pipeline: Pipeline, nodes: Sequence[NodeStatus]) -> Bottleneck | None:
         behind = {node.id: node for node in nodes if node.lag and node.state != "paused"}
-        id = bottleneck({id: self.monitor.watched(pipeline, id).health for id in behind})
+        id = bottleneck({id: self.monitor.observations(pipeline, id).health for id in behind})
         return None if id is None else Bottleneck(node=id, catch_up_seconds=behind[id].catch_up_seconds)
 
     def _node_status(
@@ -142,7 +142,7 @@ class StatusService:
         ref = NodeRef(pipeline.name, node.id)
         replicas = self.runner.replicas(ref)
         reports = [replica.report for replica in replicas]
-        if blocked := obstacle(pipeline, node, owned):
+        if blocked := blocking_report(pipeline, node, owned):
             reports.append(blocked)
         if len(replicas) < node.min_copies:
             reports.append(Report("starting"))
@@ -150,7 +150,7 @@ class StatusService:
             reports, key=lambda report: (("failing", "starting", "running").index(report.state), not report.error)
         )
         paused = pipeline.is_paused(node.id)
-        health = Health() if paused else self.monitor.watched(pipeline, node.id).health
+        health = Health() if paused else self.monitor.observations(pipeline, node.id).health
         warnings = [self.sizes.warnings.get((pipeline.id, node.id)), *(report.warning for report in reports)]
         if self.disk and (paused or not node.sources):
             warnings.append(self.disk.warning)
@@ -175,7 +175,7 @@ class StatusService:
             rates=health.rates,
             catch_up_seconds=health.backlog and health.backlog.catch_up_seconds,
             scale=ScaleStatus(min=node.min_copies, max=node.max_copies),
-            replay=_replay_progress(node, topics, reports) if topics is not None and node.rerun else None,
+            replay=_replay_progress(node, topics, reports) if topics is not None and node.replay else None,
         )
 
 
@@ -194,18 +194,21 @@ def _add_counts(node: NodeStatus, pipeline: Pipeline, counts: _KafkaCounts) -> N
 def _replay_progress(
     node: Node, topics: Mapping[str, TopicOffsets], reports: Sequence[Report]
 ) -> ReplayProgress | None:
-    positions = {topics[name].extent.id: topics[name].position(node.id) for name in node.sources if name in topics}
+    positions = {topics[name].retained.id: topics[name].position(node.id) for name in node.sources if name in topics}
     swap_pending = any(report.activity and report.activity.swap_pending for report in reports)
     return replay_progress(node, positions, swap_pending=swap_pending)
 
 
 def _draft_nodes(pipeline: Pipeline) -> list[NodeStatus]:
-    steps = parse_pipeline(pipeline.draft, installed_types()).steps
+    nodes = parse_pipeline(pipeline.draft, installed_types()).nodes
     return [
         NodeStatus(
-            id=id, type=step.node.type, label=step.node.label and without_credentials(step.node.label), state="stopped"
+            id=id,
+            type=node.document.type,
+            label=node.document.label and without_credentials(node.document.label),
+            state="stopped",
         )
-        for id, step in steps.items()
+        for id, node in nodes.items()
     ]
 
 

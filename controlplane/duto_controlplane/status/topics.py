@@ -21,11 +21,11 @@ class TopicStatusService:
     kafka: Kafka
     counter: MessageCounter
 
-    def topic_statuses(self, topics: Sequence[OwnedTopic]) -> list[TopicStatus]:
+    def for_topics(self, topics: Sequence[OwnedTopic]) -> list[TopicStatus]:
         """Returns the status of each of these topics that Kafka has."""
         return self._fetch_statuses(topics)[0]
 
-    def topic_detail(self, topic: OwnedTopic) -> TopicDetail | None:
+    def detail(self, topic: OwnedTopic) -> TopicDetail | None:
         """Returns the topic's status with that of each partition, or None if Kafka does not have the topic."""
         statuses, offsets = self._fetch_statuses([topic])
         if not statuses:
@@ -33,8 +33,8 @@ class TopicStatusService:
         status, whole = statuses[0], offsets[topic.name]
         partitions = []
         with kafka_errors(), self.counter.counting(COUNT_SECONDS) as counting:
-            for number, retained in whole.extent.spans.items():
-                partition = replace(whole, extent=replace(whole.extent, spans={number: retained}))
+            for number, retained in whole.retained.ranges.items():
+                partition = replace(whole, retained=replace(whole.retained, ranges={number: retained}))
                 lags = partition.lags(counting)
                 messages, exact = partition.messages(counting)
                 groups = [
@@ -65,7 +65,7 @@ class TopicStatusService:
             offsets = fetch_offsets(self.kafka, list(pipelines.values()), owned, owned)
             with self.counter.counting(COUNT_SECONDS) as counting:
                 read_ahead(counting, offsets.values())
-                counting.read_ahead((topic.extent, {}) for topic in offsets.values() if not topic.gapless)
+                counting.read_ahead((topic.retained, {}) for topic in offsets.values() if not topic.gapless)
                 lags = {name: topic.lags(counting) for name, topic in offsets.items()}
                 messages = {name: topic.messages(counting) for name, topic in offsets.items()}
         statuses = []
@@ -77,7 +77,7 @@ class TopicStatusService:
                     name=topic.name,
                     pipeline=topic.pipeline,
                     node=topic.node,
-                    partitions=len(offsets[topic.name].extent.spans),
+                    partitions=len(offsets[topic.name].retained.ranges),
                     messages=messages[topic.name][0],
                     exact=messages[topic.name][1],
                     published=declared is None or topic.name in published.topics,

@@ -19,7 +19,7 @@ _SHOWN_NODE_FIELDS = {"type", "label", "state", "replicas", "group", "sources", 
 M = TypeVar("M", bound=BaseModel)
 
 
-def for_monitor(status: PipelineStatus) -> PipelineStatus:
+def status_for_monitor(status: PipelineStatus) -> PipelineStatus:
     nodes = []
     for node in status.nodes:
         # The pipeline's own error is about Kafka, and quotes no message.

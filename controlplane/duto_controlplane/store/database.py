@@ -170,7 +170,7 @@ def require_cluster(connection: Connection, cluster_id: str) -> None:
         )
 
 
-def record(connection: Connection, actor: str, action: str, target: str, **detail: Any) -> None:
+def record_audit(connection: Connection, actor: str, action: str, target: str, **detail: Any) -> None:
     """Adds an entry to the audit log. Call it in the transaction that makes the change."""
     entry = {"time": time.time(), "actor": actor, "action": action, "target": target, "detail": detail}
     connection.execute(schema.audit.insert().values(entry))

@@ -8,13 +8,13 @@ import msgspec
 from sqlalchemy import Connection, Row
 
 from duto_controlplane.errors import NotFound
-from duto_controlplane.store.database import record
+from duto_controlplane.store.database import record_audit
 from duto_controlplane.store.schema import jobs, medallions, shares
-from duto_controlplane.store.versioned import Document, Subject, Versioned
+from duto_controlplane.store.versioned import Document, VersionedEntity, VersionedStore
 from duto_i18n import tr
 
 
-class Summary(msgspec.Struct, frozen=True, kw_only=True):
+class VersionSummary(msgspec.Struct, frozen=True, kw_only=True):
     """What the server needs to know of a version without reading its document."""
 
     workspace: str
@@ -29,10 +29,10 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Medallion(Subject):
+class Medallion(VersionedEntity):
     """A medallion project."""
 
-    published: Summary | None
+    published: VersionSummary | None
     ticked: int
     """The second up to which every tick of its schedule has been handled."""
 
@@ -65,7 +65,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     backfill: str | None = None
 
 
-class Medallions(Versioned[Medallion]):
+class Medallions(VersionedStore[Medallion]):
     table = medallions
     versions_command = "duto medallion versions"  # verbatim
     stale_plan_message = tr("the medallion project or its secrets changed meanwhile. Plan again")
@@ -78,7 +78,7 @@ class Medallions(Versioned[Medallion]):
         self._save_draft(name, {"draft": draft}, {"ticked": 0}, expected, actor, "medallion.draft.save")
 
     def publish(
-        self, planned: Medallion, document: Document, summary: Summary, *, actor: str, action: str, note: str
+        self, planned: Medallion, document: Document, summary: VersionSummary, *, actor: str, action: str, note: str
     ) -> int:
         """Stores the next version, and returns its number. A changed schedule starts now, and runs no past tick."""
         with self._store.write() as connection:
@@ -88,7 +88,7 @@ class Medallions(Versioned[Medallion]):
             before = planned.published
             if before is None or (before.schedule, before.timezone) != (summary.schedule, summary.timezone):
                 self._update(connection, current, ticked=max(current.ticked, int(time.time())))
-            record(connection, actor, action, current.name, version=current.version)
+            record_audit(connection, actor, action, current.name, version=current.version)
         return current.version or 0
 
     def delete(self, project: Medallion, actor: str) -> None:
@@ -96,7 +96,7 @@ class Medallions(Versioned[Medallion]):
             self._delete(connection, project)
             connection.execute(jobs.delete().where(jobs.c.project == project.name))
             connection.execute(shares.delete().where(shares.c.project_id == project.id))
-            record(connection, actor, "medallion.delete", project.name)
+            record_audit(connection, actor, "medallion.delete", project.name)
 
     def jobs(self, project: str | None = None) -> list[Job]:
         """Returns the jobs, oldest first."""
@@ -109,7 +109,7 @@ class Medallions(Versioned[Medallion]):
         with self._store.write(quiet=True) as connection:
             _insert_job(connection, job)
             detail = {name: value for name, value in options.items() if value is not None}
-            record(connection, actor, "medallion.run", job.project, run=job.id, version=job.version, **detail)
+            record_audit(connection, actor, "medallion.run", job.project, run=job.id, version=job.version, **detail)
 
     def tick(self, project: Medallion, tick: int, job: Job) -> None:
         """Queues the run of a scheduled tick. The same transaction marks the tick as handled, so it runs once."""
@@ -129,11 +129,11 @@ class Medallions(Versioned[Medallion]):
     def audit(self, actor: str, action: str, target: str, **detail: Any) -> None:
         """Adds to the audit log an action that changes nothing in the store."""
         with self._store.write(quiet=True) as connection:
-            record(connection, actor, action, target, **detail)
+            record_audit(connection, actor, action, target, **detail)
 
     @staticmethod
     def _from_row(row: Row[Any]) -> Medallion:
-        published = msgspec.convert(row.compiled, Summary) if row.compiled else None
+        published = msgspec.convert(row.compiled, VersionSummary) if row.compiled else None
         return Medallion(row.id, row.name, row.draft, row.version, published, row.ticked)
 
 

@@ -13,14 +13,14 @@ from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, Topic
 from duto_controlplane.pipeline.document import with_suffixes
 from duto_controlplane.pipeline.ordering import with_orderings
-from duto_controlplane.store.database import record
+from duto_controlplane.store.database import record_audit
 from duto_controlplane.store.schema import events, groups, past_feeds, pipelines, versions
-from duto_controlplane.store.versioned import Document, Subject, Versioned
+from duto_controlplane.store.versioned import Document, VersionedEntity, VersionedStore
 from duto_i18n import tr
 
 
 @dataclass(frozen=True)
-class Pipeline(Subject):
+class Pipeline(VersionedEntity):
     draft_topics: list[Topic]
     published: CompiledPipeline
     paused: bool
@@ -29,7 +29,7 @@ class Pipeline(Subject):
     """For each node, the last generation in which dead letters were redriven to it."""
 
     @classmethod
-    def blank(cls, name: str) -> "Pipeline":
+    def empty(cls, name: str) -> "Pipeline":
         """Returns a pipeline that has no draft and no version."""
         return cls(uuid.uuid4().hex, name, {}, None, [], CompiledPipeline(name=name), False, frozenset())
 
@@ -59,10 +59,12 @@ class Pipeline(Subject):
 
     def topics(self) -> dict[str, Topic]:
         """Returns the topics that should exist. The draft decides only about topics that were never published."""
-        return {topic.name: topic for topic in self.draft_topics} | self.published.kept | self.published.topics
+        return (
+            {topic.name: topic for topic in self.draft_topics} | self.published.retired_topics | self.published.topics
+        )
 
 
-class Pipelines(Versioned[Pipeline]):
+class Pipelines(VersionedStore[Pipeline]):
     table = pipelines
     versions_command = "duto versions"  # verbatim
     stale_plan_message = tr("the pipeline or its secrets changed meanwhile. Plan again")
@@ -107,7 +109,9 @@ class Pipelines(Versioned[Pipeline]):
             stored_groups = set(connection.scalars(groups.select()))
             for group in set(map(compiled.group, compiled.nodes.values())) - {None} - stored_groups:
                 connection.execute(groups.insert().values(name=group))
-            record(connection, actor, action, current.name, version=number, **({"data_loss": losses} if losses else {}))
+            record_audit(
+                connection, actor, action, current.name, version=number, **({"data_loss": losses} if losses else {})
+            )
         return number
 
     def set_paused(self, name: str, node: int | None, paused: bool, actor: str) -> None:
@@ -131,7 +135,7 @@ class Pipelines(Versioned[Pipeline]):
                 nodes = sorted(pipeline.paused_nodes | {node} if paused else others)
                 self._update(connection, pipeline, paused=pipeline.paused and paused, paused_nodes=nodes)
             detail = {} if node is None else {"node": node}
-            record(connection, actor, "pipeline.pause" if paused else "pipeline.resume", name, **detail)
+            record_audit(connection, actor, "pipeline.pause" if paused else "pipeline.resume", name, **detail)
 
     def open_redrives(self, pipeline: Pipeline, node: Node) -> None:
         """Gives the node a redrive topic for the rest of its generation."""
@@ -151,7 +155,9 @@ class Pipelines(Versioned[Pipeline]):
             self._delete(connection, pipeline)
             for feed in new_feeds:
                 connection.execute(past_feeds.insert().values(pipeline=pipeline.name, feed=feed))
-            record(connection, actor, "pipeline.delete", pipeline.name, **({"data_loss": losses} if losses else {}))
+            record_audit(
+                connection, actor, "pipeline.delete", pipeline.name, **({"data_loss": losses} if losses else {})
+            )
 
     def history(self, pipeline: Pipeline) -> Iterator[CompiledPipeline]:
         """Returns every version as it was compiled, newest first."""

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, func, select
 
 from duto_controlplane.errors import CannotStart, Conflict, NotFound, PreconditionFailed
-from duto_controlplane.store.database import Store, open_engine, record, startup_errors
+from duto_controlplane.store.database import Store, open_engine, record_audit, startup_errors
 from duto_controlplane.store.medallions import Medallions
 from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.schema import installation, secrets
@@ -69,7 +69,7 @@ class Secrets:
                     tr('secret "{name}" exists. Rotate it, or choose another name', name=name), code="secret_exists"
                 )
             connection.execute(secrets.insert().values(row))
-            record(connection, actor, "secret.set", name)
+            record_audit(connection, actor, "secret.set", name)
 
     def delete(self, name: str, actor: str) -> None:
         with self._store.write() as connection:
@@ -82,7 +82,7 @@ class Secrets:
                 raise Conflict(message, code="secret_in_use")
             if not connection.execute(secrets.delete().where(secrets.c.name == name)).rowcount:
                 raise NotFound(tr('there is no secret "{name}". See them with: duto secret list', name=name))
-            record(connection, actor, "secret.delete", name)
+            record_audit(connection, actor, "secret.delete", name)
 
     def _encrypt(self, name: str, value: str) -> bytes:
         nonce = os.urandom(12)

@@ -8,7 +8,7 @@ from datetime import datetime
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from duto_controlplane.store.database import Store, record
+from duto_controlplane.store.database import Store, record_audit
 from duto_controlplane.store.medallions import Medallion, Medallions
 from duto_controlplane.store.schema import medallions, shares
 
@@ -48,13 +48,13 @@ class Shares:
             connection.execute(shares.delete().where(shares.c.project_id == project.id))
             row = {"project_id": project.id, "hash": _hash(key), "shared_by": actor, "shared_at": time.time()}
             connection.execute(shares.insert().values(row))
-            record(connection, actor, "medallion.share", project.name)
+            record_audit(connection, actor, "medallion.share", project.name)
         return key
 
     def unshare(self, project: Medallion, actor: str) -> None:
         with self._store.write(quiet=True) as connection:
             if connection.execute(shares.delete().where(shares.c.project_id == project.id)).rowcount:
-                record(connection, actor, "medallion.unshare", project.name)
+                record_audit(connection, actor, "medallion.unshare", project.name)
 
 
 def _hash(key: str) -> str:

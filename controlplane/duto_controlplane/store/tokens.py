@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from duto_controlplane.errors import Conflict, NotFound
-from duto_controlplane.store.database import Store, record
+from duto_controlplane.store.database import Store, record_audit
 from duto_controlplane.store.schema import tokens
 from duto_i18n import tr
 
@@ -74,7 +74,7 @@ class Tokens:
                 raise NotFound(tr('there is no token "{name}". See them with: duto token list', name=name))
             if not any(each.role == "admin" for each in _active_tokens(connection)):
                 raise Conflict(tr("this is the last admin token. Create another first"))
-            record(connection, actor, "token.revoke", name)
+            record_audit(connection, actor, "token.revoke", name)
 
     def set_first_admin(self, token: str) -> None:
         """Makes this value the token named `admin`. A value that the store knows keeps its role, or stays revoked."""
@@ -94,7 +94,7 @@ def _insert(
 ) -> None:
     grant = {"role": role, **({} if workspaces is None else {"workspaces": workspaces})}
     connection.execute(tokens.insert().values(hash=_hash(token), name=name, created_at=time.time(), **grant))
-    record(connection, actor, "token.create", name, **grant)
+    record_audit(connection, actor, "token.create", name, **grant)
 
 
 def _revoke(connection: Connection, name: str) -> int:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, Row, Select, Table, select
 
 from duto_controlplane.errors import Conflict, NotFound, PreconditionFailed
-from duto_controlplane.store.database import Store, record
+from duto_controlplane.store.database import Store, record_audit
 from duto_controlplane.store.schema import secrets, versions
 from duto_i18n import plain, tr
 
@@ -26,7 +26,7 @@ def etag(draft: Document) -> str:
 
 
 @dataclass(frozen=True)
-class Subject:
+class VersionedEntity:
     """A pipeline or a medallion project."""
 
     id: str
@@ -51,10 +51,10 @@ class VersionDocument(Version):
     document: Document
 
 
-S = TypeVar("S", bound=Subject)
+S = TypeVar("S", bound=VersionedEntity)
 
 
-class Versioned(ABC, Generic[S]):
+class VersionedStore(ABC, Generic[S]):
     """The base of the stores of pipelines and of medallion projects."""
 
     table: ClassVar[Table]
@@ -156,7 +156,7 @@ class Versioned(ABC, Generic[S]):
                 self._update(connection, stored, **values)
             else:
                 connection.execute(self.table.insert().values(id=uuid.uuid4().hex, name=name, **defaults, **values))
-            record(connection, actor, action, name)
+            record_audit(connection, actor, action, name)
 
     def _add_version(
         self,
@@ -185,7 +185,7 @@ class Versioned(ABC, Generic[S]):
         connection.execute(self.table.delete().where(self.table.c.id == subject.id))
 
 
-def _is_expected(stored: Subject | None, etags: list[str]) -> bool:
+def _is_expected(stored: VersionedEntity | None, etags: list[str]) -> bool:
     if stored is None:
         return not etags
     return etag(stored.draft) in etags or "*" in etags

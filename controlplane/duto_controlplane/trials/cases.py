@@ -7,9 +7,9 @@ import msgspec
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from duto_controlplane.documents.files import SUFFIXES, read_bytes
-from duto_controlplane.documents.parsing import parse_exactly
+from duto_controlplane.documents.parsing import parse_with_exact_numbers
 from duto_controlplane.errors import ApiError, Invalid
-from duto_controlplane.pipeline.validation_errors import explain
+from duto_controlplane.pipeline.validation_errors import explain_errors
 from duto_controlplane.trials.models import MAX_MESSAGES, Content, Given, IgnoredParts
 from duto_i18n import join, tr
 
@@ -101,7 +101,7 @@ def read_cases(path: Path) -> Cases:
 
 def parse_cases(content: bytes, path: Path) -> Cases:
     try:
-        document = parse_exactly(content, is_json=path.suffix.lower() == ".json", limit=MAX_CASES_BYTES)
+        document = parse_with_exact_numbers(content, is_json=path.suffix.lower() == ".json", limit=MAX_CASES_BYTES)
     except ApiError as error:
         raise ApiError(join(": ", [path, error]), code=error.code) from None
     if not isinstance(document, dict | None):
@@ -109,7 +109,7 @@ def parse_cases(content: bytes, path: Path) -> Cases:
     try:
         return Cases.model_validate(document or {})
     except ValidationError as error:
-        problems = explain(error, Cases, None)
+        problems = explain_errors(error, Cases, None)
         raise Invalid(
             [each.model_copy(update={"path": _describe_place(path, each.path)}) for each in problems]
         ) from None

@@ -23,7 +23,7 @@ from duto_i18n.wire import from_wire
 from duto_runtime import Message, Rejected
 from duto_runtime.dry_run.trial import Reply, Request
 from duto_runtime.kafka.writer import unsendable
-from duto_runtime.sdk.keying import Keying
+from duto_runtime.sdk.settings import Keying
 from duto_runtime.sdk.spec import Target
 from duto_runtime.secrets.redaction import Redactor
 
@@ -132,7 +132,7 @@ class TransformRunner:
 
     def _build_request(self, wiring: Wiring, node: ParsedNode, messages: list[Message], build: Path | None) -> Request:
         document = node.document
-        self.redact.add_written(document.config, node.config)
+        self.redact.add_plain_text(document.config, node.config)
         sources = [wiring.topics[topic_ref] for topic_ref in wiring.sources[node.id]]
         targets = {route: wiring.topics[TopicRef(node.id, route)] for route in node.suffixes}
         return Request(

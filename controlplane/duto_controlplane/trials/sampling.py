@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from duto_controlplane.errors import ApiError, Conflict
 from duto_controlplane.kafka.admin import Kafka, TopicRange, kafka_errors
 from duto_controlplane.kafka.dead_letters import DeadLetterReader
-from duto_controlplane.kafka.messages import PAGE_BYTES, read_last
+from duto_controlplane.kafka.messages import PAGE_BYTES, read_newest
 from duto_controlplane.pipeline import names
 from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline
@@ -61,7 +61,7 @@ class Sampler:
         newest: list[Message] = []
         with self.kafka.cluster.scanner() as scanner:
             for offsets in self._offset_ranges(pipeline, topics):
-                merged = sorted([*newest, *read_last(scanner, offsets, limit)[0]], key=_time_order, reverse=True)
+                merged = sorted([*newest, *read_newest(scanner, offsets, limit)[0]], key=_time_order, reverse=True)
                 newest = _take_within_limits(merged, limit)
         return newest[::-1]
 
@@ -79,7 +79,7 @@ class Sampler:
     def _offset_ranges(self, pipeline: Pipeline, topics: Iterable[str]) -> Iterable[TopicRange]:
         owned = self.owned.topics()
         ours = (owned[name] for name in topics if name in owned and owned[name].pipeline_id == pipeline.id)
-        return self.kafka.extents({topic.name: topic.topic_id for topic in ours}).values()
+        return self.kafka.fetch_ranges({topic.name: topic.topic_id for topic in ours}).values()
 
 
 def _take_within_limits(messages: Iterable[Message], limit: int) -> list[Message]:

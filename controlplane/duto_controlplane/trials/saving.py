@@ -21,7 +21,7 @@ from duto_runtime.secrets.redaction import Redactor
 _HEADING = "# Cases for `duto test`: each input, with what the pipeline's Transforms must make of it.\n"  # verbatim
 
 
-class Saved(BaseModel):
+class SaveResult(BaseModel):
     """Reports what was saved. Its field names are those of the command's JSON."""
 
     file: str
@@ -34,7 +34,7 @@ class Saved(BaseModel):
     """The number of cases whose results differ from the trial's, because of placeholders or earlier cases' state."""
 
 
-def save_cases(path: Path, trial: Trial, ignore: list[str], document: Callable[[], dict[str, Any]]) -> Saved:
+def save_cases(path: Path, trial: Trial, ignore: list[str], document: Callable[[], dict[str, Any]]) -> SaveResult:
     """Adds a case for each message that the file lacks. What the file already has stays, including its comments."""
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise ApiError(tr("cases are saved as YAML. Name a file like {name}", name=path.with_suffix(".yaml").name))
@@ -64,7 +64,7 @@ def save_cases(path: Path, trial: Trial, ignore: list[str], document: Callable[[
         _write(path, content, old, placeholders, cases)
     differs = sum(_expectation(one) != _expectation(other) for one, other in zip(tried, handlings, strict=True))
     known = len(trial.items) - len(items)
-    return Saved(
+    return SaveResult(
         file=str(path), added=len(cases), known=known, stand_ins=placeholders if cases else {}, rerun_differs=differs
     )
 

@@ -41,7 +41,7 @@ class CaseResult(BaseModel):
     """In each difference, `before` is what was expected and `after` is what happened."""
 
 
-class Report(BaseModel):
+class CasesReport(BaseModel):
     ok: bool
     passed: int
     failed: int
@@ -80,7 +80,7 @@ class CaseRunner:
             raise ApiError(message, code=error.code) from None
 
 
-def check_cases(document: dict[str, Any], paths: list[Path]) -> Report:
+def check_cases(document: dict[str, Any], paths: list[Path]) -> CasesReport:
     """Runs the cases of each file through the pipeline, and compares the outcomes with what they expect."""
     files = {path: read_cases(path) for path in paths}
     if empty := [path for path, cases in files.items() if not cases.cases]:
@@ -101,7 +101,7 @@ def check_cases(document: dict[str, Any], paths: list[Path]) -> Report:
                 CaseResult(file=str(path), case=number, name=case.name, ok=not differences, differences=differences)
             )
     passed = sum(item.ok for item in items)
-    return Report(ok=passed == len(items), passed=passed, failed=len(items) - passed, items=items, printed=printed)
+    return CasesReport(ok=passed == len(items), passed=passed, failed=len(items) - passed, items=items, printed=printed)
 
 
 def _compare_results(case: Case, outcome: Outcome, differ: Differ) -> list[Difference]:

@@ -10,7 +10,7 @@ from duto_controlplane.builds import Builds
 from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.errors import Invalid
 from duto_controlplane.pipeline.parsing import parse_pipeline
-from duto_controlplane.store.database import Store, record
+from duto_controlplane.store.database import Store, record_audit
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.versioned import Document
@@ -49,7 +49,7 @@ class TrialService:
         samples = self.sampler.samples(pipeline, request, draft, published)
         # A trial runs code with secrets, so it goes in the audit log, like a publish.
         with self.store.write() as connection:
-            record(connection, actor, "pipeline.try", name, messages=len(samples), secrets=sorted(draft.secrets))
+            record_audit(connection, actor, "pipeline.try", name, messages=len(samples), secrets=sorted(draft.secrets))
 
         secrets = self.secrets.values(draft.secrets | (published.secrets if published else set()))
         runner = TransformRunner(self.builds, secrets, self.node_environment)
@@ -86,7 +86,7 @@ class TrialService:
             return pipeline, pipeline.draft
         # It is parsed again, so that the limits of every other document apply to it.
         document = parse_document(json.dumps(sent, separators=(",", ":")).encode(), is_json=True)
-        return self.pipelines.find(name) or Pipeline.blank(name), document
+        return self.pipelines.find(name) or Pipeline.empty(name), document
 
     def _wiring(self, document: Document) -> Wiring:
         parsed = parse_pipeline(document, installed_types())

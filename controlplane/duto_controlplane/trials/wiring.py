@@ -8,7 +8,7 @@ from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.validate import validate
-from duto_controlplane.pipeline.validation_errors import choices
+from duto_controlplane.pipeline.validation_errors import suggest_choice
 from duto_controlplane.pipeline.wiring import source_topics, topological_order
 from duto_i18n import tr
 from duto_runtime import Flaw
@@ -74,7 +74,7 @@ class Wiring:
         ]
         if named:
             return named
-        hint = choices("", map(self.label, transform_sources))
+        hint = suggest_choice("", map(self.label, transform_sources))
         message = tr('"{reference}" names no topic that a Transform reads. {hint}', reference=reference, hint=hint)
         raise ApiError(message, code="missing_topic")
 
@@ -83,7 +83,7 @@ class Wiring:
         refs = self.entry_topics(reference, other)
         main = [ref for ref in refs if reference and not ref.route]
         if len(main or refs) > 1:
-            hint = choices("", map(self.label, refs))
+            hint = suggest_choice("", map(self.label, refs))
             raise ApiError(tr("say in which topic messages enter. {hint}", hint=hint), code="no_topic")
         return (main or refs)[0]
 

@@ -38,11 +38,6 @@ def child_environment(extra_names: Iterable[str] = (), owner: str | None = None)
     return environment
 
 
-def describe_exit(status: int) -> str:
-    """Words for a `Popen.returncode`."""
-    return exit_message("", status).lstrip()
-
-
 def exit_message(process: str, status: int) -> str:
     """Says how a process ended, given its name and its `Popen.returncode`."""
     if status >= 0:

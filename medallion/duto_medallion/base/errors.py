@@ -10,7 +10,7 @@ class MedallionError(Exception):
     """Reports a cause and its fix to the user. Raised within a task, it fails only that task."""
 
 
-class Flaw(NamedTuple):
+class ProjectProblem(NamedTuple):
     """Describes a problem or a warning in a project document. `path` is dotted, like `tasks.2.depends_on`."""
 
     code: str

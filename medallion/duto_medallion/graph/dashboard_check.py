@@ -4,12 +4,12 @@ from collections.abc import Collection
 from difflib import get_close_matches
 
 from duto_i18n import tr
-from duto_medallion.base.errors import Flaw
+from duto_medallion.base.errors import ProjectProblem
 from duto_medallion.base.tables import RUNS_TABLE, sanitised
 from duto_medallion.model.project import Project
 
 
-def check_tiles(project: Project) -> list[Flaw]:
+def check_tiles(project: Project) -> list[ProjectProblem]:
     """Finds tiles that show an unknown mart or a hidden column.
 
     A mart's columns are known only once it is built, so an unknown `x` or `y` is a warning of the run.
@@ -21,7 +21,7 @@ def check_tiles(project: Project) -> list[Flaw]:
             hidden = set(map(sanitised, task.hidden))
             message = tr('the tile "{title}" shows a hidden column', title=tile.title)
             problems += [
-                Flaw("hidden_column", f"dashboard.{index}.{axis}", message, tr("Choose another column"))
+                ProjectProblem("hidden_column", f"dashboard.{index}.{axis}", message, tr("Choose another column"))
                 for axis, name in (("x", tile.x), ("y", tile.y))
                 if name in hidden
             ]
@@ -32,7 +32,7 @@ def check_tiles(project: Project) -> list[Flaw]:
                 title=tile.title,
                 mart=tile.mart,
             )
-            problems.append(Flaw("unknown_mart", f"dashboard.{index}.mart", message, hint))
+            problems.append(ProjectProblem("unknown_mart", f"dashboard.{index}.mart", message, hint))
     return problems
 
 

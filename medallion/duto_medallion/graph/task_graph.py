@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from duto_i18n import tr
-from duto_medallion.base.errors import Flaw, MedallionError, all_of, any_of
+from duto_medallion.base.errors import MedallionError, ProjectProblem, all_of, any_of
 from duto_medallion.base.tables import LAYERS, Table, sanitised
 from duto_medallion.model.project import Bronze, Gold, Project, Silver
 from duto_medallion.model.warehouses import SnowflakeWarehouse
@@ -40,8 +40,8 @@ class TaskGraph:
     """The `from` of each task that has no `sql`."""
     _input_errors: dict[Table, str] = field(init=False, default_factory=dict)
     """The error of each task that has no input only because a dependency is missing or ambiguous."""
-    problems: list[Flaw] = field(init=False, default_factory=list)
-    warnings: list[Flaw] = field(init=False, default_factory=list)
+    problems: list[ProjectProblem] = field(init=False, default_factory=list)
+    warnings: list[ProjectProblem] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
         self._tables = {task.table for task in self.project.tasks}
@@ -109,7 +109,9 @@ class TaskGraph:
         self.dependencies[task.table] = [each for each in dict.fromkeys([*declared, *read]) if each in self._tables]
         for outside in (each for each in read if each not in self._tables):
             message = tr("{task} reads {table}, which no task of this project builds", task=task.table, table=outside)
-            self.warnings.append(Flaw("outside_table", path, message, tr("It fails if that table is absent or stale")))
+            self.warnings.append(
+                ProjectProblem("outside_table", path, message, tr("It fails if that table is absent or stale"))
+            )
         for upstream in self.dependencies[task.table]:
             if upstream.layer == "gold" and task.layer != "gold":
                 message = tr("a Silver cannot depend on {table}", table=upstream)
@@ -144,7 +146,7 @@ class TaskGraph:
         if resolved or not unresolved:
             raise MedallionError(message)
         self._input_errors[task.table] = message
-        self.warnings.append(Flaw("no_input", path, message, tr("Until then it fails")))
+        self.warnings.append(ProjectProblem("no_input", path, message, tr("Until then it fails")))
         return None
 
     def _declared_dependencies(self, task: Silver | Gold, path: str) -> Iterator[Table]:
@@ -154,7 +156,7 @@ class TaskGraph:
             if outcome == "missing":
                 message = tr("{task} depends on {name}, which does not exist", task=task.table, name=reference)
                 hint = tr("It blocks nothing: correct the name, or remove it")
-                self.warnings.append(Flaw("missing_dependency", place, message, hint))
+                self.warnings.append(ProjectProblem("missing_dependency", place, message, hint))
             elif outcome == "ambiguous":
                 message = tr(
                     "{task} depends on {name}, which is ambiguous: it could be {tables}",
@@ -163,7 +165,7 @@ class TaskGraph:
                     tables=any_of(tables),
                 )
                 hint = tr("It is blocked if any of them fails")
-                self.warnings.append(Flaw("ambiguous_dependency", place, message, hint))
+                self.warnings.append(ProjectProblem("ambiguous_dependency", place, message, hint))
             yield from tables
 
     def _sort(self) -> None:
@@ -176,7 +178,7 @@ class TaskGraph:
             self.order = sorted(order, key=lambda table: LAYERS.index(table.layer))
 
     def _add_problem(self, code: str, path: str, message: str, hint: str = "") -> None:
-        self.problems.append(Flaw(code, path, message, hint))
+        self.problems.append(ProjectProblem(code, path, message, hint))
 
 
 def _aliases(task: Bronze) -> set[str]:

@@ -32,7 +32,7 @@ from duto_medallion.warehouses.deadline import deadline
 from duto_medallion.warehouses.workspace import Workspace
 from duto_runtime.secrets.redaction import Redactor
 
-MOST_ROWS = 200
+MAX_COMPARISON_ROWS = 200
 
 
 class Outcome(BaseModel):
@@ -65,8 +65,8 @@ def compare(
     draft: dict[str, Any], published: dict[str, Any] | None, host: Host, *, rows: int = 20, seconds: float = 300
 ) -> Comparison:
     """Builds both documents on the stored Bronze tables, and shows up to `rows` differing rows of each table."""
-    if not 0 <= rows <= MOST_ROWS:
-        raise MedallionError(tr("a comparison shows 0 to {limit} rows of each table", limit=MOST_ROWS))
+    if not 0 <= rows <= MAX_COMPARISON_ROWS:
+        raise MedallionError(tr("a comparison shows 0 to {limit} rows of each table", limit=MAX_COMPARISON_ROWS))
     redact = Redactor()
     graphs = [
         TaskGraph(parse_project(document, host.secrets, redact))

@@ -25,14 +25,14 @@ from duto_medallion.run.executor import RunExecutor
 from duto_medallion.state import history
 from duto_medallion.state.context import Context, Host
 from duto_medallion.state.journal import Journal
-from duto_medallion.state.runs import Event, Run, Runs, TaskRun, new_run_id
+from duto_medallion.state.runs import Event, Run, RunStore, TaskRun, new_run_id
 from duto_medallion.warehouses.base import Warehouse
-from duto_medallion.warehouses.workspace import Secrets, Workspace
+from duto_medallion.warehouses.workspace import SecretLookup, Workspace
 from duto_runtime.secrets.redaction import Redactor, replace_secrets
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class RunOptions:
     """Holds the options of one run."""
 
     id: str = field(default_factory=new_run_id)
@@ -46,7 +46,7 @@ class Request:
     """The cursor value from which incremental sources are loaded again. An empty text means from their beginning."""
 
 
-def parse_project(document: dict[str, Any], secrets: Secrets, redact: Redactor) -> Project:
+def parse_project(document: dict[str, Any], secrets: SecretLookup, redact: Redactor) -> Project:
     """Parses a document with its secrets filled in, and adds each secret to the redactor."""
 
     def read(name: str, _path: object) -> str:
@@ -58,26 +58,26 @@ def parse_project(document: dict[str, Any], secrets: Secrets, redact: Redactor) 
     except ValidationError as error:
         causes = (join(": ", [".".join(map(str, each["loc"])), each["msg"]]) for each in error.errors())
         raise MedallionError(redact(join("; ", causes))) from None
-    redact.add_written(document, project)
+    redact.add_plain_text(document, project)
     for task in project.tasks:
-        redact.add_written(None, task)
+        redact.add_plain_text(None, task)
     return project
 
 
 def run_project(
     document: dict[str, Any],
     host: Host,
-    request: Request | None = None,
+    request: RunOptions | None = None,
     listen: Callable[[Event], None] = lambda _: None,
 ) -> Run:
     """Runs a project after the workspace's other runs end. It raises `MedallionError` only if no run can begin."""
-    request, redact = request or Request(), Redactor()
+    request, redact = request or RunOptions(), Redactor()
     project = parse_project(document, host.secrets, redact)
     graph = TaskGraph(project)
     if graph.problems:
         raise MedallionError(join("; ", (problem.message for problem in graph.problems)))
     workspace = Workspace(host.root, project.prefix)
-    runs = Runs(workspace, project.name)
+    runs = RunStore(workspace, project.name)
     run = _new_run(document, graph, request)
     journal = Journal(run, runs, redact, listen)
     earlier = _run_to_retry(runs, request)
@@ -100,7 +100,7 @@ def run_project(
     return run
 
 
-def _new_run(document: dict[str, Any], graph: TaskGraph, request: Request) -> Run:
+def _new_run(document: dict[str, Any], graph: TaskGraph, request: RunOptions) -> Run:
     tables = graph.order
     if request.only is not None:
         tables = [graph.table(f"bronze:{request.only.removeprefix('bronze:')}")]
@@ -123,7 +123,7 @@ def _new_run(document: dict[str, Any], graph: TaskGraph, request: Request) -> Ru
     )
 
 
-def _run_to_retry(runs: Runs, request: Request) -> Run | None:
+def _run_to_retry(runs: RunStore, request: RunOptions) -> Run | None:
     if request.retry_of is None:
         return None
     if (earlier := runs.find(request.retry_of)) is None:
@@ -155,7 +155,7 @@ def _reuse_succeeded_tasks(earlier: Run | None, graph: TaskGraph, journal: Journ
 
 @contextmanager
 def _open_context(
-    host: Host, project: Project, workspace: Workspace, warehouse: Warehouse, journal: Journal, request: Request
+    host: Host, project: Project, workspace: Workspace, warehouse: Warehouse, journal: Journal, request: RunOptions
 ) -> Iterator[Context]:
     scratch = workspace.datasets / "scratch"
     shutil.rmtree(scratch, ignore_errors=True)
@@ -221,7 +221,7 @@ def _finish(run: Run, started: float) -> None:
     run.finished_at, run.seconds = datetime.now(UTC), round(time.monotonic() - started, 3)
 
 
-def _record_in_warehouse(warehouse: Warehouse, runs: Runs, journal: Journal) -> None:
+def _record_in_warehouse(warehouse: Warehouse, runs: RunStore, journal: Journal) -> None:
     """Adds the run to `pipeline_runs`, with the earlier runs that died or could not reach the warehouse."""
     missed = takewhile(lambda run: not run.recorded, (run for run in runs.newest() if run.id != journal.run.id))
     ended = [*[run for run in missed if run.state != "running"][::-1], journal.run]

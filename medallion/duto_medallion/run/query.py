@@ -14,7 +14,7 @@ from duto_medallion.sql.guard import guard_query, table_of, tables_of, time_unit
 from duto_medallion.warehouses.base import Warehouse
 from duto_medallion.warehouses.deadline import deadline
 
-MOST_ROWS = 100_000
+MAX_QUERY_ROWS = 100_000
 
 
 class QueryResult(BaseModel):
@@ -31,8 +31,8 @@ class QueryResult(BaseModel):
 
 def query(warehouse: Warehouse, sql: str, *, masked: bool, limit: int = 1000, seconds: float = 30) -> QueryResult:
     """Runs a SELECT. With `masked`, its tables lack their hidden columns and have the mask in their PII columns."""
-    if not 1 <= limit <= MOST_ROWS:
-        raise MedallionError(tr("the limit is 1 to {limit:,} rows", limit=MOST_ROWS))
+    if not 1 <= limit <= MAX_QUERY_ROWS:
+        raise MedallionError(tr("the limit is 1 to {limit:,} rows", limit=MAX_QUERY_ROWS))
     tree = guard_query(sql, warehouse.prefix, functions=["date_part"])
     tree.transform(_date_part_as_extract, copy=False)
     for table in tables_of(tree):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from duto_medallion.base.tables import Relation, Table
 from duto_medallion.model.project import Guards, Project
 from duto_medallion.warehouses.base import Change, Warehouse
-from duto_medallion.warehouses.workspace import Secrets, Workspace
+from duto_medallion.warehouses.workspace import SecretLookup, Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +22,7 @@ class Host:
     """The folder that a local source's path is relative to."""
     confined: bool = False
     """Whether local sources must lie inside `files`, as on a server."""
-    secrets: Secrets
+    secrets: SecretLookup
     kafka: Mapping[str, str] | None = field(default=None, repr=False)
     """The librdkafka settings of Duto's cluster. It is None where there is no cluster, and so no topic can be read."""
     guards: Guards = field(default_factory=Guards)

@@ -9,7 +9,7 @@ from typing import Any
 from duto_i18n import join, tr, trn
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Table
-from duto_medallion.state.runs import Event, Run, Runs, SourceStep, State, StepName, TaskRun
+from duto_medallion.state.runs import Event, Run, RunStore, SourceStep, State, StepName, TaskRun
 from duto_runtime import Failure
 from duto_runtime.secrets.redaction import Redactor
 
@@ -19,7 +19,7 @@ _MAX_WARNINGS = 200
 class Journal:
     """Updates and saves a run's record, and passes each event to a listener. It redacts errors and warnings."""
 
-    def __init__(self, run: Run, runs: Runs, redact: Redactor, listen: Callable[[Event], None]) -> None:
+    def __init__(self, run: Run, runs: RunStore, redact: Redactor, listen: Callable[[Event], None]) -> None:
         self.run = run
         self.tasks: dict[Table, TaskRun] = {Table.parse(task.name): task for task in run.tasks}
         self._runs = runs

@@ -99,7 +99,7 @@ def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S%f}-{uuid.uuid4().hex[:4]}"
 
 
-class Runs:
+class RunStore:
     """Reads and writes the run records of one project."""
 
     def __init__(self, workspace: Workspace, project: str) -> None:

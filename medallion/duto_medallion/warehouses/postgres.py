@@ -31,7 +31,7 @@ def _converting_errors() -> Iterator[None]:
     except Failure as failure:
         raise MedallionError(str(failure)) from None
     except psycopg.Error as error:
-        raise MedallionError(join(": ", ["PostgreSQL", postgres.explain(error)])) from error
+        raise MedallionError(join(": ", ["PostgreSQL", postgres.describe_error(error)])) from error
 
 
 class Postgres(ServerWarehouse):

@@ -43,11 +43,11 @@ class Snowflake(ServerWarehouse):
 
     def execute(self, statement: str, *parameters: object) -> list[tuple[Any, ...]]:
         with _converting_errors():
-            return self._session.table(statement, *parameters)[1]
+            return self._session.fetch_with_columns(statement, *parameters)[1]
 
     def fetch(self, query: exp.Query) -> Rows:
         with _converting_errors():
-            columns, rows = self._session.table(self.sql(query))
+            columns, rows = self._session.fetch_with_columns(self.sql(query))
         return Rows([name.lower() for name in columns], rows)
 
     def new_temporary_name(self) -> exp.Table:
@@ -56,7 +56,7 @@ class Snowflake(ServerWarehouse):
 
     def columns(self, table: exp.Table) -> Columns | None:
         with _converting_errors():
-            described = self._session.find(f"DESCRIBE TABLE {self.sql(table)}")
+            described = self._session.run_if_exists(f"DESCRIBE TABLE {self.sql(table)}")
         return None if described is None else {column["name"].lower(): column["type"] for column in described}
 
     def has_schema(self, name: str) -> bool:

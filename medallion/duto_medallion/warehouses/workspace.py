@@ -18,7 +18,7 @@ from duto_medallion.warehouses.base import Warehouse
 from duto_medallion.warehouses.embedded import EmbeddedDuckDb
 from duto_runtime.secrets.redaction import replace_secrets
 
-Secrets = Callable[[str], str]
+SecretLookup = Callable[[str], str]
 """Returns a secret's value by its name. It raises `MedallionError` if there is no such secret."""
 
 
@@ -51,7 +51,7 @@ class Workspace:
         """Returns the lock that a run must hold in order to write."""
         return FileLock(self.datasets / "run.lock")
 
-    def open(self, secrets: Secrets) -> Warehouse:
+    def open(self, secrets: SecretLookup) -> Warehouse:
         """Opens the warehouse of the last run, for reading and for editing the catalog. It never waits for a run."""
         path = self.datasets / "warehouse.json"
         if not path.exists():

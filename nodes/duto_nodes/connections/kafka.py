@@ -28,7 +28,7 @@ _CONNECTION_LOST = re.compile(r"transport failure|timed out|disconnected|handle 
 _MISCONFIGURATION_WORDS = ("AUTHORIZATION", "AUTHENTICATION", "POLICY", "INVALID_", "UNSUPPORTED")
 
 
-def name_problem(topic: str) -> str | None:
+def topic_name_problem(topic: str) -> str | None:
     """Says why a topic of this name may not be read or written on any cluster, or returns None."""
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic) or topic in (".", ".."):
         return tr(
@@ -130,13 +130,13 @@ class KafkaConfig(NodeConfig):
         return Cluster({name: value for name, value in settings.items() if value})
 
 
-class Link:
+class ClusterConnection:
     """Makes the clients of one cluster, and records why they cannot connect, which their calls report as a timeout.
 
     With `fail_fast`, it gives up as soon as every server has refused the connection.
     """
 
-    def __init__(self, cluster: Cluster, *, hasty: bool = False) -> None:
+    def __init__(self, cluster: Cluster, *, fail_fast: bool = False) -> None:
         self.cluster = cluster
         self._last_error = last_error = list[KafkaError]()
         """Holds at most one error: the first refusal of the sign-in or TLS, or else the latest error."""
@@ -148,7 +148,7 @@ class Link:
             if error.code() != KafkaError._ALL_BROKERS_DOWN:
                 if not any(map(_classify_refusal, last_error)):
                     last_error[:] = [error]
-            elif hasty:
+            elif fail_fast:
                 unreachable[:] = [cause for cause in last_error if "Connection refused" in cause.str()]
 
         self._on_error = on_error
@@ -162,7 +162,7 @@ class Link:
                 tr("the certificates or the key cannot be used: {error}", error=error.args[0].str())
             ) from None
 
-    def raise_refusal(self) -> None:
+    def raise_if_refused(self) -> None:
         """Raises `Misconfigured` if the sign-in or TLS has failed. A client reports errors only while it is polled."""
         for refusal in filter(None, map(_classify_refusal, self._last_error)):
             raise refusal
@@ -180,7 +180,7 @@ class Link:
                 metadata: ClusterMetadata = client.list_topics(topic, min(wait, left))
             except KafkaException:
                 client.poll(0)
-                self.raise_refusal()
+                self.raise_if_refused()
                 if self._unreachable:
                     raise Unavailable(tr("cannot reach Kafka: {error}", error=self._unreachable.pop().str())) from None
                 wait *= 1.5
@@ -189,11 +189,11 @@ class Link:
                 return metadata
         raise self.timeout_error()
 
-    def reaches(self, own_settings: Mapping[str, str]) -> bool:
+    def is_own_cluster(self, own_settings: Mapping[str, str]) -> bool:
         """Says whether this is Duto's own cluster, which `bootstrap_servers` may name by another address."""
         if self.cluster.settings == own_settings:
             return True
-        return bool(own_settings) and self._cluster_id() == Link(Cluster(own_settings))._cluster_id()
+        return bool(own_settings) and self._cluster_id() == ClusterConnection(Cluster(own_settings))._cluster_id()
 
     def _cluster_id(self) -> str | None:
         with self.client(self.cluster.admin) as admin:
@@ -222,7 +222,7 @@ def _classify_refusal(error: KafkaError) -> Misconfigured | None:
     return None
 
 
-def failure(error: KafkaError, request: str) -> Failure:
+def request_failure(error: KafkaError, request: str) -> Failure:
     """Classifies the error of a request. `request` is a label for it, like `write to topic orders`."""
     if any(word in error.name() for word in _MISCONFIGURATION_WORDS):
         return Misconfigured(tr("Kafka refused a request ({request}): {error}", request=request, error=error.str()))

@@ -80,13 +80,13 @@ def classify(error: Exception) -> Failure | None:
         return None
     if error.sqlstate is None:
         if isinstance(error, psycopg.OperationalError):
-            return Unavailable(tr("lost the connection to PostgreSQL: {error}", error=explain(error)))
+            return Unavailable(tr("lost the connection to PostgreSQL: {error}", error=describe_error(error)))
         return None
     failure = Unavailable if error.sqlstate.startswith(_TRANSIENT_SQLSTATES) else Misconfigured
-    return failure(tr("PostgreSQL: {error}", error=explain(error)))
+    return failure(tr("PostgreSQL: {error}", error=describe_error(error)))
 
 
-def explain(error: psycopg.Error) -> str:
+def describe_error(error: psycopg.Error) -> str:
     """Returns the server's message, detail and hint on one line. Each is truncated, since it may quote a whole row."""
     parts = (error.diag.message_primary or str(error), error.diag.message_detail, error.diag.message_hint)
     return ". ".join(" ".join(part[:500].split()).rstrip(".") for part in parts if part)

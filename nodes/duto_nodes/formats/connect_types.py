@@ -11,9 +11,9 @@ from duto_i18n import tr
 from duto_nodes.formats import debezium_values as values
 from duto_nodes.formats import logical
 from duto_nodes.formats.changes import Kind, SourceType
-from duto_nodes.formats.json_text import scan
+from duto_nodes.formats.json_text import scan_json
 
-STATED = (
+COLUMN_TYPE_PATTERN = (
     r"decimal\(([1-9][0-9]{0,2}),([0-9]{1,3})\)|(time|timestamp|interval)-(millis|micros|nanos)"
     r"|date|timestamptz|bytes|json|raw"
 )
@@ -96,7 +96,7 @@ _PRIMITIVES = {
 _TEXT = _PRIMITIVES["string"]
 _DATE = Column(SourceType(Kind.DATE), (int,), values.decode_date)
 _ZONED = _iso_column(Kind.TIMESTAMPTZ)
-_JSON = Column(SourceType(Kind.JSON), (str,), scan)
+_JSON = Column(SourceType(Kind.JSON), (str,), scan_json)
 _UUID = Column(SourceType(Kind.UUID), (str,))
 _VECTOR = Column(SourceType(Kind.JSON), (list,))
 _DEBEZIUM = {
@@ -154,8 +154,8 @@ _LOGICAL_TYPES = {
 
 
 def configured_column(text: str) -> Column | None:
-    """Returns the column for a type that matches `STATED`, or None for `raw`, which converts nothing."""
-    parts = re.fullmatch(STATED, text)
+    """Returns the column for a type that matches `COLUMN_TYPE_PATTERN`, or None for `raw`, which converts nothing."""
+    parts = re.fullmatch(COLUMN_TYPE_PATTERN, text)
     if parts and parts[1]:
         return _decimal_column(int(parts[1]), int(parts[2]))
     if parts and parts[3]:

@@ -5,7 +5,7 @@ import msgspec
 from duto_i18n import tr
 from duto_runtime.sdk.errors import Rejected
 
-scan = msgspec.json.Decoder(msgspec.Raw).decode
+scan_json = msgspec.json.Decoder(msgspec.Raw).decode
 """Checks the syntax of JSON, and returns it as `Raw`. Raises `ValueError` or `RecursionError`.
 
 It does not check that bytes are UTF-8.
@@ -15,7 +15,7 @@ It does not check that bytes are UTF-8.
 def require_json(value: bytes) -> bytes:
     """Returns the value as it is, or raises `Rejected` unless it is JSON in UTF-8."""
     try:
-        scan(value.decode())
+        scan_json(value.decode())
     except (ValueError, RecursionError) as error:
         raise Rejected(tr("the value is not JSON: {error}", error=error)) from None
     return value

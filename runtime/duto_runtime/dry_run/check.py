@@ -10,7 +10,7 @@ import msgspec
 from duto_i18n import tr
 from duto_i18n.wire import to_wire
 from duto_runtime.process.logs import configure_logs
-from duto_runtime.process.node_copy import attempting, classify_error
+from duto_runtime.process.node_copy import classify_error, managed_node
 from duto_runtime.process.resolve import resolve_cluster, resolve_config
 from duto_runtime.sandbox import confine_process, scratch_folder
 from duto_runtime.sdk.node import Context, Holding, Output
@@ -30,13 +30,13 @@ class Request(msgspec.Struct):
     """Whether to ask an Output what its destination holds, in place of its `check`."""
 
 
-class Verdict(msgspec.Struct):
+class CheckReply(msgspec.Struct):
     state: Literal["ok", "failed", "skipped"]
     message: str
     holdings: list[Holding] | None = None
 
 
-def check(request: Request, redact: Redactor) -> Verdict:
+def check(request: Request, redact: Redactor) -> CheckReply:
     try:
         config = resolve_config(request.type, request.config, request.secrets.__getitem__, redact)
         with scratch_folder("duto-check-") as scratch:
@@ -49,16 +49,20 @@ def check(request: Request, redact: Redactor) -> Verdict:
                 scratch=scratch,
                 cluster=resolve_cluster(request.secrets.__getitem__, redact).settings,
             )
-            with attempting(node_type(request.type).load()(config, context)) as node:
+            with managed_node(node_type(request.type).load()(config, context)) as node:
                 if request.holdings and isinstance(node, Output):
                     holdings = node.holdings()
-                    return Verdict(
+                    return CheckReply(
                         "ok", "", holdings and [replace(holding, table=redact(holding.table)) for holding in holdings]
                     )
                 summary = node.check()
     except Exception as error:
-        return Verdict("failed", redact(str(classify_error(error))))
-    return Verdict("skipped", tr("it has no connection to try")) if summary is None else Verdict("ok", redact(summary))
+        return CheckReply("failed", redact(str(classify_error(error))))
+    return (
+        CheckReply("skipped", tr("it has no connection to try"))
+        if summary is None
+        else CheckReply("ok", redact(summary))
+    )
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from structlog.typing import EventDict
 from duto_i18n import edited, tr
 from duto_i18n.wire import to_wire
 from duto_runtime.delivery.transactional import transformed
-from duto_runtime.process.node_copy import attempting, classify_error
+from duto_runtime.process.node_copy import classify_error, managed_node
 from duto_runtime.process.resolve import resolve_config
 from duto_runtime.sandbox import confine_process
 from duto_runtime.sdk.errors import Misconfigured
@@ -70,7 +70,7 @@ def run(request: Request) -> Reply:
             confine_process(Path.cwd())
         config = resolve_config(request.type, request.config, request.secrets.__getitem__, Redactor())
         node = cast("Transform[Any]", node_type(request.type).load()(config, _context(request)))
-        with attempting(node):
+        with managed_node(node):
             node.open()
             if isinstance(node, StatefulTransform):
                 node.restore({number: {} for number in range(max(request.sources.values()))})

@@ -48,11 +48,11 @@ class Commit(NamedTuple):
     """A committed offset with its metadata."""
 
     offset: int
-    stamp: CommitMetadata
+    metadata: CommitMetadata
 
     @property
     def position(self) -> Position:
-        return Position(self.offset, self.stamp.anchor)
+        return Position(self.offset, self.metadata.anchor)
 
 
 def fetch_committed(consumer: Consumer, partitions: list[TopicPartition]) -> list[TopicPartition]:
@@ -82,7 +82,7 @@ def committed_offset(committed: TopicPartition, generation: int) -> int | None:
 
 def sealed_part(committed: TopicPartition, generation: int) -> SealPart | None:
     commit = commit_of(committed, generation)
-    return commit.stamp.sealed if commit else None
+    return commit.metadata.sealed if commit else None
 
 
 def member(cluster: Cluster, spec: Spec, slot: int) -> Consumer:

@@ -63,7 +63,7 @@ class Log(ExitStack):
             self._bounds[at] = range(bounds.start, max(bounds.stop, end))
         return self._bounds[at]
 
-    def prove(self, positions: Mapping[Partition, Position]) -> dict[Partition, Verification]:
+    def verify(self, positions: Mapping[Partition, Position]) -> dict[Partition, Verification]:
         """Checks each position against its partition's log.
 
         An intact log costs two requests, and no message is read.

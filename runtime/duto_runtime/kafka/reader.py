@@ -171,7 +171,7 @@ class Reader:
     def has_delivered(self) -> bool:
         """Returns whether this generation has committed any message to the destination that it is published with."""
         return any(
-            commit and commit.offset and commit.stamp.destination in (None, self._destination)
+            commit and commit.offset and commit.metadata.destination in (None, self._destination)
             for commit in self._all_commits().values()
         )
 
@@ -272,8 +272,8 @@ class Reader:
         commits: dict[Partition, Commit | None] = {}
         for at in committed:
             commit = groups.commit_of(at, self._spec.generation)
-            if commit and commit.stamp.destination != self._destination:
-                commit = commit._replace(stamp=replace(commit.stamp, exactly_once=False))
+            if commit and commit.metadata.destination != self._destination:
+                commit = commit._replace(metadata=replace(commit.metadata, exactly_once=False))
             commits[self._partition(at.topic, at.partition)] = commit
         return commits
 
@@ -317,7 +317,7 @@ class Reader:
         # A commit whose offset or metadata is out of date is made again.
         current = {at: Commit(offset, self._commit_metadata(at, anchor)) for at, (offset, anchor) in positions.items()}
         self._committed = {at: commit.offset if commit == commits[at] else None for at, commit in current.items()}
-        untracked = [at for at, commit in commits.items() if not (commit and commit.stamp.tracked)]
+        untracked = [at for at, commit in commits.items() if not (commit and commit.metadata.tracked)]
         if untracked and not self.exactly_once:
             # Commit first. A tracked partition without an offset would look like one whose offset was lost.
             if missing := {at: self.done[at] for at in untracked if commits[at] is None}:

@@ -59,7 +59,7 @@ class Resumer:
             wanted = {at: self._from_destination(at, commit, stored.get(at)) for at, commit in commits.items()}
         else:
             wanted = self._from_group(log, commits)
-        results = log.prove(wanted)
+        results = log.verify(wanted)
         if stored:
             results |= self._truncated_under_group(log, commits, wanted)
             self._require_retained(log, commits, results)
@@ -130,7 +130,7 @@ class Resumer:
     def _from_group(self, log: Log, commits: Mapping[Partition, Commit | None]) -> Positions:
         """Returns the group's positions, for a node whose destination has no stored offsets."""
         present = {at: commit for at, commit in commits.items() if commit}
-        destination_had_offsets = any(commit.stamp.exactly_once and commit.offset for commit in present.values())
+        destination_had_offsets = any(commit.metadata.exactly_once and commit.offset for commit in present.values())
         if destination_had_offsets:
             self.confirm_loss(log, commits, "offsets", tr("the destination has lost this node's offsets"))
         wanted = {at: self._at_least_start(at, commit, commit.position) for at, commit in present.items()}
@@ -185,7 +185,7 @@ class Resumer:
         skipped.
         """
         start = self.start_of(at)
-        applied = commit is not None and commit.stamp.start == start
+        applied = commit is not None and commit.metadata.start == start
         return Position(start) if position.offset < start and not applied else position
 
     def _truncated_under_group(
@@ -195,9 +195,9 @@ class Resumer:
         earlier = {
             at: commit.position
             for at, commit in commits.items()
-            if commit and commit.stamp.anchor and wanted[at].anchor is None and commit.offset < wanted[at].offset
+            if commit and commit.metadata.anchor and wanted[at].anchor is None and commit.offset < wanted[at].offset
         }
-        truncated = {at: result for at, result in log.prove(earlier).items() if result.state == "truncated"}
+        truncated = {at: result for at, result in log.verify(earlier).items() if result.state == "truncated"}
         return {at: result._replace(lost=wanted[at].offset - result.offset) for at, result in truncated.items()}
 
     def _require_retained(
@@ -250,7 +250,7 @@ class Resumer:
             return
         group_positions = {at: commit.position for at, commit in commits.items() if commit and at in restored}
         # In a restored home the group matches the log. If it does not, only the log has lost its newest messages.
-        only_log_was_truncated = any(result.state == "truncated" for result in log.prove(group_positions).values())
+        only_log_was_truncated = any(result.state == "truncated" for result in log.verify(group_positions).values())
         if only_log_was_truncated:
             return
         repeating: set[int] = set()
@@ -362,7 +362,7 @@ def _was_moved_back_by_backup(stored: Position, commit: Commit) -> bool:
     The backup lacked messages that this Duto has already delivered. So the group's position is the right one, and
     resuming at the stored one would repeat them.
     """
-    group_anchor = commit.stamp.anchor
+    group_anchor = commit.metadata.anchor
     if stored.anchor is None or group_anchor is None:
         return False
     is_behind_group = stored.offset < commit.offset

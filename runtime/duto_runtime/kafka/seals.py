@@ -78,7 +78,7 @@ def recover(
         seal_parts = {
             Partition(ids[at.topic], at.partition): (at.offset, part) for at, part in parts if part.id == sealed.id
         }
-        ends = log.prove({at: Position(part.end, part.anchor) for at, (_, part) in seal_parts.items()})
+        ends = log.verify({at: Position(part.end, part.anchor) for at, (_, part) in seal_parts.items()})
         if any(end.state == "rewritten" for end in ends.values()):
             continue  # It is unknown which messages the seal had.
         # In a truncated log the range keeps only the messages that are left, so no later one joins the seal.
@@ -103,10 +103,10 @@ def _following(log: Log, spec: Spec, assigned: list[TopicPartition], seal_id: st
     positions = {}
     for at in assigned:
         if at.topic in ids and (commit := commit_of(at, spec.generation)):
-            partition, part = Partition(ids[at.topic], at.partition), commit.stamp.sealed
+            partition, part = Partition(ids[at.topic], at.partition), commit.metadata.sealed
             if part is None or part.id == seal_id:
                 positions[partition] = Position(part.end, part.anchor) if part else commit.position
-    starts = {at: result.offset for at, result in log.prove(positions).items() if result.state == "intact"}
+    starts = {at: result.offset for at, result in log.verify(positions).items() if result.state == "intact"}
     ranges = {at: range(start, start + _LOOK_AHEAD) for at, start in starts.items()}
     with closing(read_ranges(log.scanner, spec, ranges)) as batches:
         return [message_of(record) for records in islice(batches, len(ids)) for record in records]

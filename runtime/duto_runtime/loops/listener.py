@@ -20,7 +20,7 @@ from duto_runtime.kafka.clients import TIMEOUT, kafka_failure
 from duto_runtime.kafka.partitioner import ANY, partitioner
 from duto_runtime.kafka.writer import unsendable
 from duto_runtime.loops.retry import Loop
-from duto_runtime.process.disk import DiskShort
+from duto_runtime.process.disk import DiskNearlyFull
 from duto_runtime.process.node_copy import Copy
 from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
 from duto_runtime.sdk.message import Message
@@ -103,7 +103,7 @@ class ListenerProducer:
             return
         size = self._copy.disk.size_of(messages)
         if not self._has_room(self._unconfirmed_bytes + size):
-            raise DiskShort(_DISK_FULL)  # The sender must not learn the folder's path.
+            raise DiskNearlyFull(_DISK_FULL)  # The sender must not learn the folder's path.
         self._unconfirmed_bytes += size
         self._receipts.append(receipt := _Receipt(len(messages)))
         try:
@@ -143,7 +143,7 @@ class ListenerProducer:
     def _has_room(self, size: int) -> bool:
         try:
             self._copy.disk.require(size)
-        except DiskShort as shortage:
+        except DiskNearlyFull as shortage:
             if not self._disk_is_full:
                 self._copy.status.failed(shortage)
             self._disk_is_full = self._needs_check = True

@@ -27,7 +27,7 @@ _BATCH_SHARE = 0.25
 """The largest share of the room that one batch may take, since other copies see the same room."""
 
 
-class DiskShort(Unavailable):
+class DiskNearlyFull(Unavailable):
     """The disk has no room for a write, so nothing was written."""
 
 
@@ -62,7 +62,7 @@ class DiskGuard:
         return sum(record_size(message.key, message.value, message.headers) + _FRAMING_BYTES for message in messages)
 
     def require(self, size: int = 0, read: int = 0) -> None:
-        """Raises `DiskShort` unless `size` more bytes fit. `read` is the size of the batch that produced them."""
+        """Raises `DiskNearlyFull` unless `size` more bytes fit. `read` is the size of the batch that produced them."""
         room = self._room()
         least_room = self._reserve / 50
         if size and read:
@@ -76,7 +76,7 @@ class DiskGuard:
             # Wait for twice the least room, so that the node does not stop again at once.
             needed_to_retry = 0 if can_be_split else min(size, self._reserve)
             self._awaited_room = max(2 * least_room, needed_to_retry)
-        raise DiskShort(
+        raise DiskNearlyFull(
             tr(
                 "{problem}, at {folder}. The node continues by itself once there is room. Free some space there, or "
                 "resume or delete the nodes that have a backlog",

@@ -8,7 +8,7 @@ import structlog
 
 from duto_runtime import sandbox
 from duto_runtime.process.metrics import Meter
-from duto_runtime.sdk.memory import MemoryLimit, in_words, used_by, used_by_descendants
+from duto_runtime.sdk.memory import MemoryLimit, format_size, used_by, used_by_descendants
 from duto_runtime.sdk.spec import EXIT_OUT_OF_MEMORY
 
 _POLL_SECONDS = 1.0
@@ -53,7 +53,7 @@ class MemoryWatchdog:
     def _out_of_memory(self) -> None:
         if not self.exit_status and not self._stopping.is_set():
             self.exit_status = EXIT_OUT_OF_MEMORY
-            log.error(f"restarting for memory, at {in_words(_used())}. Raise the node's `memory`")
+            log.error(f"restarting for memory, at {format_size(_used())}. Raise the node's `memory`")
             self._stop()
 
 

@@ -35,7 +35,7 @@ log = structlog.get_logger()
 
 
 @contextmanager
-def attempting(node: NodeT) -> Iterator[NodeT]:
+def managed_node(node: NodeT) -> Iterator[NodeT]:
     """Lets the node classify any error that is raised in the block, and closes the node at the end."""
     try:
         yield node
@@ -127,7 +127,7 @@ class Copy:
             timed_since=spec.timed_since,
             **context_fields,
         )
-        return attempting(kind(self.config, context))
+        return managed_node(kind(self.config, context))
 
     def dead_letters(
         self, rejected: Iterable[tuple[Message, str]], *, has_origin: bool = True

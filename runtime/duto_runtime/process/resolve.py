@@ -27,7 +27,7 @@ def resolve_config(type: str, settings: dict[str, Any], secret: Callable[[str], 
     except ValidationError as error:
         causes = (join(": ", [".".join(map(str, ("config", *each["loc"]))), each["msg"]]) for each in error.errors())
         raise Misconfigured(tr("{causes}. Check the secrets that it refers to", causes=join("; ", causes))) from None
-    redact.add_written(settings, config)
+    redact.add_plain_text(settings, config)
     return config
 
 

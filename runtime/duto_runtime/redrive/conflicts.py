@@ -70,7 +70,7 @@ class ConflictChecker:
     def watch(self, arrival: Arrival) -> None:
         self._arrivals.setdefault(arrival.update.row, {})
 
-    def see(self, message: Message, topic_id: str) -> bool:
+    def observe(self, message: Message, topic_id: str) -> bool:
         """Records a message that the upsert has taken, and returns whether its row is watched."""
         update = update_of(message, self._traits)
         if update is None or (arrivals := self._arrivals.get(update.row)) is None:

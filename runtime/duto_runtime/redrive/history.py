@@ -35,7 +35,7 @@ class History:
         self._redrive_topic = redrive_topic
         self._committed = committed
         self._reached: Offsets = {}
-        self.firsts: Offsets = {}
+        self.start_offsets: Offsets = {}
         """The first offset that each partition held when the last `advance` ended."""
 
     def advance(self, stops: Offsets, beat: Callable[[], None] = lambda: None) -> Iterator[tuple[Message, str]]:
@@ -64,7 +64,7 @@ class History:
                         yield message, id
                 elif not self._dead_letters.was_rejected(message := redriven_message(record)):
                     yield message, id
-            self.firsts = {at: watermarks(at)[0] for at in self._reached}
+            self.start_offsets = {at: watermarks(at)[0] for at in self._reached}
 
     def _starts(self, scanner: Consumer) -> Offsets:
         starts = {}
@@ -78,7 +78,7 @@ class History:
         return starts
 
 
-def taken_since(
+def history_since(
     cluster: Cluster,
     sources: Sequence[Source],
     dead_letter_topic: str,

@@ -148,12 +148,12 @@ class ResultSender:
         # The markers of this node's last transaction may not be written yet, so this reads uncommitted messages.
         history = History(self._copy.cluster, topics, since, DeadLetterIndex(0), committed=False)
         for sent in history.advance({}, self._copy.status.meter.beat):
-            checker.see(*sent)
+            checker.observe(*sent)
         skips: dict[int, Skip] = {}
         for number, (message, topic_id) in messages.items():
             if number in arrivals and (skip := checker.decide(arrivals[number], {}).skip):
                 skips[number] = skip
-            checker.see(message, topic_id)
+            checker.observe(message, topic_id)
         # An uncertain message may be redriven again, so none of its results is sent now.
         uncertain = {results[number].source: skip for number, skip in skips.items() if skip.verdict == "uncertain"}
         kept = [

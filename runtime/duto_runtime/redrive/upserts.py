@@ -10,7 +10,7 @@ from duto_runtime.kafka.reader import Reader
 from duto_runtime.process.node_copy import Copy
 from duto_runtime.redrive.conflicts import Arrival, ConflictChecker
 from duto_runtime.redrive.dead_letter_filter import handle_edited
-from duto_runtime.redrive.history import History, taken_since
+from duto_runtime.redrive.history import History, history_since
 from duto_runtime.sdk.message import Batch, Message
 
 _MOST_REPAIRS = 10
@@ -66,17 +66,17 @@ class UpsertGuard:
         for arrival in arrivals.values():
             checker.watch(arrival)
         since = min(arrival.origin.timestamp for arrival in arrivals.values())
-        history = taken_since(
+        history = history_since(
             copy.cluster, spec.sources, spec.dead_letter_topic, spec.redrive_topic, spec.generation, since
         )
         for message, topic_id in history.advance(self._reader.done, copy.status.meter.beat):
-            checker.see(message, topic_id)
+            checker.observe(message, topic_id)
         edits: dict[int, Message | None] = {}
         skips: dict[int, Skip] = {}
         for index in range(max(arrivals) + 1):
             message = batch[index]
             if index in arrivals:
-                decision = checker.decide(arrivals[index], history.firsts)
+                decision = checker.decide(arrivals[index], history.start_offsets)
                 if not decision.writes:
                     edits[index] = None
                 elif decision.dropped_fields and message.redrive:
@@ -84,12 +84,12 @@ class UpsertGuard:
                     edits[index] = replace(message, value=decision.value(message.value), redrive=redrive)
                 if decision.skip:
                     skips[index] = decision.skip
-            checker.see(message, self._ids.get(message.topic, ""))
+            checker.observe(message, self._ids.get(message.topic, ""))
         rejected = handle_edited(batch, edits, delivery.write)
         held_back = [index for index in skips if index < batch.handled and index not in rejected]
         dead_letters = [DeadLetter.held_back(batch[index], skips[index], spec) for index in held_back]
         delivery.hold_back(dead_letters, sum(edits[index] is None for index in held_back))
-        other_copies_have_partitions = bool(history.firsts.keys() - self._reader.done.keys())
+        other_copies_have_partitions = bool(history.start_offsets.keys() - self._reader.done.keys())
         if other_copies_have_partitions:
             self._repair(history, checker, delivery.write)
 
@@ -97,7 +97,7 @@ class UpsertGuard:
         """Writes again the newer messages of these rows, which other copies may have written in the meantime."""
         for _ in range(_MOST_REPAIRS):
             arrived = history.advance(self._reader.done)
-            watched = [message for message, topic_id in arrived if checker.see(message, topic_id)]
+            watched = [message for message, topic_id in arrived if checker.observe(message, topic_id)]
             newer = [message for message in watched if message.redrive is None]
             if not newer:
                 return

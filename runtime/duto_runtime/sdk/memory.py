@@ -10,7 +10,7 @@ from pathlib import Path
 LIMIT_VARIABLE = "DUTO_MEMORY_LIMIT"
 """The environment variable that holds the number of bytes at which a pod's container is killed."""
 DEFAULT_BYTES = 1024**3
-LOOK_SECONDS = 0.02
+SAMPLE_SECONDS = 0.02
 """The time between two measurements of users' code, which can allocate about 50 MiB in that time."""
 _SAFE_SHARE = 0.9
 """The share of the limit at which users' code is stopped. At the limit, a pod's kernel would kill the whole copy."""
@@ -43,7 +43,7 @@ class MemoryLimit:
         return room if self._is_explicit else min(room, max(int(DEFAULT_BYTES * _SAFE_SHARE) - taken, 2 * need))
 
 
-def in_words(size: int) -> str:
+def format_size(size: int) -> str:
     """Formats a number of bytes in MiB or GiB."""
     return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
 

@@ -50,7 +50,7 @@ class Redactor:
         parts = {part for secret in secrets for part in parts_of(secret) if len(part.strip()) >= SHORTEST}
         self._forms |= {form for part in parts for form in forms_of(part)}
 
-    def add_written(self, settings: Any, checked: BaseModel | None) -> None:
+    def add_plain_text(self, settings: Any, checked: BaseModel | None) -> None:
         """Adds the credentials that are in plain text in `settings`, or in their validated model, `checked`."""
         self.add(plain_text_credentials(settings))
         self.add(value for _, value in (flagged(checked, "secret") if checked else ()) if isinstance(value, str))

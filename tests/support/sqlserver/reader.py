@@ -12,7 +12,7 @@ from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig
 from duto_nodes.inputs.sqlserver_cdc.node import CdcInput
 from duto_runtime import Context
 from duto_runtime.kafka.clients import Cluster, scan
-from duto_runtime.process.node_copy import attempting
+from duto_runtime.process.node_copy import managed_node
 from tests.support.waiting import wait_for
 
 
@@ -51,7 +51,7 @@ class Reader:
         del self._topics[route]
 
     def check(self):
-        with attempting(self._new(routes=False)) as node:
+        with managed_node(self._new(routes=False)) as node:
             return node.check()
 
     def read(self):
@@ -63,7 +63,7 @@ class Reader:
             read = self._node.read()
         except Exception:
             node, self._node = self._node, None
-            with attempting(node):
+            with managed_node(node):
                 raise
         for message in read.messages:
             self._producer.produce(self._topics[message.route][0], message.value, message.key, headers=message.headers)

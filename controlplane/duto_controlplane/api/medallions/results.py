@@ -19,7 +19,7 @@ from duto_medallion.dashboard.snapshot import Dashboard
 from duto_medallion.model.project import prefix_of
 from duto_medallion.profiles.profile import Profile
 from duto_medallion.profiles.rejected import RejectedRows
-from duto_medallion.run.comparison import MOST_ROWS, Comparison
+from duto_medallion.run.comparison import MAX_COMPARISON_ROWS, Comparison
 from duto_medallion.run.query import QueryResult
 from duto_medallion.warehouses.workspace import Workspace
 
@@ -152,7 +152,7 @@ def compare_draft(
     name: Name,
     document: OptionalDocumentBody,
     service: ProjectServiceDep,
-    rows: Annotated[int, Query(ge=0, le=MOST_ROWS)] = 20,
+    rows: Annotated[int, Query(ge=0, le=MAX_COMPARISON_ROWS)] = 20,
 ) -> Comparison:
     """Builds this document, or else the draft, and the published version, and returns the rows that differ.
 

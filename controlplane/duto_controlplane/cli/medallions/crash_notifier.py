@@ -33,10 +33,10 @@ def _notify(url: str, root: str, workspace: str, project: str, id: str) -> None:
     from duto_controlplane.medallions.aborted_runs import fail_run, unstarted_run
     from duto_controlplane.medallions.alerts import send_alert
     from duto_medallion.model.project import prefix_of
-    from duto_medallion.state.runs import Runs
+    from duto_medallion.state.runs import RunStore
     from duto_medallion.warehouses.workspace import Workspace
 
-    runs = Runs(Workspace(Path(root), prefix_of(workspace)), project)
+    runs = RunStore(Workspace(Path(root), prefix_of(workspace)), project)
     while (run := runs.find(id) or unstarted_run(id, project, workspace, state="failed")).state == "running":
         time.sleep(0.1)
     if run.state == "failed":

@@ -17,14 +17,14 @@ from duto_controlplane.medallions.aborted_runs import fail_run, unstarted_run
 from duto_controlplane.medallions.alerts import send_alert
 from duto_controlplane.medallions.hosting import operator_guards, source_topics
 from duto_controlplane.medallions.results import ProjectResults
-from duto_controlplane.medallions.review import review
+from duto_controlplane.medallions.review import validate_document
 from duto_controlplane.medallions.run_request import RunRequest
 from duto_deploy.broker import saved_client_settings
 from duto_i18n import plain, tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.run.entry import run_project
 from duto_medallion.state.context import Host
-from duto_medallion.state.runs import Event, Run, Runs
+from duto_medallion.state.runs import Event, Run, RunStore
 from duto_medallion.warehouses.workspace import Workspace
 from duto_runtime.secrets.redaction import replace_secrets
 
@@ -51,9 +51,9 @@ class LocalProjects:
         self, document: dict[str, Any], file: Path, run_request: RunRequest, on_event: Callable[[Event], None]
     ) -> Run:
         """Runs the project. An interrupt, or an error that keeps the run from starting, gives a failed run too."""
-        project = review(document).require_valid()
+        project = validate_document(document).require_valid()
         host = self.host(document, file)
-        runs = Runs(Workspace(host.root, project.prefix), project.name)
+        runs = RunStore(Workspace(host.root, project.prefix), project.name)
         request = run_request.resolve(project, runs)
         url = replace_secrets(document.get("on_failure"), lambda name, _: self.secret(name))
         with notifying_on_crash(url, host.root, project.workspace, project.name, request.id) if url else nullcontext():
@@ -68,7 +68,7 @@ class LocalProjects:
         return run
 
     def results(self, document: dict[str, Any]) -> ProjectResults:
-        project = review(document).require_valid()
+        project = validate_document(document).require_valid()
         return ProjectResults(Workspace(self.home.medallion, project.prefix), project.name, self.secret)
 
     def _read_secret(self, name: str) -> str:
@@ -101,11 +101,11 @@ class LocalProjects:
     def _kafka_settings(self) -> dict[str, str] | None:
         """Returns the client settings of the configured Kafka, or else of the one that the home's server uses."""
         if self._settings.kafka:
-            return self._settings.own_cluster()
+            return self._settings.kafka_client_settings()
         with suppress(ApiError):
             if self.home.is_served():
                 servers = Client.configured().call("GET", "/platform")["kafka"]["bootstrap_servers"]
                 if (bundled := saved_client_settings(self.home.kafka)).get("bootstrap.servers") == servers:
                     return bundled
-                return self._settings.own_cluster() | {"bootstrap.servers": servers}
+                return self._settings.kafka_client_settings() | {"bootstrap.servers": servers}
         return None

@@ -37,9 +37,9 @@ def validate(target: Target, as_json: AsJson = False) -> None:
     if document is None:
         validation = Client.configured().call("POST", PROJECTS.route(name, "validate"))
     else:
-        from duto_controlplane.medallions.review import review
+        from duto_controlplane.medallions.review import validate_document
 
-        validation = review(document).report().model_dump()
+        validation = validate_document(document).report().model_dump()
     show_validation(name, validation, as_json)
 
 

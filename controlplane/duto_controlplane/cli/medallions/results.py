@@ -199,12 +199,12 @@ def _query_locally(fields: dict[str, Any]) -> bytes:
 
     from duto_controlplane.cli.medallions.local import LocalProjects
     from duto_controlplane.medallions.queries import QueryRequest, run_query
-    from duto_controlplane.pipeline.validation_errors import explain
+    from duto_controlplane.pipeline.validation_errors import explain_errors
 
     try:
         request = QueryRequest(**fields)
     except ValidationError as error:
-        raise ApiError(join("; ", explain(error, QueryRequest, None))) from None
+        raise ApiError(join("; ", explain_errors(error, QueryRequest, None))) from None
     with as_api_errors():
         local = LocalProjects()
         return run_query(request, local.home.medallion, local.secret, masked=False)

@@ -148,7 +148,7 @@ class TopicReader(SourceReader):
         next_offsets = self.checkpoint["next"]
         anchors = msgspec.convert(self.checkpoint.get("anchors", {}), dict[str, Anchor | None])
         stored = {at: Position(next_offsets.get(str(at.number), 0), anchors.get(str(at.number))) for at in partitions}
-        findings = log.prove(stored).items()
+        findings = log.verify(stored).items()
         if any(finding.state == "rewritten" for _, finding in findings):
             raise MedallionError(
                 tr(

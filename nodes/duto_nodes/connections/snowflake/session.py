@@ -142,13 +142,13 @@ class Session:
             cursor.execute(statement, parameters or None)
             return cursor.fetchall()
 
-    def table(self, statement: str, *parameters: object) -> tuple[list[str], list[tuple[Any, ...]]]:
+    def fetch_with_columns(self, statement: str, *parameters: object) -> tuple[list[str], list[tuple[Any, ...]]]:
         """Runs a query, and returns its columns' names and its rows."""
         with self._connection.cursor() as cursor:
             cursor.execute(statement, parameters or None)
             return [column.name for column in cursor.description or ()], list(map(tuple, cursor.fetchall()))
 
-    def find(self, statement: str) -> list[dict[str, Any]] | None:
+    def run_if_exists(self, statement: str) -> list[dict[str, Any]] | None:
         """Works like `run`, but returns None when something that the statement names does not exist."""
         try:
             return self.run(statement)

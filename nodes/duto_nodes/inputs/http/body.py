@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from duto_i18n import tr
-from duto_nodes.formats.json_text import scan
+from duto_nodes.formats.json_text import scan_json
 from duto_nodes.inputs.http.errors import HttpError
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Headers, Message, record_size
@@ -166,7 +166,7 @@ def _explain(error: Exception, subject: str, advice: str) -> str:
 
 def check_json(text: bytes) -> None:
     """Reads no key, and only checks that the text is JSON."""
-    scan(text)
+    scan_json(text)
 
 
 def field_reader(path: str) -> KeyReader:
@@ -197,7 +197,7 @@ def _finder(path: str) -> Callable[[bytes | Raw], Raw]:
         try:
             found = decode(text)
         except msgspec.ValidationError:
-            scan(text)  # It is no object, and may be no JSON either.
+            scan_json(text)  # It is no object, and may be no JSON either.
             return _ABSENT
         whole: Raw = found.whole
         return deeper(found.step) if deeper and not whole and found.step else whole

@@ -26,7 +26,7 @@ from duto_nodes.inputs.http.config import HttpInputConfig
 from duto_nodes.inputs.http.connection import Connection
 from duto_nodes.inputs.http.errors import HttpError, RawHeaders, method_not_allowed, unavailable
 from duto_nodes.inputs.http.headers import headers_by_name, message_headers
-from duto_runtime.process.disk import DiskShort
+from duto_runtime.process.disk import DiskNearlyFull
 from duto_runtime.sdk.errors import Failure, Rejected
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Message, record_size
 from duto_runtime.sdk.node import Emit
@@ -180,7 +180,7 @@ class Endpoint:
                 return error
             case Rejected():
                 return HttpError(400, str(error))
-            case DiskShort():
+            case DiskNearlyFull():
                 return unavailable(tr("Kafka's disk is nearly full, and nothing was taken."))
             case Failure():  # Its text is about the cluster, and not for senders.
                 return unavailable(tr("Kafka has not confirmed these messages."))

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, ConfigDict, StringConstraints, model_validator
 
 from duto_i18n import tr
-from duto_nodes.connections.kafka import KafkaConfig, name_problem
+from duto_nodes.connections.kafka import KafkaConfig, topic_name_problem
 from duto_nodes.connections.schema_registry.settings import AvroSchema, RegistrySettings
-from duto_nodes.formats.connect_types import STATED
+from duto_nodes.formats.connect_types import COLUMN_TYPE_PATTERN
 from duto_runtime.sdk.settings import Traits, setting
 
 _FORMATS_BY_SETTING = {
@@ -22,7 +22,7 @@ _FORMATS_BY_SETTING = {
 
 
 def _check_topic(text: str) -> str:
-    if problem := name_problem(text):
+    if problem := topic_name_problem(text):
         raise ValueError(problem)
     return text
 
@@ -36,7 +36,7 @@ def _check_pattern(text: str) -> str:
 
 
 def _check_column_type(text: str) -> str:
-    if not re.fullmatch(STATED, text):
+    if not re.fullmatch(COLUMN_TYPE_PATTERN, text):
         raise ValueError(
             tr(
                 "use decimal(p,s), date, timestamptz, bytes, json, raw, or time-, timestamp- or interval- "

@@ -7,7 +7,7 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 from confluent_kafka import Message as Record
 
 from duto_i18n import tr
-from duto_nodes.connections.kafka import Link, failure
+from duto_nodes.connections.kafka import ClusterConnection, request_failure
 from duto_nodes.inputs.kafka.checkpoints import OffsetCheckpoints
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_nodes.inputs.kafka.topics import SourcePartition, SourceTopics
@@ -43,11 +43,16 @@ class Fetcher:
     """
 
     def __init__(
-        self, config: KafkaInputConfig, group: str, link: Link, topics: SourceTopics, checkpoints: OffsetCheckpoints
+        self,
+        config: KafkaInputConfig,
+        group: str,
+        connection: ClusterConnection,
+        topics: SourceTopics,
+        checkpoints: OffsetCheckpoints,
     ) -> None:
         self._config = config
         self._group = group
-        self._link = link
+        self._connection = connection
         self._topics = topics
         self._checkpoints = checkpoints
         self._consumer: Consumer | None = None
@@ -119,9 +124,9 @@ class Fetcher:
             if error is None or error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:  # The group is never used.
                 continue
             if error.code() not in _POSITION_ERRORS:
-                self._link.raise_refusal()
+                self._connection.raise_if_refused()
                 topic = record.topic()
-                raise failure(error, tr("read topic {topic}", topic=topic) if topic else tr("read the source"))
+                raise request_failure(error, tr("read topic {topic}", topic=topic) if topic else tr("read the source"))
             has_position_error = True
         return has_position_error
 
@@ -142,8 +147,8 @@ class Fetcher:
             ]
         self._missing_topics = missing
         self.assignment = {(source.topic, source.partition): source for source in sources}
-        self._consumer = self._link.client(
-            self._link.cluster.consumer, {"group.id": self._group, "fetch.wait.max.ms": 100}
+        self._consumer = self._connection.client(
+            self._connection.cluster.consumer, {"group.id": self._group, "fetch.wait.max.ms": 100}
         )
         offsets = {partition: self._checkpoints.offset(source) for partition, source in self.assignment.items()}
         self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka import Message as Record
 
 from duto_i18n import join, plain, tr, trn
-from duto_nodes.connections.kafka import TIMESTAMP_HEADER, Link, failure
+from duto_nodes.connections.kafka import TIMESTAMP_HEADER, ClusterConnection, request_failure
 from duto_nodes.formats import changes
 from duto_nodes.inputs.kafka.checkpoints import OffsetCheckpoints
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
@@ -21,7 +21,7 @@ from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, Messag
 from duto_runtime.sdk.node import Context, Input, Read
 
 if TYPE_CHECKING:
-    from duto_nodes.inputs.kafka.values import Values
+    from duto_nodes.inputs.kafka.values import MessageDecoder
 
 _MAX_DEAD_LETTER_BYTES = DEAD_LETTER_MAX_BYTES - MAX_MESSAGE_BYTES
 _EXCERPT_BYTES = 64 * 1024
@@ -38,16 +38,16 @@ class KafkaInput(Input[KafkaInputConfig]):
     def __init__(self, config: KafkaInputConfig, context: Context) -> None:
         super().__init__(config, context)
         self._resources = ExitStack()
-        self._decoder: Values | None = None
+        self._decoder: MessageDecoder | None = None
 
     def open(self) -> None:
         config, context, enter = self.config, self.context, self._resources.enter_context
         if config.format != "raw":
             from duto_nodes.inputs.kafka import values  # It loads fastavro and httpx, which are slow to import.
 
-            self._decoder = enter(closing(values.Values(config)))
-        link = Link(config.cluster(context.cluster), hasty=True)
-        self._topics = enter(closing(SourceTopics(config, context, link)))
+            self._decoder = enter(closing(values.MessageDecoder(config)))
+        connection = ClusterConnection(config.cluster(context.cluster), fail_fast=True)
+        self._topics = enter(closing(SourceTopics(config, context, connection)))
         self._checkpoints = OffsetCheckpoints(
             context.checkpoints,
             latest=config.start == "latest" and not context.reload,
@@ -55,7 +55,7 @@ class KafkaInput(Input[KafkaInputConfig]):
             replay_command=f"duto replay {context.pipeline} {context.node}",  # verbatim
         )
         group = f"{context.pipeline}-n{context.node}"
-        self._fetcher = enter(closing(Fetcher(config, group, link, self._topics, self._checkpoints)))
+        self._fetcher = enter(closing(Fetcher(config, group, connection, self._topics, self._checkpoints)))
 
     def close(self) -> None:
         self._resources.close()
@@ -65,7 +65,7 @@ class KafkaInput(Input[KafkaInputConfig]):
         try:
             names = sorted({source.topic for source in self._topics.list_partitions()})
         except KafkaException as error:
-            raise failure(error.args[0], tr("list its topics")) from None
+            raise request_failure(error.args[0], tr("list its topics")) from None
         for name in set(self.config.topics).difference(names):
             raise missing_topic_error(name)
         self._topics.require_read(names)
@@ -82,7 +82,7 @@ class KafkaInput(Input[KafkaInputConfig]):
         try:
             records = self._fetcher.fetch()
         except KafkaException as error:
-            raise failure(error.args[0], tr("read the source")) from None
+            raise request_failure(error.args[0], tr("read the source")) from None
         originals, rejections = _to_messages(records)
         needs_no_conversion = self._decoder is None and _are_small(originals)
         messages = originals if needs_no_conversion else self._convert(originals, rejections)

@@ -11,7 +11,7 @@ from confluent_kafka import Message as Record
 from confluent_kafka.admin import AclOperation, OffsetSpec
 
 from duto_i18n import tr
-from duto_nodes.connections.kafka import Link, failure, is_pipeline_topic, name_problem
+from duto_nodes.connections.kafka import ClusterConnection, is_pipeline_topic, request_failure, topic_name_problem
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_runtime.kafka.clients import TIMEOUT, scan_all
 from duto_runtime.sdk.errors import Misconfigured
@@ -34,11 +34,11 @@ class SourcePartition(NamedTuple):
 class SourceTopics:
     """Queries the source cluster about the topics that `topics` or `pattern` selects."""
 
-    def __init__(self, config: KafkaInputConfig, context: Context, link: Link) -> None:
+    def __init__(self, config: KafkaInputConfig, context: Context, connection: ClusterConnection) -> None:
         self._config = config
         self._context = context
-        self._link = link
-        self._admin = link.client(link.cluster.admin, {"allow.auto.create.topics": False})
+        self._connection = connection
+        self._admin = connection.client(connection.cluster.admin, {"allow.auto.create.topics": False})
         self._scanner: Consumer | None = None
         self._scanner_stack = ExitStack()
 
@@ -49,11 +49,11 @@ class SourceTopics:
     def list_partitions(self) -> set[SourcePartition]:
         """Returns every partition that there is to read now."""
         names, pattern = self._config.topics, self._config.pattern
-        listed = self._link.metadata(self._admin, names[0] if names else None).topics
+        listed = self._connection.metadata(self._admin, names[0] if names else None).topics
         if pattern:
             matching = [name for name in listed if re.fullmatch(pattern, name)]
             return self.partitions_of(
-                [name for name in matching if not name_problem(name) and not self._is_own_topic(name)]
+                [name for name in matching if not topic_name_problem(name) and not self._is_own_topic(name)]
             )
         for name in filter(self._is_own_topic, names):
             raise Misconfigured(
@@ -92,7 +92,7 @@ class SourceTopics:
         if not sources:
             return
         if self._scanner is None:
-            self._scanner = self._scanner_stack.enter_context(self._link.cluster.scanner(committed=False))
+            self._scanner = self._scanner_stack.enter_context(self._connection.cluster.scanner(committed=False))
         ranges_to_scan = {partition: offset_ranges[source] for partition, source in sources.items()}
         with closing(scan_all(self._scanner, ranges_to_scan)) as records:
             for record in records:
@@ -128,7 +128,7 @@ class SourceTopics:
                 descriptions.append(future.result())
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    raise failure(error.args[0], tr("read topic {topic}", topic=name)) from None
+                    raise request_failure(error.args[0], tr("read topic {topic}", topic=name)) from None
         return descriptions
 
     def _is_own_topic(self, topic: str) -> bool:
@@ -136,4 +136,4 @@ class SourceTopics:
 
     @cached_property
     def _is_own_cluster(self) -> bool:
-        return self._link.reaches(self._context.cluster)
+        return self._connection.is_own_cluster(self._context.cluster)

@@ -24,7 +24,7 @@ class _Schema(NamedTuple):
     connect_schema: bytes | None
 
 
-class Values:
+class MessageDecoder:
     """Converts source messages to JSON or to change events. The format `raw` does not use it."""
 
     def __init__(self, config: KafkaInputConfig) -> None:

@@ -14,7 +14,7 @@ from typing import IO, NamedTuple, cast
 import msgspec
 
 from duto_i18n import tr
-from duto_nodes.formats.json_text import scan
+from duto_nodes.formats.json_text import scan_json
 from duto_nodes.outputs.files.config import FileConfig
 from duto_nodes.outputs.files.schemas import Columns, Schema
 from duto_nodes.outputs.files.staging import StagedLines
@@ -75,7 +75,7 @@ def json_line(key: bytes | None, value: bytes | None) -> bytes:
         value = _tombstone_json(key)
     try:
         value.decode()
-        scan(value)
+        scan_json(value)
         return msgspec.json.format(value, indent=-1) if b"\n" in value or b"\r" in value else value
     except (ValueError, RecursionError) as error:
         raise Rejected(
@@ -106,7 +106,7 @@ class Ndjson(Format):
         values = cast("list[bytes]", list(map(batch.values.__getitem__, indexes)))
         # Nearly always every value is a line already. A null value raises TypeError.
         with suppress(TypeError, ValueError, RecursionError):
-            deque(map(scan, values), maxlen=0)
+            deque(map(scan_json, values), maxlen=0)
             lines = b"\n".join([*values, b""])
             if lines.count(b"\n") == len(values) and b"\r" not in lines:
                 lines.decode()

@@ -14,7 +14,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from duto_i18n import tr
-from duto_nodes.formats.json_text import scan
+from duto_nodes.formats.json_text import scan_json
 from duto_nodes.outputs.http.config import Batching
 from duto_nodes.outputs.http.poison import REQUEST_ERRORS, Outcome, SuspectRequest, may_have_arrived
 from duto_nodes.outputs.http.sender import KeyOrderScheduler, RequestSender, Target
@@ -52,7 +52,7 @@ def json_line(value: bytes | None) -> bytes:
         raise Rejected(tr("the value is empty, and a batch holds only JSON"))
     value = value.removeprefix(BOM_UTF8)
     try:
-        scan(value.decode())
+        scan_json(value.decode())
     except (ValueError, RecursionError) as error:
         raise Rejected(tr("a batch holds only JSON in UTF-8, and the value is not: {error}", error=error)) from None
     return value.strip().replace(b"\r", b" ").replace(b"\n", b" ")

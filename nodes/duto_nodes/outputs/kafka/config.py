@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, ConfigDict, model_validator
 
 from duto_i18n import tr
-from duto_nodes.connections.kafka import KafkaConfig, name_problem
+from duto_nodes.connections.kafka import KafkaConfig, topic_name_problem
 from duto_nodes.connections.schema_registry.settings import AvroSchema, RegistrySettings
 from duto_runtime.sdk.placeholders import NO_FIELDS
 from duto_runtime.sdk.settings import Traits, setting
@@ -13,7 +13,7 @@ from duto_runtime.sdk.template import Template, TemplateText
 
 
 def _check_topic(text: str) -> str:
-    if problem := name_problem("x".join(Template(text).literals)):
+    if problem := topic_name_problem("x".join(Template(text).literals)):
         raise ValueError(problem)
     return text
 

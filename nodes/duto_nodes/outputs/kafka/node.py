@@ -7,7 +7,7 @@ from itertools import chain, count, repeat
 from confluent_kafka import KafkaException
 
 from duto_i18n import join, tr
-from duto_nodes.connections.kafka import TIMESTAMP_HEADER, Link, failure
+from duto_nodes.connections.kafka import TIMESTAMP_HEADER, ClusterConnection, request_failure
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
 from duto_nodes.outputs.kafka.sender import OrderedSender, Outgoing
 from duto_nodes.outputs.kafka.topics import Topics
@@ -20,7 +20,7 @@ class KafkaOutput(Output[KafkaOutputConfig]):
         super().__init__(config, context)
         self._template = Template(config.topic)
         self._fixed_topic = None if self._template.fields else config.topic
-        self._connection = Link(config.cluster(context.cluster))
+        self._connection = ClusterConnection(config.cluster(context.cluster))
         self._topics = Topics(config, context, self._connection)
         self._sender = OrderedSender(self._connection, self._topics)
         self._errors = persistent_errors_of(context.scratch)
@@ -54,7 +54,7 @@ class KafkaOutput(Output[KafkaOutputConfig]):
             self._values.close()
 
     def classify(self, error: Exception) -> Failure | None:
-        return failure(error.args[0], tr("use the cluster")) if isinstance(error, KafkaException) else None
+        return request_failure(error.args[0], tr("use the cluster")) if isinstance(error, KafkaException) else None
 
     def write(self, batch: Batch) -> None:
         if self.config.bootstrap_servers is None:

@@ -14,7 +14,7 @@ from typing import Any, Final
 from confluent_kafka import KafkaError, KafkaException, Producer, murmur2
 
 from duto_i18n import tr
-from duto_nodes.connections.kafka import Link, failure
+from duto_nodes.connections.kafka import ClusterConnection, request_failure
 from duto_nodes.outputs.kafka.topics import Topics
 from duto_runtime.kafka.clients import TIMEOUT
 from duto_runtime.sdk.message import Batch, Headers, record_size
@@ -56,7 +56,7 @@ _SECONDARY_ERRORS = (
 class BlockingProducer:
     """Wraps a producer, and waits for the outcome of every message."""
 
-    def __init__(self, connection: Link, settings: Mapping[str, Any]) -> None:
+    def __init__(self, connection: ClusterConnection, settings: Mapping[str, Any]) -> None:
         self.producer = connection.client(connection.cluster.producer, _PRODUCER_SETTINGS | dict(settings))
         self.fatal_error: KafkaError | None = None
         """Why the producer has stopped for good."""
@@ -91,7 +91,7 @@ class BlockingProducer:
         """Waits for as long as acknowledgements keep coming."""
         fewest_waiting, deadline = len(self.producer), time.monotonic() + TIMEOUT
         while waiting := self._flush():
-            self._connection.raise_refusal()
+            self._connection.raise_if_refused()
             if self.fatal_error:
                 # A stopped producer would never send the retries in its queue.
                 self.producer.purge(in_queue=True, in_flight=False, blocking=False)
@@ -120,7 +120,7 @@ def _unsent_errors(messages: Sequence[Outgoing]) -> Errors:
 class OrderedSender:
     """Sends messages so that none overtakes an earlier one of its key, even when Kafka refuses some."""
 
-    def __init__(self, connection: Link, topics: Topics) -> None:
+    def __init__(self, connection: ClusterConnection, topics: Topics) -> None:
         self._connection = connection
         self._topics = topics
         self._partition_counts: dict[str, int] = {}
@@ -239,10 +239,10 @@ def _suspects(messages: Sequence[Outgoing], errors: Errors, producer: BlockingPr
         error = errors.get(message[_INDEX])
         if error is not None and error.name() not in _SECONDARY_ERRORS:
             if error.code() not in _MESSAGE_ERRORS:
-                raise failure(error, tr("write to topic {topic}", topic=message[_TOPIC]))
+                raise request_failure(error, tr("write to topic {topic}", topic=message[_TOPIC]))
             suspects.append(message)
     if not suspects:
-        raise failure(producer.fatal_error or next(iter(errors.values())), tr("write the messages"))
+        raise request_failure(producer.fatal_error or next(iter(errors.values())), tr("write the messages"))
     return suspects
 
 

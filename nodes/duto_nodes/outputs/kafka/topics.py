@@ -7,7 +7,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollectio
 from confluent_kafka.admin import AclOperation, NewTopic
 
 from duto_i18n import tr
-from duto_nodes.connections.kafka import Link, failure, is_pipeline_topic, name_problem
+from duto_nodes.connections.kafka import ClusterConnection, is_pipeline_topic, request_failure, topic_name_problem
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
 from duto_runtime.kafka.clients import TIMEOUT
 from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
@@ -17,14 +17,14 @@ from duto_runtime.sdk.node import Context
 class Topics:
     """Applies the node's rules for topic names, and looks topics up on the cluster."""
 
-    def __init__(self, config: KafkaOutputConfig, context: Context, connection: Link) -> None:
+    def __init__(self, config: KafkaOutputConfig, context: Context, connection: ClusterConnection) -> None:
         self._config = config
         self._context = context
         self._connection = connection
 
     def _require_allowed_name(self, topic: str) -> None:
         """Raises `Rejected` for a name that the node must not write."""
-        problem = name_problem(topic)
+        problem = topic_name_problem(topic)
         is_pipelines_name = topic in self._context.source_ids or is_pipeline_topic(topic, self._context.pipeline)
         if not problem and is_pipelines_name and self._is_own_cluster:
             problem = tr("on Duto's own cluster, that name is reserved for this pipeline's topics")
@@ -71,7 +71,7 @@ class Topics:
         metadata = self._connection.metadata(producer, topic).topics[topic]
         error = metadata.error
         if error and error.code() not in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.LEADER_NOT_AVAILABLE):
-            raise failure(error, tr("write to topic {topic}", topic=topic))
+            raise request_failure(error, tr("write to topic {topic}", topic=topic))
         return None if error and error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART else len(metadata.partitions)
 
     def _create(self, topic: str, *, validate_only: bool = False) -> None:
@@ -86,8 +86,8 @@ class Topics:
                 if error.code() == KafkaError.TOPIC_EXCEPTION:  # It differs from another topic only by `.` and `_`.
                     raise Rejected(tr("cannot create topic {topic}: {error}", topic=topic, error=error.str())) from None
                 if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise failure(error, tr("create topic {topic}", topic=topic)) from None
+                    raise request_failure(error, tr("create topic {topic}", topic=topic)) from None
 
     @cached_property
     def _is_own_cluster(self) -> bool:
-        return self._connection.reaches(self._context.cluster)
+        return self._connection.is_own_cluster(self._context.cluster)

@@ -10,7 +10,7 @@ import psycopg
 from psycopg import sql
 
 from duto_i18n import join, tr
-from duto_nodes.connections.postgres import Connection, classify, explain
+from duto_nodes.connections.postgres import Connection, classify, describe_error
 from duto_nodes.outputs.postgres.catalog import Catalog, Table
 from duto_nodes.outputs.postgres.config import PostgresConfig
 from duto_nodes.outputs.postgres.offset_store import OffsetStore, find_usable_schemas
@@ -140,7 +140,7 @@ def require_swappable(connection: Connection, table: Table) -> None:
     except psycopg.Error as error:
         if isinstance(classify(error), Unavailable):
             raise
-        reason = tr("PostgreSQL says: {error}", error=explain(error))
+        reason = tr("PostgreSQL says: {error}", error=describe_error(error))
         raise cannot_swap(table.name, reason, tr("let its rows be deleted")) from None
 
 

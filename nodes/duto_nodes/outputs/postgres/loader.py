@@ -7,7 +7,7 @@ import psycopg
 from psycopg import errors, sql
 
 from duto_i18n import tr
-from duto_nodes.connections.postgres import Connection, explain
+from duto_nodes.connections.postgres import Connection, describe_error
 from duto_nodes.outputs.postgres.catalog import Catalog, Table
 from duto_nodes.outputs.postgres.schema import (
     SchemaEditor,
@@ -141,7 +141,7 @@ class Loader:
             in_sql = error.diag.statement_position or error.diag.context
             if in_sql or not (error.sqlstate or "").startswith(_AMBIGUOUS_SQLSTATES):
                 raise
-            raise Rejected(explain(error)) from None
+            raise Rejected(describe_error(error)) from None
 
     def _check_key(self, table: Table, key: Sequence[str]) -> None:
         if not self._config.key:
@@ -240,4 +240,8 @@ def _rejection_reason(error: psycopg.Error) -> str:
     """Returns the server's message, with the column of the bad value if the context of a COPY names it."""
     context = (error.diag.context or "").rpartition("\n")[2]
     column = context.partition(", column ")[2].partition(': "')[0] if context.startswith("COPY ") else ""
-    return tr('column "{column}": {error}', column=column, error=explain(error)) if column else explain(error)
+    return (
+        tr('column "{column}": {error}', column=column, error=describe_error(error))
+        if column
+        else describe_error(error)
+    )

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from psycopg import errors, sql
 
 from duto_i18n import tr
-from duto_nodes.connections.postgres import Connection, explain
+from duto_nodes.connections.postgres import Connection, describe_error
 from duto_nodes.outputs.postgres.catalog import Catalog, count_rows, fetch_table_id, has_rows, lock_id
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.offset_store import (
@@ -294,7 +294,7 @@ class OffsetStore:
                     tr(
                         "cannot keep offsets in schema {schema}: {error}. Have an administrator run: {sql}",
                         schema=schema,
-                        error=explain(error),
+                        error=describe_error(error),
                         sql=self._compose(f"{_CREATE} {_GRANT}").as_string(),
                     )
                 ) from None

@@ -7,7 +7,7 @@ import psycopg
 from psycopg import errors, sql
 
 from duto_i18n import tr
-from duto_nodes.connections.postgres import Connection, classify, explain
+from duto_nodes.connections.postgres import Connection, classify, describe_error
 from duto_nodes.outputs.postgres.catalog import Catalog, Table
 from duto_nodes.outputs.postgres.checks import BEFORE_ROW_TRIGGERS, require_ownership, require_swappable
 from duto_nodes.outputs.postgres.offset_store import OffsetStore
@@ -120,7 +120,7 @@ class PostgresReload(Reload):
         except psycopg.Error as error:
             if not isinstance(classify(error), Misconfigured):
                 raise
-            raise shadow.swap_refused_error(explain(error)) from None
+            raise shadow.swap_refused_error(describe_error(error)) from None
 
     def _try_drop(self, table: TableName) -> bool:
         self._offset_store.begin()

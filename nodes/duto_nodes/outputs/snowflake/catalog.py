@@ -110,7 +110,7 @@ def find_table(session: Session, name: TableName) -> Table:
 def describe(session: Session, name: TableName) -> Table:
     """Describes the table of exactly this name. A missing one has no columns."""
     sql = quoted(session.database, *name)
-    rows = session.find(f"DESCRIBE TABLE {sql}") or []
+    rows = session.run_if_exists(f"DESCRIBE TABLE {sql}") or []
     key = tuple(row["name"] for row in rows if row["primary key"] == "Y")
     columns = _with_format1_origins(list(map(_parse_column, rows)), key)
     return Table(name, sql, {column.name: column for column in columns}, key)
@@ -122,7 +122,7 @@ def fetch_table_id(session: Session, name: TableName) -> int | None:
     Returns None if there is no such table, and zero for one that Snowflake describes but does not list, such as a view.
     """
     pattern, schema = re.sub(r"[^A-Za-z0-9]", "_", name.table), quoted(session.database, name.schema)
-    for row in session.find(f"SHOW TERSE TABLES LIKE '{pattern}' IN SCHEMA {schema}") or []:
+    for row in session.run_if_exists(f"SHOW TERSE TABLES LIKE '{pattern}' IN SCHEMA {schema}") or []:
         if row["name"] == name.table:
             return round(float(row["created_on"].timestamp()) * 1000)
     return 0 if describe(session, name).columns else None

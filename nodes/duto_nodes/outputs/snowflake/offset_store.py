@@ -60,7 +60,7 @@ class OffsetStore:
         self.tables = LoadedTables(context, template, partial(fetch_table_id, session), self._has_rows)
 
     def exists(self) -> bool:
-        return self._session.find(f"DESCRIBE TABLE {self._table}") is not None
+        return self._session.run_if_exists(f"DESCRIBE TABLE {self._table}") is not None
 
     def prepare_claim(self) -> bool:
         """Reads the offsets, for the next transaction to take over. Returns whether the generation starts now."""
@@ -101,7 +101,7 @@ class OffsetStore:
         has_earlier = bool(earlier_stores)
         holdings = []
         for name in sorted(names):
-            for row in self._session.find(f"SELECT COUNT(*) AS N FROM {self._sql(name)}") or []:
+            for row in self._session.run_if_exists(f"SELECT COUNT(*) AS N FROM {self._sql(name)}") or []:
                 # Format 1 stored no metadata, so only an earlier pipeline shows that rows came from elsewhere.
                 foreign = metadata.is_foreign(self._template, name) if metadata else has_earlier
                 holdings.append(Holding(str(name), int(row["N"]), bool(row["N"]) and foreign, has_earlier))
@@ -145,7 +145,7 @@ class OffsetStore:
     def _has_rows(self, table: TableName) -> bool:
         """Says whether the table has rows. One that the role may not read is assumed to have some."""
         try:
-            return self._session.find(f"SELECT 1 FROM {self._sql(table)} LIMIT 1") != []
+            return self._session.run_if_exists(f"SELECT 1 FROM {self._sql(table)} LIMIT 1") != []
         except errors.ProgrammingError as error:
             if isinstance(classify(error), Unavailable):
                 raise
@@ -158,7 +158,9 @@ class OffsetStore:
         return [table.name] if table and table.columns else []
 
     def _read_states(self, table: str) -> list[_State]:
-        rows = self._session.find(f"SELECT STATE FROM {self._sql(TableName(self._session.schema, table))}") or []
+        rows = (
+            self._session.run_if_exists(f"SELECT STATE FROM {self._sql(TableName(self._session.schema, table))}") or []
+        )
         return [msgspec.json.decode(row["STATE"], type=_State) for row in rows]
 
     def _find_earlier_stores(self) -> list[str]:

@@ -79,7 +79,7 @@ class SnowflakeReload(Reload):
             raise shadow.swap_refused_error(describe_error(error)) from None
 
     def _try_drop(self, table: TableName) -> bool:
-        self._session.find(f"DROP TABLE IF EXISTS {self._sql(table)}")
+        self._session.run_if_exists(f"DROP TABLE IF EXISTS {self._sql(table)}")
         return True
 
     def _has_values(self, table: Table, column: Column) -> bool:

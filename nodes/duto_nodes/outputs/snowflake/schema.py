@@ -267,7 +267,7 @@ class SchemaEditor:
         if table.key:
             parts.append(f"PRIMARY KEY ({', '.join(map(quoted, table.key))})")
         statement = f"CREATE TABLE {table.sql} ({', '.join(parts)})"
-        if self._session.find(statement) is None:  # The schema does not exist.
+        if self._session.run_if_exists(statement) is None:  # The schema does not exist.
             self._session.run(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._session.database, table.name.schema)}")
             self._session.use_schema()  # A new schema becomes the current one.
             self._session.run(statement)

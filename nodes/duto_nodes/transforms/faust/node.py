@@ -22,9 +22,9 @@ from duto_nodes.transforms.faust.state import StateStore
 from duto_nodes.transforms.function.node import BATCH_SECONDS
 from duto_nodes.transforms.function.protocol import BATCH_WEIGHT
 from duto_runtime import Batch, Context, Message, Misconfigured, Rejected, Result, StatefulTransform
-from duto_runtime.sdk.memory import LOOK_SECONDS, used_by
+from duto_runtime.sdk.memory import SAMPLE_SECONDS, used_by
+from duto_runtime.sdk.node import Changes
 from duto_runtime.sdk.spec import Target
-from duto_runtime.sdk.stateful import Changes
 
 T = TypeVar("T")
 _LOG_APPEND_TIME = 1
@@ -167,7 +167,7 @@ class FaustAgents(StatefulTransform[FaustConfig]):
         if used > max(memory.allowance(0, self._baseline), self._baseline * 1.05):
             memory.restart_copy()
             return True
-        self._measure_at = time.monotonic() + LOOK_SECONDS
+        self._measure_at = time.monotonic() + SAMPLE_SECONDS
         return False
 
     async def _fire_timers(self) -> None:

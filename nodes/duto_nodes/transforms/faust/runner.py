@@ -14,7 +14,7 @@ from duto_i18n import join, tr
 from duto_nodes.transforms.faust.app import Stream
 from duto_nodes.transforms.faust.config import FILENAME
 from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
-from duto_runtime.sdk.memory import in_words, used_by
+from duto_runtime.sdk.memory import format_size, used_by
 
 _WATCH_SECONDS = 0.05
 
@@ -81,7 +81,7 @@ class Watchdog:
             return
         is_in_user_code = any(each.f_code.co_filename == FILENAME for each, _ in traceback.walk_stack(frame))
         if is_in_user_code and self.memory_budget and used_by(os.getpid()) > sum(self.memory_budget):
-            size = in_words(self.memory_budget[1])
+            size = format_size(self.memory_budget[1])
             raise LimitExceeded(tr("it took more than the {size} that the node's `memory` leaves it", size=size))
         if not self._is_late():
             return

@@ -9,8 +9,8 @@ from duto_i18n import tr
 from duto_runtime.kafka.writer import unsendable
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Result, record_size
+from duto_runtime.sdk.node import Changes
 from duto_runtime.sdk.spec import Target
-from duto_runtime.sdk.stateful import Changes
 
 _EntryId = tuple[int, str, bytes]
 """The partition, table name and key of one entry."""

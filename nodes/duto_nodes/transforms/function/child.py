@@ -27,7 +27,7 @@ from duto_nodes.transforms.function.protocol import (
 from duto_nodes.transforms.function.stdout_logger import StdoutLogger
 from duto_runtime import sandbox
 from duto_runtime.sdk.errors import Misconfigured
-from duto_runtime.sdk.memory import in_words
+from duto_runtime.sdk.memory import format_size
 from duto_runtime.sdk.node import Context
 
 Argument = TypeVar("Argument")
@@ -210,7 +210,7 @@ class ChildProcess:
         self.close()
         if allowance := self.memory.exceeded:
             return OutOfMemory(
-                tr("it took more than the {size} that the node's `memory` leaves it", size=in_words(allowance))
+                tr("it took more than the {size} that the node's `memory` leaves it", size=format_size(allowance))
             )
         status = self._process.returncode
         if explanation := self._program.explain(status, self._stdout.crash):

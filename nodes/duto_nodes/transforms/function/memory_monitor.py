@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from duto_runtime.sdk.memory import LOOK_SECONDS, MemoryLimit, used_by, used_by_descendants
+from duto_runtime.sdk.memory import SAMPLE_SECONDS, MemoryLimit, used_by, used_by_descendants
 
 _IDLE_SECONDS = 1.0
 _SAMPLES_PER_FULL_CHECK = 5
@@ -73,7 +73,7 @@ class MemoryMonitor:
     def _watch(self) -> None:
         for sample in count():
             is_busy = self.busy.wait(_IDLE_SECONDS)
-            if self._closed.wait(LOOK_SECONDS):
+            if self._closed.wait(SAMPLE_SECONDS):
                 return
             if not self.check(full=not is_busy or sample % _SAMPLES_PER_FULL_CHECK == 0):
                 return

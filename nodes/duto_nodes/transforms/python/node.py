@@ -4,7 +4,6 @@ import re
 import sys
 from pathlib import Path
 
-from duto_i18n import tr
 from duto_nodes.transforms.function import Function, Program
 from duto_nodes.transforms.python.config import PythonConfig
 from duto_runtime.sandbox import python_paths

@@ -1,5 +1,0 @@
-"""Forwards to `node.py`."""
-
-from duto_runtime.sdk.node import Changes, StatefulTransform
-
-__all__ = ["Changes", "StatefulTransform"]
