@@ -39,7 +39,7 @@ from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Tokens
 from duto_controlplane.trials.sampling import Sampler
-from duto_controlplane.trials.trying import TrialService
+from duto_controlplane.trials.service import TrialService
 from duto_deploy.programs import Programs
 from duto_deploy.runner import Runner
 

@@ -11,7 +11,7 @@ from duto_controlplane.auth.masking import masked_pipeline, masked_project, rest
 from duto_controlplane.cli.reference import example_node
 from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.errors import Invalid
-from duto_controlplane.medallions.review import validate_document
+from duto_controlplane.medallions.validation import validate_document
 from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_deploy.host.ports import free_port
 from duto_runtime.sdk.nodetype import installed_types

@@ -25,7 +25,7 @@ KILLED = """
 import json, os, signal, sys
 from pathlib import Path
 from duto_medallion.state.context import Host
-from duto_medallion.run.entry import run_project
+from duto_medallion.run.project_run import run_project
 
 document, secrets, root, files, at = json.load(sys.stdin)
 

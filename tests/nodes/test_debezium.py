@@ -11,7 +11,7 @@ import fastavro
 import pytest
 
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
-from duto_nodes.inputs.kafka.values import MessageDecoder
+from duto_nodes.inputs.kafka.decoder import MessageDecoder
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Message
 from tests.support.postgres_output import destination  # noqa: F401

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from duto_nodes.formats.avro_to_json import AvroDecoder
 from duto_nodes.formats.json_to_avro import AvroEncoder
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
-from duto_nodes.inputs.kafka.values import MessageDecoder
+from duto_nodes.inputs.kafka.decoder import MessageDecoder
 from duto_runtime.sdk.errors import Misconfigured, Rejected
 from duto_runtime.sdk.message import Message
 from tests.support.schema_registry import SchemaRegistry

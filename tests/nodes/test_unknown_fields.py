@@ -3,7 +3,7 @@
 import pytest
 
 from duto_controlplane.builds import validate_offline
-from duto_controlplane.medallions.review import validate_document
+from duto_controlplane.medallions.validation import validate_document
 from duto_runtime.sdk.nodetype import installed_types
 from tests.support.projects import document
 

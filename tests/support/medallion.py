@@ -7,7 +7,7 @@ import yaml
 
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import LAYERS
-from duto_medallion.run.entry import RunOptions, run_project
+from duto_medallion.run.project_run import RunOptions, run_project
 from duto_medallion.state.context import Host
 from duto_medallion.warehouses.workspace import Workspace
 

@@ -6,7 +6,7 @@ import signal
 import uuid
 
 from duto_controlplane.status.models import NodeStatus, PipelineStatus
-from duto_controlplane.status.withheld import WITHHELD, status_for_monitor
+from duto_controlplane.status.monitor_role import WITHHELD, status_for_monitor
 from duto_deploy.host.ports import free_port
 from tests.support.duto import http_input
 from tests.support.waiting import wait_for

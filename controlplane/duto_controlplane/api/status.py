@@ -24,8 +24,8 @@ from duto_controlplane.auth.policy import Action, allows
 from duto_controlplane.monitor.history import MetricsPoint
 from duto_controlplane.pipeline.names import INTERNAL
 from duto_controlplane.status.models import PipelineStatus, TopicDetail, TopicStatus
+from duto_controlplane.status.monitor_role import status_for_monitor
 from duto_controlplane.status.pipelines import StatusService
-from duto_controlplane.status.withheld import status_for_monitor
 from duto_controlplane.store.pipelines import Pipeline, require_node
 from duto_controlplane.store.tokens import Token
 

@@ -30,7 +30,7 @@ from duto_controlplane.store.secrets import Secrets
 from duto_i18n import plain, tr, trn
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.project import prefix_of
-from duto_medallion.run.entry import RunOptions
+from duto_medallion.run.project_run import RunOptions
 from duto_medallion.state.context import Host
 from duto_medallion.state.history import mark_stale
 from duto_medallion.state.runs import Run, RunStore

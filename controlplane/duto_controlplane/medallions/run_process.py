@@ -80,7 +80,7 @@ def _run(spec: RunSpec) -> None:
     from duto_controlplane.medallions.hosting import secret_lookup
     from duto_medallion.base.errors import MedallionError
     from duto_medallion.model.project import Guards, prefix_of
-    from duto_medallion.run.entry import RunOptions, run_project
+    from duto_medallion.run.project_run import RunOptions, run_project
     from duto_medallion.state.context import Host
     from duto_medallion.state.runs import RunStore
     from duto_medallion.warehouses.workspace import Workspace

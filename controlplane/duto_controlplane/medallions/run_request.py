@@ -6,7 +6,7 @@ from duto_controlplane.errors import Conflict, NotFound
 from duto_i18n import tr
 from duto_medallion.graph.task_graph import TaskGraph
 from duto_medallion.model.project import Project
-from duto_medallion.run.entry import RunOptions
+from duto_medallion.run.project_run import RunOptions
 from duto_medallion.state.runs import Run, RunStore
 
 _WITHOUT_NUL = r"^[^\x00]*$"

@@ -16,8 +16,8 @@ from duto_controlplane.medallions.authorization import authorize_document
 from duto_controlplane.medallions.dispatch import Dispatcher
 from duto_controlplane.medallions.hosting import source_topics
 from duto_controlplane.medallions.records import RunRecords, RunStatus, queued_status, runs_of
-from duto_controlplane.medallions.review import ValidationResult, validate_document
 from duto_controlplane.medallions.run_request import RunRequest
+from duto_controlplane.medallions.validation import ValidationResult, validate_document
 from duto_controlplane.publishing.pipelines import named_draft
 from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.medallions import Job, Medallion, Medallions, VersionSummary

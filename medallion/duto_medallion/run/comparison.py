@@ -24,7 +24,7 @@ from duto_medallion.model.project import Bronze, Gold, Silver
 from duto_medallion.profiles.marks import declared_marks
 from duto_medallion.profiles.masking import Masks
 from duto_medallion.run.differences import Differences, differences
-from duto_medallion.run.entry import parse_project
+from duto_medallion.run.project_run import parse_project
 from duto_medallion.silver.build import build_silver
 from duto_medallion.state.context import Context, Host
 from duto_medallion.warehouses.base import Warehouse

@@ -12,9 +12,9 @@ from duto_controlplane.api.paging import Page, Paging
 from duto_controlplane.auth.masking import masked_project
 from duto_controlplane.auth.policy import Action
 from duto_controlplane.medallions.records import RunStatus
-from duto_controlplane.medallions.review import ProjectValidation
 from duto_controlplane.medallions.schedule import next_tick
 from duto_controlplane.medallions.service import ProjectService, PublishedProject
+from duto_controlplane.medallions.validation import ProjectValidation
 from duto_controlplane.publishing.pipelines import VersionNote
 from duto_controlplane.store.medallions import Medallion
 from duto_medallion.model.project import Project

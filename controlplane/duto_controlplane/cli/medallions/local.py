@@ -17,12 +17,12 @@ from duto_controlplane.medallions.aborted_runs import fail_run, unstarted_run
 from duto_controlplane.medallions.alerts import send_alert
 from duto_controlplane.medallions.hosting import operator_guards, source_topics
 from duto_controlplane.medallions.results import ProjectResults
-from duto_controlplane.medallions.review import validate_document
 from duto_controlplane.medallions.run_request import RunRequest
+from duto_controlplane.medallions.validation import validate_document
 from duto_deploy.broker import saved_client_settings
 from duto_i18n import plain, tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.run.entry import run_project
+from duto_medallion.run.project_run import run_project
 from duto_medallion.state.context import Host
 from duto_medallion.state.runs import Event, Run, RunStore
 from duto_medallion.warehouses.workspace import Workspace

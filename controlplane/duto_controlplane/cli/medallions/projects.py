@@ -37,7 +37,7 @@ def validate(target: Target, as_json: AsJson = False) -> None:
     if document is None:
         validation = Client.configured().call("POST", PROJECTS.route(name, "validate"))
     else:
-        from duto_controlplane.medallions.review import validate_document
+        from duto_controlplane.medallions.validation import validate_document
 
         validation = validate_document(document).report().model_dump()
     show_validation(name, validation, as_json)

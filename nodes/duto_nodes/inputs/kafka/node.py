@@ -21,7 +21,7 @@ from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, Messag
 from duto_runtime.sdk.node import Context, Input, Read
 
 if TYPE_CHECKING:
-    from duto_nodes.inputs.kafka.values import MessageDecoder
+    from duto_nodes.inputs.kafka.decoder import MessageDecoder
 
 _MAX_DEAD_LETTER_BYTES = DEAD_LETTER_MAX_BYTES - MAX_MESSAGE_BYTES
 _EXCERPT_BYTES = 64 * 1024
@@ -43,7 +43,9 @@ class KafkaInput(Input[KafkaInputConfig]):
     def open(self) -> None:
         config, context, enter = self.config, self.context, self._resources.enter_context
         if config.format != "raw":
-            from duto_nodes.inputs.kafka import values  # It loads fastavro and httpx, which are slow to import.
+            from duto_nodes.inputs.kafka import (
+                decoder as values,  # It loads fastavro and httpx, which are slow to import.
+            )
 
             self._decoder = enter(closing(values.MessageDecoder(config)))
         connection = ClusterConnection(config.cluster(context.cluster), fail_fast=True)
