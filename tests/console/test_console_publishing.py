@@ -70,7 +70,7 @@ def test_versions_are_compared_and_rolled_back_by_the_plan_that_was_read(duto, b
     dialog = page.get_by_role("dialog")
     confirm = dialog.get_by_role("button", name="Roll back")
     page.get_by_role("button", name="Roll back to version 1").click()
-    expect(dialog.get_by_role("alert", name="Mend these problems first")).to_contain_text(gone)
+    expect(dialog.get_by_role("alert", name="Fix these problems first")).to_contain_text(gone)
     expect(confirm).to_be_disabled()
     screenshot(page, "publish-refused")
     page.keyboard.press("Escape")

@@ -16,7 +16,7 @@ PAGES = DOCS / "nodes"
 
 
 def test_the_cli_page_is_current():
-    assert (DOCS / "reference" / "cli.md").read_text() == cli_page(), "Run `make reference`"
+    assert (DOCS / "cli.md").read_text() == cli_page(), "Run `make reference`"
 
 
 def test_the_node_pages_are_current():

@@ -26,7 +26,7 @@ from duto_i18n import tr
 
 router = APIRouter(prefix="/pipelines/{name}/nodes/{id}/dead-letters", tags=["dead letters"])  # verbatim
 
-DeadLetterId = Annotated[DeadLetterId, Path(description="The dead letter's `id`.")]  # verbatim
+DeadLetterIdPath = Annotated[DeadLetterId, Path(description="The dead letter's `id`.")]  # verbatim
 IfMatch = Annotated[str | None, Header(description="The `etag` that the dead letter must still have.")]  # verbatim
 
 
@@ -95,7 +95,7 @@ def discard_dead_letters(
 def get_dead_letter(
     name: Name,
     id: Number,
-    letter: DeadLetterId,
+    letter: DeadLetterIdPath,
     pipelines: PipelinesDep,
     listings: DeadLetterListingsDep,
     response: Response,
@@ -110,7 +110,7 @@ def get_dead_letter(
 def correct_dead_letter(
     name: Name,
     id: Number,
-    letter: DeadLetterId,
+    letter: DeadLetterIdPath,
     actor: Actor,
     service: DeadLetterServiceDep,
     correction: Correction,
@@ -129,7 +129,7 @@ def correct_dead_letter(
 
 @router.delete("/{letter}", status_code=204, dependencies=[needs(Action.CHANGE_PIPELINE)])
 def discard_dead_letter(
-    name: Name, id: Number, letter: DeadLetterId, actor: Actor, service: DeadLetterServiceDep
+    name: Name, id: Number, letter: DeadLetterIdPath, actor: Actor, service: DeadLetterServiceDep
 ) -> None:
     """Deletes one dead letter permanently."""
     with service.editing(name, id, actor) as dead_letters:

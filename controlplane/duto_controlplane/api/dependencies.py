@@ -13,7 +13,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from duto_controlplane.auth.policy import Action, require
 from duto_controlplane.auth.sign_ins import SignInCodes
-from duto_controlplane.dead_letters.listing import Listings
+from duto_controlplane.dead_letters.listing import ListingService
 from duto_controlplane.dead_letters.service import DeadLetterService
 from duto_controlplane.errors import Unauthenticated
 from duto_controlplane.kafka.admin import Kafka
@@ -85,7 +85,7 @@ ConnectionCheckerDep = Annotated[ConnectionChecker, _part(lambda platform: platf
 TrialServiceDep = Annotated[TrialService, _part(lambda platform: platform.trials)]
 StatusServiceDep = Annotated[StatusService, _part(lambda platform: platform.statuses)]
 TopicStatusServiceDep = Annotated[TopicStatusService, _part(lambda platform: platform.topic_statuses)]
-DeadLetterListingsDep = Annotated[Listings, _part(lambda platform: platform.listings)]
+DeadLetterListingsDep = Annotated[ListingService, _part(lambda platform: platform.listings)]
 DeadLetterServiceDep = Annotated[DeadLetterService, _part(lambda platform: platform.dead_letter_service)]
 PipelineMetricsDep = Annotated[PipelineMetrics, _part(lambda platform: platform.metrics)]
 RunMetricsDep = Annotated[RunMetrics, _part(lambda platform: platform.run_metrics)]

@@ -79,7 +79,7 @@ def list_topics(
         if pipeline in (None, topic.pipeline) and (internal or not topic.name.startswith(INTERNAL))
     )
     topics, cursor = paging.page_by_name(matching, lambda topic: topic.name)
-    return Page(items=heartbeat.call_if_available(service.topic_statuses, topics), next=cursor)
+    return Page(items=heartbeat.call_if_available(service.for_topics, topics), next=cursor)
 
 
 @router.get("/topics/{name}", tags=["topics"], dependencies=[needs(Action.READ_STATUS)])

@@ -17,7 +17,7 @@ from duto_controlplane.api.paging import Page, Paging, bad_cursor
 from duto_controlplane.auth.policy import Action, allows
 from duto_controlplane.errors import ApiError, Forbidden, NotFound
 from duto_controlplane.kafka.admin import Kafka, TopicRange, kafka_errors
-from duto_controlplane.kafka.messages import ShownMessage, message_fields, read_newest, read_oldest, search_key
+from duto_controlplane.kafka.messages import ShownMessage, read_newest, read_oldest, search_key, shown_fields
 from duto_controlplane.pipeline.names import INTERNAL, build_topic
 from duto_i18n import tr
 
@@ -145,7 +145,7 @@ def list_messages(
     page_end = position if backwards else position | reached
     has_older = seek.key is None and any(page_start[partition] > offsets.start for partition, offsets in ranges.items())
     return MessagePage(
-        items=[ShownMessage(**message_fields(message)) for message in messages],
+        items=[ShownMessage(**shown_fields(message)) for message in messages],
         next=_format_cursor(page_end),
         previous=_format_cursor(page_start) if has_older else None,
         remaining=sum(offsets.stop - page_end[partition] for partition, offsets in ranges.items()),

@@ -153,7 +153,7 @@ def _prose(text: str) -> str:
 
 def write_pages(docs: Path) -> None:
     pages = {docs / "nodes" / f"{name}.md": node_page(name, each) for name, each in installed_types().items()}
-    pages[docs / "reference" / "cli.md"] = cli_page()
+    pages[docs / "cli.md"] = cli_page()
     for path, text in pages.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)

@@ -13,7 +13,7 @@ from duto_controlplane.errors import NotFound
 from duto_controlplane.kafka.admin import Kafka, TopicRange, kafka_errors
 from duto_controlplane.kafka.dead_letter_causes import Cause
 from duto_controlplane.kafka.dead_letters import DeadLetterReader, DeadLetterState, IndexEntry
-from duto_controlplane.kafka.messages import PAGE_BYTES, ShownMessage, message_fields
+from duto_controlplane.kafka.messages import PAGE_BYTES, ShownMessage, shown_fields
 from duto_controlplane.pipeline import names
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline, require_node
@@ -68,7 +68,7 @@ class ShownDeadLetter(ShownMessage):
         }
         listed = {"id": entry.id, "cause": entry.cause.id, "state": entry.state, "etag": etag(dead_letter)}
         skipped = {"skipped_because": dead_letter.skip and dead_letter.skip.reason}
-        return cls.model_validate(message_fields(dead_letter.message()) | about | listed | skipped)
+        return cls.model_validate(shown_fields(dead_letter.message()) | about | listed | skipped)
 
 
 class ShownCause(BaseModel):

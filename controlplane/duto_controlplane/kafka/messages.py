@@ -37,7 +37,7 @@ class ShownMessage(BaseModel):
     headers_base64: dict[str, str] | None = None
 
 
-def message_fields(message: Message) -> dict[str, Any]:
+def shown_fields(message: Message) -> dict[str, Any]:
     """Returns the fields of a `ShownMessage` for this message."""
     timestamp = datetime.fromtimestamp(max(0, message.timestamp) / 1000, UTC)
     position = {"topic": message.topic, "partition": message.partition, "offset": message.offset, "time": timestamp}

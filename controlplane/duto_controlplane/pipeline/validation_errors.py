@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.names import SECRET_NAME
-from duto_i18n import edited, tr, trn
+from duto_i18n import Text, edited, tr, trn
 from duto_runtime.sdk.settings import Suffix, Unresolved
 from duto_runtime.secrets.credentials import without_credentials
 
@@ -60,6 +60,8 @@ def explain_errors(
 def error_message(error: Mapping[str, Any]) -> str:
     """Returns the message of one pydantic error. A common error gets a text from Duto's own catalogue."""
     kind, context = error["type"], error.get("ctx", {})
+    if isinstance(context.get("error"), Text):  # A custom error keeps its text's id by passing it as context.
+        return str(context["error"])
     if kind == "value_error" and "error" in context:
         return edited(str(context["error"]), _reword_pydantic)  # A validator may pass on a message of pydantic's.
     return (

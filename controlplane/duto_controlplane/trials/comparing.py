@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from duto_controlplane.kafka.messages import message_fields
+from duto_controlplane.kafka.messages import shown_fields
 from duto_controlplane.trials.differences import (
     ABSENT,
     MAX_DIFFERENCES,
@@ -88,4 +88,4 @@ def _redacted_fields(message: Message, redact: Redactor) -> dict[str, Any]:
         return content and redact.in_bytes(content)
 
     headers = [(redact(name), redacted(value)) for name, value in message.headers or ()]
-    return message_fields(replace(message, key=redacted(message.key), value=redacted(message.value), headers=headers))
+    return shown_fields(replace(message, key=redacted(message.key), value=redacted(message.value), headers=headers))

@@ -190,7 +190,10 @@ def layer_of(task: Any) -> Layer | None:
 Task = Annotated[
     Annotated[Bronze, Tag("bronze")] | Annotated[Silver, Tag("silver")] | Annotated[Gold, Tag("gold")],
     Discriminator(
-        layer_of, custom_error_type="no_layer", custom_error_message=tr("a task begins with bronze:, silver: or gold:")
+        layer_of,
+        custom_error_type="no_layer",
+        custom_error_message="{error}",
+        custom_error_context={"error": tr("a task begins with bronze:, silver: or gold:")},
     ),
 ]
 

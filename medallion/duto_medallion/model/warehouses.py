@@ -45,7 +45,10 @@ def _type_of(value: Any) -> str:
 _Server = Annotated[
     Annotated[PostgresWarehouse, Tag("postgres")] | Annotated[SnowflakeWarehouse, Tag("snowflake")],
     Discriminator(
-        _type_of, custom_error_type="warehouse", custom_error_message=tr("`type` is duckdb, postgres or snowflake")
+        _type_of,
+        custom_error_type="warehouse",
+        custom_error_message="{error}",
+        custom_error_context={"error": tr("`type` is duckdb, postgres or snowflake")},
     ),
 ]
 WarehouseSetting = Annotated[_Server | None, BeforeValidator(_expand_shorthand)]

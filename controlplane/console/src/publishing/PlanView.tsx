@@ -15,7 +15,7 @@ const useWords = defineWords({
   stop: ["Stops", "Encerra"],
   stay: ["Unchanged", "Não muda"],
   create: ["New topic", "Novo tópico"],
-  recreate: ["Made anew", "Recriado"],
+  recreate: ["Recreated", "Recriado"],
   alter: ["Altered", "Alterado"],
   delete: ["Deleted", "Excluído"],
   retire: ["Retired", "Desativado"],

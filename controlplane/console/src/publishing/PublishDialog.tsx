@@ -42,7 +42,7 @@ const useWords = defineWords({
   suffixHint: ["The next of v2, v3, …", "O próximo entre v2, v3, …"],
   planning: ["Making the plan, and compiling any code…", "Montando o plano e compilando o código…"],
   makes: [(n: number) => `Makes version ${n}`, (n: number) => `Cria a versão ${n}`],
-  refused: ["Mend these problems first", "Corrija estes problemas antes"],
+  refused: ["Fix these problems first", "Corrija estes problemas antes"],
   warnings: ["Warnings", "Avisos"],
   loss: ["This would lose or repeat data", "Isto perde ou repete dados"],
   accept: ["I accept that data is lost or repeated", "Aceito que dados sejam perdidos ou repetidos"],

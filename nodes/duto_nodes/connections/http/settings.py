@@ -135,7 +135,7 @@ def _expand_auth(auth: Any) -> Any:
         return auth
     # This needs an error type of its own. A `ValueError` is ignored for a secret, and a secret cannot be the object.
     raise PydanticCustomError(
-        "auth_form", tr("write none, or an object like {{type: bearer, token: {{secret: NAME}}}}")
+        "auth_form", "{error}", {"error": tr("write none, or an object like {{type: bearer, token: {{secret: NAME}}}}")}
     )
 
 

@@ -57,7 +57,9 @@ def _expand_key(key: Any) -> Any:
         return key
     if not isinstance(key, str):
         raise PydanticCustomError(
-            "key_form", tr("name one field, like pedido_id, or a header, like {{header: X-Order-Id}}")
+            "key_form",
+            "{error}",
+            {"error": tr("name one field, like pedido_id, or a header, like {{header: X-Order-Id}}")},
         )
     return {"header": key.removeprefix("header.")} if key.startswith("header.") else {"field": key}
 
@@ -116,7 +118,7 @@ def _expand_auth(auth: Any) -> Any:
         return {"type": "none"}
     # Not a `ValueError`, which is ignored for a secret: a secret cannot stand for the whole object.
     raise PydanticCustomError(
-        "auth_form", tr("write none, or an object like {{type: bearer, token: {{secret: NAME}}}}")
+        "auth_form", "{error}", {"error": tr("write none, or an object like {{type: bearer, token: {{secret: NAME}}}}")}
     )
 
 

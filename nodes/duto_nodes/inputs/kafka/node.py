@@ -43,11 +43,9 @@ class KafkaInput(Input[KafkaInputConfig]):
     def open(self) -> None:
         config, context, enter = self.config, self.context, self._resources.enter_context
         if config.format != "raw":
-            from duto_nodes.inputs.kafka import (
-                decoder as values,  # It loads fastavro and httpx, which are slow to import.
-            )
+            from duto_nodes.inputs.kafka import decoder  # It loads fastavro and httpx, which are slow to import.
 
-            self._decoder = enter(closing(values.MessageDecoder(config)))
+            self._decoder = enter(closing(decoder.MessageDecoder(config)))
         connection = ClusterConnection(config.cluster(context.cluster), fail_fast=True)
         self._topics = enter(closing(SourceTopics(config, context, connection)))
         self._checkpoints = OffsetCheckpoints(

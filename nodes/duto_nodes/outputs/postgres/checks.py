@@ -22,21 +22,17 @@ from duto_runtime.sdk.errors import Misconfigured, Unavailable
 BEFORE_ROW_TRIGGERS = "tgrelid = $1::regclass AND NOT tgisinternal AND tgtype & 3 = 3 AND tgenabled IN ('O', 'A')"
 """Selects a table's BEFORE ROW triggers, which decide what a row becomes, or whether it goes in."""
 
-# Each row is a reason why the table cannot be swapped, and a fix. The server words both, so they are not translated.
+# Each row is a kind of reason why the table cannot be swapped, with the quoted names that its message needs.
 # A foreign key is a reason because its ON DELETE action would reach the rows of other tables.
 _SWAP_BLOCKERS = """
-SELECT 'it is a view or a foreign table', 'load a table' FROM pg_class
-WHERE oid = $1::regclass AND relkind NOT IN ('r', 'p')
-UNION ALL SELECT format('the foreign key %I of table %s refers to it', conname, conrelid::regclass),
-    format('run: ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname)
+SELECT 'view', '', '' FROM pg_class WHERE oid = $1::regclass AND relkind NOT IN ('r', 'p')
+UNION ALL SELECT 'foreign_key', quote_ident(conname), conrelid::regclass::text
 FROM (SELECT * FROM pg_constraint ORDER BY conparentid) c WHERE contype = 'f'
     AND (confrelid = $1::regclass OR confrelid IN (SELECT relid FROM pg_partition_tree($1::regclass)))
-UNION ALL SELECT 'row-level security hides rows from the role', format('run: ALTER ROLE %I BYPASSRLS', current_user)
-WHERE row_security_active($1::regclass)
-UNION ALL SELECT format('table %s inherits from it', inhrelid::regclass), 'use declarative partitions'
+UNION ALL SELECT 'row_security', quote_ident(current_user), '' WHERE row_security_active($1::regclass)
+UNION ALL SELECT 'inheritance', '', inhrelid::regclass::text
 FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid WHERE inhparent = $1::regclass AND NOT relispartition
-UNION ALL SELECT format('it has the rule %I', rulename), format('run: DROP RULE %I ON %s', rulename, $1::regclass)
-FROM pg_rewrite WHERE ev_class = $1::regclass
+UNION ALL SELECT 'rule', quote_ident(rulename), $1::regclass::text FROM pg_rewrite WHERE ev_class = $1::regclass
 """
 _MISSING_SWAP_PRIVILEGES = """
 SELECT format('%s ON %s', needed, $1::regclass) FROM unnest(ARRAY['SELECT', 'INSERT', 'DELETE']) needed
@@ -119,8 +115,8 @@ def _is_true(connection: Connection, condition: str, *parameters: str) -> bool:
 def require_swappable(connection: Connection, table: Table) -> None:
     """Raises `Misconfigured` unless the role can delete all of the table's rows, and insert others, without harm."""
     name = table.sql.as_string()
-    for reason, fix in connection.execute(_SWAP_BLOCKERS, [name]):
-        raise cannot_swap(table.name, reason, fix)
+    for blocker in connection.execute(_SWAP_BLOCKERS, [name]):
+        raise cannot_swap(table.name, *_describe_blocker(*blocker))
     if missing := connection.execute(_MISSING_SWAP_PRIVILEGES, [name]).fetchall():
         role = connection.info.user
         grants = " ".join(f"GRANT {privilege} TO {sql.Identifier(role).as_string()};" for (privilege,) in missing)
@@ -149,3 +145,20 @@ def require_ownership(connection: Connection, table: Table, reason: str) -> None
     if not connection.execute(_IS_OWNER, [table.sql.as_string()]).rowcount:
         statement = sql.SQL("ALTER TABLE {} OWNER TO {}").format(table.sql, sql.Identifier(connection.info.user))
         raise cannot_swap(table.name, reason, tr("run: {sql}", sql=statement.as_string()))
+
+
+def _describe_blocker(kind: str, name: str, table: str) -> tuple[str, str]:
+    """Returns the reason and the fix for a row of `_SWAP_BLOCKERS`."""
+    match kind:
+        case "view":
+            return tr("it is a view or a foreign table"), tr("load a table")
+        case "inheritance":
+            return tr("table {table} inherits from it", table=table), tr("use declarative partitions")
+        case "foreign_key":
+            reason = tr("the foreign key {key} of table {table} refers to it", key=name, table=table)
+            statement = f"ALTER TABLE {table} DROP CONSTRAINT {name}"
+        case "row_security":
+            reason, statement = tr("row-level security hides rows from the role"), f"ALTER ROLE {name} BYPASSRLS"
+        case _:
+            reason, statement = tr("it has the rule {rule}", rule=name), f"DROP RULE {name} ON {table}"
+    return reason, tr("run: {sql}", sql=statement)

@@ -19,7 +19,7 @@ const useWords = defineWords({
   discard: ["Discard", "Descartar"],
   close: ["Close", "Fechar"],
   atSource: [
-    "An Input's dead letters cannot be redriven. Mend the message at its source.",
+    "An Input's dead letters cannot be redriven. Fix the message at its source.",
     "As mensagens rejeitadas por uma Entrada não podem ser reprocessadas. Corrija-as na origem.",
   ],
 });
