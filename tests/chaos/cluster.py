@@ -60,7 +60,7 @@ class Member(Broker):
         assert self._launch([*java, *tool]).wait() == 0, f"Kafka could not format {self.folder}"
         self.kill()
 
-    def _retire_last_run(self, java):
+    def _unregister_previous_broker(self, java):
         """The other two have done that."""
 
 

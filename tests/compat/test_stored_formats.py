@@ -155,7 +155,7 @@ def test_the_store(store, rows, keys):
     assert OwnedResources(store).groups() == {"vendas-n3-v2"}
     token = Tokens(store).find(keys["token"])
     assert (token.name, token.role, token.workspaces) == ("bi", "viewer", ["loja"])
-    assert Shares(store).opened_by(keys["share"]) == "marts"
+    assert Shares(store).project_for_key(keys["share"]) == "marts"
     (event,) = Events(store).newest(pipeline.id, None, None, 10)
     assert (event.node, event.kind, event.reason, event.detail) == (3, "dropped", "over max_unread", {"messages": 12})
     deeds = [{name: value for name, value in row.items() if name != "time"} for row in rows("duto_audit")]

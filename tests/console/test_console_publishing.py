@@ -105,7 +105,7 @@ def test_a_publish_that_loses_messages_waits_for_consent(page, pipeline, nowhere
     dialog = page.get_by_role("dialog")
     confirm, consent = dialog.get_by_role("button", name="Publish"), dialog.get_by_role("checkbox")
     page.get_by_role("button", name="Publish").click()
-    expect(dialog.get_by_role("table", name="Data")).to_contain_text(re.compile("Made anew.*go with it: 3"))
+    expect(dialog.get_by_role("table", name="Data")).to_contain_text(re.compile("Recreated.*go with it: 3"))
     expect(dialog.get_by_role("alert", name="This would lose or repeat data")).to_contain_text("3 unread messages")
     expect(confirm).to_be_disabled()
     screenshot(page, "publish-loss")

@@ -53,15 +53,41 @@ def test_an_offer_to_upgrade_keeps_the_body(serve):
     assert [(message.value, message.headers) for message in node.messages] == [(b"first", []), (b"again", [])]
 
 
-@pytest.mark.parametrize("in_first_packet", [20, -4, -3, -2, -1, None])
-def test_a_body_that_reads_like_an_offer_to_upgrade_is_unchanged_wherever_the_head_is_split(serve, in_first_packet):
+def test_only_the_heads_offer_to_upgrade_is_declined_wherever_the_packets_end(serve):
     node, body = serve(), b"\r\nUpgrade: h2c\r\n\r\n"
-    first = head(len(body))[:in_first_packet]
-    with node.connect(first) as sender:
-        assert node.post(b"between").status == 202
-        sender.sendall(head(len(body)).removeprefix(first) + body)
+    request = head(len(body), b"Connection: Upgrade", b"Upgrade: h2c") + body
+
+    def send(sender, packet):
+        sender.sendall(packet)
+        assert node.post(path="/other").status == 404  # By now the server has read the packet.
+
+    for end in range(1, len(request)):
+        with node.connect() as sender:
+            send(sender, request[:end])
+            send(sender, request[end:])
+            assert answer_on(sender).status == 202
+    assert node.values == [body] * (len(request) - 1)
+
+
+@pytest.mark.parametrize("end", [-4, -3, -2, -1])
+def test_a_body_is_unchanged_when_its_head_came_with_the_end_of_another(serve, end):
+    node, body = serve(), b"a\nupgrade: b"
+    with node.connect(head(2) + b"x") as sender:
+        assert node.post(path="/other").status == 404
+        sender.sendall(b"y" + head(len(body))[:end])
         assert answer_on(sender).status == 202
-    assert node.values == [b"between", body]
+        sender.sendall(head(len(body))[end:] + body)
+        assert answer_on(sender).status == 202
+    assert node.values == [b"xy", body]
+
+
+def test_an_empty_line_after_an_answer_does_not_keep_a_connection_open(serve, monkeypatch):
+    monkeypatch.setattr(connection, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(listener, "TICK_SECONDS", 0.05)
+    with serve().connect(head(0)) as sender:
+        assert answer_on(sender).status == 202
+        sender.sendall(b"\r\n")
+        assert sender.recv(1) == b""
 
 
 def test_an_offer_to_upgrade_behind_another_request_is_not_taken_without_its_body(serve):

@@ -1,4 +1,4 @@
-"""A stand-in for the scheduler, the kubelet and kube-proxy. A pod is a local process with an address of 127.0.0.0/8.
+"""Fakes the scheduler, the kubelet and kube-proxy. A pod is a local process with an address of 127.0.0.0/8.
 
 The process gets the pod's command, environment and mounts. With no namespaces to give it, mount paths in its arguments
 and variables are moved into a folder, 0.0.0.0 becomes its own address, and a service account comes as `KUBECONFIG`.

@@ -33,9 +33,9 @@ _GROUPS = {
 def spawn(stack, command, **options):
     """A process that ends with `stack`, or with the test run however that ends."""
     process = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, **options)
-    lifeline = ParentWatchdog(signal.SIGKILL, child_environment())
-    lifeline.watch(process.pid)
-    for step in (process.wait, lifeline.close, process.kill):
+    watchdog = ParentWatchdog(signal.SIGKILL, child_environment())
+    watchdog.watch(process.pid)
+    for step in (process.wait, watchdog.close, process.kill):
         stack.callback(step)
     return process
 

@@ -18,7 +18,7 @@ _TICKS = 15
 
 def http_server(app: ASGIApp) -> uvicorn.Server:
     config = uvicorn.Config(
-        _Answering(app),
+        _TimeoutPauser(app),
         http=_Connection,
         ws="none",
         lifespan="off",
@@ -32,8 +32,8 @@ def http_server(app: ASGIApp) -> uvicorn.Server:
 class _Connection(H11Protocol):
     """Gives a client `_seconds_left`. They run out while it is waited for, and each byte wins some back.
 
-    Only the methods of `asyncio.Protocol` are extended. `_Answering` finds it in the request's `state`, and stops the
-    clock while the client waits for Duto.
+    Only the methods of `asyncio.Protocol` are extended. `_TimeoutPauser` finds it in the request's `state`, and stops
+    the clock while the client waits for Duto.
     """
 
     def __init__(self, *, app_state: dict[str, Any], **others: Any) -> None:
@@ -54,13 +54,13 @@ class _Connection(H11Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._begun = True
-        self._earn_time(len(data))
+        self._extend_timeout(len(data))
         super().data_received(data)
 
     def answered(self) -> None:
         self._seconds_left, self._begun = STALL_SECONDS, False
 
-    def _earn_time(self, size: int) -> None:
+    def _extend_timeout(self, size: int) -> None:
         self._seconds_left = min(STALL_SECONDS, self._seconds_left + size / MIN_BYTES_PER_SECOND)
 
     def _tick(self, seconds: float) -> None:
@@ -68,7 +68,7 @@ class _Connection(H11Protocol):
         unsent, self._unsent = self._unsent, self._socket.get_write_buffer_size()
         if not self.answering:
             self._seconds_left -= seconds
-        self._earn_time(max(0, unsent - self._unsent))
+        self._extend_timeout(max(0, unsent - self._unsent))
         if self._seconds_left > 0:
             self._timer = asyncio.get_running_loop().call_later(pause := STALL_SECONDS / _TICKS, self._tick, pause)
             return
@@ -79,8 +79,8 @@ class _Connection(H11Protocol):
         self._socket.abort()
 
 
-class _Answering:
-    """Stops a connection's time from when its request is whole until the answer is."""
+class _TimeoutPauser:
+    """Pauses a connection's timeout from the end of the request to the end of the response."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

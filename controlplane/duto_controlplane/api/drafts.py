@@ -26,7 +26,7 @@ MAY_TAKE_DOCUMENT: dict[str, Any] = {"requestBody": TAKES_DOCUMENT["requestBody"
 
 
 class DraftService(Protocol):
-    """What these routes need of the service for pipelines, or of that for projects."""
+    """Declares the methods that these routes need of the pipeline service or the project service."""
 
     @property
     def stored(self) -> VersionedStore[Any]: ...

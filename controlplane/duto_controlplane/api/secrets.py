@@ -78,5 +78,5 @@ def _require_may_change(token: Token, name: str, pipelines: Pipelines, projects:
         *pipelines.all(),
         *(each for each in projects.all() if not allows(token, Action.CHANGE_PROJECT, InWorkspace(each.workspace))),
     ]
-    if any(name in user.secrets() for user in outside):
+    if any(name in each.secrets() for each in outside):
         raise Forbidden(tr('secret "{name}" is used outside the token\'s workspaces. Choose another name', name=name))

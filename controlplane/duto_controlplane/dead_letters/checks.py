@@ -24,7 +24,7 @@ _DRAIN_MS = 60_000
 
 @dataclass(frozen=True)
 class RetentionHistory:
-    """What earlier versions may hide from a search of today's topics. Times are in milliseconds since 1970."""
+    """Records what earlier versions removed from a node's sources. Times are in milliseconds since 1970."""
 
     trimmed_until: Mapping[str, int] = field(default_factory=dict)
     """For each topic, the time before which messages may have been deleted under an earlier retention."""

@@ -142,7 +142,7 @@ class Dispatcher:
             self._store.require_lead()
             for job in self._projects.jobs():
                 if job.stage == "started" and job.id not in self._running:
-                    self.loop.attempt(f"conclude a run of {job.project}", self._conclude, job)  # verbatim
+                    self.loop.attempt(f"finish a run of {job.project}", self._finish_job, job)  # verbatim
             jobs = self._projects.jobs()
             for project in self._projects.all():
                 self.loop.attempt(f"schedule {project.name}", self._queue_if_due, project, jobs)  # verbatim
@@ -217,7 +217,7 @@ class Dispatcher:
             return fail_run(runs, run or unstarted_run_of(job), reason)
         return run
 
-    def _conclude(self, job: Job) -> None:
+    def _finish_job(self, job: Job) -> None:
         """Deletes the job of a run that succeeded. For one that failed, queues the alert and any retry."""
         run = self._final_record(job, tr("the server ended during the run"))
         if run.state == "succeeded":

@@ -53,7 +53,7 @@ class RunRecords:
         return filter(None, (self._find(id, jobs) for id in ids if before is None or id < before))
 
     def _jobs(self) -> dict[str, Job]:
-        """Call this before reading records: a job is deleted only once it has a record, so no run is missed."""
+        """Returns the jobs by id. Call it before reading records, since a job is deleted once it has a record."""
         return {job.id: job for job in self._projects.jobs(self._name)}
 
     def _find(self, id: str, jobs: dict[str, Job]) -> RunStatus | None:

@@ -135,7 +135,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def rereads_all(self) -> bool:
-        """Whether this generation began with a replay of every source from its beginning."""
+        """Tells whether this generation began with a replay of every source from its beginning."""
         return self.reload and not self.reload_only
 
     def start(self, topic: str, topic_id: str) -> dict[int, int]:

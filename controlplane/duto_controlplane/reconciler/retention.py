@@ -72,7 +72,7 @@ class Trimmer:
             read_by_all = topic.read_by_all()
             beyond_max_unread = self._sizes.excess(topic, limits.get(name))
             first_needed |= {(name, number): offset for number, offset in (read_by_all | beyond_max_unread).items()}
-        first_needed = _deleting_something(first_needed, topics)
+        first_needed = _after_log_start(first_needed, topics)
         cutoffs = {
             (name, number): OffsetSpec.for_timestamp(max(0, int((now - retentions[name]) * 1000)))
             for name, number in first_needed
@@ -82,7 +82,7 @@ class Trimmer:
             all_expired = first_unexpired < 0  # Kafka answers -1 if no message is new enough.
             needed = first_needed[partition]
             starts[partition] = needed if all_expired else min(first_unexpired, needed)
-        return _deleting_something(starts, topics)
+        return _after_log_start(starts, topics)
 
     def _wait_for_external_readers(
         self, pipeline: Pipeline, topics: Mapping[str, TopicOffsets], starts: _StartOffsets, others: Sequence[Pipeline]
@@ -98,7 +98,7 @@ class Trimmer:
                     for (topic, number), start in starts.items()
                     if topic == name
                 }
-        return _deleting_something(starts, topics)
+        return _after_log_start(starts, topics)
 
     def _report_losses(self, pipeline: Pipeline, topics: Mapping[str, TopicOffsets], starts: _StartOffsets) -> None:
         """Records an event for each reader that is about to lose unread messages."""
@@ -116,7 +116,7 @@ class Trimmer:
                     self._events.record(pipeline.id, node, "dropped", reason, topic=name, offsets=lost)
 
 
-def _deleting_something(starts: _StartOffsets, topics: Mapping[str, TopicOffsets]) -> _StartOffsets:
+def _after_log_start(starts: _StartOffsets, topics: Mapping[str, TopicOffsets]) -> _StartOffsets:
     """Leaves out the partitions that already start at or after the given offset."""
     return {
         (name, number): start

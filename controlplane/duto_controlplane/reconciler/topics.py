@@ -47,7 +47,7 @@ class TopicReconciler:
         """
         stored = self._owned.topics()
         if not full_check:
-            stored, wanted = _of_unsettled_pipelines(stored, wanted)
+            stored, wanted = _without_settled_pipelines(stored, wanted)
         actual = self._kafka.describe(stored.keys() | wanted.keys())
         owned = {name: self._updated_record(topic, actual.get(name)) for name, topic in stored.items()}
         self._owned.save(*(topic for name, topic in owned.items() if topic != stored[name]))
@@ -178,7 +178,7 @@ class TopicReconciler:
         return {name: error for name, error in errors.items() if error}
 
 
-def _of_unsettled_pipelines(
+def _without_settled_pipelines(
     stored: dict[str, OwnedTopic], wanted: Mapping[str, OwnedTopic]
 ) -> tuple[dict[str, OwnedTopic], dict[str, OwnedTopic]]:
     """Narrows both mappings to the pipelines that have a topic which the store does not show to be as wanted."""

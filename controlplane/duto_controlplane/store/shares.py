@@ -32,7 +32,7 @@ class Shares:
             row = connection.execute(shares.select().where(shares.c.project_id == project.id)).first()
         return Sharing(shared=True, shared_by=row.shared_by, shared_at=row.shared_at) if row else Sharing(shared=False)
 
-    def opened_by(self, key: str) -> str | None:
+    def project_for_key(self, key: str) -> str | None:
         """Returns the name of the project that this key opens."""
         query = select(medallions.c.name).join(shares, shares.c.project_id == medallions.c.id)
         with self._store.read() as connection:

@@ -125,7 +125,7 @@ class Broker:
         try:
             self._prepare_folder()
             if (self.folder / DATA / "meta.properties").exists():
-                self._retire_last_run(java)
+                self._unregister_previous_broker(java)
             else:
                 self._format(java)
             process = self._launch([*java, "kafka.Kafka", "server.properties"])
@@ -217,7 +217,7 @@ class Broker:
             raise self._failure(exit_message("Kafka", status))
         self.kill()
 
-    def _retire_last_run(self, java: list[str]) -> None:
+    def _unregister_previous_broker(self, java: list[str]) -> None:
         """Runs the controller alone, to take the partitions from the previous broker before the next one starts.
 
         A coordinator that sees partitions lose their leader assumes that they were deleted, and ends pending

@@ -121,7 +121,7 @@ def server_properties(client_port: int, controller_port: int, password: str | No
         "log.initial.task.delay.ms": "1000",
         "log.cleaner.dedupe.buffer.size": str(32 << 20),
         "broker.heartbeat.interval.ms": "250",  # starting takes several heartbeats
-        # A running broker never gives up its partitions: see `Broker._retire_last_run`.
+        # A running broker never gives up its partitions: see `Broker._unregister_previous_broker`.
         "broker.session.timeout.ms": str(7 * 24 * 3600 * 1000),
         "controlled.shutdown.enable": "false",
     }

@@ -25,14 +25,16 @@ _DONE = (0, 102)  # no error; BROKER_ID_NOT_REGISTERED
 
 def unregister_broker(controller_port: int, password: str | None) -> bool:
     """Asks the controller to unregister the broker, and returns True once it has committed that."""
-    sign_in = [] if password is None else [_HANDSHAKE, _AUTHENTICATE + _sized(f"\0{USER}\0{password}".encode())]
+    sign_in = (
+        [] if password is None else [_HANDSHAKE, _AUTHENTICATE + _with_length_prefix(f"\0{USER}\0{password}".encode())]
+    )
     with (
         suppress(OSError, struct.error),
         socket.create_connection((LOOPBACK, controller_port), timeout=3) as controller,
         controller.makefile("rb") as replies,
     ):
         for request in [*sign_in, _UNREGISTER]:
-            controller.sendall(_sized(request))
+            controller.sendall(_with_length_prefix(request))
             reply = replies.read(*struct.unpack(">i", replies.read(4)))
         if _ERROR_CODE.unpack_from(reply)[0] in _DONE:
             return True
@@ -40,7 +42,7 @@ def unregister_broker(controller_port: int, password: str | None) -> bool:
     return False
 
 
-def _sized(data: bytes) -> bytes:
+def _with_length_prefix(data: bytes) -> bytes:
     return struct.pack(">i", len(data)) + data
 
 

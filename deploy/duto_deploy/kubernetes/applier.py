@@ -17,17 +17,19 @@ LOST_SECONDS = 15.0
 
 
 class Applier:
+    """Creates, updates and deletes the Kubernetes objects of each node, so that they match its manifests."""
+
     def __init__(self, api: Api, view: View) -> None:
         self._api = api
         self._view = view
         self._applied: dict[str, tuple[Object, Object]] = {}
-        """By uid, the manifest last applied and the spec that the server made of it.
+        """The last applied manifest and the spec that the server made of it, for each object's uid.
 
-        A difference is somebody's edit.
+        If the object's spec now differs, somebody has edited it.
         """
         self._deleted: set[str] = set()
         self.terminating: dict[str, float] = {}
-        """By uid, the time at which each terminating pod is deleted by force."""
+        """The time at which each terminating pod is deleted by force, for each pod's uid."""
 
     def match(self, node: NodeObjects, wanted: Manifests | None, *, published: bool) -> None:
         """Applies and deletes objects until the node has only the `wanted` ones.

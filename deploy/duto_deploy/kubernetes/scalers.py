@@ -30,7 +30,7 @@ def scaler(workload: Workload, kind: Kind, options: Options) -> list[tuple[Kind,
     metadata = {"name": name_of(workload.ref), "labels": labels_of(workload.ref, options.store)}
     target = {"apiVersion": kind.api_version, "kind": kind.name, "name": metadata["name"]}
     if options.scaling == "keda" and workload.spec.group:
-        return _by_lag(workload, metadata, target, options)
+        return _lag_scaler(workload, metadata, target, options)
     cpu = {"name": "cpu", "container": CONTAINER, "target": {"type": "AverageValue", "averageValue": _BUSY_CPU}}
     spec = {
         "scaleTargetRef": target,
@@ -41,7 +41,7 @@ def scaler(workload: Workload, kind: Kind, options: Options) -> list[tuple[Kind,
     return [(HPA, {"metadata": metadata, "spec": spec})]
 
 
-def _by_lag(workload: Workload, metadata: Object, target: Object, options: Options) -> list[tuple[Kind, Object]]:
+def _lag_scaler(workload: Workload, metadata: Object, target: Object, options: Options) -> list[tuple[Kind, Object]]:
     kafka, sources = json.loads(workload.secrets[KAFKA_FILE]), workload.spec.sources
     lag = {
         "bootstrapServers": kafka["bootstrap.servers"],

@@ -112,7 +112,7 @@ class Copy:
         """Returns the copy's report, given what it has just answered, if anything."""
         if answer:
             self._report, self._silent_since = answer, None
-            self.probe.heard = True
+            self.probe.has_answered = True
         if answer or not self._report:
             return answer or Report("starting")
         since = self._silent_since = self._silent_since or time.monotonic()

@@ -29,7 +29,7 @@ class Endpoint:
                     "Cannot listen on {host} port {port}: {cause}",
                     host=address.host,
                     port=address.port,
-                    cause=_explain(error),
+                    cause=_describe_listen_error(error),
                 )
 
 
@@ -42,7 +42,7 @@ def _listen(address: Address) -> socket.socket:
     )
 
 
-def _explain(error: Exception) -> str:
+def _describe_listen_error(error: Exception) -> str:
     causes: dict[int | None, str] = {
         errno.EADDRINUSE: tr("it is in use. Stop what listens there, or set another port."),
         errno.EACCES: tr("permission denied. Set a port above 1023."),

@@ -16,7 +16,7 @@ class LivenessProbe:
     """Asks a copy's `/livez` in one call and reads the answer in a later one, so load causes no false alarm."""
 
     def __init__(self, port: int, hung_after: float) -> None:
-        self.heard = False
+        self.has_answered = False
         """Whether the copy has ever answered.
 
         Until then it may still be loading, and gets the longer of the two limits.
@@ -42,10 +42,10 @@ class LivenessProbe:
             answer = None
         if answer is None:
             silence = now - self._unanswered_since
-            limit = self._limit if self.heard else self._first_limit
+            limit = self._limit if self.has_answered else self._first_limit
             return tr("it has not answered for {seconds:.0f} s", seconds=silence) if silence > limit else None
         self.close()
-        self.heard, self._unanswered_since, self._next_probe_at = True, None, now + self._limit / _PROBES
+        self.has_answered, self._unanswered_since, self._next_probe_at = True, None, now + self._limit / _PROBES
         return None if answer.ok else answer.body.decode(errors="replace").strip()
 
     def close(self) -> None:

@@ -52,14 +52,14 @@ class Logs:
                 content = file.readall()
                 content += file.readall()
                 file.truncate(0)
-                _older(path).write_bytes(content)
+                _rotated_path(path).write_bytes(content)
 
     def tail(self, ref: NodeRef, limit: int, after: float = 0.0) -> list[Record]:
         """Returns the node's last records that are later than `after`, oldest first."""
         path = self._path(ref)
         records: list[Record] = []
         with self._lock:
-            for record in _records_backwards(chain(_lines_backwards(path), _lines_backwards(_older(path)))):
+            for record in _records_backwards(chain(_lines_backwards(path), _lines_backwards(_rotated_path(path)))):
                 if len(records) >= limit or record["time"] < after - _DISORDER_SECONDS:
                     break
                 if record["time"] > after:
@@ -82,7 +82,7 @@ def _name(ref: NodeRef) -> str:
     return f"{ref.pipeline}-n{ref.node}.log"
 
 
-def _older(path: Path) -> Path:
+def _rotated_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.1")
 
 

@@ -30,7 +30,7 @@ class SecretFolders:
 
     def __init__(self, note: Path, shared: Collection[str] = ()) -> None:
         self._shared = shared
-        self._note = note
+        self._root_record = note
         self._root: Path | None = None
         self.clear()
 
@@ -51,16 +51,16 @@ class SecretFolders:
 
     def clear(self) -> None:
         with suppress(FileNotFoundError):
-            root = Path(os.fsdecode(self._note.read_bytes()))
+            root = Path(os.fsdecode(self._root_record.read_bytes()))
             if root.name.startswith(_PREFIX) and _is_ours(root):
                 shutil.rmtree(root, ignore_errors=True)
-            self._note.unlink()
+            self._root_record.unlink()
         self._root = None
 
     def _private_root(self) -> Path:
         if self._root is None or not _is_ours(self._root):  # logging out empties a user's memory file systems
             root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=secrets_pattern(self._shared).parent))
-            self._note.write_bytes(bytes(root))
+            self._root_record.write_bytes(bytes(root))
             self._root = root
         return self._root
 

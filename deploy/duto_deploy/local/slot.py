@@ -52,7 +52,7 @@ class Slot:
 
     def step(self, wanted: Workload | None, endpoint: Endpoint) -> None:
         """Drains, reaps, probes or starts the slot's copy, whichever is needed. It never waits."""
-        changed = not _same(wanted, self._wanted)
+        changed = not _has_same_settings(wanted, self._wanted)
         self._wanted = wanted
         if self.copy and (changed or self.copy.draining):
             self.copy.drain()
@@ -132,7 +132,7 @@ def _exit_message(status: int) -> str:
     return exit_message(tr("The process"), status)
 
 
-def _same(one: Workload | None, other: Workload | None) -> bool:
+def _has_same_settings(one: Workload | None, other: Workload | None) -> bool:
     if one is None or other is None:
         return one is other
     return one.spec == other.spec and one.secrets == other.secrets

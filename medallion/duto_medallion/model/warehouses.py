@@ -35,6 +35,8 @@ def _expand_shorthand(value: Any) -> Any:
         )
     if isinstance(value, str):
         raise ValueError(tr("choose duckdb, or give a `type` of postgres or snowflake with its connection"))
+    if value is not None and _type_of(value) not in ("postgres", "snowflake"):
+        raise ValueError(tr("`type` is duckdb, postgres or snowflake"))
     return value
 
 
@@ -44,12 +46,7 @@ def _type_of(value: Any) -> str:
 
 _Server = Annotated[
     Annotated[PostgresWarehouse, Tag("postgres")] | Annotated[SnowflakeWarehouse, Tag("snowflake")],
-    Discriminator(
-        _type_of,
-        custom_error_type="warehouse",
-        custom_error_message="{error}",
-        custom_error_context={"error": tr("`type` is duckdb, postgres or snowflake")},
-    ),
+    Discriminator(_type_of),
 ]
 WarehouseSetting = Annotated[_Server | None, BeforeValidator(_expand_shorthand)]
 """A server's connection settings, or None for embedded DuckDB."""

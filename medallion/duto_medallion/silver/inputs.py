@@ -87,7 +87,7 @@ def _non_record_cases(validator: RowValidator, declared: Sequence[str]) -> Itera
 
     def empty(columns: Sequence[Column]) -> exp.Expr:
         first, *others = (_is_empty(each, validator.dialect, quick=each is columns[0]) for each in columns)
-        return choice(first, _all(others), exp.false()) if others else first
+        return choice(first, _balanced_and(others), exp.false()) if others else first
 
     shape = Shape(tuple(validator.visible))
     extras = [each for each in shape.columns if _EXTRA.fullmatch(each.name)]
@@ -120,11 +120,11 @@ def _is_empty(column: Column, dialect: Dialect, *, quick: bool) -> exp.Expr:
     return exp.Is(this=value, expression=exp.null())
 
 
-def _all(conditions: list[exp.Expr]) -> exp.Expr:
+def _balanced_and(conditions: list[exp.Expr]) -> exp.Expr:
     """Joins conditions by AND in a balanced tree, since a table may have more columns than SQL may have levels."""
     if (half := len(conditions) // 2) == 0:
         return conditions[0]
-    return exp.and_(_all(conditions[:half]), _all(conditions[half:]), copy=False)
+    return exp.and_(_balanced_and(conditions[:half]), _balanced_and(conditions[half:]), copy=False)
 
 
 def _from_topic(shape: Shape) -> bool:

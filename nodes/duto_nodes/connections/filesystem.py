@@ -58,7 +58,7 @@ class Folder(ABC):
 
 
 class ReadableFolder(Folder):
-    """Can also be searched for files to read. Made with `reading=True`, its errors ask for no write permission."""
+    """A folder that can also be listed and read. With `reading=True`, its errors ask for no write permission."""
 
     @abstractmethod
     def find(self, path: PurePosixPath) -> Entry | None: ...

@@ -38,7 +38,7 @@ class CommitMetadata(msgspec.Struct, frozen=True, omit_defaults=True):
     destination: str | None = None
     """For an Output, a hash of the destination that it was published with."""
     exactly_once: bool = False
-    """That destination was seen to store the node's offsets."""
+    """Whether that destination was seen to store the node's offsets."""
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -26,13 +26,13 @@ def unsendable(messages: Sequence[Outgoing], targets: Mapping[str, Target]) -> I
     """Yields the index of each message that no retry could get into its topic, with the reason."""
     for start in range(0, len(messages), _CHECKED_TOGETHER):
         chunk = messages[start : start + _CHECKED_TOGETHER]
-        if not _surely_fit(chunk, targets):
+        if not _are_within_limits(chunk, targets):
             for index, message in enumerate(chunk, start):
                 if reason := _why_unsendable(message, targets):
                     yield index, reason
 
 
-def _surely_fit(messages: Sequence[Outgoing], targets: Mapping[str, Target]) -> bool:
+def _are_within_limits(messages: Sequence[Outgoing], targets: Mapping[str, Target]) -> bool:
     """Checks many messages at once. A header's framing counts for at most three times its size in MessagePack."""
     for route in set(map(_route, messages)):
         if route not in targets or targets[route].compact:

@@ -49,7 +49,7 @@ class DiskGuard:
         Output.
         """
         self._reserve = 0
-        self._ample_until = 0.0
+        self._skip_checks_until = 0.0
         self._awaited_room: float | None = None
         """After a write was refused, the room that ends the wait."""
         self._bytes_per_message = 0.0
@@ -98,10 +98,10 @@ class DiskGuard:
         return min(count, max(1, int(room * _BATCH_SHARE / 2 / self._bytes_per_message)))
 
     def _room(self) -> float:
-        if self._folder is None or time.monotonic() < self._ample_until:
+        if self._folder is None or time.monotonic() < self._skip_checks_until:
             return math.inf
         usage = shutil.disk_usage(self._folder)
         self._reserve = reserve(usage.total)
         if (room := usage.free - self._reserve * self._reserve_share) >= _AMPLE_BYTES:
-            self._ample_until = time.monotonic() + _FRESH_SECONDS
+            self._skip_checks_until = time.monotonic() + _FRESH_SECONDS
         return room

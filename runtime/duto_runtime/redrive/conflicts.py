@@ -23,7 +23,7 @@ class Arrival(NamedTuple):
     topic: str
     key: bytes | None
     place: Origin
-    """Where it is in that topic."""
+    """The message's position in that topic."""
     origin: Origin
     """Where it belongs in the order of updates. That is `place`, unless a Transform made it from a redriven message."""
     update: Update

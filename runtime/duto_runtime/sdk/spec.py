@@ -130,7 +130,7 @@ class Activity(msgspec.Struct, frozen=True, kw_only=True):
     staged: int = 0
     """The messages that the node has taken and not yet committed, as while a file fills."""
     waiting: bool = False
-    """Unread messages are waiting for their scheduled window to end."""
+    """Whether unread messages are waiting for their scheduled window to end."""
     swap_pending: bool = False
     """The node is reloading into new tables, and has not yet swapped them in."""
     blocked_seconds: float = 0.0

@@ -118,7 +118,7 @@ async def get_shared_dashboard(
 
 
 def _read_dashboard(key: str, shares: Shares, projects: Medallions, dispatcher: Dispatcher) -> Dashboard | None:
-    name = shares.opened_by(key)
+    name = shares.project_for_key(key)
     project = projects.find(name) if name else None
     if project is None or project.published is None:
         return None

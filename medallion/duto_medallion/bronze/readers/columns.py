@@ -74,12 +74,12 @@ class ColumnRegistry:
         if None in positions:
             used = set(positions)
             absent = {
-                _folded(column.original): position
+                _comparison_key(column.original): position
                 for position, column in enumerate(self.all)
                 if column.original is not None and position not in used
             }
             positions = [
-                absent.pop(_folded(original), None) if position is None else position
+                absent.pop(_comparison_key(original), None) if position is None else position
                 for original, position in zip(originals, positions, strict=True)
             ]
         return self._add_missing(originals, positions)
@@ -124,6 +124,6 @@ class ColumnRegistry:
         return position
 
 
-def _folded(name: str) -> str:
+def _comparison_key(name: str) -> str:
     letters = (each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
     return " ".join("".join(letters).casefold().replace("_", " ").split())

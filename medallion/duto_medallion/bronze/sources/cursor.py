@@ -167,13 +167,15 @@ class Cursor:
         """Selects the rows that a backfill keeps: those before its start, or before all that the source still has."""
         value = self._sortable(self._parse(_column(name)))
         starts = [
-            start for start in (self.watermark, self._extreme(with_cursor, name, greatest=False)) if start is not None
+            start
+            for start in (self.watermark, self._min_or_max_cursor(with_cursor, name, greatest=False))
+            if start is not None
         ]
         earlier = [value.copy() < self._parse(exp.Literal.string(start)) for start in starts]
         return exp.func("coalesce", exp.or_(*earlier), exp.false()) if earlier else value.is_(exp.null()).not_()
 
     def _advance_watermark(self, with_cursor: Relation, name: str) -> None:
-        self.watermark = self._extreme(with_cursor, name, greatest=True) or self.watermark
+        self.watermark = self._min_or_max_cursor(with_cursor, name, greatest=True) or self.watermark
         if _KINDS[self._kind or ""].column is _TIME:
             tomorrow = exp.cast(
                 exp.Literal.string(f"{self._context.started + timedelta(1):%Y-%m-%d %H:%M}"), "timestamp"
@@ -183,7 +185,7 @@ class Cursor:
                     tr("a cursor lies in the future, and no earlier row will be loaded. Correct it, and backfill")
                 )
 
-    def _extreme(self, with_cursor: Relation, name: str, *, greatest: bool) -> str | None:
+    def _min_or_max_cursor(self, with_cursor: Relation, name: str, *, greatest: bool) -> str | None:
         """Returns the least or the greatest cursor, as the source wrote it.
 
         The greatest is never below the watermark.

@@ -19,7 +19,7 @@ from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
 _OBJECT_MISSING = 2003
 """The error number of an object that does not exist, or that the role may not see."""
 NO_COLLATION = "COLLATE ''"
-"""Goes on a text column, which DEFAULT_DDL_COLLATION could otherwise make ignore letter case or accents."""
+"""The clause that keeps DEFAULT_DDL_COLLATION from making a text column ignore letter case or accents."""
 
 _SIGN_IN_SECONDS = 20
 _STATEMENT_SECONDS = 3600

@@ -22,14 +22,14 @@ class MemoryBudget:
 
     async def wait_for_room(self, holder: int) -> None:
         """Waits until `holder` may take more. Raises a 503 after a long wait, or when too many are waiting."""
-        if self._admits(holder):
+        if self._has_room_for(holder):
             return
         if self._waiting >= MAX_WAITING:
             raise unavailable(_FULL)
         self._waiting += 1
         try:
             async with asyncio.timeout(WAIT_SECONDS):
-                while not self._admits(holder):
+                while not self._has_room_for(holder):
                     self._released.clear()
                     await self._released.wait()
         except TimeoutError:
@@ -46,5 +46,5 @@ class MemoryBudget:
             self._total -= self._shares.pop(holder)
             self._released.set()
 
-    def _admits(self, holder: int) -> bool:
+    def _has_room_for(self, holder: int) -> bool:
         return self._total < self._limit or next(iter(self._shares)) == holder

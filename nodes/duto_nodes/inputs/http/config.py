@@ -146,7 +146,7 @@ class HttpInputConfig(NodeConfig):
     A body is one message, byte for byte, whatever its content type. It is parsed only when `key` names a field, so
     malformed JSON is otherwise accepted, and becomes a dead letter of the node that reads it. With `Content-Type:
     application/x-ndjson` each line is one message and must be JSON; blank lines are skipped. `Content-Encoding: gzip`
-    is decompressed, after any signature is checked. JSON that is parsed must be UTF-8, and escape no half of a surrogate pair.
+    is decompressed, after any signature is checked. JSON that is parsed must be UTF-8, with no lone surrogate such as `\\ud83d`.
 
     Request headers become lower-case message headers, except transport headers, Duto's own `duto-*`, and credentials.
     A header counts as a credential if its name has a word such as `auth`, `token`, `secret`, `signature`, `cookie` or
@@ -172,8 +172,8 @@ class HttpInputConfig(NodeConfig):
         description=tr(
             "The JSON field that gives each message's key, like `pedido_id` or `cliente.id`, or a header, as "
             "`{{header: X-Order-Id}}` or `header.x-order-id`. The key is the text without quotes, or a number "
-            "as written. Messages keep their order within a key, and an upsert gets each row's updates in "
-            "order with any key or none."
+            "as written. Messages with the same key keep their order. An upsert gets each row's updates in "
+            "order even without a key."
         ),
         example="pedido_id",
     )

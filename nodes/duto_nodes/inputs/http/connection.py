@@ -21,12 +21,13 @@ MAX_PIPELINED = 32
 STALL_SECONDS = 15.0
 MIN_BYTES_PER_SECOND = 8 * 1024
 KEEP_ALIVE_SECONDS = 75
-"""Longer than load balancers keep an idle connection, so that they are the ones to close it."""
-LAST_CALL_SECONDS = 1.0
+"""How long an idle connection stays open. Load balancers wait less, so they are the ones to close it."""
+GRACE_SECONDS = 1.0
 """After a stop, how long an idle connection stays open for a request that is already on its way."""
 
 _END_OF_HEAD = b"\r\n\r\n"
-_UPGRADE = re.compile(rb"\nupgrade:", re.IGNORECASE)
+_UPGRADE = re.compile(rb"\nupgrade(?=:)", re.IGNORECASE)
+_LOOK_BACK_BYTES = len(b"\nupgrade")
 
 
 class Connection(asyncio.Protocol):
@@ -38,24 +39,25 @@ class Connection(asyncio.Protocol):
     def __init__(self, connections: set["Connection"], *, app_state: dict[str, Any], **options: Any) -> None:
         self._connections = connections
         self._http: asyncio.Protocol | None = HttpToolsProtocol(app_state=app_state | {"connection": self}, **options)
-        """None once the connection is refused or lost."""
+        """Uvicorn's protocol, or None once the connection is refused or lost."""
         self._parser = httptools.HttpRequestParser(cast(Any, self))
         self._parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's own parser has it.
-        self._is_new = True
+        self._expects_request = True
+        """The connection is new, or has sent only empty lines since it was idle."""
         self._in_request = self._in_body = self._write_paused = False
         self._head_bytes = self._header_count = 0
         self._url = self._last_bytes = b""
         self._header_counts: deque[int] = deque()
         self._unanswered = 0
-        """Whole requests, less answers. It is -1 while a request that was refused early is still arriving."""
+        """How many whole requests await an answer. It is -1 while one that was refused early is still arriving."""
         self._seconds_left = STALL_SECONDS
-        self._last_call: float | None = None
+        self._grace_left: float | None = None
 
     # What the endpoint and the listener call.
 
     @property
     def is_stopping(self) -> bool:
-        return self._last_call is not None
+        return self._grace_left is not None
 
     def begin_request(self) -> int:
         """Returns how many headers the request has. Uvicorn adds its trailers to the same list."""
@@ -66,21 +68,23 @@ class Connection(asyncio.Protocol):
 
     def tick(self, seconds: float, *, stopping: bool) -> None:
         """Counts time that has passed, and ends the connection if its time is up."""
-        is_idle = not (self._is_new or self._in_request or self._unanswered or self._write_paused)
+        is_idle = self._is_idle()
         if stopping:
-            if self._last_call is None:
-                self._last_call = LAST_CALL_SECONDS
-                self._seconds_left = min(self._seconds_left, 5 * LAST_CALL_SECONDS)
-            self._last_call -= seconds
-            if self._last_call <= 0 and is_idle:
+            if self._grace_left is None:
+                self._grace_left = GRACE_SECONDS
+                self._seconds_left = min(self._seconds_left, 5 * GRACE_SECONDS)
+            self._grace_left -= seconds
+            if self._grace_left <= 0 and is_idle:
                 self._transport.close()
         waits_for_duto = self._unanswered > 0 or not self._transport.is_reading()
         waits_for_sender = self._write_paused or not (is_idle or waits_for_duto)
-        if self._http is None or waits_for_sender:
+        # A transport that is closing stays open until the sender has read every answer.
+        is_ending = self._http is None or self._transport.is_closing()
+        if is_ending or waits_for_sender:
             self._seconds_left -= seconds
         if self._seconds_left > 0:
             return
-        if self._http is None or not self._in_request:
+        if is_ending or not self._in_request:
             self.abort()
         else:
             self._refuse(
@@ -118,10 +122,16 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._http is None:
             return
-        earned = len(data) / MIN_BYTES_PER_SECOND if self._in_request else STALL_SECONDS
-        self._seconds_left = min(STALL_SECONDS, self._seconds_left + earned)
+        if self._is_idle():
+            # Any byte cancels uvicorn's keep-alive timer, even one that begins no request.
+            self._expects_request = True
+            self._seconds_left = STALL_SECONDS
+        else:
+            self._seconds_left = min(STALL_SECONDS, self._seconds_left + len(data) / MIN_BYTES_PER_SECOND)
+        before = self._last_bytes if self._in_request else b""
+        self._last_bytes = (before + data[-_LOOK_BACK_BYTES:])[-_LOOK_BACK_BYTES:]
         if not self._in_body:
-            data = self._without_upgrade(data)
+            data = _without_upgrade(before, data)
         try:
             self._parse(data)
         except HttpError as error:
@@ -132,7 +142,7 @@ class Connection(asyncio.Protocol):
     # What the parser calls. An exception here makes the request invalid.
 
     def on_message_begin(self) -> None:
-        self._in_request, self._is_new = True, False
+        self._in_request, self._expects_request = True, False
         self._url, self._header_count = b"", 0
 
     def on_url(self, part: bytes) -> None:
@@ -157,6 +167,9 @@ class Connection(asyncio.Protocol):
         if not self._parser.should_upgrade():
             self._unanswered += 1
 
+    def _is_idle(self) -> bool:
+        return not (self._expects_request or self._in_request or self._unanswered or self._write_paused)
+
     def _parse(self, data: bytes) -> None:
         """Raises `HttpError` for bytes that uvicorn must not get: it would keep headers of any size in memory."""
         while data:
@@ -176,23 +189,10 @@ class Connection(asyncio.Protocol):
                 limit = MAX_HEAD_BYTES // 1024
                 raise HttpError(431, tr("The headers pass {limit} KiB. Move data into the body.", limit=limit))
 
-    def _without_upgrade(self, data: bytes) -> bytes:
-        """Renames the header `Upgrade` in bytes that start within a request's head. The body is never changed.
-
-        Java's client and `curl --http2` offer an upgrade, and uvicorn would drop the body of such a request.
-        """
-        before = self._last_bytes if self._in_request else b""
-        self._last_bytes = (before + data[-3:])[-3:]
-        if not _UPGRADE.search(data, 0, MAX_HEAD_BYTES):
-            return data
-        head, end, body = (before + data).partition(_END_OF_HEAD)
-        start = len(before)
-        return (head[:start] + _UPGRADE.sub(b"\nUpgrade-Declined:", head[start:]) + end + body)[start:]
-
     def _refuse(self, error: HttpError) -> None:
         """Answers without the endpoint, and then discards what comes for a moment, so that the answer is seen."""
         self._detach(ConnectionAbortedError())
-        self._seconds_left = LAST_CALL_SECONDS
+        self._seconds_left = GRACE_SECONDS
         if self._unanswered or self._write_paused:
             self.abort()  # The sender would take the answer for that of another request.
         elif not self._transport.is_closing():
@@ -206,4 +206,20 @@ class Connection(asyncio.Protocol):
         """Tells uvicorn that the sender is gone. With a cause, uvicorn leaves the transport open."""
         http, self._http = self._http, None
         if http:
+            if cause:
+                http.data_received(b"")  # Cancels the keep-alive timer, which would keep both objects in memory.
             http.connection_lost(cause)
+
+
+def _without_upgrade(before: bytes, data: bytes) -> bytes:
+    """Renames the header `Upgrade` in `data`, which starts within a request's head. The body is never changed.
+
+    Java's client and `curl --http2` offer an upgrade, and uvicorn would drop the body of such a request.
+    `before` is the end of the previous packet, in which the header's name or the end of the head may have begun.
+    """
+    joined = before + data
+    if not _UPGRADE.search(joined, 0, MAX_HEAD_BYTES):
+        return data
+    end = joined.find(_END_OF_HEAD, max(0, len(before) - len(_END_OF_HEAD) + 1))
+    head, rest = (joined, b"") if end < 0 else (joined[:end], joined[end:])
+    return (_UPGRADE.sub(rb"\g<0>-Declined", head) + rest)[len(before) :]

@@ -44,7 +44,7 @@ class Action(msgspec.Struct, gc=False):
 
 
 class _TimestampOnly(msgspec.Struct, gc=False):
-    """Decoding this verifies that a text is a single JSON object, without building any of its values."""
+    """Holds only a document's `@timestamp`. Decoding it cheaply verifies that a text is a single JSON object."""
 
     timestamp: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name="@timestamp")
 

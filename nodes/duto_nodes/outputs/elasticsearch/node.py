@@ -183,7 +183,7 @@ def _outcomes(actions: list[Action], items: list[dict[str, Any]], errors: Persis
             continue
         [(verb, result)] = item.items()
         error_type = result["error"].get("type")
-        # Every delete needs that privilege, so rejecting this one would go on to reject them all.
+        # Every delete needs that privilege, so rejecting this one would mean rejecting them all.
         lacks_delete_privilege = verb == "delete" and error_type == "security_exception"
         if lacks_delete_privilege:
             continue

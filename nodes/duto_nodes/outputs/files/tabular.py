@@ -25,7 +25,7 @@ from duto_runtime.sdk.message import Headers
 MAX_FIELDS = 1000
 """How many fields of one message may get columns of their own."""
 MAX_COLUMNS = 2 * MAX_FIELDS
-"""Without a limit, messages that each have new fields would make a huge, empty table. One cannot use it up."""
+"""The most columns in a table, so that ever new fields cannot make it huge. One message cannot fill them all."""
 MAX_NAME_BYTES = 255
 MAX_DEPTH = 200
 """This is far below the parser's own limit, which varies with the stack, since what is staged must parse again."""

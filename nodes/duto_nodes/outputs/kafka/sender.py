@@ -145,7 +145,7 @@ class OrderedSender:
             gapless.close()
 
     def prepare(self, topic: str) -> None:
-        """Must be called before sending to a topic. Raises `Rejected` for one that can never be written."""
+        """Prepares a topic, which must be done before sending to it. Raises `Rejected` if it can never be written."""
         if topic not in self._partition_counts:
             self._partition_counts[topic] = count = self._topics.ensure(self.producer, topic)
             self._unwritten.update((topic, number) for number in range(count))

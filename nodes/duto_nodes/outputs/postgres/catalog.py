@@ -94,7 +94,7 @@ class Table:
     columns: dict[str, Column]
     unique_keys: list[set[str]]
     supports_copy: bool
-    """False for a view, and under row-level security."""
+    """Whether COPY can load the table. It cannot load a view, or a table under row-level security."""
 
     @property
     def sql(self) -> sql.Identifier:

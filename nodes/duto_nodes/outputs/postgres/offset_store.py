@@ -97,7 +97,7 @@ class _State(SwapState, frozen=True):
     """
 
     metadata: OffsetMetadata | None = msgspec.field(default=None, name="evidence")
-    """None if format 1 wrote the state."""
+    """The loaded tables and the anchors of the offsets, or None if the state was stored in format 1."""
 
 
 def find_usable_schemas(connection: Connection) -> list[str]:

@@ -79,7 +79,7 @@ class Table:
     sql: str
     """The quoted name, with its database and schema."""
     columns: dict[str, Column] = field(default_factory=dict)
-    """Empty when the table does not exist."""
+    """The columns by name. There are none if the table does not exist."""
     key: tuple[str, ...] = ()
 
     def column_name(self, field: str) -> str:

@@ -36,7 +36,7 @@ class _State(msgspec.Struct):
     """The topics that were loaded into each table in any generation, by the `table` setting of that time."""
     swap: SwapState = SwapState()
     metadata: OffsetMetadata | None = msgspec.field(default=None, name="evidence")
-    """None if format 1 wrote the state."""
+    """The loaded tables and the anchors of the offsets, or None if the state was stored in format 1."""
 
 
 class OffsetStore:

@@ -43,7 +43,7 @@ class ShadowTable(msgspec.Struct, frozen=True):
     """The user's table."""
     name: TableName
     created: bool = msgspec.field(default=False, name="made")
-    """False at first, because a shadow table is recorded before it is created."""
+    """Whether the shadow table has been created. It is recorded first, and created afterwards."""
 
     @classmethod
     def of(cls, live: TableName, context: Context) -> "ShadowTable":
@@ -104,7 +104,7 @@ class SwapState(msgspec.Struct, frozen=True):
     end_offsets: list[tuple[str, int, int]] = msgspec.field(default=[], name="ends")
     """The topic id, partition and end offset of each source partition when the reload began."""
     shadows: list[ShadowTable] = []
-    """Empty when no swap is under way."""
+    """The shadow tables that are being loaded. There are none when no swap is under way."""
     to_drop: list[TableName] = msgspec.field(default=[], name="spent")
     """The shadow tables that were swapped in or abandoned, and may still exist."""
 

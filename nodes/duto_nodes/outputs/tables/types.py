@@ -80,12 +80,12 @@ _INTEGER_DIGITS = {Kind.INT16: 5, Kind.INT32: 10, Kind.INT64: 19}
 _FLOATS = (Kind.FLOAT32, Kind.FLOAT64)
 _NUMBERS = {*_INTEGER_DIGITS, *_FLOATS, Kind.DECIMAL}
 _WIDENING_ORDERS = (tuple(_INTEGER_DIGITS), _FLOATS, (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ))
-"""In each of these, a later type holds all the values of an earlier one."""
+"""The orders in which types widen. In each, a later type holds all the values of an earlier one."""
 _DOUBLE_DIGITS = 15
 _SHORTEST_NUMBER = re.compile(r"0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9]")
 """Matches a number with no exponent, and no zero that could be left out."""
 _PLAIN_NUMBER = re.compile(rf"({_SHORTEST_NUMBER.pattern})|(0|-?[1-9][0-9]*)\.0+|-?(0|[1-9][0-9]*)\.0*[1-9][0-9]*")
-"""Also matches a number with trailing zeros after the point."""
+"""Matches what `_SHORTEST_NUMBER` does, and also a number with trailing zeros after the point."""
 
 
 @lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""What deleted pipelines have delivered, and when a short disk last took a topic's messages early."""
+"""Records what deleted pipelines delivered, and when low disk space last trimmed a topic early."""
 
 from alembic import op
 from sqlalchemy import Column, Double, Text
