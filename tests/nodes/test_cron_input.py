@@ -293,7 +293,7 @@ def test_check_does_not_make_the_request(server, tmp_path):
         ({"schedule": "61 * * * *"}, "Bad minute"),
         ({"schedule": "0 0 */20 2 MON#5"}, "never comes"),
         ({"schedule": "1" + "/1" * 5000 + " * * * *"}, "1,000 characters"),
-        ({"timezone": "Brasilia"}, "no time zone"),
+        ({"timezone": "Brasilia"}, "not a time zone"),
         ({"schedule": "0 0 12 * * ?"}, "Quartz"),
         ({"payload": {"tick": 1}}, "rename yours"),
         ({"payload": "{tick}" * 50_000}, "shorten the payload"),

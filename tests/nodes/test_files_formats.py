@@ -185,7 +185,7 @@ def test_raw_keeps_every_version_of_a_name_in_order(tmp_path):
         ({"format": "avro", "types": {"a": "decimal(39,2)"}}, "at most 38"),
         ({"roll_size": "big"}, "like 500kB"),
         ({"schedule": "daily"}, "cron expression"),
-        ({"schedule": "0 0 * * *", "timezone": "Brasil"}, "no time zone"),
+        ({"schedule": "0 0 * * *", "timezone": "Brasil"}, "not a time zone"),
         ({"schedule": "0 0 * * *", "roll_count": 5}, "no effect"),
         ({"schedule": "0 0 * * *", "format": "raw"}, "Remove either"),
     ],
