@@ -11,6 +11,7 @@ from contextlib import closing
 from decimal import Decimal
 
 import pytest
+from structlog.testing import capture_logs
 
 from duto_nodes.connections.sqlserver.session import Session
 from duto_nodes.inputs.sqlserver_cdc.events import PAGE_BYTES
@@ -538,6 +539,22 @@ class TestGaps:
         assert summarize(messages) == [("snapshot", 4), ("snapshot", 20), ("delete", 1), ("delete", 2), ("delete", 3)]
         assert messages[-1].header("duto-types") == b'{"id":"int32","v":"text"}'
         assert "cleanup removed them" in reader.warnings[0]
+
+    def test_the_gap_of_every_table_is_reported_when_many_have_one_at_once(self, source, reader):
+        tables = [f"dbo.t{number}" for number in range(5)]
+        for table in tables:
+            source.create(table, PLAIN)
+            put(source, 1, table=table)
+        reader.restart(tables=tables, on_gap="snapshot")
+        reader.drain()
+        for table in tables:
+            source.disable(table, table.replace(".", "_"))
+            put(source, 2, table=table)
+            source.enable(table)
+        with capture_logs() as logged:
+            reader.drain()
+        reported = " ".join([*reader.warnings, *(record["event"] for record in logged)])
+        assert [table for table in tables if table not in reported] == []
 
     def test_cleanup_during_a_read_is_noticed(self, source, reader, monkeypatch):
         start_following(source, reader, 1)

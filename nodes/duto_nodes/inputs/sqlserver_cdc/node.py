@@ -136,4 +136,9 @@ class CdcInput(Input[CdcConfig]):
         warnings = [warning for table in self._tables for warning in table.warnings]
         for table in self._tables:
             table.warnings.clear()
-        return join("; ", warnings[:3]) or None
+        shown, others = warnings[:3], warnings[3:]
+        for warning in others:
+            self.context.log.warning(warning)
+        if others:
+            shown.append(trn("{count} more warning is in the log", "{count} more warnings are in the log", len(others)))
+        return join("; ", shown) or None
