@@ -30,7 +30,7 @@ def _words(node):
 
 
 def _is_marked(node):
-    return isinstance(node, ast.Call) and ast.unparse(node.func) in ("tr", "trn")
+    return isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("tr", "trn")
 
 
 def _template_faults(call):

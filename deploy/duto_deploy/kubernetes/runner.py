@@ -68,13 +68,14 @@ def require_namespace(api: Api, store: str | None) -> None:
             ) from None
         if foreign and store:
             resources = "statefulsets,deployments,services,secrets,hpa"
+            command = f"kubectl -n {api.namespace} delete {resources} -l {OF_ANY_DUTO}"  # verbatim
             raise DeployError(
                 tr(
                     "Namespace {namespace} has nodes of a Duto with another store, such as {example}. "
                     "Check DUTO_DATABASE, choose another --namespace, or remove them: {command}",
                     namespace=api.namespace,
                     example=foreign[0]["metadata"]["name"],
-                    command=f"kubectl -n {api.namespace} delete {resources} -l {OF_ANY_DUTO}",  # verbatim
+                    command=command,
                 )
             )
 

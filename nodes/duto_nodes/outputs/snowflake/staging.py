@@ -124,13 +124,14 @@ class TableLoad:
             return
         reject_wrong_key(key, table.name, table.columns, [set(table.key)] if table.key else [])
         if set(key) != set(table.key):
+            statement = f"ALTER TABLE {table.sql} ADD PRIMARY KEY ({', '.join(map(quoted, key))})"
             raise Misconfigured(
                 tr(
                     "the message's key ({key}) is not the primary key of table {table}. "
                     "Name it in `key`, or run: {sql}",
                     key=", ".join(key),
                     table=table.name,
-                    sql=f"ALTER TABLE {table.sql} ADD PRIMARY KEY ({', '.join(map(quoted, key))})",
+                    sql=statement,
                 )
             )
 
