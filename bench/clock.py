@@ -1,4 +1,4 @@
-"""Timing a contender from before its process exists until its work is committed."""
+"""Times a contender from before its process exists until its work is committed."""
 
 import subprocess
 import time
@@ -20,7 +20,7 @@ class Failed(Exception):
 class Timing:
     seconds: float
     process: Usage | None = None
-    """None when the work is the destination's own, as in COPY."""
+    """This is None when the work is the destination's own, as in COPY."""
     children: Usage | None = None
 
     @classmethod

@@ -97,7 +97,7 @@ def _timed(stage: Stage, path: str, runs: int) -> list[float]:
 
 
 def _idle_share(stage: Stage) -> float:
-    """Of `duto up` and the child that asks about groups, so neither the broker nor the nodes."""
+    """Returns the idle CPU share of `duto up` and its child that polls groups, without the broker or the nodes."""
     server = psutil.Process(stage.pid)
     own = [server, *(child for child in server.children() if "duto_controlplane" in " ".join(child.cmdline()))]
 

@@ -41,7 +41,7 @@ class FileJob(Job):
 
     @abstractmethod
     def contents(self, place: str) -> Iterable[bytes]:
-        """Of every file in a place."""
+        """Returns the contents of every file in a place."""
 
     def nodes(self) -> list[Node]:
         # It divides the backlog, so that no last file waits for `roll_age`.

@@ -1,4 +1,4 @@
-"""A quick HTTP receiver: `python -m bench.http_sink PORT` tallies what is posted, and a GET reads the tally."""
+"""Runs a fast HTTP receiver: `python -m bench.http_sink PORT` sums up what is posted, and a GET reads the totals."""
 
 import asyncio
 import sys

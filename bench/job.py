@@ -1,4 +1,4 @@
-"""What a benchmark job is."""
+"""Defines the base class of benchmark jobs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from bench.lane import Lane, Node
 
 
 class Tally(NamedTuple):
-    """How many records there are, and a checksum of them that does not depend on their order."""
+    """Holds a count of records, and a checksum of them that does not depend on their order."""
 
     records: int
     checksum: int
@@ -48,7 +48,7 @@ class Job(Lane, ABC):
     subject: ClassVar[int] = 2
 
     def committed(self, group: str | None = None) -> bool:
-        """Whether a group, by default the subject's, has committed a backlog that holds no transaction markers."""
+        """Says whether a group, by default the subject's, has committed a backlog that holds no transaction markers."""
         group = group or f"{self.pipeline}-n{self.subject}-v1"
         return sum(self.group_offsets(group).values()) >= self.messages
 
@@ -62,7 +62,7 @@ class Job(Lane, ABC):
 
     @abstractmethod
     def done(self) -> bool:
-        """Whether the destination has committed the whole backlog. It is polled on the clock, so it must be cheap."""
+        """Says whether the destination has committed the whole backlog. It is polled while timing, so keep it cheap."""
 
     @abstractmethod
     def check(self) -> None:

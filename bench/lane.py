@@ -1,4 +1,4 @@
-"""What one contender has to itself."""
+"""Holds the pipeline and the resources of one contender's run."""
 
 import uuid
 from contextlib import ExitStack
@@ -20,16 +20,16 @@ class Lane:
         self.stage = stage
         self.messages = messages
         self.pipeline = f"bench-{uuid.uuid4().hex[:10]}"
-        """Also the start of the names of a peer's topics and groups."""
+        """The pipeline's name, which is also the prefix of the names of a peer's topics and groups."""
         self.resources = ExitStack()
-        """Closed after the run."""
+        """These are closed after the run."""
 
     @cached_property
     def admin(self) -> AdminClient:
         return self.stage.kafka.admin()
 
     def group_offsets(self, group: str) -> dict[tuple[str, int], int]:
-        """By topic and partition."""
+        """Returns the group's committed offsets, by topic and partition."""
         asked = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
         return {(at.topic, at.partition): max(0, at.offset) for at in asked[group].result().topic_partitions}
 

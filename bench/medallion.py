@@ -95,7 +95,7 @@ def write_orders(file: Path, rows: int) -> None:
 
 
 def run_pair(folder: Path, *, direct_first: bool = False) -> Pair:
-    """Of the folder's vendas.csv. Each begins with nothing stored, and its clock includes its process's start."""
+    """Times both contenders on the folder's vendas.csv. Each begins with nothing stored, and its startup counts."""
     home, direct = folder / "home", folder / "direct"
     for output in (home, direct):
         shutil.rmtree(output, ignore_errors=True)

@@ -49,13 +49,13 @@ class Summary:
 
     @property
     def ratio(self) -> float:
-        """Of the median rates."""
+        """Returns the ratio of the median rates."""
         duto, baseline = self._rates()
         return median(duto) / median(baseline)
 
     @property
     def peak_bytes(self) -> int:
-        """Of any of the pipeline's processes."""
+        """Returns the highest peak memory of any of the pipeline's processes."""
         timed = [usage.peak_bytes for run in self.runs for usage in (run.duto.process, run.duto.children) if usage]
         return max(timed + [peak for run in self.runs for peak in run.other_peaks.values()])
 

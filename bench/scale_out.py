@@ -1,4 +1,4 @@
-"""How soon a second copy runs: of a slow Transform after a burst, and of an HTTP Input under load."""
+"""Measures how soon a second copy runs: of a slow Transform after a burst, and of an HTTP Input under load."""
 
 import asyncio
 import time

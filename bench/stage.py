@@ -1,4 +1,4 @@
-"""The servers that jobs run on."""
+"""Starts the servers that jobs run on."""
 
 import json
 import os
@@ -36,11 +36,11 @@ class Stage:
     programs: Programs
     scratch: Path
     pid: int
-    """Of `duto up`."""
+    """The process id of `duto up`."""
 
     @cached_property
     def kafka(self) -> Cluster:
-        """From now on, the bare loops and the peers inherit its credentials."""
+        """Returns the cluster. From now on, the bare loops and the peers inherit its credentials."""
         settings = self.api.call("GET", "/platform/kafka-client")["config"]
         os.environ[sign_in.VARIABLE] = json.dumps(settings)
         return Cluster(settings)
@@ -50,7 +50,7 @@ class Stage:
         return self.kafka.settings["bootstrap.servers"]
 
     def nodes(self, pipeline: str) -> dict[int, Any]:
-        """Each node's status, by id."""
+        """Returns each node's status, by id."""
         return {node["id"]: node for node in self.api.call("GET", route("pipelines", pipeline))["nodes"]}
 
     def secret(self, value: str) -> dict[str, str]:

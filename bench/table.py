@@ -44,7 +44,7 @@ class Table:
         return {"id": id, "type": "output.postgres", "from": [reads], "config": config}
 
     def loaded(self) -> bool:
-        """By the offsets that the node commits with the rows. Its topic must hold no transaction markers."""
+        """Checks the offsets that the node commits with the rows. Its topic must hold no transaction markers."""
         [(offsets,)] = self._connection.execute("SELECT coalesce(sum(next_offset), 0) FROM _duto_offsets")
         return bool(offsets >= self._messages)
 
@@ -61,12 +61,12 @@ class Table:
         return int(rows)
 
     def quiet(self) -> bool:
-        """Whether the server has committed nothing for a moment. Unlike counting, asking takes no CPU to speak of."""
+        """Says whether the server has committed nothing lately. Unlike counting rows, this takes almost no CPU."""
         [(quiet,)] = self._connection.execute("SELECT now() - timestamp > '0.3 s' FROM pg_last_committed_xact()")
         return bool(quiet)
 
     def commit_times(self) -> dict[int, float]:
-        """When each order's row was committed, by the server's own record, in seconds since 1970."""
+        """Returns when each order's row was committed, by the server's own record, in seconds since 1970."""
         return dict(self._connection.execute(f"SELECT {KEY}, {_COMMITTED} FROM pedidos").fetchall())
 
     def last_commit_time(self) -> float:

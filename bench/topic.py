@@ -45,11 +45,11 @@ class Topic:
         return list(self._admin.list_topics(self.name, TIMEOUT).topics[self.name].partitions)
 
     def loaded(self) -> bool:
-        """By the offsets that commit with the messages. The reader's own topic must hold no transaction markers."""
+        """Checks the offsets that commit with the messages. The reader's own topic must hold no transaction markers."""
         return sum(self._lane.group_offsets(self.group).values()) >= self._lane.messages and self.settled()
 
     def settled(self) -> bool:
-        """Whether no transaction is open in it."""
+        """Says whether the topic has no open transaction."""
         return self.ends(IsolationLevel.READ_COMMITTED) == self.ends(IsolationLevel.READ_UNCOMMITTED)
 
     def check(self) -> None:

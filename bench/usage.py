@@ -20,7 +20,7 @@ def own_usage(pids: Sequence[int]) -> Usage:
 
 
 def children_usage(pids: Sequence[int]) -> Usage | None:
-    """None without a live descendant. Of those that have ended, only the CPU time is known."""
+    """Returns the descendants' usage, or None if none is alive. For those that have ended, only the CPU time is known."""
     children = [child.pid for pid in pids for child in psutil.Process(pid).children(recursive=True)]
     if not children:
         return None
@@ -30,13 +30,13 @@ def children_usage(pids: Sequence[int]) -> Usage | None:
 
 
 def total_usage(pids: Sequence[int]) -> Usage:
-    """Of these processes and their live descendants. Here the peaks are added up."""
+    """Returns the usage of these processes and their live descendants. Here the peaks are added up."""
     family = _with_descendants(pids)
     return Usage(own_usage(family).cpu_seconds, sum(map(_high_water_mark, family)))
 
 
 def resident_bytes(pids: Sequence[int]) -> int:
-    """Of these processes and their live descendants, now."""
+    """Returns the resident memory of these processes and their live descendants, now."""
     return sum(psutil.Process(pid).memory_info().rss for pid in _with_descendants(pids))
 
 

@@ -1,4 +1,4 @@
-# One image for the control plane and for nodes. From the repository's root:
+# The control plane and the nodes share this image. Build it from the repository's root:
 #   docker build -f deploy/Dockerfile -t duto .
 FROM golang:1.26-bookworm AS go
 FROM node:22-bookworm-slim AS node
@@ -14,7 +14,7 @@ RUN python -m venv /opt/duto \
  && /opt/duto/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[${EXTRAS}]"
 
 FROM python:3.11-slim-bookworm
-# SQL Server's driver links to these.
+# SQL Server's driver links to these libraries.
 RUN apt-get update \
  && apt-get install -y --no-install-recommends libgssapi-krb5-2 libltdl7 \
  && rm -rf /var/lib/apt/lists/* \

@@ -1,4 +1,4 @@
-# Duto on one machine, with Kafka and its store in containers of their own. See docs/kubernetes.md#docker-compose.
+# Runs Duto on one machine, with Kafka and the store in their own containers. See docs/kubernetes.md#docker-compose.
 name: duto
 
 services:
@@ -18,7 +18,7 @@ services:
       DUTO_TOKEN: ${DUTO_TOKEN:?set it in deploy/.env}
     ports:
       - 127.0.0.1:8420:8420
-      # For HTTP Inputs with `host: 0.0.0.0` and one of these as `port`.
+      # These ports are for HTTP Inputs with `host: 0.0.0.0` and one of these as `port`.
       - 127.0.0.1:8080-8089:8080-8089
     volumes: [duto:/var/lib/duto]
     depends_on:
@@ -37,7 +37,7 @@ services:
       KAFKA_PROCESS_ROLES: broker,controller
       KAFKA_LISTENERS: CLIENT://:9092,CONTROLLER://localhost:9093
       KAFKA_ADVERTISED_LISTENERS: CLIENT://kafka:9092
-      # Functions have the network, so the broker must ask for a password.
+      # Functions can use the network, so the broker must ask for a password.
       KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: CLIENT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
       KAFKA_INTER_BROKER_LISTENER_NAME: CLIENT
       KAFKA_SASL_ENABLED_MECHANISMS: PLAIN

@@ -47,7 +47,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Importing every library makes no garbage, and what it leaves need never be looked at again."""
+    """Avoids garbage collection during imports, which make no garbage and leave objects that need no scanning."""
     gc.disable()
     try:
         return (yield)

@@ -1,4 +1,4 @@
-"""The broker's credentials, which the stage puts in the environment to keep them off command lines."""
+"""Reads the broker's credentials, which the testbed puts in the environment to keep them off command lines."""
 
 import json
 import os

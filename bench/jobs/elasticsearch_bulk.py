@@ -81,7 +81,7 @@ class ElasticsearchBulk(Job):
         return ((b"%d" % order.pedido_id, msgspec.json.encode(order)) for order in orders.orders(self.messages))
 
     def _indexed(self, index: str) -> Iterator[tuple[bytes, bytes]]:
-        """Not through the client, which would parse the documents."""
+        """Reads the indexed documents without the client, which would parse the documents."""
         with httpx.Client(base_url=self._url, timeout=90, trust_env=False) as http:
             response = http.get(f"/{index}/_search?scroll=1m&size=10000&sort=_doc")
             while (page := msgspec.json.decode(response.raise_for_status().content, type=_Page)).hits.hits:

@@ -86,7 +86,7 @@ class SqlServerCdc(Job):
         return timing
 
     def _holding(self, topic: Topic, count: int) -> Callable[[], bool]:
-        """By committed offsets, in which markers count too. `_check` finds a run that was taken as done too soon."""
+        """Uses committed offsets, which also count markers. `_check` finds a run that was taken as done too soon."""
         scanner = self.resources.enter_context(self.stage.kafka.scanner())
         partitions = [TopicPartition(topic.name, number) for number in topic.partitions]
         return lambda: sum(scanner.get_watermark_offsets(at, TIMEOUT)[1] for at in partitions) >= count

@@ -1,4 +1,4 @@
-"""Getting the peers into Duto's cache. No part of Duto depends on them."""
+"""Downloads the peers into Duto's cache. No part of Duto depends on them."""
 
 import subprocess
 import sys

@@ -11,7 +11,7 @@ from duto_deploy.broker.config import properties_text
 
 
 class Peer:
-    """Runs from now until its lane's end."""
+    """Runs from now until its context's resources are closed."""
 
     def __init__(self, lane: Lane, name: str, command: Sequence[str | Path]) -> None:
         self.name = name

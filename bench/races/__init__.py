@@ -1,1 +1,1 @@
-"""Duto beside its peers. Every contender is warm when it is timed, and is judged by what reaches the destination."""
+"""Compares Duto with its peers. Each is warm when it is timed, and is measured by what reaches the destination."""

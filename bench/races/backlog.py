@@ -1,4 +1,4 @@
-"""Giving a running contender a whole backlog at one instant."""
+"""Gives a running contender a whole backlog at one instant."""
 
 from functools import cache
 from typing import Any
@@ -31,5 +31,5 @@ class Backlog:
 
 @cache
 def _messages(count: int) -> list[tuple[bytes, bytes]]:
-    """As the HTTP Input makes them."""
+    """Builds the messages as the HTTP Input makes them."""
     return [(b"%d" % order.pedido_id, msgspec.json.encode(order)) for order in orders.orders(count)]

@@ -1,4 +1,4 @@
-"""Starting each contender, with a topic to read and a destination of its own."""
+"""Starts each contender, with a topic to read and a destination of its own."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def duto_function(lane: Lane, type: str, source: str) -> Contender[Topic]:
 
 
 def _duto(lane: Lane, destination: Destination, nodes: list[Node]) -> Contender[Destination]:
-    """Only node 2 is left running."""
+    """Starts Duto's pipeline, and leaves only node 2 running."""
     lane.publish([orders.INPUT, *nodes])
     for id in lane.healthy().keys() - {2}:
         lane.pause(id)

@@ -74,7 +74,7 @@ def compare(
     cpu_lead: float | None = None,
     memory_lead: float | None = None,
 ) -> list[Figure]:
-    """Memory is a process's high-water mark, so the last lap's stands for all."""
+    """Takes memory as a process's high-water mark, so the last measurement covers them all."""
     rates = [each.rate for each in ours], [each.rate for each in theirs]
     return [
         Figure("rate", "messages/s", *rates, peer, more_is_better=True, lead=rate_lead),

@@ -1,4 +1,4 @@
-"""What a race measures, and how that is judged."""
+"""Defines what a race measures, and checks it against its target."""
 
 from dataclasses import dataclass, field
 from statistics import median
@@ -23,7 +23,7 @@ class Figure:
 
     @property
     def ratio(self) -> float:
-        """How many times better Duto's median is."""
+        """Returns how many times better Duto's median is."""
         ours, theirs = median(self.duto), median(self.peer)
         return ours / theirs if self.more_is_better else theirs / max(ours, 1e-9)
 

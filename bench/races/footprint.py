@@ -31,7 +31,7 @@ _NODES: dict[str, Start] = {
 
 
 def idle(stage: Stage, _messages: int, runs: int) -> list[Figure]:
-    """Each has delivered 1,000 messages. They idle side by side, since none takes CPU from another."""
+    """Measures idle contenders after 1,000 messages each. They run together, since none takes CPU from another."""
     starts = {**_NODES, connect.NAME: contenders.connect_loader}
     memory: dict[str, list[float]] = {name: [] for name in starts}
     cpu: dict[str, list[float]] = {name: [] for name in starts}

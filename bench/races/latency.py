@@ -27,12 +27,12 @@ _PEER = "Streams and Connect"
 
 
 class Delays(NamedTuple):
-    """In milliseconds, until the row's commit."""
+    """Holds the delays, in milliseconds, until the row's commit."""
 
     topic_p50: float
     topic_p99: float
     request_p99: float
-    """From when the request was due, so that a stalled sender hides nothing."""
+    """This counts from when the request was due, so that a stalled sender hides nothing."""
     cpu: float
     """Percent of a core, from the topic on."""
 

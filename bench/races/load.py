@@ -1,4 +1,4 @@
-"""Posting the orders over 64 connections."""
+"""Posts the orders over 64 connections."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Which races there are."""
+"""Lists the races."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""From SIGKILL of a PostgreSQL Output to its next delivery, beside a Connect worker that is started again at once."""
+"""Times a PostgreSQL Output from SIGKILL to its next delivery, beside a Connect worker that is restarted at once."""
 
 import os
 import signal

@@ -32,7 +32,7 @@ def _build() -> None:
 
 
 def _install() -> None:
-    """A linked `node_modules` is somebody else's to keep, and `npm ci` would empty it."""
+    """Leaves a linked `node_modules` alone, because another checkout owns it and `npm ci` would empty it."""
     digest = _digest(_PACKAGES)
     if not _MODULES.is_symlink() and not _holds(_INSTALLED_FROM, digest):
         print("Installing the console's packages", file=sys.stderr)

@@ -1,7 +1,7 @@
-# Required. Built from deploy/Dockerfile, for the control plane and for nodes. A new one restarts every node.
+# Required. The image of the control plane and the nodes, from deploy/Dockerfile. A new image restarts every node.
 image: ""
 imagePullSecrets: []
-# The image's. Go Functions are compiled by the control plane and run by nodes, so both are kept to one.
+# The image's CPU architecture. The control plane compiles Go Functions and nodes run them, so both must use it.
 architecture: amd64
 
 # Required. A Secret of yours with DUTO_DATABASE, DUTO_MASTER_KEY and DUTO_TOKEN, and DUTO_KAFKA_PASSWORD for SASL.
@@ -17,10 +17,10 @@ kafka:
   caSecret: ""
   # A Secret with a client's `tls.crt` and `tls.key`.
   clientSecret: ""
-  # By default 3, or the number of brokers if that is less.
+  # The default is 3, or the number of brokers if that is less.
   replicationFactor: null
 
-# One leads. The others pass requests on to it, and take over when it is lost.
+# One replica is the leader. The others pass requests on to it, and take over when it is lost.
 replicas: 2
 resources:
   requests: {cpu: 250m, memory: 512Mi}
@@ -41,13 +41,14 @@ service:
   port: 8420
 
 nodes:
-  # By default the release's. It must exist, and should hold nothing but this Duto: its Role covers every Secret there.
+  # The nodes' namespace, by default the release's. It must exist, and should hold nothing but this Duto,
+  # because Duto's Role covers every Secret there.
   namespace: ""
   # auto (KEDA where installed, or else duto), duto, keda or hpa.
   scaling: auto
-  # For KEDA: the lag for which it wants one copy.
+  # The lag for which KEDA runs one copy.
   lagPerCopy: 1000
-  # Merged into each node's pod template, its container, and an HTTP Input's Service.
+  # These are merged into each node's pod template, its container, and an HTTP Input's Service.
   pod: {}
   container:
     resources:

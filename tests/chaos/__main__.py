@@ -22,7 +22,7 @@ SLOW_SECONDS = 15
 
 
 def run_seed(seed, count, keep, *, one_machine):
-    """Its outcome, or None if it failed, in which case its logs stay."""
+    """Runs one seed. Returns its outcome, or None if it failed, in which case its logs stay."""
     folder, programs = Path(tempfile.mkdtemp(prefix=f"duto-chaos-{seed}-")), Programs(default_cache())
     with (folder / "faults.log").open("w", buffering=1) as log:
 

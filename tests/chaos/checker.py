@@ -32,14 +32,14 @@ class Request(NamedTuple):
 
 @dataclass
 class Evidence:
-    """Each list is in the order of arrival."""
+    """Holds what was sent and what arrived. Each list is in the order of arrival."""
 
     appended: list[Arrival]
     upserted: list[Arrival]
     """Every state that a row has had."""
     requests: list[Request]
     dead_letters: dict[str, list[Arrival]]
-    """By node: `go`, `append`, `upsert`, `python` and `webhook`."""
+    """The dead letters of each node: `go`, `append`, `upsert`, `python` and `webhook`."""
 
 
 class Breach(NamedTuple):
@@ -52,7 +52,7 @@ class Breach(NamedTuple):
 
 
 def check(sent: dict[int, Sent], evidence: Evidence) -> list[Breach]:
-    """Nothing lost, nothing twice, nothing invented, and each key in order."""
+    """Checks that nothing is lost, repeated or invented, and that each key is in order."""
     received, changed = _without_retries(evidence.requests)
     everything = [evidence.appended, evidence.upserted, received, *evidence.dead_letters.values()]
     found = {arrival.n for arrivals in everything for arrival in arrivals}

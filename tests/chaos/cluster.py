@@ -23,7 +23,7 @@ SETTINGS = {
     "transaction.state.log.min.isr": "2",
     "log.flush.interval.ms": str(2**63 - 1),
     "controlled.shutdown.enable": "true",
-    # Shorter than Kafka's own, so that leaders move away and back within the seconds that a fault lasts.
+    # Shorter than Kafka's own, so that leaders move to another broker and back within the seconds that a fault lasts.
     "broker.heartbeat.interval.ms": "500",
     "broker.session.timeout.ms": "5000",
     "replica.lag.time.max.ms": "10000",
@@ -91,7 +91,7 @@ class Cluster:
             member.kill()
 
     def wait_in_sync(self):
-        """Until every partition has three replicas in sync, so that the next broker may go."""
+        """Waits until every partition has three replicas in sync, so that the next broker may go."""
         admin = self._admin()
 
         def in_sync():
@@ -122,7 +122,7 @@ class Cluster:
         self.wait_in_sync()
 
     def replicas(self, pipeline):
-        """Each pair of replication factor and `min.insync.replicas` among a pipeline's topics."""
+        """Returns each pair of replication factor and `min.insync.replicas` among a pipeline's topics."""
         admin = self._admin()
         topics = {name: topic for name, topic in admin.list_topics(timeout=60).topics.items() if pipeline in name}
         configs = admin.describe_configs([ConfigResource(ResourceType.TOPIC, name) for name in topics])

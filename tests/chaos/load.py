@@ -18,7 +18,7 @@ _PAUSE = 0.08
 
 
 class Load:
-    """Each key has one sender, which makes one request at a time, so a key's numbers rise in the order sent.
+    """Sends numbered messages. Each key's one sender makes one request at a time, so its numbers rise in order.
 
     No message is ever sent twice, even if its answer was lost, so any repeat at a destination is Duto's.
     """
@@ -55,7 +55,7 @@ class Load:
             yield
 
     def mark(self):
-        """A number above every message so far, and below every later one."""
+        """Returns a number greater than that of every message so far, and less than that of every later one."""
         return next(self._numbers)
 
     def _send(self, keys, chance, turn):

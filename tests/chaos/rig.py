@@ -1,4 +1,4 @@
-"""Everything that one run breaks: `duto up` with the pipeline, its destinations, and the gates before them."""
+"""Sets up what one run breaks: `duto up` with the pipeline, its destinations, and the gates before them."""
 
 import json
 import shutil
@@ -37,7 +37,7 @@ class Copy(NamedTuple):
 
 
 class Rig:
-    """With no `cluster`, Duto runs its bundled broker, and has its home on a small disk."""
+    """Runs the system under test. With no `cluster`, Duto runs its bundled broker, and has its home on a small disk."""
 
     def __init__(self, folder, cluster, programs, seed, env=None, refused_share=0.003):
         self.folder = folder
@@ -82,7 +82,7 @@ class Rig:
         return sorted(found, key=lambda copy: copy.slot)
 
     def wait_flowing(self):
-        """Until every key has had a message, sent after this call, reach every destination."""
+        """Waits until every key has had a message, sent after this call, reach every destination."""
         mark = self.load.mark()
 
         def behind():
@@ -111,7 +111,7 @@ class Rig:
         return Evidence(appended, upserted, list(self.receiver.requests), letters)
 
     def keep_dead_letters(self):
-        """Before a restore of the home, which takes those that are newer than its copy."""
+        """Saves the dead letters before a restore of the home, which loses those that are newer than its backup."""
         for name, node in _READERS.items():
             self._kept_letters[name] += self._dead_letters(node)
 

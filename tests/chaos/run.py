@@ -21,9 +21,9 @@ _CRASH = re.compile(r"The process (exited with status (?!0|3\b)|was killed by (?
 @dataclass
 class Outcome:
     hits: Counter = field(default_factory=Counter)
-    """By kind."""
+    """The number of faults that took effect, by kind."""
     recoveries: list = field(default_factory=list)
-    """For each round, the seconds from its last fault's end until every key flowed again, and its faults."""
+    """Each round's seconds from its last fault's end until every key flowed again, and its faults."""
     acknowledged: int = 0
     unanswered: int = 0
     dead_letters: int = 0

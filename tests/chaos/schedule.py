@@ -1,4 +1,4 @@
-"""Which faults a seed draws, and which of them overlap."""
+"""Decides which faults a seed draws, and which of them overlap."""
 
 import random
 from collections.abc import Callable
@@ -46,7 +46,7 @@ class Fault(NamedTuple):
 
 
 def draw(seed, count, faults=KINDS):
-    """From one shuffled deck after another, so every kind has come by the end of the first."""
+    """Draws faults from one shuffled list after another, so every kind has occurred by the end of the first."""
     chance, kinds = random.Random(seed), []
     deck = [kind for kind, (copies, _) in faults.items() for _ in range(copies)]
     while len(kinds) < count:

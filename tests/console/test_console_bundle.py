@@ -1,4 +1,4 @@
-"""When the console's build runs npm. The wheel's test serves what the real npm has built."""
+"""Tests when the console's build runs npm. The wheel's test serves what the real npm has built."""
 
 import os
 import shutil

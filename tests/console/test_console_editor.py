@@ -39,7 +39,7 @@ nodes:
 
 @pytest.fixture(scope="module")
 def duto(broker, tmp_path_factory):
-    """With a third party's node types."""
+    """Runs Duto with a third party's node types."""
     env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(PLUGIN), os.environ.get("PYTHONPATH")]))}
     with Duto(tmp_path_factory.mktemp("editor") / "home", "--kafka", broker.bootstrap_servers, env=env) as server:
         yield server

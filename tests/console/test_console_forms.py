@@ -15,7 +15,7 @@ from tests.support.waiting import wait_for
 
 @pytest.fixture(scope="module")
 def duto(broker, tmp_path_factory):
-    """With the sample plugin installed."""
+    """Runs Duto with the sample plugin installed."""
     path = [str(Path(__file__).parents[1] / "support" / "plugin"), os.environ.get("PYTHONPATH")]
     env = {"PYTHONPATH": os.pathsep.join(filter(None, path))}
     with Duto(tmp_path_factory.mktemp("forms") / "home", "--kafka", broker.bootstrap_servers, env=env) as server:

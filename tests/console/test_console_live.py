@@ -86,7 +86,7 @@ def test_operating_a_pipeline(browser, page, pipeline, warehouse, database):
     dialog.get_by_role("button", name="Correct").click()
     dialog.get_by_role("textbox", name="Value").fill(f'{{"id": 4, "total": {BIG}}}')
     dialog.get_by_role("button", name="Add a header").click()
-    dialog.get_by_label("Name of header").last.fill("mended-by")
+    dialog.get_by_label("Name of header").last.fill("fixed-by")
     dialog.get_by_label("Content of header").last.fill("ana")
     screenshot(page, "live-correction")
     pipeline.call("PATCH", f"/nodes/3/dead-letters/{letter['id']}", {"value": "a colleague's"})
@@ -95,12 +95,12 @@ def test_operating_a_pipeline(browser, page, pipeline, warehouse, database):
     expect(dialog.get_by_role("group", name="Value")).to_contain_text("a colleague's")
     screenshot(page, "live-correction-refused")
     dialog.get_by_role("button", name="Save over this version").click()
-    expect(dialog.get_by_role("group", name="Headers").last).to_contain_text("mended-byana")
+    expect(dialog.get_by_role("group", name="Headers").last).to_contain_text("fixed-byana")
     dialog.get_by_role("button", name="Redrive").click()
     expect(panel.get_by_role("alert").filter(has_text="Redriven: 1")).to_be_visible()
     wait_for(lambda: rows(database).get(4) == BIG, 90, "the corrected row")
 
-    # A letter whose row came again is skipped, and so is one whose row is unknown, until that is accepted.
+    # A dead letter whose row came again is skipped, and so is one whose row is unknown, until that is accepted.
     pipeline.send({"id": 5, "total": 50})
     letter = next(each for each in pipeline.dead_letters(3) if each["key"] == "6")
     pipeline.call("PATCH", f"/nodes/3/dead-letters/{letter['id']}", {"key": None, "value": '{"total": 60}'})

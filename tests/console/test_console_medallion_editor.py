@@ -1,4 +1,4 @@
-"""Editing a project's tasks."""
+"""Tests editing a project's tasks."""
 
 import json
 import re

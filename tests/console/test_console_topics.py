@@ -119,7 +119,7 @@ def test_seeking_paging_and_following(page, backlog, duto, write):
     screenshot(page, "topic-seek-time")
     show("By key", "Exact key", "k")
     expect(page.get_by_role("heading", name="No message has this key")).to_be_visible()
-    # Short replies, as when a search runs out of time: the page goes on by itself.
+    # Short replies, as when a search runs out of time: the page continues by itself.
     page.route("**/messages?*", lambda route: route.continue_(url=re.sub(r"limit=\d\d", "limit=9", route.request.url)))
     show("By key", "Exact key", "k1")
     expect(offsets).to_have_text(texts(1, 100, 2))

@@ -52,7 +52,7 @@ BOMBS = {
 
 
 def rank(method, path):
-    """What takes things away comes after what needs them."""
+    """Orders the operations so that those that delete things come after those that need them."""
     takes_all = method == "delete" and path.endswith("{name}")
     return takes_all, path.endswith(("/redrive", "/discard")), method == "delete", method != "get"
 

@@ -1,4 +1,4 @@
-"""Frames between a node and a real Go function that are cut short or damaged."""
+"""Tests truncated or damaged frames between a node and a real Go function."""
 
 import socket
 from contextlib import closing
@@ -48,7 +48,7 @@ def start(programs, tmp_path_factory):
 
 
 class Faulty(socket.socket):
-    """Its first frame goes through `damage`, and is its last."""
+    """Simulates a faulty link. Its first frame goes through `damage`, and is its last."""
 
     damage = None
 

@@ -1,4 +1,4 @@
-"""Opening the console. A script error, an unknown query parameter or a request to another host fails the test."""
+"""Opens the console. A script error, an unknown query parameter or a request to another host fails the test."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ class Browser:
         assert self.faults == []
 
     def page(self, role="admin", locale="en-US", **token):
-        """With no `role`, nobody is signed in."""
+        """Opens a page. With no `role`, nobody is signed in."""
         url, stored = self._duto.url, []
         if role:
             made = self._duto.call("POST", "/tokens", {"name": f"{role}-{uuid.uuid4().hex[:4]}", "role": role, **token})
@@ -62,7 +62,7 @@ class Browser:
 
 
 def screenshot(page, name):
-    """Where DUTO_SCREENSHOTS names a folder, save the page there in both themes and at both widths."""
+    """Saves the page in the folder that DUTO_SCREENSHOTS names, if any, in both themes and at both widths."""
     if not (folder := os.environ.get("DUTO_SCREENSHOTS")):
         return
     for theme, width, height in (

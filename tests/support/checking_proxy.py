@@ -1,4 +1,4 @@
-"""An HTTP proxy on loopback that stands in for what a test server lacks, such as sign-in."""
+"""An HTTP proxy on loopback that fakes what a test server lacks, such as sign-in."""
 
 import http.client
 import json

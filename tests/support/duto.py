@@ -147,7 +147,7 @@ class Pipeline:
         return {id: [replica["pid"] for replica in node["replicas"]] for id, node in self.nodes().items()}
 
     def topics(self, **params):
-        """By name, without the pipeline's."""
+        """Returns the topics by name, without the pipeline's prefix."""
         items = self.duto.call("GET", "/topics", pipeline=self.name, **params)["items"]
         return {item["name"].removeprefix(f"{self.name}-"): item for item in items}
 

@@ -79,7 +79,7 @@ def running_elasticsearch(
 
 
 def _write_users(config: Path, users: Mapping[str, User]) -> None:
-    """In files, since this build lacks an analyser that the index of users and API keys needs."""
+    """Defines the users in files, since this build lacks an analyser that the index of users and API keys needs."""
     (config / "users").write_text("".join(f"{name}:{_hashed(user.password)}\n" for name, user in users.items()))
     (config / "users_roles").write_text("".join(f"{name}:{name}\n" for name in users))
     (config / "roles.yml").write_text("".join(f"{name}: {json.dumps(user.role)}\n" for name, user in users.items()))

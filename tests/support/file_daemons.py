@@ -76,7 +76,7 @@ class FileDaemon(ABC):
 
     @abstractmethod
     def settings(self, folder: Path) -> dict[str, Any]:
-        """For reaching a folder directly inside `files`, without the credentials."""
+        """Returns the settings that reach a folder directly inside `files`, without the credentials."""
 
     @abstractmethod
     def credentials(self) -> dict[str, str]: ...

@@ -69,7 +69,7 @@ class DiskFolder(Folder):
 
 
 class Writer(FileOutput):
-    """Each instance under one `home` is a new attempt at the same destination."""
+    """Writes files to a local folder. Each instance under one `home` is a new attempt at the same destination."""
 
     def __init__(self, home, *, generation=1, ignore_case=False, **settings):
         scratch = Path(tempfile.mkdtemp(dir=home))

@@ -40,7 +40,7 @@ def _build(go: Path, folder: Path) -> None:
 
 @contextmanager
 def running_emulator(programs: Programs, public_port: int | None = None) -> Iterator[int]:
-    """Gives its port. A resumable upload is told to go on at `public_port`, by default the same."""
+    """Gives its port. A resumable upload is told to continue at `public_port`, by default the same."""
     program, port = emulator_program(programs), free_port()
     public = f"{LOOPBACK}:{public_port or port}"
     options = ["-scheme", "http", "-host", LOOPBACK, "-port", str(port), "-backend", "memory", "-log-level", "error"]

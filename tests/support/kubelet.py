@@ -44,7 +44,7 @@ class Kubelet:
         self.folder = folder
         self.name = namespace.name
         self.pods = {}
-        """By uid, those that have ended too."""
+        """The pods by uid, including those that have ended."""
         self.stopping = threading.Event()
         self._addresses = (f"127.{a}.{b}.{n}" for a, b in [random.sample(range(1, 255), 2)] for n in itertools.count(1))
         self._views = deque([(0.0, [])])
@@ -84,7 +84,7 @@ class Kubelet:
         return [p for p in pods if p.name.startswith(prefix) and p.ready and not (p.deleted or p.gone)]
 
     def route(self, service):
-        """Where a connection to the Service goes, by news that is as late as a proxy's. None if it is refused."""
+        """Returns where a connection to the Service goes, or None if it is refused. It lags as a real proxy does."""
         selector, (port,) = service["spec"]["selector"], service["spec"]["ports"]
         pods = [pod for pod in self._views[0][1] if selector.items() <= pod.manifest["metadata"]["labels"].items()]
         return f"{(pod := random.choice(pods)).address}:{pod.port(port['targetPort'])}" if pods else None
@@ -118,7 +118,7 @@ class Pod(threading.Thread):
         self.logs = []
         self.ready = self.deleted = self.gone = False
         self.cut_off = False
-        """Its machine has lost the cluster: it hears of no deletion, and still restarts the process."""
+        """Whether its machine has lost the cluster: it hears of no deletion, and still restarts the process."""
         self._kubelet, self._namespace = kubelet, kubelet.namespace
         self._folder = kubelet.folder / self.uid
         self._last_state = {}

@@ -141,7 +141,7 @@ class Cluster:
 
 
 class Namespace:
-    """As its administrator sees it."""
+    """Represents a namespace as its administrator sees it."""
 
     def __init__(self, cluster, name):
         self.cluster = cluster
@@ -152,7 +152,7 @@ class Namespace:
         return self.cluster.call(method, f"/{root}/namespaces/{self.name}/{path}", body, **params)
 
     def all(self, plural, selector="app.kubernetes.io/managed-by=duto"):
-        """By name."""
+        """Returns the objects of a kind, by name."""
         return {each["metadata"]["name"]: each for each in self.call("GET", plural, labelSelector=selector)["items"]}
 
     def secret(self, name):

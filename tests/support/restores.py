@@ -12,7 +12,7 @@ _IN_TRANSACTION, _CONTROL = 0x10, 0x20
 
 
 def cut_log(home, topic, partition, count):
-    """In a stopped home, drop up to `count` offsets from a log's end, between transactions. Returns how many went."""
+    """Truncates a stopped home's log by up to `count` offsets, between transactions. Returns how many it removed."""
     data = home / "kafka" / "data"
     folder = data / f"{topic}-{partition}"
     segment = max(folder.glob("*.log"))

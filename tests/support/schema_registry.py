@@ -1,4 +1,4 @@
-"""A stand-in for the Schema Registry's REST API, as far as Duto uses it."""
+"""Fakes the Schema Registry's REST API, as far as Duto uses it."""
 
 import json
 from base64 import b64encode

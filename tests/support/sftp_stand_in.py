@@ -12,7 +12,7 @@ from duto_deploy.host.ports import LOOPBACK
 
 
 class StandIn(paramiko.ServerInterface):
-    """Its rename overwrites, as that of many servers does."""
+    """Fakes an SFTP server. Its rename overwrites, as that of many servers does."""
 
     password = "uma senha çomprida"
 

@@ -14,7 +14,7 @@ MIB = 1 << 20
 
 
 class SmallDisk:
-    """Only what `command` starts finds it at `path`. This process finds it at `outside`."""
+    """Mounts a small disk. Only what `command` starts finds it at `path`; this process finds it at `outside`."""
 
     def __init__(self, folder, size=200 * MIB):
         self.path = Path(folder) / "disk"
@@ -46,7 +46,7 @@ class SmallDisk:
         return str(script)
 
     def duto(self, *flags, env=None):
-        """With its home on this disk, and its log beside it."""
+        """Returns a Duto with its home on this disk, and its log beside it."""
         return Duto(self.path / "home", *flags, env=env, command=self.command(COMMAND))
 
     def free(self):

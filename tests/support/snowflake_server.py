@@ -1,4 +1,4 @@
-"""A Snowflake account for tests and benchmarks: the stand-in, or a real one."""
+"""A Snowflake account for tests and benchmarks: a fake one, or a real one."""
 
 import sys
 import uuid
@@ -25,7 +25,7 @@ def key_pair() -> tuple[str, bytes]:
 
 @contextmanager
 def running_snowflake() -> Iterator[dict[str, Any]]:
-    """Start the stand-in, and give the settings that reach it."""
+    """Starts the fake server, and yields the settings that reach it."""
     with WebProcess.prepared("snowflake") as process:
         port, (private, public) = free_port(), key_pair()
         (registered := process.folder / "key.pub").write_bytes(public)

@@ -1,4 +1,4 @@
-"""fakesnow as a server, mended where it differs from Snowflake: `python snowflake_stand_in.py PORT PUBLIC_KEY_FILE`.
+"""Runs fakesnow as a server, patched to behave like Snowflake: `python snowflake_stand_in.py PORT PUBLIC_KEY_FILE`.
 
 It checks the sign-in JWT, and tells at `/statements/SCHEMA` what the sessions of a schema have sent.
 """
@@ -175,7 +175,7 @@ def _drop_columns(cursor, table, columns, options):
 
 
 def _columns_of(cursor, table):
-    """Each column's note, by name."""
+    """Returns each column's note, by name."""
     place, duck = _place(cursor, table), cursor._duck_conn
     temporary = [] if table.db else duck.execute(_COLUMNS, ["temp", "main", place[2]]).fetchall()
     return {
@@ -312,7 +312,7 @@ def _govern(cursor, command, options):
 
 
 def _reshape(cursor, command, options):
-    """Runs the DDL that needs mending. Returns whether it did."""
+    """Runs the DDL that needs patching. Returns whether it did."""
     if found := _STAR_VIEW.fullmatch(command):
         view, table = map(exp.to_table, found.groups())
         _star_views[tuple(_place(cursor, view))] = table, list(_columns_of(cursor, table))

@@ -19,7 +19,7 @@ START_SECONDS = 240
 
 
 class WebProcess:
-    """Its folder goes, and its process is killed, also when this process dies."""
+    """Runs a web server. Its folder is removed and its process is killed, even if this process dies."""
 
     def __init__(self, stack: ExitStack, folder: Path) -> None:
         self.folder = folder

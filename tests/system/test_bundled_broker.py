@@ -27,7 +27,7 @@ def copy_to(topic):
 
 @pytest.fixture(scope="module")
 def bundled(kafka_programs, tmp_path_factory):
-    """On a home whose broker once asked for no password, and with a pipeline that uses Duto's own cluster."""
+    """Runs Duto on a home whose broker once asked for no password, with a pipeline that uses Duto's own cluster."""
     home = tmp_path_factory.mktemp("bundled") / "home"
     with Broker(home / "kafka", kafka_programs, short_lived=True):
         pass

@@ -35,7 +35,7 @@ def cluster(programs, tmp_path_factory):
 
 
 class ServiceTraffic(Traffic):
-    """Each request goes where the Service would send it."""
+    """Sends each request where the Service would send it."""
 
     def __init__(self, kubelet, service):
         self._route = lambda: kubelet.route(service)
@@ -388,7 +388,7 @@ def test_an_autoscaler_owns_the_number_of_copies(bench, cluster):
 
 
 def define_keda_kind(cluster, kind):
-    """With no schema, and no operator behind it. Returns the definition's path."""
+    """Defines KEDA's resource kind, with no schema and no operator. Returns the definition's path."""
     plural, root = f"{kind.lower()}s", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     versions = [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}]

@@ -1,4 +1,4 @@
-"""Publishing, reloading, pausing and deleting, as they affect running nodes and their topics."""
+"""Tests how publishing, reloading, pausing and deleting affect running nodes and their topics."""
 
 import json
 import threading
@@ -119,7 +119,7 @@ def test_republishing_touches_only_what_changed_and_counts_pass_over_markers(dut
     before, endpoint = pipeline.pids(), pipeline.nodes()[1]["endpoint"]
     assert len({pid for pids in before.values() for pid in pids}) == 3
 
-    # A listing reads markers for half a second, and the next goes on from there.
+    # A listing reads markers for half a second, and the next continues from there.
     wait_for(lambda: pipeline.topics()["n2-out"]["messages"] == 60, 60, "the count without markers")
     topic = pipeline.topics()["n2-out"]
     assert [topic[name] for name in ("pipeline", "node", "partitions", "exact")] == [pipeline.name, 2, 6, True]

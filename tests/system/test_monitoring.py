@@ -1,4 +1,4 @@
-"""Scaling, stalls, hangs and metrics, with real processes."""
+"""Tests scaling, stalls, hangs and metrics, with real processes."""
 
 import asyncio
 import os

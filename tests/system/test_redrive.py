@@ -140,7 +140,7 @@ def test_a_redrive_never_overwrites_a_newer_row_or_brings_back_a_deleted_one(pip
     refusal = pipeline.call("POST", "/nodes/2/replay", expect=409)
     assert "unread_redrives" in [loss["code"] for loss in refusal["data_loss"]]
 
-    # These come after the redrive, and wait beside the redriven letters for whichever copy gets their partition.
+    # These come after the redrive, and wait beside the redriven dead letters for the copy that gets their partition.
     pipeline.send(*({"id": id, "total": 3} for id in range(2, 10)), *({"id": id, "gone": True} for id in range(10, 15)))
     pipeline.call("POST", "/nodes/2/resume")
     pipeline.wait_caught_up()
@@ -234,7 +234,7 @@ def letter_of(pipeline, node, text):
 
 
 def send_apart(pipeline, *values):
-    """Each in a request of its own, so that their order is known."""
+    """Sends each message in a request of its own, so that their order is known."""
     for value in values:
         pipeline.send(value)
     pipeline.wait_caught_up()
@@ -346,7 +346,7 @@ def test_corrections_survive_replays_and_a_discarded_payload_is_gone(duto, pipel
     waiting = {node: correct(node, 3, 3) for node in (2, 3)}
     wait_for(lambda: rows() == [(1, 1), (2, 2)] and totals(database, "made") == {1: 1, 2: 2})
 
-    # Two operators have read the letter that was refused again, and each corrects it.
+    # Two operators have read the dead letter that was refused again, and each corrects it.
     letter = wait_for(lambda: [each for each in pipeline.dead_letters(2) if each["redrives"]])[0]
     path = f"/pipelines/{pipeline.name}/nodes/2/dead-letters/{letter['id']}"
     seen = {"If-Match": duto.api.get(path).headers["ETag"]}

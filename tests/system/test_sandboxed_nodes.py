@@ -73,7 +73,7 @@ def srv(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def duto(broker, srv):
-    """Its operator has opened the very folder that holds the home, and the nodes' secrets."""
+    """Runs a Duto whose operator has opened the very folder that holds the home, and the nodes' secrets."""
     flags = ["--kafka", broker.bootstrap_servers, "--sandbox-read", str(srv)]
     with Duto(srv / "home", *flags, env={"XDG_RUNTIME_DIR": str(srv)}) as server:
         yield server

@@ -30,7 +30,7 @@ SOLD = "2031-05-06T07:08:09.123456"
 
 @pytest.fixture(scope="module")
 def duto(sqlserver, broker, tmp_path_factory):
-    """Its nodes have this back end's driver."""
+    """Runs a Duto whose nodes have this back end's driver."""
     with Duto(tmp_path_factory.mktemp("duto") / "home", "--kafka", broker.bootstrap_servers) as server:
         yield server
 
@@ -41,7 +41,7 @@ def cdc(duto, source, tables, **config):
 
 
 def key_of(number):
-    """Of table `number`, by column: each type alone, and then in pairs."""
+    """Returns the key of table `number`, by column: each type alone, and then in pairs."""
     return {f"k{number}": KEYS[number % 6]} | ({"parte": KEYS[number // 6]} if number >= 6 else {})
 
 

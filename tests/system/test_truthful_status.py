@@ -70,7 +70,7 @@ def test_a_lag_is_exact_or_marked_and_a_frozen_broker_shows(duto, pipeline, brok
 
 
 def lag_of(pipeline, node):
-    """From the topic that the node reads, so that the one it writes is not counted bit by bit meanwhile."""
+    """Takes the lag from the topic that the node reads, so that the one it writes is not counted bit by bit."""
     return pipeline.duto.call("GET", f"/topics/{pipeline.name}-n{node - 1}-out")["groups"][0]["lag"]
 
 

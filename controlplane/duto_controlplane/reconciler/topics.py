@@ -1,6 +1,6 @@
 """Creates, alters and deletes topics, and only ever those that Duto created itself.
 
-A topic is Duto's if the store has its id. Until the id is stored, a random number proves it: the claim, which is stored
+A topic is Duto's if the store has its id. Until the id is stored, a random number marks it: the claim, which is stored
 before the topic is created, and is put in one of the topic's settings.
 """
 

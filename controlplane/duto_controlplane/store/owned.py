@@ -20,7 +20,7 @@ class OwnedTopic:
     partitions: int
     config: dict[str, str]
     topic_id: str | None = None
-    """Kafka's id for the topic, which proves that it is Duto's. None until it has been created."""
+    """Kafka's id for the topic, which shows that it is Duto's. None until it has been created."""
     claim: int | None = None
     """A random number, set while the topic is being created and put in its config.
 

@@ -78,7 +78,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: 8420}
-          # Not /healthz: while Kafka is away, the API must still be there to say so.
+          # This does not probe /healthz, because the API must stay up to report that Kafka is unreachable.
           startupProbe:
             httpGet: {path: /livez, port: http}
             periodSeconds: 2
@@ -102,7 +102,7 @@ spec:
           volumeMounts:
             - {name: home, mountPath: /var/lib/duto}
             {{- if .Values.medallion.existingClaim }}
-            # A mount of its own, or else the runtime would make this folder for the two below, and as root.
+            # This needs its own mount, or the container runtime would create it as root for the next two.
             - {name: home, mountPath: /var/lib/duto/home, subPath: home}
             - {name: medallion, mountPath: /var/lib/duto/home/medallion, subPath: medallion}
             - {name: medallion, mountPath: /var/lib/duto/home/workspaces, subPath: workspaces}

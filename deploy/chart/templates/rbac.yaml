@@ -28,7 +28,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
-  # Autoscalers of an earlier setting are always cleared away.
+  # Duto always deletes the autoscalers that an earlier setting created.
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [list, watch, delete{{ if ne $scaling "duto" }}, create, patch{{ end }}]

@@ -99,7 +99,7 @@ class _RowCompiler(Compiler):
         return replace(aggregation, value=replace(value, tree=exp.case().when(is_first_copy, value.tree), repeat=None))
 
     def within_one_group(self, repeat: Repeat) -> bool:
-        """Says whether all the rows that share a value must be in one group, judging only by the group keys."""
+        """Says whether all the rows that share a value must be in one group, based only on the group keys."""
         if repeat.key is None:
             return False
         for group_key in self.keys.values():

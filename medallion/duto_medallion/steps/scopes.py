@@ -124,7 +124,7 @@ class Scope(Compiler):
 
 
 def possibly_repeated_sources(select: exp.Select, scope: Scope) -> Iterator[str]:
-    """Yields the sources that have a value that could be added up, unless the grains prove it is not repeated."""
+    """Yields the sources that have a value that could be added up, unless the grains show it is not repeated."""
     clauses = [*select.expressions, *filter(None, map(select.args.get, ("having", "qualify", "order")))]
     used = [column for clause in clauses for column in clause.find_all(exp.Column)]
     for alias, source in scope.sources.items():

@@ -1,6 +1,6 @@
 """A fault is a function of the rig, a random generator and its target.
 
-It breaks something, mends it, and returns words for what it did. It raises `Missed` unless it saw that it hit.
+It breaks something, fixes it, and returns a description of what it did. It raises `Missed` unless it saw that it hit.
 """
 
 

@@ -41,7 +41,7 @@ def restore_home(rig, chance, _):
 
 
 def lose_tail(rig, chance, _):
-    """Of the Input's topic or the Python Transform's. Its readers return only once the log has grown again."""
+    """Truncates the Input's or the Python Transform's topic. Its readers return only once the log has grown again."""
     writer = chance.choice([pipeline.INPUT, pipeline.PYTHON])
     readers = [pipeline.GO, pipeline.PYTHON] if writer == pipeline.INPUT else [pipeline.WEBHOOK]
     topic, lost = f"{rig.pipeline.name}-n{writer}-out", 0
@@ -76,7 +76,7 @@ def fill_disk(rig, chance, _):
 
 @contextmanager
 def _stopped(rig, before=lambda: None):
-    """With everything delivered."""
+    """Stops Duto once everything is delivered."""
     with rig.load.held():
         rig.pipeline.wait_caught_up()
         before()

@@ -1,4 +1,4 @@
-"""Connections that are cut in mid-stream, and refused for a while."""
+"""Drops connections in mid-stream, and refuses new ones for a while."""
 
 import time
 
@@ -26,7 +26,7 @@ def cut_receiver(rig, chance, _):
 
 
 def _await_progress(measure):
-    """Another fault may have stopped the messages, and cutting idle connections proves nothing."""
+    """Another fault may have stopped the messages, and cutting idle connections tests nothing."""
     before, deadline = measure(), time.monotonic() + 4
 
     def has_moved():

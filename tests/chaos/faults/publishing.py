@@ -42,7 +42,7 @@ def scale(rig, chance, _):
 
 
 def kill_control_plane(rig, chance, _):
-    """Its nodes drain without it, and its successor stops any that remain."""
+    """Kills the control plane. Its nodes drain without it, and its successor stops any that remain."""
     with _publishing(rig, chance) as (moment, answer):
         rig.duto.stop(signal.SIGKILL)
         cut_short = isinstance(answer.exception(), httpx.TransportError)
@@ -114,7 +114,7 @@ def _nodes(rig, version):
 
 
 def _version(rig):
-    """From the store itself, which knows before the API has answered."""
+    """Reads the version from the store itself, which knows before the API has answered."""
     with closing(sqlite3.connect(f"file:{rig.duto.home / 'duto.db'}?mode=ro", uri=True, timeout=30)) as store:
         return store.execute("SELECT max(number) FROM duto_versions").fetchone()[0]
 

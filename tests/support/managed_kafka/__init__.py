@@ -14,7 +14,7 @@ from tests.support.servers import missing
 
 
 class ManagedBroker(Broker):
-    """A real broker that judges topics' settings by `Policy.java`."""
+    """A real broker that checks topics' settings against `Policy.java`."""
 
     def __init__(self, folder, programs):
         policies = {"create.topic.policy.class.name": "Policy", "alter.config.policy.class.name": "Policy"}

@@ -181,7 +181,7 @@ def _unreadable(_):
 
 
 def connect():
-    """As through the driver, a time that is selected as it is loses its seventh digit."""
+    """Opens a connection. As with the real driver, a time that is selected as it is loses its seventh digit."""
     parsers = {
         **dict.fromkeys(_TIMES, datetime.fromisoformat),
         **dict.fromkeys(_DECIMALS, Decimal),

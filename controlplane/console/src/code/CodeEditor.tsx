@@ -22,7 +22,7 @@ export type Mark = { line: number; message: string };
 
 type Props = {
   value: string;
-  /** Without it, the text can be read and copied only. */
+  /** Called after each edit. Without it, the text is read-only. */
   onChange?: (value: string) => void;
   language: CodeLanguage;
   label: string;
@@ -33,7 +33,7 @@ type Props = {
   height?: string;
   minHeight?: string;
   maxHeight?: string;
-  /** Without line numbers, for a short value. */
+  /** Hides the line numbers, for a short value. */
   bare?: boolean;
   autoFocus?: boolean;
 };

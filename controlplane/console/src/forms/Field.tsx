@@ -21,8 +21,8 @@ const useWords = defineWords({
   formOf: [(name: string) => `Form of ${name}`, (name: string) => `Formato de ${name}`],
 });
 
-/** In place of a shape's index, for a value that fits none. */
-const MISFIT = -1;
+/** Used in place of a shape's index, for a value that fits none. */
+const NO_SHAPE = -1;
 
 export function Field(given: FieldProps) {
   const t = useWords();
@@ -55,7 +55,7 @@ export function Field(given: FieldProps) {
       given.onChange(next);
     },
   };
-  if (at === MISFIT) return <YamlField {...field} />;
+  if (at === NO_SHAPE) return <YamlField {...field} />;
   if (shape && !united) return <Widget kind={shape.kind} field={field} />;
 
   const label = ({ kind, schema: { title } }: Shape) =>
@@ -134,9 +134,9 @@ export function Field(given: FieldProps) {
 function shapeFor(value: unknown, shapes: Shape[], held: number | undefined, choices: boolean): number | undefined {
   const kept = held === undefined ? undefined : shapes[held];
   if (value === undefined) return kept ? held : choices ? undefined : 0;
-  if (held === MISFIT || (kept && fit(kept, value))) return held;
+  if (held === NO_SHAPE || (kept && fit(kept, value))) return held;
   const fits = shapes.map((each) => fit(each, value));
-  return fits.some(Boolean) ? fits.indexOf(Math.max(...fits)) : MISFIT;
+  return fits.some(Boolean) ? fits.indexOf(Math.max(...fits)) : NO_SHAPE;
 }
 
 function Widget({ kind, field }: { kind: Kind; field: FieldProps }) {

@@ -25,7 +25,7 @@ type Props<N extends Node> = {
   document: object;
   node: N;
   onChange: (node: N) => void;
-  /** Those of other nodes are passed over. */
+  /** The draft's problems. Those of other nodes are ignored. */
   problems?: Problem[];
   readOnly?: boolean;
 };

@@ -13,14 +13,14 @@ type Props = {
   value: unknown;
   /** Called only for what the user does, with only what the user has set. */
   onChange: (value: Mapping) => void;
-  /** Their paths begin at `value`, like `auth.token`. One that no field takes is shown above the form. */
+  /** The problems' paths begin at `value`, like `auth.token`. One that no field takes is shown above the form. */
   problems?: Problem[];
   readOnly?: boolean;
   /** No text may be a secret. */
   plain?: boolean;
   /** Whether settings that are not set are folded; by default, where there are many. */
   fold?: boolean;
-  /** Of a setting named `source`. */
+  /** The language of a setting named `source`. */
   language?: CodeLanguage;
 };
 

@@ -39,7 +39,7 @@ const NAMES = {
     (await everyItem((query) => client.GET("/api/v1/secrets", { params: { query } }))).map((each) => each.name),
 };
 
-/** Chooses or makes the secret of a setting. `onText` is given where the setting may be written out instead. */
+/** Chooses or makes the secret of a setting. `onText` is given where the setting may be in plain text instead. */
 export function SecretField({ field, onText }: { field: FieldProps; onText?: () => void }) {
   const t = useWords();
   const { readOnly } = use(Form);

@@ -1,4 +1,4 @@
-/** Handing problems down to their fields. Each level takes its own name off the front of `path`. */
+/** Passes problems down to their fields. Each level takes its own name off the front of `path`. */
 
 export type Problem = { path?: string; message: string; hint?: string; line?: number | null; node?: number | null };
 

@@ -1,4 +1,4 @@
-/** Reading a JSON Schema as the shapes that a form has widgets for. */
+/** Reads a JSON Schema as the shapes that a form has widgets for. */
 
 export type Schema = {
   $ref?: string;
@@ -45,7 +45,7 @@ export function withKey<T extends Mapping>(mapping: T, key: string, value: unkno
   return Object.fromEntries(Object.entries({ ...mapping, [key]: value }).filter(([, each]) => each !== undefined)) as T;
 }
 
-/** With its `$ref` followed. What stands beside a reference wins over what it refers to. */
+/** Follows the schema's `$ref`. Keywords beside a reference override those of its target. */
 export function resolve(schema: Schema, root: Schema, depth = 0): Schema {
   const { $ref, allOf, ...own } = schema;
   const target = $ref === "#" ? root : $ref ? member(root.$defs, $ref.replace("#/$defs/", "")) : undefined;

@@ -5,11 +5,11 @@ import classes from "./Graph.module.css";
 export type Link = {
   source: string;
   target: string;
-  /** In the mono font, on as many lines as it has. */
+  /** The label is shown in the mono font, on as many lines as it has. */
   label?: string;
   /** Under the label. */
   detail?: ReactNode;
-  /** Its accessible name. */
+  /** The edge's accessible name. */
   name?: string;
   tone?: "danger" | "warning" | "muted";
   animated?: boolean;

@@ -12,11 +12,11 @@ export type Card = {
   icon: LucideIcon;
   /** A Mantine colour, for the icon. */
   colour: string;
-  /** Its accessible name; by default the title and the subtitle. */
+  /** The card's accessible name, by default the title and the subtitle. */
   name?: string;
   /** Colours the border. Say the same in words, in `badge` or `body`. */
   tone?: "danger" | "warning" | "muted";
-  /** On the upper right corner. */
+  /** The badge is shown in the upper right corner. */
   badge?: ReactNode;
   /** Under the title. Give a `height` that holds it. */
   body?: ReactNode;

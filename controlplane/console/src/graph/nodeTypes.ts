@@ -56,7 +56,7 @@ export function kindOf(type: string): Kind | undefined {
   return KINDS.find((kind) => type.startsWith(`${kind}.`));
 }
 
-/** Of a type like `output.postgres`. */
+/** Returns the kind, name, icon and colour of a type like `output.postgres`. */
 export function lookOf(type: string): { kind?: Kind; name: string; icon: LucideIcon; colour: string } {
   const kind = kindOf(type);
   if (!kind) return { name: type || "?", icon: Puzzle, colour: "gray" };

@@ -27,7 +27,7 @@ export function errorText(error: unknown): string {
   return problems?.length ? problems.join("; ") : error.message;
 }
 
-/** For a mutation's `onError`. */
+/** Shows an error as a notification. It suits a mutation's `onError`. */
 export function notifyError(error: unknown) {
   notifications.show({ color: "red", title: useWords.now().refused, message: errorText(error), autoClose: 10_000 });
 }

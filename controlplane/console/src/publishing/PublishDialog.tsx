@@ -100,7 +100,7 @@ function Review({ name, action, onClose, onDone }: Omit<Props, "opened">) {
   const [note, setNote] = useState("");
   const [typed, setTyped] = useState("");
   const [suffix] = useDebouncedValue(typed, 300);
-  // Consent is to one plan, so another plan must be accepted anew.
+  // Consent is to one plan, so another plan must be accepted again.
   const [accepted, setAccepted] = useState<string | null>(null);
   const intent = { name, action, suffix: suffix.trim() || undefined };
   const queryKey = [PLAN, intent];

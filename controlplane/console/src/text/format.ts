@@ -33,7 +33,7 @@ function formats(language: Language) {
       value == null ? "–" : `${exact ? "" : "≤ "}${whole.format(value)}`,
     compact: optional<number>((value) => short.format(value)),
     rate: optional<number>((value) => `${short.format(value)}/s`),
-    /** Of an ISO text, or of milliseconds since 1970. */
+    /** Formats an ISO text, or milliseconds since 1970. */
     time: optional<string | number>((value) => moment.format(new Date(value))),
     ago: optional<string | number>((value) => {
       const seconds = Math.min(0, (new Date(value).getTime() - Date.now()) / 1000);

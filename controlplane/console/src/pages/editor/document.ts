@@ -1,4 +1,4 @@
-/** Reading and changing a draft, which may hold anything. A change copies what it touches and keeps all the rest. */
+/** Reads and changes a draft, which may hold anything. A change copies what it touches and keeps all the rest. */
 
 import type { Point } from "../../graph/layout";
 
@@ -13,7 +13,7 @@ function entries(document: Document): unknown[] {
   return Array.isArray(document.nodes) ? document.nodes : [];
 }
 
-/** Those that can be drawn: the first with each id. Validation names the others. */
+/** Returns the nodes that can be drawn: the first with each id. Validation names the others. */
 export function nodesOf(document: Document): Node[] {
   const found = new Map<unknown, Node>();
   for (const each of entries(document)) {
@@ -23,7 +23,7 @@ export function nodesOf(document: Document): Node[] {
   return [...found.values()];
 }
 
-/** Its `from`: references like `n1`, for every topic of a node, and `n1-out`. */
+/** Returns the node's `from`: references like `n1`, for every topic of a node, and `n1-out`. */
 export function readsOf(node: Node): string[] {
   return [node.from].flat().filter((each) => typeof each === "string");
 }
@@ -38,7 +38,7 @@ export function positionOf({ position }: Node): Point | undefined {
   return typeof x === "number" && typeof y === "number" ? { x, y } : undefined;
 }
 
-/** Of its nodes, and of those that they only mention. */
+/** Returns the highest id among the draft's nodes and the nodes that they only mention. */
 export function highestId(document: Document): number {
   const ids = nodesOf(document).flatMap((node) => [node.id, ...readsOf(node).map((each) => writerOf(each) ?? 0)]);
   return Math.max(0, ...ids);

@@ -51,7 +51,7 @@ export function download(file: string, text: string) {
   URL.revokeObjectURL(href);
 }
 
-/** Without the server it is saved as JSON, which can be imported as well. */
+/** Downloads the draft. If the server is unreachable, it is saved as JSON, which can be imported as well. */
 export async function exportDraft(name: string, draft: Document) {
   const yaml = await toYaml(draft).catch(() => undefined);
   download(`${name}.${yaml ? "yaml" : "json"}`, yaml ?? writeJson(draft));

@@ -1,4 +1,4 @@
-/** Which nodes may be linked, and the topics that a link stands for. */
+/** Decides which nodes may be linked, and finds the topics that a link stands for. */
 
 import { kindOf } from "../../graph/nodeTypes";
 import { defineWords } from "../../text/words";
@@ -37,7 +37,7 @@ export function refusal(nodes: Node[], writer: Node, reader: Node): string | und
   return back && t.cycle(`n${writer.id} → ${back}`);
 }
 
-/** For each node whose messages reach `end`, a shortest way there. */
+/** Returns a shortest path to `end` from each node upstream of it. */
 function pathsTo(nodes: Node[], end: number): Map<number, string> {
   const writers = new Map(nodes.map((node) => [node.id, writersOf(node)]));
   const paths = new Map([[end, `n${end}`]]);

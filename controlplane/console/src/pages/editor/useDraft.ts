@@ -14,7 +14,7 @@ const useWords = defineWords({
   ],
 });
 
-/** By address, the unsaved drafts whose token was taken away. They go on after signing in again. */
+/** The unsaved drafts whose token was revoked, by address. Editing continues after the user signs in again. */
 const interrupted = new Map<string, Draft>();
 
 /** Whether a colleague's edit has now replaced what was shown. */

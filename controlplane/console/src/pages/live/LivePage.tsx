@@ -16,7 +16,7 @@ const useWords = defineWords({
     "This pipeline is a draft. Once it is published, its nodes show here with their rate and lag.",
     "Esta pipeline é um rascunho. Depois de publicada, os nós aparecem aqui com a taxa e o atraso.",
   ],
-  away: ["Kafka does not answer", "O Kafka não responde"],
+  kafkaError: ["Kafka does not answer", "O Kafka não responde"],
   edit: ["Open the editor", "Abrir o editor"],
   view: ["See the draft", "Ver o rascunho"],
 });
@@ -59,7 +59,7 @@ function Published({ pipeline }: { pipeline: Pipeline }) {
   return (
     <>
       {pipeline.error && (
-        <Alert color="red" icon={<CircleAlert aria-hidden />} title={t.away} mx="xl" my="xs" flex="none">
+        <Alert color="red" icon={<CircleAlert aria-hidden />} title={t.kafkaError} mx="xl" my="xs" flex="none">
           {pipeline.error.replace(/^Kafka does not answer\. /, "")}
         </Alert>
       )}

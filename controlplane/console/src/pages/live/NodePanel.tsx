@@ -39,7 +39,7 @@ export function NodePanel({ node, tab, onTab, onClose }: Props) {
   const t = useWords();
   const format = useFormat();
   const { edit, read } = useRights();
-  const away = usePipeline().data?.error;
+  const kafkaError = usePipeline().data?.error;
   const tabs = read ? TAB_NAMES : TAB_NAMES.slice(0, 1);
   const name = usePipelineName();
   const [reloading, setReloading] = useState(false);
@@ -47,7 +47,7 @@ export function NodePanel({ node, tab, onTab, onClose }: Props) {
   const current = tabs.find((each) => each === tab) ?? "charts";
   const Content = TABS[current];
   const stall = node.stalled && t.stalled(format.duration(node.stalled_seconds));
-  const troubles = [stall, node.error !== away && node.error, node.warning].filter(Boolean).join("\n");
+  const troubles = [stall, node.error !== kafkaError && node.error, node.warning].filter(Boolean).join("\n");
   return (
     <section className={classes.panel} aria-label={t.node(node.id)}>
       <Group px="xl" pt="sm" pb={4} justify="space-between" wrap="nowrap">
@@ -58,7 +58,7 @@ export function NodePanel({ node, tab, onTab, onClose }: Props) {
           <Title order={2} lineClamp={1}>
             n{node.id} · {node.label || look.name}
           </Title>
-          <HealthMark health={healthOf(node, away)} />
+          <HealthMark health={healthOf(node, kafkaError)} />
           {node.endpoint && <Endpoint url={node.endpoint} />}
           {node.group && (
             <Text size="xs" c="dimmed" truncate>

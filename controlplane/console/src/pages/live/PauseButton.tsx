@@ -17,7 +17,7 @@ export function refreshStatus() {
   return queries.invalidateQueries({ queryKey: ["get", "/api/v1/pipelines/{name}"] });
 }
 
-/** Of one node, or else of the whole pipeline. It stays busy until the nodes have drained. */
+/** Pauses or resumes one node, or else the whole pipeline. It stays busy until the nodes have drained. */
 export function PauseButton({ paused, node }: { paused: boolean; node?: number }) {
   const t = useWords();
   const name = usePipelineName();

@@ -34,13 +34,13 @@ const LOOKS = {
 };
 export type Health = keyof typeof LOOKS;
 
-/** `away` is the pipeline's error, which a node shares while Kafka does not answer. */
-export function healthOf(node: Node, away?: string | null): Health {
-  if (away && node.error && node.state !== "failing") return "waiting";
+/** `kafkaError` is the pipeline's error, which a node shares while Kafka does not answer. */
+export function healthOf(node: Node, kafkaError?: string | null): Health {
+  if (kafkaError && node.error && node.state !== "failing") return "waiting";
   return node.stalled && node.state !== "failing" ? "stalled" : node.state;
 }
 
-/** With the nodes that are in that state. */
+/** Returns the pipeline's worst health, with the nodes that are in that state. */
 export function worstOf({ nodes, bottleneck, error }: Pipeline): [Health, Node[]] {
   for (const health of Object.keys(LOOKS) as Health[]) {
     const found = nodes.filter((node) =>

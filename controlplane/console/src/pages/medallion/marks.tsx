@@ -37,7 +37,7 @@ export const LAYERS = {
 };
 export type Layer = keyof typeof LAYERS;
 
-/** Of a name like `silver:vendas`. */
+/** Splits a name like `silver:vendas`. */
 export function partsOf(name: string) {
   const colon = name.indexOf(":");
   return { layer: name.slice(0, colon) as Layer, table: name.slice(colon + 1) };

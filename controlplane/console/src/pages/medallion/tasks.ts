@@ -4,18 +4,18 @@ import { type Document, isMapping } from "../editor/document";
 import { LAYERS, type Layer } from "./marks";
 
 export type Task = {
-  /** Its place in the document's `tasks`. */
+  /** The task's position in the document's `tasks`. */
   index: number;
   layer?: Layer;
   table: string;
-  /** Like `silver:vendas`. */
+  /** The full name, like `silver:vendas`. */
   name: string;
   settings: Document;
 };
 
 const KINDS = ["file", "topic", "api", "sftp", "smb", "gcs"];
 
-/** As the server names a table. */
+/** Converts a name as the server does for a table. */
 export function sanitised(name: string) {
   const plain = name.normalize("NFKD").replace(/\p{M}/gu, "").trim().toLowerCase();
   return plain.replace(/[^a-z0-9_]/gu, "_").replace(/^\d/, "col_$&");
@@ -50,7 +50,7 @@ export function referencesIn(value: unknown): string[] {
   return [...new Set(texts.filter((each) => typeof each === "string"))];
 }
 
-/** By its name or, failing that, the Bronzes that read a file of that name. */
+/** Finds a task by its name or, failing that, the Bronzes that read a file of that name. */
 export function resolve(reference: string, tasks: Task[]): Task[] {
   const [, written = "", name = ""] = /^\s*(\w+)\s*:(.*)$/.exec(reference) ?? [];
   const [layer, table] = [written.toLowerCase(), sanitised(name)];
@@ -63,7 +63,7 @@ export function resolve(reference: string, tasks: Task[]): Task[] {
   });
 }
 
-/** Those that it declares, reads `from` or joins. What its SQL reads is known only to the server. */
+/** Returns the tasks that this one declares, reads `from` or joins. What its SQL reads is known only to the server. */
 export function sourcesOf({ settings }: Task, tasks: Task[]): Task[] {
   const steps = Array.isArray(settings.steps) ? settings.steps : [];
   const joined = steps.map((step) => isMapping(step) && isMapping(step.join) && step.join.with);

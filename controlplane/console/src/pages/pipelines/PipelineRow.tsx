@@ -45,13 +45,13 @@ export function PipelineHead({ deletable }: { deletable: boolean }) {
   );
 }
 
-/** Null when no node has the figure. */
+/** Adds up a figure over the nodes. Returns null if no node has it. */
 function total(nodes: Node[], figure: (node: Node) => number | null | undefined) {
   const known = nodes.map(figure).filter((each) => each != null);
   return known.length ? known.reduce((sum, each) => sum + each) : null;
 }
 
-/** Like `HTTP → Go → PostgreSQL, SFTP`. */
+/** Summarises the pipeline, like `HTTP → Go → PostgreSQL, SFTP`. */
 function outline(nodes: Node[]) {
   const stages = KINDS.map((kind) =>
     nodes.filter(({ type }) => kindOf(type) === kind).map(({ type }) => lookOf(type).name),

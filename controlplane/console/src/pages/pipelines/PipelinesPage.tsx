@@ -41,7 +41,7 @@ export function PipelinesPage() {
   const pipelines = useQuery({
     queryKey: ["pipelines"],
     queryFn: () => everyItem((query) => client.GET("/api/v1/pipelines", { params: { query } })),
-    // Each pipeline costs the server a look at Kafka, so a long list is asked for less often.
+    // Each pipeline costs the server a request to Kafka, so a long list is asked for less often.
     refetchInterval: (query) => 3000 + 35 * (query.state.data?.length ?? 0),
   });
   const create = edit && (

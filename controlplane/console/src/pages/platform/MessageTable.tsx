@@ -19,7 +19,7 @@ const useWords = defineWords({
   ],
 });
 
-/** A line for each message, which opens to the whole of it. `children` stand in when there are none. */
+/** A line for each message, which opens to the whole of it. `children` are shown when there are none. */
 export function MessageTable({ messages, children }: { messages: Message[]; children: ReactNode }) {
   const t = useWords();
   const format = useFormat();

@@ -29,7 +29,7 @@ const useWords = defineWords({
   noKeyYet: ["Nothing found so far", "Nada encontrado até agora"],
   left: [(count: string) => `${count} offsets left to search`, (count: string) => `Faltam ${count} offsets na busca`],
   stop: ["Stop", "Parar"],
-  goOn: ["Go on", "Continuar"],
+  resume: ["Continue", "Continuar"],
   waiting: ["Waiting for messages", "Aguardando mensagens"],
   live: [
     (count: number) => `Live, newest first. The last ${count} are kept.`,
@@ -92,7 +92,7 @@ function Pages({ name, seek, visit }: { name: string; seek: Seek; visit: string 
         </Text>
         {unfinished && (
           <Button size="xs" variant="default" onClick={() => setSearching(!searching)}>
-            {searching ? t.stop : t.goOn}
+            {searching ? t.stop : t.resume}
           </Button>
         )}
         <Turn<Seek[]> to={older} onTurn={setTurns} label={t.older} />

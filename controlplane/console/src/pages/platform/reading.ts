@@ -1,4 +1,4 @@
-/** Reading a topic: a page at a time, or live. Nothing that is out of view stays in memory. */
+/** Reads a topic: a page at a time, or live. Nothing that is out of view stays in memory. */
 
 import { useQuery } from "@tanstack/react-query";
 import { client, queries, type Schemas } from "../../api/client";

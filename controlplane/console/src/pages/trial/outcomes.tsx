@@ -13,7 +13,7 @@ export const useOutcomeNames = defineWords({
   same: ["Same", "Igual"],
 });
 
-/** What most needs a look comes first. */
+/** The outcomes that most need attention come first. */
 export const COLOURS = {
   newly_rejected: "red",
   rejected: "red",

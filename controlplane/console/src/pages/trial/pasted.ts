@@ -1,4 +1,4 @@
-/** Reading pasted messages. Each keeps its exact text, so that no number passes through a float. */
+/** Parses pasted messages. Each keeps its exact text, so that no number passes through a float. */
 
 import { defineWords } from "../../text/words";
 
@@ -17,7 +17,7 @@ const MAX_CHARACTERS = 2 ** 20;
 
 export type Pasted = { values: string[] } | { fault: string; line?: number };
 
-/** Of one JSON value on each line, a JSON array, or a single value. */
+/** Parses one JSON value on each line, a JSON array, or a single value. */
 export function readPasted(text: string): Pasted {
   const t = words.now();
   if (text.length > MAX_CHARACTERS) return { fault: t.large };
@@ -46,7 +46,7 @@ function faultOf(text: string): string | undefined {
   }
 }
 
-/** Of a valid JSON array. */
+/** Returns the text of each element of a valid JSON array. */
 function elements(array: string): string[] {
   const found: string[] = [];
   let depth = 0;

@@ -1,4 +1,4 @@
-/** Edits a letter's message as text. Only what was changed is sent, so the rest keeps its exact bytes. */
+/** Edits a dead letter's message as text. Only what was changed is sent, so the rest keeps its exact bytes. */
 
 import { Alert, Button, Checkbox, CloseButton, Group, Stack, Text, Textarea, TextInput } from "@mantine/core";
 import { useListState } from "@mantine/hooks";
@@ -28,7 +28,7 @@ const useWords = defineWords({
   add: ["Add a header", "Adicionar cabeçalho"],
   stays: ["It stays a dead letter until you redrive it.", "Ela continua na lista até ser reprocessada."],
   changed: [
-    "This letter has changed since you opened it, so nothing was saved. Compare it, below, with your edit.",
+    "This dead letter has changed since you opened it, so nothing was saved. Compare it, below, with your edit.",
     "Esta mensagem mudou depois que você a abriu, por isso nada foi salvo. Compare-a, abaixo, com a sua edição.",
   ],
   replace: ["Save over this version", "Salvar sobre esta versão"],
@@ -51,7 +51,7 @@ export function CorrectionForm({ path, letter, onDone }: Props) {
   const [headers, edit] = useListState<Header>(
     Array.from(before, ([name, text]) => ({ row: `kept ${name}`, name, text, kept: true, binary: binary.has(name) })),
   );
-  /** The letter as a colleague left it, once a save has been refused for that. */
+  /** The dead letter as a colleague left it, once a save has been refused for that. */
   const [theirs, setTheirs] = useState<Letter>();
   const where = { ...path, letter: letter.id };
   const reread = api.useMutation("get", `${LETTERS}/{letter}`, { onSuccess: setTheirs });

@@ -28,7 +28,7 @@ type Props = {
   path: { name: string; id: number };
   letter: Letter;
   actions: Actions;
-  /** With the corrected letter, or with none to close. */
+  /** Called with the corrected dead letter, or with none to close. */
   onChange: (letter?: Letter) => void;
 };
 

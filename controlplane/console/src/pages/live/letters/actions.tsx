@@ -1,4 +1,4 @@
-/** Redriving and discarding, with the questions that go before them. */
+/** Redrives and discards dead letters, after asking for confirmation. */
 
 import { Text } from "@mantine/core";
 import { modals } from "@mantine/modals";
@@ -39,7 +39,7 @@ const useWords = defineWords({
 
 export const LETTERS = "/api/v1/pipelines/{name}/nodes/{id}/dead-letters";
 
-/** The letters that meet every condition given. */
+/** The dead letters that meet every condition given. */
 export type Selection = Pick<Schemas["RedriveRequest"], "ids" | "cause" | "state">;
 
 export function refreshLetters() {
@@ -79,7 +79,7 @@ export function useLetterActions({ name, node }: OfNode, onDone: () => void) {
     redriving.mutate({ params, body: { ...selection, allow_data_loss } });
   return {
     mayDiscard: edit,
-    /** An Input has no topic from which to read a letter again. */
+    /** An Input has no topic from which to read a dead letter again. */
     mayRedrive: edit && Boolean(node.group),
     redriving,
     discarding,

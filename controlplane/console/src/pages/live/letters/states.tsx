@@ -1,4 +1,4 @@
-/** Why a letter is still listed. */
+/** Explains why a dead letter is still listed. */
 
 import { Badge } from "@mantine/core";
 import type { Schemas } from "../../../api/client";

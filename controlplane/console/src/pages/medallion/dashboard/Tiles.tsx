@@ -23,7 +23,7 @@ const useWords = defineWords({
 
 const MOST_NARROW_COLUMNS = 4;
 
-/** In their order. KPIs that follow one another share a row. */
+/** Shows the tiles in order. KPIs that follow one another share a row. */
 export function Tiles({ tiles }: { tiles: Tile[] }) {
   const bands: Tile[][] = [];
   for (const tile of tiles) {

@@ -77,7 +77,7 @@ export function Board({ draft, state, readOnly, broken, onBroken }: Props) {
       name: `${source.name} → ${target.name}`,
     })),
   );
-  /** For whatever would replace the panel's text. */
+  /** Asks for confirmation before an action replaces the panel's invalid text. */
   const guarded = (act: () => void) => (broken ? confirmLoss(t.drop, t.dropHint, t.discard, act) : act());
   const show = (id: string | null) => id === open || guarded(() => setOpen(id));
   function add(layer: Layer) {

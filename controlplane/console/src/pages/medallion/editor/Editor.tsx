@@ -43,7 +43,7 @@ function Editor({ name, stored }: { name: string; stored: Stored }) {
   const [dialog, setDialog] = useState<"saving" | "publish">();
   const [broken, setBroken] = useState(false);
 
-  // Not over text that is being corrected, nor under a difference that is being read.
+  // This is off over text that is being corrected, nor under a difference that is being read.
   const [draft, state] = useDraft(() => new Draft(name, stored, ROUTE), !broken && !dialog);
 
   async function publish() {

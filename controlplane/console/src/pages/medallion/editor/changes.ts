@@ -13,7 +13,7 @@ export function withDependencies({ settings }: Task, references: string[]): Docu
   return references.length ? { ...settings, depends_on: references } : rest;
 }
 
-/** At the end, under a free name, and depending on `after` if it may. */
+/** Adds a task at the end, under a free name. It depends on `after` if that is allowed. */
 export function addTask(document: Document, layer: Layer, after?: Task): Document {
   const taken = new Set(tasksOf(document).map((task) => task.name));
   let number = 1;
