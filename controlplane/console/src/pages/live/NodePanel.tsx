@@ -12,7 +12,7 @@ import { Events } from "./Events";
 import { HealthMark, healthOf, type Node } from "./health";
 import classes from "./Live.module.css";
 import { Logs } from "./Logs";
-import { DeadLetters } from "./letters/DeadLetters";
+import { DeadLetters } from "./dead-letters/DeadLetters";
 import { Endpoint, ReplayBar } from "./NodeFacts";
 import { PauseButton, refreshStatus } from "./PauseButton";
 
