@@ -8,7 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from duto_deploy.host.ports import free_port
-from duto_nodes.outputs import lasting
+from duto_nodes.outputs import persistent_errors
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
 from duto_nodes.outputs.elasticsearch.node import ElasticsearchOutput
 from duto_runtime import Batch, Context, Failure, Message, Misconfigured, Unavailable
@@ -307,21 +307,21 @@ def test_a_persistent_error_keeps_the_progress_before_it(driver, proxy, status):
 
 def test_a_document_that_always_gets_a_500_holds_the_rest_back_only_for_a_while(driver, index, proxy, monkeypatch):
     pairs = [(b"bad", b"{}"), (b"a", b"{}"), (b"b", b"{}")]
-    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 0)
+    monkeypatch.setattr(persistent_errors, "MIN_RETRY_SECONDS", 0)
     proxy.refuse = lambda *_: 500
     with pytest.raises(Misconfigured, match="500"):
         driver.write(*pairs, url=proxy.url)
     proxy.refuse = lambda id, _: 500 if id == "bad" else None
-    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 600)
+    monkeypatch.setattr(persistent_errors, "MIN_RETRY_SECONDS", 600)
     with pytest.raises(Misconfigured, match="500"):
         driver.write(*pairs, url=proxy.url)
-    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 0)
+    monkeypatch.setattr(persistent_errors, "MIN_RETRY_SECONDS", 0)
     batch = driver.write(*pairs, url=proxy.url)
     assert (list(batch.rejections), batch.handled, set(index.documents())) == ([0], 3, {"a", "b"})
 
 
 def test_a_message_that_chooses_a_blocked_index_holds_the_rest_back_only_for_a_while(driver, index, monkeypatch):
-    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 0)
+    monkeypatch.setattr(persistent_errors, "MIN_RETRY_SECONDS", 0)
     index.call("PUT", f"/{index.name}-old", {"settings": {"index.blocks.write": True}})
     with pytest.raises(Misconfigured, match="block"):
         driver.write((b"old", b"{}"), index=index.name + "-{key}")

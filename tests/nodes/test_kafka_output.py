@@ -20,7 +20,7 @@ from confluent_kafka.admin import (
 )
 from pydantic import ValidationError
 
-from duto_nodes.outputs import lasting
+from duto_nodes.outputs import persistent_errors
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
 from duto_nodes.outputs.kafka.node import KafkaOutput
 from duto_runtime.sdk.errors import Halted, Misconfigured, Unavailable
@@ -254,11 +254,11 @@ def test_a_message_that_chooses_a_missing_or_forbidden_topic_holds_the_rest_back
     writer.admin.create_acls([only_read])[only_read].result()
     wait_for(lambda: "Grant its user Write" in forbidden.check(), what="the permission to be missing")
     good, denied, absent = (Message(name.encode(), b"v") for name in (writer.topic, forbidden.topic, "absent"))
-    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 600)
+    monkeypatch.setattr(persistent_errors, "MIN_RETRY_SECONDS", 600)
     for messages in [denied], [absent, good], [denied, good]:
         with pytest.raises(Misconfigured, match=messages[0].key.decode()):
             writer.send(messages, topic="{key}")
-    monkeypatch.setattr(lasting, "MIN_RETRY_SECONDS", 0)
+    monkeypatch.setattr(persistent_errors, "MIN_RETRY_SECONDS", 0)
     with pytest.raises(Misconfigured):
         writer.send([absent, denied], topic="{key}")
     dead = writer.send([absent, good, denied, good], topic="{key}")

@@ -13,7 +13,7 @@ from duto_nodes.outputs.elasticsearch.actions import Action, ActionBuilder, fill
 from duto_nodes.outputs.elasticsearch.checks import IndexIdentity, check_index, safeguards_warning
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig
 from duto_nodes.outputs.elasticsearch.mappings import MappingGuard
-from duto_nodes.outputs.lasting import PersistentErrors, persistent_errors_of
+from duto_nodes.outputs.persistent_errors import PersistentErrors, persistent_errors_of
 from duto_runtime import Batch, Context, Failure, Misconfigured, Offsets, Output, Rejected, Unavailable
 
 MAX_REQUEST_BYTES = 5 * 1024 * 1024

@@ -11,7 +11,7 @@ from duto_nodes.connections.kafka import TIMESTAMP_HEADER, ClusterConnection, re
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
 from duto_nodes.outputs.kafka.sender import OrderedSender, Outgoing
 from duto_nodes.outputs.kafka.topics import Topics
-from duto_nodes.outputs.lasting import persistent_errors_of
+from duto_nodes.outputs.persistent_errors import persistent_errors_of
 from duto_runtime import Batch, Context, Failure, Misconfigured, Output, Rejected, Template
 
 
