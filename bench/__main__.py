@@ -17,7 +17,7 @@ from bench.races import chart
 from bench.races.figures import Figure
 from bench.races.programme import RACES
 from bench.run import Run, run_once
-from bench.stage import Stage, real_stage
+from bench.testbed import Stage, real_stage
 from duto_controlplane.errors import ApiError
 from duto_deploy.errors import DeployError
 

@@ -9,7 +9,7 @@ import psutil
 from bench import orders
 from bench.clock import Failed, wait_until
 from bench.report import verdict
-from bench.stage import Stage
+from bench.testbed import Stage
 from duto_controlplane.cli.client import route
 from duto_runtime.kafka.writer import fence
 

@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from bench.bare.faust_app import AGENTS
 from bench.bare.sign_in import client
-from bench.stage import real_stage
+from bench.testbed import real_stage
 from duto_runtime import Message
 from duto_runtime.kafka.clients import TIMEOUT
 from duto_runtime.testing.rig import PARTITIONS, Rig

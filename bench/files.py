@@ -13,7 +13,7 @@ import msgspec
 from bench import orders
 from bench.clock import Timing, time_process
 from bench.job import Job, Tally
-from bench.lane import Node
+from bench.run_context import Node
 
 _FILES = 4
 """The standard backlog then makes files of about 50 MB, near the default `roll_size`."""

@@ -1,6 +1,6 @@
 """The functions that Transforms run in the benchmarks."""
 
-from bench.lane import Lane, Node
+from bench.run_context import Lane, Node
 from bench.table import Table
 
 GO_PASS = """package main

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from bench import orders
 from bench.clock import Failed, Timing
-from bench.lane import Lane, Node
+from bench.run_context import Lane, Node
 
 
 class Tally(NamedTuple):

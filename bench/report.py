@@ -13,7 +13,7 @@ import psutil
 
 from bench.job import Job
 from bench.run import Run
-from bench.stage import Stage
+from bench.testbed import Stage
 from bench.usage import Usage
 from duto_deploy.broker.jars import KAFKA_VERSION
 

@@ -11,7 +11,7 @@ import uvloop
 from bench import orders
 from bench.clock import Failed, wait_until
 from bench.report import verdict
-from bench.stage import Stage
+from bench.testbed import Stage
 from duto_controlplane.cli.client import route
 
 TARGET_SECONDS = 15.0

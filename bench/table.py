@@ -12,8 +12,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from bench.clock import Failed, Timing
 from bench.job import Tally
-from bench.lane import Lane, Node
 from bench.orders import KEY, Order, orders
+from bench.run_context import Lane, Node
 
 _COLUMNS = """pedido_id bigint NOT NULL, cliente text, produto text, quantidade integer, preco numeric(12, 2),
 pago boolean, uf text, cidade text, canal text, criado_em timestamptz"""

@@ -13,8 +13,8 @@ from msgspec.structs import asdict
 
 from bench.clock import Timing, time_process, wait_until
 from bench.job import Tally
-from bench.lane import Lane
 from bench.orders import HEADERS, Order, orders
+from bench.run_context import Lane
 from duto_runtime.kafka.clients import TIMEOUT, scan
 
 

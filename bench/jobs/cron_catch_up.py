@@ -6,7 +6,7 @@ from confluent_kafka import IsolationLevel, KafkaError, KafkaException
 
 from bench.clock import Timing, time_process
 from bench.job import Job, Tally
-from bench.lane import Node
+from bench.run_context import Node
 from bench.table import Table
 from bench.topic import Topic, flat
 from duto_controlplane.cli.client import route

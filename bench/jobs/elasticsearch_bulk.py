@@ -10,7 +10,7 @@ from bench import orders
 from bench.bare.elasticsearch_indexer import BATCH, bulk
 from bench.clock import Timing, time_process
 from bench.job import Job, Tally
-from bench.lane import Node
+from bench.run_context import Node
 from duto_deploy.host.ports import LOOPBACK
 from tests.support.elasticsearch_server import running_elasticsearch
 

@@ -7,7 +7,7 @@ from bench import orders
 from bench.bare.faust_app import AGENTS
 from bench.clock import Timing, time_process
 from bench.job import Job, Tally
-from bench.lane import Node
+from bench.run_context import Node
 from bench.table import Table
 from bench.topic import Topic, flat
 

@@ -7,7 +7,7 @@ import msgspec
 from bench import orders
 from bench.clock import Timing, time_process, wait_until
 from bench.job import Job, Tally
-from bench.lane import Node
+from bench.run_context import Node
 from duto_deploy.host.ports import LOOPBACK, free_port
 
 _CONCURRENCY = 16

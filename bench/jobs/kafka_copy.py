@@ -5,7 +5,7 @@ from confluent_kafka.admin import NewTopic
 from bench import orders
 from bench.clock import Timing, time_process
 from bench.job import Job
-from bench.lane import Node
+from bench.run_context import Node
 from bench.topic import Topic
 
 _PARTITIONS = 6

@@ -7,7 +7,7 @@ from confluent_kafka.admin import NewTopic
 from bench import orders
 from bench.clock import Timing
 from bench.job import Job, Tally
-from bench.lane import Node
+from bench.run_context import Node
 from bench.table import Table
 from bench.topic import Topic, flat, time_relay
 from duto_controlplane.cli.client import route

@@ -1,7 +1,7 @@
 from bench import orders
 from bench.clock import Timing
 from bench.job import Job
-from bench.lane import Node
+from bench.run_context import Node
 from bench.table import Table
 
 

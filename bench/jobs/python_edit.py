@@ -7,7 +7,7 @@ from bench import functions, orders
 from bench.bare.editor import edit
 from bench.clock import Timing, time_process
 from bench.job import Job, Tally
-from bench.lane import Node
+from bench.run_context import Node
 from bench.topic import Topic, flat
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 from bench import orders
 from bench.clock import Timing, time_process
 from bench.job import Job, Tally
-from bench.lane import Node
+from bench.run_context import Node
 from tests.support.snowflake_server import Warehouse, running_snowflake
 
 _COLUMNS = """pedido_id NUMBER(18,0) NOT NULL, cliente VARCHAR, produto VARCHAR, quantidade NUMBER(9,0),

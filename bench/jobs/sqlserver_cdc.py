@@ -12,8 +12,8 @@ from confluent_kafka import TopicPartition
 
 from bench.clock import Failed, Timing, time_process, wait_until
 from bench.job import Job, Tally
-from bench.lane import Node
 from bench.orders import Order, orders
+from bench.run_context import Node
 from bench.table import Table
 from bench.topic import Topic
 from duto_controlplane.cli.client import route

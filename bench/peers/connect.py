@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from psycopg.conninfo import conninfo_to_dict
 
-from bench.lane import Lane
 from bench.orders import KEY
 from bench.peers.process import Peer, java_client, jvm, properties_file
+from bench.run_context import Lane
 from bench.table import Table
 from duto_deploy.host.ports import LOOPBACK, free_port
 

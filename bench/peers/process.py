@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bench.clock import Failed
-from bench.lane import Lane
 from bench.peers import fetching
+from bench.run_context import Lane
 from duto_deploy.broker.config import properties_text
 
 

@@ -1,8 +1,8 @@
 """A Quix Streams application, exactly once."""
 
-from bench.lane import Lane
 from bench.peers import fetching
 from bench.peers.process import Peer
+from bench.run_context import Lane
 from bench.topic import Topic
 
 NAME = "Quix Streams"

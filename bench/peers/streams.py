@@ -3,9 +3,9 @@
 import subprocess
 from collections.abc import Mapping
 
-from bench.lane import Lane
 from bench.peers import fetching
 from bench.peers.process import Peer, java_client, jvm, properties_file
+from bench.run_context import Lane
 from bench.topic import Topic
 
 NAME = "Kafka Streams"

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from bench import orders
-from bench.lane import Lane
+from bench.run_context import Lane
 from bench.topic import Topic
 
 

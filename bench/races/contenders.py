@@ -6,8 +6,8 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from bench import functions, orders
-from bench.lane import Lane, Node
 from bench.peers import connect, quix, streams
+from bench.run_context import Lane, Node
 from bench.table import Table
 from bench.topic import Topic
 

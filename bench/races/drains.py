@@ -11,14 +11,14 @@ from confluent_kafka import IsolationLevel
 
 from bench import functions
 from bench.clock import wait_until
-from bench.lane import Lane
 from bench.races import contenders
 from bench.races.backlog import Backlog
 from bench.races.contenders import Contender
 from bench.races.figures import Figure
 from bench.report import MEGABYTE
-from bench.stage import Stage
+from bench.run_context import Lane
 from bench.table import Table
+from bench.testbed import Stage
 from bench.topic import Topic
 from bench.usage import total_usage
 

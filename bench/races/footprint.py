@@ -7,15 +7,15 @@ from typing import Any
 
 from bench import functions
 from bench.clock import Failed
-from bench.lane import Lane
 from bench.peers import connect
 from bench.races import contenders
 from bench.races.contenders import Contender
 from bench.races.drains import Start, lap
 from bench.races.figures import Figure
 from bench.report import MEGABYTE
-from bench.stage import Stage
+from bench.run_context import Lane
 from bench.table import Table
+from bench.testbed import Stage
 from bench.topic import Topic
 from bench.usage import resident_bytes, total_usage
 

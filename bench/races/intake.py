@@ -9,14 +9,14 @@ import msgspec
 from bench import orders
 from bench.clock import wait_until
 from bench.job import Tally
-from bench.lane import Lane
 from bench.peers.process import Peer
 from bench.races import load
 from bench.races.contenders import Contender, duto_intake, new_topic
 from bench.races.drains import Lap, compare, in_turns
 from bench.races.figures import Figure
 from bench.report import MEGABYTE
-from bench.stage import Stage
+from bench.run_context import Lane
+from bench.testbed import Stage
 from bench.topic import Topic
 from bench.usage import total_usage
 from duto_deploy.host.ports import LOOPBACK, free_port

@@ -8,14 +8,14 @@ import msgspec
 
 from bench import functions, orders
 from bench.clock import wait_until
-from bench.lane import Lane
 from bench.peers import connect, streams
 from bench.races import load
 from bench.races.contenders import DUTO, Contender, duto_intake, new_topic
 from bench.races.drains import in_turns
 from bench.races.figures import Figure
-from bench.stage import Stage
+from bench.run_context import Lane
 from bench.table import Table
+from bench.testbed import Stage
 from bench.topic import Topic
 from bench.usage import total_usage
 

@@ -9,7 +9,7 @@ import msgspec
 
 from bench import orders
 from bench.clock import Failed
-from bench.stage import Stage
+from bench.testbed import Stage
 
 
 def post(stage: Stage, url: str, count: int, *, lines: int = 1, interval: float = 0) -> tuple[float, float]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bench.races import drains, footprint, intake, latency, recovery
 from bench.races.figures import Figure
-from bench.stage import Stage
+from bench.testbed import Stage
 
 
 class Race(NamedTuple):

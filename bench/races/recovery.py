@@ -7,14 +7,14 @@ from collections.abc import Callable
 from functools import partial
 
 from bench.clock import Failed, wait_until
-from bench.lane import Lane
 from bench.peers import connect
 from bench.races.backlog import Backlog
 from bench.races.contenders import Contender, duto_loader, new_topic
 from bench.races.drains import in_turns
 from bench.races.figures import Figure
-from bench.stage import Stage
+from bench.run_context import Lane
 from bench.table import Table
+from bench.testbed import Stage
 
 _MESSAGES = 100
 

@@ -7,7 +7,7 @@ from bench.jobs.go_relay import GoRelay
 from bench.jobs.postgres_append import PostgresAppend
 from bench.report import MEMORY_LIMIT, Summary
 from bench.run import Run, run_once
-from bench.stage import Stage
+from bench.testbed import Stage
 from bench.usage import Usage
 from duto_controlplane.cli.client import Client
 from duto_runtime.kafka.clients import deliver

@@ -18,12 +18,12 @@ from duto_nodes.connections.sftp.settings import SftpSettings
 from duto_nodes.outputs.sftp import SftpConfig
 from duto_runtime import Misconfigured
 from duto_runtime.sdk.settings import Unresolved
+from tests.support.fake_sftp import StandIn
 from tests.support.file_daemons import private_text, public_line
 from tests.support.file_destinations import openssh  # noqa: F401
 from tests.support.folder_cases import NAME, FileServerConformance, SharedFolderCases, names
 from tests.support.password_ssh import PasswordSsh
 from tests.support.servers import obtaining
-from tests.support.sftp_stand_in import StandIn
 
 STRANGER = ed25519.Ed25519PrivateKey.generate()
 

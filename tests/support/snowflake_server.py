@@ -30,7 +30,7 @@ def running_snowflake() -> Iterator[dict[str, Any]]:
         port, (private, public) = free_port(), key_pair()
         (registered := process.folder / "key.pub").write_bytes(public)
         url = f"http://{LOOPBACK}:{port}"
-        program = Path(__file__).with_name("snowflake_stand_in.py")
+        program = Path(__file__).with_name("fake_snowflake.py")
         # -P, or this folder's modules would hide the libraries of the same names.
         command = [sys.executable, "-P", str(program), str(port), str(registered)]
         environment = {"TMPDIR": str(process.folder), "SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true"}

@@ -1,4 +1,4 @@
-"""Runs fakesnow as a server, patched to behave like Snowflake: `python snowflake_stand_in.py PORT PUBLIC_KEY_FILE`.
+"""Runs fakesnow as a server, patched to behave like Snowflake: `python fake_snowflake.py PORT PUBLIC_KEY_FILE`.
 
 It checks the sign-in JWT, and tells at `/statements/SCHEMA` what the sessions of a schema have sent.
 """

@@ -9,7 +9,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import AdminClient
 
 from bench.clock import Failed, wait_until
-from bench.stage import Stage
+from bench.testbed import Stage
 from duto_controlplane.cli.client import route
 
 Node = dict[str, Any]
