@@ -17,7 +17,7 @@ from bench.races import chart
 from bench.races.figures import Figure
 from bench.races.programme import RACES
 from bench.run import Run, run_once
-from bench.testbed import Stage, real_stage
+from bench.testbed import Testbed, real_testbed
 from duto_controlplane.errors import ApiError
 from duto_deploy.errors import DeployError
 
@@ -54,9 +54,9 @@ def main(
     names, failed = jobs or _NAMES, []
     if _MEDALLION in names and not _passes(_MEDALLION, partial(medallion.run, messages or medallion.ROWS, runs)):
         failed.append(_MEDALLION)
-    if staged := [name for name in names if name != _MEDALLION]:
+    if on_testbed := [name for name in names if name != _MEDALLION]:
         leads: Leads = []
-        failed += _failures(staged, messages or _MESSAGES, runs, leads)
+        failed += _failures(on_testbed, messages or _MESSAGES, runs, leads)
         if chart_file:
             chart_file.write_text(chart.svg(leads))
     print(f"\nNot met: {', '.join(failed)}" if failed else "\nEvery result is right and every target is met.")
@@ -65,22 +65,24 @@ def main(
 
 def _failures(names: list[str], messages: int, runs: int, leads: Leads) -> list[str]:
     try:
-        with real_stage() as stage:
-            print(report.preamble(stage, messages, runs), flush=True)
-            run = partial(_on_stage, stage, messages, runs, leads)
+        with real_testbed() as testbed:
+            print(report.preamble(testbed, messages, runs), flush=True)
+            run = partial(_run_on_testbed, testbed, messages, runs, leads)
             return [name for name in names if not _passes(name, partial(run, name))]
     except DeployError as error:
         sys.exit(str(error))
 
 
-def _on_stage(stage: Stage, messages: int, runs: int, leads: Leads, name: str) -> bool:
+def _run_on_testbed(testbed: Testbed, messages: int, runs: int, leads: Leads, name: str) -> bool:
     if race := RACES.get(name):
         print(race.title, flush=True)
-        figures = race.run(stage, messages, runs)
+        figures = race.run(testbed, messages, runs)
         print(*figures, sep="\n", flush=True)
         leads += [(f"{race.title}: {figure.name}", figure) for figure in figures if figure.lead]
         return all(figure.met for figure in figures)
-    return _SURVEYS[name](stage, runs) if name in _SURVEYS else _drain(installed_jobs()[name], stage, messages, runs)
+    return (
+        _SURVEYS[name](testbed, runs) if name in _SURVEYS else _drain(installed_jobs()[name], testbed, messages, runs)
+    )
 
 
 def _passes(name: str, benchmark: Callable[[], bool]) -> bool:
@@ -92,15 +94,15 @@ def _passes(name: str, benchmark: Callable[[], bool]) -> bool:
         return False
 
 
-def _drain(kind: type[Job], stage: Stage, messages: int, runs: int) -> bool:
+def _drain(kind: type[Job], testbed: Testbed, messages: int, runs: int) -> bool:
     print(kind.title, flush=True)
     results: list[Run] = []
     if kind.share < 1:
         messages = max(1, int(messages * kind.share))
         print(f"  with {messages:,} messages", flush=True)
-    run_once(kind(stage, max(1, messages // 10)))
+    run_once(kind(testbed, max(1, messages // 10)))
     for number in range(runs):
-        results.append(run_once(kind(stage, messages), baseline_first=number % 2 == 1))
+        results.append(run_once(kind(testbed, messages), baseline_first=number % 2 == 1))
         print(report.progress(number + 1, results[-1]), flush=True)
     summary = report.Summary(kind, messages, results)
     print(summary, flush=True)

@@ -8,8 +8,8 @@ import psutil
 
 from bench import orders
 from bench.clock import Failed, wait_until
-from bench.report import verdict
-from bench.testbed import Stage
+from bench.report import format_result
+from bench.testbed import Testbed
 from duto_controlplane.cli.client import route
 from duto_runtime.kafka.writer import fence
 
@@ -25,45 +25,45 @@ _IDLE_SECONDS = 300
 """Long enough to hold one trimming of every topic."""
 
 
-def run(stage: Stage, runs: int) -> bool:
+def run(testbed: Testbed, runs: int) -> bool:
     print(f"{PIPELINES} pipelines of 3 nodes and 5 topics, {RUNNING} of them running", flush=True)
     names = [f"fleet-{number:03}" for number in range(PIPELINES)]
-    _publish(stage, names)
-    _fill(stage, names[RUNNING:])
+    _publish(testbed, names)
+    _fill(testbed, names[RUNNING:])
     for name in names[:RUNNING]:
-        stage.api.call("POST", route("pipelines", name, "resume"))
-        wait_until(lambda: {node["state"] for node in stage.nodes(name).values()} == {"running"}, name)  # noqa: B023
-    wait_until(lambda: _is_exact(_topics(stage), set(names[RUNNING:])), "every topic's exact lag")
-    topics = _timed(stage, "/topics", runs)
-    pipelines = _timed(stage, "/pipelines", runs)
-    idle = _idle_share(stage)
+        testbed.api.call("POST", route("pipelines", name, "resume"))
+        wait_until(lambda: {node["state"] for node in testbed.nodes(name).values()} == {"running"}, name)  # noqa: B023
+    wait_until(lambda: _is_exact(_topics(testbed), set(names[RUNNING:])), "every topic's exact lag")
+    topics = _timed(testbed, "/topics", runs)
+    pipelines = _timed(testbed, "/pipelines", runs)
+    idle = _idle_share(testbed)
     for name in names:
-        stage.api.call("DELETE", route("pipelines", name), allow_data_loss=True)
+        testbed.api.call("DELETE", route("pipelines", name), allow_data_loss=True)
     print(
-        f"  {'listing topics':<20}{_spread(topics)}, target {LIST_SECONDS} s: {verdict(median(topics) < LIST_SECONDS)}"
+        f"  {'listing topics':<20}{_spread(topics)}, target {LIST_SECONDS} s: {format_result(median(topics) < LIST_SECONDS)}"
     )
     print(f"  {'listing pipelines':<20}{_spread(pipelines)}")
-    print(f"  {'idle':<20}{idle:.1%} of a core, target {IDLE_SHARE:.0%}: {verdict(idle < IDLE_SHARE)}")
+    print(f"  {'idle':<20}{idle:.1%} of a core, target {IDLE_SHARE:.0%}: {format_result(idle < IDLE_SHARE)}")
     return median(topics) < LIST_SECONDS and idle < IDLE_SHARE
 
 
-def _publish(stage: Stage, names: list[str]) -> None:
+def _publish(testbed: Testbed, names: list[str]) -> None:
     function = {"source": "def process(message):\n    return [message]\n", "routes": _ROUTES}
-    table = {"dsn": stage.secret(stage.postgres.dsn()), "table": "fleet"}
+    table = {"dsn": testbed.secret(testbed.postgres.dsn()), "table": "fleet"}
     nodes = [
         orders.INPUT,
         {"id": 2, "type": "transform.python", "from": ["n1"], "config": function},
         {"id": 3, "type": "output.postgres", "from": ["n2"], "config": table},
     ]
     for name in names:
-        stage.api.call("PUT", route("pipelines", name, "draft"), {"name": name, "nodes": nodes})
-        stage.api.call("POST", route("pipelines", name, "publish"), {})
-        stage.api.call("POST", route("pipelines", name, "pause"))
+        testbed.api.call("PUT", route("pipelines", name, "draft"), {"name": name, "nodes": nodes})
+        testbed.api.call("POST", route("pipelines", name, "publish"), {})
+        testbed.api.call("POST", route("pipelines", name, "pause"))
 
 
-def _fill(stage: Stage, names: list[str]) -> None:
+def _fill(testbed: Testbed, names: list[str]) -> None:
     """A Transform's topics are written in transactions, whose markers a lag must leave out."""
-    plain, transactional = stage.kafka.producer({}), fence(stage.kafka, "fleet")
+    plain, transactional = testbed.kafka.producer({}), fence(testbed.kafka, "fleet")
     for name in names:
         transactional.begin_transaction()
         for number in range(_BACKLOG):
@@ -74,8 +74,8 @@ def _fill(stage: Stage, names: list[str]) -> None:
     plain.flush()
 
 
-def _topics(stage: Stage) -> list[Any]:
-    topics = list(stage.api.items("/topics"))
+def _topics(testbed: Testbed) -> list[Any]:
+    topics = list(testbed.api.items("/topics"))
     if len(topics) != PIPELINES * 5:
         raise Failed(f"{len(topics)} topics are listed")
     return topics
@@ -87,18 +87,18 @@ def _is_exact(topics: list[Any], filled: set[str]) -> bool:
     )
 
 
-def _timed(stage: Stage, path: str, runs: int) -> list[float]:
+def _timed(testbed: Testbed, path: str, runs: int) -> list[float]:
     seconds = []
     for _ in range(runs):
         began = time.perf_counter()
-        list(stage.api.items(path))
+        list(testbed.api.items(path))
         seconds.append(time.perf_counter() - began)
     return seconds
 
 
-def _idle_share(stage: Stage) -> float:
+def _idle_share(testbed: Testbed) -> float:
     """Returns the idle CPU share of `duto up` and its child that polls groups, without the broker or the nodes."""
-    server = psutil.Process(stage.pid)
+    server = psutil.Process(testbed.pid)
     own = [server, *(child for child in server.children() if "duto_controlplane" in " ".join(child.cmdline()))]
 
     def used() -> float:

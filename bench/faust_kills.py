@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from bench.bare.faust_app import AGENTS
 from bench.bare.sign_in import client
-from bench.testbed import real_stage
+from bench.testbed import real_testbed
 from duto_runtime import Message
 from duto_runtime.kafka.clients import TIMEOUT
 from duto_runtime.testing.rig import PARTITIONS, Rig
@@ -100,7 +100,7 @@ def measure(servers: str, contender: str) -> str:
 
 
 if __name__ == "__main__":
-    with real_stage() as stage, ThreadPoolExecutor() as pool:
+    with real_testbed() as testbed, ThreadPoolExecutor() as pool:
         contenders = ("transform.faust", "at_least_once", "exactly_once")
-        for line in pool.map(partial(measure, stage.bootstrap_servers), contenders):
+        for line in pool.map(partial(measure, testbed.bootstrap_servers), contenders):
             print(line, flush=True)

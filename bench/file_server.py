@@ -16,7 +16,7 @@ class FileServerJob(FileJob):
         self._folders: dict[str, Path] = {}
 
     def node_settings(self, place: str) -> dict[str, Any]:
-        secrets = {name: self.stage.secret(value) for name, value in self._server.credentials().items()}
+        secrets = {name: self.testbed.secret(value) for name, value in self._server.credentials().items()}
         return self._new_folder(place) | secrets
 
     def bare_settings(self, place: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import msgspec
 
 from bench import orders
 from bench.clock import Timing, time_process
-from bench.job import Job, Tally
+from bench.job import Digest, Job
 from bench.run_context import Node
 
 _FILES = 4
@@ -58,18 +58,24 @@ class FileJob(Job):
         self._check("duto")
 
     def baseline(self) -> Timing:
-        group, settings = f"{self.pipeline}-baseline", self.stage.scratch / f"{self.pipeline}.json"
+        group, settings = f"{self.pipeline}-baseline", self.testbed.scratch / f"{self.pipeline}.json"
         settings.write_text(json.dumps(self.bare_settings("baseline")))
-        arguments = [self.stage.bootstrap_servers, group, f"{self.pipeline}-n1-out", str(self._per_file), str(settings)]
+        arguments = [
+            self.testbed.bootstrap_servers,
+            group,
+            f"{self.pipeline}-n1-out",
+            str(self._per_file),
+            str(settings),
+        ]
         timing = time_process([sys.executable, "-m", self.bare_module, *arguments], lambda: self.committed(group))
         self._check("baseline")
         return timing
 
     def _check(self, place: str) -> None:
-        found = Tally.of(line for content in self.contents(place) for line in content.splitlines())
+        found = Digest.of(line for content in self.contents(place) for line in content.splitlines())
         _expected(self.messages).require(found, f"the place `{place}`")
 
 
 @cache
-def _expected(count: int) -> Tally:
-    return Tally.of(map(msgspec.json.encode, orders.orders(count)))
+def _expected(count: int) -> Digest:
+    return Digest.of(map(msgspec.json.encode, orders.orders(count)))

@@ -1,6 +1,6 @@
 """The functions that Transforms run in the benchmarks."""
 
-from bench.run_context import Lane, Node
+from bench.run_context import Node, RunContext
 from bench.table import Table
 
 GO_PASS = """package main
@@ -58,6 +58,6 @@ def transform(type: str, source: str, **config: object) -> Node:
     return {"id": 2, "type": type, "from": ["n1"], "scale": {"min": 1, "max": 1}, "config": {"source": source} | config}
 
 
-def alone(lane: Lane, type: str, source: str) -> list[Node]:
+def alone(context: RunContext, type: str, source: str) -> list[Node]:
     """A pipeline needs an Output. This one reads a route that gets nothing, so it stays idle."""
-    return [transform(type, source, routes=["idle"]), Table(lane, keyed=False).output(3, "n2-idle")]
+    return [transform(type, source, routes=["idle"]), Table(context, keyed=False).output(3, "n2-idle")]

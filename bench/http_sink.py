@@ -27,8 +27,8 @@ class _Sink(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if self._parser.get_method() == b"GET":
-            tally = b"[%d,%d]" % (_Sink.records, _Sink.checksum)
-            self._transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(tally), tally))
+            digest = b"[%d,%d]" % (_Sink.records, _Sink.checksum)
+            self._transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(digest), digest))
             return
         _Sink.records += 1
         _Sink.checksum += int.from_bytes(blake2b(self._body, digest_size=8).digest())

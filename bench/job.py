@@ -7,31 +7,31 @@ from typing import ClassVar, NamedTuple
 
 from bench import orders
 from bench.clock import Failed, Timing
-from bench.run_context import Lane, Node
+from bench.run_context import Node, RunContext
 
 
-class Tally(NamedTuple):
+class Digest(NamedTuple):
     """Holds a count of records, and a checksum of them that does not depend on their order."""
 
     records: int
     checksum: int
 
     @classmethod
-    def of(cls, records: Iterable[bytes]) -> "Tally":
+    def of(cls, records: Iterable[bytes]) -> "Digest":
         count = checksum = 0
         for record in records:
             count += 1
             checksum += int.from_bytes(blake2b(record, digest_size=8).digest())
         return cls(count, checksum)
 
-    def require(self, found: "Tally", place: str) -> None:
+    def require(self, found: "Digest", place: str) -> None:
         if found.records != self.records:
             raise Failed(f"{place} holds {found.records:,} records, and {self.records:,} were sent")
         if found.checksum != self.checksum:
             raise Failed(f"{place} holds {found.records:,} records, but not the ones that were sent")
 
 
-class Job(Lane, ABC):
+class Job(RunContext, ABC):
     """One run of one benchmark. To add a job, put a module in `bench/jobs` that names its class `JOB`.
 
     The runner publishes `nodes`, pauses node `subject`, calls `fill`, and times the node from its resume until `done`.
@@ -58,7 +58,7 @@ class Job(Lane, ABC):
 
     def fill(self) -> None:
         """Put the backlog in place. By default, orders are posted to node 1, which is `orders.INPUT`."""
-        orders.post(self.stage.nodes(self.pipeline)[1]["endpoint"], self.messages)
+        orders.post(self.testbed.nodes(self.pipeline)[1]["endpoint"], self.messages)
 
     @abstractmethod
     def done(self) -> bool:

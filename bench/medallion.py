@@ -16,7 +16,7 @@ import psutil
 from sqlglot import exp
 
 from bench.clock import Failed
-from bench.report import verdict
+from bench.report import format_result
 from bench.usage import own_usage
 from duto_medallion.base.tables import Table
 from duto_medallion.sql.dialects import render
@@ -84,7 +84,7 @@ def run(rows: int, runs: int) -> bool:
         ("linearity", f"a row takes {growth:.2f} times as long as in a tenth of them", growth, MOST_GROWTH, ""),
     ]
     for name, text, figure, most, unit in checks:
-        print(f"  {name:<20}{text}, target {most:g}{unit}: {verdict(figure <= most)}")
+        print(f"  {name:<20}{text}, target {most:g}{unit}: {format_result(figure <= most)}")
     return all(figure <= most for _, _, figure, most, _ in checks)
 
 

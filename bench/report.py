@@ -13,7 +13,7 @@ import psutil
 
 from bench.job import Job
 from bench.run import Run
-from bench.testbed import Stage
+from bench.testbed import Testbed
 from bench.usage import Usage
 from duto_deploy.broker.jars import KAFKA_VERSION
 
@@ -22,11 +22,11 @@ MEMORY_LIMIT = 300 * MEGABYTE
 """For each process of each node."""
 
 
-def preamble(stage: Stage, messages: int, runs: int) -> str:
+def preamble(testbed: Testbed, messages: int, runs: int) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     libraries = ", ".join(f"{name} {version(name)}" for name in ("duto", "confluent-kafka", "psycopg"))
     flags = {"java": "--version", "postgres": "--version", "go": "version"}
-    programs = [subprocess.check_output([stage.programs.find(name), flag], text=True) for name, flag in flags.items()]
+    programs = [subprocess.check_output([testbed.programs.find(name), flag], text=True) for name, flag in flags.items()]
     return f"""\
 Hardware  {len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, \
 {psutil.virtual_memory().total / 1e9:.0f} GB, Linux {platform.release()}; load {os.getloadavg()[0]:.1f}
@@ -69,13 +69,13 @@ class Summary:
         lines = {
             "Duto": _spread(duto),
             "baseline": f"{_spread(baseline)}: {self.job.rival}",
-            "ratio": f"{self.ratio:.3f}, target {self.job.target}: {verdict(self.ratio >= self.job.target)}",
+            "ratio": f"{self.ratio:.3f}, target {self.job.target}: {format_result(self.ratio >= self.job.target)}",
             "node's process": self._cost([run.duto.process for run in self.runs]),
             "its children": self._cost([run.duto.children for run in self.runs]) or "none",
             "baseline's process": self._cost([run.baseline.process for run in self.runs]),
             "other nodes": ", ".join(f"{name} peak {_megabytes(peak)}" for name, peak in others.items()),
             "largest process": f"{_megabytes(self.peak_bytes)}, limit {_megabytes(MEMORY_LIMIT)}: "
-            + verdict(self.peak_bytes <= MEMORY_LIMIT),
+            + format_result(self.peak_bytes <= MEMORY_LIMIT),
         }
         return "\n".join(f"  {label:<20}{text}" for label, text in lines.items() if text)
 
@@ -101,5 +101,5 @@ def _megabytes(size: int) -> str:
     return f"{size / MEGABYTE:.0f} MB"
 
 
-def verdict(met: bool) -> str:
+def format_result(met: bool) -> str:
     return "met" if met else "MISSED"

@@ -9,15 +9,15 @@ from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import AdminClient
 
 from bench.clock import Failed, wait_until
-from bench.testbed import Stage
+from bench.testbed import Testbed
 from duto_controlplane.cli.client import route
 
 Node = dict[str, Any]
 
 
-class Lane:
-    def __init__(self, stage: Stage, messages: int) -> None:
-        self.stage = stage
+class RunContext:
+    def __init__(self, testbed: Testbed, messages: int) -> None:
+        self.testbed = testbed
         self.messages = messages
         self.pipeline = f"bench-{uuid.uuid4().hex[:10]}"
         """The pipeline's name, which is also the prefix of the names of a peer's topics and groups."""
@@ -26,7 +26,7 @@ class Lane:
 
     @cached_property
     def admin(self) -> AdminClient:
-        return self.stage.kafka.admin()
+        return self.testbed.kafka.admin()
 
     def group_offsets(self, group: str) -> dict[tuple[str, int], int]:
         """Returns the group's committed offsets, by topic and partition."""
@@ -35,21 +35,21 @@ class Lane:
 
     def publish(self, nodes: list[Node]) -> None:
         """Returns once every node runs. The pipeline is deleted with the resources."""
-        api, path = self.stage.api, route("pipelines", self.pipeline)
+        api, path = self.testbed.api, route("pipelines", self.pipeline)
         api.call("PUT", f"{path}/draft", {"name": self.pipeline, "nodes": nodes})
         self.resources.callback(api.call, "DELETE", path, allow_data_loss=True)
         api.call("POST", f"{path}/publish", {})
         wait_until(lambda: all(node["state"] == "running" for node in self.healthy().values()), "the nodes to start")
 
     def pause(self, node: int) -> None:
-        self.stage.api.call("POST", route("pipelines", self.pipeline, "nodes", node, "pause"))
+        self.testbed.api.call("POST", route("pipelines", self.pipeline, "nodes", node, "pause"))
         wait_until(lambda: not self.pids(node), "the node's process to end")
 
     def resume(self, node: int) -> None:
-        self.stage.api.call("POST", route("pipelines", self.pipeline, "nodes", node, "resume"))
+        self.testbed.api.call("POST", route("pipelines", self.pipeline, "nodes", node, "resume"))
 
     def pids(self, node: int) -> list[int]:
-        return [replica["pid"] for replica in self.stage.nodes(self.pipeline)[node]["replicas"] if replica["pid"]]
+        return [replica["pid"] for replica in self.testbed.nodes(self.pipeline)[node]["replicas"] if replica["pid"]]
 
     def healthy_pids(self, node: int) -> list[int]:
         self.healthy()
@@ -57,7 +57,7 @@ class Lane:
 
     def healthy(self) -> dict[int, Any]:
         """The nodes. Raises `Failed` if one is unwell. A restart counts, as it would hide CPU time and peak memory."""
-        nodes = self.stage.nodes(self.pipeline)
+        nodes = self.testbed.nodes(self.pipeline)
         for id, node in nodes.items():
             if node["state"] == "failing" or any(replica["restarts"] for replica in node["replicas"]):
                 raise Failed(f"n{id} ({node['type']}) failed: {node['error'] or 'its process was restarted'}")

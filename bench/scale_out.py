@@ -10,8 +10,8 @@ import uvloop
 
 from bench import orders
 from bench.clock import Failed, wait_until
-from bench.report import verdict
-from bench.testbed import Stage
+from bench.report import format_result
+from bench.testbed import Testbed
 from duto_controlplane.cli.client import route
 
 TARGET_SECONDS = 15.0
@@ -22,56 +22,56 @@ _SENDERS = 4
 _REQUEST = b'{"pedido_id": 1}\n' * 2000
 
 
-def run(stage: Stage, runs: int) -> bool:
+def run(testbed: Testbed, runs: int) -> bool:
     print("from the start of a lasting backlog or load until a second copy runs", flush=True)
     met = True
     for title, measure in (("a Transform", _after_burst), ("an HTTP Input", _under_load)):
         seconds = []
         for _ in range(runs):
-            _publish(stage)
-            seconds.append(measure(stage))
-            stage.api.call("DELETE", route("pipelines", _NAME), allow_data_loss=True)
+            _publish(testbed)
+            seconds.append(measure(testbed))
+            testbed.api.call("DELETE", route("pipelines", _NAME), allow_data_loss=True)
         met &= (in_time := median(seconds) <= TARGET_SECONDS)
         spread = f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
-        print(f"  {title:<20}{spread}, target {TARGET_SECONDS:.0f} s: {verdict(in_time)}", flush=True)
+        print(f"  {title:<20}{spread}, target {TARGET_SECONDS:.0f} s: {format_result(in_time)}", flush=True)
     return met
 
 
-def _publish(stage: Stage) -> None:
-    table = {"dsn": stage.secret(stage.postgres.dsn()), "table": "scale_out"}
+def _publish(testbed: Testbed) -> None:
+    table = {"dsn": testbed.secret(testbed.postgres.dsn()), "table": "scale_out"}
     nodes = [
         orders.INPUT,
         {"id": 2, "type": "transform.python", "from": ["n1"], "config": {"source": _SLOW}},
         {"id": 3, "type": "output.postgres", "from": ["n2"], "config": table},
     ]
-    stage.api.call("PUT", route("pipelines", _NAME, "draft"), {"name": _NAME, "nodes": nodes})
-    stage.api.call("POST", route("pipelines", _NAME, "publish"), {})
-    wait_until(lambda: all(_copies(stage, node) for node in (1, 2, 3)), "the nodes to start")
+    testbed.api.call("PUT", route("pipelines", _NAME, "draft"), {"name": _NAME, "nodes": nodes})
+    testbed.api.call("POST", route("pipelines", _NAME, "publish"), {})
+    wait_until(lambda: all(_copies(testbed, node) for node in (1, 2, 3)), "the nodes to start")
 
 
-def _copies(stage: Stage, node: int) -> int:
+def _copies(testbed: Testbed, node: int) -> int:
     time.sleep(0.2)  # Status costs CPU that the nodes need.
-    return sum(each["state"] == "running" for each in stage.nodes(_NAME)[node]["replicas"])
+    return sum(each["state"] == "running" for each in testbed.nodes(_NAME)[node]["replicas"])
 
 
-def _after_burst(stage: Stage) -> float:
+def _after_burst(testbed: Testbed) -> float:
     began = time.perf_counter()
-    orders.post(stage.nodes(_NAME)[1]["endpoint"], 10_000)
-    wait_until(lambda: _copies(stage, 2) > 1, "a second copy")
+    orders.post(testbed.nodes(_NAME)[1]["endpoint"], 10_000)
+    wait_until(lambda: _copies(testbed, 2) > 1, "a second copy")
     return time.perf_counter() - began
 
 
-def _under_load(stage: Stage) -> float:
-    stage.api.call("POST", route("pipelines", _NAME, "nodes", 2, "pause"))
-    return uvloop.run(_flood(stage, stage.nodes(_NAME)[1]["endpoint"]))
+def _under_load(testbed: Testbed) -> float:
+    testbed.api.call("POST", route("pipelines", _NAME, "nodes", 2, "pause"))
+    return uvloop.run(_flood(testbed, testbed.nodes(_NAME)[1]["endpoint"]))
 
 
-async def _flood(stage: Stage, endpoint: str) -> float:
+async def _flood(testbed: Testbed, endpoint: str) -> float:
     """Every request makes a new connection, so a refused one would end the run."""
     statuses: Counter[int] = Counter()
     headers = {"content-type": "application/x-ndjson", "connection": "close"}
     began = time.perf_counter()
-    scaled = asyncio.create_task(asyncio.to_thread(wait_until, lambda: _copies(stage, 1) > 1, "a second copy"))
+    scaled = asyncio.create_task(asyncio.to_thread(wait_until, lambda: _copies(testbed, 1) > 1, "a second copy"))
 
     async def send(http: aiohttp.ClientSession) -> None:
         while not scaled.done():

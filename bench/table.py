@@ -11,9 +11,9 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from bench.clock import Failed, Timing
-from bench.job import Tally
+from bench.job import Digest
 from bench.orders import KEY, Order, orders
-from bench.run_context import Lane, Node
+from bench.run_context import Node, RunContext
 
 _COLUMNS = """pedido_id bigint NOT NULL, cliente text, produto text, quantidade integer, preco numeric(12, 2),
 pago boolean, uf text, cidade text, canal text, criado_em timestamptz"""
@@ -21,18 +21,18 @@ _COMMITTED = "date_part('epoch', pg_xact_commit_timestamp(xmin))"
 
 
 class Table:
-    """It has a database to itself, which lasts as long as its lane."""
+    """It has a database to itself, which lasts as long as its context."""
 
-    def __init__(self, lane: Lane, *, keyed: bool) -> None:
-        self._stage = lane.stage
-        self._messages = lane.messages
-        self._rows, self._expected = _ready_rows(lane.stage.scratch, lane.messages)
+    def __init__(self, context: RunContext, *, keyed: bool) -> None:
+        self._testbed = context.testbed
+        self._messages = context.messages
+        self._rows, self._expected = _ready_rows(context.testbed.scratch, context.messages)
         name = f"bench_{uuid.uuid4().hex}"
-        server = lane.resources.enter_context(psycopg.connect(lane.stage.postgres.dsn(), autocommit=True))
+        server = context.resources.enter_context(psycopg.connect(context.testbed.postgres.dsn(), autocommit=True))
         server.execute(f"CREATE DATABASE {name}")
-        lane.resources.callback(server.execute, f"DROP DATABASE {name} WITH (FORCE)")
-        self.dsn = lane.stage.postgres.dsn(name)
-        self._connection = lane.resources.enter_context(psycopg.connect(self.dsn, autocommit=True))
+        context.resources.callback(server.execute, f"DROP DATABASE {name} WITH (FORCE)")
+        self.dsn = context.testbed.postgres.dsn(name)
+        self._connection = context.resources.enter_context(psycopg.connect(self.dsn, autocommit=True))
         self._connection.execute("SET TimeZone = 'UTC'; SET DateStyle = 'ISO'")
         # Vacuuming one contender's table would take a core from the other.
         key = f", PRIMARY KEY ({KEY})" if keyed else ""
@@ -40,7 +40,7 @@ class Table:
 
     def output(self, id: int, reads: str, **config: object) -> Node:
         """The node that loads it."""
-        config = {"dsn": self._stage.secret(self.dsn), "table": "pedidos", **config}
+        config = {"dsn": self._testbed.secret(self.dsn), "table": "pedidos", **config}
         return {"id": id, "type": "output.postgres", "from": [reads], "config": config}
 
     def loaded(self) -> bool:
@@ -50,7 +50,7 @@ class Table:
 
     def check(self) -> None:
         with self._connection.cursor().copy("COPY pedidos TO STDOUT") as rows:
-            self._expected.require(Tally.of(map(bytes, rows)), "the table")
+            self._expected.require(Digest.of(map(bytes, rows)), "the table")
         self._connection.execute("CHECKPOINT")  # so that the next contender inherits no dirty pages
 
     def clear(self) -> None:
@@ -77,7 +77,7 @@ class Table:
         """Load it by one COPY from `psql`, out of a file that is already in COPY's format, and check it."""
         address = conninfo_to_dict(self.dsn)
         environment = os.environ | {"PGPASSWORD": str(address.pop("password")), "PGCLIENTENCODING": "UTF8"}
-        psql = self._stage.programs.find("postgres").resolve().with_name("psql")
+        psql = self._testbed.programs.find("postgres").resolve().with_name("psql")
         command = [str(psql), "-Xq", "-d", make_conninfo("", **address), "-c", "COPY pedidos FROM STDIN"]
         with self._rows.open("rb") as rows:
             began = time.perf_counter()
@@ -90,12 +90,12 @@ class Table:
 
 
 @cache
-def _ready_rows(folder: Path, count: int) -> tuple[Path, Tally]:
+def _ready_rows(folder: Path, count: int) -> tuple[Path, Digest]:
     path = folder / f"orders-{count}.copy"
     with path.open("w+b") as file:
         file.writelines(map(_row, orders(count)))
         file.seek(0)
-        return path, Tally.of(file)
+        return path, Digest.of(file)
 
 
 def _row(order: Order) -> bytes:

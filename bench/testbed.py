@@ -30,7 +30,7 @@ from duto_runtime.kafka.clients import Cluster
 
 
 @dataclass
-class Stage:
+class Testbed:
     api: Client
     postgres: ThrowawayPostgres
     programs: Programs
@@ -61,7 +61,7 @@ class Stage:
 
 
 @contextmanager
-def real_stage() -> Iterator[Stage]:
+def real_testbed() -> Iterator[Testbed]:
     """`duto up` with its bundled broker, and PostgreSQL, with their default settings, but for noting commit times."""
     programs = Programs(default_cache())
     with (
@@ -70,7 +70,7 @@ def real_stage() -> Iterator[Stage]:
         _duto_up(Path(folder)) as (api, pid),
     ):
         _track_commit_times(postgres)
-        yield Stage(api, postgres, programs, Path(folder), pid)
+        yield Testbed(api, postgres, programs, Path(folder), pid)
 
 
 def _track_commit_times(postgres: ThrowawayPostgres) -> None:

@@ -12,25 +12,25 @@ from confluent_kafka.admin import NewTopic, OffsetSpec
 from msgspec.structs import asdict
 
 from bench.clock import Timing, time_process, wait_until
-from bench.job import Tally
+from bench.job import Digest
 from bench.orders import HEADERS, Order, orders
-from bench.run_context import Lane
+from bench.run_context import RunContext
 from duto_runtime.kafka.clients import TIMEOUT, scan
 
 
 class Topic:
-    def __init__(self, lane: Lane, name: str, group: str = "") -> None:
+    def __init__(self, context: RunContext, name: str, group: str = "") -> None:
         """`group` is that of the reader that writes it."""
         self.name = name
         self.group = group
-        self._lane = lane
-        self._admin = lane.admin
+        self._context = context
+        self._admin = context.admin
 
     def create(self, partitions: int = 6) -> None:
-        """It lasts as long as its lane."""
+        """It lasts as long as its context."""
         topic = NewTopic(self.name, partitions, config={"message.timestamp.type": "LogAppendTime"})
         self._admin.create_topics([topic])[self.name].result()
-        self._lane.resources.callback(lambda: self._admin.delete_topics([self.name])[self.name].result())
+        self._context.resources.callback(lambda: self._admin.delete_topics([self.name])[self.name].result())
         self.partitions = list(range(partitions))
         wait_until(self._has_leaders, "the new topic's leaders")
 
@@ -46,7 +46,7 @@ class Topic:
 
     def loaded(self) -> bool:
         """Checks the offsets that commit with the messages. The reader's own topic must hold no transaction markers."""
-        return sum(self._lane.group_offsets(self.group).values()) >= self._lane.messages and self.settled()
+        return sum(self._context.group_offsets(self.group).values()) >= self._context.messages and self.settled()
 
     def settled(self) -> bool:
         """Says whether the topic has no open transaction."""
@@ -54,21 +54,21 @@ class Topic:
 
     def check(self) -> None:
         """Keys, values and headers, as a `read_committed` consumer gets them."""
-        _expected(self._lane.messages).require(self.tally(), f"topic {self.name}")
+        _expected(self._context.messages).require(self.digest(), f"topic {self.name}")
 
     def check_totals(self) -> None:
         """The same for orders that were given a `total`, however the JSON is spelled."""
         found = (flat(each.key(), _respelled(each.value() or b""), each.headers() or ()) for each in self.records())
-        _with_totals(self._lane.messages).require(Tally.of(found), f"topic {self.name}")
+        _with_totals(self._context.messages).require(Digest.of(found), f"topic {self.name}")
 
-    def tally(self) -> Tally:
-        return Tally.of(flat(record.key(), record.value(), record.headers() or ()) for record in self.records())
+    def digest(self) -> Digest:
+        return Digest.of(flat(record.key(), record.value(), record.headers() or ()) for record in self.records())
 
     def count(self) -> int:
         return sum(1 for _ in self.records())
 
     def records(self) -> Iterator[Record]:
-        with self._lane.stage.kafka.scanner(committed=True) as scanner:
+        with self._context.testbed.kafka.scanner(committed=True) as scanner:
             yield from scan(scanner, self.name, dict.fromkeys(self.partitions, range(sys.maxsize)))
 
     def clear(self) -> None:
@@ -82,19 +82,19 @@ class Topic:
         return {at.partition: answer.result().offset for at, answer in answers.items()}
 
 
-def time_relay(lane: Lane, source: str) -> Timing:
+def time_relay(context: RunContext, source: str) -> Timing:
     """The bare transactional relay, copying the orders from this topic."""
-    copy = Topic(lane, f"{lane.pipeline}-baseline", f"{lane.pipeline}-baseline")
+    copy = Topic(context, f"{context.pipeline}-baseline", f"{context.pipeline}-baseline")
     copy.create()
-    arguments = [lane.stage.bootstrap_servers, copy.group, source, copy.name]
+    arguments = [context.testbed.bootstrap_servers, copy.group, source, copy.name]
     timing = time_process([sys.executable, "-m", "bench.bare.relay", *arguments], copy.loaded)
     copy.check()
     return timing
 
 
 @cache
-def _expected(count: int) -> Tally:
-    return Tally.of(flat(b"%d" % order.pedido_id, msgspec.json.encode(order), HEADERS) for order in orders(count))
+def _expected(count: int) -> Digest:
+    return Digest.of(flat(b"%d" % order.pedido_id, msgspec.json.encode(order), HEADERS) for order in orders(count))
 
 
 class _Totalled(Order, forbid_unknown_fields=True):
@@ -111,9 +111,9 @@ def _respelled(value: bytes) -> bytes:
 
 
 @cache
-def _with_totals(count: int) -> Tally:
+def _with_totals(count: int) -> Digest:
     totalled = (_Totalled(**asdict(each), total=round(each.preco * each.quantidade * 100)) for each in orders(count))
-    return Tally.of(flat(b"%d" % order.pedido_id, msgspec.json.encode(order), HEADERS) for order in totalled)
+    return Digest.of(flat(b"%d" % order.pedido_id, msgspec.json.encode(order), HEADERS) for order in totalled)
 
 
 def flat(key: bytes | None, value: bytes | None, headers: Iterable[Any]) -> bytes:

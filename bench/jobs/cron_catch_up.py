@@ -5,7 +5,7 @@ import msgspec
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException
 
 from bench.clock import Timing, time_process
-from bench.job import Job, Tally
+from bench.job import Digest, Job
 from bench.run_context import Node
 from bench.table import Table
 from bench.topic import Topic, flat
@@ -34,10 +34,10 @@ class CronCatchUp(Job):
 
     def fill(self) -> None:
         """Make it a node that has been down for long. Its reader is paused, to leave it the machine."""
-        self.stage.api.call("POST", route("pipelines", self.pipeline, "nodes", 2, "pause"))
+        self.testbed.api.call("POST", route("pipelines", self.pipeline, "nodes", 2, "pause"))
         progress = msgspec.json.encode(Progress(self.schedule, "UTC", self.ticks.start - 1))
         record = (f"checkpoint/1/{CHECKPOINT}".encode(), progress)
-        deliver(self.stage.kafka.producer(), names.state_topic(self.pipeline, 1), [record])
+        deliver(self.testbed.kafka.producer(), names.state_topic(self.pipeline, 1), [record])
 
     def done(self) -> bool:
         return self._has_last_tick(self.topic)
@@ -49,7 +49,7 @@ class CronCatchUp(Job):
         copy, state = (Topic(self, f"{self.pipeline}-baseline{suffix}", "") for suffix in ("", "-state"))
         copy.create()
         state.create()
-        arguments = [self.stage.bootstrap_servers, copy.name, self.schedule, str(self.ticks.start - 1)]
+        arguments = [self.testbed.bootstrap_servers, copy.name, self.schedule, str(self.ticks.start - 1)]
         timing = time_process(
             [sys.executable, "-m", "bench.bare.ticker", *arguments], lambda: self._has_last_tick(copy)
         )
@@ -66,13 +66,13 @@ class CronCatchUp(Job):
             return False
         if end < self.messages:
             return False
-        with self.stage.kafka.scanner(committed=True) as scanner:
+        with self.testbed.kafka.scanner(committed=True) as scanner:
             tail = list(scan(scanner, topic.name, {number: range(end - 2, end)}))
             return any(_time(self.ticks[-1]) in (record.value() or b"") for record in tail)
 
     def _check(self, topic: Topic) -> None:
         expected = (flat(b"clock", b'{"tick":"%s"}' % time, [("tick", time)]) for time in map(_time, self.ticks))
-        Tally.of(expected).require(topic.tally(), f"topic {topic.name}")
+        Digest.of(expected).require(topic.digest(), f"topic {topic.name}")
 
 
 def _time(tick: int) -> bytes:

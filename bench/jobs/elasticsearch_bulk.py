@@ -9,7 +9,7 @@ from elasticsearch import Elasticsearch
 from bench import orders
 from bench.bare.elasticsearch_indexer import BATCH, bulk
 from bench.clock import Timing, time_process
-from bench.job import Job, Tally
+from bench.job import Digest, Job
 from bench.run_context import Node
 from duto_deploy.host.ports import LOOPBACK
 from tests.support.elasticsearch_server import running_elasticsearch
@@ -38,7 +38,7 @@ class ElasticsearchBulk(Job):
     share = 0.12
 
     def nodes(self) -> list[Node]:
-        port = self.resources.enter_context(running_elasticsearch(self.stage.programs, java_options=""))
+        port = self.resources.enter_context(running_elasticsearch(self.testbed.programs, java_options=""))
         self._url = f"http://{LOOPBACK}:{port}"
         self._client = self.resources.enter_context(Elasticsearch(self._url, request_timeout=90))
         self._warm_up()
@@ -57,7 +57,7 @@ class ElasticsearchBulk(Job):
 
     def baseline(self) -> Timing:
         group = f"{self.pipeline}-baseline"
-        arguments = [self.stage.bootstrap_servers, group, f"{self.pipeline}-n1-out", self._url, "baseline"]
+        arguments = [self.testbed.bootstrap_servers, group, f"{self.pipeline}-n1-out", self._url, "baseline"]
         command = [sys.executable, "-m", "bench.bare.elasticsearch_indexer", *arguments]
         timing = time_process(command, lambda: self.committed(group))
         self._check("baseline")
@@ -73,7 +73,7 @@ class ElasticsearchBulk(Job):
 
     def _check(self, index: str) -> None:
         self._client.indices.refresh(index=index)
-        sent, found = (Tally.of(map(b" ".join, pairs)) for pairs in (self._sent(), self._indexed(index)))
+        sent, found = (Digest.of(map(b" ".join, pairs)) for pairs in (self._sent(), self._indexed(index)))
         sent.require(found, f"the index {index}")
         self._client.indices.delete(index=index)  # Merging it would take a core from the other contender.
 

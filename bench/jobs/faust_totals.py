@@ -6,7 +6,7 @@ import msgspec
 from bench import orders
 from bench.bare.faust_app import AGENTS
 from bench.clock import Timing, time_process
-from bench.job import Job, Tally
+from bench.job import Digest, Job
 from bench.run_context import Node
 from bench.table import Table
 from bench.topic import Topic, flat
@@ -37,14 +37,14 @@ class FaustTotals(Job):
         copy.create()
         changelog = Topic(self, f"{copy.group}-totals-changelog", copy.group)
         changelog.create()
-        arguments = [self.stage.bootstrap_servers, copy.group, f"{self.pipeline}-n1-out", copy.name]
+        arguments = [self.testbed.bootstrap_servers, copy.group, f"{self.pipeline}-n1-out", copy.name]
         command = [sys.executable, "-m", "bench.bare.faust_app", *arguments, str(len(copy.partitions)), "at_least_once"]
         timing = time_process(command, copy.loaded)
         self._check(copy)
         return timing
 
     def _check(self, topic: Topic) -> None:
-        Tally.of(self._totals()).require(topic.tally(), f"topic {topic.name}")
+        Digest.of(self._totals()).require(topic.digest(), f"topic {topic.name}")
 
     def _totals(self) -> Iterator[bytes]:
         totals: dict[str, tuple[int, int]] = {}

@@ -17,7 +17,7 @@ class GcsFiles(FileJob):
     bare_module = "bench.bare.gcs_uploader"
 
     def start(self) -> None:
-        self._url = f"http://{LOOPBACK}:{self.resources.enter_context(running_emulator(self.stage.programs))}"
+        self._url = f"http://{LOOPBACK}:{self.resources.enter_context(running_emulator(self.testbed.programs))}"
         http = httpx.Client(base_url=f"{self._url}/storage/v1", timeout=60, trust_env=False)
         self._http = self.resources.enter_context(http)
 

@@ -6,7 +6,7 @@ import msgspec
 
 from bench import orders
 from bench.clock import Timing, time_process, wait_until
-from bench.job import Job, Tally
+from bench.job import Digest, Job
 from bench.run_context import Node
 from duto_deploy.host.ports import LOOPBACK, free_port
 
@@ -33,7 +33,7 @@ class HttpRequests(Job):
 
     def baseline(self) -> Timing:
         url, group = self._start_sink(), f"{self.pipeline}-baseline"
-        arguments = [self.stage.bootstrap_servers, group, f"{self.pipeline}-n1-out", url, str(_CONCURRENCY)]
+        arguments = [self.testbed.bootstrap_servers, group, f"{self.pipeline}-n1-out", url, str(_CONCURRENCY)]
         timing = time_process(
             [sys.executable, "-m", "bench.bare.http_poster", *arguments], lambda: self.committed(group)
         )
@@ -45,17 +45,17 @@ class HttpRequests(Job):
         sink = self.resources.enter_context(subprocess.Popen([sys.executable, "-m", "bench.http_sink", str(port)]))
         self.resources.callback(sink.kill)
         url = f"http://{LOOPBACK}:{port}/orders"
-        wait_until(lambda: sink.poll() is not None or _tally(url), "the receiver to listen")
+        wait_until(lambda: sink.poll() is not None or _digest(url), "the receiver to listen")
         return url
 
     def _check(self, url: str) -> None:
-        sent = Tally.of(map(msgspec.json.encode, orders.orders(self.messages)))
-        sent.require(_tally(url) or Tally(0, 0), "the receiver")
+        sent = Digest.of(map(msgspec.json.encode, orders.orders(self.messages)))
+        sent.require(_digest(url) or Digest(0, 0), "the receiver")
 
 
-def _tally(url: str) -> Tally | None:
+def _digest(url: str) -> Digest | None:
     try:
-        return Tally(*httpx.get(url, trust_env=False).json())
+        return Digest(*httpx.get(url, trust_env=False).json())
     except httpx.ConnectError:
         return None
 

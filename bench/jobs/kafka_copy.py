@@ -29,13 +29,13 @@ class KafkaCopy(Job):
 
     def baseline(self) -> Timing:
         copy = self._create(f"{self.pipeline}-baseline", f"{self.pipeline}-baseline")
-        arguments = [self.stage.bootstrap_servers, copy.group, f"{self.pipeline}-n1-out", copy.name]
+        arguments = [self.testbed.bootstrap_servers, copy.group, f"{self.pipeline}-n1-out", copy.name]
         timing = time_process([sys.executable, "-m", "bench.bare.copier", *arguments], copy.loaded)
         copy.check()
         return timing
 
     def _create(self, name: str, group: str) -> Topic:
-        admin = self.stage.kafka.admin()
+        admin = self.testbed.kafka.admin()
         admin.create_topics([NewTopic(name, _PARTITIONS)])[name].result()
         self.resources.callback(lambda: admin.delete_topics([name])[name].result())
         return Topic(self, name, group)

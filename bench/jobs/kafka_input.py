@@ -6,7 +6,7 @@ from confluent_kafka.admin import NewTopic
 
 from bench import orders
 from bench.clock import Timing
-from bench.job import Job, Tally
+from bench.job import Digest, Job
 from bench.run_context import Node
 from bench.table import Table
 from bench.topic import Topic, flat, time_relay
@@ -26,19 +26,19 @@ class _Stamped(Topic):
 
     def loaded(self) -> bool:
         """The topic's length is cheap to ask, but counts transaction markers, so the checkpoints have the last word."""
-        job, ends = self._lane, self.ends(IsolationLevel.READ_COMMITTED)
+        job, ends = self._context, self.ends(IsolationLevel.READ_COMMITTED)
         if sum(ends.values()) < job.messages or ends != self.ends(IsolationLevel.READ_UNCOMMITTED):
             return False
-        with job.stage.kafka.scanner() as scanner:
+        with job.testbed.kafka.scanner() as scanner:
             records = scan(scanner, state_topic(job.pipeline, 1), {0: range(sys.maxsize)})
             latest = {record.key() or b"": record.value() or b"" for record in records}
         return sum(int(value) for key, value in latest.items() if b"/offset/" in key) == job.messages
 
     def check(self) -> None:
         headers = [*orders.HEADERS, ("duto-timestamp", b"%d" % _TIMESTAMP)]
-        sent = orders.orders(self._lane.messages)
-        expected = Tally.of(flat(b"%d" % order.pedido_id, msgspec.json.encode(order), headers) for order in sent)
-        expected.require(self.tally(), f"topic {self.name}")
+        sent = orders.orders(self._context.messages)
+        expected = Digest.of(flat(b"%d" % order.pedido_id, msgspec.json.encode(order), headers) for order in sent)
+        expected.require(self.digest(), f"topic {self.name}")
 
 
 class KafkaInput(Job):
@@ -49,7 +49,7 @@ class KafkaInput(Job):
 
     def nodes(self) -> list[Node]:
         self.source = name = f"{self.pipeline}-source"
-        admin = self.stage.kafka.admin()
+        admin = self.testbed.kafka.admin()
         admin.create_topics([NewTopic(name, _PARTITIONS, config={"retention.ms": "-1"})])[name].result()
         self.resources.callback(lambda: admin.delete_topics([name])[name].result())
         self.topic = _Stamped(self)
@@ -60,8 +60,8 @@ class KafkaInput(Job):
 
     def fill(self) -> None:
         # A pipeline needs an Output. This one is paused, so that it takes no CPU from the Input.
-        self.stage.api.call("POST", route("pipelines", self.pipeline, "nodes", 2, "pause"))
-        producer = self.stage.kafka.producer()
+        self.testbed.api.call("POST", route("pipelines", self.pipeline, "nodes", 2, "pause"))
+        producer = self.testbed.kafka.producer()
         for order in orders.orders(self.messages):
             key, value = b"%d" % order.pedido_id, msgspec.json.encode(order)
             producer.produce(self.source, value, key, timestamp=_TIMESTAMP, headers=[*orders.HEADERS])

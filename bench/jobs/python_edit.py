@@ -6,7 +6,7 @@ import msgspec
 from bench import functions, orders
 from bench.bare.editor import edit
 from bench.clock import Timing, time_process
-from bench.job import Job, Tally
+from bench.job import Digest, Job
 from bench.run_context import Node
 from bench.topic import Topic, flat
 
@@ -25,20 +25,20 @@ class PythonEdit(Job):
         return self.topic.loaded()
 
     def check(self) -> None:
-        _edited(self.messages).require(self.topic.tally(), f"topic {self.topic.name}")
+        _edited(self.messages).require(self.topic.digest(), f"topic {self.topic.name}")
 
     def baseline(self) -> Timing:
         copy = Topic(self, f"{self.pipeline}-baseline", f"{self.pipeline}-baseline")
         copy.create()
-        arguments = [self.stage.bootstrap_servers, copy.group, f"{self.pipeline}-n1-out", copy.name]
+        arguments = [self.testbed.bootstrap_servers, copy.group, f"{self.pipeline}-n1-out", copy.name]
         timing = time_process([sys.executable, "-m", "bench.bare.editor", *arguments], copy.loaded)
-        _edited(self.messages).require(copy.tally(), f"topic {copy.name}")
+        _edited(self.messages).require(copy.digest(), f"topic {copy.name}")
         return timing
 
 
 @cache
-def _edited(count: int) -> Tally:
-    return Tally.of(
+def _edited(count: int) -> Digest:
+    return Digest.of(
         flat(b"%d" % order.pedido_id, edit(msgspec.json.encode(order)), orders.HEADERS)
         for order in orders.orders(count)
     )

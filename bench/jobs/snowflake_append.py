@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 
 from bench import orders
 from bench.clock import Timing, time_process
-from bench.job import Job, Tally
+from bench.job import Digest, Job
 from bench.run_context import Node
 from tests.support.snowflake_server import Warehouse, running_snowflake
 
@@ -26,13 +26,13 @@ class SnowflakeAppend(Job):
     share = 0.4
 
     def nodes(self) -> list[Node]:
-        self._admin = self.stage.kafka.admin()
+        self._admin = self.testbed.kafka.admin()
         self._warehouse = self.resources.enter_context(Warehouse(self.resources.enter_context(running_snowflake())))
         for table in ("PEDIDOS", "BASELINE"):
             self._warehouse.sql(f"CREATE TABLE {table} ({_COLUMNS})")
         settings = self._warehouse.settings
         config = settings | {
-            "private_key": self.stage.secret(settings["private_key"]),
+            "private_key": self.testbed.secret(settings["private_key"]),
             "table": "pedidos",
             "flush": "5s",
         }
@@ -52,7 +52,7 @@ class SnowflakeAppend(Job):
         with TemporaryDirectory() as folder:
             Path(folder, "connection.json").write_text(json.dumps(connection))
             Path(folder, "key.pem").write_text(settings["private_key"])
-            arguments = [self.stage.bootstrap_servers, group, f"{self.pipeline}-n1-out", "BASELINE", folder]
+            arguments = [self.testbed.bootstrap_servers, group, f"{self.pipeline}-n1-out", "BASELINE", folder]
             command = [sys.executable, "-m", "bench.bare.snowflake_loader", *arguments]
             timing = time_process(command, lambda: self._committed(group))
         self._check("BASELINE")
@@ -63,9 +63,9 @@ class SnowflakeAppend(Job):
         return bool(sum(max(0, at.offset) for at in asked[group].result().topic_partitions) >= self.messages)
 
     def _check(self, table: str) -> None:
-        sent = Tally.of(_line(*astuple(order)) for order in orders.orders(self.messages))
+        sent = Digest.of(_line(*astuple(order)) for order in orders.orders(self.messages))
         rows = self._warehouse.sql(f"SELECT * FROM {table}")
-        sent.require(Tally.of(_line(*row[:-1], f"{row[-1]:%Y-%m-%dT%H:%M:%SZ}") for row in rows), f"the table {table}")
+        sent.require(Digest.of(_line(*row[:-1], f"{row[-1]:%Y-%m-%dT%H:%M:%SZ}") for row in rows), f"the table {table}")
 
 
 def _line(*values: Any) -> bytes:

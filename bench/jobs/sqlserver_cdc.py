@@ -11,7 +11,7 @@ import msgspec
 from confluent_kafka import TopicPartition
 
 from bench.clock import Failed, Timing, time_process, wait_until
-from bench.job import Job, Tally
+from bench.job import Digest, Job
 from bench.orders import Order, orders
 from bench.run_context import Node
 from bench.table import Table
@@ -42,7 +42,7 @@ class SqlServerCdc(Job):
         source.insert("dbo.idle", {"id": 1})
         source.capture()
         self._topic = Topic(self, f"{self.pipeline}-n1-dbo-pedidos", "")
-        config = source.settings | {"password": self.stage.secret(source.password), "tables": ["pedidos", "idle"]}
+        config = source.settings | {"password": self.testbed.secret(source.password), "tables": ["pedidos", "idle"]}
         # A pipeline needs an Output. This one reads a table that never changes.
         return [
             {"id": 1, "type": "input.sqlserver_cdc", "config": config},
@@ -54,11 +54,11 @@ class SqlServerCdc(Job):
         idle = Topic(self, f"{self.pipeline}-n1-dbo-idle", "")
         snapshotted, node = self._holding(idle, 1), route("pipelines", self.pipeline, "nodes", 1)
         if not snapshotted():
-            self.stage.api.call("POST", f"{node}/resume")
+            self.testbed.api.call("POST", f"{node}/resume")
             wait_until(snapshotted, "the snapshots")
-            self.stage.api.call("POST", f"{node}/pause")
+            self.testbed.api.call("POST", f"{node}/pause")
             wait_until(
-                lambda: not any(each["pid"] for each in self.stage.nodes(self.pipeline)[1]["replicas"]), "a pause"
+                lambda: not any(each["pid"] for each in self.testbed.nodes(self.pipeline)[1]["replicas"]), "a pause"
             )
         rows = map(msgspec.structs.asdict, orders(self.messages))
         with self._source.transaction():
@@ -80,23 +80,23 @@ class SqlServerCdc(Job):
         with TemporaryDirectory() as folder:
             login = {"server": server, "database": source.name, "uid": source.name, "pwd": source.password}
             (settings := Path(folder, "connection.json")).write_text(json.dumps(login))
-            command = [sys.executable, "-m", "bench.bare.sqlserver_poller", self.stage.bootstrap_servers, copy.name]
+            command = [sys.executable, "-m", "bench.bare.sqlserver_poller", self.testbed.bootstrap_servers, copy.name]
             timing = time_process([*command, str(settings)], self._holding(copy, self.messages))
         self._check(copy)
         return timing
 
     def _holding(self, topic: Topic, count: int) -> Callable[[], bool]:
         """Uses committed offsets, which also count markers. `_check` finds a run that was taken as done too soon."""
-        scanner = self.resources.enter_context(self.stage.kafka.scanner())
+        scanner = self.resources.enter_context(self.testbed.kafka.scanner())
         partitions = [TopicPartition(topic.name, number) for number in topic.partitions]
         return lambda: sum(scanner.get_watermark_offsets(at, TIMEOUT)[1] for at in partitions) >= count
 
     def _check(self, topic: Topic) -> None:
         encode, decode = msgspec.json.encode, msgspec.json.Decoder(Order).decode
-        sent = Tally.of(encode({"pedido_id": order.pedido_id}) + encode(order) for order in orders(self.messages))
-        with self.stage.kafka.scanner() as scanner:
+        sent = Digest.of(encode({"pedido_id": order.pedido_id}) + encode(order) for order in orders(self.messages))
+        with self.testbed.kafka.scanner() as scanner:
             records = scan(scanner, topic.name, dict.fromkeys(topic.partitions, range(sys.maxsize)))
-            found = Tally.of((record.key() or b"") + encode(decode(record.value() or b"")) for record in records)
+            found = Digest.of((record.key() or b"") + encode(decode(record.value() or b"")) for record in records)
         sent.require(found, f"topic {topic.name}")
 
 

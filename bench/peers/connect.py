@@ -7,7 +7,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from bench.orders import KEY
 from bench.peers.process import Peer, java_client, jvm, properties_file
-from bench.run_context import Lane
+from bench.run_context import RunContext
 from bench.table import Table
 from duto_deploy.host.ports import LOOPBACK, free_port
 
@@ -31,14 +31,14 @@ _SCHEMA = {
 }
 
 
-def start(lane: Lane, topic: str, table: Table, settings: Mapping[str, str] = {}) -> Peer:
+def start(context: RunContext, topic: str, table: Table, settings: Mapping[str, str] = {}) -> Peer:
     address = conninfo_to_dict(table.dsn)
     worker = {
-        **java_client(lane),
-        **{f"{part}.{name}": value for part in _CLIENTS for name, value in java_client(lane).items()},
+        **java_client(context),
+        **{f"{part}.{name}": value for part in _CLIENTS for name, value in java_client(context).items()},
         "listeners": f"http://{LOOPBACK}:{free_port()}",
         "plugin.discovery": "service_load",
-        "offset.storage.file.filename": str(lane.stage.scratch / f"{lane.pipeline}.offsets"),
+        "offset.storage.file.filename": str(context.testbed.scratch / f"{context.pipeline}.offsets"),
         "offset.flush.interval.ms": "1000",
         "key.converter": "org.apache.kafka.connect.storage.StringConverter",
         "header.converter": "org.apache.kafka.connect.converters.ByteArrayConverter",
@@ -47,7 +47,7 @@ def start(lane: Lane, topic: str, table: Table, settings: Mapping[str, str] = {}
         "value.converter.schema.content": json.dumps(_SCHEMA),
     }
     sink = {
-        "name": lane.pipeline,
+        "name": context.pipeline,
         "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
         "topics": topic,
         "connection.url": "jdbc:postgresql://{host}:{port}/{dbname}".format_map(address),
@@ -61,9 +61,9 @@ def start(lane: Lane, topic: str, table: Table, settings: Mapping[str, str] = {}
         "consumer.override.isolation.level": "read_committed",
         **settings,
     }
-    files = properties_file(lane, "worker", worker), properties_file(lane, "sink", sink)
-    return Peer(lane, NAME, [*jvm(lane, *_JVM), "org.apache.kafka.connect.cli.ConnectStandalone", *files])
+    files = properties_file(context, "worker", worker), properties_file(context, "sink", sink)
+    return Peer(context, NAME, [*jvm(context, *_JVM), "org.apache.kafka.connect.cli.ConnectStandalone", *files])
 
 
-def group(lane: Lane) -> str:
-    return f"connect-{lane.pipeline}"
+def group(context: RunContext) -> str:
+    return f"connect-{context.pipeline}"

@@ -6,19 +6,19 @@ from pathlib import Path
 
 from bench.clock import Failed
 from bench.peers import fetching
-from bench.run_context import Lane
+from bench.run_context import RunContext
 from duto_deploy.broker.config import properties_text
 
 
 class Peer:
     """Runs from now until its context's resources are closed."""
 
-    def __init__(self, lane: Lane, name: str, command: Sequence[str | Path]) -> None:
+    def __init__(self, context: RunContext, name: str, command: Sequence[str | Path]) -> None:
         self.name = name
         self._command = command
-        self._log = lane.stage.scratch / f"{lane.pipeline}-{name}.log"
+        self._log = context.testbed.scratch / f"{context.pipeline}-{name}.log"
         self.start()
-        lane.resources.callback(self.kill)
+        context.resources.callback(self.kill)
 
     def start(self) -> None:
         with self._log.open("ab") as log:
@@ -36,24 +36,24 @@ class Peer:
         return [self._process.pid]
 
 
-def jvm(lane: Lane, *options: str, classes: Path | None = None) -> list[str | Path]:
+def jvm(context: RunContext, *options: str, classes: Path | None = None) -> list[str | Path]:
     """The start of a command that has the peers' jars on its class path."""
-    programs = lane.stage.programs
+    programs = context.testbed.programs
     class_path = ":".join(map(str, filter(None, [classes, fetching.jars(programs) / "*"])))
     return [fetching.java(programs), "-Djava.net.preferIPv4Stack=true", *options, "-cp", class_path]
 
 
-def java_client(lane: Lane) -> dict[str, str]:
+def java_client(context: RunContext) -> dict[str, str]:
     """The Java client's settings for reaching the broker."""
-    settings = dict(lane.stage.kafka.settings)
+    settings = dict(context.testbed.kafka.settings)
     if "sasl.password" not in settings:
         return settings
     user = f'username="{settings.pop("sasl.username")}" password="{settings.pop("sasl.password")}"'
     return settings | {"sasl.jaas.config": f"org.apache.kafka.common.security.plain.PlainLoginModule required {user};"}
 
 
-def properties_file(lane: Lane, name: str, properties: Mapping[str, str]) -> Path:
-    path = lane.stage.scratch / f"{lane.pipeline}-{name}.properties"
+def properties_file(context: RunContext, name: str, properties: Mapping[str, str]) -> Path:
+    path = context.testbed.scratch / f"{context.pipeline}-{name}.properties"
     path.touch(mode=0o600)
     path.write_text(properties_text(properties))
     return path

@@ -2,12 +2,12 @@
 
 from bench.peers import fetching
 from bench.peers.process import Peer
-from bench.run_context import Lane
+from bench.run_context import RunContext
 from bench.topic import Topic
 
 NAME = "Quix Streams"
 
 
-def start(lane: Lane, source: str, target: Topic) -> Peer:
-    program = fetching.quix_python(lane.stage.programs), "-P", fetching.HERE / "quix_editor.py"
-    return Peer(lane, NAME, [*program, lane.stage.bootstrap_servers, target.group, source, target.name])
+def start(context: RunContext, source: str, target: Topic) -> Peer:
+    program = fetching.quix_python(context.testbed.programs), "-P", fetching.HERE / "quix_editor.py"
+    return Peer(context, NAME, [*program, context.testbed.bootstrap_servers, target.group, source, target.name])

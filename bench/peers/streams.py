@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from bench.peers import fetching
 from bench.peers.process import Peer, java_client, jvm, properties_file
-from bench.run_context import Lane
+from bench.run_context import RunContext
 from bench.topic import Topic
 
 NAME = "Kafka Streams"
@@ -19,19 +19,19 @@ THROUGHPUT = {
 LATENCY = {"producer.linger.ms": "0", "producer.retry.backoff.ms": "10", "commit.interval.ms": "10", "poll.ms": "10"}
 
 
-def start(lane: Lane, source: str, target: Topic, settings: Mapping[str, str], *, edit: bool) -> Peer:
-    programs, classes = lane.stage.programs, lane.stage.scratch / "classes"
+def start(context: RunContext, source: str, target: Topic, settings: Mapping[str, str], *, edit: bool) -> Peer:
+    programs, classes = context.testbed.programs, context.testbed.scratch / "classes"
     if not classes.exists():
         javac, jars = fetching.java(programs).with_name("javac"), fetching.jars(programs) / "*"
         subprocess.run([javac, "-proc:none", "-cp", jars, "-d", classes, fetching.HERE / "Relay.java"], check=True)
     properties = {
         "application.id": target.group,
-        **java_client(lane),
+        **java_client(context),
         "processing.guarantee": "exactly_once_v2",
-        "state.dir": str(lane.stage.scratch / "streams"),
+        "state.dir": str(context.testbed.scratch / "streams"),
         **settings,
     }
-    arguments = [properties_file(lane, "streams", properties), source, target.name, "edit" if edit else "pass"]
+    arguments = [properties_file(context, "streams", properties), source, target.name, "edit" if edit else "pass"]
     return Peer(
-        lane, NAME, [*jvm(lane, "-Xmx1G", "-XX:+UseParallelGC", classes=classes), "Relay", *map(str, arguments)]
+        context, NAME, [*jvm(context, "-Xmx1G", "-XX:+UseParallelGC", classes=classes), "Relay", *map(str, arguments)]
     )

@@ -6,16 +6,16 @@ from typing import Any
 import msgspec
 
 from bench import orders
-from bench.run_context import Lane
+from bench.run_context import RunContext
 from bench.topic import Topic
 
 
 class Backlog:
     """It is written in one transaction, so readers see none of it until `release`."""
 
-    def __init__(self, lane: Lane, topic: Topic, count: int) -> None:
+    def __init__(self, context: RunContext, topic: Topic, count: int) -> None:
         settings = {"transactional.id": f"{topic.name}-backlog", "transaction.timeout.ms": 600_000, "linger.ms": 20}
-        self._producer = lane.stage.kafka.producer(settings)
+        self._producer = context.testbed.kafka.producer(settings)
         self._producer.init_transactions()
         self._producer.begin_transaction()
         produce: Any = self._producer.produce

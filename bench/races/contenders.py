@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from bench import functions, orders
 from bench.peers import connect, quix, streams
-from bench.run_context import Lane, Node
+from bench.run_context import Node, RunContext
 from bench.table import Table
 from bench.topic import Topic
 
@@ -18,59 +18,61 @@ DUTO = "Duto"
 @dataclass(frozen=True)
 class Contender(Generic[Destination]):
     name: str
-    lane: Lane
+    context: RunContext
     source: Topic
     destination: Destination
     pids: Callable[[], list[int]]
     """Raises `Failed` if the contender has."""
 
 
-def duto_loader(lane: Lane, *, upsert: bool = False) -> Contender[Table]:
-    table = Table(lane, keyed=upsert)
+def duto_loader(context: RunContext, *, upsert: bool = False) -> Contender[Table]:
+    table = Table(context, keyed=upsert)
     config = {"mode": "upsert", "key": [orders.KEY]} if upsert else {"mode": "append"}
-    return _duto(lane, table, [table.output(2, "n1", **config)])
+    return _duto(context, table, [table.output(2, "n1", **config)])
 
 
-def duto_function(lane: Lane, type: str, source: str) -> Contender[Topic]:
-    target = Topic(lane, f"{lane.pipeline}-n2-out", f"{lane.pipeline}-n2-v1")
-    return _duto(lane, target, functions.alone(lane, type, source))
+def duto_function(context: RunContext, type: str, source: str) -> Contender[Topic]:
+    target = Topic(context, f"{context.pipeline}-n2-out", f"{context.pipeline}-n2-v1")
+    return _duto(context, target, functions.alone(context, type, source))
 
 
-def _duto(lane: Lane, destination: Destination, nodes: list[Node]) -> Contender[Destination]:
+def _duto(context: RunContext, destination: Destination, nodes: list[Node]) -> Contender[Destination]:
     """Starts Duto's pipeline, and leaves only node 2 running."""
-    lane.publish([orders.INPUT, *nodes])
-    for id in lane.healthy().keys() - {2}:
-        lane.pause(id)
-    return Contender(DUTO, lane, Topic(lane, f"{lane.pipeline}-n1-out"), destination, partial(lane.healthy_pids, 2))
+    context.publish([orders.INPUT, *nodes])
+    for id in context.healthy().keys() - {2}:
+        context.pause(id)
+    return Contender(
+        DUTO, context, Topic(context, f"{context.pipeline}-n1-out"), destination, partial(context.healthy_pids, 2)
+    )
 
 
-def duto_intake(lane: Lane) -> tuple[Contender[Topic], str]:
+def duto_intake(context: RunContext) -> tuple[Contender[Topic], str]:
     """One copy of an HTTP Input whose topic nothing of Duto's reads, and its URL."""
-    lane.publish([orders.ONE_INPUT, Table(lane, keyed=False).output(2, "n1")])
-    lane.pause(2)
-    topic = Topic(lane, f"{lane.pipeline}-n1-out")
-    return Contender(DUTO, lane, topic, topic, partial(lane.healthy_pids, 1)), lane.healthy()[1]["endpoint"]
+    context.publish([orders.ONE_INPUT, Table(context, keyed=False).output(2, "n1")])
+    context.pause(2)
+    topic = Topic(context, f"{context.pipeline}-n1-out")
+    return Contender(DUTO, context, topic, topic, partial(context.healthy_pids, 1)), context.healthy()[1]["endpoint"]
 
 
-def connect_loader(lane: Lane, *, upsert: bool = False, settings: Mapping[str, str] = {}) -> Contender[Table]:
-    source, table = new_topic(lane, "in"), Table(lane, keyed=upsert)
-    peer = connect.start(lane, source.name, table, {**(connect.UPSERT if upsert else {}), **settings})
-    return Contender(peer.name, lane, source, table, peer.pids)
+def connect_loader(context: RunContext, *, upsert: bool = False, settings: Mapping[str, str] = {}) -> Contender[Table]:
+    source, table = new_topic(context, "in"), Table(context, keyed=upsert)
+    peer = connect.start(context, source.name, table, {**(connect.UPSERT if upsert else {}), **settings})
+    return Contender(peer.name, context, source, table, peer.pids)
 
 
-def streams_relay(lane: Lane, *, edit: bool) -> Contender[Topic]:
-    source, target = new_topic(lane, "in"), new_topic(lane, "out")
-    peer = streams.start(lane, source.name, target, streams.THROUGHPUT, edit=edit)
-    return Contender(peer.name, lane, source, target, peer.pids)
+def streams_relay(context: RunContext, *, edit: bool) -> Contender[Topic]:
+    source, target = new_topic(context, "in"), new_topic(context, "out")
+    peer = streams.start(context, source.name, target, streams.THROUGHPUT, edit=edit)
+    return Contender(peer.name, context, source, target, peer.pids)
 
 
-def quix_editor(lane: Lane) -> Contender[Topic]:
-    source, target = new_topic(lane, "in"), new_topic(lane, "out")
-    peer = quix.start(lane, source.name, target)
-    return Contender(peer.name, lane, source, target, peer.pids)
+def quix_editor(context: RunContext) -> Contender[Topic]:
+    source, target = new_topic(context, "in"), new_topic(context, "out")
+    peer = quix.start(context, source.name, target)
+    return Contender(peer.name, context, source, target, peer.pids)
 
 
-def new_topic(lane: Lane, suffix: str) -> Topic:
-    topic = Topic(lane, f"{lane.pipeline}-{suffix}", lane.pipeline)
+def new_topic(context: RunContext, suffix: str) -> Topic:
+    topic = Topic(context, f"{context.pipeline}-{suffix}", context.pipeline)
     topic.create()
     return topic

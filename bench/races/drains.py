@@ -16,17 +16,17 @@ from bench.races.backlog import Backlog
 from bench.races.contenders import Contender
 from bench.races.figures import Figure
 from bench.report import MEGABYTE
-from bench.run_context import Lane
+from bench.run_context import RunContext
 from bench.table import Table
-from bench.testbed import Stage
+from bench.testbed import Testbed
 from bench.topic import Topic
 from bench.usage import total_usage
 
 T = TypeVar("T")
-Start = Callable[[Lane], Contender[Any]]
+Start = Callable[[RunContext], Contender[Any]]
 
 
-class Lap(NamedTuple):
+class Measurement(NamedTuple):
     rate: float
     cpu: float
     """Seconds per million messages."""
@@ -43,15 +43,17 @@ class Drain:
     cpu_lead: float | None = None
     memory_lead: float | None = None
 
-    def __call__(self, stage: Stage, messages: int, runs: int) -> list[Figure]:
-        lanes = Lane(stage, messages), Lane(stage, messages)
-        with lanes[0].resources, lanes[1].resources:
-            duto, peer = self.duto(lanes[0]), self.peer(lanes[1])
-            ours, theirs = in_turns([partial(self._checked_lap, duto), partial(self._checked_lap, peer)], runs)
+    def __call__(self, testbed: Testbed, messages: int, runs: int) -> list[Figure]:
+        contexts = RunContext(testbed, messages), RunContext(testbed, messages)
+        with contexts[0].resources, contexts[1].resources:
+            duto, peer = self.duto(contexts[0]), self.peer(contexts[1])
+            ours, theirs = in_turns(
+                [partial(self._measure_and_check, duto), partial(self._measure_and_check, peer)], runs
+            )
         return compare(ours, theirs, peer.name, self.rate_lead, self.cpu_lead, self.memory_lead)
 
-    def _checked_lap(self, contender: Contender[Any]) -> Lap:
-        result = lap(contender)
+    def _measure_and_check(self, contender: Contender[Any]) -> Measurement:
+        result = measurement(contender)
         self.check(contender.destination)
         contender.destination.clear()
         return result
@@ -67,8 +69,8 @@ def in_turns(turns: Sequence[Callable[[], T]], runs: int, warm_ups: int = 1) -> 
 
 
 def compare(
-    ours: list[Lap],
-    theirs: list[Lap],
+    ours: list[Measurement],
+    theirs: list[Measurement],
     peer: str,
     rate_lead: float,
     cpu_lead: float | None = None,
@@ -83,10 +85,10 @@ def compare(
     ]
 
 
-def lap(contender: Contender[Any]) -> Lap:
+def measurement(contender: Contender[Any]) -> Measurement:
     """Time a backlog, from its release until the destination has committed all of it."""
-    count = contender.lane.messages
-    backlog = Backlog(contender.lane, contender.source, count)
+    count = contender.context.messages
+    backlog = Backlog(contender.context, contender.source, count)
     ends = contender.source.ends(IsolationLevel.READ_UNCOMMITTED)
     os.sync()  # Neither contender pays for writing out what came before it.
     pids = contender.pids()
@@ -96,11 +98,11 @@ def lap(contender: Contender[Any]) -> Lap:
     after = total_usage(pids)
     contender.source.clear()
     cpu = after.cpu_seconds - before.cpu_seconds
-    return Lap(count / (ended - began), cpu * 1_000_000 / count, after.peak_bytes / MEGABYTE)
+    return Measurement(count / (ended - began), cpu * 1_000_000 / count, after.peak_bytes / MEGABYTE)
 
 
 def _await_table(contender: Contender[Table]) -> float:
-    table, count = contender.destination, contender.lane.messages
+    table, count = contender.destination, contender.context.messages
     wait_until(lambda: table.quiet() and table.count() >= count, "the table to fill", contender.pids)
     return table.last_commit_time()
 
@@ -110,7 +112,7 @@ def _await_topic(contender: Contender[Topic], ends: dict[int, int]) -> float:
     source, target = contender.source, contender.destination
 
     def done() -> bool:
-        offsets = contender.lane.group_offsets(target.group)
+        offsets = contender.context.group_offsets(target.group)
         return all(offsets.get((source.name, number), 0) >= end for number, end in ends.items()) and target.settled()
 
     wait_until(done, "the topic to fill", contender.pids)

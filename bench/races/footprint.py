@@ -10,12 +10,12 @@ from bench.clock import Failed
 from bench.peers import connect
 from bench.races import contenders
 from bench.races.contenders import Contender
-from bench.races.drains import Start, lap
+from bench.races.drains import Start, measurement
 from bench.races.figures import Figure
 from bench.report import MEGABYTE
-from bench.run_context import Lane
+from bench.run_context import RunContext
 from bench.table import Table
-from bench.testbed import Stage
+from bench.testbed import Testbed
 from bench.topic import Topic
 from bench.usage import resident_bytes, total_usage
 
@@ -30,17 +30,17 @@ _NODES: dict[str, Start] = {
 }
 
 
-def idle(stage: Stage, _messages: int, runs: int) -> list[Figure]:
+def idle(testbed: Testbed, _messages: int, runs: int) -> list[Figure]:
     """Measures idle contenders after 1,000 messages each. They run together, since none takes CPU from another."""
     starts = {**_NODES, connect.NAME: contenders.connect_loader}
     memory: dict[str, list[float]] = {name: [] for name in starts}
     cpu: dict[str, list[float]] = {name: [] for name in starts}
     for _ in range(runs):
-        lanes = {name: Lane(stage, 1000) for name in starts}
+        contexts = {name: RunContext(testbed, 1000) for name in starts}
         with ExitStack() as resources:
-            for lane in lanes.values():
-                resources.push(lane.resources)
-            pids = {name: _used(start(lanes[name])).pids() for name, start in starts.items()}
+            for context in contexts.values():
+                resources.push(context.resources)
+            pids = {name: _used(start(contexts[name])).pids() for name, start in starts.items()}
             time.sleep(_SETTLE_SECONDS)
             before = {name: total_usage(pids[name]).cpu_seconds for name in starts}
             time.sleep(_IDLE_SECONDS)
@@ -54,11 +54,11 @@ def idle(stage: Stage, _messages: int, runs: int) -> list[Figure]:
     ]
 
 
-def growth(stage: Stage, messages: int, _runs: int) -> list[Figure]:
+def growth(testbed: Testbed, messages: int, _runs: int) -> list[Figure]:
     """One run of each: a peak is already the worst of hundreds of batches."""
     figures = []
     for name, start in _NODES.items():
-        short, long = (_peak(Lane(stage, count), start) for count in (messages // 5, messages * 2))
+        short, long = (_peak(RunContext(testbed, count), start) for count in (messages // 5, messages * 2))
         figures += [
             Figure(f"{name}, {messages // 5:,} messages", "MB", [short]),
             Figure(f"{name}, {messages * 2:,} messages", "MB", [long], limit=round(_FLAT * short)),
@@ -67,15 +67,15 @@ def growth(stage: Stage, messages: int, _runs: int) -> list[Figure]:
 
 
 def _used(contender: Contender[Any]) -> Contender[Any]:
-    lap(contender)
+    measurement(contender)
     return contender
 
 
-def _peak(lane: Lane, start: Start) -> float:
-    with lane.resources:
-        contender = start(lane)
-        megabytes = lap(contender).megabytes
+def _peak(context: RunContext, start: Start) -> float:
+    with context.resources:
+        contender = start(context)
+        megabytes = measurement(contender).megabytes
         destination: Table | Topic = contender.destination
-        if (found := destination.count()) != lane.messages:
-            raise Failed(f"{found:,} messages arrived, and {lane.messages:,} were sent")
+        if (found := destination.count()) != context.messages:
+            raise Failed(f"{found:,} messages arrived, and {context.messages:,} were sent")
         return megabytes

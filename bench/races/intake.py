@@ -8,15 +8,15 @@ import msgspec
 
 from bench import orders
 from bench.clock import wait_until
-from bench.job import Tally
+from bench.job import Digest
 from bench.peers.process import Peer
 from bench.races import load
 from bench.races.contenders import Contender, duto_intake, new_topic
-from bench.races.drains import Lap, compare, in_turns
+from bench.races.drains import Measurement, compare, in_turns
 from bench.races.figures import Figure
 from bench.report import MEGABYTE
-from bench.run_context import Lane
-from bench.testbed import Stage
+from bench.run_context import RunContext
+from bench.testbed import Testbed
 from bench.topic import Topic
 from bench.usage import total_usage
 from duto_deploy.host.ports import LOOPBACK, free_port
@@ -26,32 +26,32 @@ _LINES = 100
 """In each NDJSON request."""
 
 
-def race(stage: Stage, messages: int, runs: int) -> list[Figure]:
-    ours, theirs = Lane(stage, messages // 10), Lane(stage, messages // 10)
+def race(testbed: Testbed, messages: int, runs: int) -> list[Figure]:
+    ours, theirs = RunContext(testbed, messages // 10), RunContext(testbed, messages // 10)
     with ours.resources, theirs.resources:
         duto, url = duto_intake(ours)
         bare_topic = new_topic(theirs, "in")
         peer, bare_url = _bare_server(theirs, bare_topic)
         bare = Contender(BARE, theirs, bare_topic, bare_topic, peer.pids)
         turns = (
-            partial(_lap, duto, url, ours.messages, 1),
-            partial(_lap, bare, bare_url, ours.messages, 1),
-            partial(_lap, duto, url, messages, _LINES),
+            partial(_measure, duto, url, ours.messages, 1),
+            partial(_measure, bare, bare_url, ours.messages, 1),
+            partial(_measure, duto, url, messages, _LINES),
         )
         single, rival, ndjson = in_turns(turns, runs)
-    rates = [lap.rate for lap in ndjson], [lap.rate for lap in rival]
+    rates = [measurement.rate for measurement in ndjson], [measurement.rate for measurement in rival]
     return [
         *compare(single, rival, BARE, rate_lead=0.8),
         Figure("NDJSON rate", "messages/s", *rates, BARE, more_is_better=True, lead=8),
-        Figure("NDJSON CPU", "s per million", [lap.cpu for lap in ndjson]),
+        Figure("NDJSON CPU", "s per million", [measurement.cpu for measurement in ndjson]),
         Figure("NDJSON peak memory", "MB", [ndjson[-1].megabytes]),
     ]
 
 
-def _bare_server(lane: Lane, topic: Topic) -> tuple[Peer, str]:
+def _bare_server(context: RunContext, topic: Topic) -> tuple[Peer, str]:
     port = free_port()
-    arguments = [lane.stage.bootstrap_servers, topic.name, str(port)]
-    peer = Peer(lane, BARE, [sys.executable, "-m", "bench.bare.receiver", *arguments])
+    arguments = [context.testbed.bootstrap_servers, topic.name, str(port)]
+    peer = Peer(context, BARE, [sys.executable, "-m", "bench.bare.receiver", *arguments])
 
     def listens() -> bool:
         with socket.socket() as probe:
@@ -61,13 +61,13 @@ def _bare_server(lane: Lane, topic: Topic) -> tuple[Peer, str]:
     return peer, f"http://{LOOPBACK}:{port}/"
 
 
-def _lap(contender: Contender[Topic], url: str, count: int, lines: int) -> Lap:
+def _measure(contender: Contender[Topic], url: str, count: int, lines: int) -> Measurement:
     pids, topic = contender.pids(), contender.destination
     before = total_usage(pids)
-    began, ended = load.post(contender.lane.stage, url, count, lines=lines)
+    began, ended = load.post(contender.context.testbed, url, count, lines=lines)
     after = total_usage(pids)
-    sent = Tally.of(map(msgspec.json.encode, orders.orders(count)))
-    sent.require(Tally.of(record.value() or b"" for record in topic.records()), f"topic {topic.name}")
+    sent = Digest.of(map(msgspec.json.encode, orders.orders(count)))
+    sent.require(Digest.of(record.value() or b"" for record in topic.records()), f"topic {topic.name}")
     topic.clear()
     cpu = after.cpu_seconds - before.cpu_seconds
-    return Lap(count / (ended - began), cpu * 1_000_000 / count, after.peak_bytes / MEGABYTE)
+    return Measurement(count / (ended - began), cpu * 1_000_000 / count, after.peak_bytes / MEGABYTE)

@@ -13,9 +13,9 @@ from bench.races import load
 from bench.races.contenders import DUTO, Contender, duto_intake, new_topic
 from bench.races.drains import in_turns
 from bench.races.figures import Figure
-from bench.run_context import Lane
+from bench.run_context import RunContext
 from bench.table import Table
-from bench.testbed import Stage
+from bench.testbed import Testbed
 from bench.topic import Topic
 from bench.usage import total_usage
 
@@ -37,12 +37,15 @@ class Delays(NamedTuple):
     """Percent of a core, from the topic on."""
 
 
-def race(stage: Stage, _messages: int, runs: int) -> list[Figure]:
-    ours, theirs = Lane(stage, _MESSAGES), Lane(stage, _MESSAGES)
+def race(testbed: Testbed, _messages: int, runs: int) -> list[Figure]:
+    ours, theirs = RunContext(testbed, _MESSAGES), RunContext(testbed, _MESSAGES)
     with ours.resources, theirs.resources:
-        duto, peer = in_turns([partial(_lap, *_duto(ours)), partial(_lap, *_peer(theirs))], runs, warm_ups=_WARM_UPS)
+        duto, peer = in_turns(
+            [partial(_measure, *_duto(ours)), partial(_measure, *_peer(theirs))], runs, warm_ups=_WARM_UPS
+        )
     p50, p99, whole, cpu = (
-        ([lap[field] for lap in duto], [lap[field] for lap in peer]) for field in range(len(Delays._fields))
+        ([measurement[field] for measurement in duto], [measurement[field] for measurement in peer])
+        for field in range(len(Delays._fields))
     )
     return [
         Figure("topic to row, p50", "ms", *p50, _PEER),
@@ -52,28 +55,28 @@ def race(stage: Stage, _messages: int, runs: int) -> list[Figure]:
     ]
 
 
-def _duto(lane: Lane) -> tuple[Contender[Table], str]:
-    table = Table(lane, keyed=False)
+def _duto(context: RunContext) -> tuple[Contender[Table], str]:
+    table = Table(context, keyed=False)
     function = functions.transform("transform.go", functions.GO_PASS)
-    lane.publish([orders.ONE_INPUT, function, table.output(3, "n2", mode="append")])
-    source = Topic(lane, f"{lane.pipeline}-n1-out")
-    contender = Contender(DUTO, lane, source, table, lambda: lane.healthy_pids(2) + lane.healthy_pids(3))
-    return contender, lane.healthy()[1]["endpoint"]
+    context.publish([orders.ONE_INPUT, function, table.output(3, "n2", mode="append")])
+    source = Topic(context, f"{context.pipeline}-n1-out")
+    contender = Contender(DUTO, context, source, table, lambda: context.healthy_pids(2) + context.healthy_pids(3))
+    return contender, context.healthy()[1]["endpoint"]
 
 
-def _peer(lane: Lane) -> tuple[Contender[Table], str]:
+def _peer(context: RunContext) -> tuple[Contender[Table], str]:
     """An HTTP Input feeds it too, so that both get the same keys and headers, in the same small batches."""
-    intake, url = duto_intake(lane)
-    source, middle, table = intake.source, new_topic(lane, "middle"), Table(lane, keyed=False)
-    relay = streams.start(lane, source.name, middle, streams.LATENCY, edit=False)
-    sink = connect.start(lane, middle.name, table)
-    return Contender(_PEER, lane, source, table, lambda: relay.pids() + sink.pids()), url
+    intake, url = duto_intake(context)
+    source, middle, table = intake.source, new_topic(context, "middle"), Table(context, keyed=False)
+    relay = streams.start(context, source.name, middle, streams.LATENCY, edit=False)
+    sink = connect.start(context, middle.name, table)
+    return Contender(_PEER, context, source, table, lambda: relay.pids() + sink.pids()), url
 
 
-def _lap(contender: Contender[Table], url: str) -> Delays:
+def _measure(contender: Contender[Table], url: str) -> Delays:
     table, pids = contender.destination, contender.pids()
     before = total_usage(pids)
-    began, ended = load.post(contender.lane.stage, url, _MESSAGES, interval=_INTERVAL)
+    began, ended = load.post(contender.context.testbed, url, _MESSAGES, interval=_INTERVAL)
     cpu = 100 * (total_usage(pids).cpu_seconds - before.cpu_seconds) / (ended - began)
     wait_until(lambda: table.count() >= _MESSAGES, "the table to fill", contender.pids)
     table.check()

@@ -9,13 +9,13 @@ import msgspec
 
 from bench import orders
 from bench.clock import Failed
-from bench.testbed import Stage
+from bench.testbed import Testbed
 
 
-def post(stage: Stage, url: str, count: int, *, lines: int = 1, interval: float = 0) -> tuple[float, float]:
+def post(testbed: Testbed, url: str, count: int, *, lines: int = 1, interval: float = 0) -> tuple[float, float]:
     """Returns when it began and when the last answer came. Request n is due n times `interval` after the beginning."""
-    sender = _sender(stage.programs.find("go"), stage.scratch)
-    command = [str(sender), f"-lines={lines}", f"-interval={interval:f}s", url, str(_file(stage.scratch, count))]
+    sender = _sender(testbed.programs.find("go"), testbed.scratch)
+    command = [str(sender), f"-lines={lines}", f"-interval={interval:f}s", url, str(_file(testbed.scratch, count))]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         raise Failed(f"a request failed: {result.stderr}")

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from bench.races import drains, footprint, intake, latency, recovery
 from bench.races.figures import Figure
-from bench.testbed import Stage
+from bench.testbed import Testbed
 
 
 class Race(NamedTuple):
     title: str
-    run: Callable[[Stage, int, int], list[Figure]]
+    run: Callable[[Testbed, int, int], list[Figure]]
     """Given the size of a backlog and the number of runs."""
 
 

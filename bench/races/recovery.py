@@ -12,44 +12,44 @@ from bench.races.backlog import Backlog
 from bench.races.contenders import Contender, duto_loader, new_topic
 from bench.races.drains import in_turns
 from bench.races.figures import Figure
-from bench.run_context import Lane
+from bench.run_context import RunContext
 from bench.table import Table
-from bench.testbed import Stage
+from bench.testbed import Testbed
 
 _MESSAGES = 100
 
 
-def race(stage: Stage, _messages: int, runs: int) -> list[Figure]:
-    duto, peer = in_turns([partial(_duto, stage), partial(_connect, stage)], runs, warm_ups=0)
+def race(testbed: Testbed, _messages: int, runs: int) -> list[Figure]:
+    duto, peer = in_turns([partial(_duto, testbed), partial(_connect, testbed)], runs, warm_ups=0)
     return [Figure("kill to next row", "s", duto, peer, connect.NAME, lead=3, limit=5)]
 
 
-def _duto(stage: Stage) -> float:
+def _duto(testbed: Testbed) -> float:
     """A new pipeline each time: a copy that crashes again within a minute is restarted with backoff."""
-    lane = Lane(stage, _MESSAGES)
-    with lane.resources:
-        contender = duto_loader(lane)
+    context = RunContext(testbed, _MESSAGES)
+    with context.resources:
+        contender = duto_loader(context)
         [pid] = contender.pids()
-        return _lap(contender, partial(os.kill, pid, signal.SIGKILL), lambda: None)
+        return _measure(contender, partial(os.kill, pid, signal.SIGKILL), lambda: None)
 
 
-def _connect(stage: Stage) -> float:
-    lane = Lane(stage, _MESSAGES)
-    with lane.resources:
-        source, table = new_topic(lane, "in"), Table(lane, keyed=False)
-        peer = connect.start(lane, source.name, table, connect.QUICK_RESTART)
-        return _lap(Contender(peer.name, lane, source, table, peer.pids), peer.kill, peer.start)
+def _connect(testbed: Testbed) -> float:
+    context = RunContext(testbed, _MESSAGES)
+    with context.resources:
+        source, table = new_topic(context, "in"), Table(context, keyed=False)
+        peer = connect.start(context, source.name, table, connect.QUICK_RESTART)
+        return _measure(Contender(peer.name, context, source, table, peer.pids), peer.kill, peer.start)
 
 
-def _lap(contender: Contender[Table], kill: Callable[[], None], restart: Callable[[], None]) -> float:
+def _measure(contender: Contender[Table], kill: Callable[[], None], restart: Callable[[], None]) -> float:
     """It delivers one batch, and is killed just before the next appears."""
-    lane, source, table = contender.lane, contender.source, contender.destination
-    Backlog(lane, source, _MESSAGES).release()
-    group = f"{lane.pipeline}-n2-v1" if contender.name != connect.NAME else connect.group(lane)
-    wait_until(lambda: sum(lane.group_offsets(group).values()) >= _MESSAGES, "the first batch", contender.pids)
+    context, source, table = contender.context, contender.source, contender.destination
+    Backlog(context, source, _MESSAGES).release()
+    group = f"{context.pipeline}-n2-v1" if contender.name != connect.NAME else connect.group(context)
+    wait_until(lambda: sum(context.group_offsets(group).values()) >= _MESSAGES, "the first batch", contender.pids)
     table.check()
     table.clear()
-    backlog = Backlog(lane, source, _MESSAGES)
+    backlog = Backlog(context, source, _MESSAGES)
     killed = time.time()
     kill()
     restart()

@@ -2,12 +2,12 @@
 
 import pytest
 
+from bench import testbed as testbeds
 from bench.clock import Failed, Timing
 from bench.jobs.go_relay import GoRelay
 from bench.jobs.postgres_append import PostgresAppend
 from bench.report import MEMORY_LIMIT, Summary
 from bench.run import Run, run_once
-from bench.testbed import Stage
 from bench.usage import Usage
 from duto_controlplane.cli.client import Client
 from duto_runtime.kafka.clients import deliver
@@ -15,11 +15,11 @@ from tests.support.duto import query
 
 
 @pytest.fixture
-def stage(duto, postgres_server, programs, tmp_path):
-    return Stage(Client(duto.url, duto.token), postgres_server, programs, tmp_path, duto.process.pid)
+def testbed(duto, postgres_server, programs, tmp_path):
+    return testbeds.Testbed(Client(duto.url, duto.token), postgres_server, programs, tmp_path, duto.process.pid)
 
 
-def test_a_changed_or_lost_row_fails_the_run(stage):
+def test_a_changed_or_lost_row_fails_the_run(testbed):
     class Damaged(PostgresAppend):
         def check(self):
             super().check()
@@ -30,18 +30,18 @@ def test_a_changed_or_lost_row_fails_the_run(stage):
             super().check()
 
     with pytest.raises(Failed, match="holds 199 records, and 200 were sent"):
-        run_once(Damaged(stage, 200), baseline_first=True)
+        run_once(Damaged(testbed, 200), baseline_first=True)
 
 
-def test_an_extra_message_fails_the_run(stage):
+def test_an_extra_message_fails_the_run(testbed):
     class Damaged(GoRelay):
         def check(self):
             super().check()
-            deliver(stage.kafka.producer(), self.topic.name, [(b"7", b"{}")])
+            deliver(testbed.kafka.producer(), self.topic.name, [(b"7", b"{}")])
             super().check()
 
     with pytest.raises(Failed, match="holds 201 records, and 200 were sent"):
-        run_once(Damaged(stage, 200), baseline_first=True)
+        run_once(Damaged(testbed, 200), baseline_first=True)
 
 
 @pytest.mark.parametrize(

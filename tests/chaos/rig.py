@@ -45,7 +45,7 @@ class Rig:
         self.postgres = ThrowawayPostgres(programs)
         self.programs = programs
         self._env = env
-        self._kept_letters = {name: [] for name in _READERS}
+        self._kept_dead_letters = {name: [] for name in _READERS}
         self._load_at = partial(Load, seed=seed, refused_share=refused_share)
 
     def __enter__(self):
@@ -106,14 +106,14 @@ class Rig:
                 for table in ("appended", "upserted")
             )
         letters = {name: list(self._dead_letters(node)) for name, node in _READERS.items()}
-        for name, kept in self._kept_letters.items():
+        for name, kept in self._kept_dead_letters.items():
             letters[name] += set(kept).difference(letters[name])
         return Evidence(appended, upserted, list(self.receiver.requests), letters)
 
     def keep_dead_letters(self):
         """Saves the dead letters before a restore of the home, which loses those that are newer than its backup."""
         for name, node in _READERS.items():
-            self._kept_letters[name] += self._dead_letters(node)
+            self._kept_dead_letters[name] += self._dead_letters(node)
 
     def _place_duto(self, stack):
         """`home` is where this process finds Duto's."""

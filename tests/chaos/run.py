@@ -47,10 +47,10 @@ def run(rig, faults, say=print):
                 if fault.kind is roll_back and not any(each.kind is republish for each in waiting):
                     waiting.append(fault._replace(kind=republish))
                 waiting.append(fault._replace(delay=0))
-    return judge(rig, outcome)
+    return check_run(rig, outcome)
 
 
-def judge(rig, outcome):
+def check_run(rig, outcome):
     evidence, sent = rig.evidence(), rig.load.sent
     outcome.breaches = check(sent, evidence)
     if outcome.breaches:
@@ -82,10 +82,10 @@ def _play(rig, faults, outcome, say):
 
     with ThreadPoolExecutor(len(faults)) as pool:
         hits = list(pool.map(strike, faults))
-    mended = time.monotonic()
+    faults_ended = time.monotonic()
     rig.wait_flowing()
     kinds = [fault.kind.__name__ for fault, hit in zip(faults, hits, strict=True) if hit]
     outcome.hits.update(kinds)
-    outcome.recoveries.append((seconds := time.monotonic() - mended, kinds))
+    outcome.recoveries.append((seconds := time.monotonic() - faults_ended, kinds))
     say(f"{time.strftime('%H:%M:%S')} flowing again after {seconds:.1f} s; {outcome.hits.total()} faults so far")
     return [fault for fault, hit in zip(faults, hits, strict=True) if not hit]

@@ -9,7 +9,7 @@ from tests.chaos.checker import Breach
 from tests.chaos.cluster import Cluster
 from tests.chaos.receiver import Receiver
 from tests.chaos.rig import Rig
-from tests.chaos.run import Outcome, judge, run
+from tests.chaos.run import Outcome, check_run, run
 from tests.chaos.schedule import draw
 from tests.support.duto import Duto, http_input
 from tests.support.waiting import wait_for
@@ -52,7 +52,7 @@ def test_the_checker_reports_exactly_the_messages_that_an_early_commit_loses(clu
             rig.wait_flowing()
             spring("honest")
             skipped = spring("early")
-        outcome = judge(rig, Outcome())
+        outcome = check_run(rig, Outcome())
     assert outcome.breaches == [Breach("lost", "append", sorted(value["n"] for value in skipped))]
 
 

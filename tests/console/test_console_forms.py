@@ -155,7 +155,7 @@ def test_a_plugins_unions_recursion_and_shapes_with_no_widget_can_be_edited(page
     saved(pipeline, {"choice": rule | {"weight": 3}, "limits": {"a.b": [1]}, "pair": [2**53 + 1, "1.50"]})
 
 
-def test_a_compile_error_is_marked_on_its_line_until_it_is_mended(page, pipeline):
+def test_a_compile_error_is_marked_on_its_line_until_it_is_fixed(page, pipeline):
     panel = edit(page, pipeline, go(2, ["n1"], PASS_THROUGH.replace("{m}", "{typo}")), http_input())
     marked = ".cm-line:has(.cm-lintRange-error)"
     expect(panel.locator(marked)).to_have_text("return []duto.Message{typo}, nil")

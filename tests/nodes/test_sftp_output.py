@@ -18,7 +18,7 @@ from duto_nodes.connections.sftp.settings import SftpSettings
 from duto_nodes.outputs.sftp import SftpConfig
 from duto_runtime import Misconfigured
 from duto_runtime.sdk.settings import Unresolved
-from tests.support.fake_sftp import StandIn
+from tests.support.fake_sftp import FakeSftpServer
 from tests.support.file_daemons import private_text, public_line
 from tests.support.file_destinations import openssh  # noqa: F401
 from tests.support.folder_cases import NAME, FileServerConformance, SharedFolderCases, names
@@ -149,7 +149,7 @@ class TestAgainstParamikosServer:
     @pytest.fixture
     def fake_server(self, tmp_path):
         (base := tmp_path / "base").mkdir()
-        with closing(StandIn(base)) as running:
+        with closing(FakeSftpServer(base)) as running:
             yield running
 
     @pytest.fixture

@@ -11,7 +11,7 @@ import paramiko
 from duto_deploy.host.ports import LOOPBACK
 
 
-class StandIn(paramiko.ServerInterface):
+class FakeSftpServer(paramiko.ServerInterface):
     """Fakes an SFTP server. Its rename overwrites, as that of many servers does."""
 
     password = "uma senha çomprida"

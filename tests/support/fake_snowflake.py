@@ -330,7 +330,7 @@ def _reshape(cursor, command, options):
     return True
 
 
-def _mended_execute(cursor, command, params=None, **options):
+def _patched_execute(cursor, command, params=None, **options):
     _statements[cursor._conn.schema].append(command)
     if _govern(cursor, command, options):
         return cursor
@@ -362,8 +362,8 @@ def _mended_execute(cursor, command, params=None, **options):
     return cursor
 
 
-def _mend():
-    FakeSnowflakeCursor.execute = _mended_execute
+def _patch():
+    FakeSnowflakeCursor.execute = _patched_execute
     FakeSnowflakeCursor._inline_variables = lambda _cursor, command: command  # It sees variables in quoted names.
     transforms.merge = lambda statement: [statement]  # Its own fails in a transaction, and DuckDB has MERGE.
     transforms.integer_precision = lambda node: node  # It holds NUMBER(38,0) in 64 bits.
@@ -413,7 +413,7 @@ async def _sent(request):
 
 
 if __name__ == "__main__":
-    _mend()
+    _patch()
     routes = [
         Route("/session/v1/login-request", _sign_in, methods=["POST"]),
         Route("/session", _sign_out, methods=["POST"]),

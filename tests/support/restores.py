@@ -11,7 +11,7 @@ _BATCH_HEADER = struct.Struct(">qiibIhi")
 _IN_TRANSACTION, _CONTROL = 0x10, 0x20
 
 
-def cut_log(home, topic, partition, count):
+def truncate_log(home, topic, partition, count):
     """Truncates a stopped home's log by up to `count` offsets, between transactions. Returns how many it removed."""
     data = home / "kafka" / "data"
     folder = data / f"{topic}-{partition}"

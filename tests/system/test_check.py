@@ -33,8 +33,8 @@ def test_check_names_what_is_wrong_with_each_node_and_changes_nothing(duto, pipe
     pipeline.call("GET", expect=404)
 
     query(database, found[4]["message"].partition("Run: ")[2])
-    mended = duto.cli("check", file, "n4")
-    assert (mended.returncode, mended.stdout) == (
+    fixed = duto.cli("check", file, "n4")
+    assert (fixed.returncode, fixed.stdout) == (
         0,
         f"ok      n4 output.postgres: signed in as {role}; may load public.orders\n",
     )

@@ -197,7 +197,7 @@ def test_topics_follow_the_draft_until_they_are_published_and_go_with_the_pipeli
     assert not any(map(psutil.pid_exists, pids))
 
 
-def test_a_topic_made_anew_in_mid_stream_loses_no_acknowledged_message(pipeline, database, warehouse):
+def test_a_topic_recreated_in_mid_stream_loses_no_acknowledged_message(pipeline, database, warehouse):
     query(database, TABLE)
     output = postgres(2, ["n1"], warehouse)
     pipeline.publish(http_input(), output)

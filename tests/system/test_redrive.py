@@ -162,7 +162,7 @@ def test_a_redrive_never_overwrites_a_newer_row_or_brings_back_a_deleted_one(pip
     wait_for(lambda: not any("redrive" in name for name in pipeline.topics(internal=True)), 60, "the topic to go")
 
 
-def test_outputs_take_their_own_letters_again_under_traffic(pipeline, database, warehouse, receiver):  # noqa: F811
+def test_outputs_take_their_own_dead_letters_again_under_traffic(pipeline, database, warehouse, receiver):  # noqa: F811
     query(database, "CREATE TABLE orders (id int PRIMARY KEY, total int CONSTRAINT positive CHECK (total > 0))")
     receiver.answer = lambda seen: 422 if b"-1" in seen.body else None
     hook = {"id": 3, "type": "output.http", "from": ["n1"], "config": {"url": receiver.url + "/{topic}"}}
@@ -228,7 +228,7 @@ def orders(database, table="orders"):
     return {id: (total, status) for id, total, status in query(database, f"SELECT id, total, status FROM {table}")}
 
 
-def letter_of(pipeline, node, text):
+def find_dead_letter(pipeline, node, text):
     (found,) = (each for each in pipeline.dead_letters(node) if text in (each["value"] or ""))
     return found
 
@@ -240,7 +240,7 @@ def send_apart(pipeline, *values):
     pipeline.wait_caught_up()
 
 
-def test_a_functions_letters_are_judged_by_the_rows_that_it_makes_of_them(pipeline, database, warehouse):
+def test_a_functions_dead_letters_are_checked_by_the_rows_that_it_makes_of_them(pipeline, database, warehouse):
     """Its messages are keyed by event, and only its results tell which order each is about."""
     for table in ("orders", "relayed"):
         query(database, f"CREATE TABLE {table} (id int PRIMARY KEY, total int, status text)")
@@ -270,7 +270,7 @@ def test_a_functions_letters_are_judged_by_the_rows_that_it_makes_of_them(pipeli
     pipeline.wait_caught_up()
 
     publish(MAPPING.replace('"bad" in', '"worse" in'))
-    assert redrive(pipeline, 2, ids=[letter_of(pipeline, 2, '"bad": 2')["id"]]) == (1, 0, 0)
+    assert redrive(pipeline, 2, ids=[find_dead_letter(pipeline, 2, '"bad": 2')["id"]]) == (1, 0, 0)
     assert redrive(pipeline, 2) == (4, 0, 0)
     wait_for(lambda: row_count(database, "log") == 8)
     pipeline.wait_caught_up()
@@ -283,7 +283,11 @@ def test_a_functions_letters_are_judged_by_the_rows_that_it_makes_of_them(pipeli
     assert sorted((each["key"], each["state"]) for each in pipeline.dead_letters(6)) == [
         (k, "uncertain") for k in "025"
     ]
-    assert redrive(pipeline, 6, ids=[letter_of(pipeline, 6, '"total":3')["id"]], allow_data_loss=True) == (1, 0, 0)
+    assert redrive(pipeline, 6, ids=[find_dead_letter(pipeline, 6, '"total":3')["id"]], allow_data_loss=True) == (
+        1,
+        0,
+        0,
+    )
     wait_for(lambda: orders(database, "relayed")[3] == (3, "paid"))
 
     before = orders(database)
@@ -293,7 +297,7 @@ def test_a_functions_letters_are_judged_by_the_rows_that_it_makes_of_them(pipeli
     assert orders(database) == before
 
 
-def test_an_upserts_partial_letter_gives_way_only_in_the_fields_that_came_later(pipeline, database, warehouse):
+def test_an_upserts_partial_dead_letter_gives_way_only_in_the_fields_that_came_later(pipeline, database, warehouse):
     check = "CONSTRAINT small CHECK (total < 100) CONSTRAINT positive CHECK (total > 0)"
     query(database, f"CREATE TABLE orders (id int PRIMARY KEY, total int {check}, status text)")
     pipeline.publish(http_input(), upsert(2, ["n1"], warehouse))
@@ -306,9 +310,13 @@ def test_an_upserts_partial_letter_gives_way_only_in_the_fields_that_came_later(
         {"id": 4, "total": -4, "status": "discarded"},
         {"id": 5, "total": 555},
     )
-    letters(pipeline, "DELETE", 2, f"/{letter_of(pipeline, 2, 'discarded')['id']}", expect=204)
+    letters(pipeline, "DELETE", 2, f"/{find_dead_letter(pipeline, 2, 'discarded')['id']}", expect=204)
     query(database, "ALTER TABLE orders DROP CONSTRAINT small")
-    assert redrive(pipeline, 2, ids=[letter_of(pipeline, 2, text)["id"] for text in ("555", "still")]) == (2, 0, 0)
+    assert redrive(pipeline, 2, ids=[find_dead_letter(pipeline, 2, text)["id"] for text in ("555", "still")]) == (
+        2,
+        0,
+        0,
+    )
     wait_for(lambda: 5 in orders(database))
     pipeline.wait_caught_up()
     assert redrive(pipeline, 2) == (5, 1, 0)
@@ -377,7 +385,7 @@ def test_corrections_survive_replays_and_a_discarded_payload_is_gone(duto, pipel
     assert (rows(), totals(database, "made")) == ([(1, 1), (2, 2), (3, 3)], {1: 1, 2: 2, 3: 3})
 
 
-def test_a_restored_destination_takes_each_redriven_letter_once_and_in_its_turn(
+def test_a_restored_destination_takes_each_redriven_dead_letter_once_and_in_order(
     pipeline, database, warehouse, programs
 ):
     for table, key in (("orders", "PRIMARY KEY"), ("log", "")):
@@ -409,7 +417,7 @@ def test_a_restored_destination_takes_each_redriven_letter_once_and_in_its_turn(
 
 
 @pytest.mark.soak
-def test_a_server_killed_in_mid_redrive_neither_loses_nor_doubles_a_letter(broker, tmp_path, database):
+def test_a_server_killed_in_mid_redrive_neither_loses_nor_doubles_a_dead_letter(broker, tmp_path, database):
     count = 30_000
     with Duto(tmp_path / "home", "--kafka", broker.bootstrap_servers) as duto:
         pipeline, output = duto.pipeline(), postgres(3, ["n2"], duto.secret(database))

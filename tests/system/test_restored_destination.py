@@ -29,7 +29,7 @@ def trim(broker, pipeline, offset):
         done.result()
 
 
-def go_on(pipeline, node):
+def resume_accepting_loss(pipeline, node):
     pipeline.call("POST", f"/nodes/{node}/resume", allow_data_loss=True)
     pipeline.wait_running()
 
@@ -66,7 +66,7 @@ def test_a_restored_destination_gets_again_what_it_lacks(loaded, warehouse, data
     error = loaded.wait(lambda nodes: "trimmed" in (nodes[2]["error"] or ""), "n2 to ask")[2]["error"]
     assert f"500 offsets of {loaded.name}-n1-out that it lacks" in error
     assert ids(database) == list(range(1000))
-    go_on(loaded, 2)
+    resume_accepting_loss(loaded, 2)
     loaded.wait_caught_up()
     assert ids(database) == [*range(1000), *range(1500, 4001)]
 
@@ -87,7 +87,7 @@ def test_a_dropped_table_stops_its_node_until_an_operator_chooses(loaded, databa
     query(database, "DROP TABLE orders")
     loaded.send({"id": 1001})
     assert "no longer hold the first 400 offsets" in loaded.wait_failing(2)
-    go_on(loaded, 2)
+    resume_accepting_loss(loaded, 2)
     loaded.wait_caught_up()
     assert ids(database) == [1001]
 
@@ -129,6 +129,6 @@ def test_a_transform_whose_group_was_deleted_stops_and_asks(pipeline, warehouse,
     wait_for(deleted, what="the group to be deleted")
     pipeline.call("POST", "/nodes/2/resume")
     assert f"the group {group} has lost its offsets" in pipeline.wait_failing(2)
-    go_on(pipeline, 2)
+    resume_accepting_loss(pipeline, 2)
     load(pipeline, 100, 200)
     assert ids(database) == list(range(200))

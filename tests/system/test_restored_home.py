@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.duto import Duto, go, http_input, postgres, query
 from tests.support.http_receiver import Receiver
-from tests.support.restores import cut_log
+from tests.support.restores import truncate_log
 from tests.support.servers import new_database
 from tests.support.waiting import wait_for
 
@@ -81,7 +81,7 @@ def world(kafka_programs, postgres_server, tmp_path_factory):
 
         shutil.rmtree(duto.home)
         (folder / "copy").rename(duto.home)
-        assert cut_log(duto.home, "cut-n1-out", 0, 500) == 500
+        assert truncate_log(duto.home, "cut-n1-out", 0, 500) == 500
         duto.start()
         for pipeline in pipelines.values():
             send(pipeline, 1000, 2000)

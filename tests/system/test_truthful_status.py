@@ -111,17 +111,17 @@ def process(message):
 """
 
 
-def test_a_field_of_a_secret_that_a_function_quotes_encoded_is_blanked_everywhere(duto, pipeline):
+def test_a_field_of_a_secret_that_a_function_quotes_encoded_is_redacted_everywhere(duto, pipeline):
     config = {"source": CARELESS, "env": {"ERP": {"secret": duto.secret('{"host": "erp", "k": "s3 nh@/ção"}')}}}
-    blanked = "*** *** *** refused"
+    redacted = "*** *** *** refused"
     publish(pipeline, config=config)
     pipeline.send({"id": 1})
-    assert blanked in wait_for(lambda: pipeline.dead_letters(2))[0]["error"]
-    wait_for(lambda: blanked in [record["event"] for record in pipeline.logs(2)])
+    assert redacted in wait_for(lambda: pipeline.dead_letters(2))[0]["error"]
+    wait_for(lambda: redacted in [record["event"] for record in pipeline.logs(2)])
     [item] = pipeline.call("POST", "/try")["items"]
-    assert blanked in item["draft"]["rejections"][0]["error"]
+    assert redacted in item["draft"]["rejections"][0]["error"]
     pipeline.call("POST", "/nodes/2/pause")  # or the old copy might take the next message
     publish(pipeline, config=config, on_error="halt")
     pipeline.send({"id": 2})
     pipeline.call("POST", "/nodes/2/resume")
-    assert blanked in pipeline.wait_failing(2)
+    assert redacted in pipeline.wait_failing(2)

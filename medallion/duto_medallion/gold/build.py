@@ -31,8 +31,8 @@ def build_mart(task: Gold, graph: TaskGraph, context: Context) -> Relation:
         mart = context.warehouse.stage(query, shape)
     if not key:
         return mart
-    grain_proves_key = shape.grain is not None and set(shape.grain) <= set(key)
-    if not grain_proves_key:
+    grain_guarantees_key = shape.grain is not None and set(shape.grain) <= set(key)
+    if not grain_guarantees_key:
         with marks.error_context("key"):
             _check_unique(mart, key, context.warehouse)
     return replace(mart, shape=Shape(shape.columns, key))

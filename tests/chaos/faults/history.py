@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from tests.chaos import pipeline
 from tests.chaos.faults import Missed, signals
 from tests.support.duto import row_count
-from tests.support.restores import cut_log, dump, restore
+from tests.support.restores import dump, restore, truncate_log
 from tests.support.small_disk import MIB
 from tests.support.waiting import wait_for
 
@@ -52,7 +52,7 @@ def lose_tail(rig, chance, _):
 
     with _stopped(rig, before=lambda: switch("pause")):
         for partition in range(6):
-            lost += cut_log(rig.home, topic, partition, chance.randint(1, 100))
+            lost += truncate_log(rig.home, topic, partition, chance.randint(1, 100))
     signals.last(chance, 4)
     switch("resume")
     if not lost:
