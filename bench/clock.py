@@ -29,7 +29,10 @@ class Timing:
 
 
 def wait_until(done: Callable[[], object], what: str, watch: Callable[[], object] = lambda: None) -> None:
-    """`watch` is called now and then, and raises `Failed` if there is no point in waiting."""
+    """Waits until `done` is true.
+
+    `watch` is called now and then, and raises `Failed` if there is no point in waiting.
+    """
     began = watched = time.monotonic()
     while not done():
         now = time.monotonic()
@@ -42,7 +45,7 @@ def wait_until(done: Callable[[], object], what: str, watch: Callable[[], object
 
 
 def time_process(command: Sequence[str], done: Callable[[], bool]) -> Timing:
-    """Time a program that, like a node, runs until it is stopped."""
+    """Times a program that, like a node, runs until it is stopped."""
     began = time.perf_counter()
     with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
 

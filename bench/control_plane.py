@@ -8,7 +8,7 @@ import psutil
 
 from bench import orders
 from bench.clock import Failed, wait_until
-from bench.report import format_result
+from bench.report import met_text
 from bench.testbed import Testbed
 from duto_controlplane.cli.client import route
 from duto_runtime.kafka.writer import fence
@@ -40,10 +40,10 @@ def run(testbed: Testbed, runs: int) -> bool:
     for name in names:
         testbed.api.call("DELETE", route("pipelines", name), allow_data_loss=True)
     print(
-        f"  {'listing topics':<20}{_spread(topics)}, target {LIST_SECONDS} s: {format_result(median(topics) < LIST_SECONDS)}"
+        f"  {'listing topics':<20}{_spread(topics)}, target {LIST_SECONDS} s: {met_text(median(topics) < LIST_SECONDS)}"
     )
     print(f"  {'listing pipelines':<20}{_spread(pipelines)}")
-    print(f"  {'idle':<20}{idle:.1%} of a core, target {IDLE_SHARE:.0%}: {format_result(idle < IDLE_SHARE)}")
+    print(f"  {'idle':<20}{idle:.1%} of a core, target {IDLE_SHARE:.0%}: {met_text(idle < IDLE_SHARE)}")
     return median(topics) < LIST_SECONDS and idle < IDLE_SHARE
 
 
@@ -62,7 +62,7 @@ def _publish(testbed: Testbed, names: list[str]) -> None:
 
 
 def _fill(testbed: Testbed, names: list[str]) -> None:
-    """A Transform's topics are written in transactions, whose markers a lag must leave out."""
+    """Fills the topics. A Transform's topics are written in transactions, whose markers a lag must leave out."""
     plain, transactional = testbed.kafka.producer({}), fence(testbed.kafka, "fleet")
     for name in names:
         transactional.begin_transaction()

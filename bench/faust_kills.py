@@ -77,7 +77,10 @@ class Trial:
         self._rig.wait(has_written, "results")
 
     def _wait_until_quiet(self) -> None:
-        """The group's offsets would not tell: a bare worker may never commit its last messages."""
+        """Waits until the output is quiet.
+
+        The group's offsets would not tell: a bare worker may never commit its last messages.
+        """
         before = -1
         while before != (before := self._written()):
             time.sleep(_QUIET_SECONDS)

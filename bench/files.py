@@ -29,15 +29,15 @@ class FileJob(Job):
 
     @abstractmethod
     def start(self) -> None:
-        """Start the server, in `resources`."""
+        """Starts the server, in `resources`."""
 
     @abstractmethod
     def node_settings(self, place: str) -> dict[str, Any]:
-        """Make a place, such as a folder or a bucket, and return the node's settings for reaching it."""
+        """Makes a place, such as a folder or a bucket, and returns the node's settings for reaching it."""
 
     @abstractmethod
     def bare_settings(self, place: str) -> dict[str, Any]:
-        """Make a place, and return what the baseline needs to reach it."""
+        """Makes a place, and returns what the baseline needs to reach it."""
 
     @abstractmethod
     def contents(self, place: str) -> Iterable[bytes]:

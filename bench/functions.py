@@ -54,10 +54,13 @@ def process(message):
 
 
 def transform(type: str, source: str, **config: object) -> Node:
-    """One copy of it, as node 2."""
+    """Returns one copy of the Transform, as node 2."""
     return {"id": 2, "type": type, "from": ["n1"], "scale": {"min": 1, "max": 1}, "config": {"source": source} | config}
 
 
 def alone(context: RunContext, type: str, source: str) -> list[Node]:
-    """A pipeline needs an Output. This one reads a route that gets nothing, so it stays idle."""
+    """Returns the Transform and an idle Output.
+
+    A pipeline needs an Output. This one reads a route that gets nothing, so it stays idle.
+    """
     return [transform(type, source, routes=["idle"]), Table(context, keyed=False).output(3, "n2-idle")]

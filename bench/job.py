@@ -54,10 +54,10 @@ class Job(RunContext, ABC):
 
     @abstractmethod
     def nodes(self) -> list[Node]:
-        """Prepare the destination, and return the pipeline's nodes."""
+        """Prepares the destination, and returns the pipeline's nodes."""
 
     def fill(self) -> None:
-        """Put the backlog in place. By default, orders are posted to node 1, which is `orders.INPUT`."""
+        """Puts the backlog in place. By default, orders are posted to node 1, which is `orders.INPUT`."""
         orders.post(self.testbed.nodes(self.pipeline)[1]["endpoint"], self.messages)
 
     @abstractmethod
@@ -66,8 +66,8 @@ class Job(RunContext, ABC):
 
     @abstractmethod
     def check(self) -> None:
-        """Read everything back from the destination, and raise `Failed` unless it is exactly what was sent."""
+        """Reads everything back from the destination, and raises `Failed` unless it is exactly what was sent."""
 
     @abstractmethod
     def baseline(self) -> Timing:
-        """Time the rival on the same data, from the start of its process, and check its result too."""
+        """Times the rival on the same data, from the start of its process, and checks its result too."""

@@ -16,7 +16,7 @@ import psutil
 from sqlglot import exp
 
 from bench.clock import Failed
-from bench.report import format_result
+from bench.report import met_text
 from bench.usage import own_usage
 from duto_medallion.base.tables import Table
 from duto_medallion.sql.dialects import render
@@ -84,7 +84,7 @@ def run(rows: int, runs: int) -> bool:
         ("linearity", f"a row takes {growth:.2f} times as long as in a tenth of them", growth, MOST_GROWTH, ""),
     ]
     for name, text, figure, most, unit in checks:
-        print(f"  {name:<20}{text}, target {most:g}{unit}: {format_result(figure <= most)}")
+        print(f"  {name:<20}{text}, target {most:g}{unit}: {met_text(figure <= most)}")
     return all(figure <= most for _, _, figure, most, _ in checks)
 
 
@@ -151,7 +151,10 @@ def _measure(folder: Path, rows: int, runs: int, *, warm_up: bool) -> list[Pair]
 
 
 def _time(name: str, command: list[str], environment: dict[str, str]) -> Spent:
-    """The peak is read while the process lives, since the kernel's final account includes its parent's."""
+    """Times a command.
+
+    The peak is read while the process lives, since the kernel's final account includes its parent's.
+    """
     before, began, peak = os.times(), time.perf_counter(), 0
     with tempfile.TemporaryFile() as log:
         with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process:

@@ -35,7 +35,7 @@ class Order(msgspec.Struct, gc=False):
 
 
 def orders(count: int) -> Iterator[Order]:
-    """The same ones every time."""
+    """Generates the same orders every time."""
     for number in range(1, count + 1):
         mixed = number * 2_654_435_761 % 2**32
         yield Order(
@@ -53,7 +53,7 @@ def orders(count: int) -> Iterator[Order]:
 
 
 def post(endpoint: str, count: int) -> None:
-    """Send them to an HTTP Input, as NDJSON."""
+    """Sends them to an HTTP Input, as NDJSON."""
     waiting, encoder = orders(count), msgspec.json.Encoder()
     with httpx.Client(headers=_REQUEST_HEADERS, timeout=60, trust_env=False) as http:
         while some := list(islice(waiting, _LINES_PER_REQUEST)):

@@ -69,13 +69,13 @@ class Summary:
         lines = {
             "Duto": _spread(duto),
             "baseline": f"{_spread(baseline)}: {self.job.rival}",
-            "ratio": f"{self.ratio:.3f}, target {self.job.target}: {format_result(self.ratio >= self.job.target)}",
+            "ratio": f"{self.ratio:.3f}, target {self.job.target}: {met_text(self.ratio >= self.job.target)}",
             "node's process": self._cost([run.duto.process for run in self.runs]),
             "its children": self._cost([run.duto.children for run in self.runs]) or "none",
             "baseline's process": self._cost([run.baseline.process for run in self.runs]),
             "other nodes": ", ".join(f"{name} peak {_megabytes(peak)}" for name, peak in others.items()),
             "largest process": f"{_megabytes(self.peak_bytes)}, limit {_megabytes(MEMORY_LIMIT)}: "
-            + format_result(self.peak_bytes <= MEMORY_LIMIT),
+            + met_text(self.peak_bytes <= MEMORY_LIMIT),
         }
         return "\n".join(f"  {label:<20}{text}" for label, text in lines.items() if text)
 
@@ -101,5 +101,5 @@ def _megabytes(size: int) -> str:
     return f"{size / MEGABYTE:.0f} MB"
 
 
-def format_result(met: bool) -> str:
+def met_text(met: bool) -> str:
     return "met" if met else "MISSED"

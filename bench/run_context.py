@@ -56,7 +56,10 @@ class RunContext:
         return self.pids(node)
 
     def healthy(self) -> dict[int, Any]:
-        """The nodes. Raises `Failed` if one is unwell. A restart counts, as it would hide CPU time and peak memory."""
+        """Returns the nodes.
+
+        Raises `Failed` if one is unhealthy. A restart counts, as it would hide CPU time and peak memory.
+        """
         nodes = self.testbed.nodes(self.pipeline)
         for id, node in nodes.items():
             if node["state"] == "failing" or any(replica["restarts"] for replica in node["replicas"]):

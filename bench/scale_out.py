@@ -10,7 +10,7 @@ import uvloop
 
 from bench import orders
 from bench.clock import Failed, wait_until
-from bench.report import format_result
+from bench.report import met_text
 from bench.testbed import Testbed
 from duto_controlplane.cli.client import route
 
@@ -33,7 +33,7 @@ def run(testbed: Testbed, runs: int) -> bool:
             testbed.api.call("DELETE", route("pipelines", _NAME), allow_data_loss=True)
         met &= (in_time := median(seconds) <= TARGET_SECONDS)
         spread = f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
-        print(f"  {title:<20}{spread}, target {TARGET_SECONDS:.0f} s: {format_result(in_time)}", flush=True)
+        print(f"  {title:<20}{spread}, target {TARGET_SECONDS:.0f} s: {met_text(in_time)}", flush=True)
     return met
 
 
@@ -67,7 +67,7 @@ def _under_load(testbed: Testbed) -> float:
 
 
 async def _flood(testbed: Testbed, endpoint: str) -> float:
-    """Every request makes a new connection, so a refused one would end the run."""
+    """Floods the Input with requests. Every request makes a new connection, so a refused one would end the run."""
     statuses: Counter[int] = Counter()
     headers = {"content-type": "application/x-ndjson", "connection": "close"}
     began = time.perf_counter()

@@ -21,7 +21,7 @@ _COMMITTED = "date_part('epoch', pg_xact_commit_timestamp(xmin))"
 
 
 class Table:
-    """It has a database to itself, which lasts as long as its context."""
+    """Represents a destination table. It has a database to itself, which lasts as long as its context."""
 
     def __init__(self, context: RunContext, *, keyed: bool) -> None:
         self._testbed = context.testbed
@@ -39,7 +39,7 @@ class Table:
         self._connection.execute(f"CREATE TABLE pedidos ({_COLUMNS}{key}) WITH (autovacuum_enabled = off); CHECKPOINT")
 
     def output(self, id: int, reads: str, **config: object) -> Node:
-        """The node that loads it."""
+        """Returns the node that loads it."""
         config = {"dsn": self._testbed.secret(self.dsn), "table": "pedidos", **config}
         return {"id": id, "type": "output.postgres", "from": [reads], "config": config}
 
@@ -74,7 +74,7 @@ class Table:
         return float(seconds)
 
     def time_copy(self) -> Timing:
-        """Load it by one COPY from `psql`, out of a file that is already in COPY's format, and check it."""
+        """Loads it by one COPY from `psql`, out of a file that is already in COPY's format, and checks it."""
         address = conninfo_to_dict(self.dsn)
         environment = os.environ | {"PGPASSWORD": str(address.pop("password")), "PGCLIENTENCODING": "UTF8"}
         psql = self._testbed.programs.find("postgres").resolve().with_name("psql")
@@ -99,7 +99,7 @@ def _ready_rows(folder: Path, count: int) -> tuple[Path, Digest]:
 
 
 def _row(order: Order) -> bytes:
-    """Exactly as COPY writes it."""
+    """Formats a row exactly as COPY writes it."""
     created = order.criado_em.replace("T", " ").replace("Z", "+00")
     return (
         f"{order.pedido_id}\t{order.cliente}\t{order.produto}\t{order.quantidade}\t{order.preco:.2f}\t"

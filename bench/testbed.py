@@ -54,7 +54,7 @@ class Testbed:
         return {node["id"]: node for node in self.api.call("GET", route("pipelines", pipeline))["nodes"]}
 
     def secret(self, value: str) -> dict[str, str]:
-        """Store a secret, and return the setting that refers to it."""
+        """Stores a secret, and returns the setting that refers to it."""
         name = f"bench-{secrets.token_hex(5)}"
         self.api.call("PUT", route("secrets", name), {"value": value})
         return {"secret": name}
@@ -62,7 +62,9 @@ class Testbed:
 
 @contextmanager
 def real_testbed() -> Iterator[Testbed]:
-    """`duto up` with its bundled broker, and PostgreSQL, with their default settings, but for noting commit times."""
+    """Starts `duto up` with its bundled broker, and PostgreSQL, with their default settings, but for noting commit
+    times.
+    """
     programs = Programs(default_cache())
     with (
         tempfile.TemporaryDirectory(prefix="duto-bench-") as folder,

@@ -27,7 +27,7 @@ class Topic:
         self._admin = context.admin
 
     def create(self, partitions: int = 6) -> None:
-        """It lasts as long as its context."""
+        """Creates the topic. It lasts as long as its context."""
         topic = NewTopic(self.name, partitions, config={"message.timestamp.type": "LogAppendTime"})
         self._admin.create_topics([topic])[self.name].result()
         self._context.resources.callback(lambda: self._admin.delete_topics([self.name])[self.name].result())
@@ -57,7 +57,7 @@ class Topic:
         _expected(self._context.messages).require(self.digest(), f"topic {self.name}")
 
     def check_totals(self) -> None:
-        """The same for orders that were given a `total`, however the JSON is spelled."""
+        """Checks the topic for orders that were given a `total`, however the JSON is spelled."""
         found = (flat(each.key(), _respelled(each.value() or b""), each.headers() or ()) for each in self.records())
         _with_totals(self._context.messages).require(Digest.of(found), f"topic {self.name}")
 
@@ -83,7 +83,7 @@ class Topic:
 
 
 def time_relay(context: RunContext, source: str) -> Timing:
-    """The bare transactional relay, copying the orders from this topic."""
+    """Times the bare transactional relay as it copies the orders from this topic."""
     copy = Topic(context, f"{context.pipeline}-baseline", f"{context.pipeline}-baseline")
     copy.create()
     arguments = [context.testbed.bootstrap_servers, copy.group, source, copy.name]

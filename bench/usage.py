@@ -20,7 +20,7 @@ def own_usage(pids: Sequence[int]) -> Usage:
 
 
 def children_usage(pids: Sequence[int]) -> Usage | None:
-    """Returns the descendants' usage, or None if none is alive. For those that have ended, only the CPU time is known."""
+    """Returns the descendants' usage, or None if none is alive. For ended ones, only the CPU time is known."""
     children = [child.pid for pid in pids for child in psutil.Process(pid).children(recursive=True)]
     if not children:
         return None

@@ -57,7 +57,7 @@ def pytest_collection():
 
 
 def pytest_collection_modifyitems(config, items):
-    """The slowest files go first, so that no worker is left alone with one at the end."""
+    """Orders the tests. The slowest files go first, so that no worker is left alone with one at the end."""
     items.sort(key=lambda item: "system" not in item.nodeid.split("/"))
     if config.getoption("no_servers"):
         config.hook.pytest_deselected(items=list(filter(_needs_server, items)))
@@ -65,7 +65,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _needs_server(item):
-    """Kafka, PostgreSQL, `duto up` and every other fetched program come from the fixture `programs`."""
+    """Says whether a test needs a server.
+
+    Kafka, PostgreSQL, `duto up` and every other fetched program come from the fixture `programs`.
+    """
     return item.get_closest_marker("server") or "programs" in item.fixturenames
 
 
@@ -106,7 +109,7 @@ def programs(pytestconfig):
 
 @pytest.fixture(scope="session")
 def kafka_programs(programs):
-    """`programs`, once Java and Kafka's jars are at hand."""
+    """Provides `programs`, once Java and Kafka's jars are at hand."""
     with obtaining():
         programs.find("java")
         kafka_class_path(programs)
@@ -115,7 +118,7 @@ def kafka_programs(programs):
 
 @pytest.fixture(scope="session")
 def postgres_programs(programs):
-    """`programs`, once PostgreSQL is at hand."""
+    """Provides `programs`, once PostgreSQL is at hand."""
     with obtaining():
         programs.find("postgres")
     return programs
@@ -130,7 +133,7 @@ def broker(kafka_programs, tmp_path_factory):
 
 @pytest.fixture
 def bootstrap_servers(broker):
-    """The conformance suite's Kafka."""
+    """Provides the conformance suite's Kafka."""
     return broker.bootstrap_servers
 
 
@@ -149,14 +152,14 @@ def postgres_server(postgres_programs):
 
 @pytest.fixture(autouse=True)
 def _servers_running(request):
-    """A test that fails while a server is stopped must not fail the ones after it."""
+    """Restarts stopped servers. A test that fails while a server is stopped must not fail the ones after it."""
     for name in {"broker", "secure_broker", "postgres_server"}.intersection(request.fixturenames):
         request.getfixturevalue(name).start()
 
 
 @pytest.fixture
 def database(postgres_server):
-    """The DSN of an empty database."""
+    """Provides the DSN of an empty database."""
     return new_database(postgres_server)
 
 
@@ -170,14 +173,14 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def duto(broker, tmp_path_factory):
-    """A running `duto up` on the worker's broker, shared by its tests."""
+    """Provides a running `duto up` on the worker's broker, shared by its tests."""
     with Duto(tmp_path_factory.mktemp("duto") / "home", "--kafka", broker.bootstrap_servers) as server:
         yield server
 
 
 @pytest.fixture
 def pipeline(duto):
-    """A pipeline with a name of its own, deleted afterwards."""
+    """Provides a pipeline with a name of its own, deleted afterwards."""
     made = duto.pipeline()
     yield made
     made.delete()
@@ -185,5 +188,5 @@ def pipeline(duto):
 
 @pytest.fixture
 def warehouse(duto, database):
-    """The name of a secret that holds the DSN of `database`."""
+    """Provides the name of a secret that holds the DSN of `database`."""
     return duto.secret(database)

@@ -14,12 +14,12 @@ _BATCH = 20_000
 
 
 def settings() -> Any:
-    """What the job's `bare_settings` returned. They come in a file, because they hold credentials."""
+    """Returns what the job's `bare_settings` returned. They come in a file, because they hold credentials."""
     return json.loads(Path(sys.argv[5]).read_bytes())
 
 
 def run(upload: Callable[[str, bytes], None]) -> None:
-    """Gather each file's lines in memory, call `upload` with its name and content, and commit.
+    """Gathers each file's lines in memory, calls `upload` with its name and content, and commits.
 
     The arguments of the process are SERVERS GROUP TOPIC MESSAGES_PER_FILE SETTINGS_FILE.
     """

@@ -7,5 +7,5 @@ VARIABLE = "BENCH_KAFKA"
 
 
 def client(servers: str) -> dict[str, str]:
-    """librdkafka's settings for reaching `servers`."""
+    """Returns librdkafka's settings for reaching `servers`."""
     return {**json.loads(os.environ.get(VARIABLE, "{}")), "bootstrap.servers": servers}

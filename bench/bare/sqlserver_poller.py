@@ -23,7 +23,7 @@ ORDER BY [__$start_lsn], [__$command_id], [__$seqval], [__$operation]"""
 
 
 def poll(servers: str, topic: str, settings: str) -> None:
-    """It knows that the changes are the inserts of one transaction."""
+    """Polls the changes. It knows that the changes are the inserts of one transaction."""
     gc.disable()
     cursor = mssql_python.connect(autocommit=True, **json.loads(Path(settings).read_text())).cursor()
     writing = {"transactional.id": topic, "partitioner": "murmur2_random", "linger.ms": 20, "retry.backoff.ms": 10}

@@ -24,7 +24,9 @@ class CronCatchUp(Job):
     subject = 1
 
     def nodes(self) -> list[Node]:
-        """Every second, but not in this month or the next, so that no tick joins the backlog during the run."""
+        """Returns a schedule that ticks every second, but not in this month or the next, so that no tick joins the
+        backlog during the run.
+        """
         month = datetime.now(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
         self.schedule = "* * * * " + ",".join(str((month.month + n) % 12 + 1) for n in range(1, 11)) + " *"
         self.ticks = range(int(month.timestamp()) - self.messages, int(month.timestamp()))
@@ -33,7 +35,7 @@ class CronCatchUp(Job):
         return [cron, Table(self, keyed=False).output(2, "n1")]
 
     def fill(self) -> None:
-        """Make it a node that has been down for long. Its reader is paused, to leave it the machine."""
+        """Makes it a node that has been down for long. Its reader is paused, to leave it the machine."""
         self.testbed.api.call("POST", route("pipelines", self.pipeline, "nodes", 2, "pause"))
         progress = msgspec.json.encode(Progress(self.schedule, "UTC", self.ticks.start - 1))
         record = (f"checkpoint/1/{CHECKPOINT}".encode(), progress)
@@ -57,7 +59,10 @@ class CronCatchUp(Job):
         return timing
 
     def _has_last_tick(self, topic: Topic) -> bool:
-        """Transaction markers take offsets too, so the count only says when it is worth looking."""
+        """Says whether the last tick has arrived.
+
+        Transaction markers take offsets too, so the count only says when it is worth looking.
+        """
         try:
             number, end = max(topic.ends(IsolationLevel.READ_COMMITTED).items(), key=lambda each: each[1])
         except KafkaException as error:

@@ -64,7 +64,7 @@ class ElasticsearchBulk(Job):
         return timing
 
     def _warm_up(self) -> None:
-        """Or the first contender would pay for compiling the server's code."""
+        """Warms up the server, or the first contender would pay for compiling the server's code."""
         for _ in range(_WARM_UPS):
             waiting = self._sent()
             while some := list(islice(waiting, BATCH)):

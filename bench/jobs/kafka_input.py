@@ -25,7 +25,10 @@ class _Stamped(Topic):
         super().__init__(job, f"{job.pipeline}-n1-out", "")
 
     def loaded(self) -> bool:
-        """The topic's length is cheap to ask, but counts transaction markers, so the checkpoints have the last word."""
+        """Says whether the backlog is copied.
+
+        The topic's length is cheap to ask, but counts transaction markers, so the checkpoints have the last word.
+        """
         job, ends = self._context, self.ends(IsolationLevel.READ_COMMITTED)
         if sum(ends.values()) < job.messages or ends != self.ends(IsolationLevel.READ_UNCOMMITTED):
             return False

@@ -25,7 +25,7 @@ def java(programs: Programs) -> Path:
 
 
 def jars(programs: Programs) -> Path:
-    """The folder of Kafka Connect, its JDBC sink and Kafka Streams."""
+    """Returns the folder of Kafka Connect, its JDBC sink and Kafka Streams."""
     pom, maven = HERE / "pom.xml", programs.find("mvn")
 
     def download(folder: Path) -> None:
@@ -37,7 +37,10 @@ def jars(programs: Programs) -> Path:
 
 
 def quix_python(programs: Programs) -> Path:
-    """Quix Streams pins a Kafka client of its own, so it has a virtual environment to itself."""
+    """Returns the Python that has Quix Streams.
+
+    Quix Streams pins a Kafka client of its own, so it has a virtual environment to itself.
+    """
 
     def install(folder: Path) -> None:
         _run(sys.executable, "-m", "venv", folder)

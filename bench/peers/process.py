@@ -37,14 +37,14 @@ class Peer:
 
 
 def jvm(context: RunContext, *options: str, classes: Path | None = None) -> list[str | Path]:
-    """The start of a command that has the peers' jars on its class path."""
+    """Returns the start of a command that has the peers' jars on its class path."""
     programs = context.testbed.programs
     class_path = ":".join(map(str, filter(None, [classes, fetching.jars(programs) / "*"])))
     return [fetching.java(programs), "-Djava.net.preferIPv4Stack=true", *options, "-cp", class_path]
 
 
 def java_client(context: RunContext) -> dict[str, str]:
-    """The Java client's settings for reaching the broker."""
+    """Returns the Java client's settings for reaching the broker."""
     settings = dict(context.testbed.kafka.settings)
     if "sasl.password" not in settings:
         return settings

@@ -11,7 +11,7 @@ from bench.topic import Topic
 
 
 class Backlog:
-    """It is written in one transaction, so readers see none of it until `release`."""
+    """Holds a backlog ready. It is written in one transaction, so readers see none of it until `release`."""
 
     def __init__(self, context: RunContext, topic: Topic, count: int) -> None:
         settings = {"transactional.id": f"{topic.name}-backlog", "transaction.timeout.ms": 600_000, "linger.ms": 20}

@@ -12,7 +12,7 @@ _AHEAD, _BEHIND, _INK = "#0f766e", "#c2410c", "#1f2937"
 
 
 def svg(figures: Sequence[tuple[str, Figure]]) -> str:
-    """A bar for each labelled figure, on a logarithmic scale that starts from a tie."""
+    """Draws a bar for each labelled figure, on a logarithmic scale that starts from a tie."""
     width, bottom = _x(_TICKS[-1]) + 110, _TOP + _ROW * len(figures)
     parts = [
         _text(12, 22, "How many times better Duto is than the peer. Orange means that the peer is better.", "start")

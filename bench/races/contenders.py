@@ -47,7 +47,7 @@ def _duto(context: RunContext, destination: Destination, nodes: list[Node]) -> C
 
 
 def duto_intake(context: RunContext) -> tuple[Contender[Topic], str]:
-    """One copy of an HTTP Input whose topic nothing of Duto's reads, and its URL."""
+    """Returns one copy of an HTTP Input whose topic nothing of Duto's reads, and its URL."""
     context.publish([orders.ONE_INPUT, Table(context, keyed=False).output(2, "n1")])
     context.pause(2)
     topic = Topic(context, f"{context.pipeline}-n1-out")

@@ -53,14 +53,14 @@ class Drain:
         return compare(ours, theirs, peer.name, self.rate_lead, self.cpu_lead, self.memory_lead)
 
     def _measure_and_check(self, contender: Contender[Any]) -> Measurement:
-        result = measurement(contender)
+        result = measure_drain(contender)
         self.check(contender.destination)
         contender.destination.clear()
         return result
 
 
 def in_turns(turns: Sequence[Callable[[], T]], runs: int, warm_ups: int = 1) -> list[list[T]]:
-    """The results of each, without its warm-ups. The order of the turns is reversed for every other run."""
+    """Returns the results of each, without its warm-ups. The order of the turns is reversed for every other run."""
     results: list[list[T]] = [[] for _ in turns]
     for run in range(warm_ups + runs):
         for index in range(len(turns))[:: -1 if run % 2 else 1]:
@@ -85,8 +85,8 @@ def compare(
     ]
 
 
-def measurement(contender: Contender[Any]) -> Measurement:
-    """Time a backlog, from its release until the destination has committed all of it."""
+def measure_drain(contender: Contender[Any]) -> Measurement:
+    """Times a backlog, from its release until the destination has committed all of it."""
     count = contender.context.messages
     backlog = Backlog(contender.context, contender.source, count)
     ends = contender.source.ends(IsolationLevel.READ_UNCOMMITTED)
@@ -108,7 +108,7 @@ def _await_table(contender: Contender[Table]) -> float:
 
 
 def _await_topic(contender: Contender[Topic], ends: dict[int, int]) -> float:
-    """The offsets commit with the messages."""
+    """Waits until the topic is loaded. The offsets commit with the messages."""
     source, target = contender.source, contender.destination
 
     def done() -> bool:

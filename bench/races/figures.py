@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import median
 
-from bench.report import format_result
+from bench.report import met_text
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Figure:
         if self.peer:
             parts += [f"{self.peer_name} {_spread(self.peer)}", f"lead {self.ratio:.2f}"]
         if self.lead is not None:
-            parts.append(f"target {self.lead:g}: {format_result(self._leads)}")
+            parts.append(f"target {self.lead:g}: {met_text(self._leads)}")
         if self.limit is not None:
-            parts.append(f"limit {self.limit:g}: {format_result(self._within)}")
+            parts.append(f"limit {self.limit:g}: {met_text(self._within)}")
         return f"  {f'{self.name}, {self.unit}':<44}{'; '.join(parts)}"
 
 

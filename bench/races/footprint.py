@@ -10,7 +10,7 @@ from bench.clock import Failed
 from bench.peers import connect
 from bench.races import contenders
 from bench.races.contenders import Contender
-from bench.races.drains import Start, measurement
+from bench.races.drains import Start, measure_drain
 from bench.races.figures import Figure
 from bench.report import MEGABYTE
 from bench.run_context import RunContext
@@ -55,7 +55,7 @@ def idle(testbed: Testbed, _messages: int, runs: int) -> list[Figure]:
 
 
 def growth(testbed: Testbed, messages: int, _runs: int) -> list[Figure]:
-    """One run of each: a peak is already the worst of hundreds of batches."""
+    """Measures how memory grows. One run of each: a peak is already the worst of hundreds of batches."""
     figures = []
     for name, start in _NODES.items():
         short, long = (_peak(RunContext(testbed, count), start) for count in (messages // 5, messages * 2))
@@ -67,14 +67,14 @@ def growth(testbed: Testbed, messages: int, _runs: int) -> list[Figure]:
 
 
 def _used(contender: Contender[Any]) -> Contender[Any]:
-    measurement(contender)
+    measure_drain(contender)
     return contender
 
 
 def _peak(context: RunContext, start: Start) -> float:
     with context.resources:
         contender = start(context)
-        megabytes = measurement(contender).megabytes
+        megabytes = measure_drain(contender).megabytes
         destination: Table | Topic = contender.destination
         if (found := destination.count()) != context.messages:
             raise Failed(f"{found:,} messages arrived, and {context.messages:,} were sent")

@@ -65,7 +65,10 @@ def _duto(context: RunContext) -> tuple[Contender[Table], str]:
 
 
 def _peer(context: RunContext) -> tuple[Contender[Table], str]:
-    """An HTTP Input feeds it too, so that both get the same keys and headers, in the same small batches."""
+    """Starts the peer.
+
+    An HTTP Input feeds it too, so that both get the same keys and headers, in the same small batches.
+    """
     intake, url = duto_intake(context)
     source, middle, table = intake.source, new_topic(context, "middle"), Table(context, keyed=False)
     relay = streams.start(context, source.name, middle, streams.LATENCY, edit=False)

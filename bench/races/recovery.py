@@ -25,7 +25,7 @@ def race(testbed: Testbed, _messages: int, runs: int) -> list[Figure]:
 
 
 def _duto(testbed: Testbed) -> float:
-    """A new pipeline each time: a copy that crashes again within a minute is restarted with backoff."""
+    """Times a new pipeline each time, because a copy that crashes again within a minute is restarted with backoff."""
     context = RunContext(testbed, _MESSAGES)
     with context.resources:
         contender = duto_loader(context)
@@ -42,7 +42,7 @@ def _connect(testbed: Testbed) -> float:
 
 
 def _measure(contender: Contender[Table], kill: Callable[[], None], restart: Callable[[], None]) -> float:
-    """It delivers one batch, and is killed just before the next appears."""
+    """Times the recovery of a contender that delivers one batch, and is killed just before the next appears."""
     context, source, table = contender.context, contender.source, contender.destination
     Backlog(context, source, _MESSAGES).release()
     group = f"{context.pipeline}-n2-v1" if contender.name != connect.NAME else connect.group(context)

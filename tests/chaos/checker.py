@@ -78,7 +78,7 @@ def check(sent: dict[int, Sent], evidence: Evidence) -> list[Breach]:
 
 
 def _without_retries(requests):
-    """What a receiver that honours `Idempotency-Key` takes, and the messages by which a retry differed."""
+    """Returns what a receiver that honours `Idempotency-Key` takes, and the messages by which a retry differed."""
     first, changed = {}, set()
     for key, messages in requests:
         if first.setdefault(key, messages) != messages:

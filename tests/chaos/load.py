@@ -48,7 +48,7 @@ class Load:
 
     @contextmanager
     def held(self):
-        """No request is under way meanwhile."""
+        """Pauses the load. No request is under way meanwhile."""
         with ExitStack() as stack:
             for turn in self._turns:
                 stack.enter_context(turn)

@@ -69,7 +69,7 @@ def first_nodes(secret, url):
 
 
 def edit(node):
-    """Change a node so that publishing restarts it. The Go Function is also rebuilt, and swaps a spare topic."""
+    """Changes a node so that publishing restarts it. The Go Function is also rebuilt, and swaps a spare topic."""
     config, edition = node["config"], uuid.uuid4().hex[:8]
     if node["id"] == INPUT:
         config["key"] = {"field": "key"} if config["key"] == "key" else "key"

@@ -68,7 +68,7 @@ class Rig:
         self._running.close()
 
     def copies(self, node):
-        """The node's live processes. They are not asked of the control plane, which may be down."""
+        """Returns the node's live processes. They are not asked of the control plane, which may be down."""
         found = []
         with suppress(psutil.NoSuchProcess):
             for child in psutil.Process(self.duto.process.pid).children():
@@ -97,7 +97,7 @@ class Rig:
             raise AssertionError(f"Some keys did not reach {behind()} within {PATIENCE} s") from None
 
     def evidence(self):
-        """What has arrived, once the load has stopped and Duto says that it has nothing left to do."""
+        """Returns what has arrived, once the load has stopped and Duto says that it has nothing left to do."""
         self.pipeline.wait_caught_up()
         self.pipeline.wait_running()
         with psycopg.connect(self.postgres.dsn()) as connection:

@@ -67,7 +67,7 @@ def check_run(rig, outcome):
 
 
 def _play(rig, faults, outcome, say):
-    """Play one round and wait for the recovery. Returns the faults that missed."""
+    """Plays one round and waits for the recovery. Returns the faults that missed."""
 
     def strike(fault):
         time.sleep(fault.delay)

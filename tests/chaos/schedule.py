@@ -57,7 +57,7 @@ def draw(seed, count, faults=KINDS):
 
 
 def take_round(waiting, size):
-    """Remove and return the first faults that have different targets. So only one broker is ever down."""
+    """Removes and returns the first faults that have different targets. So only one broker is ever down."""
     taken = {}
     for fault in waiting:
         if len(taken) < size:

@@ -10,7 +10,10 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="module")
 def chromium():
-    """Playwright keeps an event loop running in its thread, which other tests' own loops would meet."""
+    """Provides the browser.
+
+    Playwright keeps an event loop running in its thread, which other tests' own loops would meet.
+    """
     with sync_playwright() as playwright, Browser.launch(playwright) as launched:
         yield launched
 
@@ -23,5 +26,5 @@ def browser(chromium, duto):
 
 @pytest.fixture
 def page(browser):
-    """Signed in as the admin, in English."""
+    """Provides a page that is signed in as the admin, in English."""
     return browser.page()

@@ -30,7 +30,7 @@ def open_node(page, id):
 
 
 def edit(page, pipeline, *nodes):
-    """Save the nodes, and open the first."""
+    """Saves the nodes, and opens the first."""
     pipeline.save(*nodes)
     page.goto(f"/pipelines/{pipeline.name}/edit")
     return open_node(page, nodes[0]["id"])

@@ -28,7 +28,7 @@ def publish_example(project, example):
 
 @pytest.fixture(scope="module")
 def vendas(duto):
-    """The example, after one run. Its names are those of the README's picture."""
+    """Provides the example, after one run. Its names are those of the README's picture."""
     project = Project(duto, "acme")
     project.name = "vendas"
     publish_example(project, "vendas")

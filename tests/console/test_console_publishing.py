@@ -11,7 +11,7 @@ from tests.support.duto import http_input, postgres
 
 @pytest.fixture
 def nowhere(duto):
-    """A database that is unreachable, so that what is sent stays unread."""
+    """Provides a database that is unreachable, so that what is sent stays unread."""
     return duto.secret(f"postgresql://duto@127.0.0.1:{free_port()}/x")
 
 

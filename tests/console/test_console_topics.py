@@ -17,7 +17,7 @@ LIST = re.compile(r"/api/v1/topics\?")
 
 @pytest.fixture(scope="module")
 def backlog(duto):
-    """A pipeline whose Output, n2, is paused."""
+    """Provides a pipeline whose Output, n2, is paused."""
     pipeline = duto.pipeline()
     nowhere = duto.secret(f"postgresql://duto@/duto?host={duto.home}")
     nodes = [http_input(id) | {"topic": {"partitions": count}} for id, count in ((1, 3), (3, 1), (4, 1))]

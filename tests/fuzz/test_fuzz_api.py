@@ -84,7 +84,10 @@ class World:
         duto.call("PUT", "/secrets/spare", {"value": "a"})
 
     def existing(self, method, path):
-        """The path's parameters, for things that exist. A generated draft is saved where nothing publishes it."""
+        """Returns the path's parameters, for things that exist.
+
+        A generated draft is saved where nothing publishes it.
+        """
         kind = path.removeprefix("/api/v1/").partition("/")[0]
         names = {"pipelines": self.pipeline.name, "medallions": self.project.name}
         names["topics"] = f"{self.pipeline.name}-n1-out"
@@ -94,7 +97,7 @@ class World:
         return {name: value for name, value in known.items() if f"{{{name}}}" in path}
 
     def send(self, case):
-        """The status. No answer in time, a 5xx, and an answer that its schema does not describe all fail."""
+        """Returns the status. No answer in time, a 5xx, and an answer that its schema does not describe all fail."""
         if case.body is not NOT_SET and not isinstance(case.body, bytes):
             case.body = json.dumps(without_work(case.body), default=repr).encode()
         headers = {"Authorization": f"Bearer {self.duto.token}"}
@@ -125,7 +128,7 @@ def world(request, broker, postgres_server, tmp_path_factory):
 
 @st.composite
 def cases(draw, operation, existing):
-    """A case of Schemathesis, valid or not, mostly about what exists, and often with one odd value in it."""
+    """Returns a case of Schemathesis, valid or not, mostly about what exists, and often with one odd value in it."""
     good, bad = (operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode)
     case = draw(st.one_of(good, good, bad) if [*operation.iter_parameters(), *operation.body] else good)
     case.path_parameters = dict(existing)

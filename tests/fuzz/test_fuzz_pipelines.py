@@ -39,7 +39,7 @@ NEEDS = {
 
 
 def problems_or_plan(document):
-    """The codes of its problems. Each of them, or else what it compiles to, can be stored and shown."""
+    """Returns the codes of its problems. Each of them, or else what it compiles to, can be stored and shown."""
     secrets = set(secret_references(document).values())
     facts = Facts(published=CompiledPipeline(name="p"), secrets=secrets, ports={1: 9001, 2: 9002})
     parsed = parse_pipeline(document, TYPES)
@@ -56,7 +56,7 @@ def problems_or_plan(document):
 
 
 def around(node):
-    """The smallest pipeline that has this node."""
+    """Returns the smallest pipeline that has this node."""
     source = {"id": 1, "type": "input.http"}
     sink = {"id": 3, "type": "output.kafka", "from": ["n2"], "config": {"topic": "t"}}
     kind, node = node["type"].partition(".")[0], node | {"id": 2}

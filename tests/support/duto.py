@@ -42,7 +42,7 @@ def postgres(id, reads, secret, table="orders", **config):
 
 
 def query(dsn, statement, *parameters):
-    """The rows, or none while the table or the server is not there."""
+    """Returns the rows, or none while the table or the server is not there."""
     try:
         with psycopg.connect(dsn, autocommit=True) as connection:
             cursor = connection.execute(statement, parameters or None)
@@ -92,7 +92,7 @@ class Duto:
         return self.process.wait(120)
 
     def processes(self):
-        """Every live process that was started from this home."""
+        """Returns every live process that was started from this home."""
         owner = Home(self.home).owner
         everything = psutil.process_iter(["environ", "status", "cmdline"])
         return [p for p in everything if (p.info["environ"] or {}).get(OWNER_VARIABLE) == owner]
@@ -108,7 +108,7 @@ class Duto:
         return response.json() if response.content else None
 
     def secret(self, value):
-        """Store a secret under a new name, and return that."""
+        """Stores a secret under a new name, and returns that."""
         name = f"secret-{uuid.uuid4().hex[:8]}"
         self.call("PUT", f"/secrets/{name}", {"value": value})
         return name
@@ -162,7 +162,7 @@ class Pipeline:
         return self.call("GET", f"/nodes/{node}/logs", limit=5000)["items"]
 
     def send(self, *values, node=1):
-        """Post JSON values as one NDJSON request, and require that they are acknowledged."""
+        """Posts JSON values as one NDJSON request, and requires that they are acknowledged."""
         body = "\n".join(json.dumps(value) for value in values)
         response = self.post(body, {"Content-Type": "application/x-ndjson"}, node)
         assert response.status_code == 202, response.text
@@ -171,7 +171,7 @@ class Pipeline:
         return httpx.post(self.nodes()[node]["endpoint"], content=body, headers=headers, timeout=90, trust_env=False)
 
     def wait(self, condition, what, timeout=90):
-        """Wait until `condition(nodes)` holds, and return the nodes."""
+        """Waits until `condition(nodes)` holds, and returns the nodes."""
         try:
             return wait_for(lambda: condition(nodes := self.nodes()) and nodes, timeout, what)
         except AssertionError as error:
@@ -184,7 +184,7 @@ class Pipeline:
         return self.wait(running, "every node to run")
 
     def wait_caught_up(self):
-        """Twice, because one look at several groups is not a snapshot."""
+        """Waits twice until there is no lag, because one poll of several groups is not a snapshot."""
 
         def caught_up(nodes):
             return all(node["lag"] == 0 for node in nodes.values() if node["group"] and node["state"] != "paused")
@@ -193,7 +193,7 @@ class Pipeline:
             self.wait(caught_up, "every lag to be 0")
 
     def wait_failing(self, node):
-        """The node's error."""
+        """Waits until the node fails, and returns its error."""
         return self.wait(lambda nodes: nodes[node]["state"] == "failing", f"n{node} to fail")[node]["error"]
 
     def delete(self):

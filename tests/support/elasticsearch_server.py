@@ -29,7 +29,7 @@ class User(NamedTuple):
 
 
 def distribution(programs: Programs) -> Path:
-    """The server's zip file."""
+    """Returns the server's zip file."""
     folder = fetch_artifacts(programs, f"elasticsearch-zip-{VERSION}", f"Elasticsearch {VERSION}", _ARTIFACT)
     return folder / f"elasticsearch-{VERSION}.zip"
 
@@ -92,7 +92,7 @@ def _hashed(password: str) -> str:
 
 
 def _java_for(programs: Programs, folder: Path, account: dict[str, Any]) -> Path:
-    """Java, copied into the folder if it is somewhere that only root may enter."""
+    """Returns Java, copied into the folder if it is somewhere that only root may enter."""
     java = programs.find("java").resolve()
     if subprocess.run(["test", "-x", java], cwd="/", **account).returncode == 0:
         return java

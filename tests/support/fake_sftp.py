@@ -63,7 +63,7 @@ class _Server(paramiko.SFTPServer):
 
 
 class _Files(paramiko.SFTPServerInterface):
-    """It cannot list folders, like a drop box."""
+    """Serves the files. It cannot list folders, like a drop box."""
 
     def __init__(self, server):
         self._server = server

@@ -83,7 +83,10 @@ def _properties_of(cursor, table):
 
 
 def _policy_references(cursor, table):
-    """The role has no right on a policy named UNLISTED, so it is left out. With a right on none, the call fails."""
+    """Fakes POLICY_REFERENCES.
+
+    The role has no right on a policy named UNLISTED, so it is left out. With a right on none, the call fails.
+    """
     policy = _properties_of(cursor, exp.to_table(table, dialect="snowflake")).get(("ROW ACCESS POLICY", None))
     if policy is None:
         raise ProgrammingError("Insufficient privileges to operate on policies", errno=3001, sqlstate="42501")
@@ -92,7 +95,7 @@ def _policy_references(cursor, table):
 
 
 def _table_facts(cursor, table):
-    """A row access policy hides every row."""
+    """Returns a table's metadata. A row access policy hides every row."""
     properties = _properties_of(cursor, table)
     (count,) = cursor._duck_conn.execute(f"SELECT count(*) FROM {table.sql('duckdb')}").fetchone()
     seen = 0 if ("ROW ACCESS POLICY", None) in properties else count
@@ -101,7 +104,7 @@ def _table_facts(cursor, table):
 
 
 def _describe(cursor, table):
-    """fakesnow reports no primary key and no comment, and not the type that was declared."""
+    """Fakes DESCRIBE. fakesnow reports no primary key and no comment, and not the type that was declared."""
     rows = []
     place, duck = _place(cursor, table), cursor._duck_conn
     temporary = [] if table.db else duck.execute(_COLUMNS, ["temp", "main", place[2]]).fetchall()
@@ -115,7 +118,7 @@ def _describe(cursor, table):
 
 
 def _show_tables(cursor, pattern, database, schema):
-    """fakesnow dates every table 1970."""
+    """Fakes SHOW TABLES. fakesnow dates every table 1970."""
     rows = [
         (exp.cast(exp.convert(_created.get((database, schema, name), _STARTED).isoformat()), "timestamptz"), name)
         for (name,) in cursor._duck_conn.execute(_TABLES, [database, schema, pattern]).fetchall()
@@ -163,7 +166,7 @@ def _collate(column):
 
 
 def _execute_apart(cursor, statement, options):
-    """DuckDB adds one column in a statement."""
+    """Splits the statement. DuckDB adds one column in a statement."""
     for action in statement.args.get("actions") or [None]:
         part = exp.Alter(this=statement.this.copy(), kind="TABLE", actions=[action.copy()]) if action else statement
         _execute(cursor, part.sql("snowflake"), **options)
@@ -184,7 +187,7 @@ def _columns_of(cursor, table):
 
 
 def _set_type(cursor, table, column, declared):
-    """Snowflake alters only a length or a precision."""
+    """Changes a column's type. Snowflake alters only a length or a precision."""
     table, declared = exp.to_table(table, dialect="snowflake"), _DEFAULT_SIZES.get(declared, declared)
     before, *rest = _columns_of(cursor, table)[column]
     if re.sub(r"\(\d+", "", before) != re.sub(r"\(\d+", "", declared):
@@ -197,7 +200,7 @@ def _set_type(cursor, table, column, declared):
 
 
 def _refuse_as_snowflake(cursor, command):
-    """What DuckDB would run, and Snowflake's documentation rules out."""
+    """Rejects what DuckDB would run, but Snowflake's documentation rules out."""
     if not any(word in command.upper() for word in ("REGEXP_LIKE", " OVER ", "LIMIT", *(at[2] for at in _star_views))):
         return
     statement = parse_one(command)
@@ -235,7 +238,10 @@ def _faults(statement):
 
 
 def _create_like(cursor, statement):
-    """fakesnow copies only the columns' names and types, where Snowflake copies their whole definitions."""
+    """Fakes CREATE TABLE LIKE.
+
+    fakesnow copies only the columns' names and types, where Snowflake copies their whole definitions.
+    """
     duck, table, model = cursor._duck_conn, statement.this, statement.find(exp.LikeProperty).this
     name = table.sql("duckdb")
     if duck.execute(_COLUMNS, _place(cursor, table)).fetchall():
@@ -257,7 +263,7 @@ def _end_transaction(session):
 
 
 def _change(cursor, command, options):
-    """A statement that fails undoes only itself, where DuckDB gives up the whole transaction."""
+    """Runs a write. A statement that fails undoes only itself, where DuckDB gives up the whole transaction."""
     session = cursor._conn
     earlier = _open_transactions.get(session, [])
     try:

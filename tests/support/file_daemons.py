@@ -86,19 +86,19 @@ class FileDaemon(ABC):
 
     @abstractmethod
     def _prepare(self) -> list[str]:
-        """Write the configuration, and return the command."""
+        """Writes the configuration, and returns the command."""
 
     def new_folder(self) -> Path:
         return self._folder(self.files / secrets.token_hex(6))
 
     def own(self, path: Path) -> Path:
-        """Hand it to the server's user."""
+        """Hands it to the server's user."""
         if self._is_root:
             os.chown(path, self._account.pw_uid, self._account.pw_gid)
         return path
 
     def workers(self) -> list[psutil.Process]:
-        """The processes that it has forked, among them those that serve each connection."""
+        """Returns the processes that it has forked, among them those that serve each connection."""
         return psutil.Process(self._process.pid).children(recursive=True)
 
     def _folder(self, path: Path) -> Path:

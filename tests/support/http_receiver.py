@@ -135,7 +135,7 @@ class HttpDestination(Destination):
         return list(self._values)
 
     def clear(self):
-        """The keys stay known, so a reload arrives only if it has new ones."""
+        """Forgets the requests. The keys stay known, so a reload arrives only if it has new ones."""
         self._values.clear()
 
     def _take(self, seen):

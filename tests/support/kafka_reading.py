@@ -47,7 +47,7 @@ class Reading:
         self.warnings += filter(None, [read.warning])
 
     def until(self, value):
-        """Every value so far, once this one has come."""
+        """Returns every value so far, once this one has come."""
         wait_for(lambda: self.read() or value in [each.value for each in self.messages], 30, repr(value))
         return [message.value for message in self.messages]
 

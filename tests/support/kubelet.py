@@ -79,7 +79,7 @@ class Kubelet:
         self._logs.server_close()
 
     def running(self, prefix):
-        """The pods of the cluster whose names begin so, and which are ready and not being deleted."""
+        """Returns the pods of the cluster whose names begin so, and which are ready and not being deleted."""
         pods = list(self.pods.values())
         return [p for p in pods if p.name.startswith(prefix) and p.ready and not (p.deleted or p.gone)]
 
@@ -223,7 +223,7 @@ class Pod(threading.Thread):
             print(self.name, refused)
 
     def _prepare(self):
-        """The command, environment and folder of its process."""
+        """Returns the command, environment and folder of its process."""
         spec, image = self.manifest["spec"], child_environment()
         image |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "DUTO_CACHE": str(default_cache())}
         volumes = {volume["name"]: volume for volume in spec["volumes"]}

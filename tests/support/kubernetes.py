@@ -31,7 +31,7 @@ _GROUPS = {
 
 
 def spawn(stack, command, **options):
-    """A process that ends with `stack`, or with the test run however that ends."""
+    """Starts a process that ends with `stack`, or with the test run however that ends."""
     process = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, **options)
     watchdog = ParentWatchdog(signal.SIGKILL, child_environment())
     watchdog.watch(process.pid)
@@ -75,7 +75,7 @@ class Cluster:
         return response.json()
 
     def namespace(self):
-        """One whose pods must meet the strictest of Kubernetes's own security standards."""
+        """Creates a namespace whose pods must meet the strictest of Kubernetes's own security standards."""
         name = f"test-{uuid.uuid4().hex[:8]}"
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})

@@ -24,7 +24,7 @@ def paths(value, here=()):
 
 
 def edited(document, edits):
-    """A copy, with a new value at each path."""
+    """Returns a copy, with a new value at each path."""
     document = copy.deepcopy(document)
     for path in sorted(edits, key=len, reverse=True):
         parent = document

@@ -63,7 +63,7 @@ class Project:
         return wait_for(lambda: (run := self.call("GET", f"/runs/{id}"))["finished_at"] and run, 120, "the run to end")
 
     def runs(self):
-        """Oldest first."""
+        """Returns the runs, oldest first."""
         return self.call("GET", "/runs")["items"][::-1]
 
     def metric(self, name, labels=""):

@@ -20,7 +20,7 @@ from duto_deploy.host.ports import LOOPBACK, free_port
 
 
 def missing(reason):
-    """Skip the test, or fail it in CI, where everything must be present."""
+    """Skips the test, or fails it in CI, where everything must be present."""
     if os.environ.get("CI") == "true":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
@@ -61,7 +61,7 @@ class SecureBroker(Broker):
 
     @property
     def client_settings(self):
-        """librdkafka's settings for the secure listener."""
+        """Returns librdkafka's settings for the secure listener."""
         return {
             "bootstrap.servers": self.address,
             "security.protocol": "SASL_SSL",
@@ -103,7 +103,7 @@ class SecureBroker(Broker):
 
 
 def write_certificates(ca_file, server_file):
-    """Make an authority and a loopback server's key and certificate. Returns a client's certificate and key."""
+    """Makes an authority and a loopback server's key and certificate. Returns a client's certificate and key."""
     ca_key, server_key, client_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(3))
     names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK)), x509.DNSName("localhost")])
     ca_file.write_bytes(_certificate("Test CA", ca_key, ca_key, x509.BasicConstraints(ca=True, path_length=0)))
@@ -135,7 +135,7 @@ def _certificate(name, key, ca_key, extension):
 
 
 def new_database(server):
-    """The DSN of an empty database."""
+    """Returns the DSN of an empty database."""
     name = f"test_{uuid.uuid4().hex[:12]}"
     with psycopg.connect(server.dsn(), autocommit=True) as connection:
         connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))

@@ -37,7 +37,7 @@ class SmallDisk:
         self._holder.communicate()
 
     def command(self, program):
-        """A script that becomes `program`, inside the namespace."""
+        """Returns a script that becomes `program`, inside the namespace."""
         user = "" if self._as_root else "--user --preserve-credentials"
         script = self.path.with_name(f"{Path(program).name}-on-small-disk")
         enter = f'nsenter --target {self._holder.pid} --mount {user} --wd="$PWD"'
@@ -53,7 +53,7 @@ class SmallDisk:
         return shutil.disk_usage(self.outside).free
 
     def fill(self, leave=0):
-        """Take the free space, as another program would, but for `leave` bytes."""
+        """Takes the free space, as another program would, but for `leave` bytes."""
         with suppress(OSError), (self.outside / "filler").open("ab", buffering=0) as filler:
             while (excess := self.free() - leave) > 0:
                 filler.write(bytes(min(excess, MIB)))

@@ -17,7 +17,7 @@ from tests.support.web_process import WebProcess
 
 
 def key_pair() -> tuple[str, bytes]:
-    """The private and the public half, as PEM."""
+    """Returns the private and the public half, as PEM."""
     key, pem = rsa.generate_private_key(65537, 2048), serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     return private.decode(), key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)

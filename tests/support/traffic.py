@@ -37,7 +37,9 @@ class Traffic:
         wait_for(lambda: len(self.acknowledged) >= target, 120, "more acknowledgements")
 
     def check(self, dsn):
-        """Every acknowledged message is in the table exactly once, and those of one key in the order sent."""
+        """Checks that every acknowledged message is in the table exactly once, and those of one key in the order
+        sent.
+        """
         rows = query(dsn, "SELECT id, n FROM orders ORDER BY arrival")
         arrived = [n for _, n in rows]
         assert len(arrived) == len(set(arrived))

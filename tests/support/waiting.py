@@ -4,7 +4,7 @@ import time
 
 
 def wait_for(condition, timeout=60, what=""):
-    """Call `condition` until it returns something truthy, and return that."""
+    """Calls `condition` until it returns something truthy, and returns that."""
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
     pause = 0.01

@@ -35,7 +35,7 @@ class WebProcess:
             yield cls(stack, Path(tempfile.mkdtemp(prefix=f"duto-{name}-", dir=parent)))
 
     def start(self, command: Sequence[str | Path], ready_url: str, env: Mapping[str, str], **account: Any) -> None:
-        """Return once `ready_url` answers 200."""
+        """Returns once `ready_url` answers 200."""
         log = self.folder / "output.log"
         with log.open("wb") as output:
             process = subprocess.Popen(

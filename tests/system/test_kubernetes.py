@@ -46,7 +46,7 @@ class ServiceTraffic(Traffic):
 
 
 def control_plane(kubelet):
-    """The chart's pods that are up, by role."""
+    """Returns the chart's pods that are up, by role."""
     roles = {}
     for pod in kubelet.running("duto-"):
         if "duto/node" not in pod.manifest["metadata"]["labels"]:

@@ -159,7 +159,7 @@ def test_one_table_is_reloaded_under_traffic_and_the_other_gets_each_message_onc
 
 def test_the_old_rows_stay_readable_through_a_kill_in_mid_swap_and_a_second_reload(pipeline, database, warehouse):
     def swapping():
-        """The session that has deleted the old rows and inserted the new, and waits at the gate."""
+        """Returns the session that has deleted the old rows and inserted the new, and waits at the gate."""
         return {pid for (pid,) in query(database, "SELECT pid FROM pg_locks WHERE NOT granted AND objid = 77")}
 
     def next_swap(seen):

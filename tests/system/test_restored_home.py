@@ -35,7 +35,10 @@ def warnings(pipeline):
 
 @pytest.fixture(scope="module")
 def world(kafka_programs, postgres_server, tmp_path_factory):
-    """Every pipeline has delivered 1,000 messages, of which the restored home holds 500, and is then sent 1,000."""
+    """Provides a restored home.
+
+    Every pipeline has delivered 1,000 messages, of which the restored home holds 500, and is then sent 1,000.
+    """
     folder, database = tmp_path_factory.mktemp("restored"), new_database(postgres_server)
     with Receiver() as receiver, Duto(folder / "home") as duto:
         secret = duto.secret(database)

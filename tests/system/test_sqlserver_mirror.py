@@ -138,7 +138,7 @@ def test_thirty_tables_reach_two_warehouses_and_then_one_is_added_and_one_wareho
 
 
 def transact(source, chance, fresh):
-    """Some writes to both tables, which are committed more often than not."""
+    """Makes some writes to both tables, which are committed more often than not."""
     with source.transaction(commit=chance.random() < 0.85):
         for _ in range(chance.randint(1, 6)):
             table, low, text = chance.choice(["dbo.a", "dbo.b"]), chance.randrange(30), f"v{next(fresh)}"

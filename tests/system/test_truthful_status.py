@@ -20,7 +20,7 @@ PICKY = """def process(message):
 
 
 def publish(pipeline, **transform):
-    """n3 is paused, so what n2 writes stays unread."""
+    """Publishes the pipeline. n3 is paused, so what n2 writes stays unread."""
     function = {"id": 2, "type": "transform.python", "from": ["n1"], "config": {"source": PICKY}} | transform
     output = {"id": 3, "type": "output.http", "from": ["n2"], "config": {"url": f"http://127.0.0.1:{free_port()}/"}}
     pipeline.publish(http_input(path="/hook-only-senders-know"), function, output)

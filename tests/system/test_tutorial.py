@@ -20,7 +20,7 @@ def tidy(text):
 
 
 def matches(shown, printed):
-    """A `…` stands for any part of a line or, on a line of its own, for any lines."""
+    """Says whether the output matches. A `…` stands for any part of a line or, on a line of its own, for any lines."""
     pattern = re.escape(tidy(shown) + "\n")
     pattern = re.sub(r"(?m)^…\\\n", lambda _: "(?:.*\n)*", pattern).replace("…", ".*")
     return re.fullmatch(pattern, tidy(printed) + "\n") is not None

@@ -25,7 +25,7 @@ def node_processes(duto):
 
 
 def printed_link(log):
-    """The server's address and the code."""
+    """Returns the server's address and the code."""
     return wait_for(lambda: re.search(r"(http://\S+)/sign-in#code=(\S+)\n", log.read_text())).groups()
 
 

@@ -34,7 +34,7 @@ class LeaderProxy:
         self._store = store
         self._patience = patience
         self._standby_app = BodyLimit(self._serve_as_standby)
-        # Connections are not reused. A pooled one may be found dead only after a request is sent, too late to resend it.
+        # Connections are not reused. A pooled one may fail only after a request is sent, too late to resend it.
         self._http = httpx.AsyncHTTPTransport(limits=httpx.Limits(max_connections=None, max_keepalive_connections=0))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

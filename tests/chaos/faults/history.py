@@ -15,7 +15,7 @@ from tests.support.waiting import wait_for
 
 
 def restore_destination(rig, chance, _):
-    """Under load, and under the running nodes."""
+    """Restores the destination under load, while the nodes run."""
     dsn = rig.postgres.dsn()
     before, content = row_count(dsn, "appended"), dump(rig.programs, dsn)
     rig.wait_flowing()
@@ -61,7 +61,7 @@ def lose_tail(rig, chance, _):
 
 
 def fill_disk(rig, chance, _):
-    """Another program takes the space, up to the last byte or nearly."""
+    """Fills the disk. Another program takes the space, up to the last byte or nearly."""
     left, first = chance.choice([0, 8 * MIB]), rig.load.mark()
     rig.disk.fill(left)
     try:

@@ -8,7 +8,7 @@ from tests.support.waiting import wait_for
 
 
 def cut_kafka(rig, chance, _):
-    """Duto loses one, two or all of the brokers, which still reach each other."""
+    """Drops connections to Kafka. Duto loses one, two or all of the brokers, which still reach each other."""
     members = chance.sample(rig.cluster.members, chance.randint(1, len(rig.cluster.members)))
     _await_progress(lambda: rig.load.acknowledgements)
     numbers = ", ".join(sorted(str(member.number) for member in members))
@@ -26,7 +26,10 @@ def cut_receiver(rig, chance, _):
 
 
 def _await_progress(measure):
-    """Another fault may have stopped the messages, and cutting idle connections tests nothing."""
+    """Waits until messages flow.
+
+    Another fault may have stopped the messages, and cutting idle connections tests nothing.
+    """
     before, deadline = measure(), time.monotonic() + 4
 
     def has_moved():

@@ -28,14 +28,17 @@ def kill_node(rig, chance, node):
 
 
 def freeze_node(rig, chance, node):
-    """The longest outlast the copy's place in its group, so its partitions move while it holds their messages."""
+    """Freezes a copy for a random time.
+
+    The longest outlast the copy's place in its group, so its partitions move while it holds their messages.
+    """
     copy = _pick(rig, chance, node)
     with signals.frozen(copy.process):
         return f"n{node} slot {copy.slot} {signals.last(chance, 13)}"
 
 
 def wake_replaced_node(rig, chance, node):
-    """A frozen copy wakes beside its working replacement, and must give way.
+    """Wakes a replaced copy. A frozen copy wakes beside its working replacement, and must give way.
 
     The local runner kills a copy before it replaces it, so the replacement is started here, as by a scheduler that has
     lost sight of a machine. When the woken copy exits the runner starts a third, to which the second must give way.
@@ -58,7 +61,10 @@ def _pick(rig, chance, node):
 
 
 def _wait_holding(copy, node):
-    """A copy that is frozen before it has claimed its slot claims it on waking, and is then rightly the newer one."""
+    """Waits until the copy holds its slot.
+
+    A copy that is frozen before it has claimed its slot claims it on waking, and is then rightly the newer one.
+    """
     try:
         [port] = [each.laddr.port for each in copy.process.net_connections("tcp") if each.fd == copy.status_fd]
         headers = {"Authorization": f"Bearer {copy.process.environ()[STATUS_TOKEN_VARIABLE]}"}

@@ -78,7 +78,7 @@ def _publishing(rig, chance):
 
 
 def _publish(rig, path):
-    """Ask until it is accepted, and see that each process that the plan replaces or retires has ended."""
+    """Asks until it is accepted, and sees that each process that the plan replaces or retires has ended."""
     before = {node: rig.copies(node) for node in pipeline.NODES}
 
     def accepted():
@@ -125,7 +125,7 @@ def _is_compiling(server):
 
 
 def _starts(duto):
-    """It refuses to start while it cannot reach Kafka, and a supervisor would then try again."""
+    """Starts Duto. It refuses to start while it cannot reach Kafka, and a supervisor would then try again."""
     said = duto.log.stat().st_size
     try:
         duto.start()

@@ -17,7 +17,10 @@ def kill_broker(rig, chance, _):
 
 
 def freeze_broker(rig, chance, _):
-    """The longest outlast its session, so it wakes believing that it still leads."""
+    """Freezes a broker for a random time.
+
+    The longest outlast its session, so it wakes believing that it still leads.
+    """
     member = chance.choice(rig.cluster.members)
     with signals.frozen(_process(member)):
         lasted = signals.last(chance, 13)

@@ -31,7 +31,7 @@ def kill(process):
 
 @contextmanager
 def frozen(process, *, with_children=False):
-    """Stopped throughout the block, or missed."""
+    """Keeps the processes stopped throughout the block, or raises `Missed`."""
     family = _freeze(process, with_children)
     try:
         yield
@@ -42,14 +42,14 @@ def frozen(process, *, with_children=False):
 
 
 def kill_with_children(process):
-    """They are stopped first, so that none of them tidies up after another."""
+    """Kills a process and its children. They are stopped first, so that none of them tidies up after another."""
     family = _freeze(process, with_children=True)
     _each(family, psutil.Process.kill)
     wait_for(lambda: all(map(is_gone, family)), what="killed processes to end")
 
 
 def last(chance, longest):
-    """Let a fault last for a random time, more often short than long, and return words for that."""
+    """Lets a fault last for a random time, more often short than long, and returns a description of that."""
     seconds = 0.5 + (longest - 0.5) * chance.random() ** 2
     time.sleep(seconds)
     return f"for {seconds:.1f} s"

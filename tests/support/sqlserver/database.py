@@ -214,7 +214,7 @@ class Database:
         self._statements[-1][1].append((table, old, new))
 
     def _object_id(self, text):
-        """An object on which the user has no permission is hidden."""
+        """Fakes OBJECT_ID. An object on which the user has no permission is hidden."""
         table = self.tables.get(table_name(text).lower())
         return table.id if table and self.may_read(table.name) else None
 

@@ -78,7 +78,10 @@ class Connection(socketserver.StreamRequestHandler):
         self.database, self.capture = _DATABASES[database]
 
     def execute(self, text, parameters, autocommit):
-        """One transaction is open at a time. Other writers wait for it, as do readers of what it has changed."""
+        """Runs a statement.
+
+        One transaction is open at a time. Other writers wait for it, as do readers of what it has changed.
+        """
         database = self.database
         with database.lock:
             if not database.lock.wait_for(

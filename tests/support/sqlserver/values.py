@@ -151,7 +151,10 @@ def _private(half):
 
 
 def as_fetched(rows, has_max):
-    """The driver gives "" for text with half of a pair, or fails if the query has a column of unbounded length."""
+    """Converts a value as the driver does.
+
+    The driver gives "" for text with half of a pair, or fails if the query has a column of unbounded length.
+    """
 
     def fetched(value):
         if not isinstance(value, str) or (text := value.translate(_HALVES)) == value:
@@ -162,7 +165,7 @@ def as_fetched(rows, has_max):
 
 
 def iso_8601(value):
-    """Style 126 leaves out a fraction of zero."""
+    """Formats a time. Style 126 leaves out a fraction of zero."""
     return value and re.sub(r"\.0+(?!\d)", "", value)
 
 

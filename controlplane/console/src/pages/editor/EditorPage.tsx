@@ -70,7 +70,7 @@ function Editor({ name, stored, types, freeId }: { name: string; stored: Stored;
     gcTime: 0,
   });
 
-  // This is off under the YAML dialog, whose text would then replace an edit that it never showed.
+  // The draft is not reloaded under the YAML dialog, whose text would then replace an edit that it never showed.
   const [draft, state] = useDraft(() => new Draft(name, stored), dialog !== "yaml");
 
   async function publish() {

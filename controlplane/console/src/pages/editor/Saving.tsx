@@ -21,7 +21,7 @@ const useWords = defineWords({
   exportMine: ["Export mine", "Exportar o meu"],
   conflict: ["Someone else has changed this draft", "Outra pessoa alterou este rascunho"],
   conflictHint: [
-    "Their draft is the saved one, and yours is only in this window. Export yours to keep it, then continue from theirs.",
+    "Their draft is the saved one; yours is only in this window. Export yours to keep it, then continue from theirs.",
     "O rascunho dessa pessoa é o que está salvo, e o seu existe só nesta janela. Exporte o seu para guardá-lo e continue a partir do dela.",
   ],
   compare: ["Compare", "Comparar"],

@@ -8,11 +8,11 @@ import { Loading } from "../../parts/states";
 import { PublishDialog } from "../../publishing/PublishDialog";
 import { useFormat } from "../../text/format";
 import { defineWords } from "../../text/words";
+import { DeadLetters } from "./dead-letters/DeadLetters";
 import { Events } from "./Events";
 import { HealthMark, healthOf, type Node } from "./health";
 import classes from "./Live.module.css";
 import { Logs } from "./Logs";
-import { DeadLetters } from "./dead-letters/DeadLetters";
 import { Endpoint, ReplayBar } from "./NodeFacts";
 import { PauseButton, refreshStatus } from "./PauseButton";
 

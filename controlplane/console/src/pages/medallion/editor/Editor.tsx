@@ -43,7 +43,7 @@ function Editor({ name, stored }: { name: string; stored: Stored }) {
   const [dialog, setDialog] = useState<"saving" | "publish">();
   const [broken, setBroken] = useState(false);
 
-  // This is off over text that is being corrected, nor under a difference that is being read.
+  // The draft is not reloaded while its text is being corrected, or while a dialog is open.
   const [draft, state] = useDraft(() => new Draft(name, stored, ROUTE), !broken && !dialog);
 
   async function publish() {
