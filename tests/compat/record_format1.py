@@ -22,8 +22,6 @@ from unittest.mock import patch
 from uuid import UUID
 
 import msgspec
-from duto_runtime.message import Partition, Redrive
-from duto_runtime.spec import Address, Source, Spec, Target
 
 from duto_controlplane.api.app import create_app
 from duto_controlplane.pipeline import compiled as model
@@ -51,6 +49,8 @@ from duto_runtime import Batch, Context, Message, Workshop
 from duto_runtime.kafka import builds, groups, seals
 from duto_runtime.kafka.dead_letters import DeadLetter, Skip
 from duto_runtime.kafka.state import State
+from duto_runtime.message import Partition, Redrive
+from duto_runtime.spec import Address, Source, Spec, Target
 from tests.support import projects
 from tests.support.change_events import EVERY_TYPE
 from tests.support.duto import query

@@ -19,6 +19,7 @@ def test_every_text_in_the_source_is_marked_and_has_its_parameters():
         ('raise Rejected(f"{path}: {error}")', "mark this"),
         ('tr("{cause}. Try again", cause="it is down")', "mark this"),
         ('tr(f"no table {name}")', "as a literal"),
+        ("f\"{tr('Example')}:\"", "hides tr()"),
         ('tr("no table {table}", name=name)', "the call gives"),
         ('tr("write {secret: NAME}")', "only numbers"),
         ('trn("a row of {table}", "{count} rows of {table}", 2, table=name)', None),

@@ -84,6 +84,9 @@ def faults(source):
     tree = ast.parse(source)
     for call in filter(_is_marked, ast.walk(tree)):
         yield from ((call.lineno, fault) for fault in _template_faults(call))
+    for string in (node for node in ast.walk(tree) if isinstance(node, ast.JoinedStr)):
+        if any(map(_is_marked, ast.walk(string))):
+            yield string.lineno, "an f-string hides tr() from the catalogue"
     if "# verbatim file: " not in source:
         for node in unmarked(tree, source.split("\n")):
             yield node.lineno, f"mark this with tr(), or with `# verbatim`: {ast.unparse(node)[:80]}"

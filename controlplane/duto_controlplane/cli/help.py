@@ -138,7 +138,8 @@ def _print_help(command: TyperCommand | TyperGroup, context: Any) -> None:
             console.print(f"\n{heading}", style="bold")
             console.print(Padding.indent(_two_columns(rows, label_width), 2))
     if described.example:
-        console.print(f"\n{tr('Example')}", style="bold")
+        console.print()
+        console.print(tr("Example"), style="bold")
         console.print(f"  {described.example}", soft_wrap=True)
 
 
