@@ -168,7 +168,7 @@ class Session:
                 tr(
                     "cannot use the schema {schema}: {error}. "
                     "Create it, and grant the role USAGE on it and on its database",
-                    schema=f"{self.database}.{self.schema}",
+                    schema=".".join([self.database, self.schema]),
                     error=describe_error(error),
                 )
             ) from None

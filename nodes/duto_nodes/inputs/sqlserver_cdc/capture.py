@@ -61,7 +61,7 @@ class CaptureJobMonitor:
             symptom = tr(
                 "the capture job has captured nothing since {time}, server time. No change is lost, but the "
                 "transaction log grows.",
-                time=f"{self._last_activity:%Y-%m-%d %H:%M:%S}",
+                time=format(self._last_activity, "%Y-%m-%d %H:%M:%S"),
             )
             fix = self._catalog.fix("EXEC sys.sp_cdc_start_job @job_type = N'capture'")
             raise Misconfigured(join(" ", [symptom, *self._likely_causes(), fix]))

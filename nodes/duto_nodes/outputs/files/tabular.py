@@ -265,7 +265,7 @@ class Csv(TableFormat):
                     tr(
                         "the field {name} holds {character}, which {encoding} lacks",
                         name=repr(name[:100]),
-                        character=f"U+{ord(error.object[error.start]):04X}",
+                        character="U+" + format(ord(error.object[error.start]), "04X"),
                         encoding=encoding,
                     )
                 ) from None
