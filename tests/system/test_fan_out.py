@@ -20,7 +20,7 @@ COUNT = 1000
 
 
 @pytest.mark.soak
-def test_one_topic_fans_out_to_all_eight_outputs_with_every_count_matching(duto, pipeline, database, request):
+def test_one_topic_fans_out_to_every_output_with_every_count_matching(duto, pipeline, database, request):
     fixture = request.getfixturevalue
     with ExitStack() as stack:
         destinations = [

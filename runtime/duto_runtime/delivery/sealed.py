@@ -44,7 +44,7 @@ class SealedHandler(OutputHandler):
     """Seals and sends when the node says that it is due. At most one seal is being sent at a time."""
 
     _node: SealedOutput[Any]
-    seals = True
+    seals = True  # The reader must look for an unfinished seal, and call `resend` with it.
 
     def __init__(
         self, attempt: Attempt, node: SealedOutput[Any], dead_letters: DeadLetterSink, background: Executor
@@ -140,7 +140,7 @@ class SealedHandler(OutputHandler):
 class WindowedHandler(SealedHandler):
     """Sends each window as one seal. Its messages stay in Kafka until it ends, so a restart has nothing to keep."""
 
-    fetches = False
+    fetches = False  # The reader keeps the partitions assigned, but reads nothing from them.
     windows: Windows
     _next_poll_at = 0.0
 
