@@ -26,7 +26,7 @@ def unsendable(messages: Sequence[Outgoing], targets: Mapping[str, Target]) -> I
     """Yields the index of each message that no retry could get into its topic, with the reason."""
     for start in range(0, len(messages), _CHECKED_TOGETHER):
         chunk = messages[start : start + _CHECKED_TOGETHER]
-        if not _are_within_limits(chunk, targets):
+        if len(chunk) == 1 or not _are_within_limits(chunk, targets):
             for index, message in enumerate(chunk, start):
                 if reason := _why_unsendable(message, targets):
                     yield index, reason

@@ -46,7 +46,7 @@ class Connection(asyncio.Protocol):
         """The connection is new, or has sent only empty lines since it was idle."""
         self._in_request = self._in_body = self._write_paused = False
         self._head_bytes = self._header_count = 0
-        self._url = self._last_bytes = b""
+        self._url = self._valid_url = self._last_bytes = b""
         self._header_counts: deque[int] = deque()
         self._unanswered = 0
         """How many whole requests await an answer. It is -1 while one that was refused early is still arriving."""
@@ -128,8 +128,7 @@ class Connection(asyncio.Protocol):
             self._seconds_left = STALL_SECONDS
         else:
             self._seconds_left = min(STALL_SECONDS, self._seconds_left + len(data) / MIN_BYTES_PER_SECOND)
-        before = self._last_bytes if self._in_request else b""
-        self._last_bytes = (before + data[-_LOOK_BACK_BYTES:])[-_LOOK_BACK_BYTES:]
+        before = self._last_bytes
         if not self._in_body:
             data = _without_upgrade(before, data)
         try:
@@ -137,6 +136,7 @@ class Connection(asyncio.Protocol):
         except HttpError as error:
             self._refuse(error)
         else:
+            self._last_bytes = (before + data[-_LOOK_BACK_BYTES:])[-_LOOK_BACK_BYTES:] if self._in_request else b""
             self._http.data_received(data)
 
     # What the parser calls. An exception here makes the request invalid.
@@ -154,8 +154,9 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         self._in_body, self._head_bytes = True, 0
         self._header_counts.append(self._header_count)
-        if not self._parser.should_upgrade():
+        if self._url != self._valid_url and not self._parser.should_upgrade():
             httptools.parse_url(self._url).path.decode("ascii")  # Raises where uvicorn would give a 400 of its own.
+            self._valid_url = self._url
         if self._unanswered > MAX_PIPELINED:
             raise httptools.HttpParserError
 
