@@ -102,7 +102,8 @@ class ListenerProducer:
         if not messages:
             return
         size = self._copy.disk.size_of(messages)
-        if not self._has_room(self._unconfirmed_bytes + size):
+        may_be_full = size or self._disk_is_full  # The size is 0 while there is ample room.
+        if may_be_full and not self._has_room(self._unconfirmed_bytes + size):
             raise DiskNearlyFull(_DISK_FULL)  # The sender must not learn the folder's path.
         self._unconfirmed_bytes += size
         self._receipts.append(receipt := _Receipt(len(messages)))
