@@ -121,7 +121,7 @@ class TestSftpFolder(SharedFolderCases):
             ({"private_key": locked, "passphrase": "segredo"}, "Check username and private_key"),
             ({"passphrase": "segredo"}, "is not encrypted"),
             ({"private_key": public_line(STRANGER)}, "whole text of the key"),
-            ({"private_key": None, "password": "segredo"}, "to sign in by publickey"),
+            ({"private_key": None, "password": "segredo"}, "to sign in by one of: publickey"),
         ]:
             with pytest.raises(Misconfigured, match=message):
                 connect(**changes)
@@ -139,9 +139,9 @@ def test_a_password_signs_in_alone_or_after_a_key_and_a_wrong_one_is_refused(met
     with server:
         settings = server.settings(server.new_folder()) | (server.credentials() if "publickey" in methods else {})
         assert "signed in as duto" in check(password=server.password)
-        with pytest.raises(Misconfigured, match=r"Check username and .*password"):
+        with pytest.raises(Misconfigured, match=r"Check username.* and password"):
             check(password="outra")
-        with pytest.raises(Misconfigured, match="to sign in by password"):
+        with pytest.raises(Misconfigured, match="to sign in by one of: password"):
             check(**server.credentials())
 
 

@@ -33,7 +33,7 @@ def _parse_id(text: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{1,64}", text):
         raise BadParameter(
             tr(
-                "{text} is not an id. `duto dead-letters` lists the ids of dead letters, and with --by-cause of causes",
+                "{text} is not an id. `duto dead-letters` lists dead letters' ids, and with --by-cause, causes' ids",
                 text=repr(text),
             )
         )

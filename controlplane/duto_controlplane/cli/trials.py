@@ -18,7 +18,7 @@ from duto_controlplane.documents.parsing import MAX_BYTES
 from duto_controlplane.errors import ApiError
 from duto_controlplane.trials.message_files import read_messages
 from duto_controlplane.trials.models import DEFAULT_MESSAGES, MAX_MESSAGES, Trial
-from duto_i18n import tr
+from duto_i18n import tr, trn
 
 app = App()
 _DEFAULT_CASES = tr("pipeline.test.yaml for pipeline.yaml, in the same folder")
@@ -91,7 +91,12 @@ def try_(
         request["messages"], has_more = read_messages(file, limit or MAX_MESSAGES, bytes_left)
         if has_more:
             say(
-                tr("Only the first {count:,} messages of {file} are tried.", count=len(request["messages"]), file=file),
+                trn(
+                    "Only the first {count:,} message of {file} is tried.",
+                    "Only the first {count:,} messages of {file} are tried.",
+                    len(request["messages"]),
+                    file=file,
+                ),
                 "yellow",
                 error=True,
             )

@@ -163,7 +163,7 @@ def parse(sql: str, functions: Collection[str] = COMPILED_FUNCTIONS) -> exp.Expr
 
 def _describe_parse_error(error: ParseError) -> str:
     if not error.errors:
-        return tr("the SQL cannot be read. Check its syntax there")
+        return tr("the SQL cannot be read. Check its syntax")
     line, column = error.errors[0]["line"], error.errors[0]["col"]
     return tr(
         "the SQL cannot be read at line {line}, column {column}. Check its syntax there", line=line, column=column

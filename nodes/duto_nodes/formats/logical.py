@@ -29,7 +29,7 @@ def decimal_to_json(unscaled: bytes, scale: int) -> msgspec.Raw:
     """Converts big-endian two's complement to a JSON number, with every digit."""
     if len(unscaled) > _MAX_DECIMAL_BYTES or abs(scale) >= 2**31:
         raise ValueError(
-            tr("a decimal may have at most {limit} bytes, and a scale of 32 bits", limit=_MAX_DECIMAL_BYTES)
+            tr("a decimal may have at most {limit} bytes, and a scale of at most 32 bits", limit=_MAX_DECIMAL_BYTES)
         )
     number = Decimal(f"{int.from_bytes(unscaled, signed=True)}e{-scale}")
     return msgspec.Raw(format(number, "f" if abs(scale) <= _MAX_SCALE_WITHOUT_EXPONENT else "e"))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from duto_i18n import tr
+from duto_i18n import trn
 from duto_runtime.delivery.handler import Attempt, DeliveryHandler
 from duto_runtime.delivery.output import DeadLetterSink, OutputHandler
 from duto_runtime.delivery.sealed import SealedHandler, WindowedHandler, now_ms
@@ -70,12 +70,15 @@ def _refuse_earlier_rows(copy: Copy, kind: type[Output[Any]]) -> None:
         loaded = [holding for holding in node.holdings() or () if holding.earlier and holding.rows]
     if loaded:
         raise Misconfigured(
-            tr(
-                "{table} holds {rows:,} rows, and an earlier pipeline of this name has loaded it, so this one "
+            trn(
+                "{table} holds {count:,} row, and an earlier pipeline of this name has loaded it, so this one "
+                "may append the same row again. Empty the table, or accept the repeat with: duto "
+                "publish {pipeline} --allow-data-loss",
+                "{table} holds {count:,} rows, and an earlier pipeline of this name has loaded it, so this one "
                 "may append the same rows again. Empty the table, or accept the repeats with: duto "
                 "publish {pipeline} --allow-data-loss",
+                loaded[0].rows,
                 table=loaded[0].table,
-                rows=loaded[0].rows,
                 pipeline=copy.spec.pipeline,
             )
         )

@@ -213,8 +213,8 @@ class Resumer:
             self._decisions.require(
                 sorted((at, results[at].offset, count) for at, count in gone.items() if count),
                 cause=tr(
-                    "the destination has gone back to an earlier state, and {offsets} that it lacks have since been "
-                    "trimmed",
+                    "the destination has gone back to an earlier state, and the topics no longer hold {offsets} that "
+                    "it lacks",
                     offsets=missing,
                 ),
                 fix=tr("Restore a newer backup of it"),

@@ -38,10 +38,13 @@ def build_marts(client: Client, example: Path, sent: list[Order]) -> None:
         if sums != expected:
             raise ApiError(
                 tr(
-                    "gold_{mart} has the orders and revenue {actual}, and should have {expected}",
+                    "gold_{mart} has {orders} orders worth {revenue}, and should have {expected_orders} worth "
+                    "{expected_revenue}",
                     mart=mart,
-                    actual=sums,
-                    expected=expected,
+                    orders=sums[0],
+                    revenue=sums[1],
+                    expected_orders=expected[0],
+                    expected_revenue=expected[1],
                 )
             )
 

@@ -51,7 +51,7 @@ class Totals(NamedTuple):
         return tr(
             "{rows:,} rows worth R$ {revenue:,.2f}, {dead_letters:,} dead letters, lag {lag:,}",
             rows=self.rows,
-            revenue=self.revenue,
+            revenue=float(self.revenue),
             dead_letters=self.dead_letters,
             lag=self.lag,
         )

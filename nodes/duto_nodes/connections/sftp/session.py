@@ -114,13 +114,13 @@ class Session:
         if not transport.is_authenticated():
             methods = ", ".join(further_methods)
             raise Misconfigured(
-                tr("the server wants {username} to sign in by {methods}", username=username, methods=methods)
+                tr("the server wants {username} to sign in by one of: {methods}", username=username, methods=methods)
             )
 
 
 def _sign_in_fix(has_key: bool, has_password: bool) -> str:
     if has_key and has_password:
-        return tr("Check username and private_key and password")
+        return tr("Check username, private_key and password")
     return tr("Check username and private_key") if has_key else tr("Check username and password")
 
 

@@ -173,7 +173,7 @@ class HttpInputConfig(NodeConfig):
             "The JSON field that gives each message's key, like `pedido_id` or `cliente.id`, or a header, as "
             "`{{header: X-Order-Id}}` or `header.x-order-id`. The key is the text without quotes, or a number "
             "as written. Messages with the same key keep their order. An upsert gets each row's updates in "
-            "order even without a key."
+            "order with any key, or with none."
         ),
         example="pedido_id",
     )

@@ -154,7 +154,8 @@ class _Destination(NodeConfig):
     method: Annotated[str, AfterValidator(_check_method)] = setting(
         "POST",
         description=tr(
-            "`POST`, `PUT`, `PATCH` or `DELETE`, or a template that gives one of them. `GET` sends no body."
+            "`POST`, `PUT`, `PATCH` or `DELETE`, or a template that gives one of them. It may also be `GET`, which "
+            "sends no body."
         ),
         example="PUT",
     )

@@ -104,7 +104,9 @@ class KafkaOutputConfig(KafkaConfig):
                 tr("`{{topic}}` is the topic that the node reads. Add a prefix, or set `bootstrap_servers`")
             )
         if (self.format == "avro") != bool(self.avro_schema or self.schema_registry):
-            raise ValueError(tr("`format: avro` goes with `avro_schema` or `schema_registry`. Set both, or neither"))
+            raise ValueError(
+                tr("`format: avro` goes with `avro_schema` or `schema_registry`. Set it and one of them, or none")
+            )
         if self.subject and not self.schema_registry:
             raise ValueError(tr("`subject` needs a `schema_registry`"))
         return self

@@ -202,7 +202,7 @@ def _normalize_time(text: str, type_: str, max_places: int) -> str:
         return _reformat_time(_FRACTION.sub("", text, count=1), type_, f".{fraction}" if fraction else "")
     except (ValueError, OverflowError):
         raise Rejected(
-            tr("{value} is not of this type in ISO 8601, like 2031-05-06T07:08:09Z or its parts", value=text[:100])
+            tr("{value} is not valid ISO 8601 for this type, like 2031-05-06T07:08:09Z or its parts", value=text[:100])
         ) from None
 
 
