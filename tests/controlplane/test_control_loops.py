@@ -116,12 +116,12 @@ def test_other_pipelines_run_when_one_s_workloads_cannot_be_built_and_it_joins_t
     def applied():
         return runner.apply.called and {each.ref.pipeline for each in runner.apply.call_args.args[0]}
 
-    runner, spec_of = MagicMock(scales=True, live=dict), processes.spec_of
-    monkeypatch.setattr(processes, "spec_of", fails_for_bad(lambda pipeline, *_: pipeline.name, spec_of))
+    runner, build_spec = MagicMock(scales=True, live=dict), processes.build_spec
+    monkeypatch.setattr(processes, "build_spec", fails_for_bad(lambda pipeline, *_: pipeline.name, build_spec))
     reconciler = processes.ProcessReconciler(store, Secrets(store, "key"), SimpleNamespace(settings={}), runner)
     with running(reconciler.loop) as logs:
         assert wait_for(applied) == {"good"}
-        monkeypatch.setattr(processes, "spec_of", spec_of)
+        monkeypatch.setattr(processes, "build_spec", build_spec)
         wait_for(lambda: applied() == {"bad", "good"})
     assert tracebacks(logs) == [("bad n1", ZeroDivisionError), ("bad n3", ZeroDivisionError)]
 
@@ -147,7 +147,7 @@ def test_a_run_that_cannot_be_started_leaves_its_place_to_the_next(store, tmp_pa
 
 def test_each_warning_of_a_node_is_one_event_across_its_copies_and_restarts_of_the_control_plane(store):
     good = Pipelines(store).get("good")
-    spec = processes.spec_of(good, good.published.nodes[3], {})
+    spec = processes.build_spec(good, good.published.nodes[3], {})
     copies = [Status(spec, Redactor()) for _ in range(2)]
 
     def replicas(ref):
