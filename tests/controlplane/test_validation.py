@@ -1,7 +1,6 @@
 """Tests that each mistake in a pipeline gives one problem, with its place and its fix."""
 
 import re
-from gettext import NullTranslations
 from typing import Annotated, Literal
 
 import pytest
@@ -20,6 +19,7 @@ from duto_controlplane.planning.plan import plan
 from duto_i18n import Text, translate
 from duto_runtime import Flaw
 from duto_runtime.sdk.duration import seconds
+from tests.support.languages import pseudo_language
 from tests.support.odd import edited, paths
 from tests.support.planning import TYPES, SimulatedPipeline, append, go, http, node, sender, tables, upsert
 
@@ -125,18 +125,11 @@ def test_a_problem_reads_as_place_cause_and_fix():
     assert str(problem) == 'n3 config.dsn: secret "warehouse" does not exist. Create it with: duto secret set warehouse'
 
 
-class Bracketing(NullTranslations):
-    def gettext(self, message):
-        return f"[{message}]"
-
-    def ngettext(self, singular, plural, count):
-        return f"[{singular if count == 1 else plural}]"
-
-
 def test_a_problem_can_be_translated_with_its_validators_reason_and_its_settings_description():
     [problem] = problems = SimulatedPipeline().problems(http(scale={"min": 3, "max": 2}), OUT)
-    assert translate(str(problem), Bracketing()) == f"n1 scale: [max is less than min]. [{problem.hint}]"
-    assert translate(str(Invalid(problems)), Bracketing()) == "[fix 1 problem first]"
+    language = pseudo_language()
+    assert translate(str(problem), language) == f"n1 scale: ‹max is less than min›. ‹{problem.hint}›"
+    assert translate(str(Invalid(problems)), language) == "‹fix 1 problem first›"
 
 
 @pytest.mark.parametrize(
