@@ -15,7 +15,7 @@ from duto_deploy.broker.jars import kafka_class_path
 from duto_deploy.postgres import ThrowawayPostgres
 from duto_deploy.programs import Programs, default_cache
 from tests.support.duto import Duto
-from tests.support.servers import NO_EXPIRY, SecureBroker, new_database, obtaining
+from tests.support.servers import LOGICAL_DECODING, NO_EXPIRY, SecureBroker, new_database, obtaining
 
 pytest.register_assert_rewrite("duto_runtime.testing")
 
@@ -146,7 +146,7 @@ def secure_broker(kafka_programs, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres_server(postgres_programs):
-    with ThrowawayPostgres(postgres_programs) as server:
+    with ThrowawayPostgres(postgres_programs, settings=LOGICAL_DECODING) as server:
         yield server
 
 

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -32,7 +33,9 @@ class ThrowawayPostgres:
     PostgreSQL refuses to run as root, so root runs it as `nobody`.
     """
 
-    def __init__(self, programs: Programs, owner: str | None = None) -> None:
+    def __init__(self, programs: Programs, owner: str | None = None, settings: Sequence[str] = ()) -> None:
+        """Takes further `settings` for the server, like `wal_level=logical`."""
+        self._settings = settings
         self.port = free_port()
         self.folder: Path | None = None
         self._programs = programs
@@ -75,7 +78,7 @@ class ThrowawayPostgres:
             return
         folder = self.folder or self._create()
         settings = [f"listen_addresses={LOOPBACK}", f"port={self.port}", "unix_socket_directories="]
-        options = [word for setting in settings for word in ("-c", setting)]
+        options = [word for setting in (*settings, *self._settings) for word in ("-c", setting)]
         try:
             self._await_connection(folder, self._launch(folder, [self._server, "-D", "data", *options]))
         except BaseException:

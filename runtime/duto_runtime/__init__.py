@@ -28,6 +28,7 @@ from duto_runtime.sdk.node import (
 )
 from duto_runtime.sdk.nodetype import Build, BuildFailed, Flaw, NodeType, Workshop
 from duto_runtime.sdk.settings import Listen, NodeConfig, Settings, Suffix, Traits, checked_by, setting
+from duto_runtime.sdk.survey import SourceTable, Survey
 from duto_runtime.sdk.template import Template, TemplateText
 
 __all__ = [
@@ -61,8 +62,10 @@ __all__ = [
     "Seal",
     "SealedOutput",
     "Settings",
+    "SourceTable",
     "StatefulTransform",
     "Suffix",
+    "Survey",
     "Template",
     "TemplateText",
     "Traits",

@@ -14,13 +14,14 @@ import pytest
 from structlog.testing import capture_logs
 
 from duto_nodes.connections.sqlserver.session import Session
-from duto_nodes.inputs.sqlserver_cdc.events import PAGE_BYTES
+from duto_nodes.inputs.cdc.events import PAGE_BYTES
 from duto_runtime import MAX_MESSAGE_BYTES, Misconfigured, Unavailable
 from duto_runtime.kafka.dead_letters import DeadLetter
+from tests.support.cdc import decoded, summarize
 from tests.support.sqlserver.back_ends import Source
 from tests.support.sqlserver.driver.mssql_python.fake import Cursor
 from tests.support.sqlserver.fixtures import source, sqlserver  # noqa: F401
-from tests.support.sqlserver.reader import Reader, decoded, summarize
+from tests.support.sqlserver.reader import SqlServerReader
 from tests.support.waiting import wait_for
 
 PLAIN = "id int PRIMARY KEY, v nvarchar(50)"
@@ -28,7 +29,7 @@ PLAIN = "id int PRIMARY KEY, v nvarchar(50)"
 
 @pytest.fixture
 def reader(source, bootstrap_servers, tmp_path):
-    made = Reader(source, bootstrap_servers, tmp_path)
+    made = SqlServerReader(source, bootstrap_servers, tmp_path)
     yield made
     made.restart()
 
@@ -527,7 +528,7 @@ class TestGaps:
         assert summarize(reader.drain()) == [("snapshot", 5), ("snapshot", 20), ("delete", 1)]
 
     def test_or_it_snapshots_again_and_deletes_each_stale_key_once_through_a_restart(self, source, reader, monkeypatch):
-        monkeypatch.setattr("duto_nodes.inputs.sqlserver_cdc.topics._RECORDS_PER_CALL", 3)
+        monkeypatch.setattr("duto_nodes.inputs.cdc.topics._RECORDS_PER_CALL", 3)
         start_following(source, reader, 0, 1, 2, 3, 4, on_gap="snapshot", page_rows=2)
         source.sql("DELETE FROM dbo.t WHERE id = 0")
         reader.drain()
@@ -671,7 +672,7 @@ class TestSetup:
         with closing(Source(sqlserver, cdc=False)) as source:
             source.sql(f"CREATE TABLE dbo.t ({PLAIN})")
             put(source, 1)
-            reader = Reader(source, bootstrap_servers, tmp_path)
+            reader = SqlServerReader(source, bootstrap_servers, tmp_path)
             for cause in [
                 "not enabled in the database",
                 "does not exist, or .* has no permission",

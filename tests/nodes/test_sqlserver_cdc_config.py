@@ -3,13 +3,13 @@ from mssql_python.exceptions import sqlstate_to_exception
 from pydantic import TypeAdapter, ValidationError
 
 from duto_nodes.connections.sqlserver.session import classify_error
-from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig
+from duto_nodes.inputs.sqlserver_cdc.config import SqlServerCdcConfig
 from duto_runtime import Misconfigured, Suffix, Unavailable
 from tests.support.sqlserver.driver.mssql_python.fake import driver_error
 
 
 def config(*tables, host="127.0.0.1", **settings):
-    return CdcConfig(host=host, database="d", username="u", password="p", tables=list(tables), **settings)
+    return SqlServerCdcConfig(host=host, database="d", username="u", password="p", tables=list(tables), **settings)
 
 
 def test_a_host_with_a_port_is_refused_with_the_fix():

@@ -35,6 +35,7 @@ def obtaining():
         missing(str(error))
 
 
+LOGICAL_DECODING = ["wal_level=logical", "max_replication_slots=100", "max_wal_senders=50"]
 NO_EXPIRY = {"log.retention.ms": "-1"}
 """Tests write messages with old timestamps, which a broker would otherwise delete whenever it next looks."""
 

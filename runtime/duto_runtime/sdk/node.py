@@ -24,6 +24,7 @@ from duto_runtime.sdk.memory import MemoryLimit
 from duto_runtime.sdk.message import Anchors, Batch, Message, Offsets, Result, time_suffix
 from duto_runtime.sdk.settings import NodeConfig
 from duto_runtime.sdk.spec import Target
+from duto_runtime.sdk.survey import Survey
 
 if TYPE_CHECKING:  # `startup` must be the first to load structlog
     from structlog.typing import FilteringBoundLogger
@@ -189,6 +190,13 @@ class Node(ABC, Generic[ConfigT]):
         """
         return None
 
+    def remove(self) -> None:
+        """Removes what the node has made outside Duto, such as a replication slot. Its traits must say `removable`.
+
+        It is called in place of `open`, after the node or its pipeline is gone and its copies have stopped. It is
+        called again until it returns, so it must accept that there is nothing left to remove.
+        """
+
     def classify(self, error: Exception) -> Failure | None:
         """Converts a driver's error to `Unavailable` or `Misconfigured`. With None, the node shows as `failing`."""
         return None
@@ -207,6 +215,8 @@ class Read:
     """The seconds to wait before the next `read`."""
     warning: str | None = None
     """A warning that the node's status shows until the process ends or another replaces it. The node keeps running."""
+    survey: Survey | None = None
+    """What `Input.survey` would return now. Give one every few seconds, so that Duto need not ask for it."""
 
 
 class Input(Node[ConfigT]):
@@ -215,6 +225,13 @@ class Input(Node[ConfigT]):
     @abstractmethod
     def read(self) -> Read:
         """Returns what is new, within about a second. When it is called again, the last `Read` has been committed."""
+
+    def survey(self) -> Survey:
+        """Looks at the source, for plans and for the status of a node that is paused. Its traits must say `surveyed`.
+
+        Like `check`, it is called in place of `open`, and must change nothing.
+        """
+        return Survey()
 
 
 Emit = Callable[[Sequence[Message]], Awaitable[None]]

@@ -97,6 +97,12 @@ class Traits:
     """The node's routes. Each adds a topic with that suffix."""
     tables: tuple[tuple[str, str], ...] = ()
     """For an Input whose routes are tables: the schema and name of each, in the same order."""
+    surveyed: bool = False
+    """The node is an Input that implements `survey`."""
+    patterns: tuple[str, ...] = ()
+    """The patterns by which a surveyed Input selects more tables. Each table that its survey finds adds a route."""
+    removable: bool = False
+    """The node makes something outside Duto, and implements `remove`."""
     main_topic: bool = True
     """False for an Input that sends only to its routes."""
     compact: bool = False

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from duto_deploy.host.ports import LOOPBACK, free_port
-from duto_nodes.connections.sqlserver.names import TableName
+from duto_nodes.inputs.sqlserver_cdc.names import parse_table
 
 DRIVER_PATH = Path(__file__).with_name("driver")
 """The folder that, on PYTHONPATH, makes `mssql_python` connect to the fake server."""
@@ -68,6 +68,8 @@ class Source:
     No capture job runs in it: `capture` scans the log, so that a test decides how far capture lags.
     """
 
+    type = "input.sqlserver_cdc"
+
     def __init__(self, server: Server, *, cdc: bool = True) -> None:
         self.server = server
         self.name = f"duto_test_{secrets.token_hex(6)}"
@@ -114,11 +116,11 @@ class Source:
         self.enable(table, **capture)
 
     def enable(self, table: str, **options: str) -> None:
-        name = TableName.parse(table)
+        name = parse_table(table)
         self.call("enable_table", source_schema=name.schema, source_name=name.table, **{"role_name": None, **options})
 
     def disable(self, table: str, instance: str) -> None:
-        name = TableName.parse(table)
+        name = parse_table(table)
         self.call("disable_table", source_schema=name.schema, source_name=name.table, capture_instance=instance)
 
     def call(self, procedure: str, **arguments: Any) -> None:

@@ -1,27 +1,20 @@
 """Defines the settings of a connection to SQL Server."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator
 
 from duto_i18n import tr
 from duto_nodes.connections.host import Host
+from duto_nodes.connections.tls import Tls
 from duto_runtime.sdk.duration import Duration
 from duto_runtime.sdk.settings import Settings, setting
-
-Tls = Literal["verify", "trust", "optional"]
 
 
 def _require_no_port(host: str) -> str:
     if "," in host:
         raise ValueError(tr("give the port in a setting of its own: for erp,1433 write host: erp and port: 1433"))
     return host
-
-
-def _tls_from_bool(tls: object) -> object:
-    if isinstance(tls, bool):
-        return "verify" if tls else "optional"
-    return tls
 
 
 class SqlServerSettings(Settings):
@@ -33,7 +26,7 @@ class SqlServerSettings(Settings):
     database: str = setting(description=tr("The name of the database."), example="vendas")
     username: str = setting(description=tr("The name of a SQL Server login."), example="duto")
     password: str = setting(description=tr("The login's password."), example="…", secret=True)
-    tls: Annotated[Tls, BeforeValidator(_tls_from_bool, json_schema_input_type=Tls | bool)] = setting(
+    tls: Tls = setting(
         "verify",
         description=tr(
             "`verify` encrypts, and checks the server's certificate against the system's authorities. `trust` "

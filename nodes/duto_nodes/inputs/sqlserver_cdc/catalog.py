@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from duto_i18n import join, tr
-from duto_nodes.connections.sqlserver.names import TableName, quote_literal, quote_name
 from duto_nodes.connections.sqlserver.session import Session
+from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.sqlserver_cdc.columns import Column
+from duto_nodes.inputs.sqlserver_cdc.names import quote_literal, quote_name, quote_table
 from duto_runtime.sdk.errors import Misconfigured
 
 
@@ -61,7 +62,7 @@ class Catalog:
     def object_id(self, table: TableName) -> int:
         """Returns the id of a captured table, or raises `Misconfigured`. The server's collation matches the name."""
         rows = self.session.rows(
-            "SELECT object_id, is_tracked_by_cdc FROM sys.tables WHERE object_id = OBJECT_ID(?)", table.sql
+            "SELECT object_id, is_tracked_by_cdc FROM sys.tables WHERE object_id = OBJECT_ID(?)", quote_table(table)
         )
         if not rows:
             cause = tr(
@@ -69,7 +70,7 @@ class Catalog:
                 table=table,
                 user=self.user,
             )
-            raise Misconfigured(join(". ", [cause, self.fix(self.grant_statement(table.sql))]))
+            raise Misconfigured(join(". ", [cause, self.fix(self.grant_statement(quote_table(table)))]))
         [(object_id, tracked)] = rows
         if not tracked:
             enable = (  # verbatim
@@ -103,7 +104,7 @@ class Catalog:
         )
         role_grants = [f"ALTER ROLE {quote_name(role)} ADD MEMBER {quote_name(self.user)}" for (role,) in roles]
         cause = tr("{user} has no permission to read the changes of {table}", user=self.user, table=table)
-        return Misconfigured(join(". ", [cause, self.fix(self.grant_statement(table.sql), *role_grants)]))
+        return Misconfigured(join(". ", [cause, self.fix(self.grant_statement(quote_table(table)), *role_grants)]))
 
     def columns(self, object_id: int) -> list[Column]:
         rows = self.session.rows(

@@ -5,29 +5,12 @@ It is stored under the table's route, and every later release must read it. `nam
 
 import msgspec
 
-
-class Snapshot(msgspec.Struct, kw_only=True):
-    """A snapshot in progress. It first scans the table, and then deletes the keys that the scan did not find."""
-
-    end_offsets: list[int] = msgspec.field(name="ends")
-    """The end offset of each partition of the table's topic when the snapshot began."""
-    last_key: str | None = msgspec.field(default=None, name="after")
-    """The last key that the scan read, as the JSON of its message's key."""
-    scanned: bool = False
-    """Whether the scan is complete, so that only the deletes remain."""
+from duto_nodes.inputs.cdc.table import TableCheckpoint
 
 
-class Checkpoint(msgspec.Struct, kw_only=True):
-    topic_id: str
-    """The id of the table's topic. The checkpoint does not apply to a topic that was recreated."""
-    snapshot_number: int
-    """The table's `snapshot` setting when its last snapshot began."""
-    source: str
-    """The database's name and the table's object id, which a rename of the table keeps."""
+class Checkpoint(TableCheckpoint, kw_only=True):
     instance: str
     """The capture instance's name and time of creation."""
-    key: list[str]
-    """The `key_signature` of the table's key."""
     lsn: str
     """The first commit that has not been read to its end, in hexadecimal."""
     last_row: tuple[int | None, str, int] | None = msgspec.field(default=None, name="within")
@@ -36,7 +19,6 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     """A commit that the database had captured, no earlier than any that was read. Its absence reveals a restore."""
     max_lsn_time: str | None = msgspec.field(default=None, name="seen_time")
     """When `max_lsn` was committed. It is needed because a restored database reuses LSNs for other commits."""
-    snapshot: Snapshot | None = None
 
 
 def add_to_lsn(lsn: bytes, amount: int) -> bytes:

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from duto_nodes.connections.sqlserver.names import quote_name
 from duto_nodes.connections.sqlserver.session import Row
 from duto_nodes.formats.changes import Kind, SourceType
+from duto_nodes.inputs.cdc.events import MAX_VALUE_BYTES
+from duto_nodes.inputs.cdc.keys import INTEGER_KINDS, Key, coarse_type
+from duto_nodes.inputs.sqlserver_cdc.names import quote_name
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES
-
-MAX_VALUE_BYTES = 2 * MAX_MESSAGE_BYTES
-"""The most bytes that are read of a large object. A value of this size is already too large for a message."""
 
 _MAX_UTF16_BYTES = 2 * MAX_VALUE_BYTES
 _CLR_TYPE_ID = 240
@@ -133,6 +132,19 @@ class Column(NamedTuple):
         if self.is_utf16:
             return value.encode("utf-16-le", "surrogatepass")
         return float(value) if self.kind in (Kind.FLOAT32, Kind.FLOAT64) else value
+
+
+def key_of(columns: Sequence[Column]) -> Key:
+    types = {column.name: column.source_type for column in columns}
+    return Key(types, [f"{column.name} {_exact_type(column)}" for column in columns])
+
+
+def _exact_type(column: Column) -> str:
+    if column.kind in (*INTEGER_KINDS, Kind.DECIMAL):
+        return coarse_type(column.source_type)
+    if column.type in ("char", "nchar", "binary"):  # Values are padded to the length.
+        return f"{column.type}({column.length // 2 if column.is_utf16 else column.length})"
+    return f"{column.type}({column.scale})" if column.type in ("time", "datetime2", "datetimeoffset") else column.type
 
 
 def decode_utf16(row: Row, utf16_indexes: Sequence[int]) -> Row:

@@ -1,10 +1,11 @@
 """Resolves the columns and key of one capture instance, and builds the queries that read its table and its changes."""
 
 from duto_i18n import tr
-from duto_nodes.connections.sqlserver.names import TableName
+from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.sqlserver_cdc.catalog import CaptureInstance, Catalog
 from duto_nodes.inputs.sqlserver_cdc.columns import Column
 from duto_nodes.inputs.sqlserver_cdc.keyset import KeysetQuery, SortColumn
+from duto_nodes.inputs.sqlserver_cdc.names import quote_table
 from duto_runtime.sdk.errors import Misconfigured, Unavailable
 
 LSN = "t.[__$start_lsn]"
@@ -14,7 +15,7 @@ _COMMAND_ID = "__$command_id"
 class TableLayout:
     """The columns, key and queries of a capture instance. They are valid until its `ddl_lsn` changes."""
 
-    def __init__(self, catalog: Catalog, instance: CaptureInstance, exclude: list[str]) -> None:
+    def __init__(self, catalog: Catalog, instance: CaptureInstance, exclude: tuple[str, ...]) -> None:
         self.instance = instance
         _, self.ddl_lsn = catalog.start_and_ddl_lsn(instance)
         captured = catalog.captured_columns(instance)
@@ -40,7 +41,7 @@ class TableLayout:
 
         self.snapshot_query = KeysetQuery(
             [source_columns[id].select_expression() if id in source_columns else "NULL" for id in ids.values()],
-            f"{instance.table.sql} AS t",
+            f"{quote_table(instance.table)} AS t",
             [SortColumn(column.sql, column.placeholder(), index[column.id]) for column in self.key],
             self.table_columns,
         )
@@ -49,7 +50,7 @@ class TableLayout:
         position = [LSN, f"t.[{_COMMAND_ID}]" if self.has_command_id else "NULL", "t.[__$seqval]", "t.[__$operation]"]
         self.changes_query = KeysetQuery(
             [*(column.select_expression() for column in self.change_columns), *position, "m.tran_end_time"],
-            f"{instance.change_table.sql} AS t LEFT JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = {LSN}",
+            f"{quote_table(instance.change_table)} AS t LEFT JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = {LSN}",
             [SortColumn(column) for column in position if column != "NULL"],
             self.change_columns,
         )
@@ -63,7 +64,7 @@ class TableLayout:
         ]
 
 
-def _check_excluded(table: TableName, exclude: list[str], names: list[str]) -> set[str]:
+def _check_excluded(table: TableName, exclude: tuple[str, ...], names: list[str]) -> set[str]:
     if unknown := [name for name in exclude if name not in names]:
         raise Misconfigured(
             tr(

@@ -3,20 +3,18 @@
 import time
 from collections import deque
 
-import msgspec
-
 from duto_i18n import join, tr, trn
 from duto_nodes.connections.sqlserver.session import Session, classify_error, server_message
+from duto_nodes.inputs.cdc.events import PAGE_BYTES, Page
+from duto_nodes.inputs.cdc.node import CdcInput
 from duto_nodes.inputs.sqlserver_cdc.capture import CaptureJobMonitor, MaxLsn
 from duto_nodes.inputs.sqlserver_cdc.catalog import CaptureInstance, Catalog
-from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig
-from duto_nodes.inputs.sqlserver_cdc.events import PAGE_BYTES, Page
+from duto_nodes.inputs.sqlserver_cdc.config import SqlServerCdcConfig
 from duto_nodes.inputs.sqlserver_cdc.layout import TableLayout
 from duto_nodes.inputs.sqlserver_cdc.table import TableReader
-from duto_nodes.inputs.sqlserver_cdc.topics import OutputTopics
 from duto_runtime.sdk.duration import seconds
 from duto_runtime.sdk.errors import Failure, Misconfigured, Unavailable
-from duto_runtime.sdk.node import Context, Input, Read
+from duto_runtime.sdk.node import Context, Read
 
 _READ_SECONDS = 0.5
 """After this long, a read returns what it has and leaves the rest of the round to the next read."""
@@ -24,25 +22,21 @@ _RETRY_SECONDS = 0.01
 """The wait before the next read when a table is behind but gave nothing."""
 
 
-class CdcInput(Input[CdcConfig]):
-    def __init__(self, config: CdcConfig, context: Context) -> None:
+class SqlServerCdcInput(CdcInput[SqlServerCdcConfig, TableReader]):
+    def __init__(self, config: SqlServerCdcConfig, context: Context) -> None:
         super().__init__(config, context)
         self._session: Session | None = None
-        self._tables: list[TableReader] = []
         self._round: deque[TableReader] = deque()
         self._instances: dict[int, list[CaptureInstance]] = {}
-        self._stored = dict(context.checkpoints)
 
     def open(self) -> None:
         self._connect()
-        topics = OutputTopics(self.context)
-        self._tables = [
-            TableReader(entry, self.config, self.context, self._catalog, topics) for entry in self.config.entries
-        ]
+        for entry in self.config.entries:
+            stored = self.stored_checkpoint(entry.route)
+            self.tables[entry.route] = TableReader(entry, self.config, self.context, self._catalog, self.topics, stored)
 
     def close(self) -> None:
-        for table in self._tables:
-            table.close()
+        super().close()
         if self._session:
             self._session.close()
 
@@ -55,9 +49,10 @@ class CdcInput(Input[CdcConfig]):
             if pages.size >= PAGE_BYTES or time.monotonic() > deadline:
                 break
         wait = seconds(self.config.poll)
-        if any(table.is_due(self._max_lsn) for table in self._tables):
+        if any(table.is_due(self._max_lsn) for table in self.tables.values()):
             wait = 0 if pages.size else _RETRY_SECONDS
-        return Read(pages.messages, self._changed_checkpoints(), pages.rejected, wait, self._take_warning())
+        # The checkpoint of an idle table advances too. Otherwise cleanup would pass it, which would look like a gap.
+        return self.to_read(pages, self.take_checkpoints(), wait)
 
     def check(self) -> str:
         self._connect()
@@ -109,36 +104,13 @@ class CdcInput(Input[CdcConfig]):
     def _begin_round(self) -> None:
         self._max_lsn = max_lsn = MaxLsn.of(self._catalog)
         self._capture_job.observe(max_lsn)
-        if not self._instances or any(table.is_behind(max_lsn) for table in self._tables):
+        if not self._instances or any(table.is_behind(max_lsn) for table in self.tables.values()):
             self._instances = self._catalog.instances()
-            for table in self._tables:
+            for table in self.tables.values():
                 table.select_instance(self._instances.get(table.object_id, []), max_lsn)
-        self._round.extend(table for table in self._tables if table.is_due(max_lsn))
+        self._round.extend(table for table in self.tables.values() if table.is_due(max_lsn))
         if not self._round:
             self._require_capture_job(max_lsn)
 
     def _require_capture_job(self, max_lsn: MaxLsn) -> None:
         self._capture_job.require_running(max_lsn, min(instances[0].created for instances in self._instances.values()))
-
-    def _changed_checkpoints(self) -> dict[str, object]:
-        """Returns the checkpoints that changed, with None for a table that is no longer in the settings.
-
-        The checkpoint of an idle table advances too. Otherwise cleanup would pass it, which would look like a gap.
-        """
-        current = {table.route: msgspec.to_builtins(table.checkpoint) for table in self._tables}
-        changed = {
-            name: current.get(name) for name in current | self._stored if current.get(name) != self._stored.get(name)
-        }
-        self._stored = current
-        return changed
-
-    def _take_warning(self) -> str | None:
-        warnings = [warning for table in self._tables for warning in table.warnings]
-        for table in self._tables:
-            table.warnings.clear()
-        shown, others = warnings[:3], warnings[3:]
-        for warning in others:
-            self.context.log.warning(warning)
-        if others:
-            shown.append(trn("{count} more warning is in the log", "{count} more warnings are in the log", len(others)))
-        return join("; ", shown) or None

@@ -10,9 +10,11 @@ from msgspec.structs import replace
 
 from duto_nodes.connections.kafka import TIMESTAMP_HEADER
 from duto_nodes.connections.sqlserver.session import Session
-from duto_nodes.formats.changes import Op
-from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint, Snapshot, add_to_lsn
-from duto_nodes.inputs.sqlserver_cdc.events import PAGE_BYTES, EventBuilder, Page, position_header
+from duto_nodes.formats.changes import POSITION_HEADER, Op
+from duto_nodes.inputs.cdc.events import PAGE_BYTES, EventBuilder, Page
+from duto_nodes.inputs.cdc.table import Snapshot
+from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint, add_to_lsn
+from duto_nodes.inputs.sqlserver_cdc.columns import key_of
 from duto_nodes.inputs.sqlserver_cdc.layout import LSN, TableLayout
 from duto_runtime.sdk.message import Headers
 
@@ -27,8 +29,12 @@ class PageReader:
         self.layout = layout
         self._session = session
         self._max_limit = self._limit = limit
-        self._snapshot_events = EventBuilder(route, layout.instance.table, layout.table_columns, layout.key)
-        self._change_events = EventBuilder(route, layout.instance.table, layout.change_columns, layout.key)
+        self.snapshot_events, self._change_events = (
+            EventBuilder(
+                route, layout.instance.table, {each.name: each.source_type for each in columns}, key_of(layout.key)
+            )
+            for columns in (layout.table_columns, layout.change_columns)
+        )
 
     def read_snapshot(self, checkpoint: Checkpoint, snapshot: Snapshot) -> tuple[Page, Checkpoint]:
         """Reads the next rows of the table.
@@ -36,8 +42,8 @@ class PageReader:
         Pages need no consistent view of the table, because the changes that are read after the snapshot cover whatever
         changed during it.
         """
-        page, events, key = Page(), self._snapshot_events, b""
-        headers = events.headers(Op.SNAPSHOT, _snapshot_position(checkpoint))
+        page, events, key = Page(), self.snapshot_events, b""
+        headers = events.headers(Op.SNAPSHOT, snapshot_position(checkpoint))
         last_key = json.loads(snapshot.last_key, parse_float=Decimal) if snapshot.last_key else None
         after = [column.parameter(last_key[column.name]) for column in self.layout.key] if last_key else []
         with closing(self.layout.snapshot_query.rows(self._session, after, self._limit)) as rows:
@@ -45,16 +51,8 @@ class PageReader:
                 events.add_row(page, key := events.key(row), row, headers)
                 if count == self._limit or page.size >= PAGE_BYTES:
                     self._adjust_limit(count)
-                    return page, replace(checkpoint, snapshot=replace(snapshot, last_key=key.decode()))
-        # Only a topic that held messages before the snapshot can have keys to delete.
-        may_have_stale_keys = any(snapshot.end_offsets)
-        return page, replace(checkpoint, snapshot=replace(snapshot, scanned=True) if may_have_stale_keys else None)
-
-    def build_deletes(self, checkpoint: Checkpoint, keys: list[bytes]) -> Page:
-        page, position = Page(), _snapshot_position(checkpoint)
-        for key in keys:
-            self._snapshot_events.add_delete(page, key, position)
-        return page
+                    return page, replace(checkpoint, snapshot=snapshot.after_page(key.decode()))
+        return page, replace(checkpoint, snapshot=snapshot.after_page(None))
 
     def read_changes(self, checkpoint: Checkpoint, until: bytes, zone: timezone) -> tuple[Page, Checkpoint]:
         """Reads the next changes, up to and including the commit `until`.
@@ -113,6 +111,13 @@ class PageReader:
         return [lsn, *([command] if self.layout.has_command_id else []), bytes.fromhex(sequence), operation]
 
 
-def _snapshot_position(checkpoint: Checkpoint) -> Headers:
+def position_header(
+    lsn: bytes, command: int | None = 0, sequence: bytes = bytes(10), operation: int = 0
+) -> tuple[str, bytes]:
+    """Returns an event's position. As text, positions sort in commit order across a database's tables."""
+    return POSITION_HEADER, f"{lsn.hex()}:{command or 0:08x}:{sequence.hex()}:{operation}".encode()
+
+
+def snapshot_position(checkpoint: Checkpoint) -> Headers:
     """Returns the position of a snapshot's events, which is just before the first change that will be read."""
     return [position_header(bytes.fromhex(checkpoint.lsn))]

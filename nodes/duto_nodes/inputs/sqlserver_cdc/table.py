@@ -5,51 +5,45 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from duto_i18n import join, tr
+from duto_i18n import tr
 from duto_nodes.connections.sqlserver.session import LockTimeout
+from duto_nodes.inputs.cdc.config import CdcConfig, Entry
+from duto_nodes.inputs.cdc.events import Page
+from duto_nodes.inputs.cdc.keys import require_same_key
+from duto_nodes.inputs.cdc.table import Snapshot, Table
+from duto_nodes.inputs.cdc.topics import OutputTopics
 from duto_nodes.inputs.sqlserver_cdc.capture import MaxLsn
 from duto_nodes.inputs.sqlserver_cdc.catalog import CaptureInstance, Catalog
-from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint, Snapshot, add_to_lsn
-from duto_nodes.inputs.sqlserver_cdc.config import CdcConfig, TableSettings
-from duto_nodes.inputs.sqlserver_cdc.events import Page
-from duto_nodes.inputs.sqlserver_cdc.keys import coarse_signature, key_signature, require_same_key
+from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint, add_to_lsn
+from duto_nodes.inputs.sqlserver_cdc.columns import key_of
 from duto_nodes.inputs.sqlserver_cdc.layout import TableLayout
-from duto_nodes.inputs.sqlserver_cdc.pages import PageReader
-from duto_nodes.inputs.sqlserver_cdc.topics import OutputTopics, StaleKeyScanner
-from duto_runtime.sdk.errors import Misconfigured, Unavailable
+from duto_nodes.inputs.sqlserver_cdc.pages import PageReader, snapshot_position
+from duto_runtime.sdk.errors import Unavailable
 from duto_runtime.sdk.node import Context
 
+_KEEP_CHANGES = tr(
+    "To keep changes for a week: {sql}",
+    sql="EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 10080;",  # verbatim
+)
 _LOCK_BACKOFF_SECONDS = 5
 
 
-class TableReader:
+class TableReader(Table[Checkpoint]):
     """Reads one table. Each round calls `select_instance`, and then `read` if the table `is_due`."""
 
     _pages: PageReader
 
     def __init__(
-        self, settings: TableSettings, config: CdcConfig, context: Context, catalog: Catalog, topics: OutputTopics
+        self, entry: Entry, config: CdcConfig, context: Context, catalog: Catalog, topics: OutputTopics, stored: object
     ) -> None:
-        self.name, self.route = settings.table, settings.route
+        super().__init__(entry, config, context, topics, msgspec.convert(stored, Checkpoint | None))
         self.object_id = catalog.object_id(self.name)
-        self._settings, self._config, self._catalog, self._topics = settings, config, catalog, topics
-        self._log = context.log.bind(table=str(self.name))
-        self._topic_id = context.topic_ids[self.route]
+        self._catalog = catalog
         self._source = f"{catalog.database}/{self.object_id}"
         self._instance: CaptureInstance | None = None
         self._next_instance_start: bytes | None = None
         """The start LSN of the newer capture instance, while the older one is still being read."""
-        self._stale_keys: StaleKeyScanner | None = None
         self._locked_until: float | None = None
-        self.warnings: list[str] = []
-        stored = msgspec.convert(context.checkpoints.get(self.route), Checkpoint | None)
-        self.checkpoint: Checkpoint | None = stored if stored and stored.topic_id == self._topic_id else None
-        """The position after the last page that `read` has returned."""
-
-    def close(self) -> None:
-        if self._stale_keys:
-            self._stale_keys.close()
-            self._stale_keys = None
 
     def is_behind(self, max_lsn: MaxLsn) -> bool:
         checkpoint = self.checkpoint
@@ -74,10 +68,11 @@ class TableReader:
         if not (started := [instance for instance in instances if instance.start]):
             return
         checkpoint = self.checkpoint
-        if checkpoint is None or checkpoint.snapshot_number != self._settings.snapshot:
+        if checkpoint is None or self.is_snapshot_requested:
             self._begin_snapshot(started[-1], max_lsn)
         elif gap := self._find_gap(checkpoint, started):
-            self._handle_gap(gap, started[-1], max_lsn)
+            self.allow_gap(gap, _KEEP_CHANGES)
+            self._begin_snapshot(started[-1], max_lsn)
         else:
             self._continue_from(checkpoint, started)
 
@@ -140,14 +135,8 @@ class TableReader:
 
     def _delete_stale_keys(self, checkpoint: Checkpoint, snapshot: Snapshot) -> tuple[Page, Checkpoint]:
         """Runs one step of a snapshot's second phase, which deletes the keys that the scan did not find."""
-        if self._stale_keys is None:
-            if not self._topics.is_stable(self.route):
-                return Page(), checkpoint
-            self._stale_keys = StaleKeyScanner(self._topics, self.route, snapshot.end_offsets)
-        if (keys := self._stale_keys.take(self._config.page_rows)) is not None:
-            return self._pages.build_deletes(checkpoint, keys), checkpoint
-        self.close()
-        return Page(), replace(checkpoint, snapshot=None)
+        page = self.delete_stale_keys(self._pages.snapshot_events, snapshot_position(checkpoint), snapshot.end_offsets)
+        return (Page(), replace(checkpoint, snapshot=None)) if page is None else (page, checkpoint)
 
     def _find_gap(self, checkpoint: Checkpoint, instances: list[CaptureInstance]) -> str | None:
         """Returns why the changes from the checkpoint on cannot all be read, or None if they can."""
@@ -181,19 +170,6 @@ class TableReader:
                 )
         return None
 
-    def _handle_gap(self, cause: str, newest: CaptureInstance, max_lsn: MaxLsn) -> None:
-        problem = tr("changes to {table} are missing: {cause}", table=self.name, cause=cause)
-        if self._config.on_gap == "stop":
-            fix = tr(
-                "To snapshot it again, set on_gap: snapshot, or give that table snapshot: {number}. To keep changes "
-                "for a week: {sql}",
-                number=self._settings.snapshot + 1,
-                sql="EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 10080;",  # verbatim
-            )
-            raise Misconfigured(join(". ", [problem, fix]))
-        self.warnings.append(join(". ", [problem, tr("A new snapshot was begun")]))
-        self._begin_snapshot(newest, max_lsn)
-
     def _begin_snapshot(self, instance: CaptureInstance, max_lsn: MaxLsn) -> None:
         """Begins a snapshot, after which changes are read from before its scan began.
 
@@ -202,23 +178,17 @@ class TableReader:
         assert instance.start is not None
         self._next_instance_start = None
         self._open_instance(instance)
-        key, end_offsets = self._pages.layout.key, self._topics.end_offsets(self.route)
-        # Under a new group suffix there is no checkpoint, but the topic may hold keys, whose types must not change.
-        if self.checkpoint is None and (sent := self._topics.read_key_schema(self.route, end_offsets)):
-            key_types = {column.name: column.source_type for column in key}
-            require_same_key(self.name, coarse_signature(sent.types), coarse_signature(key_types))
-            require_same_key(self.name, sent.signature or key_signature(key), key_signature(key))
+        key = key_of(self._pages.layout.key)
         checkpoint = Checkpoint(
-            topic_id=self._topic_id,
-            snapshot_number=self._settings.snapshot,
+            topic_id=self.topic_id,
+            snapshot_number=self.entry.snapshot,
             source=self._source,
             instance=instance.identity,
-            key=key_signature(key),
+            key=key.signature,
             lsn=max(instance.start, add_to_lsn(max_lsn.lsn or bytes(10), 1)).hex(),
-            snapshot=Snapshot(end_offsets=end_offsets),
+            snapshot=self.new_snapshot(key),
         )
         self.checkpoint = self._with_max_lsn(checkpoint, max_lsn)
-        self._log.info("snapshot begun", instance=instance.name)  # verbatim
 
     def _continue_from(self, checkpoint: Checkpoint, instances: list[CaptureInstance]) -> None:
         """Chooses the newest instance that has every change from the checkpoint on.
@@ -242,11 +212,11 @@ class TableReader:
 
     def _open_instance(self, instance: CaptureInstance) -> None:
         self.close()
-        layout = TableLayout(self._catalog, instance, self._settings.exclude)
+        layout = TableLayout(self._catalog, instance, self.entry.exclude)
         self._instance = instance
         self._pages = PageReader(self._catalog.session, layout, self.route, self._config.page_rows)
         if self.checkpoint:
-            require_same_key(self.name, self.checkpoint.key, key_signature(layout.key))
+            require_same_key(self.name, self.checkpoint.key, key_of(layout.key).signature)
         if columns := layout.columns_with_other_collation(self._catalog.collation):
             self.warnings.append(
                 tr(

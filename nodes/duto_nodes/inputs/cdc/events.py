@@ -2,15 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import msgspec
 
 from duto_i18n import join, tr
-from duto_nodes.connections.sqlserver.names import TableName
-from duto_nodes.connections.sqlserver.session import Row
 from duto_nodes.formats.changes import (
     OP_HEADER,
     POSITION_HEADER,
@@ -18,13 +17,18 @@ from duto_nodes.formats.changes import (
     TABLE_HEADER,
     TYPES_HEADER,
     Op,
+    SourceType,
     write_types,
 )
-from duto_nodes.inputs.sqlserver_cdc.columns import MAX_VALUE_BYTES, Column
-from duto_nodes.inputs.sqlserver_cdc.keys import SIGNATURE_HEADER, is_coarse_signature_enough, key_signature
+from duto_nodes.inputs.cdc.keys import SIGNATURE_HEADER, Key
+from duto_nodes.inputs.cdc.names import TableName
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Headers, Message
 
 PAGE_BYTES = 8 * 1024 * 1024
+MAX_VALUE_BYTES = 2 * MAX_MESSAGE_BYTES
+"""The most bytes of a row that its dead letter holds. A value of this size is already too large for a message."""
+
+Row = Sequence[Any]
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _OP_HEADERS = {op: (OP_HEADER, op.encode()) for op in Op}
@@ -47,31 +51,35 @@ class Page:
         self.rejected += other.rejected
         self.size += other.size
 
+    def keys(self, route: str) -> set[bytes | None]:
+        """Returns the keys of one table's events and dead letters."""
+        messages = (*self.messages, *(message for message, _ in self.rejected))
+        return {message.key for message in messages if message.route == route}
 
-def position_header(
-    lsn: bytes, command: int | None = 0, sequence: bytes = bytes(10), operation: int = 0
-) -> tuple[str, bytes]:
-    """Returns an event's position. As text, positions sort in commit order across a database's tables."""
-    return POSITION_HEADER, f"{lsn.hex()}:{command or 0:08x}:{sequence.hex()}:{operation}".encode()
+    def discard(self, keys: Set[bytes | None]) -> None:
+        if keys:
+            self.messages = [message for message in self.messages if message.key not in keys]
+            self.rejected = [(message, reason) for message, reason in self.rejected if message.key not in keys]
 
 
 class EventBuilder:
     """Builds the events of one table, from rows that start with its columns."""
 
-    def __init__(self, route: str, table: TableName, columns: Sequence[Column], key: Sequence[Column]) -> None:
-        self._route = route
+    def __init__(self, route: str, table: TableName, types: Mapping[str, SourceType], key: Key) -> None:
+        self.route = route
         self._table = table
-        self._names = [column.name for column in columns]
-        self._key = [(column.name, self._names.index(column.name)) for column in key]
-        types = write_types({column.name: column.source_type for column in columns})
+        self._names = list(types)
+        self._key = [(name, self._names.index(name)) for name in key.types]
+        types_header = write_types(types)
         self._table_headers: Headers = [
             (SCHEMA_HEADER, table.schema.encode()),
             (TABLE_HEADER, table.table.encode()),
-            (TYPES_HEADER, types),
+            (TYPES_HEADER, types_header),
         ]
-        if not is_coarse_signature_enough(key):
-            self._table_headers.append((SIGNATURE_HEADER, _encode(key_signature(key))))
-        self._overhead = len(types) + 200
+        if key.needs_signature_header:
+            self._table_headers.append((SIGNATURE_HEADER, _encode(key.signature)))
+        self.overhead = len(types_header) + 200
+        """The approximate size of an event's key and headers."""
 
     def headers(self, op: Op, position: Headers) -> Headers:
         return [_OP_HEADERS[op], *self._table_headers, *position]
@@ -90,8 +98,23 @@ class EventBuilder:
         except UnicodeEncodeError:
             reason = tr("a row of {table} holds half of a surrogate pair, which is not valid text", table=self._table)
             self._reject(page, key, _escaped_json(fields), headers, reason)
+        else:
+            self._add_value(page, key, value, headers)
+
+    def add_json(
+        self, page: Page, keys: Sequence[bytes], values: Sequence[bytes | None], headers: Iterable[Headers]
+    ) -> None:
+        """Adds many events whose keys and values are JSON already. A value of None is a delete."""
+        sizes = list(map(len, filter(None, values)))
+        if max(sizes, default=0) <= MAX_MESSAGE_BYTES:
+            page.messages += map(Message, keys, values, headers, repeat(self.route))
+            page.size += sum(sizes) + len(keys) * self.overhead
             return
-        if len(value) > MAX_MESSAGE_BYTES:
+        for key, value, event_headers in zip(keys, values, headers, strict=False):
+            self._add_value(page, key, value, event_headers)
+
+    def _add_value(self, page: Page, key: bytes, value: bytes | None, headers: Headers) -> None:
+        if value and len(value) > MAX_MESSAGE_BYTES:
             reason = tr(
                 "a row of {table} is over {limit:,} bytes as JSON. Name its large columns in the table's `exclude`",
                 table=self._table,
@@ -99,8 +122,8 @@ class EventBuilder:
             )
             self._reject(page, key, value, headers, reason)
             return
-        page.messages.append(Message(key, value, headers, self._route))
-        page.size += len(value) + self._overhead
+        page.messages.append(Message(key, value, headers, self.route))
+        page.size += len(value or key) + self.overhead
 
     def add_delete(self, page: Page, key: bytes, position: Headers) -> None:
         headers = self.headers(Op.DELETE, position)
@@ -111,13 +134,12 @@ class EventBuilder:
             )
             self._reject(page, key, None, headers, reason)
             return
-        page.messages.append(Message(key, None, headers, self._route))
-        page.size += len(key) + self._overhead
+        self._add_value(page, key, None, headers)
 
     def _reject(self, page: Page, key: bytes, value: bytes | None, headers: Headers, reason: str) -> None:
         """Adds a dead letter. Its offset is a hash of its key and position, so only a repeat counts as the same one."""
         origin = hashlib.sha256(key + (dict(headers)[POSITION_HEADER] or b"")).digest()
-        dead_letter = Message(bytes(key), value and value[:MAX_VALUE_BYTES], headers, self._route, str(self._table))
+        dead_letter = Message(bytes(key), value and value[:MAX_VALUE_BYTES], headers, self.route, str(self._table))
         dead_letter.offset = int.from_bytes(origin[:7]) >> 3
         size = len(value or key)
         if size > MAX_VALUE_BYTES:

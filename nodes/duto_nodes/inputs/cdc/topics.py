@@ -2,9 +2,8 @@
 
 import json
 import sqlite3
-import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 from itertools import islice
@@ -16,7 +15,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from duto_i18n import tr
 from duto_nodes.formats.changes import TYPES_HEADER, SourceType, read_types
-from duto_nodes.inputs.sqlserver_cdc.keys import SIGNATURE_HEADER
+from duto_nodes.inputs.cdc.keys import SIGNATURE_HEADER
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
 from duto_runtime.sdk.errors import Unavailable
 from duto_runtime.sdk.node import Context
@@ -25,7 +24,7 @@ _RECORDS_PER_CALL = 50_000
 
 
 class KeySchema(NamedTuple):
-    """The types of a key's columns, and its `key_signature` if the event had that header."""
+    """The types of a key's columns, and its `Key.signature` if the event had that header."""
 
     types: dict[str, SourceType]
     signature: list[str] | None
@@ -79,10 +78,6 @@ class OutputTopics:
                     return KeySchema(key, json.loads(headers.get(SIGNATURE_HEADER) or b"null"))
         return None
 
-    def is_stable(self, route: str) -> bool:
-        """Says whether a reader would see all that was committed. A commit's markers arrive after it has returned."""
-        return self.end_offsets(route) == self.end_offsets(route, IsolationLevel.READ_COMMITTED)
-
 
 class StaleKeyScanner:
     """Finds the keys to delete after a snapshot: those whose last message is a row from before the snapshot.
@@ -91,40 +86,59 @@ class StaleKeyScanner:
     restart the last message of each key that was already deleted is that delete.
     """
 
-    def __init__(self, topics: OutputTopics, route: str, end_offsets: Sequence[int]) -> None:
-        """Takes the topic's end offsets from when the snapshot began. The topic must be stable: see `is_stable`."""
-        self._end_offsets = end_offsets
+    def __init__(self, topics: OutputTopics, route: str, stale_before: Sequence[int] | None) -> None:
+        """Takes the topic's end offsets from when the snapshot began, or None if all that it holds is stale."""
+        self._topics, self._route = topics, route
+        self._end_offsets = topics.end_offsets(route)
+        self._stale_before = self._end_offsets if stale_before is None else stale_before
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir=topics.scratch))
             self._database = stack.enter_context(closing(sqlite3.connect(Path(folder, "keys"))))
             self._database.executescript(
                 "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;"
-                "CREATE TABLE keys (key BLOB PRIMARY KEY, stale INTEGER) WITHOUT ROWID"
+                "CREATE TABLE keys (key BLOB PRIMARY KEY, stale INTEGER) WITHOUT ROWID;"
+                "CREATE TABLE kept (key BLOB PRIMARY KEY) WITHOUT ROWID"
             )
             scanner = stack.enter_context(topics.cluster.scanner())
-            offset_ranges = dict.fromkeys(range(len(end_offsets)), range(sys.maxsize))
+            offset_ranges = dict(enumerate(map(range, self._end_offsets)))
             self._records = stack.enter_context(
                 closing(scan(scanner, topics.partitions(route)[0].topic, offset_ranges))
             )
             self._resources = stack.pop_all()
-        self._stale_keys: sqlite3.Cursor | None = None
+        self._last_taken: bytes | None = None
+        """The last key that `take` has returned. It is None while the topic is being scanned."""
 
     def close(self) -> None:
         self._resources.close()
 
+    def keep(self, keys: Iterable[bytes | None]) -> None:
+        """Takes the keys of messages that were sent after this scanner was made. They are not stale."""
+        self._database.executemany("INSERT OR IGNORE INTO kept VALUES (?)", zip(keys))
+
     def take(self, limit: int) -> list[bytes] | None:
         """Returns the next stale keys. It returns an empty list while it is still scanning, and None at the end."""
-        if self._stale_keys is not None:
-            return [key for (key,) in self._stale_keys.fetchmany(limit)] or None
+        if self._last_taken is None:
+            self._scan()
+            return []
+        query = "SELECT key FROM keys WHERE key > ? AND stale AND key NOT IN kept ORDER BY key LIMIT ?"
+        if not (keys := [key for (key,) in self._database.execute(query, (self._last_taken, limit))]):
+            return None
+        self._last_taken = keys[-1]
+        return keys
+
+    def _scan(self) -> None:
+        # A commit's markers arrive after it has returned. Until then, a reader would stop short of its messages.
+        stable_offsets = self._topics.end_offsets(self._route, IsolationLevel.READ_COMMITTED)
+        if any(stable < end for stable, end in zip(stable_offsets, self._end_offsets, strict=True)):
+            return
         # A key is stale if its last record is no tombstone, and was written before the snapshot began.
         rows = (
             (
                 record.key(),
-                record.value() is not None and (record.offset() or 0) < self._end_offsets[record.partition() or 0],
+                record.value() is not None and (record.offset() or 0) < self._stale_before[record.partition() or 0],
             )
             for record in islice(self._records, _RECORDS_PER_CALL)
         )
         scanned = self._database.executemany("INSERT OR REPLACE INTO keys VALUES (?, ?)", rows).rowcount
         if scanned < _RECORDS_PER_CALL:  # That was the end of the topic.
-            self._stale_keys = self._database.execute("SELECT key FROM keys WHERE stale")
-        return []
+            self._last_taken = b""
