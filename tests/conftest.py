@@ -15,6 +15,7 @@ from duto_deploy.broker.jars import kafka_class_path
 from duto_deploy.postgres import ThrowawayPostgres
 from duto_deploy.programs import Programs, default_cache
 from tests.support.duto import Duto
+from tests.support.mysql import MySqlSource, ThrowawayMariaDb, ThrowawayMySql
 from tests.support.servers import LOGICAL_DECODING, NO_EXPIRY, SecureBroker, new_database, obtaining
 
 pytest.register_assert_rewrite("duto_runtime.testing")
@@ -150,10 +151,33 @@ def postgres_server(postgres_programs):
         yield server
 
 
+@pytest.fixture(scope="session")
+def mysql_server(programs):
+    with ThrowawayMySql(programs) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb_server(programs):
+    with ThrowawayMariaDb() as server:
+        yield server
+
+
+@pytest.fixture(params=["mysql", "mariadb"])
+def mysql_source(request, programs):
+    """Provides an empty database on MySQL, and in a second run of the test on MariaDB."""
+    server = request.getfixturevalue(f"{request.param}_server")
+    server.start()
+    with MySqlSource(server) as source:
+        yield source
+
+
 @pytest.fixture(autouse=True)
 def _servers_running(request):
     """Restarts stopped servers. A test that fails while a server is stopped must not fail the ones after it."""
-    for name in {"broker", "secure_broker", "postgres_server"}.intersection(request.fixturenames):
+    for name in {"broker", "secure_broker", "postgres_server", "mysql_server", "mariadb_server"}.intersection(
+        request.fixturenames
+    ):
         request.getfixturevalue(name).start()
 
 

@@ -6,7 +6,7 @@ from tests.support.elasticsearch_server import distribution
 
 if __name__ == "__main__":
     programs = Programs(default_cache())
-    for name in ("java", "go", "postgres", "etcd", "kube-apiserver", "helm"):
+    for name in ("java", "go", "postgres", "mysqld", "etcd", "kube-apiserver", "helm"):
         programs.find(name)
     kafka_class_path(programs)
     distribution(programs)

@@ -40,6 +40,7 @@ _REQUIREMENTS = {
         "Node.js", (20, 19), "--version", r"v(\d+\.\d+)", "nodejs >=22.13", excluded=((21,), (22, 13))
     ),
     "postgres": _Requirement("PostgreSQL", (14,), "--version", r"\(PostgreSQL\) (\d+)", "postgresql >=14"),
+    "mysqld": _Requirement("MySQL", (8, 4), "--version", r"Ver (\d+\.\d+)(?!.*MariaDB)", "mysql-server >=8.4"),
     "etcd": _Requirement("etcd", (3, 4), "--version", r"etcd Version: (\d+\.\d+)", "etcd >=3.4"),
     "helm": _Requirement("Helm", (3,), "version", r'Version:"v?(\d+)', "kubernetes-helm >=3"),
     "kube-apiserver": _Requirement("Kubernetes", (1, 30), "--version", r"v(\d+\.\d+)", "kubernetes-server >=1.30"),
