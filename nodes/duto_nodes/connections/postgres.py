@@ -1,6 +1,7 @@
 """Connects to PostgreSQL, and classifies its errors."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import psycopg
@@ -38,13 +39,13 @@ _SIGN_IN_ERROR = re.compile(r"authentication failed|no password supplied|pg_hba|
 _TRANSIENT_SQLSTATES = ("08", "40", "53", "57", "58", "55P03", "55006", "25P03", "25P04")
 
 
-def connect(dsn: str) -> Connection:
+def connect(dsn: str, overrides: Mapping[str, str] = {}) -> Connection:
     """Opens an autocommit connection with `$1` placeholders, which leave a `%` in a name alone.
 
     It notices a peer that dies silently, and prepares no statements, so it works through a transaction pooler.
     """
-    parameters = _parse_dsn(dsn)
-    settings: dict[str, Any] = _DEFAULTS | parameters | {"client_encoding": "utf8"}
+    parameters = parse_dsn(dsn)
+    settings: dict[str, Any] = _DEFAULTS | parameters | dict(overrides) | {"client_encoding": "utf8"}
     try:
         return psycopg.connect(autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **settings)
     except (psycopg.Error, UnicodeError) as error:
@@ -56,7 +57,7 @@ def connect(dsn: str) -> Connection:
     raise failure(tr("cannot connect to PostgreSQL: {error}", error=text))
 
 
-def _parse_dsn(dsn: str) -> dict[str, str]:
+def parse_dsn(dsn: str) -> dict[str, str]:
     """Parses a dsn, and refuses a malformed one without showing any part of it, since it may have a password.
 
     libpq's own error quotes what it cannot parse.

@@ -70,10 +70,9 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
             return
         try:
             self.log.resume(self._stored_position)
+            self._follow(selection)
         except Gap as gap:
             self._restart(gap, selection)
-        else:
-            self._follow(selection)
 
     def open_database(self) -> Database[LayoutT]:
         """Connects, until the node is closed."""
@@ -147,10 +146,10 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
             table.keep_changed_keys(changes.page)
             if table.window:
                 table.window.page.discard(changes.page.keys(table.route))
-        for route in changes.truncated:
+        for route in self.tables.keys() & changes.truncated:
             self.tables[route].truncate()
-        for route, cause in changes.to_snapshot.items():
-            self.tables[route].snapshot_again(cause)
+        for route in self.tables.keys() & changes.to_snapshot:
+            self.tables[route].snapshot_again(changes.to_snapshot[route])
         if changes.is_catalog_stale:
             self._describe_at = 0.0
 

@@ -134,7 +134,7 @@ class Changes:
 
 
 class Log(ABC, Generic[LayoutT]):
-    """Reads a database's committed changes, in commit order. `resume` and `read` may raise `Gap`."""
+    """Reads a database's committed changes, in commit order. `resume`, `follow` and `read` may raise `Gap`."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -1,0 +1,120 @@
+"""Reads a table's rows with COPY, as the same text that the log has for them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from psycopg import errors, sql
+
+from duto_nodes.connections.postgres import Connection
+from duto_nodes.inputs.cdc.events import PAGE_BYTES
+from duto_nodes.inputs.postgres_cdc.catalog import Catalog
+from duto_nodes.inputs.postgres_cdc.layout import TableLayout
+from duto_nodes.inputs.postgres_cdc.session import end_copy, receive, start_copy
+
+KeyTexts = Sequence[str]
+"""The text of each column of one row's key."""
+
+_LOCK_TIMEOUT = "100ms"
+"""How long a query waits for a table that is being altered. The node's other tables wait with it."""
+# A default partition has no constraint while it is alone.
+_PARTITION_CONSTRAINTS = """
+SELECT string_agg(coalesce(pg_get_partition_constraintdef(oid), 'true'), ' OR ') FROM unnest($1::oid[]) oid
+"""
+_CHANGED_TABLE_ERRORS = (
+    errors.LockNotAvailable,
+    errors.UndefinedTable,
+    errors.UndefinedColumn,
+    errors.InvalidSchemaName,
+)
+
+
+class Columns(NamedTuple):
+    """Rows, as the texts of each column. A null is None."""
+
+    texts: list[Sequence[bytes | None]]
+    is_cut: bool
+    """Whether they reached `PAGE_BYTES` before the query's last row."""
+
+
+class RowReader:
+    """Reads rows in short transactions. A method returns None if the table is locked, or no longer has its layout."""
+
+    def __init__(self, connection: Connection, catalog: Catalog) -> None:
+        self._connection, self._catalog = connection, catalog
+
+    def after(self, layout: TableLayout, key: KeyTexts | None, partitions: Sequence[int], limit: int) -> Columns | None:
+        """Reads the rows that follow a key, in the order of its index. `partitions`, if any, are the only ones read."""
+        columns = _identifiers(list(layout.key.types))
+        conditions: list[sql.Composable] = [sql.SQL("true")]
+        if key:
+            conditions.append(sql.SQL("({}) > {}").format(columns, _key_values(layout, key)))
+        if partitions:
+            [(constraints,)] = self._connection.execute(_PARTITION_CONSTRAINTS, [list(partitions)])
+            conditions.append(sql.SQL("({})").format(sql.SQL(constraints)))
+        clauses = sql.SQL("{} ORDER BY {} LIMIT {}").format(sql.SQL(" AND ").join(conditions), columns, limit)
+        return self._select(layout, list(layout.types), clauses)
+
+    def by_key(self, layout: TableLayout, names: Sequence[str], keys: Sequence[KeyTexts]) -> Columns | None:
+        """Reads these columns of the rows that have these keys."""
+        values = sql.SQL(", ").join(_key_values(layout, key) for key in keys)
+        return self._select(
+            layout, names, sql.SQL("({}) IN (VALUES {})").format(_identifiers(list(layout.key.types)), values)
+        )
+
+    def _select(self, layout: TableLayout, names: Sequence[str], clauses: sql.Composable) -> Columns | None:
+        query = sql.SQL("COPY (SELECT {} FROM {} WHERE {}) TO STDOUT").format(_identifiers(names), layout.sql, clauses)
+        # Without its own operators, a key such as `citext` would be compared as text, and not as its index orders it.
+        search_path = ", ".join(["pg_catalog", *layout.operator_schemas])
+        settings = "SELECT set_config('lock_timeout', $1, true), set_config('search_path', $2, true)"
+        try:
+            with self._connection.transaction(force_rollback=True):
+                self._connection.execute(settings, [_LOCK_TIMEOUT, search_path])
+                data, is_cut = self._copy(query)
+        except _CHANGED_TABLE_ERRORS:
+            return None
+        # Whatever changed the table before the query is in the catalog by now.
+        if self._catalog.describe([layout.entry]) != [layout]:
+            return None
+        return Columns(_split(data, len(names)), is_cut)
+
+    def _copy(self, query: sql.Composed) -> tuple[bytes, bool]:
+        start_copy(self._connection, query.as_bytes(self._connection))
+        next_row, data, is_cut = self._connection.pgconn.get_copy_data, bytearray(), False
+        while (row := next_row(True))[0] >= 0:
+            if not row[0]:
+                receive(self._connection, 1)
+            elif len(data) < PAGE_BYTES:
+                data += row[1]
+            elif not is_cut:
+                is_cut = True
+                self._connection.cancel_safe()
+        with suppress(*([errors.QueryCanceled] if is_cut else [])):
+            end_copy(self._connection)
+        return bytes(data), is_cut
+
+
+def _identifiers(names: Sequence[str]) -> sql.Composable:
+    return sql.SQL(", ").join(map(sql.Identifier, names))
+
+
+def _key_values(layout: TableLayout, key: KeyTexts) -> sql.Composable:
+    types = {column.name: column.sql_type for column in layout.columns}
+    casts = (
+        sql.SQL("{}::{}").format(text, sql.SQL(types[name])) for name, text in zip(layout.key.types, key, strict=True)
+    )
+    return sql.SQL("({})").format(sql.SQL(", ").join(casts))
+
+
+def _split(data: bytes, width: int) -> list[Sequence[bytes | None]]:
+    fields = data.replace(b"\n", b"\t").split(b"\t")
+    columns = [fields[index:-1:width] for index in range(width)]
+    return [_unescape(texts) if b"\\" in b"".join(texts) else texts for texts in columns]
+
+
+def _unescape(texts: list[bytes]) -> list[bytes | None]:
+    """Undoes COPY's escapes, which are all Python's too."""
+    return [
+        None if text == rb"\N" else text.decode("unicode_escape").encode("latin-1") if 92 in text else text
+        for text in texts
+    ]
