@@ -1,5 +1,7 @@
 """Tests `input.postgres_cdc` in this process, on a real server."""
 
+# ruff: noqa: F811
+
 import os
 from decimal import Decimal
 
@@ -7,50 +9,10 @@ import psycopg
 import pytest
 
 from duto_nodes.inputs.cdc.events import PAGE_BYTES
-from duto_runtime import MAX_MESSAGE_BYTES, Misconfigured
-from tests.support.cdc import LogReader, decoded, summarize
-from tests.support.postgres_source import PostgresSource
+from duto_runtime import MAX_MESSAGE_BYTES
+from tests.support.cdc import decoded, summarize
+from tests.support.postgres_source import PLAIN, error_message, put, reader, require_mirror, source, start_following  # noqa: F401
 from tests.support.waiting import wait_for
-
-PLAIN = "id int PRIMARY KEY, v text"
-
-
-@pytest.fixture
-def source(postgres_server):
-    with PostgresSource(postgres_server) as made:
-        yield made
-
-
-@pytest.fixture
-def reader(source, bootstrap_servers, tmp_path):
-    made = LogReader(source, bootstrap_servers, tmp_path, tables=["t"])
-    yield made
-    made.restart()
-
-
-def put(source, first, last, table="t"):
-    source.sql(f"INSERT INTO {table} (id, v) SELECT n, 'v' || n FROM generate_series({first}, {last}) n")
-
-
-def start_following(source, reader, rows=3, columns=PLAIN, **settings):
-    source.sql(f"CREATE TABLE t ({columns})")
-    put(source, 1, rows)
-    reader.restart(**settings)
-    assert summarize(reader.drain()) == [("snapshot", id) for id in range(1, rows + 1)]
-
-
-def require_mirror(source, reader, table="t", route="public-t"):
-    """Checks that the compacted topic would rebuild the table. A row may lack a column that is null."""
-    expected = [decoded(text) for (text,) in source.sql(f"SELECT jsonb_strip_nulls(to_jsonb(x))::text FROM {table} x")]
-    columns = {name for row in expected for name in row}
-    rows = [{k: v for k, v in row.items() if v is not None and k in columns} for row in reader.latest(route)]
-    assert sorted(sorted(row.items()) for row in rows) == sorted(sorted(row.items()) for row in expected)
-
-
-def error_message(action):
-    with pytest.raises(Misconfigured) as raised:
-        action()
-    return str(raised.value)
 
 
 def large(size=100_000):

@@ -6,6 +6,7 @@ import pytest
 
 from duto_runtime import MAX_MESSAGE_BYTES
 from duto_runtime.testing import InputConformance, Origin
+from tests.support.cdc import row_numbers
 from tests.support.sqlserver.fixtures import source, sqlserver  # noqa: F401
 
 
@@ -39,15 +40,7 @@ class CapturedTable(Origin):
         return self._added
 
     def numbers(self, messages):
-        """A snapshot may see a row ahead of capture, and its insert then follows. Any other repeat counts."""
-        inserted = {message.key for message in messages if message.header("duto-op") == b"insert"}
-        snapshotted = [message.key for message in messages if message.header("duto-op") == b"snapshot"]
-        assert len(snapshotted) == len(set(snapshotted))
-        messages = [each for each in messages if each.header("duto-op") == b"insert" or each.key not in inserted]
-        rows = [json.loads(message.value) for message in messages]
-        assert [json.loads(message.key) for message in messages] == [{"n": row["n"]} for row in rows]
-        assert all(row["body"] == "pão" for row in rows)
-        return [row["n"] for row in rows]
+        return row_numbers(messages)
 
     def add_unreadable(self):
         row = {"n": -1, "body": "x" * MAX_MESSAGE_BYTES}

@@ -25,6 +25,21 @@ def summarize(messages):
     return [(message.header("duto-op").decode(), *decoded(message.key).values()) for message in messages]
 
 
+def row_numbers(messages):
+    """Returns the `n` of each row, for the conformance suite.
+
+    A row may have both an insert and a snapshot's event, which count as one. Any other repeat counts.
+    """
+    inserted = {message.key for message in messages if message.header("duto-op") == b"insert"}
+    snapshotted = [message.key for message in messages if message.header("duto-op") == b"snapshot"]
+    assert len(snapshotted) == len(set(snapshotted))
+    messages = [each for each in messages if each.header("duto-op") == b"insert" or each.key not in inserted]
+    rows = [json.loads(message.value) for message in messages]
+    assert [json.loads(message.key) for message in messages] == [{"n": row["n"]} for row in rows]
+    assert all(row["body"] == "pão" for row in rows)
+    return [row["n"] for row in rows]
+
+
 class Reader:
     """Stands for the runtime and the control plane. `source` gives the node's `type` and connection `settings`."""
 

@@ -1,10 +1,13 @@
-"""A PostgreSQL database to mirror."""
+"""A PostgreSQL database to mirror, and what the tests of `input.postgres_cdc` share."""
 
 import uuid
 
 import psycopg
+import pytest
 from psycopg.conninfo import make_conninfo
 
+from duto_runtime import Misconfigured
+from tests.support.cdc import LogReader, decoded, summarize
 from tests.support.servers import new_database
 
 
@@ -30,8 +33,7 @@ class PostgresSource:
 
     def __exit__(self, *_):
         """Drops the database, and with it any slot, which would otherwise hold the shared server's WAL."""
-        if self._connection:
-            self._connection.close()
+        self.disconnect()
         self.server.start()
         with psycopg.connect(self.server.dsn(), autocommit=True) as connection:
             active = "SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE database = %s"
@@ -43,6 +45,10 @@ class PostgresSource:
     @property
     def settings(self):
         return {"dsn": self.dsn}
+
+    def disconnect(self):
+        if self._connection:
+            self._connection.close()
 
     def sql(self, statement, *parameters):
         if self._connection is None or self._connection.closed:
@@ -59,3 +65,44 @@ class PostgresSource:
         """Returns the names of the database's replication slots."""
         query = "SELECT slot_name FROM pg_replication_slots WHERE database = current_database()"
         return [name for (name,) in self.admin(query)]
+
+
+PLAIN = "id int PRIMARY KEY, v text"
+
+
+@pytest.fixture
+def source(postgres_server):
+    with PostgresSource(postgres_server) as made:
+        yield made
+
+
+@pytest.fixture
+def reader(source, bootstrap_servers, tmp_path):
+    made = LogReader(source, bootstrap_servers, tmp_path, tables=["t"])
+    yield made
+    made.restart()
+
+
+def put(source, first, last, table="t"):
+    source.sql(f"INSERT INTO {table} (id, v) SELECT n, 'v' || n FROM generate_series({first}, {last}) n")
+
+
+def start_following(source, reader, rows=3, columns=PLAIN, **settings):
+    source.sql(f"CREATE TABLE t ({columns})")
+    put(source, 1, rows)
+    reader.restart(**settings)
+    assert summarize(reader.drain()) == [("snapshot", id) for id in range(1, rows + 1)]
+
+
+def require_mirror(source, reader, table="t", route="public-t"):
+    """Checks that the compacted topic would rebuild the table. A row may lack a column that is null."""
+    expected = [decoded(text) for (text,) in source.sql(f"SELECT jsonb_strip_nulls(to_jsonb(x))::text FROM {table} x")]
+    columns = {name for row in expected for name in row}
+    rows = [{k: v for k, v in row.items() if v is not None and k in columns} for row in reader.latest(route)]
+    assert sorted(sorted(row.items()) for row in rows) == sorted(sorted(row.items()) for row in expected)
+
+
+def error_message(action):
+    with pytest.raises(Misconfigured) as raised:
+        action()
+    return str(raised.value)
