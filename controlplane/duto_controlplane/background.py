@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import ParamSpec
 
 import structlog
@@ -109,6 +109,31 @@ class ControlLoop:
                 "the reconciler will try again", part=self._thread.name, step=step, error=cause, exc_info=unexpected
             )
         self._failures[step] = cause
+
+
+class Workers:
+    """Runs a loop's slow calls in threads, so that the loop never waits. The process exits without waiting for them."""
+
+    def __init__(self, name: str, limit: int) -> None:
+        self._name = name
+        self._limit = limit
+        self._busy: set[Hashable] = set()
+
+    def start(self, key: Hashable, action: Callable[[], object]) -> bool:
+        """Starts the action, and returns True, unless one with this key is running or the limit is reached."""
+        if key in self._busy or len(self._busy) >= self._limit:
+            return False
+        self._busy.add(key)
+        threading.Thread(target=self._run, args=(key, action), name=self._name, daemon=True).start()
+        return True
+
+    def _run(self, key: Hashable, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except Exception:
+            log.exception("the reconciler will try again", part=self._name)
+        finally:
+            self._busy.discard(key)
 
 
 def wait_until(condition: Callable[[], bool], timeout: float) -> bool:

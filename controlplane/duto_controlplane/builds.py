@@ -9,6 +9,7 @@ from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline.compiled import CompiledPipeline, Node
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline, parse_pipeline, with_secret_placeholders
+from duto_controlplane.pipeline.patterns import with_assumed_tables
 from duto_controlplane.pipeline.validate import misplaced_secrets, validate
 from duto_deploy.programs import Programs, default_cache
 from duto_i18n import tr
@@ -52,6 +53,6 @@ class Builds:
 
 def validate_offline(document: dict[str, Any]) -> list[Problem]:
     """Returns the problems that can be found without a server, including compile errors."""
-    parsed = parse_pipeline(document, installed_types())
+    parsed = with_assumed_tables(parse_pipeline(document, installed_types()))
     _, flaws = Builds(Programs(default_cache()), NodeSettings()).build_all(parsed)
     return validate(parsed, Facts(published=CompiledPipeline(name=parsed.name), flaws=flaws))

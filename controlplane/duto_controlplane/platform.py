@@ -24,7 +24,10 @@ from duto_controlplane.publishing.connection_checks import ConnectionChecker
 from duto_controlplane.publishing.facts import FactCollector
 from duto_controlplane.publishing.pausing import PauseService
 from duto_controlplane.publishing.pipelines import PipelineService
+from duto_controlplane.publishing.removals import Remover
 from duto_controlplane.publishing.replay_offsets import ReplayOffsets
+from duto_controlplane.publishing.source_watch import SourceWatch
+from duto_controlplane.publishing.surveys import Surveyor
 from duto_controlplane.reconciler.cluster import RECONCILE_TOPICS_STEP, KafkaReconciler
 from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.status.metrics import PipelineMetrics
@@ -36,6 +39,7 @@ from duto_controlplane.store.locks import PipelineLocks
 from duto_controlplane.store.medallions import Medallions
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipelines
+from duto_controlplane.store.resources import Resources
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Tokens
 from duto_controlplane.trials.sampling import Sampler
@@ -68,6 +72,7 @@ class Platform:
         self.tokens = Tokens(store)
         self.owned = OwnedResources(store)
         self.events = Events(store)
+        resources = Resources(store, secrets)
 
         # What this process keeps only in memory.
         self.sign_ins = SignInCodes()
@@ -112,6 +117,7 @@ class Platform:
             pipelines=self.pipelines,
             secrets=secrets,
             owned=self.owned,
+            resources=resources,
             kafka=kafka,
             counter=self.counter,
             dead_letters=self.dead_letters,
@@ -122,6 +128,7 @@ class Platform:
         self.connections = ConnectionChecker(
             store=store, pipelines=self.pipelines, secrets=secrets, kafka=kafka, node_environment=node_environment
         )
+        surveyor = Surveyor(self.connections)
         self.publisher = PipelineService(
             store=store,
             pipelines=self.pipelines,
@@ -131,10 +138,15 @@ class Platform:
             facts=facts,
             replay_offsets=replay_offsets,
             connections=self.connections,
+            surveyor=surveyor,
         )
         self.pauses = PauseService(
             store=store, pipelines=self.pipelines, kafka=kafka, runner=runner, processes=self.processes
         )
+
+        # Nodes' sources, and what nodes have made there.
+        self._sources = SourceWatch(store, secrets, runner, surveyor, self.publisher)
+        self.remover = Remover(store, resources, self.processes.gate, runner, self.connections, surveyor)
 
         # Statuses and metrics.
         self.statuses = StatusService(
@@ -145,6 +157,7 @@ class Platform:
             heartbeat=self.heartbeat,
             runner=runner,
             monitor=self.monitor,
+            sources=self._sources,
             sizes=self.sizes,
             disk=self.disk,
         )
@@ -156,6 +169,7 @@ class Platform:
             sizes=self.sizes,
             disk=self.disk,
             statuses=self.statuses,
+            remover=self.remover,
         )
 
         # Dead letters.
@@ -189,6 +203,8 @@ class Platform:
         self._kafka_reconciler.loop.start()
         self.processes.loop.start()
         self.monitor.loop.start()
+        self._sources.loop.start()
+        self.remover.loop.start()
         self.dispatcher.loop.start()
         if self._disk_monitor:
             self._disk_monitor.loop.start()
@@ -198,6 +214,8 @@ class Platform:
         if self._disk_monitor:
             self._disk_monitor.loop.stop(timeout=1)
         self.dispatcher.stop()
+        self.remover.loop.stop(timeout=1)
+        self._sources.loop.stop(timeout=1)
         self.monitor.loop.stop(timeout=1)
         self.processes.loop.stop()
         self.runner.close()

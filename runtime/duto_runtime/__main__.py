@@ -24,7 +24,7 @@ from duto_runtime.loops.retry import Loop
 from duto_runtime.process.logs import configure_logs
 from duto_runtime.process.memory_watchdog import MemoryWatchdog
 from duto_runtime.process.node_copy import Copy
-from duto_runtime.process.resolve import resolve_cluster, resolve_config
+from duto_runtime.process.resolve import resolve_cluster, resolve_config, settings_digest
 from duto_runtime.process.status import Status
 from duto_runtime.sdk.errors import Fenced, Misconfigured
 from duto_runtime.sdk.node import Input, Listener, Output, Transform
@@ -160,6 +160,7 @@ def _run(spec: Spec, arguments: argparse.Namespace, scratch: Path) -> int:
         if sandbox_error:
             raise sandbox_error
         _start_watchdog(spec, watchdog, status)
+        status.settings_digest = settings_digest(spec.config, _secret_reader(arguments.secrets))
         copy = Copy(
             spec=spec,
             slot=arguments.slot,

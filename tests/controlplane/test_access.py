@@ -68,6 +68,8 @@ WHO_MAY_CALL = {
     "GET /api/v1/topics/{name}": MONITORS,
     "GET /api/v1/topics/{name}/messages": VIEWERS,
     # Pipelines
+    "GET /api/v1/removals": MONITORS,
+    "DELETE /api/v1/removals/{id}": EDITORS,
     "GET /api/v1/pipelines": MONITORS,
     f"GET {PIPELINE}": MONITORS,
     f"DELETE {PIPELINE}": EDITORS,

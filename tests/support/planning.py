@@ -8,6 +8,7 @@ import msgspec
 from duto_controlplane.pipeline.compiled import CompiledPipeline
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
 from duto_controlplane.pipeline.parsing import parse_pipeline
+from duto_controlplane.pipeline.patterns import with_found_tables
 from duto_controlplane.pipeline.validate import validate
 from duto_controlplane.planning.compile import compile_pipeline
 from duto_controlplane.planning.destinations import outputs_to_query, with_unverified_flags
@@ -23,9 +24,16 @@ class Tables(NodeConfig):
     tables: list[str] = setting(description="The tables.", plain=True)
 
     def traits(self):
-        routes = tuple(name.removeprefix("dbo.").replace(".", "-") for name in self.tables)
-        tables = tuple(tuple(f"dbo.{name}".split(".")[-2:]) for name in self.tables)
-        return Traits(single_copy=True, routes=routes, tables=tables, main_topic=False, compact=True, changes=True)
+        named = [name for name in self.tables if "*" not in name]
+        return Traits(
+            single_copy=True,
+            routes=tuple(name.removeprefix("dbo.").replace(".", "-") for name in named),
+            tables=tuple(tuple(f"dbo.{name}".split(".")[-2:]) for name in named),
+            patterns=tuple(name for name in self.tables if "*" in name),
+            main_topic=False,
+            compact=True,
+            changes=True,
+        )
 
 
 class Sender(NodeConfig):
@@ -73,6 +81,10 @@ def sender(id, *reads, **common):
     return node(id, "output.sender", reads, **common)
 
 
+def _parse(document, facts):
+    return with_found_tables(parse_pipeline(document, TYPES), facts.published, facts.surveys)
+
+
 class SimulatedPipeline:
     """Plans and publishes versions of the pipeline `p` in memory."""
 
@@ -98,7 +110,8 @@ class SimulatedPipeline:
         return self
 
     def problems(self, *nodes, **facts):
-        return validate(parse_pipeline({"name": "p", "nodes": list(nodes)}, TYPES), replace(self.facts, **facts))
+        facts = replace(self.facts, **facts)
+        return validate(_parse({"name": "p", "nodes": list(nodes)}, facts), facts)
 
     def plan(self, *nodes, **facts):
         return self._propose(nodes, facts)[1]
@@ -120,7 +133,7 @@ class SimulatedPipeline:
 
     def _propose(self, nodes, overrides):
         document, facts = {"name": "p", "nodes": list(nodes)}, replace(self.facts, **overrides)
-        parsed = parse_pipeline(document, TYPES)
+        parsed = _parse(document, facts)
         assert validate(parsed, facts) == []
         compiled = compile_pipeline(parsed, facts)
         self.queried = outputs_to_query(parsed, compiled, facts)

@@ -14,6 +14,7 @@ from duto_controlplane.api import (
     nodes,
     pipelines,
     problems,
+    removals,
     secrets,
     status,
     topics,
@@ -41,7 +42,7 @@ def create_app(platform: Platform) -> FastAPI:
     app.add_middleware(BodyLimit)
     problems.install(app)
     app.include_router(installation.root_router)
-    for module in (status, pipelines, nodes, dead_letters, topics, secrets, access, installation, medallions):
+    for module in (status, pipelines, nodes, removals, dead_letters, topics, secrets, access, installation, medallions):
         app.include_router(module.router, prefix="/api/v1")
     console.install(app)
     return app

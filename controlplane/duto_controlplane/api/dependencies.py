@@ -26,6 +26,7 @@ from duto_controlplane.platform import Platform
 from duto_controlplane.publishing.connection_checks import ConnectionChecker
 from duto_controlplane.publishing.pausing import PauseService
 from duto_controlplane.publishing.pipelines import PipelineService
+from duto_controlplane.publishing.removals import Remover
 from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.status.metrics import PipelineMetrics
 from duto_controlplane.status.pipelines import StatusService
@@ -82,6 +83,7 @@ SignInCodesDep = Annotated[SignInCodes, _part(lambda platform: platform.sign_ins
 PipelineServiceDep = Annotated[PipelineService, _part(lambda platform: platform.publisher)]
 PauseServiceDep = Annotated[PauseService, _part(lambda platform: platform.pauses)]
 ConnectionCheckerDep = Annotated[ConnectionChecker, _part(lambda platform: platform.connections)]
+RemoverDep = Annotated[Remover, _part(lambda platform: platform.remover)]
 TrialServiceDep = Annotated[TrialService, _part(lambda platform: platform.trials)]
 StatusServiceDep = Annotated[StatusService, _part(lambda platform: platform.statuses)]
 TopicStatusServiceDep = Annotated[TopicStatusService, _part(lambda platform: platform.topic_statuses)]

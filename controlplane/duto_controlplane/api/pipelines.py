@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from duto_controlplane.api.dependencies import (
     Actor,
+    Caller,
     ConnectionCheckerDep,
     EventsDep,
     Name,
@@ -14,6 +15,7 @@ from duto_controlplane.api.dependencies import (
     PauseServiceDep,
     PipelinesDep,
     PipelineServiceDep,
+    RemoverDep,
     TrialServiceDep,
     needs,
 )
@@ -26,7 +28,7 @@ from duto_controlplane.api.drafts import (
 )
 from duto_controlplane.api.paging import Page, Paging
 from duto_controlplane.auth.masking import masked_pipeline
-from duto_controlplane.auth.policy import Action
+from duto_controlplane.auth.policy import Action, allows
 from duto_controlplane.documents.parsing import to_yaml
 from duto_controlplane.errors import Problem
 from duto_controlplane.planning.plan import Plan
@@ -86,12 +88,16 @@ add_draft_and_version_routes(
 
 
 @_pipelines.delete("/{name}", status_code=204, dependencies=[needs(Action.CHANGE_PIPELINE)])
-def delete_pipeline(name: Name, actor: Actor, service: PipelineServiceDep, allow_data_loss: bool = False) -> None:
+def delete_pipeline(
+    name: Name, actor: Actor, service: PipelineServiceDep, remover: RemoverDep, allow_data_loss: bool = False
+) -> None:
     """Stops a pipeline, and deletes its topics, consumer groups and versions.
 
-    Without `allow_data_loss`, it answers 409 if that would lose unread messages or dead letters.
+    Without `allow_data_loss`, it answers 409 if that would lose unread messages or dead letters. What its nodes
+    have made outside Duto is removed too, and `GET /removals` lists any of that which is still to do.
     """
     service.delete(name, allow_data_loss, actor)
+    remover.wait_for_attempts(name)
 
 
 @_pipelines.post("/{name}/validate", dependencies=[needs(Action.READ_PIPELINE)])
@@ -101,9 +107,12 @@ def validate_draft(name: Name, service: PipelineServiceDep) -> Validation:
 
 
 @_pipelines.get("/{name}/plan", dependencies=[needs(Action.READ_PIPELINE)])
-def plan_draft(name: Name, service: PipelineServiceDep) -> Plan:
-    """Returns what publishing the draft would do. It answers 422 with `problems` if the draft cannot be published."""
-    return service.plan(name)
+def plan_draft(name: Name, token: Caller, service: PipelineServiceDep) -> Plan:
+    """Returns what publishing the draft would do. It answers 422 with `problems` if the draft cannot be published.
+
+    A viewer's plan surveys no source. It uses the last survey that was made with the same settings.
+    """
+    return service.plan(name, may_survey=allows(token, Action.CHANGE_PIPELINE))
 
 
 @_pipelines.post("/{name}/plan", openapi_extra=TAKES_DOCUMENT, dependencies=[needs(Action.CHANGE_PIPELINE)])
@@ -133,9 +142,9 @@ def resume_pipeline(name: Name, actor: Actor, pauses: PauseServiceDep) -> None:
 
 
 @_pipelines.get("/{name}/draft/outline", dependencies=[needs(Action.READ_PIPELINE)])
-def outline_draft(name: Name, pipelines: PipelinesDep) -> DraftOutline:
+def outline_draft(name: Name, service: PipelineServiceDep) -> DraftOutline:
     """Lists the topics that the draft's nodes write, including those of routes and tables."""
-    topics = pipelines.get(name).draft_topics
+    topics = service.draft_topics(name)
     return DraftOutline(topics=[DraftTopic(name=topic.name, node=topic.node) for topic in topics])
 
 
@@ -157,9 +166,9 @@ def publish_draft(
 
 
 @_versions.get("/{name}/versions/{n}/plan", dependencies=[needs(Action.READ_PIPELINE)])
-def plan_rollback(name: Name, n: Number, service: PipelineServiceDep) -> Plan:
+def plan_rollback(name: Name, n: Number, token: Caller, service: PipelineServiceDep) -> Plan:
     """Returns what rolling back to this version would do."""
-    return service.plan_rollback(name, n)
+    return service.plan_rollback(name, n, may_survey=allows(token, Action.CHANGE_PIPELINE))
 
 
 @_versions.post("/{name}/versions/{n}/publish", status_code=201, dependencies=[needs(Action.CHANGE_PIPELINE)])

@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from duto_controlplane.cli import access, dead_letters, links, medallions, observe, pipelines, replays, serve, trials
+from duto_controlplane.cli import (
+    access,
+    dead_letters,
+    links,
+    medallions,
+    observe,
+    pipelines,
+    removals,
+    replays,
+    serve,
+    trials,
+)
 from duto_controlplane.cli.help import App
 from duto_controlplane.cli.output import show_error
 from duto_controlplane.errors import ApiError
@@ -21,7 +32,7 @@ app = App(
         "server that `duto up` runs on this machine. DUTO_HOME names the folder in which that server keeps its data."
     )
 )
-for _module in (serve, links, pipelines, replays, trials, observe, dead_letters, medallions, access):
+for _module in (serve, links, pipelines, removals, replays, trials, observe, dead_letters, medallions, access):
     app.add_typer(_module.app)
 
 

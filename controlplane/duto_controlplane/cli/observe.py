@@ -6,6 +6,7 @@ from datetime import timedelta
 from itertools import islice
 from typing import Annotated, Any
 
+from pydantic import ByteSize
 from typer import Argument, Option
 
 from duto_controlplane.cli.arguments import AsJson, Follow, Limit, OptionalNode, PipelineName
@@ -21,6 +22,7 @@ from duto_controlplane.cli.output import (
     show_list,
     table,
 )
+from duto_controlplane.cli.removals import show_pending_removals
 from duto_controlplane.cli.replays import progress_line
 from duto_i18n import tr
 
@@ -56,12 +58,15 @@ def status(
         show_list(items, as_json, _PIPELINE_COLUMNS, map(_pipeline_row, items), empty)
         if not as_json and (error := next((item["error"] for item in items if item["error"]), None)):
             say(f"{error}.", "red")
+        if not as_json:
+            show_pending_removals(client)
         return
     pipeline = client.call("GET", route("pipelines", name))
     if as_json:
         show_json(pipeline)
     else:
         _show_pipeline(name, pipeline)
+        show_pending_removals(client, name)
 
 
 @app.command(help=tr("List the topics, with their message counts and the lag of each consumer group."))
@@ -157,8 +162,11 @@ def _show_pipeline(name: str, pipeline: dict[str, Any]) -> None:
         say(f"{pipeline['error']}.", "red")
     for node in pipeline["nodes"]:
         own_error = node["error"] if node["error"] != pipeline["error"] else None
-        for text in filter(None, [own_error, node["warning"]]):
+        for text in filter(None, [own_error, *(node["warning"] or "").splitlines()]):
             say(f"n{node['id']}: {text}", "red" if node["state"] == "failing" else "yellow")
+        if node["retained_bytes"] is not None:
+            size = ByteSize(node["retained_bytes"]).human_readable(separator=" ")
+            say(tr("n{node}: its source keeps {size} of log (WAL) for it", node=node["id"], size=size))
         if node["replay"] and not node["replay"]["finished"]:
             say(progress_line(node))
     if bottleneck := pipeline["bottleneck"]:
@@ -176,6 +184,8 @@ def _pipeline_row(pipeline: dict[str, Any]) -> list[object]:
     nodes = pipeline["nodes"]
     states = list(map(_node_state, nodes))
     summary = ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
+    if warned := sum(bool(node["warning"]) for node in nodes):
+        summary = tr("{states}; {count} with a warning", states=summary, count=warned)
     lag = count_cell(_total(nodes, "lag"), all(node["lag_exact"] for node in nodes))
     return [pipeline["name"], pipeline["state"], pipeline["version"], summary, lag, _total(nodes, "dead_letters")]
 

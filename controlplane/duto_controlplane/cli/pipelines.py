@@ -11,6 +11,7 @@ from duto_controlplane.cli.drafts import DocumentKind, add_draft_and_version_com
 from duto_controlplane.cli.help import App
 from duto_controlplane.cli.output import say, show_json
 from duto_controlplane.cli.plans import show_plan, show_published
+from duto_controlplane.cli.removals import show_pending_removals
 from duto_controlplane.documents.files import read_pipeline
 from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.names import NAME_RULE, is_pipeline_name
@@ -147,10 +148,17 @@ def resume(name: PipelineName, node: OptionalNode = None, allow_data_loss: Allow
     say(tr("Resumed {name}.", name=name) if node is None else tr("Resumed n{node} of {name}.", node=node, name=name))
 
 
-@app.command(help=tr("Stop a pipeline, and delete its topics, consumer groups, versions and draft."))
+@app.command(
+    help=tr(
+        "Stop a pipeline, and delete its topics, consumer groups, versions and draft.\n\n"
+        "What its nodes have made outside Duto, such as a replication slot, is removed too."
+    )
+)
 def delete(name: PipelineName, allow_data_loss: AllowLoss = False) -> None:
-    Client.configured().call("DELETE", route("pipelines", name), allow_data_loss=allow_data_loss)
+    client = Client.configured()
+    client.call("DELETE", route("pipelines", name), allow_data_loss=allow_data_loss)
     say(tr("Deleted {name}.", name=name))
+    show_pending_removals(client, name)
 
 
 def _action_route(name: str, node: int | None, action: str) -> str:

@@ -12,6 +12,7 @@ import msgspec
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.counts import bounded
 from duto_runtime.sdk.spec import Ordering
+from duto_runtime.sdk.survey import SourceTable
 from duto_runtime.secrets.redaction import secret_references
 
 
@@ -128,6 +129,10 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     """For an Output, whether its destination has changed within this generation."""
     unverified: bool = False
     """For an Output, whether a deleted pipeline of this name may have loaded the same rows: the plan could not ask."""
+    surveyed: bool = False
+    removable: bool = False
+    found_tables: list[SourceTable] = []
+    """For an Input with patterns, the tables that surveys have found. Each has a topic."""
 
     @property
     def secrets(self) -> set[str]:

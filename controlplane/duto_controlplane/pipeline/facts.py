@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, ReplaySpec, Topic
-from duto_runtime import Flaw
+from duto_runtime import Flaw, Survey
 from duto_runtime.sdk.node import Holding
 
 
@@ -87,6 +87,12 @@ class Facts:
 
     It is loaded only when a node replays.
     """
+    surveys: Mapping[int, Survey] = field(default_factory=dict)
+    """The survey of each Input whose source was asked and answered."""
+    survey_errors: Mapping[int, str] = field(default_factory=dict)
+    """For each Input that needs a survey and has none, the cause."""
+    resources: Mapping[int, str] = field(default_factory=dict)
+    """The `Survey.resource` of each published node that is removable, if it is known."""
 
     @property
     def earlier_topics(self) -> dict[str, Topic]:

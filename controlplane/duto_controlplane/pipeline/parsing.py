@@ -1,7 +1,8 @@
 """Parses as much of a pipeline document as it can, however incomplete, and lists the problems of the rest."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,9 +11,10 @@ from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node, Topic
 from duto_controlplane.pipeline.document import FOREVER, MAX_NODES, NodeDocument, PipelineDocument
+from duto_controlplane.pipeline.resolved import ResolvedNode
 from duto_controlplane.pipeline.validation_errors import explain_errors, suggest_choice
 from duto_i18n import tr
-from duto_runtime import NodeConfig, NodeType, Traits
+from duto_runtime import NodeConfig, NodeType, SourceTable, Traits
 from duto_runtime.sdk.duration import seconds
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.sdk.placeholders import DRAFT
@@ -29,6 +31,8 @@ class ParsedNode:
     """None if no such type is installed."""
     config: NodeConfig | None
     """None if the settings have problems."""
+    found_tables: tuple[SourceTable, ...] = ()
+    """The tables that its patterns select. They count among the routes and tables of its `traits`."""
 
     @property
     def id(self) -> int:
@@ -39,9 +43,14 @@ class ParsedNode:
         """The first part of the type's name: `input`, `transform` or `output`, if the type is known."""
         return self.document.type.partition(".")[0]
 
-    @property
+    @cached_property
     def traits(self) -> Traits:
-        return self.config.traits() if self.config else Traits()
+        traits = self.config.traits() if self.config else Traits()
+        return replace(
+            traits,
+            routes=(*traits.routes, *(table.route for table in self.found_tables)),
+            tables=(*traits.tables, *((table.schema, table.name) for table in self.found_tables)),
+        )
 
     @property
     def suffixes(self) -> dict[str, str]:
@@ -101,7 +110,7 @@ def with_secret_placeholders(config: dict[str, Any]) -> Any:
     return replace_secrets(config, lambda name, _: Unresolved(f"{{secret:{name}}}"))
 
 
-def stored_traits(node: Node) -> Traits:
+def stored_traits(node: Node | ResolvedNode) -> Traits:
     """Returns a published node's traits, or the defaults if its type is missing or its settings are now invalid."""
     try:
         return installed_types()[node.type].config.model_validate(with_secret_placeholders(node.config)).traits()

@@ -7,6 +7,7 @@ from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.document import MAX_PARTITIONS
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
+from duto_controlplane.pipeline.patterns import missing_table_problems
 from duto_controlplane.pipeline.validation_errors import dotted_path, secret_problem
 from duto_controlplane.pipeline.wiring import source_topics, wiring_problems
 from duto_i18n import tr, trn
@@ -27,6 +28,7 @@ def validate(parsed: ParsedPipeline, facts: Facts) -> list[Problem]:
         *parsed.problems,
         *_pipeline_problems(parsed, facts),
         *wiring_problems(parsed),
+        *missing_table_problems(parsed, facts),
         *_port_problems(parsed, facts),
         *_state_problems(parsed, facts),
     ]

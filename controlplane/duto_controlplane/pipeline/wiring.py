@@ -51,9 +51,15 @@ def wiring_problems(parsed: ParsedPipeline) -> Iterator[Problem]:
         yield Problem(code="cycle", node=cycle[0], path="from", message=message, hint=tr("Remove one of these links"))
 
 
+def split_reference(reference: str) -> tuple[int, str | None] | None:
+    """Returns the node id and the topic suffix, if any, of a name like `n1-out`. Returns None for any other text."""
+    match = _REFERENCE.fullmatch(reference)
+    return (int(match[1]), match[2]) if match else None
+
+
 def _references(node: ParsedNode) -> Iterator[tuple[int, str | None]]:
     """Yields the node id and the topic suffix, if any, of each well-formed entry of `from`."""
-    return ((int(match[1]), match[2]) for match in map(_REFERENCE.fullmatch, node.document.reads) if match)
+    return filter(None, map(split_reference, node.document.reads))
 
 
 def _check_from(parsed: ParsedPipeline, node: ParsedNode) -> Iterator[tuple[str, str, str]]:
@@ -76,7 +82,7 @@ def _check_from(parsed: ParsedPipeline, node: ParsedNode) -> Iterator[tuple[str,
         elif writer.kind == "output":
             message = tr("n{node} is an Output, and has no topic to read", node=id)
             yield "reads_output", message, tr("Read what n{node} reads instead", node=id)
-        elif suffix and writer.config and suffix not in writer.suffixes.values():
+        elif suffix and writer.config and not writer.traits.patterns and suffix not in writer.suffixes.values():
             message = tr('n{node} has no topic "{suffix}"', node=id, suffix=suffix)
             topics = [f"n{id}-{each}" for each in writer.suffixes.values()]
             yield "missing_topic", message, suggest_choice(f"n{id}-{suffix}", topics)

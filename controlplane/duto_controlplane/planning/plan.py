@@ -18,6 +18,7 @@ from duto_controlplane.planning.desired_topics import desired_topics
 from duto_controlplane.planning.destinations import destination_losses, outputs_found_empty
 from duto_controlplane.planning.replays import Replay, find_replays, replay_losses
 from duto_controlplane.planning.stateful import state_losses
+from duto_controlplane.planning.surveys import removal_notes
 from duto_controlplane.planning.warnings import plan_warnings
 from duto_controlplane.planning.workloads import build_spec
 from duto_controlplane.store.pipelines import Pipeline
@@ -270,7 +271,8 @@ def _node_changes(compiled: CompiledPipeline, published: CompiledPipeline) -> It
 def _with_notes(change: NodeChange, parsed: ParsedPipeline, facts: Facts, ordering: dict[int, list[str]]) -> NodeChange:
     node = parsed.nodes.get(change.id)
     config_notes = node.config.notes(facts.now) if node and node.config else []
-    return change.model_copy(update={"notes": config_notes + ordering.get(change.id, [])})
+    notes = [*config_notes, *ordering.get(change.id, []), *removal_notes(change.id, parsed, facts)]
+    return change.model_copy(update={"notes": notes})
 
 
 def _specs(compiled: CompiledPipeline) -> dict[int, Spec]:

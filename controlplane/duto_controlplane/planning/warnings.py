@@ -12,6 +12,7 @@ from duto_controlplane.pipeline.ordering import order_warnings
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.validation_errors import dotted_path, plain_credential_warning
 from duto_controlplane.planning.destinations import destination_warnings
+from duto_controlplane.planning.surveys import survey_warnings
 from duto_i18n import tr, trn
 from duto_runtime.secrets.redaction import flagged, secret_references
 
@@ -32,6 +33,7 @@ def plan_warnings(parsed: ParsedPipeline, compiled: CompiledPipeline, facts: Fac
             )
             hint = tr("Set `auth` to {{type: bearer, token: {{secret: NAME}}}}, or to none if that is meant")
             yield Problem(code="open_endpoint", node=id, path="config.auth", message=message, hint=hint)
+    yield from survey_warnings(compiled, facts)
     yield from order_warnings(parsed, compiled, facts)
     yield from _topic_warnings(compiled, facts)
     yield from destination_warnings(parsed, compiled, facts)

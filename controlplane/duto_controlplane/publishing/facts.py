@@ -16,6 +16,7 @@ from duto_controlplane.pipeline.facts import Facts, TopicFacts
 from duto_controlplane.pipeline.parsing import ParsedPipeline
 from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
+from duto_controlplane.store.resources import Resources
 from duto_controlplane.store.secrets import Secrets
 from duto_deploy.host.ports import free_port
 from duto_deploy.runner import NodeRef, Runner
@@ -34,6 +35,7 @@ class FactCollector:
     pipelines: Pipelines
     secrets: Secrets
     owned: OwnedResources
+    resources: Resources
     kafka: Kafka
     counter: MessageCounter
     dead_letters: DeadLetterReader
@@ -64,6 +66,11 @@ class FactCollector:
             foreign_topics=self._find_foreign_topics(parsed),
             has_services=has_services,
             taken_ports=taken_ports,
+            resources={
+                each.owner.node: each.identity
+                for each in self.resources.all()
+                if each.owner.pipeline_id == pipeline.id and each.identity and each.released_at is None
+            },
             ports=self._assign_ports(pipeline, parsed, set(taken_ports)),
         )
 

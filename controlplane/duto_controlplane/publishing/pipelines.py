@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -11,11 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from duto_controlplane.errors import Conflict, Invalid, Problem
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.compiled import CompiledPipeline, ReplayScope, Topic
+from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, ReplayScope, Topic
 from duto_controlplane.pipeline.document import with_suffixes
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import repartitioned_topics
 from duto_controlplane.pipeline.parsing import parse_pipeline
+from duto_controlplane.pipeline.patterns import with_assumed_tables, with_found_tables, with_published_tables
 from duto_controlplane.pipeline.progress import describe_scope
 from duto_controlplane.pipeline.validate import has_too_many_partitions, validate
 from duto_controlplane.planning.compile import compile_pipeline
@@ -31,6 +32,7 @@ from duto_controlplane.publishing.connection_checks import ConnectionChecker
 from duto_controlplane.publishing.drain import drained
 from duto_controlplane.publishing.facts import FactCollector
 from duto_controlplane.publishing.replay_offsets import PartialReplay, ReplayOffsets
+from duto_controlplane.publishing.surveys import NO_SURVEYS, PlanSurveys, Surveyor
 from duto_controlplane.reconciler.processes import ProcessReconciler
 from duto_controlplane.store.database import Store, record_audit
 from duto_controlplane.store.locks import PipelineLocks
@@ -38,8 +40,12 @@ from duto_controlplane.store.pipelines import Pipeline, Pipelines, require_node
 from duto_controlplane.store.versioned import Document
 from duto_deploy.runner import NodeRef
 from duto_i18n import plain, tr
+from duto_runtime import SourceTable, Survey
 from duto_runtime.sdk.nodetype import installed_types
 
+DUTO = "duto"
+"""The author of what Duto does by itself, in versions and in the audit log."""
+_TABLES_IN_NOTE = 5
 _INVALID_NAME = {"pipeline": tr("this cannot name a pipeline"), "project": tr("this cannot name a project")}
 
 
@@ -81,6 +87,7 @@ class PipelineService:
     facts: FactCollector
     replay_offsets: ReplayOffsets
     connections: ConnectionChecker
+    surveyor: Surveyor
 
     @property
     def stored(self) -> Pipelines:
@@ -97,30 +104,37 @@ class PipelineService:
         self.settle(name)
         return draft
 
-    def problems(self, name: str) -> list[Problem]:
-        """Validates the draft."""
+    def draft_topics(self, name: str) -> list[Topic]:
+        """Returns the draft's topics, with those that its patterns have in the published version."""
         pipeline = self.pipelines.get(name)
-        parsed = parse_pipeline(pipeline.draft, installed_types())
-        return validate(parsed, self.facts.collect(pipeline, parsed))
+        return _draft_topics(pipeline.draft, pipeline.published)
 
-    def plan(self, name: str) -> Plan:
+    def problems(self, name: str) -> list[Problem]:
+        """Validates the draft, without connecting to any source."""
         pipeline = self.pipelines.get(name)
-        return self._propose(pipeline, pipeline.draft).plan
+        parsed = with_published_tables(parse_pipeline(pipeline.draft, installed_types()), pipeline.published)
+        return validate(with_assumed_tables(parsed), self.facts.collect(pipeline, parsed))
+
+    def plan(self, name: str, *, may_survey: bool) -> Plan:
+        pipeline = self.pipelines.get(name)
+        surveys = self.surveyor.for_plan(pipeline, pipeline.draft, may_connect=may_survey)
+        return self._propose(pipeline, pipeline.draft, surveys=surveys).plan
 
     def plan_document(self, name: str, document: Document, actor: str) -> Plan:
         """Returns the plan that the draft would have if it were this document."""
         draft = _named_pipeline(name, document)
         pipeline = self.pipelines.find(name) or Pipeline.empty(name)
-        proposal = self._propose(replace(pipeline, draft_topics=_draft_topics(draft)), draft)
-        if proposal.queried_outputs:
-            # Secrets were sent to the addresses in an unsaved document, so this goes in the audit log, like a check.
-            with self.store.write() as connection:
-                record_audit(connection, actor, "pipeline.check", name, nodes=sorted(proposal.queried_outputs))
+        surveys = self.surveyor.for_plan(pipeline, draft)
+        self._audit_connections(name, {*surveys.answers, *surveys.errors}, actor)
+        proposal = self._propose(replace(pipeline, draft=draft), draft, surveys=surveys)
+        self._audit_connections(name, proposal.queried_outputs, actor)
         return proposal.plan
 
-    def plan_rollback(self, name: str, number: int) -> Plan:
+    def plan_rollback(self, name: str, number: int, *, may_survey: bool) -> Plan:
         pipeline = self.pipelines.get(name)
-        return self._propose(pipeline, self._rollback_document(pipeline, number)).plan
+        document = self._rollback_document(pipeline, number)
+        surveys = self.surveyor.for_plan(pipeline, document, may_connect=may_survey)
+        return self._propose(pipeline, document, surveys=surveys).plan
 
     def plan_replay(self, name: str, node: int, suffix: str | None, scope: ReplayScope | None) -> Plan:
         pipeline = self.pipelines.get(name)
@@ -129,14 +143,31 @@ class PipelineService:
 
     def publish(self, name: str, options: PublishOptions, actor: str) -> Plan:
         with self._locked(name) as pipeline:
-            return self._commit(pipeline, pipeline.draft, options, actor, "pipeline.publish")
+            surveys = self.surveyor.for_plan(pipeline, pipeline.draft)
+            return self._commit(pipeline, pipeline.draft, options, actor, "pipeline.publish", surveys=surveys)
 
     def roll_back(self, name: str, number: int, options: PublishOptions, actor: str) -> Plan:
         """Publishes an earlier version's document as a new version."""
         with self._locked(name) as pipeline:
             document = self._rollback_document(pipeline, number)
             note = f"Roll back to version {number}"  # verbatim
-            return self._commit(pipeline, document, options, actor, "pipeline.rollback", note)
+            surveys = self.surveyor.for_plan(pipeline, document)
+            return self._commit(pipeline, document, options, actor, "pipeline.rollback", note, surveys=surveys)
+
+    def add_tables(self, planned: Pipeline, node: Node, tables: Sequence[SourceTable]) -> None:
+        """Publishes the current version again, with topics for more tables that the node's patterns select.
+
+        It does nothing if another version has been published since `planned`, and raises rather than lose data.
+        """
+        with self._locked(planned.name) as pipeline:
+            if (pipeline.id, pipeline.version) != (planned.id, planned.version):
+                return
+            document = self.pipelines.version(pipeline, pipeline.version or 0).document
+            shown = ", ".join(f"{table.schema}.{table.name}" for table in tables[:_TABLES_IN_NOTE])
+            more = f" and {len(tables) - _TABLES_IN_NOTE} more" if len(tables) > _TABLES_IN_NOTE else ""  # verbatim
+            note = f"Add {shown}{more}, found by a pattern of n{node.id}"  # verbatim
+            surveys = PlanSurveys({node.id: Survey(tables=[*node.found_tables, *tables])}, {}, keeps_retired=True)
+            self._commit(pipeline, document, PublishOptions(), DUTO, "pipeline.add_tables", note, surveys=surveys)
 
     def replay(
         self, name: str, node: int, suffix: str | None, scope: ReplayScope | None, options: PublishOptions, actor: str
@@ -163,6 +194,12 @@ class PipelineService:
                 _require_consent(final_losses, allow_data_loss)
                 self.pipelines.delete(pipeline, _for_audit_log(final_losses), actor, delivered_feeds(facts))
 
+    def _audit_connections(self, name: str, nodes: set[int], actor: str) -> None:
+        """Records, like a check, that secrets were sent to the addresses in an unsaved document."""
+        if nodes:
+            with self.store.write() as connection:
+                record_audit(connection, actor, "pipeline.check", name, nodes=sorted(nodes))
+
     @contextmanager
     def _locked(self, name: str) -> Iterator[Pipeline]:
         """Yields the pipeline under its lock, and afterwards waits for the reconciler to act on the change."""
@@ -186,10 +223,19 @@ class PipelineService:
                 raise Conflict(message)
             yield
 
-    def _propose(self, pipeline: Pipeline, document: Document, partial: PartialReplay | None = None) -> Proposal:
+    def _propose(
+        self,
+        pipeline: Pipeline,
+        document: Document,
+        partial: PartialReplay | None = None,
+        surveys: PlanSurveys = NO_SURVEYS,
+    ) -> Proposal:
         """Validates, compiles and plans a document against the current facts. Raises `Invalid`."""
-        parsed = parse_pipeline(document, installed_types())
-        facts = self.facts.collect(pipeline, parsed)
+        parsed = with_found_tables(parse_pipeline(document, installed_types()), pipeline.published, surveys.answers)
+        retained = _draft_topics(pipeline.draft, pipeline.published)
+        retained += pipeline.published.retired_topics.values() if surveys.keeps_retired else ()
+        facts = self.facts.collect(replace(pipeline, draft_topics=retained), parsed)
+        facts = replace(facts, surveys=surveys.answers, survey_errors=surveys.errors)
         if problems := validate(parsed, facts):
             raise Invalid(problems)
         if partial:
@@ -215,9 +261,10 @@ class PipelineService:
         default_note: str = "",
         draft_suffixes: dict[int, str] | None = None,
         partial: PartialReplay | None = None,
+        surveys: PlanSurveys = NO_SURVEYS,
     ) -> Plan:
         """Plans the document, drains the topics that need it, and stores the new version if the options allow it."""
-        proposal = self._propose(pipeline, document, partial)
+        proposal = self._propose(pipeline, document, partial, surveys)
         _require_approval(proposal.plan, options)
         compiled, accepted = proposal.compiled, proposal.plan.data_loss
         with drained(self.processes, self.facts, pipeline, compiled, accepted, proposal.empty_outputs) as new_losses:
@@ -229,7 +276,7 @@ class PipelineService:
                 or repartitioned_topics(compiled, pipeline.published)  # A topic that was empty may hold messages.
             )
             if must_plan_again:
-                proposal = self._propose(pipeline, document, partial)
+                proposal = self._propose(pipeline, document, partial, surveys)
                 _require_approval(proposal.plan, options)
             self.pipelines.publish(
                 pipeline,
@@ -298,9 +345,10 @@ def _named_pipeline(name: str, document: Document) -> Document:
     return named_draft(name, document, "pipeline", None if names.is_pipeline_name(name) else names.NAME_RULE)
 
 
-def _draft_topics(draft: Document) -> list[Topic]:
-    """Returns the topics to create for a draft. A draft with too many partitions gets none."""
+def _draft_topics(draft: Document, published: CompiledPipeline | None = None) -> list[Topic]:
+    """Returns a draft's topics. A draft with too many partitions gets none."""
     parsed = parse_pipeline(draft, installed_types())
+    parsed = with_published_tables(parsed, published) if published else parsed
     return [] if has_too_many_partitions(parsed) else parsed.topics()
 
 

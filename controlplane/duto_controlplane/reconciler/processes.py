@@ -10,10 +10,13 @@ from msgspec import structs
 
 from duto_controlplane.background import ControlLoop, wait_until
 from duto_controlplane.pipeline.compiled import Node
+from duto_controlplane.pipeline.resolved import ResolvedNode
 from duto_controlplane.planning.workloads import blocking_report, build_spec
+from duto_controlplane.reconciler.resource_gate import ResourceGate
 from duto_controlplane.store.database import Store
 from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
+from duto_controlplane.store.resources import Resources
 from duto_controlplane.store.secrets import Secrets
 from duto_deploy.runner import NodeRef, Runner, Workload
 from duto_runtime.kafka.clients import Cluster
@@ -36,6 +39,7 @@ class ProcessReconciler:
         self._secrets = secrets
         self._kafka_file = {KAFKA_FILE: json.dumps(dict(cluster.settings))}
         self._runner = runner
+        self.gate = ResourceGate(Resources(store, secrets))
         self._kept_stopped: set[NodeRef] = set()
         self._inputs: object = None
         """The store's revision and the stopped nodes that `_workloads` was built from. None before the first read."""
@@ -120,18 +124,29 @@ class ProcessReconciler:
         return self._runner.settled()
 
     def _refresh(self, kept_stopped: frozenset[NodeRef]) -> bool:
-        """Builds the workloads from the store. Returns False if one fails, whose node then continues as it was."""
+        """Builds the workloads from the store. Returns False if that must be done again.
+
+        That is so while a node waits for a removal, and if a workload fails, whose node then continues as it was.
+        """
         pipelines, owned = Pipelines(self._store).all(), OwnedResources(self._store).topics()
         nodes = {
             NodeRef(each.name, id): (each, node) for each in pipelines for id, node in each.published.nodes.items()
         }
         secret_values = self._secrets.values({name for _, node in nodes.values() for name in node.secrets})
+        gated = self.gate.admit(
+            [
+                ResolvedNode.of(each.name, each.id, node, secret_values)
+                for each, node in nodes.values()
+                if node.removable
+            ]
+        )
         timed_since = self._store.timed_since()
         running = {ref: (pipeline, node) for ref, (pipeline, node) in nodes.items() if not pipeline.is_paused(ref.node)}
         workloads = {ref: self._workloads[ref] for ref in running if ref in self._workloads}
 
         def build_workload(ref: NodeRef, pipeline: Pipeline, node: Node) -> None:
-            must_wait = ref in kept_stopped or blocking_report(pipeline, node, owned) is not None
+            is_held = ref in kept_stopped or (pipeline.id, node.id) in gated
+            must_wait = is_held or blocking_report(pipeline, node, owned) is not None
             secrets = {name: secret_values[name] for name in node.secrets} | self._kafka_file
             copies = 0 if must_wait else node.min_copies
             spec = structs.replace(build_spec(pipeline, node, owned), timed_since=timed_since, disk=self._disk_folder)
@@ -143,7 +158,7 @@ class ProcessReconciler:
         self._workloads = workloads
         self._scaled_copies = {ref: copies for ref, copies in self._scaled_copies.items() if ref in workloads}
         self._runner.forget(nodes.keys())
-        return all(built)
+        return all(built) and not gated
 
     def _collect_ended(self) -> None:
         live = {(ref, slot): spec for ref, slots in self._runner.live().items() for slot, spec in slots.items()}

@@ -16,6 +16,7 @@ from duto_controlplane.kafka.admin import Kafka
 from duto_controlplane.kafka.unread import UnreadSizes
 from duto_controlplane.monitor.samples import Sample
 from duto_controlplane.monitor.sampling import Monitor
+from duto_controlplane.publishing.removals import Remover
 from duto_controlplane.status.models import NodeStatus
 from duto_controlplane.status.pipelines import StatusService
 from duto_controlplane.store.pipelines import Pipelines
@@ -42,6 +43,8 @@ _GAUGES: dict[str, tuple[str, Callable[[NodeStatus], float | None]]] = {
     "node_failing": ("1 while the node is failing, and needs an operator.", lambda node: node.state == "failing"),
     "node_paused": ("1 while the node is paused.", lambda node: node.state == "paused"),
     "node_stalled": ("1 while the node has lag and makes no progress.", lambda node: node.stalled),
+    "node_warning": ("1 while the node's status has a warning.", lambda node: bool(node.warning)),
+    "source_retained_bytes": ("The log that the node's source keeps because of it.", lambda node: node.retained_bytes),
 }
 
 
@@ -61,6 +64,7 @@ class PipelineMetrics:
     sizes: UnreadSizes
     disk: DiskGauge | None
     statuses: StatusService
+    remover: Remover
 
     def collect(self) -> Iterator[Metric]:
         pipelines = [each for each in self.pipelines.all() if each.version]
@@ -72,6 +76,8 @@ class PipelineMetrics:
         ]
         unavailable = self.kafka.unavailable or any(status.error for status in statuses)
         yield GaugeMetricFamily("duto_kafka_up", "1 while Kafka answers.", not unavailable)
+        help_text = "What nodes have left outside Duto, and is still to be removed."
+        yield GaugeMetricFamily("duto_removals_pending", help_text, len(self.remover.pending()))
         yield from _disk_gauges(self.disk)
         yield from _counters(nodes)
         yield from _gauges(nodes)

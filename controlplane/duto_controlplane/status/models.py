@@ -57,6 +57,9 @@ class NodeStatus(BaseModel):
     error: Translatable | None = None
     """Why the node is failing, or what it is waiting for."""
     warning: Translatable | None = None
+    """What a person should know, with one warning on each line."""
+    retained_bytes: int | None = None
+    """The log that an Input's source keeps because of it, such as the WAL of its replication slot."""
     stalled: bool = False
     """Whether it has had lag and no progress for `health.stalled_after`. `error` is then the last in that time."""
     stalled_seconds: float | None = None

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from duto_controlplane.publishing.removals import Removal
 from duto_controlplane.status.models import PipelineStatus
 from duto_i18n import tr
 
@@ -27,6 +28,10 @@ def status_for_monitor(status: PipelineStatus) -> PipelineStatus:
         shown = _SHOWN_NODE_FIELDS | {"error"} if shares_pipeline_error else _SHOWN_NODE_FIELDS
         nodes.append(_keep_only(node, shown).model_copy(update={"endpoint": None}))
     return _keep_only(status, _SHOWN_PIPELINE_FIELDS).model_copy(update={"nodes": nodes})
+
+
+def removal_for_monitor(removal: Removal) -> Removal:
+    return _keep_only(removal, {"id", "pipeline", "type", "since"})
 
 
 def _keep_only(model: M, shown: set[str]) -> M:

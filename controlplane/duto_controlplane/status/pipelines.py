@@ -22,6 +22,7 @@ from duto_controlplane.pipeline.counts import is_exact
 from duto_controlplane.pipeline.parsing import parse_pipeline
 from duto_controlplane.pipeline.progress import ReplayProgress, replay_progress
 from duto_controlplane.planning.workloads import blocking_report
+from duto_controlplane.publishing.source_watch import SourceWatch
 from duto_controlplane.status import COUNT_SECONDS
 from duto_controlplane.status.models import (
     Bottleneck,
@@ -34,7 +35,7 @@ from duto_controlplane.status.models import (
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
 from duto_deploy.runner import NodeRef, Runner
-from duto_i18n import tr
+from duto_i18n import join, tr, trn
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.sdk.spec import Report
 from duto_runtime.secrets.credentials import without_credentials
@@ -42,6 +43,7 @@ from duto_runtime.secrets.credentials import without_credentials
 KAFKA_UNAVAILABLE = tr(
     "Kafka does not answer. Messages wait until it is back, and lag and dead letters cannot be counted"
 )
+_WARNINGS_SHOWN = 10
 
 
 class _KafkaCounts(NamedTuple):
@@ -67,6 +69,7 @@ class StatusService:
     heartbeat: Heartbeat
     runner: Runner
     monitor: Monitor
+    sources: SourceWatch
     sizes: UnreadSizes
     disk: DiskGauge | None
 
@@ -155,6 +158,10 @@ class StatusService:
         if self.disk and (paused or not node.sources):
             warnings.append(self.disk.warning)
         stall_error = health.stall.error if health.stall else None
+        error = None if paused else worst.error or stall_error
+        source = self.sources.state(pipeline, node.id)
+        # A failing node's error already says what is wrong at its source.
+        source_warnings = [warning for warning in source.warnings if warning not in (error or "")]
         return NodeStatus(
             id=node.id,
             type=node.type,
@@ -168,8 +175,9 @@ class StatusService:
             generation=node.generation,
             sources=[SourceStatus(topic=name, node=pipeline.published.topics[name].node) for name in node.sources],
             endpoint=_endpoint_url(node.endpoint, self.runner.host(ref), host) if node.endpoint else None,
-            error=None if paused else worst.error or stall_error,
-            warning=next(filter(None, warnings), None),
+            error=error,
+            warning=_as_lines([next(filter(None, warnings), None), *source_warnings]),
+            retained_bytes=source.retained_bytes,
             stalled=health.stall is not None,
             stalled_seconds=health.stall and round(health.stall.seconds),
             rates=health.rates,
@@ -177,6 +185,14 @@ class StatusService:
             scale=ScaleStatus(min=node.min_copies, max=node.max_copies),
             replay=_replay_progress(node, topics, reports) if topics is not None and node.replay else None,
         )
+
+
+def _as_lines(warnings: list[str | None]) -> str | None:
+    lines = list(filter(None, warnings))
+    if more := len(lines[_WARNINGS_SHOWN:]):
+        rest = trn("{count:,} more warning is in the events", "{count:,} more warnings are in the events", more)
+        lines[_WARNINGS_SHOWN:] = [rest]
+    return join("\n", lines) if len(lines) > 1 else next(iter(lines), None)
 
 
 def _add_counts(node: NodeStatus, pipeline: Pipeline, counts: _KafkaCounts) -> None:

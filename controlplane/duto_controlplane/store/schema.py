@@ -99,6 +99,16 @@ past_feeds = Table(
     Column("feed", Text, primary_key=True),
 )
 
+resources = Table(
+    "duto_resources",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("identity", Text),
+    Column("created_at", Double, nullable=False),
+    Column("released_at", Double),
+)
+
 secrets = Table(
     "duto_secrets",
     metadata,

@@ -19,7 +19,7 @@ from duto_controlplane.errors import CannotStart, Conflict, NotFound, Preconditi
 from duto_controlplane.store.database import Store, open_engine, record_audit, startup_errors
 from duto_controlplane.store.medallions import Medallions
 from duto_controlplane.store.pipelines import Pipelines
-from duto_controlplane.store.schema import installation, secrets
+from duto_controlplane.store.schema import installation, resources, secrets
 from duto_i18n import tr
 
 _FORMAT = b"\x01"
@@ -43,7 +43,7 @@ class Secrets:
         self._cipher = _cipher(master_key)
         with store.write() as connection:
             require_key(connection, master_key)
-            connection.execute(installation.update().values(key_check=self._encrypt("", "")))
+            connection.execute(installation.update().values(key_check=self.seal("", "")))
 
     def names(self) -> set[str]:
         with self._store.read() as connection:
@@ -59,10 +59,10 @@ class Secrets:
     def values(self, names: Collection[str]) -> dict[str, str]:
         with self._store.read() as connection:
             rows = connection.execute(secrets.select().where(secrets.c.name.in_(names)))
-            return {row.name: _decrypt(self._cipher, row.name, row.sealed) for row in rows}
+            return {row.name: self.unseal(row.name, row.sealed) for row in rows}
 
     def put(self, name: str, value: str, actor: str, *, replace: bool = True) -> None:
-        row = {"name": name, "sealed": self._encrypt(name, value), "updated_by": actor, "updated_at": time.time()}
+        row = {"name": name, "sealed": self.seal(name, value), "updated_by": actor, "updated_at": time.time()}
         with self._store.write() as connection:
             if connection.execute(secrets.delete().where(secrets.c.name == name)).rowcount and not replace:
                 raise PreconditionFailed(
@@ -84,14 +84,18 @@ class Secrets:
                 raise NotFound(tr('there is no secret "{name}". See them with: duto secret list', name=name))
             record_audit(connection, actor, "secret.delete", name)
 
-    def _encrypt(self, name: str, value: str) -> bytes:
+    def unseal(self, name: str, sealed: bytes) -> str:
+        return _decrypt(self._cipher, name, sealed)
+
+    def seal(self, name: str, value: str) -> bytes:
+        """Encrypts a value under the master key. `require_key` must know every table that stores the result."""
         nonce = os.urandom(12)
         return _FORMAT + nonce + self._cipher.encrypt(nonce, value.encode(), name.encode())
 
 
 def require_key(connection: Connection, master_key: str) -> None:
     """Raises `CannotStart` if the secrets were encrypted with another key. A store with no secrets accepts any."""
-    if connection.scalar(select(func.count()).select_from(secrets)):
+    if any(connection.scalar(select(func.count()).select_from(table)) for table in (secrets, resources)):
         try:
             _decrypt(_cipher(master_key), "", connection.execute(select(installation.c.key_check)).scalar_one())
         except InvalidTag:

@@ -10,6 +10,7 @@ from duto_controlplane.builds import Builds
 from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.errors import Invalid
 from duto_controlplane.pipeline.parsing import parse_pipeline
+from duto_controlplane.pipeline.patterns import with_assumed_tables, with_published_tables
 from duto_controlplane.store.database import Store, record_audit
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
 from duto_controlplane.store.secrets import Secrets
@@ -39,11 +40,11 @@ class TrialService:
     def try_draft(self, name: str, request: TrialRequest, actor: str) -> Trial:
         """Runs a trial. The draft is tried even if the published version cannot run, since it may be the fix."""
         pipeline, document = self._pipeline_and_document(name, request.document)
-        draft = self._wiring(document | {"name": name})
+        draft = self._wiring(pipeline, document | {"name": name}, request)
         published, published_error = None, None
         try:
             if pipeline.version:
-                published = self._wiring(self.pipelines.version(pipeline, pipeline.version).document)
+                published = self._wiring(pipeline, self.pipelines.version(pipeline, pipeline.version).document, request)
         except Invalid as error:
             published_error = error
         samples = self.sampler.samples(pipeline, request, draft, published)
@@ -88,8 +89,9 @@ class TrialService:
         document = parse_document(json.dumps(sent, separators=(",", ":")).encode(), is_json=True)
         return self.pipelines.find(name) or Pipeline.empty(name), document
 
-    def _wiring(self, document: Document) -> Wiring:
-        parsed = parse_pipeline(document, installed_types())
+    def _wiring(self, pipeline: Pipeline, document: Document, request: TrialRequest) -> Wiring:
+        parsed = with_published_tables(parse_pipeline(document, installed_types()), pipeline.published)
+        parsed = with_assumed_tables(parsed, [request.topic, *(given.topic for given in request.messages or ())])
         _, flaws = self.builds.build_all(parsed)
         return Wiring(parsed, self.secrets.names(), flaws)
 

@@ -11,6 +11,7 @@ from duto_controlplane.config.sandbox import node_environment
 from duto_controlplane.config.settings import NodeSettings
 from duto_controlplane.errors import ApiError
 from duto_controlplane.pipeline.parsing import parse_pipeline
+from duto_controlplane.pipeline.patterns import with_assumed_tables
 from duto_controlplane.trials.cases import Case, Cases, Expected, read_cases
 from duto_controlplane.trials.differences import (
     ABSENT,
@@ -53,14 +54,15 @@ class CaseRunner:
     """Compiles a pipeline's Transforms on this machine, and runs cases through them."""
 
     def __init__(self, document: dict[str, Any]) -> None:
-        parsed = parse_pipeline(document, installed_types())
+        self._parsed = parse_pipeline(document, installed_types())
         self._builds = Builds(Programs(default_cache()), NodeSettings())
-        _, flaws = self._builds.build_all(parsed)
-        self._wiring = Wiring(parsed, None, flaws)
+        _, self._flaws = self._builds.build_all(self._parsed)
 
     def run(self, cases: Cases, path: Path) -> tuple[Run, Redactor]:
         """Runs the cases in order, so that a Transform's state carries over from one to the next."""
-        if missing := sorted(self._wiring.secrets - cases.secrets.keys()):
+        parsed = with_assumed_tables(self._parsed, (case.input.topic for case in cases.cases))
+        wiring = Wiring(parsed, None, self._flaws)
+        if missing := sorted(wiring.secrets - cases.secrets.keys()):
             example = ", ".join(f"{name}: VALUE" for name in missing)
             message = tr(
                 "{path} must give a placeholder for each secret of a Transform. Add `secrets: {{{example}}}`",
@@ -69,12 +71,12 @@ class CaseRunner:
             )
             raise ApiError(message, code="missing_secret")
         runner = TransformRunner(self._builds, cases.secrets, node_environment(NodeSettings()))
-        samples = [self._sample(case, path, number) for number, case in enumerate(cases.cases, 1)]
-        return runner.run(self._wiring, samples), runner.redact
+        samples = [self._sample(wiring, case, path, number) for number, case in enumerate(cases.cases, 1)]
+        return runner.run(wiring, samples), runner.redact
 
-    def _sample(self, case: Case, path: Path, number: int) -> Sample:
+    def _sample(self, wiring: Wiring, case: Case, path: Path, number: int) -> Sample:
         try:
-            return Sample.of(case.input, self._wiring.entry_topic(case.input.topic))
+            return Sample.of(case.input, wiring.entry_topic(case.input.topic))
         except ApiError as error:
             message = tr("{path}: case {number} input: {error}", path=path, number=number, error=error)
             raise ApiError(message, code=error.code) from None

@@ -1,4 +1,7 @@
-"""Checks one node's connection, in a process of its own. It reads a `Request` on stdin, and replies on stdout."""
+"""Calls one method of a node that is not open, such as `check`, in a process of its own.
+
+It reads a `Request` on stdin, and replies on stdout.
+"""
 
 import os
 import sys
@@ -13,9 +16,12 @@ from duto_runtime.process.logs import configure_logs
 from duto_runtime.process.node_copy import classify_error, managed_node
 from duto_runtime.process.resolve import resolve_cluster, resolve_config
 from duto_runtime.sandbox import confine_process, scratch_folder
-from duto_runtime.sdk.node import Context, Holding, Output
+from duto_runtime.sdk.node import Context, Holding, Input, Node, Output
 from duto_runtime.sdk.nodetype import node_type
+from duto_runtime.sdk.survey import Survey
 from duto_runtime.secrets.redaction import Redactor
+
+Hook = Literal["check", "holdings", "survey", "remove"]
 
 
 class Request(msgspec.Struct):
@@ -26,14 +32,15 @@ class Request(msgspec.Struct):
     config: dict[str, Any]
     secrets: dict[str, str]
     """The files of a copy's secrets folder, by name."""
-    holdings: bool = False
-    """Whether to ask an Output what its destination holds, in place of its `check`."""
+    hook: Hook
+    """The method to call."""
 
 
 class CheckReply(msgspec.Struct):
     state: Literal["ok", "failed", "skipped"]
     message: str
     holdings: list[Holding] | None = None
+    survey: Survey | None = None
 
 
 def check(request: Request, redact: Redactor) -> CheckReply:
@@ -50,19 +57,23 @@ def check(request: Request, redact: Redactor) -> CheckReply:
                 cluster=resolve_cluster(request.secrets.__getitem__, redact).settings,
             )
             with managed_node(node_type(request.type).load()(config, context)) as node:
-                if request.holdings and isinstance(node, Output):
-                    holdings = node.holdings()
-                    return CheckReply(
-                        "ok", "", holdings and [replace(holding, table=redact(holding.table)) for holding in holdings]
-                    )
-                summary = node.check()
+                return _call(node, request.hook, redact)
     except Exception as error:
         return CheckReply("failed", redact(str(classify_error(error))))
-    return (
-        CheckReply("skipped", tr("it has no connection to try"))
-        if summary is None
-        else CheckReply("ok", redact(summary))
-    )
+
+
+def _call(node: Node[Any], hook: Hook, redact: Redactor) -> CheckReply:
+    if hook == "holdings" and isinstance(node, Output):
+        holdings = node.holdings()
+        return CheckReply("ok", "", holdings and [replace(each, table=redact(each.table)) for each in holdings])
+    if hook == "survey" and isinstance(node, Input):
+        return CheckReply("ok", "", survey=node.survey().redacted(redact))
+    if hook == "remove":
+        node.remove()
+        return CheckReply("ok", "")
+    if (summary := node.check()) is None:
+        return CheckReply("skipped", tr("it has no connection to try"))
+    return CheckReply("ok", redact(summary))
 
 
 def main() -> None:

@@ -37,6 +37,8 @@ class InputLoop(Loop):
                 read = node.read()
                 if read.warning:
                     copy.status.warn(copy.redact(read.warning))
+                if read.survey:
+                    copy.status.surveyed(read.survey)
                 if read.messages or read.checkpoints or read.rejected:
                     self._commit(writer, read)
                 self.mark_working()

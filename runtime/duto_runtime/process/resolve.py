@@ -1,5 +1,6 @@
 """Fills a node's secrets into its settings, and adds each of them to the redactor."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,12 @@ def resolve_config(type: str, settings: dict[str, Any], secret: Callable[[str], 
         raise Misconfigured(tr("{causes}. Check the secrets that it refers to", causes=join("; ", causes))) from None
     redact.add_plain_text(settings, config)
     return config
+
+
+def settings_digest(settings: dict[str, Any], secret: Callable[[str], str]) -> str:
+    """Returns a hash of a node's settings and its secrets' values. It could confirm a guess, so never show it."""
+    resolved = replace_secrets(settings, lambda name, _: secret(name))
+    return hashlib.sha256(msgspec.json.encode(resolved, order="sorted")).hexdigest()
 
 
 def resolve_cluster(secret: Callable[[str], str], redact: Redactor) -> Cluster:

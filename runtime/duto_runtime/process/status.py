@@ -4,6 +4,7 @@ import hmac
 import socket
 import sys
 import threading
+import time
 import traceback
 from collections import deque
 from collections.abc import Iterator
@@ -21,10 +22,13 @@ from duto_i18n.wire import to_wire
 from duto_runtime.process.metrics import Meter
 from duto_runtime.sdk.errors import Failure, Unavailable, Undecided
 from duto_runtime.sdk.spec import Report, Spec
+from duto_runtime.sdk.survey import Survey
 from duto_runtime.secrets.redaction import Redactor
 
 START_SECONDS = 60.0
 """The least time allowed for a step while the copy starts. It loads its drivers then, perhaps on a busy machine."""
+_SURVEY_SECONDS = 30.0
+"""How long a survey is reported. After that, the control plane makes its own."""
 
 _COUNTER_HELP = {  # verbatim
     "messages_read": "Messages read from the node's topics and committed.",
@@ -41,6 +45,9 @@ class Status:
 
     def __init__(self, spec: Spec, redact: Redactor, stopping: threading.Event | None = None) -> None:
         self.report = Report("starting")
+        self.settings_digest: str | None = None
+        self._survey: Survey | None = None
+        self._surveyed_at = 0.0
         self._spec = spec
         self._stopping = stopping or threading.Event()
         self._has_worked = self._hang_logged = False
@@ -74,6 +81,7 @@ class Status:
 
     def failed(self, failure: Failure, unexpected: BaseException | None = None) -> None:
         """Shows and logs a failure. One that repeats is logged once."""
+        self._survey = None
         self.meter.failures += 1
         self.meter.staged, self.meter.waiting = 0, False
         waiting = isinstance(failure, Unavailable)
@@ -89,6 +97,9 @@ class Status:
         if self.report.warning and self.report.warning != warning:
             self._earlier_warnings.append(self.report.warning)
         self.report = msgspec.structs.replace(self.report, warning=warning)
+
+    def surveyed(self, survey: Survey) -> None:
+        self._surveyed_at, self._survey = time.monotonic(), survey.redacted(self._redact)
 
     def serve(self, listening: socket.socket, token: str | None = None, *, open_metrics: bool = False) -> None:
         """Starts serving in a thread.
@@ -116,8 +127,13 @@ class Status:
         """Returns the status code, content type and body for a path."""
         if path == "/status":
             report = Report("failing", hang, self.report.warning) if (hang := self._why_hung()) else self.report
-            earlier = list(self._earlier_warnings)
-            report = msgspec.structs.replace(report, activity=self.meter.activity(), earlier_warnings=earlier)
+            report = msgspec.structs.replace(
+                report,
+                activity=self.meter.activity(),
+                earlier_warnings=list(self._earlier_warnings),
+                survey=self._survey if time.monotonic() < self._surveyed_at + _SURVEY_SECONDS else None,
+                settings_digest=self.settings_digest,
+            )
             return 200, "application/json", msgspec.json.encode(to_wire(report))
         if path == "/metrics":
             return 200, CONTENT_TYPE_LATEST, generate_latest(self._registry)

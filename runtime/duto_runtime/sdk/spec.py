@@ -10,6 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from duto_i18n.wire import from_wire
+from duto_runtime.sdk.survey import Survey
 
 EXIT_FENCED = 3
 """The exit status of a copy that has lost its slot."""
@@ -160,6 +161,10 @@ class Report(msgspec.Struct, frozen=True):
     """The id of the loss or repeat that `error` describes, for an operator to accept."""
     earlier_warnings: list[str] = []
     """The last few warnings before `warning`, oldest first, so that none is lost between two polls."""
+    survey: Survey | None = None
+    """The Input's last `Read.survey`, while that is recent."""
+    settings_digest: str | None = None
+    """Identifies the settings and the secrets' values that the copy runs with."""
 
     @classmethod
     def decode(cls, body: bytes | str) -> "Report":

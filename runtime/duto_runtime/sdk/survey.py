@@ -1,5 +1,7 @@
 """Defines what an Input reports about its source, for plans and statuses."""
 
+from collections.abc import Callable
+
 import msgspec
 
 
@@ -9,6 +11,8 @@ class SourceTable(msgspec.Struct, frozen=True):
     route: str
     schema: str
     name: str
+    pattern: str
+    """The one of `Traits.patterns` that selects it. Its topic stays for as long as that pattern does."""
 
 
 class Survey(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,3 +29,7 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
 
     It stays the same when only the address or the credentials change, and it holds no secret.
     """
+
+    def redacted(self, redact: Callable[[str], str]) -> "Survey":
+        """Redacts the warnings. The other fields are identifiers, which must not change with a password."""
+        return msgspec.structs.replace(self, warnings=list(map(redact, self.warnings)))

@@ -229,5 +229,7 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
     def _survey(self, selection: Selection[LayoutT]) -> Survey:
         layouts = list(selection.layouts.values())
         survey = self.database.survey(layouts)
-        found = [SourceTable(layout.entry.route, *layout.name) for layout in layouts if layout.entry.pattern]
+        found = [
+            SourceTable(each.entry.route, *each.name, each.entry.pattern) for each in layouts if each.entry.pattern
+        ]
         return replace(survey, tables=found, warnings=[*survey.warnings, *selection.warnings])
