@@ -22,12 +22,15 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from duto_controlplane.pipeline import names
+from duto_controlplane.pipeline.compiled import Node
+from duto_controlplane.store import schema
 from duto_controlplane.store.audit import audit_entries
 from duto_controlplane.store.database import Store, sqlite_url
 from duto_controlplane.store.events import Events
 from duto_controlplane.store.medallions import Medallions
 from duto_controlplane.store.owned import OwnedResources
 from duto_controlplane.store.pipelines import Pipelines
+from duto_controlplane.store.resources import Resources
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.shares import Shares
 from duto_controlplane.store.tokens import Tokens
@@ -167,6 +170,24 @@ def test_a_compiled_version(store, rows):
     pipeline = Pipelines(store).get("vendas")
     (stored,) = (row["compiled"] for row in rows("duto_versions") if row["subject_id"] == pipeline.id)
     assert_whole(stored, pipeline.published)
+
+
+@reads("A compiled version", "format2/found-tables.json")
+def test_a_compiled_node_with_found_tables(golden):
+    assert_whole(loaded(golden), msgspec.convert(loaded(golden), Node))
+
+
+@reads("What nodes have made outside Duto", "format2/resource.json")
+def test_a_resource(golden, tmp_path):
+    stored = loaded(golden)
+    row = stored["row"] | {"sealed": bytes.fromhex(stored["row"]["sealed"])}
+    with closing(Store(sqlite_url(tmp_path / "duto.db"))) as store:
+        resources = Resources(store, Secrets(store, stored["master_key"]))
+        with store.write() as connection:
+            connection.execute(schema.resources.insert().values(row))
+        (resource,) = resources.all()
+    assert (resource.identity, resource.released_at) == (row["identity"], row["released_at"])
+    assert_whole(stored["owner"], resource.owner)
 
 
 @reads("A project's version, and the runs that are owed", "format1/store.sql")

@@ -2,9 +2,13 @@
 
 from duto_controlplane.builds import validate_offline
 from duto_runtime import SourceTable, Survey
-from tests.support.planning import SimulatedPipeline, append, tables, upsert
+from tests.support.planning import SimulatedPipeline, append, http, node, upsert
 
 READER = append(2, 1)
+
+
+def tables(*names):
+    return node(1, "input.postgres_cdc", config={"dsn": {"secret": "warehouse"}, "tables": list(names)})
 
 
 def found(*names, pattern="vendas.*", warnings=()):
@@ -83,6 +87,17 @@ def test_the_plan_id_does_not_depend_on_what_a_survey_says():
 
 
 def test_patterns_alone_are_valid_without_a_server():
-    source = {"id": 1, "type": "input.postgres_cdc", "config": {"dsn": {"secret": "erp"}, "tables": ["vendas.*"]}}
     for reads in (["n1"], ["n1-vendas-itens"]):
-        assert validate_offline({"name": "p", "nodes": [source, READER | {"from": reads}]}) == []
+        assert validate_offline({"name": "p", "nodes": [tables("vendas.*"), READER | {"from": reads}]}) == []
+
+
+def test_the_plan_says_what_will_be_removed():
+    pipeline = SimulatedPipeline(tables("a"), READER)
+
+    def notes(*nodes, now=None):
+        surveys = {1: Survey(resource=now)} if now else {}
+        return pipeline.plan(*nodes, resources={1: "slot A"}, surveys=surveys).nodes[0].notes
+
+    assert notes(tables("a", "b"), READER, now="slot A") == []
+    assert "removes what it has made at the old one: slot A" in notes(tables("a"), READER, now="slot B")[0]
+    assert notes(http(5), append(2, 5)) == ["Duto removes what it has made outside: slot A"]

@@ -24,16 +24,9 @@ class Tables(NodeConfig):
     tables: list[str] = setting(description="The tables.", plain=True)
 
     def traits(self):
-        named = [name for name in self.tables if "*" not in name]
-        return Traits(
-            single_copy=True,
-            routes=tuple(name.removeprefix("dbo.").replace(".", "-") for name in named),
-            tables=tuple(tuple(f"dbo.{name}".split(".")[-2:]) for name in named),
-            patterns=tuple(name for name in self.tables if "*" in name),
-            main_topic=False,
-            compact=True,
-            changes=True,
-        )
+        routes = tuple(name.removeprefix("dbo.").replace(".", "-") for name in self.tables)
+        tables = tuple(tuple(f"dbo.{name}".split(".")[-2:]) for name in self.tables)
+        return Traits(single_copy=True, routes=routes, tables=tables, main_topic=False, compact=True, changes=True)
 
 
 class Sender(NodeConfig):

@@ -56,6 +56,8 @@ class DraftTopic(BaseModel):
 
 class DraftOutline(BaseModel):
     topics: list[DraftTopic]
+    with_patterns: list[int] = []
+    """The nodes that get a topic for each table that matches a pattern. Only the published tables are listed."""
 
 
 class NextNodeId(BaseModel):
@@ -144,8 +146,10 @@ def resume_pipeline(name: Name, actor: Actor, pauses: PauseServiceDep) -> None:
 @_pipelines.get("/{name}/draft/outline", dependencies=[needs(Action.READ_PIPELINE)])
 def outline_draft(name: Name, service: PipelineServiceDep) -> DraftOutline:
     """Lists the topics that the draft's nodes write, including those of routes and tables."""
-    topics = service.draft_topics(name)
-    return DraftOutline(topics=[DraftTopic(name=topic.name, node=topic.node) for topic in topics])
+    topics, with_patterns = service.outline(name)
+    return DraftOutline(
+        topics=[DraftTopic(name=topic.name, node=topic.node) for topic in topics], with_patterns=with_patterns
+    )
 
 
 @_pipelines.get("/{name}/next-node-id", dependencies=[needs(Action.READ_PIPELINE)])

@@ -25,6 +25,7 @@ SECTIONS: dict[str, dict[str, dict[str, str | None]]] = {
             "pause": "duto pause vendas n3",
             "resume": "duto resume vendas n3",
             "delete": "duto delete vendas",
+            "removals": "duto removals",
         },
         tr("Observe"): {
             "status": "duto status vendas",

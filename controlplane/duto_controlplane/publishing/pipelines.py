@@ -15,7 +15,7 @@ from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, ReplaySc
 from duto_controlplane.pipeline.document import with_suffixes
 from duto_controlplane.pipeline.facts import Facts
 from duto_controlplane.pipeline.ordering import repartitioned_topics
-from duto_controlplane.pipeline.parsing import parse_pipeline
+from duto_controlplane.pipeline.parsing import ParsedPipeline, parse_pipeline
 from duto_controlplane.pipeline.patterns import with_assumed_tables, with_found_tables, with_published_tables
 from duto_controlplane.pipeline.progress import describe_scope
 from duto_controlplane.pipeline.validate import has_too_many_partitions, validate
@@ -100,19 +100,20 @@ class PipelineService:
     def save_draft(self, name: str, document: Document, expected: list[str] | None, actor: str) -> Document:
         """Saves the draft, which may be incomplete. `expected` lists the ETags that the old draft may have."""
         draft = _named_pipeline(name, document)
-        self.pipelines.save_draft(name, draft, _draft_topics(draft), expected, actor)
+        self.pipelines.save_draft(name, draft, _draft_topics(parse_pipeline(draft, installed_types())), expected, actor)
         self.settle(name)
         return draft
 
-    def draft_topics(self, name: str) -> list[Topic]:
-        """Returns the draft's topics, with those that its patterns have in the published version."""
+    def outline(self, name: str) -> tuple[list[Topic], list[int]]:
+        """Returns the draft's topics that are known without a survey, and the nodes whose patterns may add more."""
         pipeline = self.pipelines.get(name)
-        return _draft_topics(pipeline.draft, pipeline.published)
+        parsed = _parse_draft(pipeline)
+        return _draft_topics(parsed), [id for id, node in parsed.nodes.items() if node.traits.patterns]
 
     def problems(self, name: str) -> list[Problem]:
         """Validates the draft, without connecting to any source."""
         pipeline = self.pipelines.get(name)
-        parsed = with_published_tables(parse_pipeline(pipeline.draft, installed_types()), pipeline.published)
+        parsed = _parse_draft(pipeline)
         return validate(with_assumed_tables(parsed), self.facts.collect(pipeline, parsed))
 
     def plan(self, name: str, *, may_survey: bool) -> Plan:
@@ -232,7 +233,7 @@ class PipelineService:
     ) -> Proposal:
         """Validates, compiles and plans a document against the current facts. Raises `Invalid`."""
         parsed = with_found_tables(parse_pipeline(document, installed_types()), pipeline.published, surveys.answers)
-        retained = _draft_topics(pipeline.draft, pipeline.published)
+        retained = _draft_topics(_parse_draft(pipeline))
         retained += pipeline.published.retired_topics.values() if surveys.keeps_retired else ()
         facts = self.facts.collect(replace(pipeline, draft_topics=retained), parsed)
         facts = replace(facts, surveys=surveys.answers, survey_errors=surveys.errors)
@@ -345,10 +346,12 @@ def _named_pipeline(name: str, document: Document) -> Document:
     return named_draft(name, document, "pipeline", None if names.is_pipeline_name(name) else names.NAME_RULE)
 
 
-def _draft_topics(draft: Document, published: CompiledPipeline | None = None) -> list[Topic]:
+def _parse_draft(pipeline: Pipeline) -> ParsedPipeline:
+    return with_published_tables(parse_pipeline(pipeline.draft, installed_types()), pipeline.published)
+
+
+def _draft_topics(parsed: ParsedPipeline) -> list[Topic]:
     """Returns a draft's topics. A draft with too many partitions gets none."""
-    parsed = parse_pipeline(draft, installed_types())
-    parsed = with_published_tables(parsed, published) if published else parsed
     return [] if has_too_many_partitions(parsed) else parsed.topics()
 
 

@@ -40,6 +40,8 @@ const KNOWN = new Map<string, [string, LucideIcon]>([
   ["http", ["HTTP", Globe]],
   ["cron", ["Cron", Clock]],
   ["kafka", ["Kafka", Rows3]],
+  ["postgres_cdc", ["PostgreSQL CDC", DatabaseZap]],
+  ["mysql_cdc", ["MySQL CDC", DatabaseZap]],
   ["sqlserver_cdc", ["SQL Server CDC", DatabaseZap]],
   ["go", ["Go", SquareFunction]],
   ["python", ["Python", Code]],

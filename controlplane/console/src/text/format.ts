@@ -9,6 +9,8 @@ const UNITS = [
   ["second", 1],
 ] as const;
 
+const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+
 function unitOf(seconds: number) {
   return UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? UNITS[3];
 }
@@ -33,6 +35,10 @@ function formats(language: Language) {
       value == null ? "–" : `${exact ? "" : "≤ "}${whole.format(value)}`,
     compact: optional<number>((value) => short.format(value)),
     rate: optional<number>((value) => `${short.format(value)}/s`),
+    bytes: optional<number>((value) => {
+      const power = Math.min(BYTE_UNITS.length - 1, Math.floor(Math.log2(Math.max(1, value)) / 10));
+      return `${(value / 1024 ** power).toLocaleString(language, { maximumFractionDigits: 1 })} ${BYTE_UNITS[power]}`;
+    }),
     /** Formats an ISO text, or milliseconds since 1970. */
     time: optional<string | number>((value) => moment.format(new Date(value))),
     ago: optional<string | number>((value) => {

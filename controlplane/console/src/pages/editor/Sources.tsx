@@ -4,7 +4,7 @@ import { kindOf } from "../../graph/nodeTypes";
 import { defineWords } from "../../text/words";
 import { type Node, readsOf, withReads, writerOf } from "./document";
 import { nameOf } from "./drawing";
-import { linked, refusal, type TopicsOf, writersOf } from "./links";
+import { ANY_TABLE, linked, refusal, type TopicsOf, writersOf } from "./links";
 
 const useWords = defineWords({
   reads: ["Reads from", "Lê de"],
@@ -38,7 +38,7 @@ export function Sources({ pipeline, nodes, reader, writer, topicsOf, problem, re
   const options = new Map<string, string>();
   for (const node of writers) {
     options.set(`n${node.id}`, nameOf(node));
-    const topics = topicsOf(node);
+    const topics = topicsOf(node).filter((topic) => !topic.endsWith(ANY_TABLE));
     if (writer || topics.length > 1) for (const topic of topics) options.set(topic.slice(pipeline.length + 1), topic);
   }
   for (const each of shown) options.set(each, options.get(each) ?? each);

@@ -232,5 +232,5 @@ function useFindings(name: string, etag: string) {
     queryKey: ["editor", name, "topics", etag],
     queryFn: async () => (await client.GET("/api/v1/pipelines/{name}/draft/outline", { params })).data,
   });
-  return { validation, topicsOf: topicsFrom(name, topics.data?.topics ?? []) };
+  return { validation, topicsOf: topicsFrom(name, topics.data) };
 }

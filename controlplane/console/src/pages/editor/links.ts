@@ -1,5 +1,6 @@
 /** Decides which nodes may be linked, and finds the topics that a link stands for. */
 
+import type { Schemas } from "../../api/client";
 import { kindOf } from "../../graph/nodeTypes";
 import { defineWords } from "../../text/words";
 import { isMapping, type Node, readsOf, withReads, writerOf } from "./document";
@@ -57,10 +58,14 @@ export function linked(reader: Node, reference: string): Node {
 /** The full names of a node's topics. */
 export type TopicsOf = (node: Node) => string[];
 
+/** Ends the name that stands for the topics of a node's patterns. No reference can name it. */
+export const ANY_TABLE = "*";
+
 /** The server knows routes and tables; until it has seen a node, that has its main topic. */
-export function topicsFrom(pipeline: string, saved: { name: string; node: number }[]): TopicsOf {
+export function topicsFrom(pipeline: string, outline?: Schemas["DraftOutline"]): TopicsOf {
   return (node) => {
-    const known = saved.filter((topic) => topic.node === node.id).map((topic) => topic.name);
+    const known = (outline?.topics ?? []).filter((topic) => topic.node === node.id).map((topic) => topic.name);
+    if (!known.length && outline?.with_patterns?.includes(node.id)) return [`${pipeline}-n${node.id}-${ANY_TABLE}`];
     const suffix = (isMapping(node.topic) && node.topic.suffix) || "out";
     return known.length || kindOf(node.type) === "output" ? known : [`${pipeline}-n${node.id}-${suffix}`];
   };

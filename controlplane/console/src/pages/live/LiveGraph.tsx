@@ -11,6 +11,7 @@ import { type Health, HealthMark, healthOf, type Node, type Pipeline, rateOf, us
 import { Endpoint, ReplayBar, replaying } from "./NodeFacts";
 
 const useWords = defineWords({
+  warning: ["Warning", "Aviso"],
   graph: ["Live graph", "Grafo ao vivo"],
   copies: ["Copies", "Cópias"],
   letters: ["Dead letters", "Rejeitadas"],
@@ -50,7 +51,11 @@ export function LiveGraph({ pipeline: { nodes, bottleneck, error }, selected, on
       icon,
       colour,
       tone: tones[health] ?? (slowest ? "warning" : undefined),
-      badge: slowest && <Badge color="orange">{t.bottleneck}</Badge>,
+      badge: slowest ? (
+        <Badge color="orange">{t.bottleneck}</Badge>
+      ) : (
+        node.warning && <Badge color="yellow">{t.warning}</Badge>
+      ),
       body: <Figures node={node} health={health} />,
       height: HEIGHT.card + (node.endpoint || replaying(node) ? HEIGHT.extra : 0),
     };

@@ -12,6 +12,7 @@ const useWords = defineWords({
   reloading: ["Reloading", "Recarregando"],
   reloaded: ["Reloaded", "Recarregado"],
   of: ["of", "de"],
+  retained: ["WAL held at the source", "WAL retido na origem"],
   swap: ["The table shows its old rows until the end.", "A tabela mostra as linhas antigas até o fim."],
 });
 
@@ -42,6 +43,18 @@ export function Endpoint({ url, short }: { url: string; short?: boolean }) {
         )}
       </CopyButton>
     </Group>
+  );
+}
+
+export function RetainedLog({ bytes }: { bytes: number }) {
+  const t = useWords();
+  return (
+    <Text size="xs" c="dimmed" style={{ whiteSpace: "nowrap" }}>
+      {t.retained}{" "}
+      <Text span inherit fw={600} c="var(--mantine-color-text)">
+        {useFormat().bytes(bytes)}
+      </Text>
+    </Text>
   );
 }
 

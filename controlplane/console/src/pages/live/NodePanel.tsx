@@ -13,7 +13,7 @@ import { Events } from "./Events";
 import { HealthMark, healthOf, type Node } from "./health";
 import classes from "./Live.module.css";
 import { Logs } from "./Logs";
-import { Endpoint, ReplayBar } from "./NodeFacts";
+import { Endpoint, ReplayBar, RetainedLog } from "./NodeFacts";
 import { PauseButton, refreshStatus } from "./PauseButton";
 
 const Charts = lazy(async () => ({ default: (await import("./Charts")).Charts }));
@@ -60,6 +60,7 @@ export function NodePanel({ node, tab, onTab, onClose }: Props) {
           </Title>
           <HealthMark health={healthOf(node, kafkaError)} />
           {node.endpoint && <Endpoint url={node.endpoint} />}
+          {node.retained_bytes != null && <RetainedLog bytes={node.retained_bytes} />}
           {node.group && (
             <Text size="xs" c="dimmed" truncate>
               {t.group}{" "}

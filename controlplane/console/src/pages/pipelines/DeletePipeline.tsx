@@ -8,8 +8,8 @@ import { defineWords } from "../../text/words";
 const useWords = defineWords({
   title: [(name: string) => `Delete ${name}?`, (name: string) => `Excluir ${name}?`],
   effect: [
-    "Its nodes stop, and its draft, versions and topics are deleted for good. What it has delivered stays where it is.",
-    "Os nós param, e o rascunho, as versões e os tópicos são excluídos de vez. O que já foi entregue continua no destino.",
+    "Its nodes stop, and its draft, versions and topics are deleted for good. So are its replication slots. What it has delivered stays where it is.",
+    "Os nós param, e o rascunho, as versões e os tópicos são excluídos de vez, assim como seus slots de replicação. O que já foi entregue continua no destino.",
   ],
   loss: ["This would lose data", "Isto causaria perda de dados"],
   accept: ["I accept this loss", "Aceito esta perda"],

@@ -1,4 +1,15 @@
-import { Alert, Button, Group, Modal, Radio, SimpleGrid, Stack, TextInput } from "@mantine/core";
+import {
+  Alert,
+  Button,
+  Group,
+  Input,
+  Modal,
+  Radio,
+  SegmentedControl,
+  SimpleGrid,
+  Stack,
+  TextInput,
+} from "@mantine/core";
 import { useMutation } from "@tanstack/react-query";
 import { useState } from "react";
 import { useNavigate } from "react-router";
@@ -6,7 +17,7 @@ import { ApiError, client } from "../../api/client";
 import { errorText } from "../../parts/states";
 import { defineWords } from "../../text/words";
 import classes from "./Pipelines.module.css";
-import { TEMPLATE_NAMES, TEMPLATES, type Template, TemplateSummary } from "./templates";
+import { SOURCES, type Source, TEMPLATE_NAMES, type Template, TemplateSummary, templateText } from "./templates";
 
 const useWords = defineWords({
   title: ["New pipeline", "Nova pipeline"],
@@ -21,6 +32,7 @@ const useWords = defineWords({
   ],
   taken: ["A pipeline with this name already exists.", "Já existe uma pipeline com este nome."],
   start: ["Start from", "Ponto de partida"],
+  source: ["Source database", "Banco de origem"],
   create: ["Create", "Criar"],
   cancel: ["Cancel", "Cancelar"],
   close: ["Close", "Fechar"],
@@ -33,6 +45,7 @@ export function NewPipeline({ from, onClose }: { from: Template; onClose: () => 
   const navigate = useNavigate();
   const [name, setName] = useState("");
   const [template, setTemplate] = useState(from);
+  const [source, setSource] = useState<Source>("PostgreSQL");
   const [tried, setTried] = useState(false);
   const create = useMutation({
     mutationFn: () =>
@@ -40,7 +53,7 @@ export function NewPipeline({ from, onClose }: { from: Template; onClose: () => 
         params: { path: { name } },
         headers: { "If-None-Match": "*", "Content-Type": "application/yaml" },
         body: {},
-        bodySerializer: () => `name: ${JSON.stringify(name)}\n${TEMPLATES[template]}`,
+        bodySerializer: () => `name: ${JSON.stringify(name)}\n${templateText(template, source)}`,
       }),
     onSuccess: () => navigate(`/pipelines/${name}/edit`),
   });
@@ -74,11 +87,23 @@ export function NewPipeline({ from, onClose }: { from: Template; onClose: () => 
               {TEMPLATE_NAMES.map((each) => (
                 <Radio.Card key={each} value={each} className={classes.template} pos="relative">
                   <Radio.Indicator size="xs" pos="absolute" top={12} right={12} />
-                  <TemplateSummary template={each} />
+                  <TemplateSummary template={each} source={source} />
                 </Radio.Card>
               ))}
             </SimpleGrid>
           </Radio.Group>
+          {template === "mirror" && (
+            <Input.Wrapper label={t.source}>
+              <SegmentedControl
+                fullWidth
+                mt={6}
+                aria-label={t.source}
+                data={SOURCES}
+                value={source}
+                onChange={(chosen) => setSource(chosen as Source)}
+              />
+            </Input.Wrapper>
+          )}
           {create.error && !taken && <Alert color="red">{errorText(create.error)}</Alert>}
           <Group justify="end" gap="xs">
             <Button variant="default" onClick={onClose}>

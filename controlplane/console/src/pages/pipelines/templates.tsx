@@ -5,7 +5,9 @@ import { ArrowRight, SquareDashed } from "lucide-react";
 import { Fragment } from "react";
 import { lookOf } from "../../graph/nodeTypes";
 import { defineWords } from "../../text/words";
-import mirror from "./templates/mirror.yaml?raw";
+import mysql from "./templates/mirror-mysql.yaml?raw";
+import postgres from "./templates/mirror-postgres.yaml?raw";
+import sqlserver from "./templates/mirror-sqlserver.yaml?raw";
 import orders from "./templates/orders.yaml?raw";
 import schedule from "./templates/schedule.yaml?raw";
 
@@ -27,25 +29,35 @@ const useHints = defineWords({
     "A cada minuto, uma função Python gera uma linha para o PostgreSQL.",
   ],
   mirror: [
-    "SQL Server tables are copied to PostgreSQL, and then each of their changes.",
-    "Tabelas do SQL Server são copiadas para o PostgreSQL e, depois, cada alteração delas.",
+    "Tables of PostgreSQL, MySQL or SQL Server are copied to PostgreSQL, and then each of their changes.",
+    "Tabelas do PostgreSQL, MySQL ou SQL Server são copiadas para o PostgreSQL e, depois, cada alteração delas.",
   ],
 });
 
 const useWords = defineWords({ needs: ["Secrets:", "Segredos:"] });
 
-export const TEMPLATES = { blank: "nodes: []\n", orders, schedule, mirror };
+const MIRRORS = { PostgreSQL: postgres, MySQL: mysql, "SQL Server": sqlserver };
+export type Source = keyof typeof MIRRORS;
+export const SOURCES = Object.keys(MIRRORS) as Source[];
+
+const TEMPLATES = { blank: "nodes: []\n", orders, schedule, mirror: postgres };
 export type Template = keyof typeof TEMPLATES;
 export const TEMPLATE_NAMES = Object.keys(TEMPLATES) as Template[];
 
-function captured(template: Template, pattern: RegExp) {
-  return Array.from(TEMPLATES[template].matchAll(pattern), (match) => match[1] ?? "");
+/** `source` is the database that the mirror reads. */
+export function templateText(template: Template, source?: Source): string {
+  return template === "mirror" && source ? MIRRORS[source] : TEMPLATES[template];
 }
 
-export function TemplateSummary({ template }: { template: Template }) {
+function captured(text: string, pattern: RegExp) {
+  return Array.from(text.matchAll(pattern), (match) => match[1] ?? "");
+}
+
+export function TemplateSummary({ template, source }: { template: Template; source?: Source }) {
   const t = useWords();
-  const types = captured(template, /^ {4}type: (\S+)/gm);
-  const secrets = captured(template, /\{secret: (\S+)\}/g);
+  const text = templateText(template, source);
+  const types = captured(text, /^ {4}type: (\S+)/gm);
+  const secrets = captured(text, /\{ secret: (\S+) \}/g);
   const looks = types.length ? types.map(lookOf) : [{ name: "", icon: SquareDashed, colour: "gray" }];
   return (
     <Stack gap={4} p="md" h="100%" ta="left">
