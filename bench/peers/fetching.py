@@ -2,18 +2,17 @@
 
 import subprocess
 import sys
-from hashlib import sha256
 from pathlib import Path
 
 from duto_deploy.errors import DeployError
 from duto_deploy.programs import Programs, conda
 from duto_deploy.programs.downloads import fetch_once
+from tests.support.jars import fetch_jars
 
 JAVA_VERSION = 25
 """Connect is fastest on it."""
 QUIX = "quixstreams==3.28.1"
 HERE = Path(__file__).parent
-_COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 
 
 def java(programs: Programs) -> Path:
@@ -26,14 +25,7 @@ def java(programs: Programs) -> Path:
 
 def jars(programs: Programs) -> Path:
     """Returns the folder of Kafka Connect, its JDBC sink and Kafka Streams."""
-    pom, maven = HERE / "pom.xml", programs.find("mvn")
-
-    def download(folder: Path) -> None:
-        options = ["--global-settings", f"{HERE}/settings.xml", "-DincludeScope=runtime", f"-DoutputDirectory={folder}"]
-        _run(maven, "--batch-mode", "--quiet", "--file", pom, _COPY_JARS, *options)
-
-    folder = programs.cache / "peers" / f"jars-{sha256(pom.read_bytes()).hexdigest()[:12]}"
-    return fetch_once(folder, "Fetching Kafka Connect and Kafka Streams", download)
+    return fetch_jars(programs, HERE / "pom.xml", "peers", "Kafka Connect and Kafka Streams")
 
 
 def quix_python(programs: Programs) -> Path:

@@ -48,6 +48,7 @@ class WebProcess:
                 start_new_session=True,
                 **account,
             )
+        self.pid = process.pid
         self._lifeline.watch(process.pid)
         self._stack.callback(process.wait)
         self._stack.callback(process.kill)

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from cryptography import x509
@@ -31,18 +32,21 @@ _DEPENDENCY = """
 
 def fetch_artifacts(programs: Programs, name: str, title: str, *artifacts: str) -> Path:
     """Returns the cache's folder `name`, holding each `group:artifact:type:version` and all its dependencies."""
+    pom = _POM.format("".join(_DEPENDENCY.format(*artifact.split(":")) for artifact in artifacts))
+    return fetch_dependencies(programs, name, title, pom)
+
+
+def fetch_dependencies(programs: Programs, name: str, title: str, pom: str, *options: str) -> Path:
+    """Returns the cache's folder `name`, holding all that a pom depends on. `options` are given to Maven."""
     folder = programs.cache / name
     if not is_fetched(folder):
         maven = programs.find("mvn")  # first, since it may have a progress display of its own
-        pom = _POM.format("".join(_DEPENDENCY.format(*artifact.split(":")) for artifact in artifacts))
-        from_conda = maven.is_relative_to(programs.cache)
-        fetch_once(
-            folder, tr("Fetching {program}", program=title), lambda into: _download(maven, from_conda, pom, title, into)
-        )
+        download = partial(_download, [maven, *options], maven.is_relative_to(programs.cache), pom, title)
+        fetch_once(folder, tr("Fetching {program}", program=title), download)
     return folder
 
 
-def _download(maven: Path, from_conda: bool, pom: str, title: str, folder: Path) -> None:
+def _download(maven: list[str | Path], from_conda: bool, pom: str, title: str, folder: Path) -> None:
     environment = child_environment(["MAVEN_OPTS", "MAVEN_ARGS", "JAVA_TOOL_OPTIONS"])
     with tempfile.TemporaryDirectory(dir=folder) as project:
         Path(project, "pom.xml").write_text(pom)
@@ -51,7 +55,7 @@ def _download(maven: Path, from_conda: bool, pom: str, title: str, folder: Path)
             environment["MAVEN_OPTS"] = f"-Djavax.net.ssl.trustStore=trust.p12 {environment.get('MAVEN_OPTS', '')}"
         options = ["-DincludeScope=runtime", "-DoutputDirectory=..", "-Dmaven.repo.local=repository"]
         result = subprocess.run(
-            [maven, "--batch-mode", "--quiet", "--strict-checksums", _GOAL, *options],
+            [*maven, "--batch-mode", "--quiet", "--strict-checksums", _GOAL, *options],
             cwd=project,
             env=environment,
             stdin=subprocess.DEVNULL,
