@@ -15,7 +15,7 @@ from duto_nodes.inputs.kafka.decoder import MessageDecoder
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Message
 from tests.support.postgres_output import destination  # noqa: F401
-from tests.support.schema_registry import SchemaRegistry
+from tests.support.schema_registry import schema_registry  # noqa: F401
 
 MARKER = "__debezium_unavailable_value"
 MARKER_BASE64 = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="
@@ -126,12 +126,6 @@ LARGE = [
 ]  # fmt: skip
 
 
-@pytest.fixture(scope="module")
-def registry():
-    with SchemaRegistry() as running:
-        yield running
-
-
 def unwrap(*values, key=b'{"id":1}', config=None):
     with closing(MessageDecoder(KafkaInputConfig(topics=["t"], format="debezium", **config or {}))) as reader:
         encoded = [json.dumps(value).encode() if isinstance(value, dict) else value for value in values]
@@ -160,7 +154,7 @@ def in_avro(registry, op, types, values):
         for type_, value in zip(types, values, strict=True)
     ]
     fastavro.schemaless_writer(buffer := BytesIO(), schema, {"op": op, "after": row(values)})
-    return b"\0" + registry.add("t-value", schema).to_bytes(4) + buffer.getvalue()
+    return registry.add("t-value", schema) + buffer.getvalue()
 
 
 def create(db, types):
@@ -196,7 +190,7 @@ def test_a_large_value_that_an_update_left_alone_stays(db, registry, form):
     update = envelope("u", [*schemas, {"type": "int32"}], [*markers, 7])
     if form == "avro":
         sent = in_avro(registry, "u", [*avro, "int"], [*markers, 7])
-        (event,) = unwrap(sent, config={"schema_registry": registry.settings})
+        (event,) = unwrap(sent, config={"schema_registry": registry.url})
     else:
         (event,) = unwrap(update if form == "schema" else update["payload"])
     assert db.load(event) == {}
@@ -246,7 +240,7 @@ def test_avros_own_logical_types_are_decoded_where_connect_names_none(registry):
         {"type": "enum", "name": "Mood", "symbols": ["a"], "connect.name": "Mood"},
     ]
     sent = in_avro(registry, "c", types, [1, 1, b"\xfb", "a"])
-    (event,) = unwrap(sent, config={"schema_registry": registry.settings})
+    (event,) = unwrap(sent, config={"schema_registry": registry.url})
     assert json.loads(event.value) == row(["1970-01-02", "1970-01-01T00:00:00.000001Z", -0.05, "a"])
 
 

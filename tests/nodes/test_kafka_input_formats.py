@@ -3,9 +3,11 @@ from base64 import b64encode
 from contextlib import closing
 from decimal import Decimal
 from io import BytesIO
+from uuid import uuid4
 
 import fastavro
 import pytest
+from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,9 +15,10 @@ from duto_nodes.formats.avro_to_json import AvroDecoder
 from duto_nodes.formats.json_to_avro import AvroEncoder
 from duto_nodes.inputs.kafka.config import KafkaInputConfig
 from duto_nodes.inputs.kafka.decoder import MessageDecoder
-from duto_runtime.sdk.errors import Misconfigured, Rejected
+from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
 from duto_runtime.sdk.message import Message
-from tests.support.schema_registry import SchemaRegistry
+from tests.support.http_receiver import Receiver
+from tests.support.schema_registry import schema_registry  # noqa: F401
 
 MONEY = {"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2}
 MICROS = {"type": "long", "logicalType": "timestamp-micros"}
@@ -48,12 +51,6 @@ def unwrap_keyed(event, **config):
 def wrapped(row, *fields):
     schema = {"type": "struct", "fields": [{"type": "struct", "field": "after", "fields": fields}]}
     return {"schema": schema, "payload": {"op": "c", "after": row, "source": {"db": "d", "schema": "s", "table": "t"}}}
-
-
-@pytest.fixture(scope="module")
-def registry():
-    with SchemaRegistry() as running:
-        yield running
 
 
 @pytest.mark.parametrize(
@@ -125,30 +122,56 @@ def test_a_schema_under_which_a_few_bytes_could_fill_memory_is_refused():
         convert(b"", format="avro", avro_schema=json.dumps({"type": "array", "items": record(a="null")}))
 
 
-def test_every_form_of_the_wire_format_is_read(registry):
-    config = {"format": "avro", "schema_registry": registry.settings}
+def test_a_schemas_id_is_read_from_a_prefix_or_a_header(registry):
+    config = {"format": "avro", "schema_registry": registry.url}
     registry.add("money", record("Money", amount=MONEY))
-    id = registry.add(
-        "t-value", record(total="Money"), references=[{"name": "Money", "subject": "money", "version": 1}]
-    )
-    for prefix in (b"\0" + id.to_bytes(4), b"\1" + registry.guid(id).bytes):
-        for value, headers in ((prefix + b"\2\xfb", []), (b"\2\xfb", [("__value_schema_id", prefix)])):
-            (message,) = convert(value, b"k", [("a", b"1"), *headers], **config)
-            assert (message.key, message.value, message.headers) == (b"k", b'{"total":{"amount":-0.05}}', [("a", b"1")])
-    blob, text = (b"\0" + registry.add(kind, kind).to_bytes(4) for kind in ("bytes", "string"))
+    references = [{"name": "Money", "subject": "money", "version": 1}]
+    prefix = registry.add("t-value", record(total="Money"), references=references)
+    for value, headers in ((prefix + b"\2\xfb", []), (b"\2\xfb", [("__value_schema_id", prefix)])):
+        (message,) = convert(value, b"k", [("a", b"1"), *headers], **config)
+        assert (message.key, message.value, message.headers) == (b"k", b'{"total":{"amount":-0.05}}', [("a", b"1")])
+    blob, text = (registry.add(kind, kind) for kind in ("bytes", "string"))
     assert convert(blob + b"abc", **config)[0].value == b'"YWJj"'
     (tombstone,) = convert(None, text + b"\2k", avro_keys=True, **config)
     assert (tombstone.key, tombstone.value) == (b"k", None)
 
 
 def test_an_unknown_schema_is_the_messages_fault_and_a_wrong_registry_is_not(registry):
-    proto = registry.add("proto", "message A {}", schemaType="PROTOBUF")
-    for value, reason in ((b"\0\0\0\0\x09", "no schema 9"), (b"{}", "names no"), (b"\0" + proto.to_bytes(4), "PROTO")):
+    proto = registry.add("proto", 'syntax = "proto3"; message A {}', schemaType="PROTOBUF")
+    unknown = b"\0" + (999).to_bytes(4)
+    for value, reason in (
+        (unknown, "no schema 999"),
+        (b"\0\xff\xff\xff\xff", "no schema -1"),
+        (b"{}", "names no"),
+        (proto, "PROTO"),
+    ):
         with pytest.raises(Rejected, match=reason):
-            convert(value, format="avro", schema_registry=registry.settings)
-    for wrong in ({"url": f"{registry.url}/elsewhere"}, {"password": "wrong"}):
-        with pytest.raises(Misconfigured):
-            convert(b"\0\0\0\0\x09", format="avro", schema_registry=registry.settings | wrong)
+            convert(value, format="avro", schema_registry=registry.url)
+    with pytest.raises(Misconfigured, match="ends in /apis/ccompat"):
+        convert(unknown, format="avro", schema_registry=registry.url.partition("/apis")[0])
+
+
+def test_a_registry_with_guids_a_sign_in_and_an_outage():
+    """Uses a stand-in, since Apicurio has no GUIDs, and signs users in only through an identity provider."""
+    guid = uuid4()
+    prefix = b"\1" + guid.bytes
+
+    def answer(seen):
+        if seen.headers["Authorization"] != "Basic " + b64encode(b"duto:right").decode():
+            return 401
+        return web.json_response({"schema": '"int"'}) if seen.path == f"/schemas/guids/{guid}" else 503
+
+    def read(value, headers=None, password="right"):
+        settings = {"url": stand_in.url, "username": "duto", "password": password}
+        return convert(value, None, headers, format="avro", schema_registry=settings)[0].value
+
+    with Receiver() as stand_in:
+        stand_in.answer = answer
+        assert read(prefix + b"\2") == read(b"\2", [("__value_schema_id", prefix)]) == b"1"
+        with pytest.raises(Misconfigured, match="refused the sign-in"):
+            read(prefix + b"\2", password="wrong")
+        with pytest.raises(Unavailable, match="503"):
+            read(b"\0\0\0\0\1\2")
 
 
 @pytest.mark.parametrize(
@@ -208,8 +231,8 @@ def test_debezium_in_avro(registry):
     row = record("Value", id={"type": "int", "connect.type": "int16"}, total=["null", total], day=day)
     envelope, key = record("Envelope", before=["null", row], after=["null", "Value"], op="string"), record(id="int")
     datum = {"before": None, "after": {"id": 1, "total": Decimal("-0.05"), "day": 18460}, "op": "r"}
-    parts = [b"\0" + registry.add("d", s).to_bytes(4) + avro(s, d) for s, d in ((envelope, datum), (key, {"id": 1}))]
-    (event,) = convert(*parts, format="debezium", schema_registry=registry.settings)
+    parts = [registry.add("d", s) + avro(s, d) for s, d in ((envelope, datum), (key, {"id": 1}))]
+    (event,) = convert(*parts, format="debezium", schema_registry=registry.url)
     assert (event.key, event.value) == (b'{"id":1}', b'{"id":1,"total":-0.05,"day":"2020-07-17"}')
     assert event.header("duto-types") == b'{"id":"int16","total":"decimal(6,2)","day":"date"}'
 

@@ -20,6 +20,7 @@ from confluent_kafka.admin import (
 )
 from pydantic import ValidationError
 
+from duto_deploy.host.ports import LOOPBACK, free_port
 from duto_nodes.outputs import persistent_errors
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
 from duto_nodes.outputs.kafka.node import KafkaOutput
@@ -28,7 +29,7 @@ from duto_runtime.sdk.message import Batch, Message
 from duto_runtime.sdk.node import Context
 from duto_runtime.sdk.settings import Unresolved
 from tests.support.kafka_destination import KafkaDestination
-from tests.support.schema_registry import SchemaRegistry
+from tests.support.schema_registry import schema_registry  # noqa: F401
 from tests.support.servers import write_certificates
 from tests.support.waiting import wait_for
 
@@ -76,12 +77,6 @@ def new_writer(secure_broker, tmp_path):
 @pytest.fixture
 def writer(new_writer):
     return new_writer()
-
-
-@pytest.fixture
-def registry():
-    with SchemaRegistry() as started:
-        yield started
 
 
 def valued(*values):
@@ -307,43 +302,56 @@ def test_a_value_that_an_update_left_out_is_not_written_as_null_in_avro(writer):
 
 
 def test_avro_is_registered_once_and_sent_in_the_wire_format(writer, registry):
-    config = AVRO | {"schema_registry": registry.settings}
+    config, subject = AVRO | {"schema_registry": registry.url}, f"{writer.topic}-value"
     assert "yet to be registered" in writer.check(**config)
-    assert not registry.subjects
-    registry.requests.clear()
-    writer.send(valued(b'{"id": 1}', None, b'{"id": -1}'), **config)
-    assert writer.received() == [b"\x00\x00\x00\x01\x02\x02", None, b"\x00\x00\x00\x01\x02\x01"]
-    assert (list(registry.subjects), len(registry.requests)) == ([f"{writer.topic}-value"], 2)
-    assert "with id 258" in writer.check(**config, register_schema=False)
+    assert subject not in registry.call("GET", "subjects")
+    writer.send(valued(b'{"id": 1}', None), **config)
+    writer.send(valued(b'{"id": -1}'), **config)
+    assert registry.call("GET", f"subjects/{subject}/versions") == [1]
+    stored = registry.call("GET", f"subjects/{subject}/versions/1")
+    prefix = b"\0" + stored["id"].to_bytes(4)
+    assert (json.loads(stored["schema"]), writer.received()) == (ORDER, [prefix + b"\2", None, prefix + b"\1"])
+    assert f"with id {stored['id']}" in writer.check(**config, register_schema=False)
+
+
+def test_a_schema_that_was_registered_with_other_spacing_is_found(writer, registry):
+    prefix = registry.add("spaced", ORDER)
+    registry.add("spaced", ORDER | {"doc": "A later version"})
+    for register in (False, True):
+        writer.send(
+            valued(b'{"id": 1}'), **AVRO, schema_registry=registry.url, subject="spaced", register_schema=register
+        )
+    assert writer.received() == [prefix + b"\2"] * 2
+    assert registry.call("GET", "subjects/spaced/versions") == [1, 2]
 
 
 def test_the_latest_schema_is_followed_with_its_references(writer, registry, monkeypatch):
     monkeypatch.setattr("duto_nodes.outputs.kafka.values.SCHEMA_CACHE_SECONDS", -1)
     registry.add("pedido", ORDER)
     references = [{"name": "Pedido", "subject": "pedido", "version": 1}]
-    registry.add("a/b", {"type": "array", "items": "Pedido"}, references=references)
-    with writer.opened(format="avro", schema_registry=registry.settings, subject="a/b") as node:
+    first = registry.add("a/b", {"type": "array", "items": "Pedido"}, references=references)
+    with writer.opened(format="avro", schema_registry=registry.url, subject="a/b") as node:
         node.write(Batch.of(valued(b'[{"id": 2}]')))
-        registry.add("a/b", "bytes")
+        second = registry.add("a/b", "bytes")
         node.write(Batch.of(valued(b'"%s"' % b64encode(b"raw"))))
-    assert writer.received() == [b"\x00\x00\x00\x01\x03\x02\x04\x00", b"\x00\x00\x00\x01\x04raw"]
+    assert writer.received() == [first + b"\2\4\0", second + b"raw"]
 
 
 def test_trouble_with_the_registry_makes_messages_wait(writer, registry):
-    registry.add("proto", "message A {}", schemaType="PROTOBUF")
-    registry.frozen.add("frozen")
-    config, messages = AVRO | {"schema_registry": registry.settings}, valued(b'{"id": 1}')
+    registry.add("proto", 'syntax = "proto3"; message A {}', schemaType="PROTOBUF")
+    registry.add("strict", ORDER | {"fields": [{"name": "id", "type": "string"}]})
+    registry.call("PUT", "config/strict", {"compatibility": "BACKWARD"})
+    config, messages = AVRO | {"schema_registry": registry.url}, valued(b'{"id": 1}')
     for change, advice in [
-        ({"schema_registry": registry.settings | {"password": "wrong"}}, "refused the sign-in"),
-        ({"schema_registry": registry.settings | {"url": f"{registry.url}/elsewhere"}}, "no Schema Registry"),
+        ({"schema_registry": f"{registry.url}/elsewhere"}, "no Schema Registry"),
         ({"register_schema": False}, "turn on `register_schema`"),
+        ({"register_schema": False, "subject": "proto"}, "turn on `register_schema`"),
         ({"avro_schema": None}, "set `avro_schema`"),
         ({"avro_schema": None, "subject": "proto"}, "only Avro"),
-        ({"subject": "frozen"}, "incompatible"),
+        ({"subject": "strict"}, "409 .* Incompatible artifact"),
     ]:
         with pytest.raises(Misconfigured, match=advice):
             writer.send(messages, **config | change)
-    registry.answer = lambda seen: 503
-    with pytest.raises(Unavailable, match="503"):
-        writer.send(messages, **config)
+    with pytest.raises(Unavailable, match="cannot reach"):
+        writer.send(messages, **config | {"schema_registry": f"http://{LOOPBACK}:{free_port()}"})
     assert writer.received() == []

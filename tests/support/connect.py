@@ -120,6 +120,8 @@ def mysql_source(name: str, server: Mapping[str, Any], folder: Path) -> dict[str
 def _source(name: str, host: str, port: str, user: str, password: str) -> dict[str, str]:
     return {
         "topic.prefix": name,
+        "topic.creation.default.partitions": "1",
+        "topic.creation.default.replication.factor": "1",
         "database.hostname": host,
         "database.port": port,
         "database.user": user,

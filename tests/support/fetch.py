@@ -3,6 +3,7 @@
 from duto_deploy.broker.jars import kafka_class_path
 from duto_deploy.programs import Programs, default_cache
 from tests.support.elasticsearch_server import distribution
+from tests.support.jars import apicurio_archive, debezium_jars
 
 if __name__ == "__main__":
     programs = Programs(default_cache())
@@ -10,3 +11,5 @@ if __name__ == "__main__":
         programs.find(name)
     kafka_class_path(programs)
     distribution(programs)
+    debezium_jars(programs)
+    apicurio_archive(programs)

@@ -25,6 +25,7 @@ listen_port = {listen_port}
 unix_socket_dir =
 auth_type = scram-sha-256
 auth_file = users.txt
+auth_user = {user}
 pool_mode = transaction
 min_pool_size = 3
 server_round_robin = 1
@@ -34,14 +35,15 @@ server_reset_query_always = 1
 
 
 @contextmanager
-def running_pgbouncer(dsn):
-    """Gives a DSN that reaches the same database through the pooler."""
+def running_pgbouncer(dsn, *settings):
+    """Gives a DSN that reaches the same database through the pooler. `settings` are more lines for its config."""
     with obtaining():
         pgbouncer = program("pgbouncer", "pgbouncer")
     server, port = conninfo_to_dict(dsn), free_port()
     with tempfile.TemporaryDirectory(prefix="duto-pgbouncer-") as folder:
         Path(folder, "users.txt").write_text('"{user}" "{password}"\n'.format_map(server))
-        Path(folder, "pgbouncer.ini").write_text(_CONFIG.format(**server, loopback=LOOPBACK, listen_port=port))
+        config = _CONFIG.format(**server, loopback=LOOPBACK, listen_port=port)
+        Path(folder, "pgbouncer.ini").write_text(config + "\n".join(settings))
         account = []
         if os.geteuid() == 0:  # It refuses to run as root.
             account = ["-u", "nobody"]

@@ -1,7 +1,8 @@
 """Calls a Schema Registry, and classifies its errors."""
 
+import json
 import ssl
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 from uuid import UUID
 
@@ -14,6 +15,13 @@ from duto_runtime.kafka.clients import TIMEOUT
 from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
 
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
+_NO_REGISTRY = tr(
+    "there is no Schema Registry at `schema_registry.url`: it answered 404. The address of an Apicurio Registry ends "
+    "in /apis/ccompat/v6, or a later version"
+)
+_VERSIONS_TO_COMPARE = 100
+
+T = TypeVar("T")
 
 
 class RegisteredSchema(NamedTuple):
@@ -32,6 +40,10 @@ class RegisteredSchema(NamedTuple):
 class _Reference(msgspec.Struct, frozen=True):
     subject: str
     version: int
+
+
+class _Error(msgspec.Struct):
+    message: str
 
 
 class _Response(msgspec.Struct, rename="camel"):
@@ -67,7 +79,7 @@ class Registry:
 
     def ping(self) -> None:
         if self._request("GET", "/subjects") is None:
-            raise Misconfigured(tr("there is no Schema Registry at `schema_registry.url`: it answered 404"))
+            raise Misconfigured(_NO_REGISTRY)
 
     def latest(self, subject: str) -> RegisteredSchema | None:
         response = self._fetch("GET", f"{_subject_path(subject)}/versions/latest")
@@ -99,14 +111,24 @@ class Registry:
 
     def find(self, subject: str, schema: str) -> RegisteredSchema | None:
         """Returns this schema with its id, if it is one of the subject's versions."""
-        response = self._fetch("POST", _subject_path(subject), schema)
+        response = self._fetch("POST", _subject_path(subject), schema) or self._find_as_json(subject, schema)
         return RegisteredSchema(response.id, schema) if response else None
 
     def register(self, subject: str, schema: str) -> RegisteredSchema:
         response = self._fetch("POST", f"{_subject_path(subject)}/versions", schema)
         if response is None:
-            raise Misconfigured(tr("there is no Schema Registry at `schema_registry.url`: it answered 404"))
+            raise Misconfigured(_NO_REGISTRY)
         return RegisteredSchema(response.id, schema)
+
+    def _find_as_json(self, subject: str, schema: str) -> _Response | None:
+        """Searches the newest versions for the same JSON. Apicurio itself finds only the same text, with its spaces."""
+        path = f"{_subject_path(subject)}/versions"
+        versions = _decode(self._request("GET", path), list[int]) or []
+        for version in sorted(versions, reverse=True)[:_VERSIONS_TO_COMPARE]:
+            response = self._fetch("GET", f"{path}/{version}")
+            if response and response.schema_type == "AVRO" and _is_same_json(response.schema, schema):
+                return response
+        return None
 
     def _fetch_references(self, response: _Response, seen: set[_Reference]) -> list[str]:
         schemas = []
@@ -127,12 +149,7 @@ class Registry:
 
     def _fetch(self, method: str, path: str, schema: str | None = None) -> _Response | None:
         body = self._request(method, path, None if schema is None else msgspec.json.encode({"schema": schema}))
-        try:
-            return None if body is None else msgspec.json.decode(body, type=_Response)
-        except msgspec.DecodeError as error:
-            raise Misconfigured(
-                tr("`schema_registry.url` does not answer as a Schema Registry does: {error}", error=error)
-            ) from None
+        return _decode(body, _Response)
 
     def _request(self, method: str, path: str, body: bytes | None = None) -> bytes | None:
         """Returns the response's body, or None for a 404."""
@@ -156,7 +173,7 @@ class Registry:
         if status == 401:
             raise Misconfigured(tr("the Schema Registry refused the sign-in. Check its `username` and `password`"))
         failure_type = Unavailable if status >= 500 or status in (408, 429) else Misconfigured
-        request, excerpt = f"{method} {path}", " ".join(response.text[:500].split())
+        request, excerpt = f"{method} {path}", " ".join(_error_text(response).split())[:500]
         raise failure_type(
             tr(
                 "the Schema Registry answered {status} to {request}: {error}",
@@ -165,6 +182,29 @@ class Registry:
                 error=excerpt,
             )
         )
+
+
+def _decode(body: bytes | None, type_: type[T]) -> T | None:
+    try:
+        return None if body is None else msgspec.json.decode(body, type=type_)
+    except msgspec.DecodeError as error:
+        raise Misconfigured(
+            tr("`schema_registry.url` does not answer as a Schema Registry does: {error}", error=error)
+        ) from None
+
+
+def _error_text(response: httpx.Response) -> str:
+    try:
+        return msgspec.json.decode(response.content, type=_Error).message
+    except (msgspec.DecodeError, UnicodeError):
+        return response.text
+
+
+def _is_same_json(first: str, second: str) -> bool:
+    try:
+        return json.dumps(json.loads(first), sort_keys=True) == json.dumps(json.loads(second), sort_keys=True)
+    except ValueError:
+        return False
 
 
 def _subject_path(subject: str) -> str:
