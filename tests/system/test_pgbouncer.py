@@ -56,6 +56,17 @@ def test_rows_arrive_exactly_once_through_a_kill_a_schema_change_and_a_reload(du
     assert pipeline.dead_letters(3) == []
 
 
+@pytest.mark.parametrize("settings", [[], ["ignore_startup_parameters = options, replication"]])
+def test_the_check_of_the_cdc_input_asks_for_a_direct_connection(duto, pipeline, database, settings):
+    query(database, "CREATE TABLE pedidos (id int PRIMARY KEY)")
+    with running_pgbouncer(database, *settings) as pooled:
+        config = {"dsn": {"secret": duto.secret(pooled)}, "tables": ["pedidos"]}
+        pipeline.save({"id": 1, "type": "input.postgres_cdc", "config": config})
+        result = duto.cli("check", pipeline.name)
+    assert result.returncode == 1
+    assert "must reach PostgreSQL itself, since a pooler such as PgBouncer" in " ".join(result.stdout.split())
+
+
 def test_a_frozen_copy_loses_its_pooled_session_to_its_successor(db, pooled):
     frozen = db.open(dsn=pooled)
     frozen.write(batch({"by": "frozen"}))

@@ -29,7 +29,7 @@ _MALFORMED_DSN = tr(
 _TRANSIENT_CONNECT_ERROR = re.compile(
     r"refused|timeout|timed out|unreachable|no route|resolve|translate host|no such file|reset by peer|closed the conn"
     r"|eof detected|database system is|too many|slots are reserved|no more connections|not currently accepting"
-    r"|terminating connection|temporarily",
+    r"|terminating connection|temporarily|login has been failing",
     re.IGNORECASE,
 )
 # This takes priority, because one address of a host may be closed while another refuses the sign-in.
