@@ -19,7 +19,7 @@ Outgoing = Message | Result
 
 _CHECKED_TOGETHER = 128
 """How many messages have their size checked together, which is much quicker than one by one."""
-_route = attrgetter("route")
+_route, _key = attrgetter("route"), attrgetter("key")
 
 
 def unsendable(messages: Sequence[Outgoing], targets: Mapping[str, Target]) -> Iterator[tuple[int, str]]:
@@ -35,7 +35,7 @@ def unsendable(messages: Sequence[Outgoing], targets: Mapping[str, Target]) -> I
 def _are_within_limits(messages: Sequence[Outgoing], targets: Mapping[str, Target]) -> bool:
     """Checks many messages at once. A header's framing counts for at most three times its size in MessagePack."""
     for route in set(map(_route, messages)):
-        if route not in targets or targets[route].compact:
+        if route not in targets or (targets[route].compact and None in map(_key, messages)):
             return False
     return len(msgspec.msgpack.encode(messages)) < MAX_MESSAGE_BYTES // 4
 
