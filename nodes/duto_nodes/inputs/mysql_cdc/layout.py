@@ -1,0 +1,87 @@
+"""Holds a table as the catalog describes it, and finds the changes to it that alter rows without events."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
+
+from duto_i18n import tr
+from duto_nodes.inputs.cdc.log_source import Evolution, Layout
+from duto_nodes.inputs.mysql_cdc.columns import Column
+from duto_nodes.inputs.mysql_cdc.row_format import RowFormat
+
+
+class TableColumn(NamedTuple):
+    """A column, with what only the catalog says about it."""
+
+    column: Column
+    declaration: str
+    """Its `COLUMN_TYPE`, like `decimal(12,2) unsigned`."""
+    collation: str | None
+    is_nullable: bool
+    has_default: bool
+    expression: str
+    """What a generated column is computed from."""
+
+
+class StoredColumn(msgspec.Struct, omit_defaults=True):
+    """A column in a table's checkpoint."""
+
+    declaration: str
+    length: int = 0
+    charset: str | None = None
+    required: bool = False
+    expression: str = ""
+
+
+class Schema(msgspec.Struct):
+    """What a table's checkpoint holds of its columns. Every later release must read it."""
+
+    columns: dict[str, StoredColumn]
+    absent: list[str]
+    """The columns that are excluded or were dropped. A destination may have wrong values under these names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MySqlLayout(Layout):
+    columns: tuple[TableColumn, ...]
+    """The columns of its events, in order."""
+    charset: str
+    """The character set of a column that declares none."""
+
+    @cached_property
+    def row_format(self) -> RowFormat:
+        return RowFormat(list(self.types), list(self.key.types))
+
+    def column(self, name: str) -> TableColumn | None:
+        return next((each for each in self.columns if each.column.name.lower() == name.lower()), None)
+
+    def evolve(self, stored: Any) -> Evolution:
+        columns = {each.column.name: _to_stored(each) for each in self.columns}
+        old = Schema(columns, []) if stored is None else msgspec.convert(stored, Schema)
+        dropped = old.columns.keys() - columns.keys()
+        absent = {name.lower() for name in (*old.absent, *dropped, *self.excluded)} - set(map(str.lower, columns))
+        causes = (_find_cause(each, old, may_be_renamed=bool(dropped)) for each in self.columns)
+        return Evolution(msgspec.to_builtins(Schema(columns, sorted(absent))), next(filter(None, causes), None))
+
+
+def _to_stored(each: TableColumn) -> StoredColumn:
+    charset = each.column.charset if each.collation else None
+    return StoredColumn(each.declaration, each.column.length, charset, not each.is_nullable, each.expression)
+
+
+def _find_cause(each: TableColumn, schema: Schema, *, may_be_renamed: bool) -> str | None:
+    name = each.column.name
+    if (old := schema.columns.get(name)) is None:
+        is_empty = each.is_nullable and not each.has_default and not each.expression
+        if is_empty and not may_be_renamed and name.lower() not in schema.absent:
+            return None
+        return tr("its column {column} is new, and its rows may have values there", column=name)
+    if old == _to_stored(each):
+        return None
+    keeps_nulls = each.is_nullable or old.required
+    old_column = Column.parse(name, old.declaration, old.length, old.charset)
+    if keeps_nulls and each.expression == old.expression and each.column.keeps_values_of(old_column):
+        return None
+    return tr("its column {column} was changed in a way that may alter values", column=name)
