@@ -146,6 +146,8 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
             table.keep_changed_keys(changes.page)
             if table.window:
                 table.window.page.discard(changes.page.keys(table.route))
+        for route in sorted(self.tables.keys() & changes.gaps):
+            self.tables[route].skip_gap(changes.gaps[route])
         for route in self.tables.keys() & changes.truncated:
             self.tables[route].truncate()
         for route in self.tables.keys() & changes.to_snapshot:

@@ -129,6 +129,8 @@ class Changes:
     """The routes of the tables that were emptied, after the page's events."""
     to_snapshot: dict[str, str] = field(default_factory=dict)
     """By route, why a table's rows may have changed without events, as a clause."""
+    gaps: dict[str, str] = field(default_factory=dict)
+    """By route, why a change to a table could not be read, as a clause. `on_gap` says whether to continue."""
     is_catalog_stale: bool = False
     """Whether the tables must be described again before the next read."""
 

@@ -85,10 +85,18 @@ class LogTable(Table[LogCheckpoint], Generic[LayoutT]):
         earlier = self.snapshot
         if earlier and scope:
             scope = [*earlier.scope, *scope] if earlier.scope else None
-        if not scope and (earlier is None or earlier.last_key or earlier.scanned or earlier.scope):
+        if not scope and not self._awaits_whole_snapshot:
             self.warnings.append(tr("{table} is snapshotted again, because {cause}", table=self.name, cause=cause))
-        self._set(snapshot=replace(self.new_snapshot(self.layout.key), scope=scope or msgspec.UNSET))
-        self.window = self._start_watermark = None
+        self._begin_snapshot(scope)
+
+    def skip_gap(self, cause: str) -> None:
+        """Begins a new snapshot in place of a change that could not be read, if `on_gap` allows that.
+
+        A snapshot that has sent nothing yet needs no consent, so a new `snapshot` number gets past the change too.
+        """
+        if not self._awaits_whole_snapshot:
+            self.allow_gap(cause)
+        self._begin_snapshot(None)
 
     def truncate(self) -> None:
         self.close()
@@ -122,6 +130,15 @@ class LogTable(Table[LogCheckpoint], Generic[LayoutT]):
         if rows := database.read_page(self.layout, snapshot, self._config.page_rows, headers):
             following = snapshot.after_page(rows.last_key)
             self.window = Window(rows.page, database.watermark(), headers, lambda: self._continue_snapshot(following))
+
+    @property
+    def _awaits_whole_snapshot(self) -> bool:
+        snapshot = self.snapshot
+        return snapshot is not None and not (snapshot.last_key or snapshot.scanned or snapshot.scope)
+
+    def _begin_snapshot(self, scope: list[int] | None) -> None:
+        self._set(snapshot=replace(self.new_snapshot(self.layout.key), scope=scope or msgspec.UNSET))
+        self.window = self._start_watermark = None
 
     def _evolve(self, checkpoint: LogCheckpoint) -> None:
         require_same_key(self.name, checkpoint.key, self.layout.key.signature)
