@@ -9,7 +9,7 @@ import signal
 import subprocess
 import tempfile
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pymysql
@@ -193,6 +193,19 @@ class MySqlSource:
         if self._connection is None or not self._connection.open or self._pid != self.server.pid:
             self._connection, self._pid = self.server.connect(self.database), self.server.pid
         return run(self._connection, statement, *parameters)
+
+    def route(self, table="t"):
+        return f"{self.database}-{table}"
+
+    @contextmanager
+    def global_setting(self, name, value):
+        """Changes a setting of the shared server for a while."""
+        [(before,)] = self.server.sql(f"SELECT @@global.{name}")
+        self.server.sql(f"SET GLOBAL {name} = %s", value)
+        try:
+            yield
+        finally:
+            self.server.sql(f"SET GLOBAL {name} = %s", before)
 
     def disconnect(self):
         if self._connection and self._connection.open:

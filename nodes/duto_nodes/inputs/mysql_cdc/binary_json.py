@@ -28,7 +28,7 @@ def _write(data: bytes, type_: int, at: int) -> bytes:
         return _write_double(struct.unpack_from("<d", data, at)[0])
     if type_ == _OPAQUE:
         return _write_opaque(data[at], _read_bytes(data, at + 1))
-    return b"%d" % _INTEGERS[type_].unpack_from(data, at)
+    return b"%d" % _INTEGERS[type_].unpack_from(data, at)[0]
 
 
 def _write_container(data: bytes, start: int, *, is_array: bool, width: int) -> bytes:

@@ -163,6 +163,12 @@ def read_gtid(event: bytes) -> Gtid:
     return f"{_uuid(bytes(numbers[6:22]))}:{event[at : at + numbers[25]].decode()}", numbers[23] >> 1
 
 
+def read_commit_millis(gtid_event: bytes) -> int:
+    if gtid_event[4] == GTID:  # It has microseconds in 55 bits.
+        return (int.from_bytes(gtid_event[61:68], "little") & (1 << 55) - 1) // 1000
+    return int.from_bytes(gtid_event[:4], "little") * 1000
+
+
 def read_query(event: bytes) -> Query:
     flags, database_bytes, status_bytes = struct.unpack_from("<17xH8xB2xH", event)
     start = HEADER_BYTES + (26 if event[4] == LOAD_QUERY else 13)

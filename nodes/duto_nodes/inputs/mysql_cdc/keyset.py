@@ -45,7 +45,9 @@ class Keyset:
     def _query(self, condition: str, limit: int) -> str:
         columns = ", ".join(map(_select_expression, self._layout.columns))
         order = ", ".join(map(_name, self._key))
-        return f"SELECT {columns} FROM {quote_name(*self._layout.name)} t WHERE {condition} ORDER BY {order} LIMIT {limit}"
+        return (
+            f"SELECT {columns} FROM {quote_name(*self._layout.name)} t WHERE {condition} ORDER BY {order} LIMIT {limit}"
+        )
 
     def _equal(self, literals: Sequence[str]) -> list[str]:
         return [f"{_name(each)} = {literal}" for each, literal in zip(self._key, literals, strict=False)]

@@ -4,12 +4,12 @@ import time
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 
 from duto_i18n import tr
-from duto_nodes.formats.changes import POSITION_HEADER, Op
+from duto_nodes.connections.kafka import TIMESTAMP_HEADER
+from duto_nodes.formats.changes import POSITION_HEADER
 from duto_nodes.inputs.cdc.events import PAGE_BYTES, EventBuilder
 from duto_nodes.inputs.cdc.log_source import Changes, Gap, Log, Position
 from duto_nodes.inputs.mysql_cdc import binlog, table_map
@@ -46,6 +46,7 @@ class _Postpone(Exception):
 class _Transaction:
     gtid: Gtid
     name: str
+    first_event: bytes
     has_begun: bool
     """Whether it ends at a commit. Otherwise it is a single statement."""
     is_xa: bool
@@ -63,6 +64,10 @@ class MySqlLog(Log[MySqlLayout]):
         self._tables = Tables([], ignores_case=False)
         self._decoders: dict[bytes, RowDecoder | None] = {}
         """By table map. It is None for a table that is not mirrored."""
+        self._transaction: _Transaction | None = None
+        self._postponed: bytes | None = None
+        self._awaits_catalog = self._is_described = False
+        """Whether the postponed event has asked for the tables to be described, and whether they have been."""
         self._handlers = {
             **dict.fromkeys(binlog.GTIDS, self._on_gtid),
             **dict.fromkeys(binlog.ROWS, self._on_rows),
@@ -95,7 +100,9 @@ class MySqlLog(Log[MySqlLayout]):
     def follow(self, layouts: Mapping[str, MySqlLayout]) -> Mapping[str, str]:
         if layouts != self._layouts:
             self._layouts = layouts
-            self._tables = Tables(layouts.values(), ignores_case=self._server.variables["lower_case_table_names"] != "0")
+            self._tables = Tables(
+                layouts.values(), ignores_case=self._server.variables["lower_case_table_names"] != "0"
+            )
             self._decoders.clear()
         self._is_described = self._awaits_catalog
         return {}
@@ -130,7 +137,7 @@ class MySqlLog(Log[MySqlLayout]):
             gtids=str(self._gtids),
             sequence=self._sequence,
             unfinished=self._unfinished,
-            anchor=self._anchor and Anchor(*self._anchor),
+            anchor=self._anchor,
             prepared=self._xa.prepared,
         )
         return msgspec.json.decode(msgspec.json.encode(position))
@@ -145,10 +152,9 @@ class MySqlLog(Log[MySqlLayout]):
         self.close()
         self._gtids: GtidSet = self._server.gtids(position.gtids)
         self._sequence, self._unfinished = position.sequence, position.unfinished
-        self._anchor: tuple[Any, ...] | None = position.anchor and msgspec.structs.astuple(position.anchor)
+        self._anchor = position.anchor
         self._xa = PreparedTransactions(position.prepared)
-        self._transaction: _Transaction | None = None
-        self._postponed: bytes | None = None
+        self._transaction = self._postponed = None
         self._awaits_catalog = self._is_described = False
         with as_gap():
             self._binlog = binlog.Binlog(self._settings, self._server, self._gtids, follow=True)
@@ -157,8 +163,9 @@ class MySqlLog(Log[MySqlLayout]):
         self._finish()
         gtid = binlog.read_gtid(event)
         flags = event[binlog.HEADER_BYTES + 12] if event[4] == binlog.MARIADB_GTID else _STANDALONE
-        self._transaction = _Transaction(gtid, self._gtids.name(gtid), not flags & _STANDALONE, bool(flags & _PREPARED_XA))
-        self._anchor = self._server.identity, gtid, zlib.crc32(event)
+        has_begun, is_xa = not flags & _STANDALONE, bool(flags & _PREPARED_XA)
+        self._transaction = _Transaction(gtid, self._gtids.name(gtid), event, has_begun, is_xa)
+        self._anchor = Anchor(self._server.identity, gtid, zlib.crc32(event))
 
     def _finish(self, _: bytes = b"") -> None:
         if transaction := self._transaction:
@@ -212,20 +219,22 @@ class MySqlLog(Log[MySqlLayout]):
                 self._require_fresh_catalog()
             if not decoder.has_same_key:
                 self._changes.to_snapshot[layout.entry.route] = tr("the log has rows from when it had another key")
-                return None
+                decoder = None
         if len(self._decoders) >= _MAX_DECODERS:  # A table gets a new id whenever the server opens it again.
             self._decoders.clear()
         self._decoders[body] = decoder
         return decoder
 
     def _send(self, events: EventBuilder, changes: Iterable[Change]) -> None:
-        template = b"%016x/" + self._current().name.encode()
+        transaction = self._current()
+        template = b"%016x/" + transaction.name.encode()
+        committed = TIMESTAMP_HEADER, b"%d" % binlog.read_commit_millis(transaction.first_event)
         keys, values, headers = [], [], []
         for op, key, value in changes:
             self._sequence += 1
             keys.append(key)
             values.append(value)
-            headers.append(events.headers(op, [(POSITION_HEADER, template % self._sequence)]))
+            headers.append(events.headers(op, [(POSITION_HEADER, template % self._sequence), committed]))
         events.add_json(self._changes.page, keys, values, headers)
 
     def _on_query(self, event: bytes) -> None:

@@ -1,8 +1,8 @@
 """Defines the stored position in the binary log, and proves that a server's log still continues from it."""
 
 import zlib
-from contextlib import closing, contextmanager
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import msgspec
 import pymysql
@@ -57,7 +57,11 @@ def find_anchor(settings: MySqlSettings, server: Server, gtid: Gtid) -> Anchor |
     try:
         with as_gap(), closing(binlog.Binlog(settings, server, server.committed().before(gtid), follow=False)) as log:
             while not log.has_ended:
-                if (event := log.next(1)) and event[4] in binlog.GTIDS and (found := binlog.read_gtid(event))[0] == gtid[0]:
+                if (
+                    (event := log.next(1))
+                    and event[4] in binlog.GTIDS
+                    and (found := binlog.read_gtid(event))[0] == gtid[0]
+                ):
                     return Anchor(server.identity, gtid, zlib.crc32(event)) if found == gtid else None
     except Gap:
         pass

@@ -42,7 +42,10 @@ class RowDecoder:
             for index, each in enumerate(logged)
             if each.column.name.lower() in current
         }
-        self.has_other_columns = len(self._columns) + len(layout.excluded) < len(logged)
+        self.has_other_columns = any(
+            index not in self._columns and not layout.entry.excludes(each.column.name)
+            for index, each in enumerate(logged)
+        )
         types = {column.name: column.source_type for column in self._columns.values()}
         key = Key.of({name: types[name] for name in layout.key.types if name in types})
         self.has_same_key = key.signature == layout.key.signature

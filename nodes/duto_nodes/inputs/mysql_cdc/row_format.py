@@ -12,11 +12,11 @@ class RowFormat:
     def __init__(self, names: Sequence[str], key: Sequence[str]) -> None:
         self.write_value = _template(names).__mod__
         """Takes a tuple with a row's values."""
-        self._key_template = _template(key)
+        self._write_key = _template(key).__mod__
         self._key_values = itemgetter(*map(names.index, key))
 
     def write_key(self, row: tuple[bytes, ...]) -> bytes:
-        return self._key_template % self._key_values(row)
+        return self._write_key(self._key_values(row))
 
 
 def _template(names: Sequence[str]) -> bytes:

@@ -6,6 +6,7 @@ import struct
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 
 from pymysql.constants import COMMAND
 
@@ -33,7 +34,7 @@ class Server(ABC):
         variables = dict(session.rows("SHOW GLOBAL VARIABLES"))
         return (MariaDb if "gtid_binlog_pos" in variables else MySql)(session, variables)
 
-    @property
+    @cached_property
     def identity(self) -> str:
         return self.variables.get("server_uuid") or self.variables["server_id"]
 
@@ -118,14 +119,18 @@ class MariaDb(Server):
         file, size, *_ = self.log_status()
 
         def has_committed() -> bool:
-            seen_file, seen_size = (value for _, value in self.session.rows("SHOW STATUS LIKE 'binlog\\_snapshot\\_%'")[:2])
+            seen_file, seen_size = (
+                value for _, value in self.session.rows("SHOW STATUS LIKE 'binlog\\_snapshot\\_%'")[:2]
+            )
             return (len(seen_file), seen_file, int(seen_size)) >= (len(file), file, size)
 
         return _soon(has_committed)
 
     def omits_replicated_changes(self) -> bool:
         is_replica = self.session.rows("SHOW GLOBAL STATUS WHERE variable_name = 'Slave_running' AND value = 'ON'")
-        return self.variables["log_slave_updates"] == "OFF" and bool(is_replica or self.variables.get("wsrep_on") == "ON")
+        return self.variables["log_slave_updates"] == "OFF" and bool(
+            is_replica or self.variables.get("wsrep_on") == "ON"
+        )
 
     def _request_log(self, session: Session, after: GtidSet, flags: int, server_id: int) -> None:
         session.rows("SET @mariadb_slave_capability = 4, @slave_connect_state = %s", str(after))

@@ -30,7 +30,12 @@ def account(server: Server) -> str:
 
 def setup_problems(settings: MySqlSettings, server: Server) -> list[str]:
     if server.version < ((10, 5) if server.is_mariadb else (8, 0, 1)):
-        return [tr("the server is {version}. It must be MySQL 8, MariaDB 10.5 or later", version=server.variables["version"])]
+        return [
+            tr(
+                "the server is {version}. It must be MySQL 8, MariaDB 10.5 or later",
+                version=server.variables["version"],
+            )
+        ]
     problems = list(_setting_problems(server))
     try:
         server.log_status()
@@ -96,12 +101,16 @@ def filter_problem(table: TableName, included: str, ignored: str) -> str | None:
 def retention_warning(server: Server) -> str | None:
     if server.is_rds:
         try:
-            rows = server.session.rows("SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'")
+            rows = server.session.rows(
+                "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'"
+            )
         except pymysql.Error as error:
             if error_code(error) not in _DENIED:
                 raise
             grant = f"GRANT SELECT ON mysql.rds_configuration TO {account(server)};"
-            return tr("RDS deletes its binary log within minutes by default. To let Duto check that, run: {sql}", sql=grant)
+            return tr(
+                "RDS deletes its binary log within minutes by default. To let Duto check that, run: {sql}", sql=grant
+            )
         hours = float(rows[0][0] or 0) if rows else 0
         fix = tr("Run: {sql}", sql="CALL mysql.rds_set_configuration('binlog retention hours', 168);")
     else:

@@ -71,7 +71,9 @@ def write_timestamp(text: bytes) -> bytes:
 def write_time(is_negative: bool, hours: int, minutes: int, microseconds: int) -> bytes:
     seconds = f"{microseconds / 1e6:f}".rstrip("0").removesuffix(".")
     parts = zip((str(hours), str(minutes), seconds), "HMS", strict=True)
-    return encode("PT" + ("".join(f"{'-' * is_negative}{count}{unit}" for count, unit in parts if count != "0") or "0S"))
+    return encode(
+        "PT" + ("".join(f"{'-' * is_negative}{count}{unit}" for count, unit in parts if count != "0") or "0S")
+    )
 
 
 def _write_time_text(text: bytes) -> bytes:
