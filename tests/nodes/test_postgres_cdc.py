@@ -11,6 +11,7 @@ import pytest
 from duto_nodes.inputs.cdc.events import PAGE_BYTES
 from duto_runtime import MAX_MESSAGE_BYTES
 from tests.support.cdc import decoded, summarize
+from tests.support.postgres_output import destination  # noqa: F401
 from tests.support.postgres_source import PLAIN, error_message, put, reader, require_mirror, source, start_following  # noqa: F401
 from tests.support.waiting import wait_for
 
@@ -325,6 +326,28 @@ def test_each_type_has_the_same_value_in_a_snapshot_and_in_a_change_whatever_the
     assert decoded(snapshot[0].value) == {"id": 1} | {name: case[3] for name, case in zip(names, TYPES, strict=True)}
     assert decoded(snapshot[1].value) == {"id": 2} | dict.fromkeys(names)
     assert list(decoded(snapshot[0].header("duto-types")).values())[1:] == [case[2] for case in TYPES]
+
+
+def test_every_value_reaches_a_postgresql_destination_unchanged(source, reader, db):
+    scalars = [
+        case for case in TYPES if case[0] not in ("cor", "cor[]", "preco", "preco[]", "par") and case[2] != "json"
+    ]
+    scalars = [case for case in scalars if case[2] != "text" or case[0] == "text"]
+    scalars += [
+        ("jsonb", "null"),
+        ("jsonb", "1.10"),
+        ("jsonb", '"null"'),
+        ("float8", "-0"),
+        ("interval", "-1 mon 25:00"),
+    ]
+    columns = ", ".join(f"c{index} {case[0]}" for index, case in enumerate(scalars))
+    source.sql(f"CREATE TABLE t (id int PRIMARY KEY, {columns}); INSERT INTO t VALUES (1)")
+    source.sql(f"INSERT INTO t VALUES (2, {', '.join(['%s'] * len(scalars))})", *(case[1] for case in scalars))
+    texts = ", ".join(f"c{index}{'::numeric' * (case[0] == 'money')}::text" for index, case in enumerate(scalars))
+    for _ in range(2):
+        assert db.load(*reader.drain()) == {}
+        assert db.sql(f"SELECT id, {texts} FROM t ORDER BY id") == source.sql(f"SELECT id, {texts} FROM t ORDER BY id")
+        source.sql("UPDATE t SET id = id + 2")
 
 
 def test_a_snapshot_continues_after_a_key_of_any_type(source, reader):

@@ -22,6 +22,8 @@ A `date`, `timestamp` or `timestamptz` may also be `infinity` or `-infinity`.
 
 An update may leave out columns whose values the source did not send because they had not changed. It then names them
 in `duto-unchanged`, a JSON array, and they must keep their values at the destination.
+
+A null is SQL's NULL, except in the `json` columns that `duto-json-nulls` names, which hold the document `null`.
 """
 
 import re
@@ -42,6 +44,7 @@ TABLE_HEADER = "duto-table"
 POSITION_HEADER = "duto-position"
 TYPES_HEADER = "duto-types"
 UNCHANGED_HEADER = "duto-unchanged"
+JSON_NULLS_HEADER = "duto-json-nulls"
 
 _DECIMAL = re.compile(r"decimal\(([0-9]{1,4}),([0-9]{1,4})\)")
 
@@ -106,13 +109,13 @@ def read_types(header: bytes) -> Mapping[str, SourceType]:
     return MappingProxyType({name: _parse_type(name, text) for name, text in texts.items()})
 
 
-def read_unchanged(header: bytes) -> list[str]:
-    """Parses `duto-unchanged`, or raises `Rejected`."""
+def read_column_names(name: str, header: bytes) -> list[str]:
+    """Parses `duto-unchanged` or `duto-json-nulls`, or raises `Rejected`."""
     try:
         return msgspec.json.decode(header, type=list[str])
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Rejected(
-            tr("the header duto-unchanged is not a JSON array of column names: {error}", error=error)
+            tr("the header {header} is not a JSON array of column names: {error}", header=name, error=error)
         ) from None
 
 

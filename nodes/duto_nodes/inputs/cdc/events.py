@@ -11,6 +11,7 @@ import msgspec
 
 from duto_i18n import join, tr
 from duto_nodes.formats.changes import (
+    JSON_NULLS_HEADER,
     OP_HEADER,
     POSITION_HEADER,
     SCHEMA_HEADER,
@@ -102,9 +103,22 @@ class EventBuilder:
             self._add_value(page, key, value, headers)
 
     def add_json(
-        self, page: Page, keys: Sequence[bytes], values: Sequence[bytes | None], headers: Iterable[Headers]
+        self,
+        page: Page,
+        keys: Sequence[bytes],
+        values: Sequence[bytes | None],
+        headers: Iterable[Headers],
+        json_nulls: Mapping[int, list[str]] = {},
     ) -> None:
-        """Adds many events whose keys and values are JSON already. A value of None is a delete."""
+        """Adds many events whose keys and values are JSON already. A value of None is a delete.
+
+        `json_nulls` has, by an event's index, the columns that hold the document `null`.
+        """
+        if json_nulls:
+            headers = [
+                [(JSON_NULLS_HEADER, _encode(json_nulls[index])), *each] if index in json_nulls else each
+                for index, each in zip(range(len(keys)), headers, strict=False)
+            ]
         sizes = list(map(len, filter(None, values)))
         if max(sizes, default=0) <= MAX_MESSAGE_BYTES:
             page.messages += map(Message, keys, values, headers, repeat(self.route))

@@ -56,7 +56,7 @@ class KafkaInputConfig(KafkaConfig):
     **Key, headers and tombstones** pass on unchanged. The source's timestamp is added as the header `duto-timestamp`
     (milliseconds since 1970), unless the message has one. A change event that Duto wrote, with `duto-op`,
     `duto-schema`, `duto-table` and `duto-position`, stays one. Any other message loses the headers that would make an
-    Output take it for one: `duto-op`, `duto-types` and `duto-unchanged`.
+    Output take it for one: `duto-op`, `duto-types`, `duto-unchanged` and `duto-json-nulls`.
 
     **Where it starts.** `latest` is fixed when the node first runs, so a restart skips nothing. Topics and partitions
     that come later are found within 5 seconds and read from their beginning.

@@ -27,7 +27,7 @@ _MAX_DEAD_LETTER_BYTES = DEAD_LETTER_MAX_BYTES - MAX_MESSAGE_BYTES
 _EXCERPT_BYTES = 64 * 1024
 _MAX_LISTED = 10
 _CHANGE_EVENT_HEADERS = {changes.OP_HEADER, changes.SCHEMA_HEADER, changes.TABLE_HEADER, changes.POSITION_HEADER}
-_OUTPUT_CONTROL_HEADERS = {changes.OP_HEADER, changes.TYPES_HEADER, changes.UNCHANGED_HEADER}
+_OUTPUT_CONTROL_HEADERS = {changes.OP_HEADER, changes.TYPES_HEADER, changes.UNCHANGED_HEADER, changes.JSON_NULLS_HEADER}
 """The headers that make an Output upsert rows and change types. Only a complete change event may carry them."""
 _NO_HEADERS: dict[str, Any] = {}
 

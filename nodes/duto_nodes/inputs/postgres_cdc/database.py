@@ -101,5 +101,5 @@ def _key_texts(layout: TableLayout, key: str | bytes) -> KeyTexts:
 def _to_rows(layout: TableLayout, columns: Columns, headers: Headers, *, has_more: bool) -> Rows:
     page = Page()
     keys, values = layout.encoder.encode(columns.texts)
-    layout.events.add_json(page, keys, values, repeat(headers))
+    layout.events.add_json(page, keys, values, repeat(headers), layout.encoder.json_nulls(columns.texts))
     return Rows(page, keys[-1].decode() if has_more else None)

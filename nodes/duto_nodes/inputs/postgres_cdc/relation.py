@@ -63,7 +63,8 @@ class Relation:
         """Adds events for whole rows. Of a delete's row, only the key is used."""
         _, ops, rows, transactions, numbers = zip(*changes, strict=True)
         columns = list(zip(*rows, strict=True))
-        keys, values = self._encoder.encode([columns[index] for index in self.sent])
+        columns = [columns[index] for index in self.sent]
+        keys, values = self._encoder.encode(columns)
         common = {op: self.events.headers(op, []) for op in set(ops)}
         times = {each: (TIMESTAMP_HEADER, b"%d" % each.millis) for each in set(transactions)}
         delete = Op.DELETE
@@ -76,4 +77,4 @@ class Relation:
             for op, transaction, number in zip(ops, transactions, numbers, strict=True)
         ]
         rows_or_deletes = [None if op is delete else value for op, value in zip(ops, values, strict=True)]
-        self.events.add_json(page, keys, rows_or_deletes, headers)
+        self.events.add_json(page, keys, rows_or_deletes, headers, self._encoder.json_nulls(columns))

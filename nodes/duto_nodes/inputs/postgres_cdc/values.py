@@ -7,6 +7,7 @@ that are not null, so that Python runs for each column and not for each value. N
 import re
 from base64 import b64decode, b64encode
 from binascii import unhexlify
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -153,6 +154,7 @@ class RowEncoder:
     def __init__(self, types: dict[str, ValueType], key: Sequence[str]) -> None:
         self._converters = [type_.to_json for type_ in types.values()]
         self._value, self._key = _template(list(types)), _template(key)
+        self._json_columns = [(index, name) for index, name in enumerate(types) if types[name] is _JSON]
         unbounded = SourceType(Kind.DECIMAL)
         self._key_columns = [(list(types).index(name), types[name].source_type == unbounded) for name in key]
 
@@ -165,6 +167,15 @@ class RowEncoder:
             list(map(self._key.__mod__, zip(*keys, strict=True))),
             list(map(self._value.__mod__, zip(*values, strict=True))),
         )
+
+    def json_nulls(self, columns: Sequence[Sequence[bytes | None]]) -> dict[int, list[str]]:
+        """Returns the columns that hold the JSON document `null`, by row."""
+        found = defaultdict(list)
+        for index, name in self._json_columns:
+            for row, text in enumerate(columns[index]):
+                if text and text.strip() == b"null":
+                    found[row].append(name)
+        return found
 
 
 def _template(names: Sequence[str]) -> bytes:

@@ -9,7 +9,7 @@ from elasticsearch import Elasticsearch
 
 from duto_i18n import tr
 from duto_nodes.connections.elasticsearch.client import failure_of
-from duto_nodes.formats.changes import UNCHANGED_HEADER, read_unchanged
+from duto_nodes.formats.changes import UNCHANGED_HEADER, read_column_names
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig, IdField, index_name
 from duto_runtime import Batch, Context, Message, Rejected, Template
 from duto_runtime.sdk.template import field_text
@@ -87,7 +87,7 @@ class ActionBuilder:
             raise Rejected(tr("the document's id has {size} bytes, and must have 1 to {limit}", size=size, limit=limit))
         lines = b'{"%b":{"_index":%b,"_id":%b}}\n%b' % (verb, _json_string(index), _json_string(id), document)
         header = message.header(UNCHANGED_HEADER) if self._replaces_documents and document else None
-        return Action(position, index, id, lines, read_unchanged(header) if header else ())
+        return Action(position, index, id, lines, read_column_names(UNCHANGED_HEADER, header) if header else ())
 
     def _document(self, message: Message) -> bytes:
         value = (message.value or b"").removeprefix(BOM_UTF8)

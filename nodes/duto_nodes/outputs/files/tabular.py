@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 import msgspec
 
 from duto_i18n import tr
-from duto_nodes.formats.changes import TYPES_HEADER, UNCHANGED_HEADER, SourceType, read_types, read_unchanged
+from duto_nodes.formats.changes import TYPES_HEADER, UNCHANGED_HEADER, SourceType, read_column_names, read_types
 from duto_nodes.outputs.files.column_types import TEXT, ColumnType, as_text, guess_type, parse_column_type
 from duto_nodes.outputs.files.config import FileConfig
 from duto_nodes.outputs.files.formats import DELETED, Format, OutputFile, decode_fields, json_line
@@ -148,7 +148,7 @@ class TableFormat(Format):
         if self._fixed_columns and self._fixed_columns.isdisjoint(fields):
             raise Rejected(tr("the value has none of the fields in columns"))
         if (header := header_values.get(UNCHANGED_HEADER)) and value is not None:
-            unchanged = [name for name in read_unchanged(header) if name not in fields]
+            unchanged = [name for name in read_column_names(UNCHANGED_HEADER, header) if name not in fields]
             would_look_null = not self._fixed_columns.isdisjoint(unchanged) and UNCHANGED not in self._fixed_columns
             if would_look_null:
                 raise Rejected(

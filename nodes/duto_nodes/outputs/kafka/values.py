@@ -6,7 +6,7 @@ from functools import partial
 
 from duto_i18n import join, tr
 from duto_nodes.connections.schema_registry.client import RegisteredSchema, Registry
-from duto_nodes.formats.changes import UNCHANGED_HEADER, read_unchanged
+from duto_nodes.formats.changes import UNCHANGED_HEADER, read_column_names
 from duto_nodes.formats.json_text import require_json
 from duto_nodes.formats.json_to_avro import AvroEncoder
 from duto_nodes.outputs.kafka.config import KafkaOutputConfig
@@ -53,7 +53,7 @@ class ValueEncoders:
                 tr(
                     "the update leaves {names} unchanged, which Avro would write as null. Have the source "
                     "send whole rows, as with REPLICA IDENTITY FULL",
-                    names=", ".join(read_unchanged(names))[:200],
+                    names=", ".join(read_column_names(UNCHANGED_HEADER, names))[:200],
                 )
             )
 

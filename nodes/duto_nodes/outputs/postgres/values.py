@@ -75,7 +75,7 @@ def _needs_no_conversion(field: FieldValues, type_: Type) -> bool:
     if type_.element or dict in value_types or list in value_types:
         return False
     if type_.name in _JSON:
-        return str not in value_types
+        return value_types <= {int, bool}
     if type_.name in INTEGERS:
         return RawNumber not in value_types
     if type_.name in _SAFE_DIGITS:

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
-from duto_nodes.formats.changes import OP_HEADER, TYPES_HEADER
+from duto_nodes.formats.changes import JSON_NULLS_HEADER, OP_HEADER, TYPES_HEADER
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Batch, Headers
@@ -26,12 +26,17 @@ class Messages(NamedTuple):
 
     An item is empty for a change event without that header, and None for a message that is not a change event.
     """
+    json_nulls: Sequence[bytes | None] = ()
+    """The `duto-json-nulls` header of each message, or no items if none has a `json` column."""
 
     @classmethod
     def from_batch(cls, batch: Batch) -> "Messages":
         # Reading headers is slow, and a change event's key is a JSON object.
         may_have_changes = b"{" in b"".join(filter(None, batch.keys))
-        return cls(batch.keys, batch.values, list(map(_type_header, batch.headers)) if may_have_changes else ())
+        types = list(map(_type_header, batch.headers)) if may_have_changes else []
+        has_json = any(b'"json"' in header for header in set(types) if header)
+        json_nulls = [dict(headers or ()).get(JSON_NULLS_HEADER) for headers in batch.headers] if has_json else ()
+        return cls(batch.keys, batch.values, types, json_nulls)
 
     def slice(self, start: int, stop: int) -> "Messages":
         return Messages(*(column[start:stop] for column in self))

@@ -16,7 +16,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from duto_i18n import tr
-from duto_nodes.formats.changes import SourceType, read_types
+from duto_nodes.formats.changes import JSON_NULLS_HEADER, SourceType, read_column_names, read_types
 from duto_nodes.outputs.tables.batches import Messages
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_runtime.sdk.errors import Rejected
@@ -34,6 +34,7 @@ _THE_DELETE_KEY = tr("the key of a delete")
 RawNumber = msgspec.Raw
 """A JSON number with a fraction or an exponent, kept as it was written."""
 
+_JSON_NULL = msgspec.Raw(b"null")
 _decode = msgspec.json.Decoder(float_hook=RawNumber).decode
 
 
@@ -112,6 +113,8 @@ class RowReader:
             types = read_types(header)
             for name, field in rows.fields.items():
                 field.source_type = types.get(name)
+        if any(chunk.json_nulls):
+            _restore_json_nulls(rows.fields, chunk.json_nulls)
         return rows
 
     def _read(self, keys: Sequence[bytes | None], values: Sequence[bytes | None], upsert: bool) -> Rows:
@@ -166,6 +169,15 @@ class RowReader:
             return {self._key[0]: key.decode()}
         except UnicodeDecodeError:
             raise Rejected(tr("the key of a delete is not UTF-8 text")) from None
+
+
+def _restore_json_nulls(fields: dict[str, FieldValues], headers: Sequence[bytes | None]) -> None:
+    """Makes the nulls that each row's `duto-json-nulls` names the document `null`, which is a value."""
+    named = [read_column_names(JSON_NULLS_HEADER, header) if header else () for header in headers]
+    for name in fields.keys() & chain.from_iterable(named):
+        pairs = zip(fields[name].values, named, strict=True)
+        values = [_JSON_NULL if value is None and name in names else value for value, names in pairs]
+        fields[name] = FieldValues(values, fields[name].source_type)
 
 
 class _ObjectReader:
