@@ -56,6 +56,20 @@ groups:
         annotations:
           summary: "{{ $labels.topic }} is at {{ $value | humanizePercentage }} of max_unread, past which messages are dropped."
 
+      - alert: DutoSourceKeepsLog
+        expr: duto_source_retained_bytes > 5 * 1024^3
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The source of {{ $labels.pipeline }} n{{ $labels.node }} keeps {{ $value | humanize1024 }}B of WAL for it."
+
+      - alert: DutoRemovalPending
+        expr: duto_removals_pending > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A removed node may have left a replication slot, which keeps WAL. See: duto removals"
+
       - alert: DutoFallingBehind
         expr: deriv(duto_lag_messages[10m]) > 0 and duto_lag_messages > 10000 and duto_node_paused == 0
         for: 15m

@@ -8,6 +8,7 @@ import pytest
 
 from duto_controlplane.trials import runner
 from tests.support.duto import http_input, postgres
+from tests.support.mirrored_source import mirror
 from tests.support.trials import changes, python, write_pipeline
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -27,6 +28,11 @@ def test_the_go_example_passes_and_a_broken_function_fails_it(run, tmp_path):
     assert "case 1, an order gets its total and a tidy state code\n  value.total: expected 39.80, got 39.8\n" in output
     assert 'rejected: expected "quantidade must be a positive number", got nothing' in output
     assert output.endswith("1 case passed, 3 failed.\n")
+
+
+def test_a_case_may_name_any_table_of_a_pattern(run, tmp_path):
+    cases = "cases: [{input: {topic: n1-vendas-itens, key: a, value: {id: 1}}, expect: [{value: {id: 1}}]}]"
+    assert run("test", write(tmp_path, cases, mirror("erp"), python(2, ["n1"]))) == "1 case passed.\n"
 
 
 def test_chains_routes_and_secrets_work_as_when_published(run, tmp_path):

@@ -1,7 +1,6 @@
 """Checks what is removed, and when, on a real store. The runner and the nodes' sources are stand-ins."""
 
 import threading
-from types import SimpleNamespace
 
 import pytest
 
@@ -52,7 +51,7 @@ class Rig:
         return CheckReply("ok", "", survey=Survey(resource=resource))
 
     def live(self):
-        return {NodeRef("p", 1): {0: SimpleNamespace(pipeline_id="id", type=self.running.type)}} if self.running else {}
+        return {NodeRef("p", 1): {0: self.running}} if self.running else {}
 
     def replicas(self, ref):
         return [Replica(0, 1, 0, Report("running", settings_digest=self.running.digest))]

@@ -21,6 +21,7 @@ from duto_runtime.sdk.spec import KAFKA_FILE, Address, Source, Spec
 from tests.support.duto import PASS_THROUGH, Duto, go, http_input, postgres, query, row_count
 from tests.support.kubelet import Kubelet
 from tests.support.kubernetes import Cluster
+from tests.support.mirrored_source import NEW_TABLE, made_at, mirror, new_source
 from tests.support.traffic import TABLE, Traffic
 from tests.support.waiting import wait_for
 
@@ -60,14 +61,40 @@ def point_at(duto, pod):
     duto.api.base_url = f"{duto.env['DUTO_URL']}/api/v1"
 
 
+def install(cluster, duto, broker, database, **values):
+    """Installs the chart in a new namespace, and returns that."""
+    namespace = cluster.namespace()
+    settings = {"DUTO_DATABASE": database, "DUTO_MASTER_KEY": "k" * 40, "DUTO_TOKEN": duto.token}
+    namespace.call("POST", "secrets", {"metadata": {"name": "duto"}, "stringData": settings})
+    namespace.install(**REQUIRED | {"kafka": {"bootstrapServers": broker.bootstrap_servers}} | values)
+    return namespace
+
+
+@pytest.mark.soak
+def test_a_mirror_finds_its_first_table_and_leaves_no_slot_behind(cluster, broker, postgres_server, database, tmp_path):
+    duto, first, second = Duto(tmp_path / "client"), new_source(postgres_server), new_source(postgres_server)
+    with Kubelet(install(cluster, duto, broker, database, replicas=1), tmp_path) as kubelet, closing(duto.api):
+        point_at(duto, wait_for(lambda: control_plane(kubelet).get("leader"), 180, "a leader"))
+        pipeline, erp = duto.pipeline(), duto.secret(first)
+        # The pattern matches nothing yet, so n1 starts with no topic.
+        reader = postgres(3, ["n1", "n2"], duto.secret(database), "{table}")
+        pipeline.publish(mirror(erp, tables=["vendas.i*"], on_gap="snapshot"), http_input(2), reader)
+        pipeline.wait(lambda nodes: nodes[1]["retained_bytes"] is not None, "the slot's WAL")
+        query(first, NEW_TABLE.format("itens"))
+        wait_for(lambda: row_count(database, "itens") == 3, 120, "the new table")
+
+        duto.call("PUT", f"/secrets/{erp}", {"value": second})
+        wait_for(lambda: (made_at(first), made_at(second)) == ((0, 0), (1, 1)), 120, "the slot to move")
+        pipeline.delete()
+        wait_for(lambda: made_at(second) == (0, 0), 120, "the slot to go")
+
+
 @pytest.mark.soak
 def test_the_chart_runs_a_pipeline_through_changes_and_the_loss_of_its_control_plane(
     cluster, broker, database, tmp_path
 ):
-    namespace, duto = cluster.namespace(), Duto(tmp_path / "client")
-    settings = {"DUTO_DATABASE": database, "DUTO_MASTER_KEY": "k" * 40, "DUTO_TOKEN": duto.token}
-    namespace.call("POST", "secrets", {"metadata": {"name": "duto"}, "stringData": settings})
-    namespace.install(**REQUIRED | {"kafka": {"bootstrapServers": broker.bootstrap_servers}})
+    duto = Duto(tmp_path / "client")
+    namespace = install(cluster, duto, broker, database)
     query(database, TABLE)
 
     def uids():

@@ -15,7 +15,7 @@ router = APIRouter(prefix="/removals", tags=["removals"])
 def list_removals(remover: RemoverDep, token: Caller, paging: Paging, pipeline: str | None = None) -> Page[Removal]:
     """Lists what Duto has yet to remove outside itself, such as a replication slot whose server does not answer."""
     matching = (each for each in remover.pending() if pipeline in (None, each.pipeline))
-    items, cursor = paging.page_by_name(sorted(matching, key=lambda each: each.id), lambda each: each.id)
+    items, cursor = paging.page_by_name(matching, lambda each: each.id)
     shown = items if allows(token, Action.READ_ERROR_DETAILS) else list(map(removal_for_monitor, items))
     return Page(items=shown, next=cursor)
 

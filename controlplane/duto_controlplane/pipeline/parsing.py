@@ -19,6 +19,7 @@ from duto_runtime.sdk.duration import seconds
 from duto_runtime.sdk.nodetype import installed_types
 from duto_runtime.sdk.placeholders import DRAFT
 from duto_runtime.sdk.settings import Unresolved
+from duto_runtime.sdk.spec import Spec
 from duto_runtime.secrets.redaction import replace_secrets
 
 
@@ -110,7 +111,7 @@ def with_secret_placeholders(config: dict[str, Any]) -> Any:
     return replace_secrets(config, lambda name, _: Unresolved(f"{{secret:{name}}}"))
 
 
-def stored_traits(node: Node | ResolvedNode) -> Traits:
+def stored_traits(node: Node | ResolvedNode | Spec) -> Traits:
     """Returns a published node's traits, or the defaults if its type is missing or its settings are now invalid."""
     try:
         return installed_types()[node.type].config.model_validate(with_secret_placeholders(node.config)).traits()

@@ -146,12 +146,13 @@ class Remover:
         return self._has_stopped(resource, successor)
 
     def _has_stopped(self, resource: Resource, successor: Resource | None) -> bool:
-        """Tells whether every copy that the node has, if any, runs with its successor's settings."""
+        """Tells whether every copy of the node that may make something runs with its successor's settings."""
         owner = resource.owner
         ref = NodeRef(owner.pipeline, owner.node)
-        specs = self._runner.live().get(ref, {})
         slots = {
-            slot for slot, spec in specs.items() if (spec.pipeline_id, spec.type) == (owner.pipeline_id, owner.type)
+            slot
+            for slot, spec in self._runner.live().get(ref, {}).items()
+            if (spec.pipeline_id, spec.type) == (owner.pipeline_id, owner.type) and stored_traits(spec).removable
         }
         if slots and successor:
             digest = successor.owner.digest
@@ -160,7 +161,8 @@ class Remover:
 
     def _attempt(self, resource: Resource) -> None:
         with self._gate.removing(resource.owner.key) as held:
-            if not self._can_decide(resource, held):  # A publish has come between.
+            is_forgotten = resource.id not in {each.id for each in self._resources.all()}
+            if is_forgotten or not self._can_decide(resource, held):  # Something has changed since it was chosen.
                 return
             try:
                 error = self._release(resource, held)

@@ -12,6 +12,7 @@ import { DeletePipeline } from "./DeletePipeline";
 import { NewPipeline } from "./NewPipeline";
 import { PipelineHead, PipelineRow } from "./PipelineRow";
 import classes from "./Pipelines.module.css";
+import { Removals } from "./Removals";
 import { TEMPLATE_NAMES, type Template, TemplateSummary } from "./templates";
 
 const useWords = defineWords({
@@ -51,6 +52,7 @@ export function PipelinesPage() {
   );
   return (
     <Page title={t.title} actions={create}>
+      <Removals />
       <Loaded query={pipelines}>
         {(all) =>
           all.length ? (

@@ -29,8 +29,8 @@ const useHints = defineWords({
     "A cada minuto, uma função Python gera uma linha para o PostgreSQL.",
   ],
   mirror: [
-    "Tables of PostgreSQL, MySQL or SQL Server are copied to PostgreSQL, and then each of their changes.",
-    "Tabelas do PostgreSQL, MySQL ou SQL Server são copiadas para o PostgreSQL e, depois, cada alteração delas.",
+    "Tables of PostgreSQL, MySQL or SQL Server go to PostgreSQL, with each change.",
+    "Tabelas do PostgreSQL, MySQL ou SQL Server vão para o PostgreSQL, com cada alteração.",
   ],
 });
 
