@@ -17,7 +17,7 @@ from tests.support.waiting import wait_for
 def test_a_pattern_is_planned_followed_watched_and_cleaned_up(duto, pipeline, postgres_server, database, warehouse):
     source = new_source(postgres_server)
     erp = duto.secret(source)
-    nodes = mirror(erp, wal_warning="1MiB"), postgres(2, ["n1"], warehouse, "{table}") | {"start": "latest"}
+    nodes = mirror(erp, wal_warning="8MiB"), postgres(2, ["n1"], warehouse, "{table}") | {"start": "latest"}
     pipeline.save(*nodes)
     viewer = duto.call("POST", "/tokens", {"name": f"viewer-{uuid.uuid4().hex[:6]}", "role": "viewer"})["token"]
 
@@ -47,10 +47,10 @@ def test_a_pattern_is_planned_followed_watched_and_cleaned_up(duto, pipeline, po
 
     # A paused node still shows its WAL, warns of it, and finds new tables.
     pipeline.call("POST", "/pause")
-    query(source, "INSERT INTO vendas.sem_chave SELECT md5(n::text) FROM generate_series(1, 50000) n")
+    query(source, "INSERT INTO vendas.sem_chave SELECT md5(n::text) FROM generate_series(1, 150000) n")
     query(source, "DROP TABLE vendas.itens; " + NEW_TABLE.format("notas"))
     node = pipeline.wait(lambda nodes: "WAL" in (nodes[1]["warning"] or ""), "a warning about WAL")[1]
-    assert (node["state"], node["retained_bytes"] > 2**20) == ("paused", True)
+    assert (node["state"], node["retained_bytes"] > 2**23) == ("paused", True)
     wait_for(lambda: "n1-vendas-notas" in pipeline.topics(), 90, "the topic of a table that came during the pause")
     assert "n1-vendas-itens" in pipeline.topics()
     metrics = httpx.get(f"{duto.url}/metrics", headers=duto.api.headers, trust_env=False).text

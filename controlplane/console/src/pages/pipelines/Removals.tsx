@@ -9,7 +9,8 @@ import { defineWords } from "../../text/words";
 
 const useWords = defineWords({
   title: [
-    (node: number, pipeline: string) => `Duto is still trying to remove what n${node} of ${pipeline} made at its source`,
+    (node: number, pipeline: string) =>
+      `Duto is still trying to remove what n${node} of ${pipeline} made at its source`,
     (node: number, pipeline: string) => `O Duto ainda tenta remover o que n${node} de ${pipeline} criou na origem`,
   ],
   giveUp: ["Give up", "Desistir"],
