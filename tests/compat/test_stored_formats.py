@@ -39,9 +39,12 @@ from duto_medallion.warehouses.workspace import Workspace
 from duto_nodes.connections.postgres import connect
 from duto_nodes.formats.changes import read_types
 from duto_nodes.inputs import cron
+from duto_nodes.inputs.cdc.log_table import LogCheckpoint
 from duto_nodes.inputs.kafka.checkpoints import OffsetCheckpoints
 from duto_nodes.inputs.kafka.fingerprints import Fingerprint
 from duto_nodes.inputs.kafka.topics import SourcePartition
+from duto_nodes.inputs.postgres_cdc.layout import StoredSchema as PostgresSchema
+from duto_nodes.inputs.postgres_cdc.log import StoredPosition as PostgresPosition
 from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint
 from duto_nodes.outputs import postgres, snowflake
 from duto_nodes.outputs.postgres.catalog import Catalog, lock_id
@@ -341,6 +344,14 @@ def finish_swap(node_type, settings, scratch):
         assert node.stored_offsets() == {at: 1}
         last = Message(value=b'{"id":3}', headers=[("duto-table", b"pedidos")], topic="vendas-n1-out", offset=1)
         assert not postgres_output.deliver(node, last, offsets={at: 2})
+
+
+@reads("The checkpoints of a PostgreSQL Input", "format2/postgres-cdc.json")
+def test_a_postgresql_inputs_position_and_its_table_in_the_snapshot_of_a_partition(golden):
+    position, table = loaded(golden)["_log"], loaded(golden)["public-pedidos"]
+    assert_whole(position, msgspec.convert(position, PostgresPosition))
+    assert_whole(table, msgspec.convert(table, LogCheckpoint))
+    assert_whole(table["schema"], msgspec.convert(table["schema"], PostgresSchema, str_keys=True))
 
 
 @reads("Offsets in PostgreSQL", "format1/postgres-offsets.sql")

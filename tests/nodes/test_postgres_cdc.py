@@ -329,17 +329,10 @@ def test_each_type_has_the_same_value_in_a_snapshot_and_in_a_change_whatever_the
 
 
 def test_every_value_reaches_a_postgresql_destination_unchanged(source, reader, db):
-    scalars = [
-        case for case in TYPES if case[0] not in ("cor", "cor[]", "preco", "preco[]", "par") and case[2] != "json"
-    ]
-    scalars = [case for case in scalars if case[2] != "text" or case[0] == "text"]
-    scalars += [
-        ("jsonb", "null"),
-        ("jsonb", "1.10"),
-        ("jsonb", '"null"'),
-        ("float8", "-0"),
-        ("interval", "-1 mon 25:00"),
-    ]
+    # The other types become `text` or `jsonb` there.
+    scalars = [case for case in TYPES if case[0] in ("text", "jsonb") or case[2] not in ("text", "json")]
+    scalars = [case for case in scalars if case[0] != "preco"]
+    scalars += [("jsonb", "null"), ("jsonb", "1.10"), ("jsonb", '"null"'), ("float8", "-0"), ("interval", "-1 mon 1 s")]
     columns = ", ".join(f"c{index} {case[0]}" for index, case in enumerate(scalars))
     source.sql(f"CREATE TABLE t (id int PRIMARY KEY, {columns}); INSERT INTO t VALUES (1)")
     source.sql(f"INSERT INTO t VALUES (2, {', '.join(['%s'] * len(scalars))})", *(case[1] for case in scalars))
