@@ -42,8 +42,11 @@ from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.resources import Resources
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Tokens
+from duto_controlplane.store.verifications import Verifications
 from duto_controlplane.trials.sampling import Sampler
 from duto_controlplane.trials.service import TrialService
+from duto_controlplane.verifications.run import Environment
+from duto_controlplane.verifications.service import VerificationService
 from duto_deploy.programs import Programs
 from duto_deploy.runner import Runner
 
@@ -73,6 +76,7 @@ class Platform:
         self.owned = OwnedResources(store)
         self.events = Events(store)
         resources = Resources(store, secrets)
+        self.verifications = Verifications(store)
 
         # What this process keeps only in memory.
         self.sign_ins = SignInCodes()
@@ -151,6 +155,7 @@ class Platform:
         # Statuses and metrics.
         self.statuses = StatusService(
             owned=self.owned,
+            verifications=self.verifications,
             kafka=kafka,
             counter=self.counter,
             dead_letters=self.dead_letters,
@@ -187,6 +192,21 @@ class Platform:
             listings=self.listings,
         )
 
+        # Verifying mirrors.
+        environment = Environment(
+            store=store,
+            pipelines=self.pipelines,
+            secrets=secrets,
+            owned=self.owned,
+            cluster=kafka.cluster,
+            runner=runner,
+            processes=self.processes,
+            locks=self.locks,
+            facts=facts,
+            node_environment=node_environment,
+        )
+        self.verifier = VerificationService(environment, self.verifications, self.events)
+
         # Trying a draft on sample messages.
         sampler = Sampler(owned=self.owned, kafka=kafka, dead_letters=self.dead_letters)
         self.trials = TrialService(
@@ -206,6 +226,7 @@ class Platform:
         self._sources.loop.start()
         self.remover.loop.start()
         self.dispatcher.loop.start()
+        self.verifier.loop.start()
         if self._disk_monitor:
             self._disk_monitor.loop.start()
         return self
@@ -213,6 +234,7 @@ class Platform:
     def __exit__(self, *_: object) -> None:
         if self._disk_monitor:
             self._disk_monitor.loop.stop(timeout=1)
+        self.verifier.stop()
         self.dispatcher.stop()
         self.remover.loop.stop(timeout=1)
         self._sources.loop.stop(timeout=1)

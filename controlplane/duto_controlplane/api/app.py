@@ -18,6 +18,7 @@ from duto_controlplane.api import (
     secrets,
     status,
     topics,
+    verifications,
 )
 from duto_controlplane.api.query_parameters import reject_unknown_parameters
 from duto_controlplane.documents.parsing import MAX_BYTES
@@ -42,7 +43,19 @@ def create_app(platform: Platform) -> FastAPI:
     app.add_middleware(BodyLimit)
     problems.install(app)
     app.include_router(installation.root_router)
-    for module in (status, pipelines, nodes, removals, dead_letters, topics, secrets, access, installation, medallions):
+    for module in (
+        status,
+        pipelines,
+        nodes,
+        removals,
+        dead_letters,
+        topics,
+        secrets,
+        access,
+        installation,
+        medallions,
+        verifications,
+    ):
         app.include_router(module.router, prefix="/api/v1")
     console.install(app)
     return app

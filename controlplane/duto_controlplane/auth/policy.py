@@ -27,11 +27,11 @@ class Action(Enum):
     READ_PIPELINE = auto()
     """Read a pipeline's documents, plans, logs and events."""
     READ_MESSAGES = auto()
-    """Read the messages in topics, and dead letters."""
+    """Read the messages in topics, dead letters, and the keys that a verification has found."""
     READ_BUILD = auto()
     """Read a function's compiled code, which holds any credential that was typed into its source."""
     CHANGE_PIPELINE = auto()
-    """Save, try, publish, pause, replay or delete a pipeline, and change its dead letters."""
+    """Save, try, publish, pause, replay, verify or delete a pipeline, and change its dead letters."""
     READ_PROJECT = auto()
     """Read a medallion project's documents, runs and masked data."""
     CHANGE_PROJECT = auto()

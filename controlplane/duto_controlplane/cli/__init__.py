@@ -18,6 +18,7 @@ from duto_controlplane.cli import (
     replays,
     serve,
     trials,
+    verify,
 )
 from duto_controlplane.cli.help import App
 from duto_controlplane.cli.output import show_error
@@ -32,7 +33,7 @@ app = App(
         "server that `duto up` runs on this machine. DUTO_HOME names the folder in which that server keeps its data."
     )
 )
-for _module in (serve, links, pipelines, removals, replays, trials, observe, dead_letters, medallions, access):
+for _module in (serve, links, pipelines, removals, replays, trials, observe, verify, dead_letters, medallions, access):
     app.add_typer(_module.app)
 
 

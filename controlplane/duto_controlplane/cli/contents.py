@@ -33,6 +33,7 @@ SECTIONS: dict[str, dict[str, dict[str, str | None]]] = {
             "tail": "duto tail vendas-n1-out --follow",
             "logs": "duto logs vendas n2 --follow",
             "events": "duto events vendas",
+            "verify": "duto verify espelho --repair",
         },
         tr("Recover"): {
             "dead-letters": "duto dead-letters vendas --by-cause",

@@ -24,6 +24,7 @@ from duto_controlplane.cli.output import (
 )
 from duto_controlplane.cli.removals import show_pending_removals
 from duto_controlplane.cli.replays import progress_line
+from duto_controlplane.cli.verify import last_result_line
 from duto_i18n import tr
 
 _POLL_SECONDS = 0.5
@@ -169,6 +170,8 @@ def _show_pipeline(name: str, pipeline: dict[str, Any]) -> None:
             say(tr("n{node}: its source keeps {size} of log (WAL) for it", node=node["id"], size=size))
         if node["replay"] and not node["replay"]["finished"]:
             say(progress_line(node))
+        if last := node["verification"]:
+            say(last_result_line(node), None if last["ok"] else "yellow")
     if bottleneck := pipeline["bottleneck"]:
         say(_describe_bottleneck(bottleneck["node"], bottleneck["catch_up_seconds"]), "yellow")
 

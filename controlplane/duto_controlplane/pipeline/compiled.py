@@ -11,6 +11,8 @@ import msgspec
 
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.counts import bounded
+from duto_controlplane.pipeline.document import Verify
+from duto_runtime.sdk.duration import seconds
 from duto_runtime.sdk.spec import Ordering
 from duto_runtime.sdk.survey import SourceTable
 from duto_runtime.secrets.redaction import secret_references
@@ -88,6 +90,19 @@ class Endpoint(msgspec.Struct, frozen=True):
     path: str
 
 
+class VerifySpec(msgspec.Struct, frozen=True, kw_only=True):
+    """Holds an Output's `verify` settings."""
+
+    schedule: str | None
+    timezone: str
+    rows_per_second: int | None
+    timeout: float
+
+    @classmethod
+    def of(cls, settings: Verify) -> "VerifySpec":
+        return msgspec.convert(settings.model_dump() | {"timeout": seconds(settings.timeout)}, cls)
+
+
 class Node(msgspec.Struct, frozen=True, kw_only=True):
     """Describes one node of a version, with what earlier versions have left it to remember."""
 
@@ -116,6 +131,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     hung_after: float = 600.0
     memory: int | None = None
     """The memory limit of one copy, in bytes."""
+    verify: VerifySpec | None = None
     reload_only: list[str] = []
     """For a replay of one table, the sources that are read again. The others continue where they were."""
     replay: ReplaySpec | None = msgspec.field(default=None, name="rerun")

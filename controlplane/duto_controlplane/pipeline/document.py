@@ -6,7 +6,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Confi
 
 from duto_i18n import tr
 from duto_runtime import Suffix
+from duto_runtime.sdk.cron import Cron, zone
 from duto_runtime.sdk.duration import Duration, seconds
+from duto_runtime.sdk.settings import checked_by
 
 MAX_NODES = 200
 MAX_PARTITIONS = 4096
@@ -51,6 +53,17 @@ class Health(_StrictModel):
     )
 
 
+class Verify(_StrictModel):
+    schedule: Annotated[str, checked_by(Cron)] | None = Field(
+        None, description=tr("When to verify the Output, as a cron expression like `0 3 * * *`")
+    )
+    timezone: Annotated[str, checked_by(zone)] = Field("UTC", description=tr("The schedule's time zone"))
+    rows_per_second: int | None = Field(
+        None, ge=1, lt=2**31, strict=True, description=tr("The most rows that the source reads in a second")
+    )
+    timeout: Duration = Field("2m", description=tr("The longest wait for the nodes to catch up, like 30s or 10m"))
+
+
 class Scale(_StrictModel):
     min: int = Field(1, ge=1, le=64, strict=True)
     max: int | None = Field(None, ge=1, le=64, strict=True, description=tr("By default 4, or `min` if that is more"))
@@ -93,6 +106,7 @@ class NodeDocument(_StrictModel):
         None, description=tr("The memory limit of one copy and its function: at least 128MiB, like 512MiB or 2GiB")
     )
     topic: TopicSettings = TopicSettings()
+    verify: Verify | None = None
 
 
 class PipelineDocument(_StrictModel):

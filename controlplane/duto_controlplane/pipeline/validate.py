@@ -6,10 +6,11 @@ from duto_controlplane.errors import Problem
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.document import MAX_PARTITIONS
 from duto_controlplane.pipeline.facts import Facts
+from duto_controlplane.pipeline.mirrors import TypedNode, why_not_verifiable
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.patterns import missing_table_problems
 from duto_controlplane.pipeline.validation_errors import dotted_path, secret_problem
-from duto_controlplane.pipeline.wiring import source_topics, wiring_problems
+from duto_controlplane.pipeline.wiring import source_topics, wiring_problems, writers
 from duto_i18n import tr, trn
 from duto_runtime.sdk.nodetype import is_installed
 from duto_runtime.secrets.redaction import SettingPath, flagged, secret_references
@@ -31,6 +32,7 @@ def validate(parsed: ParsedPipeline, facts: Facts) -> list[Problem]:
         *missing_table_problems(parsed, facts),
         *_port_problems(parsed, facts),
         *_state_problems(parsed, facts),
+        *_verify_problems(parsed),
     ]
     for id, node in parsed.nodes.items():
         findings = [*_check_type(node, facts), *_check_common_settings(node), *_check_secrets(node, facts)]
@@ -99,6 +101,16 @@ def _port_problems(parsed: ParsedPipeline, facts: Facts) -> Iterator[Problem]:
                 message = tr("port {port} is used by {node}", port=listen.port, node=owner)
                 hint = tr("Choose another, or leave it out and Duto picks one")
                 yield Problem(code="port_taken", node=id, path="config.port", message=message, hint=hint)
+
+
+def _verify_problems(parsed: ParsedPipeline) -> Iterator[Problem]:
+    for id, node in parsed.nodes.items():
+        path = [node, *writers(parsed, node)]
+        if node.document.verify and all(each.config for each in path):
+            output, *others = (TypedNode(each.id, each.document.type, each.traits) for each in path)
+            if reason := why_not_verifiable(output, others):
+                message = tr("this node cannot be verified: {reason}", reason=reason)
+                yield Problem(code="not_a_mirror", node=id, path="verify", message=message, hint=tr("Remove `verify`"))
 
 
 def _compile_errors(node: int, facts: Facts) -> Iterator[Problem]:

@@ -23,11 +23,14 @@ def source_topics(parsed: ParsedPipeline, node: ParsedNode) -> list[str]:
     return sorted(topics)
 
 
+def writers(parsed: ParsedPipeline, node: ParsedNode) -> list[ParsedNode]:
+    """Returns the nodes that a node reads, as far as they exist."""
+    return [parsed.nodes[writer] for writer, _ in _references(node) if writer in parsed.nodes]
+
+
 def topological_order(parsed: ParsedPipeline) -> list[ParsedNode]:
     """Returns the nodes, each after those that it reads. Raises `CycleError`."""
-    graph = {
-        id: {writer for writer, _ in _references(node) if writer in parsed.nodes} for id, node in parsed.nodes.items()
-    }
+    graph = {id: {writer.id for writer in writers(parsed, node)} for id, node in parsed.nodes.items()}
     return [parsed.nodes[id] for id in TopologicalSorter(graph).static_order()]
 
 

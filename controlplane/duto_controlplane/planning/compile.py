@@ -15,6 +15,7 @@ from duto_controlplane.pipeline.compiled import (
     RemovedOutput,
     ReplaySpec,
     StartOffsets,
+    VerifySpec,
 )
 from duto_controlplane.pipeline.counts import is_exact
 from duto_controlplane.pipeline.facts import Facts, TopicFacts
@@ -137,6 +138,7 @@ def _compile_node(node: ParsedNode, sources: list[str], compiled: CompiledPipeli
         surveyed=traits.surveyed,
         removable=traits.removable,
         found_tables=list(node.found_tables),
+        verify=VerifySpec.of(document.verify) if document.verify else None,
         build=facts.builds.get(node.id),
         state_partitions=compiled.topics[sources[0]].partitions if traits.stateful else 0,
         endpoint=Endpoint(listen.host, listen.port or facts.ports[node.id], str(listen.path)) if listen else None,

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from duto_controlplane.monitor.health import Rates
 from duto_controlplane.pipeline.progress import ReplayProgress
+from duto_controlplane.store.verifications import LastVerification
 from duto_i18n.fields import Translatable
 
 NodeState = Literal["starting", "running", "paused", "failing", "stopped"]
@@ -70,6 +71,8 @@ class NodeStatus(BaseModel):
     scale: ScaleStatus | None = None
     replay: ReplayProgress | None = None
     """The progress of the replay that began its generation. Null while Kafka is unavailable."""
+    verification: LastVerification | None = None
+    """For an Output, the totals of its last verification."""
 
 
 class Bottleneck(BaseModel):

@@ -14,7 +14,18 @@ from duto_i18n import tr
 WITHHELD = tr("the details may quote a message, so they need the role viewer")
 
 _SHOWN_PIPELINE_FIELDS = {"name", "state", "nodes", "bottleneck", "error"}
-_SHOWN_NODE_FIELDS = {"type", "label", "state", "replicas", "group", "sources", "rates", "scale", "replay"}
+_SHOWN_NODE_FIELDS = {
+    "type",
+    "label",
+    "state",
+    "replicas",
+    "group",
+    "sources",
+    "rates",
+    "scale",
+    "replay",
+    "verification",
+}
 """Numbers and flags are always shown. Any other field is shown only if it is listed here."""
 
 M = TypeVar("M", bound=BaseModel)

@@ -34,6 +34,7 @@ from duto_controlplane.status.models import (
 )
 from duto_controlplane.store.owned import OwnedResources, OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
+from duto_controlplane.store.verifications import Verifications
 from duto_deploy.runner import NodeRef, Runner
 from duto_i18n import join, tr, trn
 from duto_runtime.sdk.nodetype import installed_types
@@ -63,6 +64,7 @@ class StatusService:
     """Builds the status of pipelines, as the API gives it."""
 
     owned: OwnedResources
+    verifications: Verifications
     kafka: Kafka
     counter: MessageCounter
     dead_letters: DeadLetterReader
@@ -88,11 +90,13 @@ class StatusService:
             unavailable = self.kafka.unavailable
             kafka_error = KAFKA_UNAVAILABLE if unavailable else str(error)
         topics = counts.topics if counts else None
+        verified = self.verifications.latest([pipeline.id for pipeline in pipelines])
         statuses = []
         for pipeline in pipelines:
             published = pipeline.published.nodes.values()
             nodes = [self._node_status(pipeline, node, owned, topics, request_host) for node in published]
             for node in nodes:
+                node.verification = verified.get(pipeline.id, {}).get(node.id)
                 if counts:
                     _add_counts(node, pipeline, counts)
                 elif unavailable and node.state != "paused":

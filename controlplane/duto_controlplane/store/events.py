@@ -14,7 +14,9 @@ from duto_i18n import plain
 MAX_EVENTS = 5000
 """The number of events kept for one pipeline. Events of the kind `dropped` report a loss, and are always kept."""
 
-Kind = Literal["scaled", "held", "stalled", "recovered", "hung", "out_of_memory", "dropped", "disk", "warning"]
+Kind = Literal[
+    "scaled", "held", "stalled", "recovered", "hung", "out_of_memory", "dropped", "disk", "warning", "differences"
+]
 
 
 class NodeEvent(BaseModel):

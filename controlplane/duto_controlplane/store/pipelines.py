@@ -14,7 +14,7 @@ from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, Topic
 from duto_controlplane.pipeline.document import with_suffixes
 from duto_controlplane.pipeline.ordering import with_orderings
 from duto_controlplane.store.database import record_audit
-from duto_controlplane.store.schema import events, groups, past_feeds, pipelines, versions
+from duto_controlplane.store.schema import events, groups, past_feeds, pipelines, verifications, versions
 from duto_controlplane.store.versioned import Document, VersionedEntity, VersionedStore
 from duto_i18n import tr
 
@@ -152,6 +152,7 @@ class Pipelines(VersionedStore[Pipeline]):
         new_feeds = feeds - self.past_feeds(pipeline.name)
         with self._store.write() as connection:
             connection.execute(events.delete().where(events.c.pipeline_id == pipeline.id))
+            connection.execute(verifications.delete().where(verifications.c.pipeline_id == pipeline.id))
             self._delete(connection, pipeline)
             for feed in new_feeds:
                 connection.execute(past_feeds.insert().values(pipeline=pipeline.name, feed=feed))

@@ -151,3 +151,13 @@ events = Table(
     Column("reason", Text, nullable=False),
     Column("detail", JSON, nullable=False),
 )
+
+verifications = Table(
+    "duto_verifications",
+    metadata,
+    Column("pipeline_id", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("result", JSON, nullable=False),
+    Column("examples", JSON, nullable=False),
+    Column("latest", JSON, nullable=False),
+)

@@ -16,8 +16,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka import Message as Record
-from confluent_kafka import TopicPartition
 
 from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, deliver, scan
@@ -36,6 +36,27 @@ def latest(cluster: Cluster, topic: str, prefix: str) -> dict[str, tuple[int, An
     return {key: (record.timestamp()[1], msgspec.json.decode(record.value() or b"")) for key, record in by_key.items()}
 
 
+def _checkpoint_prefix(spec: Spec) -> bytes:
+    return f"checkpoint/{spec.generation}/".encode()
+
+
+class CheckpointReader:
+    """Follows the checkpoints that a running Input commits, without claiming its slot."""
+
+    def __init__(self, scanner: Consumer, spec: Spec) -> None:
+        self._scanner, self._topic, self._prefix = scanner, spec.state_topic, _checkpoint_prefix(spec)
+        self._latest: dict[str, bytes | None] = {}
+        self._offset = 0
+
+    def read(self) -> dict[str, Any]:
+        _, end = self._scanner.get_watermark_offsets(TopicPartition(self._topic, 0), TIMEOUT)
+        for record in scan(self._scanner, self._topic, {0: range(self._offset, end)}):
+            if (key := record.key() or b"").startswith(self._prefix):
+                self._latest[key.removeprefix(self._prefix).decode()] = record.value()
+        self._offset = end
+        return {name: msgspec.json.decode(value) for name, value in self._latest.items() if value is not None}
+
+
 class State:
     """One copy's access to its node's state topic."""
 
@@ -43,7 +64,7 @@ class State:
         self._cluster = cluster
         self._spec = spec
         self._claim_key = f"claim/{slot}".encode()
-        self._prefix = f"checkpoint/{spec.generation}/".encode()
+        self._prefix = _checkpoint_prefix(spec)
         self._claim: int | None = None
         self._agreed: dict[str, Any] = {}
 

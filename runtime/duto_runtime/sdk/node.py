@@ -19,6 +19,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from duto_runtime.sdk.comparison import DestinationSide, SourceSide
 from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
 from duto_runtime.sdk.memory import MemoryLimit
 from duto_runtime.sdk.message import Anchors, Batch, Message, Offsets, Result, time_suffix
@@ -233,6 +234,13 @@ class Input(Node[ConfigT]):
         """
         return Survey()
 
+    def source_sides(self, routes: Sequence[str]) -> Mapping[str, SourceSide]:
+        """Describes these routes' tables as they are now, for `duto verify`. Its traits must say `verifiable`.
+
+        It is called in place of `open`, perhaps several times. It leaves out a table that it no longer mirrors.
+        """
+        raise NotImplementedError
+
 
 Emit = Callable[[Sequence[Message]], Awaitable[None]]
 """Sends a Listener's messages, and returns once Kafka has all of them.
@@ -352,6 +360,13 @@ class Output(Node[ConfigT]):
         Like `check`, it is called in place of `open`, and must change nothing.
         """
         return None
+
+    def destination_side(self, source: SourceSide, topic: str) -> DestinationSide:
+        """Describes the table that this source's messages go to, for `duto verify`. Its traits must say `verifiable`.
+
+        It is called in place of `open`, for each table. It raises `Misconfigured` if the two cannot be compared.
+        """
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,8 @@ class Traits:
     """The patterns by which a surveyed Input selects more tables. Each table that its survey finds adds a route."""
     removable: bool = False
     """The node makes something outside Duto, and implements `remove`."""
+    verifiable: bool = False
+    """The node is an Input that implements `source_sides`, or an Output that implements `destination_side`."""
     main_topic: bool = True
     """False for an Input that sends only to its routes."""
     compact: bool = False

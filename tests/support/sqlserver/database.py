@@ -21,7 +21,7 @@ _VIEWS = {
     "sys.indexes": "object_id, index_id, name, is_primary_key",
     "sys.index_columns": "object_id, index_id, column_id, key_ordinal, is_descending_key",
     "sys.dm_cdc_errors": "entry_time, error_message",
-    "sys.dm_cdc_log_scan_sessions": "session_id, end_time, error_count",
+    "sys.dm_cdc_log_scan_sessions": "session_id, end_time, error_count, empty_scan_count",
     "sys.dm_server_services": "servicename, status",
 }
 

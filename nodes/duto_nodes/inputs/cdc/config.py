@@ -127,6 +127,7 @@ class CdcConfig(NodeConfig):
             main_topic=False,
             compact=True,
             changes=True,
+            verifiable=True,
         )
 
     def _parsed(self) -> list[tuple[SelectedName, TableSettings]]:

@@ -6,6 +6,7 @@ snapshotted while the others continue, and the log is never held back for a snap
 
 import time
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import partial
 from typing import Generic
 
@@ -13,8 +14,9 @@ from msgspec.structs import replace
 
 from duto_i18n import join, trn
 from duto_nodes.formats.changes import Op
+from duto_nodes.inputs.cdc.comparison import LogSide
 from duto_nodes.inputs.cdc.events import Page
-from duto_nodes.inputs.cdc.log_source import Changes, Database, Gap, LayoutT, Log, Position
+from duto_nodes.inputs.cdc.log_source import POSITION, Changes, Database, Gap, LayoutT, Log, Position
 from duto_nodes.inputs.cdc.log_table import LogTable, Window
 from duto_nodes.inputs.cdc.node import CdcInput, ConfigT
 from duto_nodes.inputs.cdc.repairs import Repair, with_deletes
@@ -22,9 +24,6 @@ from duto_nodes.inputs.cdc.selection import Selection, select_tables
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.node import Context, Read
 from duto_runtime.sdk.survey import SourceTable, Survey
-
-POSITION = "_log"
-"""The name of the checkpoint that holds the log's position."""
 
 _WAIT_SECONDS = 0.25
 """The longest wait for a change."""
@@ -100,6 +99,12 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
         selection = select_tables(self.config, self.database)
         survey = self._survey(selection)
         return replace(survey, warnings=[*problems, *selection.problems, *survey.warnings])
+
+    def source_sides(self, routes: Sequence[str]) -> dict[str, LogSide[LayoutT]]:
+        if not self._to_close:
+            self.open_database()
+        layouts = self._require_tables().layouts
+        return {route: LogSide(self.database, layouts[route], self.context) for route in routes if route in layouts}
 
     def read(self) -> Read:
         self.log.confirm(self._stored_position)

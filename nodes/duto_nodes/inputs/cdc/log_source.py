@@ -12,9 +12,13 @@ from duto_nodes.inputs.cdc.events import EventBuilder, Page
 from duto_nodes.inputs.cdc.keys import Key
 from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.cdc.table import Snapshot
+from duto_runtime.sdk.comparison import RangeHash
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.message import Headers
 from duto_runtime.sdk.survey import Survey
+
+POSITION = "_log"
+"""The name of the checkpoint that holds the log's position."""
 
 Position = Any
 """How far a log has been read, as a JSON value. It is stored, so every later release must read it."""
@@ -110,6 +114,12 @@ class Database(ABC, Generic[LayoutT]):
     @abstractmethod
     def read_keys(self, layout: LayoutT, keys: Sequence[bytes], headers: Headers) -> Rows | None:
         """Works like `read_page` for the rows that have these events' keys. `last_key` says that not all fit."""
+
+    def hash_range(
+        self, layout: LayoutT, columns: Sequence[str], after: bytes | None, limit: int
+    ) -> tuple[RangeHash, bytes | None] | None:
+        """Implements `SourceSide.hash_range`, in the form that `connections/postgres_hashes.py` describes."""
+        return None
 
     @abstractmethod
     def watermark(self) -> Watermark:

@@ -4,7 +4,8 @@ A request is a checkpoint named `repair/ID`, which is written while the Input is
 removes it in the Kafka transactions that send its keys.
 """
 
-from collections.abc import Collection, Mapping
+import uuid
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -13,6 +14,8 @@ from duto_nodes.inputs.cdc.events import EventBuilder, Page
 from duto_runtime.sdk.message import Headers
 
 _PREFIX = "repair/"
+_REQUEST_BYTES = 64 * 1024
+"""The size of its keys at which a request is full."""
 
 
 class Repair(msgspec.Struct):
@@ -49,6 +52,18 @@ class Repairs:
     def take_checkpoints(self) -> dict[str, Any]:
         changed, self._changed = self._changed, {}
         return changed
+
+
+def to_checkpoints(route: str, keys: Sequence[bytes]) -> dict[str, Any]:
+    """Returns the requests for these keys, in their order."""
+    repairs, size = [], _REQUEST_BYTES
+    for key in keys:
+        if size >= _REQUEST_BYTES:
+            repairs.append(Repair(route, []))
+            size = 0
+        repairs[-1].keys.append(key.decode())
+        size += len(key)
+    return {_PREFIX + uuid.uuid4().hex: msgspec.to_builtins(repair) for repair in repairs}
 
 
 def with_deletes(found: Page, keys: list[bytes], events: EventBuilder, position: Headers) -> Page:

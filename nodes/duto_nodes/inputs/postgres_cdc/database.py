@@ -11,13 +11,14 @@ from duto_nodes.inputs.cdc.events import PAGE_BYTES, Page
 from duto_nodes.inputs.cdc.log_source import Database, Position, Rows, Watermark
 from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.cdc.table import Snapshot
-from duto_nodes.inputs.postgres_cdc import setup
+from duto_nodes.inputs.postgres_cdc import hashes, setup
 from duto_nodes.inputs.postgres_cdc.catalog import Catalog
 from duto_nodes.inputs.postgres_cdc.config import PostgresCdcConfig
 from duto_nodes.inputs.postgres_cdc.layout import TableLayout
 from duto_nodes.inputs.postgres_cdc.rows import Columns, KeyTexts, RowReader
 from duto_nodes.inputs.postgres_cdc.session import connect
 from duto_nodes.inputs.postgres_cdc.slot import Slot
+from duto_runtime.sdk.comparison import RangeHash
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.message import Headers
 from duto_runtime.sdk.node import Context
@@ -84,6 +85,11 @@ class PostgresDatabase(Database[TableLayout]):
             # One of the keys is not valid for this table. The caller asks for fewer, until that one is alone.
             return Rows(Page(), keys[0].decode())
         return columns and _to_rows(layout, columns, headers, has_more=columns.is_cut)
+
+    def hash_range(
+        self, layout: TableLayout, columns: Sequence[str], after: bytes | None, limit: int
+    ) -> tuple[RangeHash, bytes | None] | None:
+        return hashes.hash_range(self.rows, layout, columns, _key_texts(layout, after) if after else None, limit)
 
     def watermark(self) -> Watermark:
         [(lsn,)] = self.connection.execute(_WATERMARK)

@@ -45,10 +45,10 @@ class RowReader:
 
     def after(self, layout: TableLayout, key: KeyTexts | None, partitions: Sequence[int], limit: int) -> Columns | None:
         """Reads the rows that follow a key, in the order of its index. `partitions`, if any, are the only ones read."""
-        columns = _identifiers(list(layout.key.types))
+        columns = identifiers(list(layout.key.types))
         conditions: list[sql.Composable] = [sql.SQL("true")]
         if key:
-            conditions.append(sql.SQL("({}) > {}").format(columns, _key_values(layout, key)))
+            conditions.append(sql.SQL("({}) > {}").format(columns, key_values(layout, key)))
         if partitions:
             [(constraints,)] = self._connection.execute(_PARTITION_CONSTRAINTS, [list(partitions)])
             conditions.append(sql.SQL("({})").format(sql.SQL(constraints)))
@@ -57,13 +57,18 @@ class RowReader:
 
     def by_key(self, layout: TableLayout, names: Sequence[str], keys: Sequence[KeyTexts]) -> Columns | None:
         """Reads these columns of the rows that have these keys."""
-        values = sql.SQL(", ").join(_key_values(layout, key) for key in keys)
+        values = sql.SQL(", ").join(key_values(layout, key) for key in keys)
         return self._select(
-            layout, names, sql.SQL("({}) IN (VALUES {})").format(_identifiers(list(layout.key.types)), values)
+            layout, names, sql.SQL("({}) IN (VALUES {})").format(identifiers(list(layout.key.types)), values)
         )
 
     def _select(self, layout: TableLayout, names: Sequence[str], clauses: sql.Composable) -> Columns | None:
-        query = sql.SQL("COPY (SELECT {} FROM {} WHERE {}) TO STDOUT").format(_identifiers(names), layout.sql, clauses)
+        select = sql.SQL("SELECT {} FROM {} WHERE {}").format(identifiers(names), layout.sql, clauses)
+        return self.query(layout, select, len(names))
+
+    def query(self, layout: TableLayout, select: sql.Composable, width: int) -> Columns | None:
+        """Runs any query of the table that has `width` columns."""
+        query = sql.SQL("COPY ({}) TO STDOUT").format(select)
         # Without its own operators, a key such as `citext` would be compared as text, and not as its index orders it.
         search_path = ", ".join(["pg_catalog", *layout.operator_schemas])
         settings = "SELECT set_config('lock_timeout', $1, true), set_config('search_path', $2, true)"
@@ -76,7 +81,7 @@ class RowReader:
         # Whatever changed the table before the query is in the catalog by now.
         if self._catalog.describe([layout.entry]) != [layout]:
             return None
-        return Columns(_split(data, len(names)), is_cut)
+        return Columns(_split(data, width), is_cut)
 
     def _copy(self, query: sql.Composed) -> tuple[bytes, bool]:
         start_copy(self._connection, query.as_bytes(self._connection))
@@ -94,11 +99,11 @@ class RowReader:
         return bytes(data), is_cut
 
 
-def _identifiers(names: Sequence[str]) -> sql.Composable:
+def identifiers(names: Sequence[str]) -> sql.Composable:
     return sql.SQL(", ").join(map(sql.Identifier, names))
 
 
-def _key_values(layout: TableLayout, key: KeyTexts) -> sql.Composable:
+def key_values(layout: TableLayout, key: KeyTexts) -> sql.Composable:
     types = {column.name: column.sql_type for column in layout.columns}
     casts = (
         sql.SQL("{}::{}").format(text, sql.SQL(types[name])) for name, text in zip(layout.key.types, key, strict=True)

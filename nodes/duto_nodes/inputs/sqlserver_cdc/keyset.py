@@ -61,6 +61,12 @@ class KeysetQuery:
                     if not remaining:
                         return
 
+    def matching(self, keys: Sequence[Sequence[Any]]) -> Condition:
+        """Returns the condition for the rows that have any of these values in the columns of the order."""
+        by_key = [list(map(SortColumn.equals, self.order, key)) for key in keys]
+        text = " OR ".join(" AND ".join(text for text, _ in conditions) for conditions in by_key)
+        return f"({text})", [value for conditions in by_key for _, values in conditions for value in values]
+
     def _seek_conditions(self, after: Sequence[Any]) -> Iterator[list[Condition]]:
         """Yields the conditions of consecutive queries that cover all rows after `after`. Each is one index seek.
 

@@ -34,6 +34,8 @@ class TableLayout:
         """The captured columns, with the types that the change table has."""
         self.table_columns = [source_columns.get(id, stored_columns[name]) for name, id in ids.items()]
         """The same columns, with the types that the source table has. An `ALTER` changes these first."""
+        self.dropped = {name for name, id in ids.items() if id not in source_columns}
+        """Those of them that the source table no longer has."""
         _require_supported(instance.table, [*self.change_columns, *self.table_columns])
         index = catalog.key_columns(instance)
         _require_key(instance.table, [source_columns[id].name for id in index], list(ids))

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Sequence
 
 from duto_i18n import join, tr, trn
 from duto_nodes.connections.sqlserver.session import Session, classify_error, server_message
@@ -9,6 +10,7 @@ from duto_nodes.inputs.cdc.events import PAGE_BYTES, Page
 from duto_nodes.inputs.cdc.node import CdcInput
 from duto_nodes.inputs.sqlserver_cdc.capture import CaptureJobMonitor, MaxLsn
 from duto_nodes.inputs.sqlserver_cdc.catalog import CaptureInstance, Catalog
+from duto_nodes.inputs.sqlserver_cdc.comparison import SqlServerSide
 from duto_nodes.inputs.sqlserver_cdc.config import SqlServerCdcConfig
 from duto_nodes.inputs.sqlserver_cdc.layout import TableLayout
 from duto_nodes.inputs.sqlserver_cdc.table import TableReader
@@ -18,6 +20,8 @@ from duto_runtime.sdk.node import Context, Read
 
 _READ_SECONDS = 0.5
 """After this long, a read returns what it has and leaves the rest of the round to the next read."""
+_REPAIR_KEYS = 500
+"""The most keys that one read sends again."""
 _RETRY_SECONDS = 0.01
 """The wait before the next read when a table is behind but gave nothing."""
 
@@ -43,13 +47,13 @@ class SqlServerCdcInput(CdcInput[SqlServerCdcConfig, TableReader]):
     def read(self) -> Read:
         if not self._round:
             self._begin_round()
-        pages, deadline = Page(), time.monotonic() + _READ_SECONDS
+        pages, deadline = self._repair(), time.monotonic() + _READ_SECONDS
         while self._round:
             pages.extend(self._round.popleft().read(self._max_lsn))
             if pages.size >= PAGE_BYTES or time.monotonic() > deadline:
                 break
         wait = seconds(self.config.poll)
-        if any(table.is_due(self._max_lsn) for table in self.tables.values()):
+        if self.repairs.first(self.tables) or any(table.is_due(self._max_lsn) for table in self.tables.values()):
             wait = 0 if pages.size else _RETRY_SECONDS
         # The checkpoint of an idle table advances too. Otherwise cleanup would pass it, which would look like a gap.
         return self.to_read(pages, self.take_checkpoints(), wait)
@@ -83,6 +87,19 @@ class SqlServerCdcInput(CdcInput[SqlServerCdcConfig, TableReader]):
         )
         return join("; ", [summary, *notes])
 
+    def source_sides(self, routes: Sequence[str]) -> dict[str, SqlServerSide]:
+        if self._session is None:
+            self._connect()
+        catalog, sides = self._catalog, {}
+        instances = catalog.instances()
+        for entry in self.config.entries:
+            if entry.route in routes:
+                if (object_id := catalog.object_id(entry.table)) not in instances:
+                    raise catalog.unreadable_error(entry.table)
+                newest = instances[object_id][-1]
+                sides[entry.route] = SqlServerSide(catalog, newest, entry, self.context, self.config.page_rows)
+        return sides
+
     def classify(self, error: Exception) -> Failure | None:
         message = server_message(error)
         is_denied = "permission was denied" in message
@@ -100,6 +117,14 @@ class SqlServerCdcInput(CdcInput[SqlServerCdcConfig, TableReader]):
         self._session = Session(self.config)
         self._catalog = Catalog(self._session)
         self._capture_job = CaptureJobMonitor(self._catalog, seconds(self.config.capture_timeout))
+
+    def _repair(self) -> Page:
+        if (repair := self.repairs.first(self.tables)) is None:
+            return Page()
+        page, count = self.tables[repair.route].read_again([key.encode() for key in repair.keys[:_REPAIR_KEYS]])
+        if count:
+            self.repairs.advance(count)
+        return page
 
     def _begin_round(self) -> None:
         self._max_lsn = max_lsn = MaxLsn.of(self._catalog)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from contextlib import closing
 from datetime import timezone
 from decimal import Decimal
@@ -12,12 +13,15 @@ from duto_nodes.connections.kafka import TIMESTAMP_HEADER
 from duto_nodes.connections.sqlserver.session import Session
 from duto_nodes.formats.changes import POSITION_HEADER, Op
 from duto_nodes.inputs.cdc.events import PAGE_BYTES, EventBuilder, Page
+from duto_nodes.inputs.cdc.log_source import Rows
 from duto_nodes.inputs.cdc.table import Snapshot
 from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint, add_to_lsn
 from duto_nodes.inputs.sqlserver_cdc.columns import key_of
 from duto_nodes.inputs.sqlserver_cdc.layout import LSN, TableLayout
 from duto_runtime.sdk.message import Headers
 
+_KEYS_IN_A_QUERY = 50
+"""A query takes 2,100 parameters at most, and a key has up to 32 columns."""
 _DELETE, _INSERT, _BEFORE_UPDATE = 1, 2, 3
 """Values of the column `__$operation`. The fourth is the row after an update."""
 
@@ -42,17 +46,33 @@ class PageReader:
         Pages need no consistent view of the table, because the changes that are read after the snapshot cover whatever
         changed during it.
         """
-        page, events, key = Page(), self.snapshot_events, b""
-        headers = events.headers(Op.SNAPSHOT, snapshot_position(checkpoint))
-        last_key = json.loads(snapshot.last_key, parse_float=Decimal) if snapshot.last_key else None
-        after = [column.parameter(last_key[column.name]) for column in self.layout.key] if last_key else []
-        with closing(self.layout.snapshot_query.rows(self._session, after, self._limit)) as rows:
+        headers = self.snapshot_events.headers(Op.SNAPSHOT, snapshot_position(checkpoint))
+        page, last_key = self.read_rows(snapshot.last_key, headers, self._limit)
+        return page, replace(checkpoint, snapshot=snapshot.after_page(last_key))
+
+    def read_rows(self, after: str | None, headers: Headers, limit: int) -> Rows:
+        """Reads the rows that follow a key."""
+        page, events, limit = Page(), self.snapshot_events, min(limit, self._limit)
+        with closing(self.layout.snapshot_query.rows(self._session, self._key_values(after), limit)) as rows:
             for count, row in enumerate(rows, 1):
                 events.add_row(page, key := events.key(row), row, headers)
-                if count == self._limit or page.size >= PAGE_BYTES:
+                if count == limit or page.size >= PAGE_BYTES:
                     self._adjust_limit(count)
-                    return page, replace(checkpoint, snapshot=snapshot.after_page(key.decode()))
-        return page, replace(checkpoint, snapshot=snapshot.after_page(None))
+                    return Rows(page, key.decode())
+        return Rows(page)
+
+    def read_keys(self, keys: Sequence[bytes], headers: Headers) -> tuple[Page, int]:
+        """Reads the rows of the first of these keys, until the page is full. Returns it and the number of keys."""
+        page, events, query = Page(), self.snapshot_events, self.layout.snapshot_query
+        step = max(1, min(_KEYS_IN_A_QUERY, PAGE_BYTES // sum(column.width for column in query.columns)))
+        count = 0
+        while count < len(keys) and page.size < PAGE_BYTES:
+            wanted = [self._key_values(key) for key in keys[count : count + step]]
+            with closing(query.rows(self._session, [], step, query.matching(wanted))) as rows:
+                for row in rows:
+                    events.add_row(page, events.key(row), row, headers)
+            count += len(wanted)
+        return page, count
 
     def read_changes(self, checkpoint: Checkpoint, until: bytes, zone: timezone) -> tuple[Page, Checkpoint]:
         """Reads the next changes, up to and including the commit `until`.
@@ -94,6 +114,10 @@ class PageReader:
                     self._adjust_limit(count)
                     return page, replace(checkpoint, lsn=lsn.hex(), last_row=(command, sequence.hex(), operation))
         return page, replace(checkpoint, lsn=add_to_lsn(until, 1).hex(), last_row=None)
+
+    def _key_values(self, key: str | bytes | None) -> list[object]:
+        fields = json.loads(key, parse_float=Decimal) if key else None
+        return [column.parameter(fields[column.name]) for column in self.layout.key] if fields else []
 
     def _adjust_limit(self, count: int) -> None:
         """Sets the next limit to about twice a full page, because the server also reads the rows that go unused.

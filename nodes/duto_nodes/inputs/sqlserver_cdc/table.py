@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from duto_i18n import tr
 from duto_nodes.connections.sqlserver.session import LockTimeout
+from duto_nodes.formats.changes import Op
 from duto_nodes.inputs.cdc.config import CdcConfig, Entry
 from duto_nodes.inputs.cdc.events import Page
 from duto_nodes.inputs.cdc.keys import require_same_key
+from duto_nodes.inputs.cdc.repairs import with_deletes
 from duto_nodes.inputs.cdc.table import Snapshot, Table
 from duto_nodes.inputs.cdc.topics import OutputTopics
 from duto_nodes.inputs.sqlserver_cdc.capture import MaxLsn
@@ -103,6 +105,25 @@ class TableReader(Table[Checkpoint]):
             self._log.info("snapshot complete")  # verbatim
         self.checkpoint = self._with_max_lsn(next_checkpoint, max_lsn)
         return page
+
+    def read_again(self, keys: list[bytes]) -> tuple[Page, int]:
+        """Returns a row or a delete for the first of these keys, and their number. It is 0 if they must wait.
+
+        Like a snapshot's rows, they may be newer than changes that are still to be read, which end with the same rows.
+        """
+        is_locked = self._locked_until is not None and time.monotonic() < self._locked_until
+        if self.checkpoint is None or self.checkpoint.snapshot or self._instance is None or is_locked:
+            return Page(), 0
+        events, position = self._pages.snapshot_events, snapshot_position(self.checkpoint)
+        try:
+            found, count = self._pages.read_keys(keys, events.headers(Op.SNAPSHOT, position))
+        except LockTimeout:
+            self._back_off()
+            return Page(), 0
+        if self._catalog.start_and_ddl_lsn(self._instance)[1] != self._pages.layout.ddl_lsn:
+            self._open_instance(self._instance)
+            return Page(), 0
+        return with_deletes(found, keys[:count], events, position), count
 
     def _back_off(self) -> None:
         if self._locked_until is None:

@@ -137,9 +137,7 @@ class Loader:
         try:
             Statements(self._connection, table, rows).check_types()
         except psycopg.Error as error:
-            # An error that points into no SQL comes from a type's input function.
-            in_sql = error.diag.statement_position or error.diag.context
-            if in_sql or not (error.sqlstate or "").startswith(_AMBIGUOUS_SQLSTATES):
+            if not _is_input_error(error):
                 raise
             raise Rejected(describe_error(error)) from None
 
@@ -227,6 +225,17 @@ def _keys_are_distinct(table: Table, rows: Rows) -> bool:
         if not (is_integer or is_exact_text):
             return rows.count == 1
     return len(set(zip(*(rows.fields[name].values for name in rows.key), strict=True))) == rows.count
+
+
+def is_value_error(error: psycopg.Error) -> bool:
+    """Says whether a value caused the error of a statement that only casts values."""
+    return _is_row_error(error) or _is_input_error(error)
+
+
+def _is_input_error(error: psycopg.Error) -> bool:
+    """Says whether an ambiguous error comes from a type's input function, as it does if it points into no SQL."""
+    in_sql = error.diag.statement_position or error.diag.context
+    return not in_sql and (error.sqlstate or "").startswith(_AMBIGUOUS_SQLSTATES)
 
 
 def _is_row_error(error: psycopg.Error) -> bool:

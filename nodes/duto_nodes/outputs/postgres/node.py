@@ -7,6 +7,7 @@ from duto_i18n import tr
 from duto_nodes.connections import postgres
 from duto_nodes.outputs.postgres.catalog import Catalog, fetch_table_id
 from duto_nodes.outputs.postgres.checks import check_privileges
+from duto_nodes.outputs.postgres.comparison import PostgresSide
 from duto_nodes.outputs.postgres.config import PostgresConfig
 from duto_nodes.outputs.postgres.loader import Loader
 from duto_nodes.outputs.postgres.offset_store import OffsetStore
@@ -15,6 +16,7 @@ from duto_nodes.outputs.postgres.schema import column_name, require_unique_index
 from duto_nodes.outputs.tables.batches import Messages, load_or_reject, route_messages
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.reload import TableSource
+from duto_runtime.sdk.comparison import SourceSide
 from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
 from duto_runtime.sdk.message import Anchors, Batch, Offsets
 from duto_runtime.sdk.node import Context, Holding, Output
@@ -73,6 +75,10 @@ class PostgresOutput(Output[PostgresConfig]):
             connection.execute("BEGIN; SET LOCAL lock_timeout = '10s'")
             catalog = Catalog(connection, follow_search_path=self._template.fixed is not None)
             return OffsetStore(connection, self.context, self.config.table).fetch_holdings(catalog)
+
+    def destination_side(self, source: SourceSide, topic: str) -> PostgresSide:
+        self._connection = self._connection or postgres.connect(self.config.dsn)
+        return PostgresSide(self._connection, self.config, source, topic)
 
     def write(self, batch: Batch) -> None:
         self._offset_store.begin()

@@ -87,6 +87,15 @@ class Statements:
         )
         self._execute("SELECT {checks} FROM s", self._columns, checks=_comma_list(checks))
 
+    def select(self, output: str) -> list[tuple[Any, ...]]:
+        """Evaluates SQL for each row, in order, as if it were stored in `t`. Nothing is stored."""
+        stored = (
+            sql.SQL("{}::{} AS {}").format(self._cast_value(each), sql.SQL(each.sql_type), sql.Identifier(each.name))
+            for each in self._columns
+        )
+        statement = "SELECT {output} FROM s, LATERAL (SELECT {stored}) t ORDER BY s.n"
+        return self._execute(statement, self._columns, output=sql.SQL(output), stored=_comma_list(stored)).fetchall()
+
     def _insert_parts(self) -> dict[str, sql.Composable]:
         names = _comma_list(sql.Identifier(column.name) for column in self._columns)
         return {

@@ -6,12 +6,14 @@ from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, classify
 from duto_nodes.outputs.snowflake.catalog import Table, find_table
 from duto_nodes.outputs.snowflake.checks import check_privileges
+from duto_nodes.outputs.snowflake.comparison import SnowflakeSide
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
 from duto_nodes.outputs.snowflake.flush import Flush
 from duto_nodes.outputs.snowflake.offset_store import OffsetStore
 from duto_nodes.outputs.snowflake.reload import SnowflakeReload
 from duto_nodes.outputs.snowflake.staging import require_key_columns
 from duto_nodes.outputs.tables.names import TableTemplate
+from duto_runtime.sdk.comparison import SourceSide
 from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
 from duto_runtime.sdk.message import Anchors, Batch, Offsets
 from duto_runtime.sdk.node import Holding, Output
@@ -51,6 +53,10 @@ class SnowflakeOutput(Output[SnowflakeConfig]):
         with closing(Session(self.config)) as session:
             session.use_schema()
             return OffsetStore(session, self.context, self.config.table).fetch_holdings()
+
+    def destination_side(self, source: SourceSide, topic: str) -> SnowflakeSide:
+        self._session = self._session or Session(self.config)
+        return SnowflakeSide(self._session, self.config, source, topic)
 
     def write(self, batch: Batch) -> None:
         assert self._flush is not None

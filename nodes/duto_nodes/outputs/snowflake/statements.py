@@ -94,7 +94,7 @@ def _collapsed_rows_query(load: TableLoad, source: str) -> str:
         else:
             outputs.append(f"{_staged_text(load, name)} AS L{slot}")
     latest = f"SELECT {', '.join(outputs)} {source} QUALIFY ROW_NUMBER() OVER ({by_key} ORDER BY N DESC) = 1"
-    typed = [f"{_cast(f'L{slot}', load.planned.columns[name])} AS V{slot}" for name, slot in load.slots.items()]
+    typed = [f"{cast_text(f'L{slot}', load.planned.columns[name])} AS V{slot}" for name, slot in load.slots.items()]
     flags = [f"G{slot} AS H{slot}" for name, slot in load.slots.items() if load.has_absent(name)]
     return f"SELECT {', '.join(typed + flags)} FROM ({latest}) latest"
 
@@ -108,7 +108,7 @@ def _source_value(load: TableLoad, name: str) -> str:
 
 
 def _typed_value(load: TableLoad, name: str) -> str:
-    return _cast(_staged_text(load, name), load.planned.columns[name])
+    return cast_text(_staged_text(load, name), load.planned.columns[name])
 
 
 def _staged_text(load: TableLoad, name: str) -> str:
@@ -131,7 +131,7 @@ def _value_or_default(load: TableLoad, name: str, value: Callable[[TableLoad, st
     return f"IFF({prefix}H{load.slots[name]}, {value(load, name)}, {default})"
 
 
-def _cast(text: str, column: Column) -> str:
+def cast_text(text: str, column: Column) -> str:
     if column.type == "VARCHAR":
         return text + column.sql_type.partition(")")[2]  # This adds its collation, which decides which keys are equal.
     if column.type == "BINARY":

@@ -71,6 +71,7 @@ class TableConfig(NodeConfig):
         return Traits(
             single_copy=True,
             on_repeat="harmless" if upsert else "appends",
+            verifiable=True,
             upsert=upsert,
             mirrors=self.is_upsert(change=True),
             partial_updates=True,
