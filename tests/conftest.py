@@ -18,7 +18,7 @@ from tests.support.duto import Duto
 from tests.support.mysql import MySqlSource, ThrowawayMariaDb, ThrowawayMySql
 from tests.support.servers import LOGICAL_DECODING, NO_EXPIRY, SecureBroker, new_database, obtaining
 
-pytest.register_assert_rewrite("duto_runtime.testing")
+pytest.register_assert_rewrite("duto_runtime.testing", "tests.support.verification")
 
 gc.set_threshold(50_000)  # A worker holds every library, so each full collection is slow.
 

@@ -33,7 +33,7 @@ type Props<N extends Node> = {
 /** The keys that have their own place in the form, or that the editor sets around it. */
 const PLACED = ["id", "type", "position", "label", "from", "config"];
 /** Offered only if they are set, since they do nothing for that kind. */
-const IDLE = { input: ["start"], transform: [], output: ["topic"] };
+const IDLE = { input: ["start", "verify"], transform: ["verify"], output: ["topic"] };
 const LANGUAGES: Record<string, CodeLanguage> = { go: "go", python: "python", faust: "python", sql: "sql" };
 
 async function loadSchemas() {

@@ -21,6 +21,7 @@ const useWords = defineWords({
   dropped: ["Dropped messages", "Perdeu mensagens"],
   disk: ["Disk space", "Espaço em disco"],
   warning: ["Warning", "Aviso"],
+  differences: ["Differences", "Diferenças"],
   none: ["No events", "Nenhum evento"],
   hint: [
     "When Duto adds or removes a copy, or sees the node stall, it says why here.",
@@ -39,6 +40,7 @@ const COLOURS = {
   dropped: "red",
   disk: "orange",
   warning: "yellow",
+  differences: "red",
 };
 
 export function Events({ name, node }: OfNode) {

@@ -15,6 +15,7 @@ import classes from "./Live.module.css";
 import { Logs } from "./Logs";
 import { Endpoint, ReplayBar, RetainedLog } from "./NodeFacts";
 import { PauseButton, refreshStatus } from "./PauseButton";
+import { mayBeMirror, Verification, VerificationMark } from "./Verification";
 
 const Charts = lazy(async () => ({ default: (await import("./Charts")).Charts }));
 
@@ -24,13 +25,14 @@ const useWords = defineWords({
   logs: ["Logs", "Logs"],
   events: ["Scaling and events", "Escala e eventos"],
   "dead-letters": ["Dead letters", "Mensagens rejeitadas"],
+  verification: ["Verification", "Verificação"],
   reload: ["Reload from the beginning", "Recarregar desde o início"],
   close: ["Close the node", "Fechar o nó"],
   group: ["Group", "Grupo"],
   stalled: [(time: string) => `No progress for ${time}`, (time: string) => `Sem progresso há ${time}`],
 });
 
-const TABS = { charts: Charts, logs: Logs, events: Events, "dead-letters": DeadLetters };
+const TABS = { charts: Charts, logs: Logs, events: Events, "dead-letters": DeadLetters, verification: Verification };
 const TAB_NAMES = Object.keys(TABS) as (keyof typeof TABS)[];
 
 type Props = { node: Node; tab: string | null; onTab: (tab: string | null) => void; onClose: () => void };
@@ -39,8 +41,9 @@ export function NodePanel({ node, tab, onTab, onClose }: Props) {
   const t = useWords();
   const format = useFormat();
   const { edit, read } = useRights();
-  const kafkaError = usePipeline().data?.error;
-  const tabs = read ? TAB_NAMES : TAB_NAMES.slice(0, 1);
+  const { error: kafkaError, nodes = [] } = usePipeline().data ?? {};
+  const offered = TAB_NAMES.filter((each) => each !== "verification" || mayBeMirror(node, nodes));
+  const tabs = read ? offered : offered.slice(0, 1);
   const name = usePipelineName();
   const [reloading, setReloading] = useState(false);
   const look = lookOf(node.type);
@@ -111,6 +114,8 @@ export function NodePanel({ node, tab, onTab, onClose }: Props) {
                     <Badge color="red" size="sm">
                       {format.number(node.dead_letters)}
                     </Badge>
+                  ) : each === "verification" && node.verification ? (
+                    <VerificationMark last={node.verification} />
                   ) : undefined
                 }
               >
