@@ -4,9 +4,10 @@
 
 import random
 
+import psycopg
 import pytest
 
-from tests.support.duto import postgres, query
+from tests.support.duto import postgres, query, row_count
 from tests.support.postgres_source import source  # noqa: F401
 from tests.support.verification import found, postgres_cdc, repeating, verify
 from tests.support.waiting import wait_for
@@ -61,8 +62,14 @@ def test_exactly_the_damaged_rows_are_found_under_writes_and_then_repaired(
             *(("pedidos", "different", id, *columns) for keys, columns in changes.values() for id in keys),
         }
         assert pipeline.nodes()[2]["verification"] | {"time": None, "rows": None} == {
-            "id": 2, "ok": False, "complete": True, "time": None, "rows": None,
-            "missing": 22, "extra": 10, "different": 40,
+            "id": 2,
+            "ok": False,
+            "complete": True,
+            "time": None,
+            "rows": None,
+            "missing": 22,
+            "extra": 10,
+            "different": 40,
         }
         [event] = [each for each in pipeline.call("GET", "/events")["items"] if each["kind"] == "differences"]
         assert (event["node"], event["detail"]["missing"]) == (2, 22)
@@ -112,7 +119,11 @@ def test_odd_tables_dead_letters_and_other_writers(duto, pipeline, source, datab
     sound = verify(pipeline)
     assert found(sound) == set()
     assert {table["table"]: table["rows"] for table in sound["tables"]} == {
-        "public.tipos": 600, "public.nomes": 3000, "public.proprios": 600, "public.grandes": 2, "public.vazia": 0
+        "public.tipos": 600,
+        "public.nomes": 3000,
+        "public.proprios": 600,
+        "public.grandes": 2,
+        "public.vazia": 0,
     }
 
     source.sql(
@@ -122,7 +133,7 @@ def test_odd_tables_dead_letters_and_other_writers(duto, pipeline, source, datab
     [(first,)] = source.sql("SELECT md5('1')::uuid::text")
     query(
         database,
-        f"UPDATE tipos SET jb = 'null', f4 = 0.10000001, i = '24 hours -2 s', lista = '[1]' WHERE id = '{first}';"
+        f"UPDATE tipos SET jb = NULL, f4 = 0.10000001, i = '24 hours -2 s', lista = '[1]' WHERE id = '{first}';"
         "DELETE FROM nomes WHERE v = 2; INSERT INTO nomes VALUES ('de outro', 0);"
         """UPDATE proprios SET total = 0 WHERE "ID" = '10'; INSERT INTO proprios ("ID") VALUES ('010')""",
     )
@@ -150,8 +161,10 @@ def test_odd_tables_dead_letters_and_other_writers(duto, pipeline, source, datab
         if example["dead_letter"]
     }
     assert letters == {
-        ("public.grandes", '{"id":2}'): 1, ("public.grandes", '{"id":3}'): 1,
-        ("public.proprios", '{"id":7}'): 2, ("public.proprios", '{"id":8}'): 2,
+        ("public.grandes", '{"id":2}'): 1,
+        ("public.grandes", '{"id":3}'): 1,
+        ("public.proprios", '{"id":7}'): 2,
+        ("public.proprios", '{"id":8}'): 2,
     }
 
     source.sql("DELETE FROM proprios WHERE id = 8")
@@ -161,3 +174,57 @@ def test_odd_tables_dead_letters_and_other_writers(duto, pipeline, source, datab
     assert "deletes no extra row, because public.nomes has 1 row whose key is not in the topic" in command.stdout
     assert found(pipeline.call("GET", "/verifications/3")) == unrepairable
     assert query(database, "SELECT v FROM nomes WHERE v IN (0, 2) ORDER BY v") == [(0,), (2,)]
+
+
+def test_tables_with_two_writers_a_schedule_and_pipelines_that_give_no_answer(
+    duto, pipeline, source, database, warehouse
+):
+    source.sql(
+        "CREATE TABLE sul (id int PRIMARY KEY, v text); CREATE TABLE norte (id int PRIMARY KEY, v text, a int);"
+        "INSERT INTO sul VALUES (1, 's'), (2, 's'), (3, 's'); INSERT INTO norte VALUES (11, 'n', 0), (12, 'n', 0)"
+    )
+    reader = postgres_cdc(duto, source, "sul", "norte")
+    merged, alone = postgres(2, ["n1"], warehouse, "lojas"), postgres(3, ["n1-public-sul"], warehouse, "sul")
+    history = postgres(4, ["n1"], warehouse, "historico", mode="append")
+    pipeline.publish(reader, merged, alone)
+    assert found(verify(pipeline)) == set()
+
+    # A delete would reach both Outputs, and one of them has a table with two sources.
+    source.sql("DELETE FROM sul WHERE id = 3")
+    wait_for(lambda: row_count(database, "sul") == 2)
+    query(database, "INSERT INTO sul VALUES (3, 's'); DELETE FROM lojas WHERE id = 12")
+    result = verify(pipeline, repair=True)
+    assert found(result) == {("sul", "extra", 3)}
+    assert [table["note"] for table in result["tables"] if table["extra"]] == [
+        "a repair deletes no extra row, because public.lojas also gets the rows of public.norte"
+    ]
+    assert query(database, "SELECT id FROM lojas ORDER BY id") == [(1,), (2,), (11,), (12,)]
+
+    pipeline.publish(reader, merged, alone | {"verify": {"schedule": "* * * * * *"}})
+    wait_for(lambda: pipeline.nodes()[3]["verification"]["id"] > result["id"])
+    pipeline.publish(reader, merged, alone, history)
+    wait_for(lambda: pipeline.call("GET", "/verifications")["items"][0]["finished_at"])
+    scheduled = pipeline.call("GET", f"/verifications/{result['id'] + 1}")
+    assert (scheduled["started_by"], found(scheduled)) == (None, {("sul", "extra", 3)})
+    assert "1 row differs from the source" in duto.cli("status", pipeline.name).stdout
+    assert "mode: append" in pipeline.call("POST", "/verifications", {"node": 4}, 409)["detail"]
+
+    # At one row a second, the scan is still running when it is stopped.
+    source.sql("INSERT INTO sul SELECT generate_series(100, 400)")
+    slow = pipeline.call("POST", "/verifications", {"node": 3, "rows_per_second": 1}, 202, wait=False)
+    assert pipeline.call("POST", "/verifications", {}, 409)["code"] == "verification_running"
+    wait_for(lambda: "compared 2 rows" in pipeline.call("GET", f"/verifications/{slow['id']}")["progress"])
+    pipeline.call("POST", f"/verifications/{slow['id']}/cancel")
+    wait_for(lambda: pipeline.call("GET", f"/verifications/{slow['id']}")["finished_at"])
+    assert pipeline.nodes()[3]["verification"]["extra"] == 1
+
+    pipeline.call("POST", "/nodes/2/pause")
+    with psycopg.connect(source.dsn) as locking:
+        locking.execute("LOCK TABLE sul")
+        result = verify(pipeline, timeout="1s")
+    assert not result["ok"]
+    assert [(each["state"], each["reason"].partition(",")[0]) for each in result["outputs"]] == [
+        ("failed", f"n2 is paused. Start it with: duto resume {pipeline.name} 2"),
+        ("failed", "public.sul is locked by a transaction"),
+        ("refused", "it has mode: append"),
+    ]

@@ -152,7 +152,9 @@ class VerificationService:
                 "verification {id} found rows that differ from the source: {missing:,} missing, {extra:,} extra and "
                 "{different:,} different",
                 id=last.id,
-                **counts,
+                missing=last.missing,
+                extra=last.extra,
+                different=last.different,
             )
             self._events.record(pipeline.id, node, "differences", reason, verification=last.id, **counts)
         if error:

@@ -105,8 +105,8 @@ class DestinationSide(ABC):
         """Returns the id of each message key's row, or None for a key that the table cannot hold."""
 
     @abstractmethod
-    def convert(self, values: Sequence[bytes]) -> list[Row]:
-        """Returns the row that the table would hold for each message value. An item may be `Incomparable`."""
+    def convert(self, messages: Sequence[Message]) -> list[Row]:
+        """Returns the row that the table would hold for each message, which has a value. See `Incomparable`."""
 
     @abstractmethod
     def fetch(self, ids: Sequence[RowId]) -> dict[RowId, Row]:

@@ -152,7 +152,7 @@ class Comparison:
     def _find_keys(self) -> None:
         """Looks for the extra rows' keys in the whole of each topic, which shows whether they came from there."""
         for number, pair in enumerate(self.pairs):
-            for messages in pair.flow.read_topic({}, pair.flow.loaded):
+            for messages in pair.flow.read_topic({}, pair.flow.loaded, only_keys=True):
                 self._pace.show(tr("{table}: looking for the extra rows in its topic", table=pair.flow.table.name))
                 keys = (message.key for message in messages)
                 self.suspects.record_keys(number, zip(pair.identify(messages), keys, strict=True))

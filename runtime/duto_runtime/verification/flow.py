@@ -49,14 +49,15 @@ class Flow:
         self.pace.wait(partial(self._output_backlog, ends))
         self.loaded = ends
 
-    def read_topic(self, starts: Ends, ends: Ends) -> Iterator[list[Message]]:
-        """Yields the keys and values between these offsets, in batches."""
+    def read_topic(self, starts: Ends, ends: Ends, *, only_keys: bool = False) -> Iterator[list[Message]]:
+        """Yields the messages between these offsets, in batches."""
         ranges = {partition: range(starts.get(partition, 0), end) for partition, end in ends.items()}
         batch: list[Message] = []
         size = 0
         with closing(scan(self.scanner, self.topic.name, ranges)) as records:
             for record in records:
-                batch.append(Message(record.key(), record.value()))
+                content: Any = () if only_keys else (record.value(), record.headers())
+                batch.append(Message(record.key(), *content))
                 size += len(record)
                 if len(batch) >= _BATCH_MESSAGES or size >= _BATCH_BYTES:
                     yield batch

@@ -40,7 +40,7 @@ class Pair:
 
     def convert(self, messages: Sequence[Message]) -> list[Row | None]:
         """Returns the row that each message should leave in the destination, which is None for a delete."""
-        rows = iter(self.destination.convert([message.value for message in messages if message.value]))
+        rows = iter(self.destination.convert([message for message in messages if message.value]))
         return [next(rows) if message.value else None for message in messages]
 
     def fetch(self, ids: Sequence[RowId]) -> dict[RowId, Row]:

@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import repeat
 
 import pymysql
 from pymysql.constants import ER
 
+from duto_nodes.formats.changes import POSITION_HEADER
 from duto_nodes.inputs.cdc.config import Entry
 from duto_nodes.inputs.cdc.events import PAGE_BYTES, Page
 from duto_nodes.inputs.cdc.log_source import Database, Position, Rows, Watermark
 from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.cdc.table import Snapshot
-from duto_nodes.inputs.mysql_cdc import catalog, setup
+from duto_nodes.inputs.mysql_cdc import catalog, hashes, setup
 from duto_nodes.inputs.mysql_cdc.charsets import Charsets
 from duto_nodes.inputs.mysql_cdc.config import MySqlSettings
 from duto_nodes.inputs.mysql_cdc.keyset import Keyset
@@ -20,6 +22,7 @@ from duto_nodes.inputs.mysql_cdc.layout import MySqlLayout
 from duto_nodes.inputs.mysql_cdc.server import Server
 from duto_nodes.inputs.mysql_cdc.session import LOCK_WAIT_SECONDS, Session, error_code, read_length
 from duto_nodes.inputs.mysql_cdc.values import NULL, text_writer
+from duto_runtime.sdk.comparison import RangeHash
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.message import Headers
 from duto_runtime.sdk.survey import Survey
@@ -78,6 +81,24 @@ class MySqlDatabase(Database[MySqlLayout]):
 
     def read_keys(self, layout: MySqlLayout, keys: Sequence[bytes], headers: Headers) -> Rows | None:
         return self._read(layout, Keyset(layout, self.charsets).among(keys), None, headers)
+
+    def hash_range(
+        self, layout: MySqlLayout, columns: Sequence[str], after: bytes | None, limit: int
+    ) -> tuple[RangeHash, bytes | None] | None:
+        by_name = {each.column.name: each.column for each in layout.columns}
+        if (row_hash := hashes.row_hash([by_name[name] for name in columns])) is None:
+            return None
+        select = partial(Keyset(layout, self.charsets).after, after.decode() if after else None)
+        # The two queries must see the same rows.
+        self._session.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        self._session.rows("START TRANSACTION READ ONLY")
+        last_row = self._read(layout, f"{select(1)} OFFSET {limit - 1}", 1, [(POSITION_HEADER, b"")])
+        totals = f"SELECT COUNT(*), IFNULL(SUM(hash), 0) FROM ({select(limit, f'{row_hash} AS hash')}) hashes"
+        [(count, total)] = self._session.rows(totals) if last_row else [(0, 0)]
+        self._session.rows("ROLLBACK")
+        if last_row is None:
+            return None
+        return RangeHash(count, int(total)), last_row.last_key.encode() if last_row.last_key else None
 
     def watermark(self) -> Watermark:
         return str(self.server.logged())

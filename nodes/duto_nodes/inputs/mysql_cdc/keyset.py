@@ -25,25 +25,25 @@ class Keyset:
         by_name = {each.column.name: each for each in layout.columns}
         self._key = [by_name[name] for name in layout.key.types]
 
-    def after(self, last_key: str | None, limit: int) -> str:
-        """Returns the query for the rows after a key."""
+    def after(self, last_key: str | None, limit: int, columns: str | None = None) -> str:
+        """Returns the query for the rows after a key. It selects `columns`, or else the values for events."""
         if last_key is None:
-            return self._query("TRUE", limit)
+            return self._query("TRUE", limit, columns)
         literals = self._literals(last_key)
         # MySQL uses no index for a comparison of whole rows.
         alternatives = [
             " AND ".join([*self._equal(literals[:index]), _greater(each, literals[index])])
             for index, each in enumerate(self._key)
         ]
-        return self._query(" OR ".join(alternatives), limit)
+        return self._query(" OR ".join(alternatives), limit, columns)
 
     def among(self, keys: Sequence[bytes]) -> str:
         """Returns the query for the rows with these keys."""
         alternatives = [" AND ".join(self._equal(self._literals(key))) for key in keys]
         return self._query(" OR ".join(alternatives) or "FALSE", len(keys))
 
-    def _query(self, condition: str, limit: int) -> str:
-        columns = ", ".join(map(_select_expression, self._layout.columns))
+    def _query(self, condition: str, limit: int, columns: str | None = None) -> str:
+        columns = columns or ", ".join(map(_select_expression, self._layout.columns))
         order = ", ".join(map(_name, self._key))
         return (
             f"SELECT {columns} FROM {quote_name(*self._layout.name)} t WHERE {condition} ORDER BY {order} LIMIT {limit}"

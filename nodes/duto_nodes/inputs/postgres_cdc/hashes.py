@@ -18,7 +18,7 @@ _AS_SENT = {
     Kind.FLOAT64: ("{0}", "float8"),
     Kind.DECIMAL: ("{0}::numeric", "numeric"),
     Kind.BYTES: ("{0}", "bytea"),
-    Kind.JSON: ("nullif(to_jsonb({0}), 'null')", "jsonb"),
+    Kind.JSON: ("to_jsonb({0})", "jsonb"),
     # A cast to text is not always the type's own output: it drops the padding of `char(n)`, for one.
     Kind.TEXT: ("(CASE WHEN num_nulls({0}) = 0 THEN concat({0}) END)", "text"),
 }

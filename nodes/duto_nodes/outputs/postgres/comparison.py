@@ -62,7 +62,8 @@ class PostgresSide(TableSide):
     def select_stored(self, ids: Sequence[RowId]) -> dict[RowId, Row]:
         # A lateral subquery with an offset makes the planner look each key up.
         row = f"SELECT * FROM {self._from} WHERE ({self._order}) = ({self._key_of('wanted.value')}) OFFSET 0"
-        query = f"SELECT {self._id}, {self._values(self.stored)} FROM json_array_elements($1::json) wanted, LATERAL ({row}) t"
+        rows = f"json_array_elements($1::json) wanted, LATERAL ({row}) t"
+        query = f"SELECT {self._id}, {self._values(self.stored)} FROM {rows}"
         return {row[0]: row[1:] for row in self._query(query, f"[{','.join(ids)}]")}
 
     def list_ids(self, after: RowId | None, until: RowId | None, limit: int) -> list[RowId]:

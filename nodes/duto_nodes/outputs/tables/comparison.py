@@ -8,7 +8,7 @@ from types import NoneType
 from typing import Any
 
 from duto_i18n import tr
-from duto_nodes.formats.changes import TYPES_HEADER, read_types
+from duto_nodes.formats.changes import JSON_NULLS_HEADER, TYPES_HEADER, Kind, SourceType, read_types
 from duto_nodes.outputs.tables.batches import Messages, load_or_reject
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableTemplate
@@ -35,7 +35,8 @@ class TableSide(DestinationSide):
         self.requested_name = TableTemplate(config.table).render(Message(headers=source.headers, topic=topic))
         self.key = list(source.key)
         self._types_header = dict(source.headers)[TYPES_HEADER] or b""
-        self.columns = list(read_types(self._types_header))
+        types = read_types(self._types_header)
+        self.columns, self._has_json = list(types), SourceType(Kind.JSON) in types.values()
         self._reader = RowReader(config.model_copy(update={"mode": "append", "key": []}))
 
     def use_columns(self, is_generated: Mapping[str, bool]) -> None:
@@ -70,10 +71,11 @@ class TableSide(DestinationSide):
 
         return _each_or_else(len(keys), select, None) if self.stored else [None] * len(keys)
 
-    def convert(self, values: Sequence[bytes]) -> list[Row]:
-        if not (self.stored and values):
-            return [(Incomparable.UNKNOWN,)] * len(values)
-        rows = self._parse(values)
+    def convert(self, messages: Sequence[Message]) -> list[Row]:
+        if not (self.stored and messages):
+            return [(Incomparable.UNKNOWN,)] * len(messages)
+        json_nulls = [message.header(JSON_NULLS_HEADER) for message in messages] if self._has_json else ()
+        rows = self._parse([message.value for message in messages], json_nulls)
         absent = FieldValues([ABSENT] * rows.count)
         fields = {name: rows.fields.get(name, absent) for name in self.columns}
         unstored = [
@@ -98,8 +100,8 @@ class TableSide(DestinationSide):
         converted = iter(_each_or_else(len(present), select, Incomparable.REFUSED))
         return [Incomparable.UNKNOWN if value is ABSENT else next(converted) for value in field.values]
 
-    def _parse(self, objects: Sequence[bytes]) -> Rows:
-        return self._reader.read(Messages(objects, objects, [self._types_header]))
+    def _parse(self, objects: Sequence[bytes | None], json_nulls: Sequence[bytes | None] = ()) -> Rows:
+        return self._reader.read(Messages(objects, objects, [self._types_header], json_nulls))
 
 
 def _each_or_else(count: int, select: Callable[[int, int], list[Any]], refused: Any) -> list[Any]:

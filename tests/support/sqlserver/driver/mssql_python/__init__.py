@@ -1,11 +1,10 @@
 """Takes the driver's place on PYTHONPATH. Only the connection is replaced: its other modules are the real ones."""
 
-import sysconfig
-from pathlib import Path
+from pkgutil import extend_path
 
-__path__.append(str(Path(sysconfig.get_path("platlib"), "mssql_python")))
+__path__ = extend_path(__path__, __name__)
 
-from .fake import connect  # noqa: E402
+from .fake import connect
 
 __all__ = ["connect", "pooling"]
 
