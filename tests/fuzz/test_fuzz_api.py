@@ -17,7 +17,9 @@ from schemathesis.core import NOT_SET
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from duto_controlplane.api.app import create_app
+from duto_deploy.host.ports import free_port
 from tests.support.duto import Duto, http_input, postgres
+from tests.support.mirrored_source import mirror
 from tests.support.odd import LONG, NUMBERS, ODD, TEXTS, paths, spoilt
 from tests.support.projects import CSV, Project
 from tests.support.servers import new_database
@@ -89,12 +91,21 @@ class World:
         A generated draft is saved where nothing publishes it.
         """
         kind = path.removeprefix("/api/v1/").partition("/")[0]
+        if kind == "removals" and "{id}" in path:
+            return {"id": self.owed_removal()}
         names = {"pipelines": self.pipeline.name, "medallions": self.project.name}
         names["topics"] = f"{self.pipeline.name}-n1-out"
         name = "spare" if method == "put" else names.get(kind, "spare")
         id = self.run if kind == "medallions" else 2
         known = {"name": name, "id": id, "n": 1, "letter": self.letter, "table": "silver:vendas", "key": self.key}
         return {name: value for name, value in known.items() if f"{{{name}}}" in path}
+
+    def owed_removal(self):
+        """Deletes a mirror whose source does not answer, and returns the id of its removal."""
+        gone, nowhere = self.duto.pipeline(), self.duto.secret(f"host=127.0.0.1 port={free_port()}")
+        gone.publish(mirror(nowhere, tables=["a"]), postgres(2, ["n1"], nowhere))
+        gone.delete()
+        return self.duto.call("GET", "/removals")["items"][0]["id"]
 
     def send(self, case):
         """Returns the status. No answer in time, a 5xx, and an answer that its schema does not describe all fail."""
