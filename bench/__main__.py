@@ -15,19 +15,20 @@ from bench.job import Job
 from bench.jobs import installed_jobs
 from bench.races import chart
 from bench.races.figures import Figure
-from bench.races.programme import RACES
+from bench.races.programme import PEER_RACES, Race, mirror_races
 from bench.run import Run, run_once
 from bench.testbed import Testbed, real_testbed
 from duto_controlplane.errors import ApiError
 from duto_deploy.errors import DeployError
+from tests.support.connect import ConnectError
 
 _SURVEYS = {"control-plane": control_plane.run, "scale-out": scale_out.run}
 """Benchmarks that drain no backlog."""
 _MEDALLION = "medallion"
 """It needs no server, so it runs before any is started."""
-_NAMES = [*RACES, _MEDALLION, *installed_jobs(), *_SURVEYS]
-_PEERS = "peers"
-"""Stands for every race."""
+_GROUPS = {"peers": list(PEER_RACES), "mirrors": list(mirror_races(with_peer=True))}
+"""Each name stands for several races."""
+_NAMES = [*_GROUPS["peers"], *_GROUPS["mirrors"], _MEDALLION, *installed_jobs(), *_SURVEYS]
 _MESSAGES = 1_000_000
 
 Leads = list[tuple[str, Figure]]
@@ -36,7 +37,10 @@ Leads = list[tuple[str, Figure]]
 def main(
     jobs: Annotated[
         list[str] | None,
-        typer.Argument(help=f"By default all: {', '.join(_NAMES)}. `{_PEERS}` is the first {len(RACES)}."),
+        typer.Argument(
+            help=f"By default all: {', '.join(_NAMES)}. `peers` is the first {len(PEER_RACES)}, and `mirrors` is "
+            "those that start with `mirror-`."
+        ),
     ] = None,
     messages: Annotated[
         int | None,
@@ -44,9 +48,10 @@ def main(
     ] = None,
     runs: Annotated[int, typer.Option(min=1, help="Timed runs of each job, after one warm-up.")] = 3,
     chart_file: Annotated[Path | None, typer.Option("--chart", help="Draw the leads over peers, as SVG.")] = None,
+    debezium: Annotated[bool, typer.Option(help="Run Debezium beside Duto in the mirrors' races.")] = True,
 ) -> None:
     """Run a real Duto beside its peers and bare baselines. Exits 1 if a result is wrong or a target is missed."""
-    jobs = [name for job in jobs or () for name in (RACES if job == _PEERS else [job])]
+    jobs = [name for job in jobs or () for name in _GROUPS.get(job, [job])]
     if unknown := [name for name in jobs if name not in _NAMES]:
         raise typer.BadParameter(f"there is no job {unknown[0]}. Choose from {', '.join(_NAMES)}")
     if sys.platform != "linux":
@@ -56,25 +61,28 @@ def main(
         failed.append(_MEDALLION)
     if on_testbed := [name for name in names if name != _MEDALLION]:
         leads: Leads = []
-        failed += _failures(on_testbed, messages or _MESSAGES, runs, leads)
+        races = PEER_RACES | mirror_races(with_peer=debezium)
+        failed += _failures(on_testbed, races, messages or _MESSAGES, runs, leads)
         if chart_file:
             chart_file.write_text(chart.svg(leads))
     print(f"\nNot met: {', '.join(failed)}" if failed else "\nEvery result is right and every target is met.")
     raise typer.Exit(1 if failed else 0)
 
 
-def _failures(names: list[str], messages: int, runs: int, leads: Leads) -> list[str]:
+def _failures(names: list[str], races: dict[str, Race], messages: int, runs: int, leads: Leads) -> list[str]:
     try:
         with real_testbed() as testbed:
             print(report.preamble(testbed, messages, runs), flush=True)
-            run = partial(_run_on_testbed, testbed, messages, runs, leads)
+            run = partial(_run_on_testbed, testbed, races, messages, runs, leads)
             return [name for name in names if not _passes(name, partial(run, name))]
     except DeployError as error:
         sys.exit(str(error))
 
 
-def _run_on_testbed(testbed: Testbed, messages: int, runs: int, leads: Leads, name: str) -> bool:
-    if race := RACES.get(name):
+def _run_on_testbed(
+    testbed: Testbed, races: dict[str, Race], messages: int, runs: int, leads: Leads, name: str
+) -> bool:
+    if race := races.get(name):
         print(race.title, flush=True)
         figures = race.run(testbed, messages, runs)
         print(*figures, sep="\n", flush=True)
@@ -89,7 +97,7 @@ def _passes(name: str, benchmark: Callable[[], bool]) -> bool:
     print(f"\n{name}: ", end="")
     try:
         return benchmark()
-    except (Failed, ApiError) as error:
+    except (Failed, ApiError, ConnectError) as error:
         print(f"  FAILED: {error}", flush=True)
         return False
 

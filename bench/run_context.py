@@ -34,12 +34,16 @@ class RunContext:
         return {(at.topic, at.partition): max(0, at.offset) for at in asked[group].result().topic_partitions}
 
     def publish(self, nodes: list[Node]) -> None:
-        """Returns once every node runs. The pipeline is deleted with the resources."""
+        """Returns once every node runs."""
+        self.begin_publishing(nodes)
+        wait_until(lambda: all(node["state"] == "running" for node in self.healthy().values()), "the nodes to start")
+
+    def begin_publishing(self, nodes: list[Node]) -> None:
+        """Returns before the nodes run. The pipeline is deleted with the resources."""
         api, path = self.testbed.api, route("pipelines", self.pipeline)
         api.call("PUT", f"{path}/draft", {"name": self.pipeline, "nodes": nodes})
         self.resources.callback(api.call, "DELETE", path, allow_data_loss=True)
         api.call("POST", f"{path}/publish", {})
-        wait_until(lambda: all(node["state"] == "running" for node in self.healthy().values()), "the nodes to start")
 
     def pause(self, node: int) -> None:
         self.testbed.api.call("POST", route("pipelines", self.pipeline, "nodes", node, "pause"))

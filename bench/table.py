@@ -4,6 +4,7 @@ import os
 import subprocess
 import time
 import uuid
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -14,24 +15,28 @@ from bench.clock import Failed, Timing
 from bench.job import Digest
 from bench.orders import KEY, Order, orders
 from bench.run_context import Node, RunContext
+from duto_deploy.postgres import ThrowawayPostgres
 
 _COLUMNS = """pedido_id bigint NOT NULL, cliente text, produto text, quantidade integer, preco numeric(12, 2),
 pago boolean, uf text, cidade text, canal text, criado_em timestamptz"""
+TOTALS = "SELECT count(*), coalesce(sum(quantidade), 0) FROM pedidos"
 _COMMITTED = "date_part('epoch', pg_xact_commit_timestamp(xmin))"
 
 
 class Table:
     """Represents a destination table. It has a database to itself, which lasts as long as its context."""
 
-    def __init__(self, context: RunContext, *, keyed: bool) -> None:
+    def __init__(self, context: RunContext, *, keyed: bool, postgres: ThrowawayPostgres | None = None) -> None:
+        """The table is on the testbed's server, unless `postgres` gives another."""
+        postgres = postgres or context.testbed.postgres
         self._testbed = context.testbed
         self._messages = context.messages
-        self._rows, self._expected = _ready_rows(context.testbed.scratch, context.messages)
+        self._rows, self._expected = ready_rows(context.testbed.scratch, context.messages)
         name = f"bench_{uuid.uuid4().hex}"
-        server = context.resources.enter_context(psycopg.connect(context.testbed.postgres.dsn(), autocommit=True))
+        server = context.resources.enter_context(psycopg.connect(postgres.dsn(), autocommit=True))
         server.execute(f"CREATE DATABASE {name}")
         context.resources.callback(server.execute, f"DROP DATABASE {name} WITH (FORCE)")
-        self.dsn = context.testbed.postgres.dsn(name)
+        self.dsn = postgres.dsn(name)
         self._connection = context.resources.enter_context(psycopg.connect(self.dsn, autocommit=True))
         self._connection.execute("SET TimeZone = 'UTC'; SET DateStyle = 'ISO'")
         # Vacuuming one contender's table would take a core from the other.
@@ -59,6 +64,15 @@ class Table:
     def count(self) -> int:
         [(rows,)] = self._connection.execute("SELECT count(*) FROM pedidos")
         return int(rows)
+
+    def totals(self) -> tuple[int, int]:
+        """Returns the count of rows and the sum of `quantidade`, which every kind of change alters."""
+        [(rows, quantity)] = self._connection.execute(TOTALS)
+        return rows, quantity
+
+    def json_rows(self) -> Iterator[bytes]:
+        with self._connection.cursor().copy("COPY (SELECT to_json(pedidos) FROM pedidos) TO STDOUT") as rows:
+            yield from map(bytes, rows)
 
     def quiet(self) -> bool:
         """Says whether the server has committed nothing lately. Unlike counting rows, this takes almost no CPU."""
@@ -90,7 +104,8 @@ class Table:
 
 
 @cache
-def _ready_rows(folder: Path, count: int) -> tuple[Path, Digest]:
+def ready_rows(folder: Path, count: int) -> tuple[Path, Digest]:
+    """Returns a file of the orders in COPY's format, and their digest."""
     path = folder / f"orders-{count}.copy"
     with path.open("w+b") as file:
         file.writelines(map(_row, orders(count)))

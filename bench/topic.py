@@ -1,7 +1,7 @@
 """A Kafka topic that a transactional reader copies the orders to, as a destination."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -32,9 +32,9 @@ class Topic:
         self._admin.create_topics([topic])[self.name].result()
         self._context.resources.callback(lambda: self._admin.delete_topics([self.name])[self.name].result())
         self.partitions = list(range(partitions))
-        wait_until(self._has_leaders, "the new topic's leaders")
+        wait_until(self.has_leaders, "the new topic's leaders")
 
-    def _has_leaders(self) -> bool:
+    def has_leaders(self) -> bool:
         try:
             return bool(self.ends(IsolationLevel.READ_COMMITTED))
         except KafkaException:
@@ -67,9 +67,11 @@ class Topic:
     def count(self) -> int:
         return sum(1 for _ in self.records())
 
-    def records(self) -> Iterator[Record]:
+    def records(self, starts: Mapping[int, int] = {}) -> Iterator[Record]:
+        """Reads each partition from its offset in `starts`, or from its beginning."""
+        ranges = {number: range(starts.get(number, 0), sys.maxsize) for number in self.partitions}
         with self._context.testbed.kafka.scanner(committed=True) as scanner:
-            yield from scan(scanner, self.name, dict.fromkeys(self.partitions, range(sys.maxsize)))
+            yield from scan(scanner, self.name, ranges)
 
     def clear(self) -> None:
         ends = [TopicPartition(self.name, *end) for end in self.ends(IsolationLevel.READ_COMMITTED).items()]

@@ -7,6 +7,7 @@ from pathlib import Path
 from bench.clock import Failed
 from bench.peers import fetching
 from bench.run_context import RunContext
+from bench.testbed import Testbed
 from duto_deploy.broker.config import properties_text
 
 
@@ -36,16 +37,16 @@ class Peer:
         return [self._process.pid]
 
 
-def jvm(context: RunContext, *options: str, classes: Path | None = None) -> list[str | Path]:
-    """Returns the start of a command that has the peers' jars on its class path."""
-    programs = context.testbed.programs
-    class_path = ":".join(map(str, filter(None, [classes, fetching.jars(programs) / "*"])))
+def jvm(testbed: Testbed, *options: str, classes: Path | None = None, jars: Path | None = None) -> list[str | Path]:
+    """Returns the start of a command that has `jars` on its class path, or else the peers' jars."""
+    programs = testbed.programs
+    class_path = ":".join(map(str, filter(None, [classes, (jars or fetching.jars(programs)) / "*"])))
     return [fetching.java(programs), "-Djava.net.preferIPv4Stack=true", *options, "-cp", class_path]
 
 
-def java_client(context: RunContext) -> dict[str, str]:
+def java_client(testbed: Testbed) -> dict[str, str]:
     """Returns the Java client's settings for reaching the broker."""
-    settings = dict(context.testbed.kafka.settings)
+    settings = dict(testbed.kafka.settings)
     if "sasl.password" not in settings:
         return settings
     user = f'username="{settings.pop("sasl.username")}" password="{settings.pop("sasl.password")}"'

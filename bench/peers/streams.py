@@ -26,12 +26,14 @@ def start(context: RunContext, source: str, target: Topic, settings: Mapping[str
         subprocess.run([javac, "-proc:none", "-cp", jars, "-d", classes, fetching.HERE / "Relay.java"], check=True)
     properties = {
         "application.id": target.group,
-        **java_client(context),
+        **java_client(context.testbed),
         "processing.guarantee": "exactly_once_v2",
         "state.dir": str(context.testbed.scratch / "streams"),
         **settings,
     }
     arguments = [properties_file(context, "streams", properties), source, target.name, "edit" if edit else "pass"]
     return Peer(
-        context, NAME, [*jvm(context, "-Xmx1G", "-XX:+UseParallelGC", classes=classes), "Relay", *map(str, arguments)]
+        context,
+        NAME,
+        [*jvm(context.testbed, "-Xmx1G", "-XX:+UseParallelGC", classes=classes), "Relay", *map(str, arguments)],
     )

@@ -1,9 +1,10 @@
 """Lists the races."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from bench.races import drains, footprint, intake, latency, recovery
+from bench.races import drains, footprint, intake, latency, mirror_latency, mirrors, recovery
 from bench.races.figures import Figure
 from bench.testbed import Testbed
 
@@ -14,7 +15,7 @@ class Race(NamedTuple):
     """Given the size of a backlog and the number of runs."""
 
 
-RACES = {
+PEER_RACES = {
     "connect-append": Race("Append / Connect", drains.APPEND),
     "connect-upsert": Race("Upsert / Connect", drains.UPSERT),
     "streams-pass": Race("Go, passing bytes / Streams", drains.GO_PASS),
@@ -26,3 +27,13 @@ RACES = {
     "idle": Race("Idle / Connect", footprint.idle),
     "backlog-memory": Race("Peak memory as the backlog grows tenfold", footprint.growth),
 }
+
+
+def mirror_races(*, with_peer: bool) -> dict[str, Race]:
+    races: dict[str, tuple[str, Callable[..., list[Figure]]]] = {
+        "mirror-postgres": ("PostgreSQL to Kafka / Debezium", mirrors.POSTGRES),
+        "mirror-mysql": ("MySQL to Kafka / Debezium", mirrors.MYSQL),
+        "mirror-table": ("PostgreSQL to PostgreSQL / Debezium", mirrors.TO_TABLE),
+        "mirror-latency": ("Steady changes / Debezium", mirror_latency.race),
+    }
+    return {name: Race(title, partial(run, with_peer=with_peer)) for name, (title, run) in races.items()}
