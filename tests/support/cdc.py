@@ -4,6 +4,7 @@ import json
 import sys
 import time
 import uuid
+from contextlib import contextmanager
 from decimal import Decimal
 
 from confluent_kafka import TopicCollection
@@ -74,6 +75,11 @@ class Reader:
     def survey(self):
         with managed_node(self._new(routes=False)) as node:
             return node.survey()
+
+    @contextmanager
+    def source_side(self, route):
+        with managed_node(self._new()) as node:
+            yield node.source_sides([route])[route]
 
     def remove(self):
         with managed_node(self._new(routes=False)) as node:

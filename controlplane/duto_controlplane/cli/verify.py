@@ -9,6 +9,7 @@ from duto_controlplane.cli.arguments import AsJson, OptionalNode, PipelineName
 from duto_controlplane.cli.client import Client, route
 from duto_controlplane.cli.help import App
 from duto_controlplane.cli.output import SUCCESS, console, format_time, indented, say, show_json, table
+from duto_controlplane.errors import ApiError
 from duto_i18n import join, tr, trn
 
 _POLL_SECONDS = 0.25
@@ -65,7 +66,7 @@ def verify(
     options = {"node": node, "examples": examples, "rows_per_second": rows_per_second, "timeout": timeout}
     request = {"repair": repair} | {key: value for key, value in options.items() if value is not None}
     client, path = Client.configured(), route("pipelines", name, "verifications")
-    started = client.call("POST", path, request, wait=False)
+    started = _start(client, path, request)
     try:
         result = _follow(client, path + route(started["id"]))
     except KeyboardInterrupt:
@@ -91,6 +92,18 @@ def last_result_line(node: dict[str, Any]) -> str:
     return tr(
         "n{node} was verified at {time}: {outcome}", node=node["id"], time=format_time(last["time"]), outcome=outcome
     )
+
+
+def _start(client: Client, path: str, request: dict[str, Any]) -> dict[str, Any]:
+    """Starts a verification, after any other of the same pipeline has ended."""
+    while True:
+        try:
+            return dict(client.call("POST", path, request, wait=False))
+        except ApiError as error:
+            if error.code != "verification_running":
+                raise
+            say(tr("waiting for verification {id}, which is running", id=error.details["id"]), error=True)
+            _follow(client, path + route(error.details["id"]))
 
 
 def _follow(client: Client, path: str) -> dict[str, Any]:

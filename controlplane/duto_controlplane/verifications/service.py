@@ -50,7 +50,7 @@ class VerificationService:
         if options.node is not None:
             require_node(pipeline, options.node)
         with self._guard:
-            if running := self._runs.get(pipeline.id):
+            if (running := self._runs.get(pipeline.id)) and not running.verification.finished_at:
                 message = tr("{name} is being verified already. Wait for that to end", name=name)
                 raise Conflict(message, code="verification_running", id=running.verification.id)
             verification = Verification(
@@ -113,10 +113,11 @@ class VerificationService:
                 self._record(run, result)
             except Exception:
                 log.exception("a verification's result could not be stored", pipeline=run.pipeline.name)
-            with self._guard:
-                run.verification = result
+            run.verification = result
         finally:
-            del self._runs[run.pipeline.id]
+            with self._guard:
+                if self._runs.get(run.pipeline.id) is run:
+                    del self._runs[run.pipeline.id]
             run.finished.set()
 
     def _execute_in_turn(self, run: Run) -> None:
@@ -166,7 +167,8 @@ class VerificationService:
         if (revision := self._env.store.revision()) != self._revision:
             self._read_schedules()
             self._revision = revision
-        for pipeline, node in self._scheduled:
+        # The one that has waited longest goes first, so that a frequent schedule cannot keep another from running.
+        for pipeline, node in sorted(self._scheduled, key=lambda each: self._waiting_since[each[0].id, each[1].id]):
             assert node.verify is not None
             cron, now = _cron(node.verify.schedule or "", node.verify.timezone), time.time()
             if pipeline.id not in self._runs and cron.next(int(self._waiting_since[pipeline.id, node.id])) <= now:

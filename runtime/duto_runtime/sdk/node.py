@@ -234,10 +234,11 @@ class Input(Node[ConfigT]):
         """
         return Survey()
 
-    def source_sides(self, routes: Sequence[str]) -> Mapping[str, SourceSide]:
+    def source_sides(self, routes: Sequence[str]) -> Mapping[str, SourceSide | Misconfigured]:
         """Describes these routes' tables as they are now, for `duto verify`. Its traits must say `verifiable`.
 
-        It is called in place of `open`, perhaps several times. It leaves out a table that it no longer mirrors.
+        It is called in place of `open`, perhaps several times. It leaves out a table that is gone, and gives the
+        reason for one that it can no longer mirror.
         """
         raise NotImplementedError
 

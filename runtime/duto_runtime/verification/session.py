@@ -13,7 +13,7 @@ from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.state import CheckpointReader, State
 from duto_runtime.process.node_copy import managed_node
 from duto_runtime.process.resolve import resolve_cluster, resolve_config
-from duto_runtime.sdk.comparison import TableChanged
+from duto_runtime.sdk.comparison import SourceSide, TableChanged
 from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
 from duto_runtime.sdk.node import Context, Input, Output
 from duto_runtime.sdk.nodetype import node_type
@@ -97,12 +97,18 @@ class Session:
             checkpoints = CheckpointReader(self._scanner, spec)
             routes = [route for route, target in spec.targets.items() if target.name in topics]
             for route, table in self._inputs[spec.node].source_sides(routes).items():
+                topic = topics[spec.targets[route].name]
+                if isinstance(table, Misconfigured):
+                    self.reports[topic.name] = TableReport(
+                        node=output.node, input=spec.node, table=route, topic=topic.name, error=str(table)
+                    )
+                    continue
                 yield Flow(
                     table=table,
                     route=route,
                     input=spec,
                     output=output,
-                    topic=topics[spec.targets[route].name],
+                    topic=topic,
                     checkpoints=checkpoints,
                     scanner=self._scanner,
                     group=self._group,
@@ -145,7 +151,8 @@ class Session:
         self._record(comparison)
 
     def _describe_again(self, flow: Flow) -> Flow:
-        if table := self._inputs[flow.input.node].source_sides([flow.route]).get(flow.route):
+        table = self._inputs[flow.input.node].source_sides([flow.route]).get(flow.route)
+        if isinstance(table, SourceSide):
             return replace(flow, table=table)
         raise Unavailable(tr("{table} went away while it was compared. Verify again", table=flow.table.name))
 

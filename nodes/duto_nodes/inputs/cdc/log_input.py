@@ -12,7 +12,7 @@ from typing import Generic
 
 from msgspec.structs import replace
 
-from duto_i18n import join, trn
+from duto_i18n import join, tr, trn
 from duto_nodes.formats.changes import Op
 from duto_nodes.inputs.cdc.comparison import LogSide
 from duto_nodes.inputs.cdc.events import Page
@@ -100,11 +100,18 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
         survey = self._survey(selection)
         return replace(survey, warnings=[*problems, *selection.problems, *survey.warnings])
 
-    def source_sides(self, routes: Sequence[str]) -> dict[str, LogSide[LayoutT]]:
+    def source_sides(self, routes: Sequence[str]) -> dict[str, LogSide[LayoutT] | Misconfigured]:
         if not self._to_close:
             self.open_database()
-        layouts = self._require_tables().layouts
-        return {route: LogSide(self.database, layouts[route], self.context) for route in routes if route in layouts}
+        layouts, node = self._require_tables().layouts, self.context.node
+        sides: dict[str, LogSide[LayoutT] | Misconfigured] = {
+            entry.route: Misconfigured(
+                tr("{table} is no longer mirrored. The status of n{node} says why", table=entry.table, node=node)
+            )
+            for entry in self.config.matches(self.database.list_tables())
+        }
+        sides |= {route: LogSide(self.database, layout, self.context) for route, layout in layouts.items()}
+        return {route: sides[route] for route in routes if route in sides}
 
     def read(self) -> Read:
         self.log.confirm(self._stored_position)

@@ -13,14 +13,16 @@ from duto_nodes.inputs.mysql_cdc.session import quote_name
 _QUOTED = """CONCAT('"', REPLACE(CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin, '"', '""'), '"')"""
 _TRIMMED = "TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {}))"
 _DATETIME = _TRIMMED.format("CAST({0} AS DATETIME(6))")
+_UNLESS_ZERO = "IF({{0}} + 0 = 0, '-infinity', {})"
 _TEXTS = {
     **dict.fromkeys((*INTEGER_BYTES, "year"), "{0} + 0"),
     **dict.fromkeys((*TEXTS, "enum", "set", "inet4", "inet6"), _QUOTED),
     **dict.fromkeys(BINARIES, "CONCAT('x', LOWER(HEX({0})))"),
     **dict.fromkeys(("float", "double"), "{0} * 1e0"),
-    **dict.fromkeys(("date", "uuid"), "{0}"),
-    "datetime": _DATETIME,
-    "timestamp": f"CONCAT({_DATETIME}, '+00')",
+    "uuid": "{0}",
+    "date": _UNLESS_ZERO.format("{0}"),
+    "datetime": _UNLESS_ZERO.format(_DATETIME),
+    "timestamp": _UNLESS_ZERO.format(f"CONCAT({_DATETIME}, '+00')"),
     "json": f"CONCAT('j', {_QUOTED})",
     "time": (
         "CONCAT('PT', IF(HOUR({0}), CONCAT(HOUR({0}), 'H'), ''), IF(MINUTE({0}), CONCAT(MINUTE({0}), 'M'), ''), "
