@@ -22,7 +22,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from duto_controlplane.pipeline import names
-from duto_controlplane.pipeline.compiled import Node
+from duto_controlplane.pipeline.compiled import Node, VerifySpec
 from duto_controlplane.store import schema
 from duto_controlplane.store.audit import audit_entries
 from duto_controlplane.store.database import Store, sqlite_url
@@ -34,12 +34,14 @@ from duto_controlplane.store.resources import Resources
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.shares import Shares
 from duto_controlplane.store.tokens import Tokens
+from duto_controlplane.store.verifications import Verifications
 from duto_medallion.state.runs import RunStore
 from duto_medallion.warehouses.workspace import Workspace
 from duto_nodes.connections.postgres import connect
 from duto_nodes.formats.changes import read_types
 from duto_nodes.inputs import cron
 from duto_nodes.inputs.cdc.log_table import LogCheckpoint
+from duto_nodes.inputs.cdc.repairs import Repairs
 from duto_nodes.inputs.kafka.checkpoints import OffsetCheckpoints
 from duto_nodes.inputs.kafka.fingerprints import Fingerprint
 from duto_nodes.inputs.kafka.topics import SourcePartition
@@ -191,6 +193,29 @@ def test_a_resource(golden, tmp_path):
         (resource,) = resources.all()
     assert (resource.identity, resource.released_at) == (row["identity"], row["released_at"])
     assert_whole(stored["owner"], resource.owner)
+
+
+@reads("A compiled version", "format2/verify-settings.json")
+def test_an_outputs_verify_settings(golden):
+    assert_whole(loaded(golden), msgspec.convert(loaded(golden), VerifySpec))
+
+
+@reads("Checkpoints of Inputs", "format2/repair.json")
+def test_a_repair_request(golden):
+    [stored] = loaded(golden).values()
+    assert_whole(stored, Repairs(loaded(golden)).first(["public-pedidos"]))
+
+
+@reads("Results of verifications", "format2/verification.json")
+def test_a_verification(golden, tmp_path):
+    row = loaded(golden)
+    with closing(Store(sqlite_url(tmp_path / "duto.db"))) as store:
+        with store.write() as connection:
+            connection.execute(schema.verifications.insert().values(row))
+        assert_whole([row["result"]], Verifications(store).newest(PIPELINE_ID, None, 1))
+        assert_whole(row["latest"], Verifications(store).latest([PIPELINE_ID])[PIPELINE_ID])
+        row["result"]["tables"][0]["examples"] += row["examples"][0]
+        assert_whole(row["result"], Verifications(store).find(PIPELINE_ID, row["number"]))
 
 
 @reads("A project's version, and the runs that are owed", "format1/store.sql")

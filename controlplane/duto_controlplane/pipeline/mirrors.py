@@ -21,7 +21,7 @@ def why_not_verifiable(output: TypedNode, writers: Iterable[TypedNode]) -> str |
     if not output.type.startswith("output."):
         return tr("it is not an Output")
     if not output.traits.verifiable:
-        return tr("{type} cannot be compared with a source. Only PostgreSQL and Snowflake tables can", type=output.type)
+        return tr("{type} cannot be compared with a source, as PostgreSQL and Snowflake can", type=output.type)
     for writer in writers:
         if writer.type.startswith("transform."):
             return tr("it reads the Transform n{node}, so its rows need not equal a source's", node=writer.id)
