@@ -171,6 +171,9 @@ def test_truncate_deletes_each_key_before_later_changes(source, reader):
     assert summarize(messages) == [("insert", 4), *(("delete", id) for id in range(1, 5)), ("insert", 2)]
     positions = [message.header("duto-position") for message in messages]
     assert positions == sorted(positions)
+    source.sql("TRUNCATE t; INSERT INTO t VALUES (5), (6); TRUNCATE t; TRUNCATE t; INSERT INTO t VALUES (6)")
+    events = [("delete", 2), ("insert", 5), ("insert", 6), ("delete", 5), ("delete", 6), ("insert", 6)]
+    assert summarize(reader.drain()) == events
     require_mirror(source, reader)
 
 
@@ -203,10 +206,48 @@ def test_a_partitioned_table_is_one_table_also_when_whole_partitions_come_and_go
     source.sql("UPDATE t SET id = 3 WHERE id = 1; UPDATE t SET id = 12 WHERE id = 2")
     reader.drain()
     require_mirror(source, reader)
-    for change in ("INSERT INTO t VALUES (13); TRUNCATE p2", "ALTER TABLE t DETACH PARTITION p3", "TRUNCATE t"):
+    short_lived = "CREATE TABLE p4 PARTITION OF t FOR VALUES FROM (30) TO (40); INSERT INTO t VALUES (31)"
+    for change in (
+        "INSERT INTO t VALUES (13); TRUNCATE p2",
+        "ALTER TABLE t DETACH PARTITION p3; DELETE FROM p3; ALTER TABLE t ATTACH PARTITION p3 DEFAULT",
+        f"{short_lived}; DROP TABLE p4",
+        f"{short_lived}; COMMIT; TRUNCATE p4",
+        "INSERT INTO t VALUES (50); ALTER TABLE t DETACH PARTITION p3",
+        "TRUNCATE t",
+    ):
         source.sql(change)
         reader.drain()
         require_mirror(source, reader)
+
+
+def test_a_new_partition_does_not_restart_a_snapshot(source, reader):
+    source.sql(f"CREATE TABLE t ({PLAIN}) PARTITION BY RANGE (id)")
+    source.sql("CREATE TABLE p1 PARTITION OF t FOR VALUES FROM (5) TO (10); INSERT INTO t VALUES (5), (6), (7)")
+    reader.restart(page_rows=1)
+    assert summarize(wait_for(lambda: reader.read().messages)) == [("snapshot", 5)]
+    source.sql(f"CREATE TABLE p2 ({PLAIN}); INSERT INTO p2 VALUES (1); ALTER TABLE t ATTACH PARTITION p2 DEFAULT")
+    assert summarize(reader.drain(restarting=True)) == [("snapshot", 6), ("snapshot", 7), ("snapshot", 1)]
+
+
+def test_a_large_value_that_can_no_longer_be_read_by_its_key_is_snapshotted(source, reader):
+    source.sql("CREATE TYPE cor AS ENUM ('a'); CREATE TABLE t (c cor PRIMARY KEY, v int, nota text)")
+    source.sql("INSERT INTO t VALUES ('a', 1, %s)", large())
+    reader.drain()
+    source.sql("UPDATE t SET v = 2; ALTER TYPE cor RENAME VALUE 'a' TO 'b'")
+    reader.drain()
+    require_mirror(source, reader)
+
+
+def test_a_table_that_cannot_be_published_yet_holds_up_no_other(source, reader, monkeypatch):
+    monkeypatch.setattr("duto_nodes.inputs.postgres_cdc.log._PUBLISH_RETRY_SECONDS", 1)
+    start_following(source, reader)
+    source.sql(f"CREATE TABLE u ({PLAIN}); INSERT INTO u VALUES (9)")
+    with psycopg.connect(source.dsn) as indexing:
+        indexing.execute("LOCK u IN SHARE UPDATE EXCLUSIVE MODE")
+        put(source, 4, 4)
+        reader.restart(tables=["t", "u"])
+        assert summarize(wait_for(lambda: reader.read().messages)) == [("insert", 4)]
+    assert summarize(wait_for(lambda: reader.read().messages)) == [("snapshot", 9)]
 
 
 def test_only_a_change_of_schema_that_alters_rows_snapshots_the_table_again(source, reader):
@@ -227,6 +268,19 @@ def test_only_a_change_of_schema_that_alters_rows_snapshots_the_table_again(sour
         ("ALTER TABLE t ADD z int; UPDATE t SET z = 1; ALTER TABLE t DROP z; ALTER TABLE t ADD z int", True),
         ("ALTER TYPE cor RENAME VALUE 'azul' TO 'anil'", True),
         ("ALTER TABLE t ADD g int GENERATED ALWAYS AS (n + 1) STORED", True),
+        ("UPDATE t SET n = 9; ALTER TABLE t ALTER g DROP EXPRESSION", True),
+        ("ALTER TYPE cor ADD VALUE 'rxo'", False),
+        ("UPDATE t SET c = 'rxo'", False),
+        (
+            "ALTER TYPE cor ADD VALUE 'prto'; COMMIT; UPDATE t SET c = 'prto';"
+            "ALTER TYPE cor RENAME VALUE 'prto' TO 'p'",
+            True,
+        ),
+        (
+            "CREATE DOMAIN d AS int; ALTER TABLE t ADD e d; UPDATE t SET e = 5;"
+            "ALTER TABLE t ALTER e TYPE int; DROP DOMAIN d",
+            None,
+        ),
         ("VACUUM FULL t", False),
         ("UPDATE t SET n = 40", False),
     ]:
@@ -248,6 +302,13 @@ def test_an_excluded_column_reaches_no_topic_even_when_it_is_renamed(source, rea
     assert "`exclude` names CPF, and public.t has no such column" in error_message(reader.drain)
     reader.restart(tables=[{"name": "t", "exclude": ["doc"]}])
     assert {tuple(decoded(message.value)) for message in reader.drain()} == {("id", "v")}
+    source.sql(
+        "ALTER TABLE t RENAME doc TO antigo; ALTER TABLE t ADD doc int; CREATE TABLE copia (LIKE t INCLUDING ALL)"
+    )
+    assert "the excluded column doc of public.t is now named antigo" in error_message(reader.drain)
+    reader.restart(tables=["*", {"name": "t", "exclude": ["doc", "antigo"]}])
+    assert "public.copia is not mirrored: it looks like a copy of public.t" in reader.survey().warnings[0]
+    assert reader.drain() == []
     reader.restart(tables=[{"name": "t", "exclude": ["id"]}])
     assert "needs the column id" in error_message(reader.read)
 

@@ -81,6 +81,11 @@ def test_check_gives_the_sql_for_every_missing_privilege_at_once(source, reader)
     [
         ("CREATE TABLE t (id int, v text)", "has no primary key"),
         ("CREATE TABLE t (id int PRIMARY KEY DEFERRABLE, v text)", "is deferrable"),
+        (
+            "CREATE TABLE t (id int NOT NULL UNIQUE, v text) PARTITION BY RANGE (id);"
+            "ALTER TABLE t REPLICA IDENTITY USING INDEX t_id_key; CREATE TABLE p PARTITION OF t DEFAULT",
+            "its key must be its primary key",
+        ),
         ("CREATE TABLE x (id int, v text); CREATE VIEW t AS SELECT * FROM x", "is not an ordinary table"),
     ],
 )

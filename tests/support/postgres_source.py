@@ -99,7 +99,8 @@ def require_mirror(source, reader, table="t", route="public-t"):
     expected = [decoded(text) for (text,) in source.sql(f"SELECT jsonb_strip_nulls(to_jsonb(x))::text FROM {table} x")]
     columns = {name for row in expected for name in row}
     rows = [{k: v for k, v in row.items() if v is not None and k in columns} for row in reader.latest(route)]
-    assert sorted(sorted(row.items()) for row in rows) == sorted(sorted(row.items()) for row in expected)
+    mirrored, wanted = (sorted(sorted(row.items()) for row in each) for each in (rows, expected))
+    assert mirrored == wanted, f"{mirrored!s:.500} != {wanted!s:.500}"
 
 
 def error_message(action):

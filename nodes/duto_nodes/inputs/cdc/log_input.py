@@ -213,19 +213,27 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
     def _restart(self, gap: Gap | None, selection: Selection[LayoutT]) -> None:
         """Starts at the end of the log, and snapshots every table. After a gap, `on_gap` must allow that."""
         self._sync_tables(selection)
-        for table in self.tables.values():
-            if gap and not table.is_snapshot_requested:
-                table.allow_gap(str(gap))
+        affected = [table for table in self.tables.values() if gap and not table.is_snapshot_requested]
+        for table in affected:
+            table.allow_gap(str(gap), self._how_to_snapshot_all(len(affected)))
         self.log.reset()
         self._stored_position = None
         self._follow(selection, after_gap=True)
+
+    def _how_to_snapshot_all(self, count: int) -> str | None:
+        if count == 1:
+            return None
+        command = f"duto replay {self.context.pipeline} {self.context.node}"  # verbatim
+        return tr(
+            "All {count:,} tables have this gap. To snapshot them all, run: {command}", count=count, command=command
+        )
 
     def _follow(self, selection: Selection[LayoutT], *, after_gap: bool = False) -> None:
         layouts = self._sync_tables(selection)
         log_ids = self.log.follow(layouts)
         for route, layout in layouts.items():
-            source = f"{layout.source}/{log_ids.get(route, '')}"
-            self.tables[route].update(layout, source, after_gap=after_gap)
+            if (log_id := log_ids.get(route, "")) is not None:
+                self.tables[route].update(layout, f"{layout.source}/{log_id}", after_gap=after_gap)
         self._new_survey = self._survey(selection)
 
     def _sync_tables(self, selection: Selection[LayoutT]) -> dict[str, LayoutT]:

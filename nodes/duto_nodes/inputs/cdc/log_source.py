@@ -160,10 +160,11 @@ class Log(ABC, Generic[LayoutT]):
         """Starts just after this position, which may be inside a transaction."""
 
     @abstractmethod
-    def follow(self, layouts: Mapping[str, LayoutT]) -> Mapping[str, str]:
+    def follow(self, layouts: Mapping[str, LayoutT]) -> Mapping[str, str | None]:
         """Sets the tables to read, by route. It is called after `reset` or `resume`, and after each `describe`.
 
         It may return an id for a route. If that id ever changes, the log has left out changes to that table.
+        None says that the table cannot be followed yet.
         """
 
     def protect_source(self) -> None:

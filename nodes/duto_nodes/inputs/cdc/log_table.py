@@ -32,6 +32,8 @@ class LogCheckpoint(TableCheckpoint, kw_only=True):
     """What `Layout.evolve` last returned."""
     truncating: bool = False
     """Whether a TRUNCATE was read, and some keys in the topic may not have their deletes yet."""
+    next_scope: list[int] = msgspec.field(default_factory=list)
+    """The parts of the table that were added during its snapshot, and that get one of their own after it."""
 
 
 @dataclass
@@ -82,9 +84,9 @@ class LogTable(Table[LogCheckpoint], Generic[LayoutT]):
 
     def snapshot_again(self, cause: str, scope: list[int] | None = None) -> None:
         """Begins a new snapshot, of the whole table or only of `scope`."""
-        earlier = self.snapshot
-        if earlier and scope:
-            scope = [*earlier.scope, *scope] if earlier.scope else None
+        if scope and self.checkpoint and self.snapshot:
+            self._set(next_scope=[*self.checkpoint.next_scope, *scope])
+            return
         if not scope and not self._awaits_whole_snapshot:
             self.warnings.append(tr("{table} is snapshotted again, because {cause}", table=self.name, cause=cause))
         self._begin_snapshot(scope)
@@ -137,7 +139,7 @@ class LogTable(Table[LogCheckpoint], Generic[LayoutT]):
         return snapshot is not None and not (snapshot.last_key or snapshot.scanned or snapshot.scope)
 
     def _begin_snapshot(self, scope: list[int] | None) -> None:
-        self._set(snapshot=replace(self.new_snapshot(self.layout.key), scope=scope or msgspec.UNSET))
+        self._set(snapshot=replace(self.new_snapshot(self.layout.key), scope=scope or msgspec.UNSET), next_scope=[])
         self.window = self._start_watermark = None
 
     def _evolve(self, checkpoint: LogCheckpoint) -> None:
@@ -152,6 +154,8 @@ class LogTable(Table[LogCheckpoint], Generic[LayoutT]):
         self._set(snapshot=snapshot)
         if snapshot is None:
             self._log.info("snapshot complete")  # verbatim
+        if snapshot is None and self.checkpoint and self.checkpoint.next_scope:
+            self._begin_snapshot(self.checkpoint.next_scope)
 
     def _set(self, **fields: Any) -> None:
         assert self.checkpoint is not None

@@ -19,6 +19,8 @@ class Selection(Generic[LayoutT]):
     """What stops the node: a table that the settings name and that cannot be mirrored, or a wrong `exclude`."""
     warnings: list[str] = field(default_factory=list)
     """The tables that match a pattern and are left out, and the patterns that match nothing."""
+    with_exclusions: list[LayoutT] = field(default_factory=list)
+    """The tables that the settings name, and that have an `exclude`."""
 
 
 def select_tables(config: CdcConfig, database: Database[LayoutT]) -> Selection[LayoutT]:
@@ -42,6 +44,8 @@ def select_tables(config: CdcConfig, database: Database[LayoutT]) -> Selection[L
             selection.problems.append(problem)
         elif not isinstance(layout, Misconfigured):
             selection.layouts[entry.route] = layout
+            if entry.exclude and not entry.pattern:
+                selection.with_exclusions.append(layout)
     _check_patterns(config, {entry.pattern for entry in config.matches(existing)}, selection)
     return selection
 
@@ -70,9 +74,26 @@ def _find_problem(layout: Layout, selection: Selection[LayoutT]) -> str | None:
             table=layout.name,
             column=excluded_key[0],
         )
+    if entry.pattern and (
+        original := next((each for each in selection.with_exclusions if _is_copy(layout, each)), None)
+    ):
+        return tr(
+            "it looks like a copy of {original}, with a column that is excluded there. "
+            "To mirror it, name it in `tables`",
+            original=original.name,
+        )
     if not entry.pattern and (unknown := _unknown_columns(entry.exclude, [layout])):
         return tr("`exclude` names {column}, and {table} has no such column", column=unknown[0], table=layout.name)
     return None
+
+
+def _is_copy(layout: Layout, original: Layout) -> bool:
+    """Says whether a table has one of another's excluded columns, and most of the rest.
+
+    A detached partition does, and so does the old or the new table of a migration that swaps them.
+    """
+    has_excluded_column = any(map(original.entry.excludes, layout.types))
+    return has_excluded_column and 2 * len(layout.types.keys() & original.types.keys()) > len(original.types)
 
 
 def _check_patterns(config: CdcConfig, matching: set[str | None], selection: Selection[LayoutT]) -> None:

@@ -65,6 +65,8 @@ class Table(Generic[CheckpointT]):
         self._config, self._topics = config, topics
         self._log = context.log.bind(table=str(self.name))
         self._stale_keys: StaleKeyScanner | None = None
+        self._empty_before: Sequence[int] = ()
+        """The offsets before which every key was deleted, so that each TRUNCATE need not read the whole topic."""
         self.checkpoint = stored
         """The position after the last page that was returned."""
         self.stored = self.checkpoint
@@ -110,8 +112,10 @@ class Table(Generic[CheckpointT]):
         With no `ends`, that is every key in the topic. The page is empty while the topic is being scanned.
         """
         if self._stale_keys is None:
-            self._stale_keys = StaleKeyScanner(self._topics, self.route, ends)
+            self._stale_keys = StaleKeyScanner(self._topics, self.route, ends, self._empty_before)
         if (keys := self._stale_keys.take(self._config.page_rows)) is None:
+            if ends is None:
+                self._empty_before = self._stale_keys.end_offsets
             self.close()
             return None
         page = Page()

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,11 +86,16 @@ class StaleKeyScanner:
     restart the last message of each key that was already deleted is that delete.
     """
 
-    def __init__(self, topics: OutputTopics, route: str, stale_before: Sequence[int] | None) -> None:
-        """Takes the topic's end offsets from when the snapshot began, or None if all that it holds is stale."""
+    def __init__(
+        self, topics: OutputTopics, route: str, stale_before: Sequence[int] | None, starts: Sequence[int]
+    ) -> None:
+        """Takes the topic's end offsets from when the snapshot began, or None if all that it holds is stale.
+
+        It reads from `starts`, or from the beginning if there are none.
+        """
         self._topics, self._route = topics, route
-        self._end_offsets = topics.end_offsets(route)
-        self._stale_before = self._end_offsets if stale_before is None else stale_before
+        self.end_offsets = topics.end_offsets(route)
+        self._stale_before = self.end_offsets if stale_before is None else stale_before
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir=topics.scratch))
             self._database = stack.enter_context(closing(sqlite3.connect(Path(folder, "keys"))))
@@ -100,7 +105,7 @@ class StaleKeyScanner:
                 "CREATE TABLE kept (key BLOB PRIMARY KEY) WITHOUT ROWID"
             )
             scanner = stack.enter_context(topics.cluster.scanner())
-            offset_ranges = dict(enumerate(map(range, self._end_offsets)))
+            offset_ranges = dict(enumerate(map(range, starts or repeat(0), self.end_offsets)))
             self._records = stack.enter_context(
                 closing(scan(scanner, topics.partitions(route)[0].topic, offset_ranges))
             )
@@ -129,7 +134,7 @@ class StaleKeyScanner:
     def _scan(self) -> None:
         # A commit's markers arrive after it has returned. Until then, a reader would stop short of its messages.
         stable_offsets = self._topics.end_offsets(self._route, IsolationLevel.READ_COMMITTED)
-        if any(stable < end for stable, end in zip(stable_offsets, self._end_offsets, strict=True)):
+        if any(stable < end for stable, end in zip(stable_offsets, self.end_offsets, strict=True)):
             return
         # A key is stale if its last record is no tombstone, and was written before the snapshot began.
         rows = (

@@ -17,19 +17,23 @@ _LIST = """
 SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^pg_|^information_schema$'
 """
+_VERSION = """
+SELECT md5(string_agg(attrelid || ':' || xmin, ',' ORDER BY attnum)) FROM pg_attribute WHERE attnum > 0 AND
+"""
 # `tree` has each selected table and all its partitions. A member's `key` is the index that identifies its rows in the
 # log, or its primary key if the log has whole rows or none.
-_DESCRIBE = """
+_DESCRIBE = f"""
 WITH RECURSIVE selected AS (
     SELECT c.*, nspname FROM unnest($1::text[], $2::text[]) AS wanted (schema, name)
     JOIN pg_namespace n ON nspname = wanted.schema JOIN pg_class c ON relnamespace = n.oid AND relname = wanted.name
-), tree (root, member) AS (
-    SELECT oid, oid FROM selected UNION ALL
-    SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = member
+), tree (root, member, attached) AS (
+    SELECT oid, oid, '' FROM selected UNION ALL
+    SELECT root, inhrelid, attached || '/' || i.xmin::text FROM tree JOIN pg_inherits i ON inhparent = member
     JOIN pg_class c ON c.oid = inhrelid AND relispartition
 )
 SELECT nspname::text, relname::text, json_build_object(
     'last_number', relnatts,
+    'version', ({_VERSION} attrelid = t.oid),
     'schema_sql', quote_ident(nspname),
     'owner_sql', relowner::regrole::text,
     'user_sql', quote_ident(current_user),
@@ -48,7 +52,7 @@ SELECT nspname::text, relname::text, json_build_object(
                 WHERE root = t.oid AND leaf.atthasmissing
             ),
             'labels', (
-                SELECT coalesce(json_object_agg(e.oid, enumlabel), '{}') FROM pg_enum e
+                SELECT coalesce(json_object_agg(e.oid, enumlabel), '{{}}') FROM pg_enum e
                 WHERE enumtypid IN (y.oid, y.typelem, y.typbasetype)
             )
         )
@@ -58,7 +62,8 @@ SELECT nspname::text, relname::text, json_build_object(
     'members', ARRAY(
         SELECT json_build_object(
             'oid', c.oid::int8, 'sql', c.oid::regclass::text, 'kind', c.relkind, 'file', c.relfilenode::int8,
-            'is_logged', c.relpersistence = 'p', 'identity', c.relreplident, 'is_deferrable', indimmediate IS FALSE,
+            'attached', attached, 'is_logged', c.relpersistence = 'p', 'identity', c.relreplident,
+            'is_deferrable', indimmediate IS FALSE,
             'key', ARRAY(
                 SELECT attname FROM unnest(indkey::int2[]) WITH ORDINALITY AS k (number, place)
                 JOIN pg_attribute ON attrelid = c.oid AND attnum = number WHERE place <= indnkeyatts ORDER BY place
@@ -84,6 +89,8 @@ class _Member(msgspec.Struct):
     sql: str
     kind: str
     file: int
+    attached: str
+    """The transactions that attached it, and each partition above it."""
     is_logged: bool
     identity: str
     is_deferrable: bool
@@ -93,6 +100,7 @@ class _Member(msgspec.Struct):
 
 class _Table(msgspec.Struct):
     last_number: int
+    version: str
     schema_sql: str
     owner_sql: str
     user_sql: str
@@ -122,6 +130,11 @@ class Catalog:
         partitions = {member.oid for table in tables.values() for member in table.members[1:]}
         return [self._layout(entry, tables.get(entry.table), partitions) for entry in entries]
 
+    def is_current(self, layout: TableLayout) -> bool:
+        """Says whether the table of this name still has these columns. It is much quicker than `describe`."""
+        query = f"{_VERSION} attrelid = to_regclass(format('%I.%I', $1::text, $2::text))"
+        return self._connection.execute(query, layout.name).fetchall() == [(layout.version,)]
+
     def _layout(self, entry: Entry, table: _Table | None, partitions: Collection[int]) -> TableLayout | Misconfigured:
         if table is None:
             return Misconfigured(tr("the table {table} does not exist. Check `tables`", table=entry.table))
@@ -135,7 +148,7 @@ class Catalog:
             return Misconfigured(join("\n", problems))
         all_types = {column.name: self.types.get(column.type_oid, column.modifier) for column in table.columns}
         value_types = {name: type_ for name, type_ in all_types.items() if not entry.excludes(name)}
-        leaves = {member.oid: member.file for member in table.members if member.kind == "r"}
+        leaves = {member.oid: f"{member.file}{member.attached}" for member in table.members if member.kind == "r"}
         return TableLayout(
             entry=entry,
             name=entry.table,
@@ -145,6 +158,8 @@ class Catalog:
             key=Key.of({name: all_types[name].source_type for name in root.key}),
             oid=root.oid,
             file=root.file,
+            version=table.version,
+            excluded_numbers={column.number: column.name for column in table.columns if column.name not in value_types},
             columns=[column for column in table.columns if column.name in value_types],
             value_types=value_types,
             last_number=table.last_number,
@@ -162,6 +177,14 @@ def _member_problem(member: _Member, table: _Table) -> str | None:
     if not member.is_logged:
         sql = f"ALTER TABLE {name} SET LOGGED;"
         return tr("{table} is unlogged, so its changes cannot be read. Have its owner run: {sql}", table=name, sql=sql)
+    # A new partition inherits a primary key, but not a replica identity.
+    if member.kind == "p" and (not key or member.identity == "i"):
+        return tr(
+            "{table} is partitioned, and its key must be its primary key, or else publishing it would make the "
+            "application's own updates fail. Give it one, and have its owner run: {sql}",
+            table=name,
+            sql=f"ALTER TABLE {name} REPLICA IDENTITY DEFAULT;",
+        )
     if not key:
         return tr(
             "{table} has no primary key, so publishing it would make the application's own updates and deletes fail. "
@@ -187,7 +210,7 @@ def _member_problem(member: _Member, table: _Table) -> str | None:
             "the replica identity of {table} is not the table's key ({key}). Have its owner run: {sql}",
             table=name,
             key=", ".join(key),
-            sql=f"ALTER TABLE {name} REPLICA IDENTITY {'FULL' if table.members[0].identity == 'i' else 'DEFAULT'};",
+            sql=f"ALTER TABLE {name} REPLICA IDENTITY DEFAULT;",
         )
     return None
 

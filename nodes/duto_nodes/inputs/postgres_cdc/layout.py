@@ -10,6 +10,7 @@ from psycopg import sql
 from duto_i18n import tr
 from duto_nodes.inputs.cdc.log_source import Evolution, Layout
 from duto_nodes.inputs.postgres_cdc.values import RowEncoder, ValueType
+from duto_runtime.sdk.errors import Misconfigured
 
 
 class Column(msgspec.Struct, frozen=True):
@@ -34,6 +35,7 @@ class Column(msgspec.Struct, frozen=True):
 class _StoredColumn(msgspec.Struct, array_like=True):
     number: int
     kind: str
+    """Its `Kind`, followed by `Column.generated`."""
     version: int
     labels: dict[int, str]
 
@@ -46,7 +48,8 @@ class StoredSchema(msgspec.Struct):
     last_number: int
     former_names: list[str]
     """The columns that its events once had. A destination may still hold their values."""
-    partitions: dict[int, int]
+    excluded: dict[int, str]
+    partitions: dict[int, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +63,11 @@ class TableLayout(Layout):
     last_number: int
     """The highest number that any column has had."""
     dropped_numbers: list[int]
-    partitions: dict[int, int] | None
-    """For a partitioned table, the `relfilenode` of each leaf partition, by its oid."""
+    version: str
+    """Changes with any column."""
+    excluded_numbers: dict[int, str]
+    partitions: dict[int, str] | None
+    """For a partitioned table, by each leaf's oid: its `relfilenode`, a slash, and what attached it."""
     operator_schemas: list[str]
     """The schemas other than `pg_catalog` that hold the operators of the key's index."""
 
@@ -78,25 +84,43 @@ class TableLayout(Layout):
     def evolve(self, stored: Any) -> Evolution:
         old = msgspec.convert(stored, StoredSchema | None, str_keys=True)
         columns = {
-            each.name: _StoredColumn(each.number, self.types[each.name].kind.value, each.version, each.labels)
+            each.name: _StoredColumn(
+                each.number, f"{self.types[each.name].kind}{each.generated}", each.version, each.labels
+            )
             for each in self.columns
         }
         former = sorted({*old.former_names, *old.columns} - columns.keys()) if old else []
-        new = StoredSchema(self.file, columns, self.last_number, former, self.partitions or {})
+        new = StoredSchema(self.file, columns, self.last_number, former, self.excluded_numbers, self.partitions or {})
         schema = msgspec.to_builtins(new, str_keys=True)
         if old is None or old == new:
             return Evolution(schema)
+        self._require_still_excluded(old)
         causes = (self._column_change(column, old, columns[column.name]) for column in self.columns)
         if cause := next(filter(None, causes), None):
             return Evolution(schema, cause)
         if newly_excluded := [name for name in self.excluded if name in old.columns]:
             return Evolution(schema, tr("the column {column} is now excluded", column=newly_excluded[0]))
         # PostgreSQL sends nothing for what is done to a whole partition.
-        if not old.partitions.items() <= new.partitions.items():
+        added = sorted(new.partitions.keys() - old.partitions.keys())
+        # A new table's file is named after its oid, until the table is truncated or rewritten.
+        has_new_file = any(not new.partitions[oid].startswith(f"{oid}/") for oid in added)
+        if has_new_file or not old.partitions.items() <= new.partitions.items():
             return Evolution(schema, tr("a partition was detached, dropped, truncated or rewritten"))
-        if added := sorted(new.partitions.keys() - old.partitions.keys()):
+        if added:
             return Evolution(schema, tr("a partition was added"), added)
         return Evolution(schema)
+
+    def _require_still_excluded(self, old: StoredSchema) -> None:
+        for column in self.columns:
+            if (name := old.excluded.get(column.number, column.name)) != column.name:
+                raise Misconfigured(
+                    tr(
+                        "the excluded column {column} of {table} is now named {new_name}. Add that name to `exclude`",
+                        column=name,
+                        table=self.name,
+                        new_name=column.name,
+                    )
+                )
 
     def _column_change(self, column: Column, old: StoredSchema, now: _StoredColumn) -> str | None:
         was_rewritten = old.file != self.file

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 KEEPALIVE = ord("k")
 """The first byte of a message that has only the server's position. Any other holds one of the following, at `BODY`."""
 BODY = 25
-BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, TRUNCATE = b"BCRIUDT"
-IGNORED = b"OY"
-"""These name a transaction's origin, and a type."""
+BEGIN, COMMIT, ORIGIN, RELATION, TYPE, INSERT, UPDATE, DELETE, TRUNCATE = b"BCORYIUDT"
 
 UNCHANGED = b"\0"
 """Stands in a row for a large value that the update did not change, and that the server did not send."""
@@ -61,7 +59,7 @@ def read_commit(data: bytes) -> int:
 
 
 def read_oid(data: bytes) -> int:
-    """Returns the table of a relation, an insert, an update or a delete."""
+    """Returns the oid with which a relation, a type, an insert, an update or a delete begins."""
     oid: int = _uint32(data, BODY + 1)[0]
     return oid
 
@@ -74,6 +72,12 @@ def read_relation(data: bytes) -> list[RelationColumn]:
         columns.append(RelationColumn(data[at + 1 : end].decode(), bool(data[at] & 1), *_column_type(data, end + 1)))
         at = end + 9
     return columns
+
+
+def read_type(data: bytes) -> tuple[int, str | None]:
+    """Returns a type's oid and, if it is a domain of a built-in type, the name of that."""
+    schema, name, _ = data[BODY + 5 :].split(b"\0")
+    return read_oid(data), None if schema else name.decode()
 
 
 def read_truncate(data: bytes) -> list[int]:

@@ -79,7 +79,7 @@ class RowReader:
         except _CHANGED_TABLE_ERRORS:
             return None
         # Whatever changed the table before the query is in the catalog by now.
-        if self._catalog.describe([layout.entry]) != [layout]:
+        if not self._catalog.is_current(layout):
             return None
         return Columns(_split(data, width), is_cut)
 

@@ -27,7 +27,7 @@ _SETTINGS = {
     "default_transaction_isolation": r"read\ committed",  # verbatim
     "synchronous_commit": "local",
     "statement_timeout": "0",
-    "lock_timeout": "5s",
+    "lock_timeout": "2s",  # Autovacuum gives way after 1 s.
     "idle_session_timeout": "0",
     "wal_sender_timeout": "2min",
     "jit": "off",

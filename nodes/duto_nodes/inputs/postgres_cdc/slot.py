@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from psycopg import errors, sql
@@ -96,12 +96,13 @@ class Slot:
         """Returns the published tables' oids, each with an id that changes if the table is dropped and added again."""
         return dict(self._connection.execute(_MEMBERS, [self.name]).fetchall())
 
-    def publish(self, layouts: Iterable[TableLayout]) -> None:
-        for layout in layouts:
-            try:
-                self._connection.execute(sql.SQL("ALTER PUBLICATION {} ADD TABLE {}").format(self._sql, layout.sql))
-            except errors.LockNotAvailable:
-                raise Unavailable(tr("waiting for a lock on {table}, to publish it", table=layout.name)) from None
+    def publish(self, layout: TableLayout) -> bool:
+        """Adds a table. Returns False if it is locked, as by `CREATE INDEX CONCURRENTLY`. Waiting blocks no writer."""
+        try:
+            self._connection.execute(sql.SQL("ALTER PUBLICATION {} ADD TABLE {}").format(self._sql, layout.sql))
+        except errors.LockNotAvailable:
+            return False
+        return True
 
     def unpublish(self, oids: Collection[int]) -> None:
         query = "SELECT oid::regclass::text FROM pg_class WHERE oid = ANY ($1::oid[])"

@@ -12,10 +12,12 @@ from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection
 from duto_nodes.inputs.cdc.log_source import Gap
 from duto_nodes.inputs.postgres_cdc import pgoutput
-from duto_nodes.inputs.postgres_cdc.pgoutput import BEGIN, BODY, COMMIT, IGNORED, KEEPALIVE, RELATION, Transaction
+from duto_nodes.inputs.postgres_cdc.pgoutput import BEGIN, BODY, COMMIT, KEEPALIVE, ORIGIN, RELATION, TYPE, Transaction
 from duto_nodes.inputs.postgres_cdc.session import end_copy, receive, start_copy
 from duto_runtime.sdk.errors import Unavailable
 
+_FRAMING = frozenset((KEEPALIVE, BEGIN, COMMIT, ORIGIN))
+_DESCRIPTIONS = frozenset((RELATION, TYPE))
 _STATUS_SECONDS = 1.0
 _LINGER_SECONDS = 0.003
 """How long to wait for more after a message. The server sends each by itself, and reading many at once is cheaper."""
@@ -62,7 +64,7 @@ class Stream:
             self._connection.pgconn.flush()
 
     def messages(self, wait: float) -> Iterator[bytes]:
-        """Yields relations and changes until the server has no more. The caller may stop after any of them."""
+        """Yields descriptions and changes until the server has no more. The caller may stop after any of them."""
         next_message = self._connection.pgconn.get_copy_data
         started, lsn_before = time.monotonic(), self._lsn
         has_yielded = False
@@ -78,7 +80,7 @@ class Stream:
                 self._advance(kind, data)
                 if time.monotonic() > started + 1:  # PostgreSQL 14 also sends every transaction of other tables.
                     return
-            elif kind == RELATION or self._count_change():
+            elif kind in _DESCRIPTIONS or self._count_change():
                 has_yielded = True
                 yield data
         if size:
@@ -129,9 +131,6 @@ class Stream:
         return Gap(
             tr("the log lacks the commit {lsn}, which it once had, as after a restore", lsn=format_lsn(transaction.lsn))
         )
-
-
-_FRAMING = frozenset((KEEPALIVE, BEGIN, COMMIT, *IGNORED))
 
 
 def format_lsn(lsn: int) -> str:

@@ -15,6 +15,11 @@ class Types:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._known: dict[tuple[int, int], ValueType] = {}
+        self._logged_names: dict[int, str | None] = {}
+
+    def remember(self, oid: int, base_name: str | None) -> None:
+        """Takes what the log says of a type, which may be dropped by the time that its values are read."""
+        self._logged_names[oid] = base_name
 
     def get(self, oid: int, modifier: int) -> ValueType:
         if (oid, modifier) not in self._known:
@@ -23,9 +28,7 @@ class Types:
 
     def _look_up(self, oid: int, modifier: int) -> ValueType:
         row = self._connection.execute(_TYPE, [oid]).fetchone()
-        if row is None:  # The type was dropped after the change that is being read.
-            return values.TEXT
-        name, domain_base, domain_modifier, element, delimiter = row
+        name, domain_base, domain_modifier, element, delimiter = row or (self._logged_names.get(oid), 0, 0, 0, "")
         if domain_base:
             return self.get(domain_base, domain_modifier)
         if element:
@@ -35,4 +38,4 @@ class Types:
         if name == "money":
             [(scale,)] = self._connection.execute("SELECT scale(0::money::numeric)")
             return values.money(scale)
-        return values.BUILT_IN.get(name, values.TEXT)
+        return values.BUILT_IN.get(name or "", values.TEXT)
