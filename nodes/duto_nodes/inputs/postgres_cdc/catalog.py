@@ -132,7 +132,7 @@ class Catalog:
 
     def is_current(self, layout: TableLayout) -> bool:
         """Says whether the table of this name still has these columns. It is much quicker than `describe`."""
-        query = f"{_VERSION} attrelid = to_regclass(format('%I.%I', $1::text, $2::text))"
+        query = f"{_VERSION} attrelid = to_regclass(format('%I.%I', $1::text, $2::text))"  # verbatim
         return self._connection.execute(query, layout.name).fetchall() == [(layout.version,)]
 
     def _layout(self, entry: Entry, table: _Table | None, partitions: Collection[int]) -> TableLayout | Misconfigured:
