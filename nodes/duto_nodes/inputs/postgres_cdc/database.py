@@ -66,7 +66,7 @@ class PostgresDatabase(Database[TableLayout]):
         return Survey(
             warnings=[*slot_warnings, *setup.server_warnings(self.connection, layouts)],
             retained_bytes=state.retained_bytes if state else None,
-            resource=f"{system}/{self.slot.name}",
+            resource=f"{self.slot.name}@{system}",
         )
 
     def read_page(self, layout: TableLayout, snapshot: Snapshot, limit: int, headers: Headers) -> Rows | None:

@@ -1,20 +1,22 @@
-"""Mirrors random transactions and schema changes while the node, the source and the broker are killed at random.
+"""Mirrors each real source while the node, the source and the broker are killed.
 
-A seed fixes the statements and the faults, but not their timing.
+A seed fixes the random statements and faults, but not their timing.
 """
 
 import os
 import random
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from threading import Event, Semaphore
 
 import psycopg
 import pymysql
 import pytest
 
-from tests.support.duto import postgres, query
+from tests.support.duto import postgres, query, row_count
 from tests.support.mysql import MySqlSource
 from tests.support.postgres_source import PostgresSource
 from tests.support.waiting import wait_for
@@ -121,6 +123,12 @@ def require_equal(pipeline, workload, destination):
     assert pipeline.dead_letters(1) == pipeline.dead_letters(2) == []
 
 
+def cdc_input(duto, source, **settings):
+    secret = "dsn" if "dsn" in source.settings else "password"
+    config = source.settings | {secret: {"secret": duto.secret(source.settings[secret])}} | settings
+    return {"id": 1, "type": source.type, "config": config}
+
+
 @pytest.fixture(params=["postgres", "mysql", "mariadb"])
 def source(request):
     kind = PostgresSource if request.param == "postgres" else MySqlSource
@@ -135,9 +143,7 @@ def test_the_destination_ends_equal_to_the_source_also_after_a_reload(
     source, broker, duto, pipeline, database, warehouse, seed, rounds
 ):
     workload = Workload(source, seed)
-    secret = "dsn" if workload.is_postgres else "password"
-    config = source.settings | {secret: {"secret": duto.secret(source.settings[secret])}}
-    reader = {"id": 1, "type": source.type, "config": config | {"tables": list(TABLES), "page_rows": 25}}
+    reader = cdc_input(duto, source, tables=list(TABLES), page_rows=25)
     writer = postgres(2, ["n1"], warehouse, "{table}", on_reload="truncate")
     pipeline.publish(reader, writer)
 
@@ -176,3 +182,31 @@ def test_the_destination_ends_equal_to_the_source_also_after_a_reload(
     query(database, "UPDATE a SET n = -1; DELETE FROM b; INSERT INTO c (id) VALUES (-1)")
     pipeline.publish(reader, writer | {"group_suffix": "v2"}, allow_data_loss=True)
     require_equal(pipeline, workload, database)
+
+
+@pytest.mark.soak
+def test_a_transaction_of_millions_of_rows_arrives_once_in_bounded_memory_through_a_kill(
+    source, duto, pipeline, database, warehouse
+):
+    rows = 3_000_000
+    source.sql("CREATE TABLE t (id int PRIMARY KEY, v text)")
+    source.sql("CREATE TABLE numbers (n int PRIMARY KEY)")
+    source.sql(f"INSERT INTO numbers VALUES {', '.join(f'({n})' for n in range(1000))}")
+    source.sql("INSERT INTO t VALUES (-1, '')")
+    # In append mode, a message that was sent twice would be a second row.
+    query(database, "CREATE UNLOGGED TABLE t (id int, v text)")
+    pipeline.publish(cdc_input(duto, source, tables=["t"]), postgres(2, ["n1"], warehouse, "t", mode="append"))
+    wait_for(lambda: row_count(database, "t") == 1)
+    source.sql(
+        "INSERT INTO t SELECT a.n * 1000000 + b.n * 1000 + c.n, repeat('x', 100) FROM numbers a, numbers b, numbers c "
+        f"WHERE a.n < {rows // 1_000_000}"
+    )
+    wait_for(lambda: row_count(database, "t") > 1, 300)
+    os.kill(pipeline.pids()[1][0], signal.SIGKILL)
+    assert row_count(database, "t") < rows
+    source.sql("INSERT INTO t VALUES (-2, '')")
+    wait_for(lambda: row_count(database, "t") > rows + 1, 300)
+    pipeline.wait_caught_up()
+    assert query(database, "SELECT count(*), count(DISTINCT id) FROM t") == [(rows + 2, rows + 2)]
+    status = Path(f"/proc/{pipeline.pids()[1][0]}/status").read_text()
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 200 * 1024
