@@ -30,7 +30,7 @@ from duto_i18n import tr
 from duto_runtime.kafka.clients import Cluster
 from duto_runtime.sdk.duration import Duration, seconds
 from duto_runtime.sdk.spec import KAFKA_FILE
-from duto_runtime.verification.protocol import MAX_EXAMPLES, MAX_REPAIRS, Command, Request, TableReport, Update
+from duto_runtime.verification.protocol import MAX_EXAMPLES, MAX_REPAIRS, Command, Request, TableReport
 
 
 class VerifyOptions(BaseModel):
@@ -156,7 +156,7 @@ class Run:
 
     def _step(self, node: Node, step: Request | Command, obstacle: Callable[[], str | None]) -> None:
         show = partial(self._show, node)
-        update: Update = self._children[node.id].run(step, show, obstacle)
+        update = self._children[node.id].run(step, show, obstacle)
         if update.done:
             self._tables[node.id] = update.tables
         # A node that stopped or was replaced at the last moment may have made the result wrong.
@@ -192,7 +192,7 @@ class Run:
         return None
 
     def _needs_repair(self, node: Node) -> bool:
-        differs = any(table.missing or table.extra or table.different for table in self._tables.get(node.id, ()))
+        differs = any(table.differences for table in self._tables.get(node.id, ()))
         return self._options.repair and differs and node.id not in self._errors
 
     def _find_other_writers(self) -> dict[str, str]:

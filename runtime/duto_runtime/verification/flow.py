@@ -1,6 +1,6 @@
 """Follows one table's changes on their way from the source, through its topic, to the destination."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -82,7 +82,7 @@ class Flow:
             else:
                 size //= 2
 
-    def _when_unlocked(self, read: "partial[SourcePage | None]") -> SourcePage:
+    def _when_unlocked(self, read: Callable[[], SourcePage | None]) -> SourcePage:
         pages: list[SourcePage] = []
 
         def obstacle() -> str | None:

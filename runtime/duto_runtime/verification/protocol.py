@@ -60,6 +60,10 @@ class TableReport(msgspec.Struct, kw_only=True):
     resent: int = 0
     error: str | None = None
 
+    @property
+    def differences(self) -> int:
+        return self.missing + self.extra + self.different
+
 
 class Update(msgspec.Struct, kw_only=True):
     progress: str | None = None

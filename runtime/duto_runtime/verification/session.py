@@ -1,7 +1,8 @@
 """Compares all the tables of one Output, and asks their Inputs for repairs."""
 
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -163,8 +164,9 @@ class Session:
             room = MAX_EXAMPLES - sum(len(each.examples) for name, each in self.reports.items() if name != topic)
             report = self.reports[topic] = comparison.report(number, min(self._request.examples, room))
             report.resent = self._resent[topic]
-            has_differences |= bool(report.missing or report.extra or report.different)
+            has_differences |= bool(report.differences)
         if has_differences:
+            comparison.suspects.release_memory()
             self._unequal.append(comparison)
         else:
             comparison.suspects.close()
@@ -192,10 +194,10 @@ class Session:
             for row in self._open_dead_letters(spec, examples):
                 examples[row].dead_letter = spec.node
 
-    def _open_dead_letters(self, spec: Spec, rows: Mapping[tuple[str, bytes], object]) -> set[tuple[str, bytes]]:
+    def _open_dead_letters(self, spec: Spec, rows: Collection[tuple[str, bytes]]) -> set[tuple[str, bytes]]:
         """Returns those of these origins and keys that have a dead letter which is neither redriven nor discarded."""
         letters: dict[bytes | None, tuple[str, bytes]] = {}
-        for record in scan(self._scanner, spec.dead_letter_topic, {0: range(2**62)}):
+        for record in scan(self._scanner, spec.dead_letter_topic, {0: range(sys.maxsize)}):
             letters.pop(record.key(), None)
             letter = DeadLetter.decode(value) if (value := record.value()) else None
             if letter and not letter.closed and (row := (letter.topic, letter.key or b"")) in rows:

@@ -55,6 +55,9 @@ class Suspects:
     def close(self) -> None:
         self._database.close()
 
+    def release_memory(self) -> None:
+        self._database.executescript("PRAGMA shrink_memory")
+
     def saw_in_source(self, ids: Iterable[RowId]) -> None:
         self._database.executemany("INSERT OR IGNORE INTO in_source VALUES (?)", zip(ids))
 
@@ -95,7 +98,7 @@ class Suspects:
         self._database.executemany(
             "UPDATE suspects SET flow = coalesce(?2, flow), kind = ?3, columns = ?4, held = ?5, has_changed = 0,"
             " is_following = coalesce(instr(?5, last_sent), 0), failures = failures + 1 WHERE id = ?1",
-            (each._replace(columns=msgspec.json.encode(each.columns)) for each in findings),  # type: ignore[arg-type]
+            ((id, flow, kind, msgspec.json.encode(columns), held) for id, flow, kind, columns, held in findings),
         )
 
     def record_messages(self, flow: int, messages: Iterable[tuple[RowId, bytes | None, str]]) -> None:
