@@ -6,6 +6,7 @@ What is published, checked, tried or run is always a document written here, so D
 import gzip
 import json
 from collections import Counter
+from functools import cached_property
 from urllib.parse import quote
 
 import pytest
@@ -93,12 +94,23 @@ class World:
         kind = path.removeprefix("/api/v1/").partition("/")[0]
         if kind == "removals" and "{id}" in path:
             return {"id": self.owed_removal()}
+        if "/verifications" in path:
+            return {"name": self.verified_mirror} | ({"id": 1} if "{id}" in path else {})
         names = {"pipelines": self.pipeline.name, "medallions": self.project.name}
         names["topics"] = f"{self.pipeline.name}-n1-out"
         name = "spare" if method == "put" else names.get(kind, "spare")
         id = self.run if kind == "medallions" else 2
         known = {"name": name, "id": id, "n": 1, "letter": self.letter, "table": "silver:vendas", "key": self.key}
         return {name: value for name, value in known.items() if f"{{{name}}}" in path}
+
+    @cached_property
+    def verified_mirror(self):
+        """The name of a paused mirror, whose verifications end at once."""
+        paused, nowhere = self.duto.pipeline(), self.duto.secret(f"host=127.0.0.1 port={free_port()}")
+        paused.publish(mirror(nowhere, tables=["a"]), postgres(2, ["n1"], nowhere))
+        paused.call("POST", "/pause")
+        paused.call("POST", "/verifications")
+        return paused.name
 
     def owed_removal(self):
         """Deletes a mirror whose source does not answer, and returns the id of its removal."""

@@ -15,6 +15,7 @@ from structlog.testing import capture_logs
 
 from duto_nodes.connections.sqlserver.session import Session
 from duto_nodes.inputs.cdc.events import PAGE_BYTES
+from duto_nodes.inputs.cdc.repairs import to_checkpoints
 from duto_runtime import MAX_MESSAGE_BYTES, Misconfigured, Unavailable
 from duto_runtime.kafka.dead_letters import DeadLetter
 from tests.support.cdc import decoded, summarize
@@ -713,3 +714,11 @@ class TestSetup:
     def test_check_warns_of_a_collation_that_capture_gets_wrong(self, source, reader):
         source.create("dbo.t", "id int PRIMARY KEY, v varchar(9) COLLATE Latin1_General_CI_AS, w varchar(9)")
         assert "; v of dbo.t may be captured wrongly" in reader.check()
+
+
+def test_a_repair_sends_each_row_again_or_a_delete_and_only_once(source, reader):
+    start_following(source, reader, *range(1, 61))
+    reader.checkpoints |= to_checkpoints("dbo-t", [b'{"id":%d}' % id for id in (99, *range(2, 61))])
+    reader.restart()
+    assert summarize(reader.drain(restarting=True)) == [("delete", 99), *(("snapshot", id) for id in range(2, 61))]
+    assert list(reader.checkpoints) == ["dbo-t"]
