@@ -119,7 +119,7 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
             page = self._read_page()
         except Gap as gap:
             page = Page()
-            self._restart(gap, self._require_tables())
+            self._restart(gap, self._require_tables(), is_open=True)
         checkpoints = self.take_checkpoints()
         now, position = time.monotonic(), self.log.position
         is_due = page.size or checkpoints or now >= self._stored_at + _IDLE_CHECKPOINT_SECONDS
@@ -210,10 +210,12 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
         self._describe_at = now + max(_CATALOG_SECONDS, (now - started) / _CATALOG_TIME_RATIO)
         return selection
 
-    def _restart(self, gap: Gap | None, selection: Selection[LayoutT]) -> None:
+    def _restart(self, gap: Gap | None, selection: Selection[LayoutT], *, is_open: bool = False) -> None:
         """Starts at the end of the log, and snapshots every table. After a gap, `on_gap` must allow that."""
         self._sync_tables(selection)
         affected = [table for table in self.tables.values() if gap and not table.is_snapshot_requested]
+        # Once the node is open, a snapshot that was requested has already begun.
+        affected = [table for table in affected if not (is_open and table.awaits_whole_snapshot)]
         for table in affected:
             table.allow_gap(str(gap), self._how_to_snapshot_all(len(affected)))
         self.log.reset()

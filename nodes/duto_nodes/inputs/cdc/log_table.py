@@ -63,6 +63,12 @@ class LogTable(Table[LogCheckpoint], Generic[LayoutT]):
     def is_truncating(self) -> bool:
         return bool(self.checkpoint and self.checkpoint.truncating)
 
+    @property
+    def awaits_whole_snapshot(self) -> bool:
+        """Says whether a snapshot has begun and has sent nothing yet, so that it covers any gap."""
+        snapshot = self.snapshot
+        return snapshot is not None and not (snapshot.last_key or snapshot.scanned or snapshot.scope)
+
     def update(self, layout: LayoutT, source: str, *, after_gap: bool) -> None:
         """Takes the table's current layout, and begins a snapshot if one is needed."""
         self.layout, checkpoint = layout, self.checkpoint
@@ -87,16 +93,13 @@ class LogTable(Table[LogCheckpoint], Generic[LayoutT]):
         if scope and self.checkpoint and self.snapshot:
             self._set(next_scope=[*self.checkpoint.next_scope, *scope])
             return
-        if not scope and not self._awaits_whole_snapshot:
+        if not scope and not self.awaits_whole_snapshot:
             self.warnings.append(tr("{table} is snapshotted again, because {cause}", table=self.name, cause=cause))
         self._begin_snapshot(scope)
 
     def skip_gap(self, cause: str) -> None:
-        """Begins a new snapshot in place of a change that could not be read, if `on_gap` allows that.
-
-        A snapshot that has sent nothing yet needs no consent, so a new `snapshot` number gets past the change too.
-        """
-        if not self._awaits_whole_snapshot:
+        """Begins a new snapshot in place of a change that could not be read, if `on_gap` allows that."""
+        if not self.awaits_whole_snapshot:
             self.allow_gap(cause)
         self._begin_snapshot(None)
 
@@ -132,11 +135,6 @@ class LogTable(Table[LogCheckpoint], Generic[LayoutT]):
         if rows := database.read_page(self.layout, snapshot, self._config.page_rows, headers):
             following = snapshot.after_page(rows.last_key)
             self.window = Window(rows.page, database.watermark(), headers, lambda: self._continue_snapshot(following))
-
-    @property
-    def _awaits_whole_snapshot(self) -> bool:
-        snapshot = self.snapshot
-        return snapshot is not None and not (snapshot.last_key or snapshot.scanned or snapshot.scope)
 
     def _begin_snapshot(self, scope: list[int] | None) -> None:
         self._set(snapshot=replace(self.new_snapshot(self.layout.key), scope=scope or msgspec.UNSET), next_scope=[])
