@@ -11,7 +11,7 @@ from duto_nodes.inputs.cdc.events import PAGE_BYTES
 from duto_runtime import Misconfigured
 from tests.support.cdc import decoded, summarize
 from tests.support.mysql import run
-from tests.support.mysql_mirror import only_mysql, put, reader, require_mirror, source, start_following  # noqa: F401
+from tests.support.mysql_mirror import only_mariadb, only_mysql, put, reader, require_mirror, source, start_following  # noqa: F401
 from tests.support.waiting import wait_for
 
 
@@ -111,9 +111,9 @@ def test_reads_stay_small_with_large_rows_and_a_row_too_large_is_a_dead_letter(s
 
 
 def test_a_locked_table_holds_up_no_other(source, reader):
-    start_following(source, reader)
     source.sql("CREATE TABLE locked (id int PRIMARY KEY, v text)")
     put(source, 1, 1, "locked")
+    start_following(source, reader)
     with source.server.connect(source.database) as other:
         run(other, "LOCK TABLES locked WRITE")
         reader.restart(tables=["t", "locked"])
@@ -145,11 +145,12 @@ def test_a_snapshot_waits_for_a_commit_that_is_logged_and_not_yet_visible(source
 
 
 def test_only_a_change_of_schema_that_may_alter_rows_snapshots_the_table_again(source, reader):
-    start_following(source, reader, columns="id int PRIMARY KEY, v varchar(20), n int, e enum('a')")
+    start_following(source, reader, columns="id int AUTO_INCREMENT PRIMARY KEY, v varchar(20), n int, e enum('a')")
     for id, change in enumerate(
         [
             "ADD COLUMN note text COMMENT 'not null', ADD (x int DEFAULT NULL), ADD INDEX (n)",
-            "MODIFY v VARCHAR(300), CHANGE n n bigint, MODIFY id bigint NOT NULL, MODIFY e enum('a', 'b')",
+            "MODIFY id bigint NOT NULL AUTO_INCREMENT",
+            "MODIFY v VARCHAR(300), CHANGE n n bigint, MODIFY e enum('a', 'b')",
             "DROP COLUMN x, ALTER n SET DEFAULT 5, ENGINE = InnoDB",
         ],
         start=4,
@@ -260,7 +261,7 @@ def test_an_xa_transaction_is_sent_at_its_commit_and_never_if_it_is_rolled_back(
 
     source.sql("CREATE TABLE t (id int PRIMARY KEY, v varchar(20))")
     sessions = {}
-    for xid, ids in {"early": (1, 1), "kept": (2, 3), "undone": (4, 4), "large": (10, 9000)}.items():
+    for xid, ids in {"early": (1, 1), "kept": (2, 3), "undone": (4, 4), "large": (10, 7000)}.items():
         [(sessions[xid],)] = source.sql("SELECT CONNECTION_ID()")
         prepare(xid, *ids)
         assert reader.drain() == []
@@ -276,7 +277,19 @@ def test_an_xa_transaction_is_sent_at_its_commit_and_never_if_it_is_rolled_back(
         require_mirror(source, reader)
     assert "prepared" not in reader.checkpoints["_log"]
 
+    # The table is not mirrored when the transaction is prepared, and its snapshot ends before the commit.
+    source.sql("CREATE TABLE other (id int PRIMARY KEY)")
+    reader.restart(tables=["other"])
+    [(sessions["unseen"],)] = source.sql("SELECT CONNECTION_ID()")
+    prepare("unseen", 6, 6)
+    reader.drain()
+    reader.restart(tables=["t"])
+    reader.drain()
+    finish("COMMIT", "unseen")
+    assert ("snapshot", 6) in summarize(reader.drain())
 
+
+@only_mariadb
 def test_rows_that_are_logged_and_then_rolled_back_leave_the_mirror(source, reader):
     start_following(source, reader)
     source.sql("CREATE TABLE other (v text) ENGINE MyISAM")

@@ -46,6 +46,8 @@ def test_a_table_needs_a_key_and_a_pattern_leaves_out_those_without(source, read
     assert "has no primary key" in error_message(reader.check)
     reader.restart(tables=["a_view"])
     assert "is not a plain table" in error_message(reader.check)
+    reader.restart(tables=["by_index", {"name": "by_index", "topic": "again"}])
+    assert "twice" in error_message(reader.check)
     reader.restart(tables=["*"])
     assert summarize(reader.drain()) == [("snapshot", 1)]
     (warning,) = reader.survey().warnings
@@ -110,6 +112,10 @@ def test_a_reset_log_is_a_gap_also_once_its_gtids_have_been_used_again(source, r
     reader.drain()
     require_mirror(source, reader)
 
+    source.sql(reset)  # This time the node is connected.
+    put(source, 8, 8)
+    assert "are missing" in error_message(reader.drain)
+
 
 def test_it_continues_after_a_crash_and_on_a_replica_inside_a_transaction(source, reader, programs):
     server = source.server
@@ -128,12 +134,20 @@ def test_it_continues_after_a_crash_and_on_a_replica_inside_a_transaction(source
         assert len(messages) < 2997
 
         reader.restart(port=replica.port)
-        login = server.port, source.username, source.settings["password"]
+        side = "master" if server.is_mariadb else "source"
+        login = {
+            "host": "127.0.0.1",
+            "port": server.port,
+            "user": source.username,
+            "password": source.settings["password"],
+        }
+        options = ", ".join(f"{side}_{name} = %s" for name in login)
         if server.is_mariadb:
-            change = "MASTER TO master_host='127.0.0.1', master_port=%s, master_user=%s, master_password=%s, master_use_gtid=slave_pos"
+            replica.sql(f"CHANGE MASTER TO {options}, master_use_gtid = slave_pos", *login.values())
         else:
-            change = "REPLICATION SOURCE TO source_host='127.0.0.1', source_port=%s, source_user=%s, source_password=%s, source_auto_position=1, source_ssl=1"
-        replica.sql(f"CHANGE {change}", *login)
+            replica.sql(
+                f"CHANGE REPLICATION SOURCE TO {options}, source_auto_position = 1, source_ssl = 1", *login.values()
+            )
         replica.sql("START REPLICA")
         executed = "SELECT @@gtid_binlog_pos" if server.is_mariadb else "SELECT @@global.gtid_executed"
         wait_for(lambda: replica.sql(executed) == server.sql(executed))

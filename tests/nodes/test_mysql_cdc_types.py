@@ -117,7 +117,8 @@ def snapshot_and_stream(source, reader, columns, rows):
     assert len(streamed) == len(snapshotted) == len(rows)
     for first, second in zip(streamed, snapshotted, strict=True):
         assert first.value.split(b',"c') == second.value.split(b',"c')
-        assert (first.key, first.header("duto-types")) == (second.key, second.header("duto-types"))
+        assert first.key == second.key
+        assert all(first.header(name) == second.header(name) for name in ("duto-types", "duto-json-nulls"))
     return snapshotted
 
 
@@ -143,7 +144,7 @@ def test_a_date_that_is_in_no_calendar_is_kept_as_it_is(source, reader):
 
 def test_text_in_every_character_set_is_what_the_server_converts_it_to(source, reader):
     charsets = [name for name, *_ in source.sql("SHOW CHARACTER SET") if name != "binary"]
-    text = "'a\\\\~ãç€Ωяאعąİ日本語ｶ한～①😀'"
+    text = "'a\\\\~ãç€Ωяאعąİ日本語ｶ한\uff5e①😀'"
     columns = [f"varchar(30) CHARACTER SET {name}" for name in charsets]
     (message,) = snapshot_and_stream(source, reader, columns, [[f"CONVERT({text} USING {name})" for name in charsets]])
     converted = ", ".join(f"CONVERT(c{index} USING utf8mb4)" for index in range(len(charsets)))
@@ -171,6 +172,14 @@ def test_random_json_documents_have_the_servers_own_text(source, reader):
     documents = [document(4) for _ in range(150)] + [{"large": ["x" * 70_000, 2**31 - 1, -5, {"a": True}]}]
     rows = [[f"CONVERT(X'{json.dumps(each).encode().hex()}' USING utf8mb4)"] for each in documents]
     assert json.loads(snapshot_and_stream(source, reader, ["json"], rows)[-1].value)["c0"] == documents[-1]
+
+
+@only_mysql
+def test_a_null_document_is_no_sql_null_and_an_index_on_documents_adds_no_column(source, reader):
+    column = "json, INDEX ((CAST(c0->'$.a' AS UNSIGNED ARRAY))), INDEX ((id + 1))"
+    messages = snapshot_and_stream(source, reader, [column], [["'null'"], ["NULL"], ["""'{"a": [1, 2]}'"""]])
+    assert [message.header("duto-json-nulls") for message in messages] == [b'["c0"]', None, None]
+    assert [decoded(message.value)["c0"] for message in messages] == [None, None, {"a": [1, 2]}]
 
 
 def test_a_snapshot_and_a_repair_find_keys_of_every_type_in_the_servers_order(source, reader):

@@ -5,6 +5,7 @@ import pytest
 from tests.support.cdc import LogReader, summarize
 
 only_mysql = pytest.mark.parametrize("mysql_source", ["mysql"], indirect=True)
+only_mariadb = pytest.mark.parametrize("mysql_source", ["mariadb"], indirect=True)
 
 
 @pytest.fixture

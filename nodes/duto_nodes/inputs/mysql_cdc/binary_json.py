@@ -5,7 +5,7 @@ from base64 import encodebytes
 from decimal import Decimal
 
 from duto_nodes.inputs.mysql_cdc import packed
-from duto_nodes.inputs.mysql_cdc.values import NULL, encode, write_text
+from duto_nodes.inputs.mysql_cdc.values import JSON_NULL, NULL, encode, write_text
 
 _LARGE_ARRAY, _LITERAL, _DOUBLE, _STRING, _OPAQUE = 3, 4, 11, 12, 15
 _LITERALS = (NULL, b"true", b"false")
@@ -14,7 +14,8 @@ _TIMESTAMP, _DATE, _TIME, _DATETIME, _DECIMAL, _VAR_STRING = 7, 10, 11, 12, 246,
 
 
 def write_document(data: bytes) -> bytes:
-    return _write(data, data[0], 1) if data else NULL
+    text = _write(data, data[0], 1) if data else NULL  # A column that was added as NOT NULL is empty in older rows.
+    return JSON_NULL if text == NULL else text
 
 
 def _write(data: bytes, type_: int, at: int) -> bytes:

@@ -20,6 +20,7 @@ from duto_nodes.inputs.mysql_cdc.gtids import Gtid, GtidSet
 from duto_nodes.inputs.mysql_cdc.server import Server
 from duto_nodes.inputs.mysql_cdc.session import TIMEOUT_SECONDS, Session, is_end, read_length
 from duto_nodes.inputs.mysql_cdc.statements import Statement
+from duto_runtime.sdk.errors import Misconfigured
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -82,6 +83,10 @@ class Binlog:
         self._has_checksums = False
         self._silent_since: float | None = None
         try:
+            if str(self._session.value("SELECT @@server_id")) != server.variables["server_id"]:
+                raise Misconfigured(
+                    tr("{host} leads to more than one server. Give the address of one", host=settings.host)
+                )
             server.request_log(self._session, after, follow=follow)
             while not self._payloads:
                 self._payloads += self._session.receive()

@@ -9,7 +9,7 @@ from duto_nodes.inputs.cdc.config import Entry
 from duto_nodes.inputs.cdc.keys import Key
 from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.mysql_cdc.columns import GEOMETRIES, Column
-from duto_nodes.inputs.mysql_cdc.layout import MySqlLayout, TableColumn
+from duto_nodes.inputs.mysql_cdc.layout import AUTO_INCREMENT, MySqlLayout, TableColumn
 from duto_nodes.inputs.mysql_cdc.server import Server
 from duto_nodes.inputs.mysql_cdc.session import quote_name
 from duto_nodes.inputs.mysql_cdc.setup import account
@@ -25,7 +25,7 @@ _LIST_TABLES = """
 _TABLES = "SELECT table_name, table_type, table_collation FROM information_schema.tables WHERE {}"
 _COLUMNS = """
     SELECT table_name, column_name, column_key, privileges, column_type, character_octet_length, character_set_name,
-        collation_name, is_nullable, column_default, generation_expression
+        collation_name, is_nullable, column_default, generation_expression, extra
     FROM information_schema.columns WHERE {} ORDER BY ordinal_position
 """
 _UNIQUE_INDEXES = """
@@ -42,8 +42,11 @@ def describe(server: Server, entries: Sequence[Entry]) -> list[MySqlLayout | Mis
     names = [entry.table for entry in entries]
     tables, columns, indexes = (_by_table(server, query, names) for query in (_TABLES, _COLUMNS, _UNIQUE_INDEXES))
     layouts: list[MySqlLayout | Misconfigured] = []
+    routes = {entry.table: entry.route for entry in entries}
     for entry, name in zip(entries, names, strict=True):
         try:
+            if routes[name] != entry.route:
+                raise Misconfigured(tr("`tables` names {table} twice. Remove one", table=name))
             layouts.append(_layout(server, entry, tables[name], columns[name], indexes[name]))
         except Misconfigured as problem:
             layouts.append(problem)
@@ -54,9 +57,7 @@ def _by_table(server: Server, query: str, names: Sequence[TableName]) -> dict[Ta
     rows = defaultdict(list)
     for database in {name.schema for name in names}:
         tables = [name.table for name in names if name.schema == database]
-        # MariaDB opens every table of the database, unless the name is compared with `=`.
-        condition = "table_schema = %s AND table_name " + ("= %s" if len(tables) == 1 else "IN %s")
-        for row in server.session.rows(query.format(condition), database, tables[0] if len(tables) == 1 else tables):
+        for row in server.session.rows(query.format("table_schema = %s AND table_name IN %s"), database, tables):
             table, *values = (each.decode(errors="replace") if isinstance(each, bytes) else each for each in row)
             rows[TableName(database, table)].append(tuple(values))
     return rows
@@ -93,11 +94,12 @@ def _layout(server: Server, entry: Entry, table: _Rows, rows: _Rows, indexes: _R
 
 
 def _column(server: Server, name: str, *row: Any) -> TableColumn:
-    declaration, length, charset, collation, nullable, default, expression = row
+    declaration, length, charset, collation, nullable, default, expression, extra = row
     # MariaDB gives a default as SQL.
     has_default = default is not None and not (server.is_mariadb and default == "NULL")
     column = Column.parse(name, declaration, length or 0, charset)
-    return TableColumn(column, declaration, collation, nullable == "YES", has_default, expression or "")
+    expression = AUTO_INCREMENT if AUTO_INCREMENT in extra.upper() else expression or ""
+    return TableColumn(column, declaration, collation, nullable == "YES", has_default, expression)
 
 
 def _find_key(table: TableName, marked: set[str], indexes: _Rows) -> list[str]:

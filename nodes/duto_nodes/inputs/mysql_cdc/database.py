@@ -128,9 +128,11 @@ class MySqlDatabase(Database[MySqlLayout]):
                 columns.append([NULL if value is None else write(value) for value in values])
             else:
                 columns.append([value or NULL for value in values])
-        rows, page = list(zip(*columns, strict=True)), Page()
-        keys = list(map(layout.row_format.write_key, rows))
-        layout.events.add_json(page, keys, list(map(layout.row_format.write_value, rows)), repeat(headers))
+        rows, page, row_format = list(zip(*columns, strict=True)), Page(), layout.row_format
+        keys = list(map(row_format.write_key, rows))
+        nulls = enumerate(map(row_format.json_nulls, rows if row_format.documents else ()))
+        json_nulls = {index: names for index, names in nulls if names}
+        layout.events.add_json(page, keys, list(map(row_format.write_value, rows)), repeat(headers), json_nulls)
         return Rows(page, keys[-1].decode() if is_cut or len(keys) == limit else None)
 
 

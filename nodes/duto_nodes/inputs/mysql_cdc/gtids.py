@@ -20,6 +20,9 @@ class GtidSet(ABC):
     def add(self, gtid: Gtid) -> None: ...
 
     @abstractmethod
+    def has(self, gtid: Gtid) -> bool: ...
+
+    @abstractmethod
     def includes(self, other: "GtidSet") -> bool: ...
 
     @abstractmethod
@@ -61,6 +64,10 @@ class MySqlGtids(GtidSet):
             ranges[-1][1] = number
         else:
             self._add_range(source, number, number)
+
+    def has(self, gtid: Gtid) -> bool:
+        ranges = self._ranges.get(gtid[0], [])
+        return bool(ranges) and gtid[1] <= ranges[-1][1] and any(first <= gtid[1] <= last for first, last in ranges)
 
     def includes(self, other: GtidSet) -> bool:
         assert isinstance(other, MySqlGtids)
@@ -118,6 +125,10 @@ class MariaDbGtids(GtidSet):
 
     def add(self, gtid: Gtid) -> None:
         self._last[gtid[0].partition("-")[0]] = gtid
+
+    def has(self, gtid: Gtid) -> bool:
+        source, number = self._last.get(gtid[0].partition("-")[0], ("", 0))
+        return source == gtid[0] and gtid[1] <= number
 
     def includes(self, other: GtidSet) -> bool:
         assert isinstance(other, MariaDbGtids)

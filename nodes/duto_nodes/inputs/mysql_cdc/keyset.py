@@ -11,12 +11,14 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from duto_i18n import tr
 from duto_nodes.formats.changes import Kind
 from duto_nodes.inputs.cdc.events import MAX_VALUE_BYTES
 from duto_nodes.inputs.mysql_cdc.charsets import Charsets
 from duto_nodes.inputs.mysql_cdc.columns import BINARIES, FIXED_BINARY_BYTES, INTEGER_BYTES, TEXTS
 from duto_nodes.inputs.mysql_cdc.layout import MySqlLayout, TableColumn
 from duto_nodes.inputs.mysql_cdc.session import quote_name
+from duto_runtime.sdk.errors import Misconfigured
 
 
 class Keyset:
@@ -29,7 +31,10 @@ class Keyset:
         """Returns the query for the rows after a key. It selects `columns`, or else the values for events."""
         if last_key is None:
             return self._query("TRUE", limit, columns)
-        literals = self._literals(last_key)
+        if "NULL" in (literals := self._literals(last_key)):
+            raise Misconfigured(
+                tr("the snapshot of {table} cannot continue after its last key", table=self._layout.name)
+            )
         # MySQL uses no index for a comparison of whole rows.
         alternatives = [
             " AND ".join([*self._equal(literals[:index]), _greater(each, literals[index])])
@@ -85,7 +90,7 @@ def _select_expression(each: TableColumn) -> str:
 
 
 def _greater(each: TableColumn, literal: str) -> str:
-    if each.column.type == "enum" and literal != "NULL":  # An index on an enum serves only equality.
+    if each.column.type == "enum":  # An index on an enum serves only equality.
         later = range(int(literal) + 1, len(each.column.labels) + 1)
         return f"{_name(each)} IN ({', '.join(map(str, later))})" if later else "FALSE"
     return f"{_name(each)} > {literal}"

@@ -11,6 +11,8 @@ from duto_nodes.inputs.cdc.log_source import Evolution, Layout
 from duto_nodes.inputs.mysql_cdc.columns import Column
 from duto_nodes.inputs.mysql_cdc.row_format import RowFormat
 
+AUTO_INCREMENT = "AUTO_INCREMENT"
+
 
 class TableColumn(NamedTuple):
     """A column, with what only the catalog says about it."""
@@ -22,7 +24,7 @@ class TableColumn(NamedTuple):
     is_nullable: bool
     has_default: bool
     expression: str
-    """What a generated column is computed from."""
+    """What a generated column is computed from, or `AUTO_INCREMENT`."""
 
 
 class StoredColumn(msgspec.Struct, omit_defaults=True):
@@ -52,7 +54,7 @@ class MySqlLayout(Layout):
 
     @cached_property
     def row_format(self) -> RowFormat:
-        return RowFormat(list(self.types), list(self.key.types))
+        return RowFormat(self.types, list(self.key.types))
 
     def column(self, name: str) -> TableColumn | None:
         return next((each for each in self.columns if each.column.name.lower() == name.lower()), None)

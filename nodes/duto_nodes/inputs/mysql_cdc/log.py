@@ -1,5 +1,6 @@
 """Reads the binary log as a series of transactions, and turns their rows into change events."""
 
+import struct
 import time
 import zlib
 from collections.abc import Iterable, Mapping
@@ -22,11 +23,14 @@ from duto_nodes.inputs.mysql_cdc.position import (
     BinlogPosition,
     as_gap,
     find_anchor,
+    require_gtids,
     require_history,
+    reused_gtid,
     seen_gtids,
 )
 from duto_nodes.inputs.mysql_cdc.row_decoder import Change, RowDecoder
 from duto_nodes.inputs.mysql_cdc.server import Server
+from duto_nodes.inputs.mysql_cdc.session import TIMEOUT_SECONDS
 from duto_nodes.inputs.mysql_cdc.statements import Tables
 from duto_nodes.inputs.mysql_cdc.table_map import Unreadable
 from duto_nodes.inputs.mysql_cdc.xa import PreparedTransactions
@@ -34,6 +38,7 @@ from duto_nodes.inputs.mysql_cdc.xa import PreparedTransactions
 _READ_SECONDS = 0.5
 """After this long, a read returns what it has, even if all of the log so far was for other tables."""
 _MAX_DECODERS = 2000
+_DECODING_ERRORS = (LookupError, ValueError, StopIteration, RuntimeError, struct.error, zlib.error)
 _STANDALONE, _PREPARED_XA = 1, 64
 """Flags of MariaDB's GTID event, which stands for BEGIN unless it is standalone."""
 
@@ -68,6 +73,8 @@ class MySqlLog(Log[MySqlLayout]):
         self._postponed: bytes | None = None
         self._awaits_catalog = self._is_described = False
         """Whether the postponed event has asked for the tables to be described, and whether they have been."""
+        self._behind_since: float | None = None
+        """When the server was found to have more transactions, if no event has come since."""
         self._handlers = {
             **dict.fromkeys(binlog.GTIDS, self._on_gtid),
             **dict.fromkeys(binlog.ROWS, self._on_rows),
@@ -105,6 +112,10 @@ class MySqlLog(Log[MySqlLayout]):
             )
             self._decoders.clear()
         self._is_described = self._awaits_catalog
+        # A server whose log is reset tells its readers nothing, and may send them nothing more.
+        require_gtids(self._server, self._gtids)
+        if self._behind_since is None and not self._gtids.includes(self._server.committed()):
+            self._behind_since = time.monotonic()
         return {}
 
     def read(self, limit: int, wait: float) -> Changes:
@@ -115,7 +126,9 @@ class MySqlLog(Log[MySqlLayout]):
         with as_gap():
             while not self._is_done and len(page.messages) < limit and page.size < PAGE_BYTES:
                 if not (event := self._postponed or self._binlog.next(wait)):
+                    self._require_live_stream()
                     break
+                self._behind_since = None
                 try:
                     self._handlers.get(event[4], self._on_unknown)(event)
                 except _Postpone:
@@ -126,8 +139,6 @@ class MySqlLog(Log[MySqlLayout]):
                 wait = 0
                 if time.monotonic() > deadline:
                     break
-        if self._binlog.has_ended:
-            raise ConnectionError(tr("it closed the connection"))
         return changes
 
     @property
@@ -154,14 +165,23 @@ class MySqlLog(Log[MySqlLayout]):
         self._sequence, self._unfinished = position.sequence, position.unfinished
         self._anchor = position.anchor
         self._xa = PreparedTransactions(position.prepared)
-        self._transaction = self._postponed = None
+        self._transaction = self._postponed = self._behind_since = None
         self._awaits_catalog = self._is_described = False
         with as_gap():
             self._binlog = binlog.Binlog(self._settings, self._server, self._gtids, follow=True)
 
+    def _require_live_stream(self) -> None:
+        """Raises if no more events will come. The next attempt finds out whether that is a gap."""
+        assert self._binlog
+        is_stalled = self._behind_since is not None and time.monotonic() > self._behind_since + TIMEOUT_SECONDS
+        if is_stalled or self._binlog.has_ended:
+            raise ConnectionError(tr("it has stopped sending its binary log"))
+
     def _on_gtid(self, event: bytes) -> None:
         self._finish()
         gtid = binlog.read_gtid(event)
+        if self._gtids.has(gtid):
+            raise reused_gtid(self._gtids.name(gtid))
         flags = event[binlog.HEADER_BYTES + 12] if event[4] == binlog.MARIADB_GTID else _STANDALONE
         has_begun, is_xa = not flags & _STANDALONE, bool(flags & _PREPARED_XA)
         self._transaction = _Transaction(gtid, self._gtids.name(gtid), event, has_begun, is_xa)
@@ -187,20 +207,24 @@ class MySqlLog(Log[MySqlLayout]):
         body = transaction.table_maps[event[binlog.HEADER_BYTES : binlog.HEADER_BYTES + 6]]
         try:
             if (decoder := self._decoders[body] if body in self._decoders else self._make_decoder(body)) is None:
+                if transaction.is_xa:
+                    self._xa.lose(table_map.read_name(body)[0])
                 return
             if event[4] == binlog.PARTIAL_UPDATE:
                 raise Unreadable(
                     tr("a session logged only part of a JSON value, since its binlog_row_value_options was set")
                 )
             changes = list(decoder.decode(binlog.ROWS[event[4]], binlog.read_rows(event)))
-        except Unreadable as error:
+        except (Unreadable, *_DECODING_ERRORS) as error:
             layout = self._tables.find(table_map.read_name(body)[0])
             assert layout
-            self._report_gaps({layout.entry.route: error.args[0]})
+            # Another error's text may quote a value.
+            other = tr("a row in the binary log could not be decoded ({error})", error=type(error).__name__)
+            self._report_gaps({layout.entry.route: error.args[0] if isinstance(error, Unreadable) else other})
             return
         route = decoder.events.route
         if transaction.is_xa:
-            self._xa.hold(decoder.events, changes)
+            self._xa.hold(decoder, changes)
             return
         # After a restart, the transaction is read from its start, and the changes that were sent are counted off.
         before = transaction.counts.get(route, 0)
@@ -229,13 +253,15 @@ class MySqlLog(Log[MySqlLayout]):
         transaction = self._current()
         template = b"%016x/" + transaction.name.encode()
         committed = TIMESTAMP_HEADER, b"%d" % binlog.read_commit_millis(transaction.first_event)
-        keys, values, headers = [], [], []
-        for op, key, value in changes:
+        keys, values, headers, json_nulls = [], [], [], {}
+        for index, (op, key, value, nulls) in enumerate(changes):
+            if nulls:
+                json_nulls[index] = list(nulls)
             self._sequence += 1
             keys.append(key)
             values.append(value)
             headers.append(events.headers(op, [(POSITION_HEADER, template % self._sequence), committed]))
-        events.add_json(self._changes.page, keys, values, headers)
+        events.add_json(self._changes.page, keys, values, headers, json_nulls)
 
     def _on_query(self, event: bytes) -> None:
         transaction, query = self._current(), binlog.read_query(event)
@@ -248,7 +274,7 @@ class MySqlLog(Log[MySqlLayout]):
             # The server logs undone rows if their transaction also changed a table that cannot roll back.
             cause = tr("the log holds changes to it that were rolled back")
             self._changes.to_snapshot |= dict.fromkeys(transaction.counts.keys() & self._layouts.keys(), cause)
-            self._xa.distrust()
+            self._xa.lose_all()
         elif query.sql != b"COMMIT":
             self._on_statement(query)
             # MySQL logs CREATE TABLE ... SELECT with this ending, and then the rows.
@@ -285,9 +311,9 @@ class MySqlLog(Log[MySqlLayout]):
         self._finish()
 
     def _commit_xa(self, xid: str) -> None:
-        for layout, held in self._xa.commit(xid, self._layouts):
-            if held:
-                self._send(*held)
+        for layout, changes in self._xa.commit(xid, self._tables):
+            if changes:
+                self._send(layout.events, changes)
             else:
                 self._changes.to_snapshot[layout.entry.route] = tr(
                     "an XA transaction was committed whose changes the node does not hold"
@@ -308,6 +334,9 @@ class MySqlLog(Log[MySqlLayout]):
         """Gives a gap a read of its own, so that a node which stops at it has sent everything before it."""
         if gaps and not self._postponed:
             raise _Postpone
+        if self._transaction and self._transaction.is_xa:
+            for route in gaps:
+                self._xa.lose(self._layouts[route].name)
         self._changes.gaps |= gaps
         self._is_done |= bool(gaps)
 

@@ -1,7 +1,7 @@
 """Defines the stored position in the binary log, and proves that a server's log still continues from it."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import msgspec
@@ -11,6 +11,7 @@ from pymysql.constants import ER
 from duto_i18n import tr
 from duto_nodes.formats.changes import Op
 from duto_nodes.inputs.cdc.log_source import Gap
+from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.mysql_cdc import binlog
 from duto_nodes.inputs.mysql_cdc.config import MySqlSettings
 from duto_nodes.inputs.mysql_cdc.gtids import Gtid, GtidSet
@@ -31,10 +32,11 @@ class Anchor(msgspec.Struct):
 class HeldChanges(msgspec.Struct):
     """One table's changes in an XA transaction that is prepared, and may still be rolled back."""
 
-    types: str
+    table: TableName
+    types: str = ""
     """Their header `duto-types`."""
-    changes: list[tuple[Op, str, str | None]] | None
-    """Each one's operation, key and value. It is None if they were too many to hold."""
+    changes: list[tuple[Op, str, str | None, Sequence[str]]] | None = None
+    """Each `Change`, with its JSON as text. It is None if they are not held."""
 
 
 class BinlogPosition(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -48,8 +50,8 @@ class BinlogPosition(msgspec.Struct, kw_only=True, omit_defaults=True):
     unfinished: dict[str, dict[str, int]] = {}
     """How many changes were sent, by GTID and route. After a failover, other transactions may come before the rest."""
     anchor: Anchor | None = None
-    prepared: dict[str, dict[str, HeldChanges]] = {}
-    """By XID and route, the changes that wait for XA COMMIT."""
+    prepared: dict[str, list[HeldChanges]] = {}
+    """By XID, the changes that wait for XA COMMIT."""
 
 
 def find_anchor(settings: MySqlSettings, server: Server, gtid: Gtid) -> Anchor | None:
@@ -72,21 +74,28 @@ def require_history(settings: MySqlSettings, server: Server, position: BinlogPos
     """Raises `Gap` unless the server has every transaction that was read."""
     if position.mariadb != server.is_mariadb:
         raise Gap(tr("the server was changed between MySQL and MariaDB"))
-    read, logged = seen_gtids(server, position.gtids, position.unfinished), server.logged()
-    if not logged.includes(read):
-        raise Gap(
-            tr(
-                "the server lacks transactions that were already read, as after a restore or a failover to a replica "
-                "that was behind. It has {logged}, and the node has read {read}",
-                logged=str(logged) or "-",
-                read=read,
-            )
-        )
+    read = seen_gtids(server, position.gtids, position.unfinished)
+    require_gtids(server, read)
     if (anchor := position.anchor) and anchor.server == server.identity:
         found = find_anchor(settings, server, anchor.gtid)
         if found and found != anchor:
-            name = read.name(anchor.gtid)
-            raise Gap(tr("the server has given the GTID {gtid} to another transaction, as after a restore", gtid=name))
+            raise reused_gtid(read.name(anchor.gtid))
+
+
+def require_gtids(server: Server, read: GtidSet) -> None:
+    if not (logged := server.logged()).includes(read):
+        raise Gap(
+            tr(
+                "the server lacks transactions that were already read, as after a restore or a failover to a replica "
+                "that was behind. It has '{logged}', and the node has read '{read}'",
+                logged=logged,
+                read=read,
+            )
+        )
+
+
+def reused_gtid(name: str) -> Gap:
+    return Gap(tr("the server has given the GTID {gtid} to another transaction, as after a restore", gtid=name))
 
 
 def seen_gtids(server: Server, gtids: str, unfinished: dict[str, dict[str, int]]) -> GtidSet:

@@ -19,8 +19,8 @@ from duto_nodes.inputs.mysql_cdc.row_format import RowFormat
 from duto_nodes.inputs.mysql_cdc.table_map import LoggedColumn, Unreadable
 from duto_nodes.inputs.mysql_cdc.values import NULL, Writer
 
-Change = tuple[Op, bytes, bytes | None]
-"""An event's operation, key and value."""
+Change = tuple[Op, bytes, bytes | None, Sequence[str]]
+"""An event's operation, key and value, and its columns that hold the document `null`."""
 
 _ImageReader = Callable[[bytes, int], tuple[tuple[bytes, ...], int]]
 _MICROSECONDS = (0, 10_000, 100, 1)
@@ -46,21 +46,22 @@ class RowDecoder:
             index not in self._columns and not layout.entry.excludes(each.column.name)
             for index, each in enumerate(logged)
         )
-        types = {column.name: column.source_type for column in self._columns.values()}
+        self.table = layout.name
+        self.types = types = {column.name: column.source_type for column in self._columns.values()}
         key = Key.of({name: types[name] for name in layout.key.types if name in types})
         self.has_same_key = key.signature == layout.key.signature
         """If it is false, no row can be decoded."""
         if self.has_same_key:
             self.events = EventBuilder(layout.entry.route, layout.name, types, key)
-            self._row_format = RowFormat(list(types), list(key.types))
-            self._key_format = RowFormat([name for name in types if name in key.types], list(key.types))
+            self._row_format = RowFormat(types, list(key.types))
+            self._key_format = RowFormat({name: types[name] for name in types if name in key.types}, list(key.types))
         self._key_indexes = [index for index, column in self._columns.items() if column.name in key.types]
         self._bitmap_bytes = (len(logged) + 7) // 8
         self._readers: dict[tuple[bytes, bool], _ImageReader] = {}
 
     def decode(self, op: Op, data: bytes) -> Iterator[Change]:
         """Yields the changes of an event, whose data starts at the bits that say which columns its rows have."""
-        at, size = 0, self._bitmap_bytes
+        at, size, row_format = 0, self._bitmap_bytes, self._row_format
         if op != Op.INSERT:
             read_old, at = self._reader(data[:size], is_key=True), size
         if op != Op.DELETE:
@@ -70,15 +71,18 @@ class RowDecoder:
                 row, at = read_old(data, at)
                 old_key = self._key_format.write_key(row)
             if op == Op.DELETE:
-                yield op, old_key, None
+                yield op, old_key, None, ()
                 continue
             row, at = read_new(data, at)
-            key, value = self._row_format.write_key(row), self._row_format.write_value(row)
+            key, value = row_format.write_key(row), row_format.write_value(row)
+            nulls = row_format.json_nulls(row) if row_format.documents else ()
             if op == Op.UPDATE and key != old_key:
-                yield Op.DELETE, old_key, None
-                yield Op.INSERT, key, value
+                yield Op.DELETE, old_key, None, ()
+                yield Op.INSERT, key, value, nulls
             else:
-                yield op, key, value
+                yield op, key, value, nulls
+        if at != len(data):
+            raise Unreadable(tr("a row in the binary log is longer than its event"))
 
     def _reader(self, bitmap: bytes, *, is_key: bool) -> _ImageReader:
         if reader := self._readers.get((bitmap, is_key)):

@@ -112,7 +112,7 @@ def retention_warning(server: Server) -> str | None:
                 "RDS deletes its binary log within minutes by default. To let Duto check that, run: {sql}", sql=grant
             )
         hours = float(rows[0][0] or 0) if rows else 0
-        fix = tr("Run: {sql}", sql="CALL mysql.rds_set_configuration('binlog retention hours', 168);")
+        fix = tr("Run: {sql}", sql="CALL mysql.rds_set_configuration('binlog retention hours', 168);")  # verbatim
     else:
         hours = int(server.variables.get("binlog_expire_logs_seconds", 0)) / 3600 or float("inf")
         fix = _change(server, "binlog_expire_logs_seconds", "604800")

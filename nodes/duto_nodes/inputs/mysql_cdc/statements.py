@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 from duto_i18n import tr
 from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.mysql_cdc.columns import INTEGER_BYTES
-from duto_nodes.inputs.mysql_cdc.layout import MySqlLayout, TableColumn
+from duto_nodes.inputs.mysql_cdc.layout import AUTO_INCREMENT, MySqlLayout, TableColumn
 from duto_nodes.inputs.mysql_cdc.sql_tokens import Token, tokenize
 
 _DDL_VERBS = ("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "REPAIR")
@@ -21,6 +21,7 @@ _HARMLESS_CLAUSES = (
     *("AUTO_INCREMENT", "ROW_FORMAT", "KEY_BLOCK_SIZE", "CHARACTER", "CHARSET", "COLLATE", "ENCRYPTION"),
     *("STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES", "ANALYZE", "OPTIMIZE", "CHECK"),
 )
+_COLUMN_VERBS = ("ADD", "DROP", "MODIFY", "CHANGE", "RENAME")
 _NOT_COLUMNS = ("INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN", "CONSTRAINT", "CHECK", "PRIMARY")
 _GIVES_VALUES = {"NOT", "AS", "AUTO_INCREMENT", "SERIAL", "PRIMARY", "DEFAULT"}
 _TYPE_ALIASES = {"INTEGER": "INT", "NUMERIC": "DECIMAL", "BOOL": "TINYINT", "BOOLEAN": "TINYINT"}
@@ -136,11 +137,14 @@ def _ran(statement: str) -> str:
 def _keeps_rows(clause: list[Token], layout: MySqlLayout) -> bool:
     """Says whether a clause of ALTER TABLE is known to change no value, apart from what `evolve` can tell."""
     verb, *rest = clause
-    if any(token.word in ("PARTITION", "PARTITIONING", "TABLESPACE", "VERSIONING") for token in clause):
+    if _starts(clause, "ADD", "PARTITION"):
+        return True
+    words = {token.word for token in clause}
+    if words & {"PARTITION", "PARTITIONING", "TABLESPACE", "VERSIONING"}:
         return False
-    if verb.word == "ENGINE":
-        return rest[-1].text.upper() == "INNODB"
-    if verb.word not in ("ADD", "DROP", "MODIFY", "CHANGE", "RENAME"):
+    if verb.word not in _COLUMN_VERBS and "ENGINE" in words:
+        return any(token.text.upper() == "INNODB" for token in rest)
+    if verb.word not in _COLUMN_VERBS:
         return verb.word in _HARMLESS_CLAUSES
     if rest[0].word in _NOT_COLUMNS:
         return True
@@ -166,7 +170,8 @@ def _gives_values(definition: list[Token]) -> bool:
 def _declares(definition: list[Token], current: TableColumn, table_charset: str) -> bool:
     """Says whether this is the column's present type. If not, it was changed again, which `evolve` cannot see."""
     words = [token.word for token in definition]
-    if {"AS", "AUTO_INCREMENT", "SERIAL"} & set(words) or ("NOT" in words and current.is_nullable):
+    is_numbered = AUTO_INCREMENT in words and current.expression != AUTO_INCREMENT
+    if is_numbered or {"AS", "SERIAL"} & set(words) or ("NOT" in words and current.is_nullable):
         return False
     named = (definition[at + 1].text for at, word in enumerate(words[1:-1], 1) if word in ("SET", "CHARSET", "COLLATE"))
     charset = next(named, table_charset).lower().partition("_")[0]

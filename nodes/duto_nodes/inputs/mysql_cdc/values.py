@@ -17,6 +17,8 @@ from duto_nodes.inputs.mysql_cdc.charsets import Charsets
 from duto_nodes.inputs.mysql_cdc.columns import BINARIES, GEOMETRIES, TEXTS, Column
 
 NULL = b"null"
+JSON_NULL = bytes(bytearray(NULL))
+"""The document `null`. It is another object than `NULL`, which stands for no value at all."""
 ZERO_DATE = b'"-infinity"'
 """Stands for `0000-00-00`, which is not NULL and is before every date."""
 
@@ -106,7 +108,7 @@ _WRITERS: dict[str, Writer] = {
     "timestamp": write_timestamp,
     "time": _write_time_text,
     # The server breaks the lines of base64 in a document, and does not escape those breaks.
-    "json": lambda text: text.replace(b"\n", b"\\n"),
+    "json": lambda text: JSON_NULL if text == NULL else text.replace(b"\n", b"\\n"),
     "vector": lambda data: encode([float_to_json(number) for (number,) in struct.iter_unpack("<f", data)]),
     "uuid": lambda data: encode(UUID(bytes=data)),
     "inet4": lambda data: encode(socket.inet_ntop(socket.AF_INET, data)),
