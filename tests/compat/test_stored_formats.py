@@ -45,6 +45,9 @@ from duto_nodes.inputs.cdc.repairs import Repairs
 from duto_nodes.inputs.kafka.checkpoints import OffsetCheckpoints
 from duto_nodes.inputs.kafka.fingerprints import Fingerprint
 from duto_nodes.inputs.kafka.topics import SourcePartition
+from duto_nodes.inputs.mysql_cdc.gtids import MariaDbGtids, MySqlGtids
+from duto_nodes.inputs.mysql_cdc.layout import Schema as MySqlSchema
+from duto_nodes.inputs.mysql_cdc.position import BinlogPosition
 from duto_nodes.inputs.postgres_cdc.layout import StoredSchema as PostgresSchema
 from duto_nodes.inputs.postgres_cdc.log import StoredPosition as PostgresPosition
 from duto_nodes.inputs.sqlserver_cdc.checkpoint import Checkpoint
@@ -377,6 +380,16 @@ def test_a_postgresql_inputs_position_and_its_table_in_the_snapshot_of_a_partiti
     assert_whole(position, msgspec.convert(position, PostgresPosition))
     assert_whole(table, msgspec.convert(table, LogCheckpoint))
     assert_whole(table["schema"], msgspec.convert(table["schema"], PostgresSchema, str_keys=True))
+
+
+@reads("The checkpoints of a MySQL Input", "format2/mysql-cdc.json", "format2/mariadb-cdc.json")
+def test_a_mysql_inputs_table_and_its_position_inside_a_transaction_with_another_prepared(golden):
+    position, table = loaded(golden)["_log"], loaded(golden)["loja-pedidos"]
+    assert_whole(position, msgspec.convert(position, BinlogPosition))
+    assert_whole(table, msgspec.convert(table, LogCheckpoint))
+    assert_whole(table["schema"], msgspec.convert(table["schema"], MySqlSchema))
+    gtids = MariaDbGtids if position["mariadb"] else MySqlGtids
+    assert str(gtids(position["gtids"])) == position["gtids"]
 
 
 @reads("Offsets in PostgreSQL", "format1/postgres-offsets.sql")

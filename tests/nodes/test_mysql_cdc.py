@@ -5,9 +5,11 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pymysql
 import pytest
 
 from duto_nodes.inputs.cdc.events import PAGE_BYTES
+from duto_nodes.inputs.mysql_cdc import binlog
 from duto_runtime import Misconfigured
 from tests.support.cdc import decoded, summarize
 from tests.support.mysql import run
@@ -91,6 +93,16 @@ def test_a_snapshot_resumes_under_writes_and_no_row_returns_to_an_older_value(so
     for id in range(34):
         values = [row["v"] for row in (decoded(each.value) for each in messages) if row and row["id"] == id]
         assert values == sorted(values)
+    require_mirror(source, reader)
+
+
+def test_a_snapshot_begins_again_when_its_key_gets_another_order(source, reader):
+    source.sql("CREATE TABLE t (id varchar(5) COLLATE utf8mb4_bin PRIMARY KEY)")
+    source.sql("INSERT INTO t VALUES ('a'), ('B'), ('c'), ('D')")
+    reader.restart(page_rows=2)
+    assert summarize(wait_for(lambda: reader.read().messages)) == [("snapshot", "B"), ("snapshot", "D")]
+    source.sql("ALTER TABLE t MODIFY id varchar(5) COLLATE utf8mb4_general_ci")
+    reader.drain()
     require_mirror(source, reader)
 
 
@@ -244,6 +256,33 @@ def test_a_change_that_cannot_be_read_stops_the_node_until_its_table_is_snapshot
     reader.restart(on_gap="snapshot")
     assert ("snapshot", 30) in summarize(reader.drain())
     assert "A new snapshot was begun" in reader.warnings[-1]
+
+
+def test_an_incident_and_an_unknown_event_stop_the_node(source, reader, monkeypatch):
+    start_following(source, reader)
+    source.sql("CREATE TABLE other (v text) ENGINE MyISAM")
+    with (
+        source.global_setting("max_binlog_stmt_cache_size", 4096),
+        source.global_setting("binlog_stmt_cache_size", 4096),
+    ):
+        source.disconnect()
+        with pytest.raises(pymysql.Error):  # The rows are written, and do not fit in the log.
+            source.sql("INSERT INTO other VALUES (REPEAT('x', 20000)), (REPEAT('x', 20000))")
+    with pytest.raises(Misconfigured, match="could not log some changes"):
+        wait_for(lambda: reader.read() is None)
+    reader.restart(tables=[{"name": "t", "snapshot": 2}])
+    assert operations(reader.drain()) == {"snapshot"}
+
+    reader.restart()
+    assert reader.drain() == []
+
+    monkeypatch.delitem(binlog.ROWS, 23 if source.server.is_mariadb else 30)
+    reader.restart()
+    put(source, 4, 4)
+    with pytest.raises(Misconfigured, match="event of the unknown type"):
+        reader.drain()
+    monkeypatch.undo()
+    assert summarize(reader.drain()) == [("insert", 4)]
 
 
 def test_an_xa_transaction_is_sent_at_its_commit_and_never_if_it_is_rolled_back(source, reader):

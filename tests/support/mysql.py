@@ -40,6 +40,7 @@ class _ThrowawayServer:
             "--binlog-format=ROW",
             "--binlog-row-metadata=FULL",
             "--default-time-zone=-03:00",
+            "--character-set-server=utf8mb4",
             "--max-allowed-packet=64M",
             *options,
         ]
@@ -152,7 +153,7 @@ class ThrowawayMariaDb(_ThrowawayServer):
         program, self._installer = (shutil.which(name, path=path) for name in ("mariadbd", "mariadb-install-db"))
         if not (program and self._installer):
             missing("MariaDB is missing: apt-get install mariadb-server-core mariadb-client-core")
-        super().__init__(program, ["--character-set-server=utf8mb4", "--skip-name-resolve", *options])
+        super().__init__(program, ["--skip-name-resolve", *options])
 
     def _initialization(self):
         return self._installer, "--auth-root-authentication-method=normal", "--skip-test-db"

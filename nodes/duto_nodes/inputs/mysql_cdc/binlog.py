@@ -17,7 +17,7 @@ from duto_nodes.inputs.cdc.log_source import Gap
 from duto_nodes.inputs.mysql_cdc.charsets import Charsets
 from duto_nodes.inputs.mysql_cdc.config import MySqlSettings
 from duto_nodes.inputs.mysql_cdc.gtids import Gtid, GtidSet
-from duto_nodes.inputs.mysql_cdc.server import Server
+from duto_nodes.inputs.mysql_cdc.server import Place, Server, parse_place, parse_version
 from duto_nodes.inputs.mysql_cdc.session import TIMEOUT_SECONDS, Session, is_end, read_length
 from duto_nodes.inputs.mysql_cdc.statements import Statement
 from duto_runtime.sdk.errors import Misconfigured
@@ -36,7 +36,7 @@ ROWS = {first + index: op for first in (23, 30, 166, 169) for index, op in enume
 
 _ROTATE, _FORMAT_DESCRIPTION, _PAYLOAD = 4, 15, 40
 _WITHOUT_CHANGES = {
-    *(3, _ROTATE, 27, 41, 35, 161, 163, 164),  # These are about files and the connection.
+    *(3, 27, 41, 35, 161, 163, 164),  # These are about files and the connection.
     *(5, 9, 11, 13, 14, 17),  # These give values and files to a statement that follows.
     *(28, 29, 160, 36, 37),  # These are comments, and the notes of Group Replication.
 }
@@ -77,10 +77,13 @@ class Binlog:
     def __init__(self, settings: MySqlSettings, server: Server, after: GtidSet, *, follow: bool) -> None:
         """Raises the server's error if it cannot send the log from there."""
         self.has_ended = False
+        self.version = server.version
+        """The version that wrote the present file, which may be from before an upgrade."""
         self._session = Session(settings)
         self._payloads: deque[bytes] = deque()
         self._unwrapped: Iterator[bytes] | None = None
         self._has_checksums = False
+        self._file, self._last_payload = "", b""
         self._silent_since: float | None = None
         try:
             if str(self._session.value("SELECT @@server_id")) != server.variables["server_id"]:
@@ -98,6 +101,11 @@ class Binlog:
     def close(self) -> None:
         self._session.close()
 
+    @property
+    def place(self) -> Place:
+        """Where the last event that was taken ends."""
+        return parse_place(self._file, int.from_bytes(self._last_payload[14:18], "little"))
+
     def next(self, wait: float) -> bytes | None:
         """Returns the next event that may matter, or None if there is none within `wait` seconds."""
         while True:
@@ -110,8 +118,14 @@ class Binlog:
             if (payload := self._payloads.popleft())[0]:
                 self.has_ended = is_end(payload)
                 return None
-            if (type_ := payload[5]) == _FORMAT_DESCRIPTION:
+            self._last_payload = payload
+            if (type_ := payload[5]) == _ROTATE:
+                # The first one comes before the event that says whether there are checksums.
+                has_checksum = zlib.crc32(payload[1:]) == _CRC_OF_SOUND_EVENT
+                self._file, self._last_payload = payload[28 : -4 if has_checksum else None].decode(), b""
+            elif type_ == _FORMAT_DESCRIPTION:
                 self._has_checksums = payload[-5] == 1
+                self.version = parse_version(payload[22:72].decode())
             elif type_ == _PAYLOAD:
                 self._unwrapped = _unwrap(self._checked(payload))
             elif type_ not in _WITHOUT_CHANGES and not payload[18] & _IGNORABLE:

@@ -54,7 +54,7 @@ class MySqlDatabase(Database[MySqlLayout]):
 
     def setup_problems(self) -> list[str]:
         if not (problems := setup.setup_problems(self._settings, self.server)):
-            self._log_filter = self.server.log_status()[2:]
+            self._log_filter = self.server.log_filter()
         return problems
 
     def list_tables(self) -> list[TableName]:

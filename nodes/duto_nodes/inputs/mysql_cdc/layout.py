@@ -35,6 +35,8 @@ class StoredColumn(msgspec.Struct, omit_defaults=True):
     charset: str | None = None
     required: bool = False
     expression: str = ""
+    key_collation: str | None = None
+    """The collation of a column of the key, in whose order a snapshot reads."""
 
 
 class Schema(msgspec.Struct):
@@ -60,30 +62,38 @@ class MySqlLayout(Layout):
         return next((each for each in self.columns if each.column.name.lower() == name.lower()), None)
 
     def evolve(self, stored: Any) -> Evolution:
-        columns = {each.column.name: _to_stored(each) for each in self.columns}
+        columns = {each.column.name: self._to_stored(each) for each in self.columns}
         old = Schema(columns, []) if stored is None else msgspec.convert(stored, Schema)
         dropped = old.columns.keys() - columns.keys()
         absent = {name.lower() for name in (*old.absent, *dropped, *self.excluded)} - set(map(str.lower, columns))
-        causes = (_find_cause(each, old, may_be_renamed=bool(dropped)) for each in self.columns)
+        causes = (
+            _find_cause(each, columns[each.column.name], old, may_be_renamed=bool(dropped)) for each in self.columns
+        )
         return Evolution(msgspec.to_builtins(Schema(columns, sorted(absent))), next(filter(None, causes), None))
 
+    def _to_stored(self, each: TableColumn) -> StoredColumn:
+        return StoredColumn(
+            declaration=each.declaration,
+            length=each.column.length,
+            charset=each.column.charset if each.collation else None,
+            required=not each.is_nullable,
+            expression=each.expression,
+            key_collation=each.collation if each.column.name in self.key.types else None,
+        )
 
-def _to_stored(each: TableColumn) -> StoredColumn:
-    charset = each.column.charset if each.collation else None
-    return StoredColumn(each.declaration, each.column.length, charset, not each.is_nullable, each.expression)
 
-
-def _find_cause(each: TableColumn, schema: Schema, *, may_be_renamed: bool) -> str | None:
+def _find_cause(each: TableColumn, new: StoredColumn, schema: Schema, *, may_be_renamed: bool) -> str | None:
     name = each.column.name
     if (old := schema.columns.get(name)) is None:
         is_empty = each.is_nullable and not each.has_default and not each.expression
         if is_empty and not may_be_renamed and name.lower() not in schema.absent:
             return None
         return tr("its column {column} is new, and its rows may have values there", column=name)
-    if old == _to_stored(each):
+    if old == new:
         return None
     keeps_nulls = each.is_nullable or old.required
     old_column = Column.parse(name, old.declaration, old.length, old.charset)
-    if keeps_nulls and each.expression == old.expression and each.column.keeps_values_of(old_column):
+    keeps_rules = (new.expression, new.key_collation) == (old.expression, old.key_collation)
+    if keeps_nulls and keeps_rules and each.column.keeps_values_of(old_column):
         return None
     return tr("its column {column} was changed in a way that may alter values", column=name)

@@ -97,7 +97,12 @@ class MySqlLog(Log[MySqlLayout]):
         anchor = next((find_anchor(self._settings, server, gtid) for gtid in own), None)
         # Fewer than a million events are sent in a second, so the numbers rise also across a gap.
         sequence = time.time_ns() // 1000
-        self._start(BinlogPosition(mariadb=server.is_mariadb, gtids=str(gtids), sequence=sequence, anchor=anchor))
+        checked = (server.identity, server.log_end()) if server.is_mariadb else None
+        self._start(
+            BinlogPosition(
+                mariadb=server.is_mariadb, gtids=str(gtids), sequence=sequence, anchor=anchor, checked=checked
+            )
+        )
 
     def resume(self, position: Position) -> None:
         stored = msgspec.convert(position, BinlogPosition)
@@ -149,6 +154,7 @@ class MySqlLog(Log[MySqlLayout]):
             sequence=self._sequence,
             unfinished=self._unfinished,
             anchor=self._anchor,
+            checked=self._checked,
             prepared=self._xa.prepared,
         )
         return msgspec.json.decode(msgspec.json.encode(position))
@@ -157,13 +163,18 @@ class MySqlLog(Log[MySqlLayout]):
         return POSITION_HEADER, b"%016x" % (self._sequence + 1)
 
     def is_visible(self, layout: MySqlLayout) -> bool:
+        assert self._binlog
+        # GTIDs do not show whether an incident is still to come, and one that follows a page would stop the node again.
+        if self._postponed or self._binlog.place < self._first_end:
+            return False
         return self._server.is_visible(seen_gtids(self._server, str(self._gtids), self._unfinished))
 
     def _start(self, position: BinlogPosition) -> None:
         self.close()
         self._gtids: GtidSet = self._server.gtids(position.gtids)
         self._sequence, self._unfinished = position.sequence, position.unfinished
-        self._anchor = position.anchor
+        self._anchor, self._checked = position.anchor, position.checked
+        self._first_end = self._server.log_end() if self._server.is_mariadb else (0, 0)
         self._xa = PreparedTransactions(position.prepared)
         self._transaction = self._postponed = self._behind_since = None
         self._awaits_catalog = self._is_described = False
@@ -237,7 +248,10 @@ class MySqlLog(Log[MySqlLayout]):
     def _make_decoder(self, body: bytes) -> RowDecoder | None:
         decoder = None
         if layout := self._tables.find(table_map.read_name(body)[0]):
-            logged = table_map.read_columns(body, self._charsets, is_mariadb=self._server.is_mariadb)
+            assert self._binlog
+            logged = table_map.read_columns(
+                body, self._charsets, self._binlog.version, is_mariadb=self._server.is_mariadb
+            )
             decoder = RowDecoder(logged, layout, self._charsets)
             if decoder.has_other_columns or not decoder.has_same_key:
                 self._require_fresh_catalog()
@@ -322,12 +336,18 @@ class MySqlLog(Log[MySqlLayout]):
     def _on_unknown(self, event: bytes) -> None:
         if event[4] == binlog.ANONYMOUS_GTID:
             raise Gap(tr("the binary log has a transaction without a GTID"))
+        assert self._binlog
+        here = self._server.identity, self._binlog.place
+        if self._checked and self._checked[0] == here[0] and here <= self._checked:
+            return
         if event[4] == binlog.INCIDENT:
             cause = tr("the server has noted in its binary log that it could not log some changes")
         else:
             cause = tr("the binary log has an event of the unknown type {code}", code=event[4])
         self._report_gaps(dict.fromkeys(self._layouts, cause))
-        if self._transaction and not self._transaction.has_begun:
+        if self._transaction is None:
+            self._checked = here
+        elif not self._transaction.has_begun:
             self._finish()
 
     def _report_gaps(self, gaps: dict[str, str]) -> None:

@@ -15,7 +15,7 @@ from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.mysql_cdc import binlog
 from duto_nodes.inputs.mysql_cdc.config import MySqlSettings
 from duto_nodes.inputs.mysql_cdc.gtids import Gtid, GtidSet
-from duto_nodes.inputs.mysql_cdc.server import Server
+from duto_nodes.inputs.mysql_cdc.server import Place, Server
 from duto_nodes.inputs.mysql_cdc.session import error_code
 
 
@@ -50,6 +50,11 @@ class BinlogPosition(msgspec.Struct, kw_only=True, omit_defaults=True):
     unfinished: dict[str, dict[str, int]] = {}
     """How many changes were sent, by GTID and route. After a failover, other transactions may come before the rest."""
     anchor: Anchor | None = None
+    checked: tuple[str, Place] | None = None
+    """A `Server.identity`, and the place up to which its incidents need no further action.
+
+    MariaDB logs an incident outside any transaction, so it sends one again to each reader that starts in that file.
+    """
     prepared: dict[str, list[HeldChanges]] = {}
     """By XID, the changes that wait for XA COMMIT."""
 

@@ -19,6 +19,18 @@ _COMMIT_SECONDS = 0.05
 _STOP_AT_END, _THROUGH_GTID = 1, 4
 
 
+Place = tuple[int, int]
+"""The number of one of a server's log files, and an offset in it."""
+
+
+def parse_place(file: str, offset: int | str) -> Place:
+    return int(file.rpartition(".")[2] or 0), int(offset)
+
+
+def parse_version(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)[:3]))
+
+
 class Server(ABC):
     is_mariadb: bool
     gtids: type[MySqlGtids | MariaDbGtids]
@@ -27,7 +39,7 @@ class Server(ABC):
         self.session = session
         self.variables = variables
         """The global settings when the session began."""
-        self.version = tuple(map(int, re.findall(r"\d+", variables["version"])[:3]))
+        self.version = parse_version(variables["version"])
 
     @staticmethod
     def of(session: Session) -> "Server":
@@ -42,12 +54,17 @@ class Server(ABC):
     def is_rds(self) -> bool:
         return self.variables["basedir"].startswith("/rdsdbbin")
 
-    def log_status(self) -> tuple[str, int, str, str]:
-        """Returns the log's file and size, and the databases that it is limited to and that it leaves out."""
+    def log_end(self) -> Place:
+        return parse_place(*self._log_status()[:2])
+
+    def log_filter(self) -> tuple[str, str]:
+        """Returns the databases that the log is limited to, and those that it leaves out."""
+        return self._log_status()[2:]
+
+    def _log_status(self) -> tuple[str, int, str, str]:
         is_renamed = not self.is_mariadb and self.version >= (8, 2)
         rows = self.session.rows("SHOW BINARY LOG STATUS" if is_renamed else "SHOW MASTER STATUS")
-        file, size, included, ignored, *_ = rows[0] if rows else ("", 0, "", "")
-        return file, int(size), included, ignored
+        return rows[0][:4] if rows else ("", 0, "", "")
 
     def request_log(self, session: Session, after: GtidSet, *, follow: bool) -> None:
         """Makes another session receive the log. Unless it is to `follow` the log, it ends where that ends now."""
@@ -116,13 +133,11 @@ class MariaDb(Server):
 
     def is_visible(self, gtids: GtidSet) -> bool:
         # The server tells what queries see only as a place in a file, so this waits for all that is logged now.
-        file, size, *_ = self.log_status()
+        end = self.log_end()
 
         def has_committed() -> bool:
-            seen_file, seen_size = (
-                value for _, value in self.session.rows("SHOW STATUS LIKE 'binlog\\_snapshot\\_%'")[:2]
-            )
-            return (len(seen_file), seen_file, int(seen_size)) >= (len(file), file, size)
+            status = dict(self.session.rows("SHOW STATUS LIKE 'Binlog_snapshot%'"))
+            return parse_place(status["Binlog_snapshot_file"], status["Binlog_snapshot_position"]) >= end
 
         return _soon(has_committed)
 

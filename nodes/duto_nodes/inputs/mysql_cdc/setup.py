@@ -38,7 +38,7 @@ def setup_problems(settings: MySqlSettings, server: Server) -> list[str]:
         ]
     problems = list(_setting_problems(server))
     try:
-        server.log_status()
+        server.log_end()
         if server.omits_replicated_changes():
             name = "log_slave_updates" if server.is_mariadb else "log_replica_updates"
             cause = tr("the server is a replica that does not log the changes that it receives")

@@ -44,7 +44,8 @@ def read_name(event: bytes) -> tuple[TableName, int]:
     return TableName(event[9 : middle - 1].decode(), event[middle + 1 : end].decode()), end + 1
 
 
-def read_columns(event: bytes, charsets: Charsets, *, is_mariadb: bool) -> list[LoggedColumn]:
+def read_columns(event: bytes, charsets: Charsets, version: tuple[int, ...], *, is_mariadb: bool) -> list[LoggedColumn]:
+    """Returns the columns of a table map that a server of this version wrote."""
     codes, at = _read_bytes(event, read_name(event)[1])
     metadata, at = _read_bytes(event, at)
     at += (len(codes) + 7) // 8  # These bits say which columns may be null.
@@ -57,7 +58,7 @@ def read_columns(event: bytes, charsets: Charsets, *, is_mariadb: bool) -> list[
     numbers = iter(metadata)
     names = (name.decode() for name in _strings(fields[_NAMES]))
     logged = [_read_column(name, code, numbers) for name, code in zip(names, codes, strict=True)]
-    columns = _with_details([each.column for each in logged], fields, charsets, is_mariadb)
+    columns = _with_details([each.column for each in logged], fields, charsets, version, is_mariadb)
     return [each._replace(column=column) for each, column in zip(logged, columns, strict=True)]
 
 
@@ -87,15 +88,16 @@ def _read_column(name: str, code: int, metadata: Iterator[int]) -> LoggedColumn:
 
 
 def _with_details(
-    columns: list[Column], fields: dict[int, bytes], charsets: Charsets, is_mariadb: bool
+    columns: list[Column], fields: dict[int, bytes], charsets: Charsets, version: tuple[int, ...], is_mariadb: bool
 ) -> Iterator[Column]:
     """Adds what `binlog_row_metadata=FULL` logs. Each field has a list with an item for each column of some types."""
     signs = (byte >> bit & 1 for byte in fields.get(_SIGNEDNESS, b"") for bit in reversed(range(8)))
     collations, label_collations = _collations(fields, _DEFAULT_CHARSET), _collations(fields, _LABELS_DEFAULT_CHARSET)
     labels = {"enum": _labels(fields.get(_ENUM_LABELS, b"")), "set": _labels(fields.get(_SET_LABELS, b""))}
     geometries = _numbers(fields.get(_GEOMETRY_TYPES, b""))
+    year_has_sign = version >= (8, 0, 22)
     for column in columns:
-        if column.type in (*INTEGER_BYTES, *_FLOATS.values(), "decimal", "year"):
+        if column.type in (*INTEGER_BYTES, *_FLOATS.values(), "decimal") or (column.type == "year" and year_has_sign):
             yield column._replace(is_unsigned=bool(next(signs)))
         elif column.type in TEXTS:
             charset = charsets.name(next(collations))
