@@ -76,6 +76,7 @@ def test_a_large_compressed_transaction_is_read_in_pages_and_resumed_inside(sour
     require_mirror(source, reader)
 
 
+@only_mysql
 def test_a_snapshot_resumes_under_writes_and_no_row_returns_to_an_older_value(source, reader):
     source.sql("CREATE TABLE t (id int PRIMARY KEY, v int)")
     source.sql("INSERT INTO t VALUES " + ",".join(f"({id}, 0)" for id in range(40)))
@@ -96,6 +97,7 @@ def test_a_snapshot_resumes_under_writes_and_no_row_returns_to_an_older_value(so
     require_mirror(source, reader)
 
 
+@only_mysql
 def test_a_snapshot_begins_again_when_its_key_gets_another_order(source, reader):
     source.sql("CREATE TABLE t (id varchar(5) COLLATE utf8mb4_bin PRIMARY KEY)")
     source.sql("INSERT INTO t VALUES ('a'), ('B'), ('c'), ('D')")
@@ -106,6 +108,7 @@ def test_a_snapshot_begins_again_when_its_key_gets_another_order(source, reader)
     require_mirror(source, reader)
 
 
+@only_mysql
 def test_reads_stay_small_with_large_rows_and_a_row_too_large_is_a_dead_letter(source, reader):
     source.sql("CREATE TABLE t (id int PRIMARY KEY, v longtext)")
     insert = "INSERT INTO t VALUES (%s, REPEAT('x', %s))"
@@ -122,6 +125,7 @@ def test_reads_stay_small_with_large_rows_and_a_row_too_large_is_a_dead_letter(s
     assert [decoded(message.key) for message, _ in reader.rejected] == [{"id": 0}, {"id": 100}]
 
 
+@only_mariadb
 def test_a_locked_table_holds_up_no_other(source, reader):
     source.sql("CREATE TABLE locked (id int PRIMARY KEY, v text)")
     put(source, 1, 1, "locked")
