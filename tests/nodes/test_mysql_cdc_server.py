@@ -10,7 +10,7 @@ import pytest
 from duto_runtime import Misconfigured, Unavailable
 from tests.support.cdc import LogReader, summarize
 from tests.support.mysql import MySqlSource, ThrowawayMariaDb, ThrowawayMySql
-from tests.support.mysql_mirror import put, reader, require_mirror, source, start_following  # noqa: F401
+from tests.support.mysql_mirror import only_mysql, put, reader, require_mirror, source, start_following  # noqa: F401
 from tests.support.waiting import wait_for
 
 
@@ -115,6 +115,31 @@ def test_a_reset_log_is_a_gap_also_once_its_gtids_have_been_used_again(source, r
     source.sql(reset)  # This time the node is connected.
     put(source, 8, 8)
     assert "are missing" in error_message(reader.drain)
+
+
+@only_mysql
+def test_a_new_snapshot_number_gets_past_a_transaction_without_a_gtid(source, reader):
+    start_following(source, reader)
+    with source.global_setting("gtid_mode", "ON_PERMISSIVE"), source.global_setting("gtid_mode", "OFF_PERMISSIVE"):
+        put(source, 4, 4)
+    reader.restart()
+    assert "anonymous transaction" in error_message(reader.drain)
+    reader.restart(tables=[{"name": "t", "snapshot": 2}])
+    reader.drain()
+    reader.restart()
+    assert reader.drain() == []
+    require_mirror(source, reader)
+
+    # This time the node comes to it while it reads.
+    reader.restart()
+    put(source, 5, 5)
+    with source.global_setting("gtid_mode", "ON_PERMISSIVE"), source.global_setting("gtid_mode", "OFF_PERMISSIVE"):
+        put(source, 6, 6)
+    put(source, 7, 7)
+    assert "anonymous transaction" in error_message(reader.drain)
+    reader.restart(tables=[{"name": "t", "snapshot": 3}])
+    reader.drain()
+    require_mirror(source, reader)
 
 
 def test_it_continues_after_a_crash_and_on_a_replica_inside_a_transaction(source, reader, programs):

@@ -132,6 +132,12 @@ class Binlog:
                 return self._checked(payload)
             wait = 0
 
+    def gtid_events(self) -> Iterator[bytes]:
+        """Yields the first event of each transaction, until the log ends."""
+        while not self.has_ended:
+            if (event := self.next(1)) and event[4] in GTIDS:
+                yield event
+
     def _receive(self, wait: float) -> bool:
         while not self._payloads:
             if not self._session.is_readable(wait):

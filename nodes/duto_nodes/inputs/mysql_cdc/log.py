@@ -4,6 +4,7 @@ import struct
 import time
 import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
@@ -93,8 +94,10 @@ class MySqlLog(Log[MySqlLayout]):
     def reset(self) -> None:
         server = self._server
         gtids = server.committed()
-        own = (gtid for gtid in gtids.last() if gtid[0].endswith(server.identity))
-        anchor = next((find_anchor(self._settings, server, gtid) for gtid in own), None)
+        anchor = None
+        if own := next((gtid for gtid in gtids.last() if gtid[0].endswith(server.identity)), None):
+            with suppress(Gap):  # The snapshots cover whatever follows it.
+                anchor = find_anchor(self._settings, server, own, was_read=True)
         # Fewer than a million events are sent in a second, so the numbers rise also across a gap.
         sequence = time.time_ns() // 1000
         checked = (server.identity, server.log_end()) if server.is_mariadb else None

@@ -59,20 +59,25 @@ class BinlogPosition(msgspec.Struct, kw_only=True, omit_defaults=True):
     """By XID, the changes that wait for XA COMMIT."""
 
 
-def find_anchor(settings: MySqlSettings, server: Server, gtid: Gtid) -> Anchor | None:
-    """Returns a transaction's anchor, or None if the server no longer has that part of its log."""
+def find_anchor(settings: MySqlSettings, server: Server, gtid: Gtid, *, was_read: bool) -> Anchor | None:
+    """Returns a transaction's anchor, or None if the server no longer has that part of its log.
+
+    If it `was_read` whole, this raises `Gap` when one without a GTID follows it. MySQL would pass over such a
+    transaction, since it starts a reader in the last file that comes before any GTID that the reader lacks.
+    """
     try:
-        with as_gap(), closing(binlog.Binlog(settings, server, server.committed().before(gtid), follow=False)) as log:
-            while not log.has_ended:
-                if (
-                    (event := log.next(1))
-                    and event[4] in binlog.GTIDS
-                    and (found := binlog.read_gtid(event))[0] == gtid[0]
-                ):
-                    return Anchor(server.identity, gtid, zlib.crc32(event)) if found == gtid else None
+        with as_gap():
+            log = binlog.Binlog(settings, server, server.committed().before(gtid), follow=False)
     except Gap:
-        pass
-    return None
+        return None
+    with as_gap(), closing(log):
+        events = log.gtid_events()
+        first = next((event for event in events if binlog.read_gtid(event)[0] == gtid[0]), None)
+        if first is None or binlog.read_gtid(first) != gtid:
+            return None
+        if was_read and not server.is_mariadb:
+            next(events, None)
+    return Anchor(server.identity, gtid, zlib.crc32(first))
 
 
 def require_history(settings: MySqlSettings, server: Server, position: BinlogPosition) -> None:
@@ -82,7 +87,7 @@ def require_history(settings: MySqlSettings, server: Server, position: BinlogPos
     read = seen_gtids(server, position.gtids, position.unfinished)
     require_gtids(server, read)
     if (anchor := position.anchor) and anchor.server == server.identity:
-        found = find_anchor(settings, server, anchor.gtid)
+        found = find_anchor(settings, server, anchor.gtid, was_read=read.name(anchor.gtid) not in position.unfinished)
         if found and found != anchor:
             raise reused_gtid(read.name(anchor.gtid))
 
