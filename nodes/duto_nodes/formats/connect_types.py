@@ -51,6 +51,8 @@ class Column(NamedTuple):
     """The Python types of the values that match the schema. A number with a fraction is `Raw`."""
     convert: Callable[[Any], Any] | None = None
     """The converter, if the values need one. It may raise any of `CONVERSION_ERRORS`."""
+    wider: "Column | None" = None
+    """The column to use for a value that the converter refuses."""
 
 
 def _decimal_column(precision: int, scale: int) -> Column:
@@ -61,7 +63,8 @@ def _decimal_column(precision: int, scale: int) -> Column:
 def _time_column(kind: Kind, unit: str) -> Column:
     digits = logical.UNIT_DIGITS[unit]
     if kind is Kind.TIME:
-        return Column(SourceType(kind), (int,), partial(logical.format_time, digits=digits))
+        # MySQL's `time` is sent as a time of day, but runs from -838 to 838 hours.
+        return Column(SourceType(kind), (int,), partial(logical.format_time, digits=digits), _duration_column(unit))
     zone = "Z" if kind is Kind.TIMESTAMPTZ else ""
     return Column(SourceType(kind), (int,), partial(values.decode_timestamp, digits, zone))
 

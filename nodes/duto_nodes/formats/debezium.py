@@ -12,8 +12,15 @@ import msgspec
 
 from duto_i18n import tr
 from duto_nodes.formats import changes
-from duto_nodes.formats.changes import Op, write_types
-from duto_nodes.formats.connect_types import CONVERSION_ERRORS, Schema, UnknownType, configured_column, schema_column
+from duto_nodes.formats.changes import Kind, Op, SourceType, write_types
+from duto_nodes.formats.connect_types import (
+    CONVERSION_ERRORS,
+    Column,
+    Schema,
+    UnknownType,
+    configured_column,
+    schema_column,
+)
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Headers, Message
 
@@ -75,6 +82,8 @@ class _ConvertedRow(NamedTuple):
     """The value of `duto-types`."""
     unchanged: list[str]
     """The columns that had Debezium's marker in place of a value."""
+    json_nulls: list[str]
+    """The columns that hold the JSON document `null`."""
 
 
 class _TableSchema:
@@ -101,6 +110,7 @@ class _TableSchema:
             name: column for name, column in columns.items() if column and not (self.is_flat and name == "__deleted")
         }
         self.types = write_types({name: column.type for name, column in self.columns.items()})
+        self._json_columns = [name for name, column in self.columns.items() if column.type.kind is Kind.JSON]
 
     def convert(self, row: Row) -> _ConvertedRow:
         """Converts a row to the form that change events have.
@@ -119,6 +129,7 @@ class _TableSchema:
                 )
         converted = {}
         mistyped = set()
+        widened: dict[str, SourceType] = {}
         unchanged = []
         for name, value in row.items():
             cls = type(value)
@@ -133,15 +144,22 @@ class _TableSchema:
                     try:
                         value = column.convert(value)
                     except CONVERSION_ERRORS as error:
-                        cause = tr("it has no {field}", field=error) if isinstance(error, KeyError) else error
-                        raise Rejected(
-                            tr('column "{column}" cannot be read: {cause}', column=name[:100], cause=cause)
-                        ) from None
+                        value, widened[name] = _convert_to_wider(name, column, value, error)
             converted[name] = value
-        if not mistyped:
-            return _ConvertedRow(converted, self.types, unchanged)
-        types = write_types({name: column.type for name, column in self.columns.items() if name not in mistyped})
-        return _ConvertedRow(converted, types, unchanged)
+        json_nulls = [name for name in self._json_columns if _is_json_null(converted.get(name))]
+        if not (mistyped or widened):
+            return _ConvertedRow(converted, self.types, unchanged, json_nulls)
+        types = {name: column.type for name, column in self.columns.items() if name not in mistyped} | widened
+        return _ConvertedRow(converted, write_types(types), unchanged, json_nulls)
+
+
+def _convert_to_wider(name: str, column: Column, value: Any, error: Exception) -> tuple[Any, SourceType]:
+    """Returns a value that its column has refused with `error`, and the wider type that holds it. Raises `Rejected`."""
+    if column.wider and column.wider.convert:
+        with suppress(*CONVERSION_ERRORS):
+            return column.wider.convert(value), column.wider.type
+    cause = tr("it has no {field}", field=error) if isinstance(error, KeyError) else error
+    raise Rejected(tr('column "{column}" cannot be read: {cause}', column=name[:100], cause=cause)) from None
 
 
 class _LastEvent(NamedTuple):
@@ -268,6 +286,10 @@ class Unwrapper:
             ) from None
 
 
+def _is_json_null(value: Any) -> bool:
+    return isinstance(value, msgspec.Raw) and bytes(value).strip() == b"null"
+
+
 def _unwrap_key(key: Document) -> Document:
     """Splits a key that has its schema inline into the two parts. Any other key stays as it is."""
     with suppress(ValueError):
@@ -308,6 +330,8 @@ def _change_event(
     }
     if converted and converted.unchanged:
         event_headers[changes.UNCHANGED_HEADER] = _encode(converted.unchanged)
+    if converted and converted.json_nulls:
+        event_headers[changes.JSON_NULLS_HEADER] = _encode(converted.json_nulls)
     headers: Headers = [
         *(header for header in origin.headers or () if header[0] not in event_headers),
         *event_headers.items(),

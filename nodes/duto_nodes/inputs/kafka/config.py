@@ -89,12 +89,13 @@ class KafkaInputConfig(KafkaConfig):
     the change, and a delete or a tombstone has a null value. They may be JSON, with or without the schema wrapper, or
     Avro with a `schema_registry`. The schema gives true decimals, dates and times, and the column types of the tables
     that an Output creates. Events with no schema keep their values as written, except for the columns in `columns`.
-    A value that is not of its schema's type also stays as written. A truncation is a dead letter, as is a date or a
-    time of day out of range, and a value of a logical type that Duto does not know.
+    A value that is not of its schema's type also stays as written. A truncation is a dead letter, as is a date out
+    of range, and a value of a logical type that Duto does not know.
 
     | Debezium's type | Becomes |
     |---|---|
     | Dates and times, in every `time.precision.mode` | ISO 8601, `infinity` or `-infinity` |
+    | A time below zero or over 24 hours, as MySQL has | An interval, to which its column widens |
     | Intervals | ISO 8601, like `PT1M30S`: an `interval` in PostgreSQL, and text in Snowflake |
     | `json`, `hstore`, arrays, `vector`, `halfvec` | JSON |
     | Bit strings, `sparsevec`, PostgreSQL's geometric types | Text as PostgreSQL writes it: `0101`, `(1.5,2)` |
@@ -116,11 +117,15 @@ class KafkaInputConfig(KafkaConfig):
     | `interval.handling.mode=string` | An interval is one length of time, with 30.4375 days for each month |
     | The converter's `replace.null.with.default=false` | A null is sent as the column's default |
     | `decimal.handling.mode=string`, where needed | A `numeric` that is `NaN` or infinite is null |
+    | `bigint.unsigned.handling.mode=precise`, for MySQL | A `bigint unsigned` of 2^63 or more is negative |
+    | `enable.time.adjuster=false`, for MySQL | A year before 100 is moved: `0001` becomes `2001` |
 
-    In every mode it sends an infinite interval as zero, and a `varbit` without its length, so with other leading zeros.
+    Debezium also loses these from PostgreSQL, which `input.postgres_cdc` keeps: an infinite interval becomes zero, an
+    array of several dimensions an array of nulls, and a `timetz` the same time in UTC. A `varbit` loses its leading
+    zeros, and a `numeric` with no scale its trailing ones.
 
-    The registry's client is tested against a fake of its REST API, not against a real Schema Registry. Debezium is
-    tested with values recorded from version 3.7 and with constructed events, not against a running connector.
+    This node is tested with a running Debezium 3.7 on PostgreSQL and MySQL, in JSON, and with Apicurio Registry.
+    Debezium's events in Avro are constructed by the tests. The registry's sign-in and GUIDs are tested against a fake.
     """
 
     model_config = ConfigDict(

@@ -52,7 +52,7 @@ class KafkaOutputConfig(KafkaConfig):
     | `bytes`, `fixed` | Base64 text |
     | union | A value of the first branch that fits; `double` and `float` are tried last |
 
-    The registry's client is tested against a fake of its REST API, not against a real Schema Registry.
+    The registry's client is tested against Apicurio Registry, and its sign-in against a fake.
     """
 
     model_config = ConfigDict(

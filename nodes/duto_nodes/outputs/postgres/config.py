@@ -44,16 +44,16 @@ class PostgresConfig(TableConfig):
 
     **Change events** are upserted and deleted by their key, and their tables and columns are created with the source's
     types and primary key, so `table: "{schema}.{table}"` mirrors a database. When a source's type changes, its column
-    widens to hold the old values and the new: to a larger number, from `date` to `timestamp` to `timestamptz`, or else
-    to `text`. PostgreSQL keeps microseconds: a seventh digit of a second is dropped, or in a key makes a dead letter,
-    unless you create that column as `text`.
+    widens to hold the old values and the new: to a larger number, from `date` to `timestamp` to `timestamptz`, from
+    `time` to `interval`, or else to `text`. PostgreSQL keeps microseconds: a seventh digit of a second is dropped, or
+    in a key makes a dead letter, unless you create that column as `text`.
 
     **A change of type** rewrites the table. PostgreSQL refuses it while a view, a policy or a foreign key needs the old
     type. A value that does not fit is then a dead letter, to redrive once you have altered the column.
 
     **Duto's own tables**, `_duto_nodes`, `_duto_offsets` and `_duto_tables`, are created in the schema that the node
     first loads, and stay there. If the role may not create them, the node's error gives the SQL for an administrator.
-    The node runs as one copy, and works through a transaction pooler.
+    The node runs as one copy, and works through a transaction pooler such as PgBouncer.
     """
 
     dsn: str = setting(

@@ -79,7 +79,12 @@ TypeFamily = Literal["number", "boolean", "text"]
 _INTEGER_DIGITS = {Kind.INT16: 5, Kind.INT32: 10, Kind.INT64: 19}
 _FLOATS = (Kind.FLOAT32, Kind.FLOAT64)
 _NUMBERS = {*_INTEGER_DIGITS, *_FLOATS, Kind.DECIMAL}
-_WIDENING_ORDERS = (tuple(_INTEGER_DIGITS), _FLOATS, (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ))
+_WIDENING_ORDERS = (
+    tuple(_INTEGER_DIGITS),
+    _FLOATS,
+    (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ),
+    (Kind.TIME, Kind.INTERVAL),
+)
 """The orders in which types widen. In each, a later type holds all the values of an earlier one."""
 _DOUBLE_DIGITS = 15
 _SHORTEST_NUMBER = re.compile(r"0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9]")
