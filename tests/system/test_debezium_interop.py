@@ -308,7 +308,7 @@ def mysql_differences(source, db, types, mirror):
     return found
 
 
-@pytest.mark.parametrize("exact", [True, pytest.param(False, marks=pytest.mark.soak)], ids=["as advised", "defaults"])
+@pytest.mark.parametrize("exact", [True, False], ids=["as advised", "defaults"])
 def test_mysql_is_mirrored_alike(duto, pipeline, db, connect, mirrors, mysql_server, exact):
     with MySqlSource(mysql_server) as source:
         source.sql(f"GRANT RELOAD, SHOW DATABASES ON *.* TO {source.username}")  # Only Debezium needs these.
