@@ -17,7 +17,7 @@ UPSERT = {"insert.mode": "upsert", "primary.key.mode": "record_value", "primary.
 QUICK_RESTART = {"tasks.max": "1", "consumer.override.group.instance.id": "sink"}
 """Without a static member, a killed worker's successor waits 45 s for its partitions. Two tasks cannot share the id."""
 
-JVM_OPTIONS = ("-Xms256M", "-Xmx2G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35")
+_JVM = ("-Xms256M", "-Xmx2G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35")
 """As Kafka's own `connect-standalone.sh` has them."""
 _TYPES = {KEY: "int64", "quantidade": "int32", "preco": "double", "pago": "boolean"}
 _TEXTS = ("cliente", "produto", "uf", "cidade", "canal")
@@ -32,7 +32,7 @@ def start(context: RunContext, topic: str, table: Table, settings: Mapping[str, 
     worker = worker_settings(java_client(context.testbed), context.testbed.scratch / f"{context.pipeline}.offsets")
     sink = {"name": context.pipeline, **sink_settings(topic, table), **settings}
     files = properties_file(context, "worker", worker), properties_file(context, "sink", sink)
-    return Peer(context, NAME, [*jvm(context.testbed, *JVM_OPTIONS), MAIN_CLASS, *files])
+    return Peer(context, NAME, [*jvm(context.testbed, *_JVM), MAIN_CLASS, *files])
 
 
 def sink_settings(topic: str, table: Table) -> dict[str, str]:

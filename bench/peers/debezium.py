@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from bench.peers import connect
 from bench.peers.process import java_client, jvm
 from bench.testbed import Testbed
 from tests.support.connect import ConnectWorker, json_converter, running_connect
@@ -23,6 +22,7 @@ FLAT_ROWS = {
 }
 """Gives the least that a mirror needs: one message for each change, with the row alone and no schema."""
 THROUGHPUT = {
+    "snapshot.max.threads": "2",
     "max.batch.size": "16384",
     "max.queue.size": "65536",
     "poll.interval.ms": "10",
@@ -31,6 +31,8 @@ THROUGHPUT = {
     "producer.override.compression.type": "lz4",
 }
 LATENCY = {"poll.interval.ms": "5", "producer.override.linger.ms": "0"}
+_JVM = ("-Xms256M", "-Xmx2G", "-XX:+UseParallelGC")
+"""Kafka's own scripts choose G1, with which Debezium takes more CPU and twice the memory."""
 
 
 class Workers(ExitStack):
@@ -43,11 +45,11 @@ class Workers(ExitStack):
     @cached_property
     def sources(self) -> ConnectWorker:
         jars = debezium_jars(self._testbed.programs)
-        return self._start(jvm(self._testbed, *connect.JVM_OPTIONS, jars=jars))
+        return self._start(jvm(self._testbed, *_JVM, jars=jars))
 
     @cached_property
     def sinks(self) -> ConnectWorker:
-        return self._start(jvm(self._testbed, *connect.JVM_OPTIONS))
+        return self._start(jvm(self._testbed, *_JVM))
 
     def _start(self, java: list[str | Path]) -> ConnectWorker:
         return self.enter_context(running_connect(java, java_client(self._testbed)))
