@@ -13,7 +13,6 @@ from tests.support.jars import debezium_jars
 from tests.support.mysql import MySqlSource
 from tests.support.postgres_output import destination  # noqa: F401
 from tests.support.servers import obtaining
-from tests.support.waiting import wait_for
 
 KEEP_NULLS = json_converter("value", {"replace.null.with.default": "false"})
 LAST = 999
