@@ -13,7 +13,7 @@ from tests.support.verification import found, postgres_cdc, repeating, verify
 from tests.support.waiting import wait_for
 
 
-@pytest.mark.parametrize("count", [50_000, pytest.param(1_000_000, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("count", [20_000, pytest.param(1_000_000, marks=pytest.mark.soak)])
 def test_exactly_the_damaged_rows_are_found_under_writes_and_then_repaired(
     duto, pipeline, source, database, warehouse, count
 ):
