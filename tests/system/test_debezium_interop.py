@@ -12,6 +12,7 @@ from tests.support.elasticsearch_server import QUICK_START
 from tests.support.jars import debezium_jars
 from tests.support.mysql import MySqlSource
 from tests.support.postgres_output import destination  # noqa: F401
+from tests.support.schema_registry import schema_registry  # noqa: F401
 from tests.support.servers import obtaining
 
 KEEP_NULLS = json_converter("value", {"replace.null.with.default": "false"})
@@ -28,6 +29,7 @@ POSTGRES_VALUES = {
     "numeric(12,2)": ["19.90", "-0.05", "9999999999.99", "NaN"],
     "numeric": ["0.1000000000000000055511", "1e40", "19.90", "NaN", "Infinity"],
     "numeric(5,-2)": ["12300"],
+    "numeric(3,5)": ["0.00123"],
     "money": ["1234.56", "-0.01"],
     "text": ["ação 😀", "", 'a\t"b"\n\\N', "null"],
     "varchar(10)": ["São Paulo", " "],
@@ -130,12 +132,12 @@ class Mirrors:
     def __init__(self, pipeline, connect, database):
         self._pipeline, self._connect, self._database = pipeline, connect, database
 
-    def publish(self, schema, tables, type, config):
+    def publish(self, schema, tables, type, config, **reading):
         name, secret = self._pipeline.name, self._pipeline.duto.secret(self._database)
         self._tables = tables
         topics = [f"{name}.{schema}.{table}" for table in tables]
         self._pipeline.publish(
-            {"id": 1, "type": "input.kafka", "config": {"topics": topics, "format": "debezium"}},
+            {"id": 1, "type": "input.kafka", "config": {"topics": topics, "format": "debezium", **reading}},
             postgres(2, ["n1"], secret, "debezium.{table}"),
             {"id": 3, "type": type, "config": config | {"tables": tables}},
             postgres(4, ["n3"], secret, "direct.{table}"),
@@ -228,7 +230,22 @@ def create_large_rows(db, table):
         db.admin.execute(f"INSERT INTO {table} VALUES (%s, 'RJ', %s, %s, %s, %s, %s)", row)
 
 
-def test_postgres_is_mirrored_alike_apart_from_what_debezium_loses(duto, pipeline, db, connect, mirrors):
+def avro_converters(registry):
+    """Returns the settings of Apicurio's converter, in the Schema Registry's wire format."""
+    options = {
+        "url": registry.url.replace("ccompat/v6", "registry/v2"),
+        "auto-register": "true",
+        "as-confluent": "true",
+        "use-id": "contentId",
+        "headers.enabled": "false",
+    }
+    converter = {"": "io.apicurio.registry.utils.converter.AvroConverter"}
+    converter |= {f".apicurio.registry.{name}": value for name, value in options.items()}
+    return {f"{part}.converter{name}": value for part in ("key", "value") for name, value in converter.items()}
+
+
+@pytest.mark.parametrize("form", ["json", pytest.param("avro", marks=pytest.mark.soak)])
+def test_postgres_is_mirrored_alike_apart_from_what_debezium_loses(duto, pipeline, db, connect, mirrors, request, form):
     db.sql("CREATE EXTENSION hstore; CREATE EXTENSION citext")
     db.sql("CREATE TYPE mood AS ENUM ('feliz', 'triste'); CREATE DOMAIN cents AS numeric(8, 2)")
     tipos = EveryType(lambda statement, *row: db.admin.execute(statement, row or None), POSTGRES_VALUES)
@@ -237,8 +254,15 @@ def test_postgres_is_mirrored_alike_apart_from_what_debezium_loses(duto, pipelin
         create_large_rows(db, table)
     db.sql("ALTER TABLE by_row REPLICA IDENTITY FULL")
     settings = postgres_source(pipeline.name, db.dsn) | KEEP_NULLS | {"interval.handling.mode": "string"}
+    reading = {}
+    if form == "avro":
+        registry = request.getfixturevalue("registry")
+        settings |= avro_converters(registry) | {"schema.name.adjustment.mode": "avro"}
+        reading = {"schema_registry": registry.url}
     with connect.connector(pipeline.name, settings | {"slot.drop.on.stop": "true"}):
-        mirrors.publish("public", ["tipos", *large], "input.postgres_cdc", {"dsn": {"secret": duto.secret(db.dsn)}})
+        mirrors.publish(
+            "public", ["tipos", *large], "input.postgres_cdc", {"dsn": {"secret": duto.secret(db.dsn)}}, **reading
+        )
         mirrors.wait_for_row(3)
         tipos.change()
         for table in large:
@@ -252,7 +276,9 @@ def test_postgres_is_mirrored_alike_apart_from_what_debezium_loses(duto, pipelin
         assert postgres_differences(db, table, f"direct.{table}") == set()
     for table in ("tipos", "by_row"):
         assert keys(db, f"debezium.{table}") == keys(db, table)
-    assert postgres_differences(db, "by_row", "debezium.by_row") == set()
+    # Apicurio's converter sends a column's default in place of a null.
+    defaults = {("text", None, "SP")} if form == "avro" else set()
+    assert postgres_differences(db, "by_row", "debezium.by_row") == defaults
     assert postgres_differences(db, "tipos", "debezium.tipos") == {
         # Debezium loses these, or a part of them.
         ("numeric", "NaN", None),
@@ -273,7 +299,7 @@ def test_postgres_is_mirrored_alike_apart_from_what_debezium_loses(duto, pipelin
         "hstore": ("jsonb", "text"),
     }
     # Without the whole old row, Debezium loses an untouched array of floats, and cannot move a row to a new key.
-    [(type, _, mirrored)] = postgres_differences(db, "by_key", "debezium.by_key")
+    [(type, _, mirrored)] = postgres_differences(db, "by_key", "debezium.by_key") - defaults
     assert (type, mirrored, keys(db, "debezium.by_key")) == ("double precision[]", None, [1, 3, LAST])
     [(node, reason)] = mirrors.dead_letters()
     assert (node, "REPLICA IDENTITY FULL" in reason) == (1, True)

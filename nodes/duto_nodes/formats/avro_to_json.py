@@ -1,5 +1,6 @@
 """Decodes Avro binary as plain JSON, with no union wrappers."""
 
+import json
 from collections.abc import Callable, Iterable
 from functools import partial
 from io import BytesIO
@@ -39,7 +40,7 @@ class AvroDecoder:
         self._logical_types = logical_types
         self._read: Any = schemaless_reader
         with schema_errors():
-            self._wrapper, _, self.named = parse(schema, references)
+            self._wrapper, _, self.named = parse(_with_valid_decimals(schema), map(_with_valid_decimals, references))
             for definition in (self._wrapper, *self.named.values()):
                 self._attach_readers(definition, ())
         self.schema = self._wrapper["fields"][0]["type"]
@@ -99,6 +100,17 @@ class AvroDecoder:
         if schema["type"] in _RECORDS:
             return all(self._takes_no_bytes(field["type"], (*enclosing, schema["name"])) for field in schema["fields"])
         return bool(schema["type"] == "null" or (schema["type"] == "fixed" and schema["size"] == 0))
+
+
+def _with_valid_decimals(schema: str) -> str:
+    """Raises each decimal's precision to its scale, as Avro requires. Debezium copies PostgreSQL's, which need not."""
+
+    def repaired(part: dict[str, Any]) -> dict[str, Any]:
+        bounds = part.get("precision"), part.get("scale")
+        is_decimal = part.get("logicalType") == "decimal" and all(type(bound) is int for bound in bounds)
+        return part | {"precision": max(part["precision"], part["scale"])} if is_decimal else part
+
+    return json.dumps(json.loads(schema, object_hook=repaired))
 
 
 def _logical_reader(schema: dict[str, Any]) -> Callable[[Any], Any] | None:
