@@ -124,9 +124,9 @@ class KafkaInputConfig(KafkaConfig):
     array of several dimensions an array of nulls, and a `timetz` the same time in UTC. A `varbit` loses its leading
     zeros, and a `numeric` with no scale its trailing ones.
 
-    This node is tested with a running Debezium 3.7 on PostgreSQL and MySQL, and with Apicurio Registry, whose Avro
-    converter needs `as-confluent=true`, `use-id=contentId` and `headers.enabled=false`. Version 2.6 of that converter
-    sends a null as the column's default. The registry's sign-in and GUIDs are tested against a fake.
+    This node is tested with a running Debezium 3.7 on PostgreSQL and MySQL, and with Apicurio Registry. Apicurio's Avro
+    converter works with `as-confluent=true`, `use-id=contentId` and `headers.enabled=false`, but its version 2.6 sends
+    a null as the column's default. The registry's sign-in and GUIDs are tested against a fake.
     """
 
     model_config = ConfigDict(
