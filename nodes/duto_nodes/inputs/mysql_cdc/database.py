@@ -21,7 +21,7 @@ from duto_nodes.inputs.mysql_cdc.keyset import Keyset
 from duto_nodes.inputs.mysql_cdc.layout import MySqlLayout
 from duto_nodes.inputs.mysql_cdc.server import Server
 from duto_nodes.inputs.mysql_cdc.session import LOCK_WAIT_SECONDS, Session, error_code, read_length
-from duto_nodes.inputs.mysql_cdc.values import NULL, text_writer
+from duto_nodes.inputs.mysql_cdc.values import write_column
 from duto_runtime.sdk.comparison import RangeHash
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.message import Headers
@@ -121,15 +121,12 @@ class MySqlDatabase(Database[MySqlLayout]):
         self._session.rows(f"SET SESSION lock_wait_timeout = {LOCK_WAIT_SECONDS}")
         if fields is None or self.describe([layout.entry]) != [layout]:
             return None
-        columns = []
-        for index, each in enumerate(layout.columns):
-            values = fields[index :: len(layout.columns)]
-            if write := text_writer(each.column, self.charsets):
-                columns.append([NULL if value is None else write(value) for value in values])
-            else:
-                columns.append([value or NULL for value in values])
+        width = len(layout.columns)
+        columns = [
+            write_column(each.column, self.charsets, fields[at::width]) for at, each in enumerate(layout.columns)
+        ]
         rows, page, row_format = list(zip(*columns, strict=True)), Page(), layout.row_format
-        keys = list(map(row_format.write_key, rows))
+        keys = row_format.write_keys(rows)
         nulls = enumerate(map(row_format.json_nulls, rows if row_format.documents else ()))
         json_nulls = {index: names for index, names in nulls if names}
         layout.events.add_json(page, keys, list(map(row_format.write_value, rows)), repeat(headers), json_nulls)

@@ -21,6 +21,9 @@ class RowFormat:
     def write_key(self, row: tuple[bytes, ...]) -> bytes:
         return self._write_key(self._key_values(row))
 
+    def write_keys(self, rows: Sequence[tuple[bytes, ...]]) -> list[bytes]:
+        return list(map(self._write_key, map(self._key_values, rows)))
+
     def json_nulls(self, row: tuple[bytes, ...]) -> list[str]:
         return [name for index, name in self.documents if row[index] is JSON_NULL]
 

@@ -6,6 +6,7 @@ import struct
 from binascii import b2a_base64
 from collections.abc import Callable
 from functools import partial
+from itertools import repeat
 from uuid import UUID
 
 import msgspec
@@ -22,15 +23,47 @@ JSON_NULL = bytes(bytearray(NULL))
 ZERO_DATE = b'"-infinity"'
 """Stands for `0000-00-00`, which is not NULL and is before every date."""
 
+_UTF8 = ("utf8mb4", "utf8mb3")
+
 Writer = Callable[[bytes], bytes]
 
 encode = msgspec.json.Encoder().encode
 
 
+def write_column(column: Column, charsets: Charsets, values: list[bytes | None]) -> list[bytes]:
+    """Writes one column of many rows."""
+    if (write := text_writer(column, charsets)) is None:
+        return [value or NULL for value in values]
+    present = [value for value in values if value is not None]
+    written = (present and _write_at_once(column, present)) or list(map(write, present))
+    if len(present) == len(values):
+        return written
+    following = iter(written).__next__
+    return [NULL if value is None else following() for value in values]
+
+
+def _write_at_once(column: Column, values: list[bytes]) -> list[bytes] | None:
+    """Writes the usual values of the usual types without a call of Python for each. It returns None for any others."""
+    if column.charset in _UTF8 and column.source_type.kind == Kind.TEXT:
+        try:
+            return list(map(encode, map(bytes.decode, values)))
+        except UnicodeDecodeError:
+            return None
+    if column.type == "double":
+        return encode(list(map(float, values)))[1:-1].split(b",")
+    if column.type not in ("date", "datetime", "timestamp"):
+        return None
+    if column.scale:
+        values = list(map(bytes.rstrip, map(bytes.rstrip, values, repeat(b"0")), repeat(b".")))
+    end = b'Z"' if column.type == "timestamp" else b'"'
+    text = b'"' + (end + b',"').join(values).replace(b" ", b"T") + end
+    return None if b"0000-00-00" in text else text.split(b",")
+
+
 def text_writer(column: Column, charsets: Charsets) -> Writer | None:
     """Returns what writes a value of the column's `select_expression`, or None if that is JSON already."""
     if column.type in (*TEXTS, "enum", "set"):
-        if column.charset in ("utf8mb4", "utf8mb3"):
+        if column.charset in _UTF8:
             return partial(_write_utf8, charsets.decoder(column.charset))
         decode = charsets.decoder(column.charset)
         return lambda data: write_text(decode(data))
