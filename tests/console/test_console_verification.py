@@ -9,7 +9,7 @@ from tests.support.verification import postgres_cdc
 from tests.support.waiting import wait_for
 
 
-def test_verifying_and_repairing_a_mirror(browser, duto, pipeline, source, warehouse, database):
+def test_verifying_and_repairing_a_mirror(browser, duto, source, warehouse, database, pipeline):
     source.sql(
         "CREATE TABLE pedidos (id text PRIMARY KEY, total int, uf text);"
         "INSERT INTO pedidos VALUES ('<b>1</b>', 1, 'SP'), ('2', 2, 'RJ'), ('3', 3, 'MG')"

@@ -44,10 +44,23 @@ def test_postgresql_types(source, db, bootstrap_servers, tmp_path):
 
 def test_postgresql_key_types(source, db, bootstrap_servers, tmp_path):
     values = {
-        "bool": "true", "int8": "9223372036854775807", "float4": "0.1", "float8": "NaN", "numeric": "1.50",
-        "text": "a'\\\"{}$1%s", "char(3)": "a", "bytea": "\\x00ff", "date": "infinity", "time": "24:00",
-        "timestamp": "0044-03-15 BC", "timestamptz": "2031-05-06 07:08:09.5-03", "interval": "1 day -2 s",
-        "uuid": "123e4567-e89b-12d3-a456-426655440000", "jsonb": '"a"', "int[]": "{1,2}", "inet": "10.0.0.1",
+        "bool": "true",
+        "int8": "9223372036854775807",
+        "float4": "0.1",
+        "float8": "NaN",
+        "numeric": "1.50",
+        "text": "a'\\\"{}$1%s",
+        "char(3)": "a",
+        "bytea": "\\x00ff",
+        "date": "infinity",
+        "time": "24:00",
+        "timestamp": "0044-03-15 BC",
+        "timestamptz": "2031-05-06 07:08:09.5-03",
+        "interval": "1 day -2 s",
+        "uuid": "123e4567-e89b-12d3-a456-426655440000",
+        "jsonb": '"a"',
+        "int[]": "{1,2}",
+        "inet": "10.0.0.1",
     }
     names = [f'"k{n} \'{{}}"' for n in range(len(values))]
     columns = ", ".join(map(" ".join, zip(names, values, strict=True)))

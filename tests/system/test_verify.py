@@ -15,7 +15,7 @@ from tests.support.waiting import wait_for
 
 @pytest.mark.parametrize("count", [20_000, pytest.param(1_000_000, marks=pytest.mark.soak)])
 def test_exactly_the_damaged_rows_are_found_under_writes_and_then_repaired(
-    duto, pipeline, source, database, warehouse, count
+    duto, source, database, warehouse, pipeline, count
 ):
     source.sql(
         "CREATE TABLE pedidos (id int PRIMARY KEY, cliente text, nota text, total numeric(12,2), pago boolean,"
@@ -111,7 +111,7 @@ CREATE TABLE proprios ("ID" text PRIMARY KEY, total float8, quando timestamp(0),
 """
 
 
-def test_odd_tables_dead_letters_and_other_writers(duto, pipeline, source, database, warehouse):
+def test_odd_tables_dead_letters_and_other_writers(duto, source, database, warehouse, pipeline):
     source.sql(ODD_TABLES)
     query(database, TYPED_BY_THE_USER)
     tables = [{"name": "tipos", "exclude": ["segredo"]}, "nomes", "proprios", "grandes", "vaz*"]
@@ -177,7 +177,7 @@ def test_odd_tables_dead_letters_and_other_writers(duto, pipeline, source, datab
 
 
 def test_tables_with_two_writers_a_schedule_and_pipelines_that_give_no_answer(
-    duto, pipeline, source, database, warehouse
+    duto, source, database, warehouse, pipeline
 ):
     source.sql(
         "CREATE TABLE sul (id int PRIMARY KEY, v text); CREATE TABLE norte (id int PRIMARY KEY, v text, a int);"
