@@ -92,6 +92,8 @@ class Reader:
                 self._node = self._new()
                 self._node.open()
             read = self._node.read()
+            if read.ahead:
+                read.ahead()
         except Exception:
             node, self._node = self._node, None
             with managed_node(node):

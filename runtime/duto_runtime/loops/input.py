@@ -5,6 +5,8 @@ transaction. After a failure that transaction is aborted, and a new instance of 
 checkpoints, so nothing is lost or repeated.
 """
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from duto_i18n import tr
@@ -39,13 +41,18 @@ class InputLoop(Loop):
                     copy.status.warn(copy.redact(read.warning))
                 if read.survey:
                     copy.status.surveyed(read.survey)
+                wait, ahead = read.wait, read.ahead
                 if read.messages or read.checkpoints or read.rejected:
-                    self._commit(writer, read)
+                    written, rejected = self._send(writer, read)
+                    del read  # The producer has its own copy, and `ahead` may need as much memory again.
+                    _commit(writer, ahead)
+                    copy.status.meter.count(0, written, rejected)
                 self.mark_working()
-                copy.status.meter.beat(read.wait)
-                copy.stopping.wait(read.wait)
+                copy.status.meter.beat(wait)
+                copy.stopping.wait(wait)
 
-    def _commit(self, writer: Writer, read: Read) -> None:
+    def _send(self, writer: Writer, read: Read) -> tuple[int, int]:
+        """Begins the transaction, and sends everything. Returns the numbers of messages and of dead letters."""
         copy = self.copy
         unsent = dict(unsendable(read.messages, copy.spec.targets))
         messages = [message for index, message in enumerate(read.messages) if index not in unsent]
@@ -56,9 +63,19 @@ class InputLoop(Loop):
             raise Stuck(tr("halted: {reason}. Fix the cause and then pause and resume the node", reason=reason))
         size = copy.disk.size_of(read.messages) + copy.disk.size_of(message for message, _ in read.rejected)
         copy.disk.require(size)
-        with writer.transaction():
-            writer.send(messages)
-            writer.store(copy.spec.dead_letter_topic, copy.dead_letters(read.rejected))
-            writer.store(copy.spec.dead_letter_topic, copy.dead_letters(rejected_by_runtime, has_origin=False))
-            writer.store(copy.spec.state_topic, copy.state.records(read.checkpoints))
-        copy.status.meter.count(0, len(messages), len(rejected))
+        writer.producer.begin_transaction()
+        writer.send(messages)
+        writer.store(copy.spec.dead_letter_topic, copy.dead_letters(read.rejected))
+        writer.store(copy.spec.dead_letter_topic, copy.dead_letters(rejected_by_runtime, has_origin=False))
+        writer.store(copy.spec.state_topic, copy.state.records(read.checkpoints))
+        return len(messages), len(rejected)
+
+
+def _commit(writer: Writer, ahead: Callable[[], None] | None) -> None:
+    if ahead is None:
+        writer.commit()
+        return
+    with ThreadPoolExecutor(1) as pool:
+        committing = pool.submit(writer.commit)
+        ahead()
+        committing.result()

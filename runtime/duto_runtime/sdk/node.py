@@ -218,6 +218,11 @@ class Read:
     """A warning that the node's status shows until the process ends or another replaces it. The node keeps running."""
     survey: Survey | None = None
     """What `Input.survey` would return now. Give one every few seconds, so that Duto need not ask for it."""
+    ahead: Callable[[], None] | None = None
+    """Work for the next `read` that can be done while this one is being committed, such as fetching a page.
+
+    It must not rely on that commit, and it may not be called at all.
+    """
 
 
 class Input(Node[ConfigT]):

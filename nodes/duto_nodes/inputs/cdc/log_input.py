@@ -4,6 +4,7 @@ Each read takes the next changes from the log, and one page of one snapshot or r
 snapshotted while the others continue, and the log is never held back for a snapshot.
 """
 
+import dataclasses
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -31,6 +32,8 @@ _IDLE_SECONDS = 0.01
 """The pause after a read that gave nothing, since a log may advance all the time for other tables."""
 _IDLE_CHECKPOINT_SECONDS = 1.0
 """How often the position is stored while the tables are quiet."""
+_BACKLOG_BYTES = 1024 * 1024
+"""After a read of this size, the next begins while Kafka commits it."""
 _CATALOG_SECONDS = 2.0
 """The shortest time between two looks at the catalog, for changes that the log does not show."""
 _CATALOG_TIME_RATIO = 0.02
@@ -128,7 +131,16 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
             self._stored_at = now
         is_busy = page.size or self._window_table() or checkpoints.keys() - {POSITION}
         survey, self._new_survey = self._new_survey, None
-        return self.to_read(page, checkpoints, 0 if is_busy else _IDLE_SECONDS, survey)
+        read = self.to_read(page, checkpoints, 0 if is_busy else _IDLE_SECONDS)
+        return dataclasses.replace(read, survey=survey, ahead=self._read_ahead if page.size >= _BACKLOG_BYTES else None)
+
+    def _read_ahead(self) -> None:
+        """Reads the next page of a snapshot that is under way, or else the log's next changes."""
+        table = next((each for each in self.tables.values() if each.snapshot and each.snapshot.last_key), None)
+        if table is None or table.snapshot is None or table.snapshot.scanned:
+            self.log.read_ahead(self.config.page_rows)
+        elif not (self._window_table() or table.is_truncating or self.repairs.first(self.tables)):
+            table.open_window(table.snapshot, self.database, self.log)
 
     def _read_page(self) -> Page:
         if time.monotonic() >= self._describe_at:

@@ -12,7 +12,6 @@ from duto_nodes.inputs.cdc.repairs import Repairs
 from duto_nodes.inputs.cdc.table import Table
 from duto_nodes.inputs.cdc.topics import OutputTopics
 from duto_runtime.sdk.node import Context, Input, Read
-from duto_runtime.sdk.survey import Survey
 
 ConfigT = TypeVar("ConfigT", bound=CdcConfig)
 TableT = TypeVar("TableT", bound=Table[Any])
@@ -41,8 +40,8 @@ class CdcInput(Input[ConfigT], Generic[ConfigT, TableT]):
         applies = stored and route in self._stored_routes and stored["topic_id"] == self.context.topic_ids[route]
         return stored if applies else None
 
-    def to_read(self, page: Page, checkpoints: Mapping[str, Any], wait: float, survey: Survey | None = None) -> Read:
-        return Read(page.messages, checkpoints, page.rejected, wait, self._take_warning(), survey)
+    def to_read(self, page: Page, checkpoints: Mapping[str, Any], wait: float) -> Read:
+        return Read(page.messages, checkpoints, page.rejected, wait, self._take_warning())
 
     def take_checkpoints(self) -> dict[str, Any]:
         """Returns the checkpoints that changed, with None for a table that is no longer mirrored."""

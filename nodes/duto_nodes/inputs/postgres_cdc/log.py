@@ -128,6 +128,9 @@ class PostgresLog(Log[TableLayout]):
         completed = self._complete(batch)
         return self._send(batch, completed) if completed else Changes()
 
+    def read_ahead(self, limit: int) -> None:
+        self._batch = self._batch or self._batches.read(limit, 0)
+
     @property
     def position(self) -> Position:
         place = self._place
