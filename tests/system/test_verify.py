@@ -51,6 +51,7 @@ def test_exactly_the_damaged_rows_are_found_under_writes_and_then_repaired(
         }
         source.sql("DELETE FROM pedidos WHERE id = ANY(%s)", extra)
         wait_for(lambda: not query(database, "SELECT 1 FROM pedidos WHERE id = ANY(%s)", extra))
+        extra += [0, -2]  # These were never in the source.
         query(database, "INSERT INTO pedidos (id) SELECT unnest(%s::int[])", extra)
         query(database, "DELETE FROM pedidos WHERE id = ANY(%s)", missing)
         for change, (keys, _) in changes.items():
@@ -68,7 +69,7 @@ def test_exactly_the_damaged_rows_are_found_under_writes_and_then_repaired(
             "time": None,
             "rows": None,
             "missing": 22,
-            "extra": 10,
+            "extra": 12,
             "different": 40,
         }
         [event] = [each for each in pipeline.call("GET", "/events")["items"] if each["kind"] == "differences"]
@@ -76,7 +77,7 @@ def test_exactly_the_damaged_rows_are_found_under_writes_and_then_repaired(
 
         repaired = verify(pipeline, repair=True)
         assert found(repaired) == set()
-        assert repaired["tables"][0]["resent"] == 72
+        assert repaired["tables"][0]["resent"] == 74
     everything = "SELECT count(*), sum(hashtext(t::text)) FROM pedidos t"
     wait_for(lambda: query(database, everything) == source.sql(everything), 60, "the tables to be equal")
     [audit] = [each for each in duto.call("GET", "/audit", limit=5)["items"] if each["action"] == "pipeline.repair"]
@@ -168,6 +169,7 @@ def test_odd_tables_dead_letters_and_other_writers(duto, source, database, wareh
     }
 
     source.sql("DELETE FROM proprios WHERE id = 8")
+    query(database, f"GRANT INSERT ON nomes TO {source.user}")
     command = duto.cli("verify", pipeline.name, "--repair")
     assert command.returncode == 1
     assert 'different {"id":7} in uf (a dead letter of n2)' in command.stdout

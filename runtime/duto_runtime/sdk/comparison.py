@@ -120,6 +120,10 @@ class DestinationSide(ABC):
         """Hashes the first `limit` rows in a range. With None, the rows are compared one by one."""
         return None
 
+    def has_other_inserters(self) -> bool:
+        """Says whether a role other than the Output's may insert rows, or that this cannot be told."""
+        return True
+
     def later(self, after: RowId | None, key: bytes) -> RowId | None:
         """Returns the key's id if it comes after `after`, and otherwise `after`. Only `hash_range` needs this."""
         return after

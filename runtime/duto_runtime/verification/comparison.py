@@ -44,6 +44,16 @@ class Comparison:
         self.suspects.reopen()
         self._settle()
 
+    def claim_stray_rows(self) -> None:
+        """Gives keys to the extra rows that never were in the topic, so that a repair can delete them."""
+        [pair] = self.pairs
+        for ids in self.suspects.keyless_batches(_BATCH_ROWS):
+            keys = [id.encode() for id in ids]
+            # The source may take such a key for another spelling of a live row's, as "010" is of 10.
+            if not any(pair.flow.read_keys(keys)):
+                found = zip(ids, pair.destination.identify(keys), keys, strict=True)
+                self.suspects.record_keys(0, ((id, key) for id, read_back, key in found if read_back == id))
+
     def report(self, number: int, examples: int) -> TableReport:
         """Returns the result for one of the source tables."""
         pair, suspects = self.pairs[number], self.suspects

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from duto_runtime.kafka.dead_letters import DeadLetter
 from duto_runtime.kafka.state import CheckpointReader, State
 from duto_runtime.process.node_copy import managed_node
 from duto_runtime.process.resolve import resolve_cluster, resolve_config
-from duto_runtime.sdk.comparison import SourceSide, TableChanged
+from duto_runtime.sdk.comparison import DestinationSide, SourceSide, TableChanged
 from duto_runtime.sdk.errors import Misconfigured, Rejected, Unavailable
-from duto_runtime.sdk.node import Context, Input, Output
+from duto_runtime.sdk.node import Context, Holding, Input, Output
 from duto_runtime.sdk.nodetype import node_type
 from duto_runtime.sdk.spec import Spec
 from duto_runtime.secrets.redaction import Redactor
@@ -158,6 +159,9 @@ class Session:
         raise Unavailable(tr("{table} went away while it was compared. Verify again", table=flow.table.name))
 
     def _record(self, comparison: Comparison) -> None:
+        has_strays = comparison.suspects.count_without_key(confirmed=True)
+        if has_strays and len(comparison.pairs) == 1 and self._is_only_writer(comparison.pairs[0].destination):
+            comparison.claim_stray_rows()
         has_differences = False
         for number, pair in enumerate(comparison.pairs):
             topic = pair.flow.topic.name
@@ -170,6 +174,15 @@ class Session:
             self._unequal.append(comparison)
         else:
             comparison.suspects.close()
+
+    def _is_only_writer(self, table: DestinationSide) -> bool:
+        """Says whether the table was empty when the Output first loaded it, and no other role may add rows to it."""
+        held_only_own_rows = any(each.table == table.name and not each.foreign for each in self._holdings)
+        return held_only_own_rows and not table.has_other_inserters()
+
+    @cached_property
+    def _holdings(self) -> list[Holding]:
+        return self._output.holdings() or []
 
     def _refuse(self, flows: list[Flow], problem: str) -> None:
         for flow in flows:

@@ -125,6 +125,13 @@ class Suspects:
     def confirm_without_key(self) -> None:
         self._database.execute("UPDATE suspects SET is_confirmed = 1 WHERE key IS NULL")
 
+    def keyless_batches(self, size: int) -> Iterator[list[RowId]]:
+        """Yields the ids of the extra rows that never were in a topic. The caller may give them keys meanwhile."""
+        query, after = "SELECT id FROM suspects WHERE id > ? AND key IS NULL ORDER BY id LIMIT ?", ""
+        while ids := [id for (id,) in self._database.execute(query, (after, size))]:
+            after = ids[-1]
+            yield ids
+
     def reopen(self) -> None:
         self._database.execute("UPDATE suspects SET is_confirmed = 0, failures = 0, last_sent = NULL, held = ''")
 

@@ -26,6 +26,10 @@ from duto_runtime.sdk.errors import Misconfigured, Rejected
 _COLLATIONS = """
 SELECT attname, attcollation::regcollation::text FROM pg_attribute WHERE attrelid = $1::regclass AND attcollation <> 0
 """
+_OTHER_INSERTERS = """
+SELECT FROM pg_roles WHERE rolcanlogin AND NOT rolsuper AND rolname NOT IN (current_user, session_user)
+AND has_any_column_privilege(oid, $1::regclass, 'INSERT')
+"""
 
 
 class PostgresSide(TableSide):
@@ -52,6 +56,9 @@ class PostgresSide(TableSide):
 
     def is_unchanged(self) -> bool:
         return self._describe() == self._described
+
+    def has_other_inserters(self) -> bool:
+        return bool(self._query(_OTHER_INSERTERS, self._table.sql.as_string()))
 
     def select_ids(self, keys: Mapping[str, FieldValues]) -> list[RowId]:
         return [id for (id,) in self._select(keys, self._id)]
