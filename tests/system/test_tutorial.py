@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md as a reader would: it writes each file, runs each command, and compares each output."""
+"""Follows the tutorial and the guide to mirrors as a reader would: it writes each file, runs each command, and compares each output."""
 
 import os
 import re
@@ -7,10 +7,14 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+from psycopg.conninfo import make_conninfo
+
 from duto_deploy.host.ports import free_port
+from tests.support.duto import query
 from tests.support.waiting import wait_for
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+DOCS = Path(__file__).parents[2] / "docs"
 # These change nothing, and show what the nodes have done so far. A reader is slower than the nodes, and a test is not.
 REPEATABLE = ("duto tail", "duto status", "duto dead-letters", "psql")
 
@@ -44,7 +48,7 @@ class Terminal:
                 assert self._run(command)
                 assert matches(shown, self._printed)
         except AssertionError:
-            raise AssertionError(f"$ {command}\n{self._printed}\nThe tutorial shows:\n{shown}") from None
+            raise AssertionError(f"$ {command}\n{self._printed}\nThe page shows:\n{shown}") from None
 
     def _run(self, command):
         done = subprocess.run(["bash", "-c", command], stdout=subprocess.PIPE, text=True, timeout=120, **self._options)
@@ -62,14 +66,14 @@ class Terminal:
         wait_for(has_started, 240)
 
 
-def test_the_tutorial_gives_the_output_that_it_shows(kafka_programs, postgres_programs, database, tmp_path):
+def follow(page, postgres_programs, tmp_path, **variables):
     api_port, input_port = free_port(), free_port()
-    text = TUTORIAL.read_text().replace("8420", str(api_port)).replace("8080", str(input_port))
+    text = (DOCS / page).read_text().replace("8420", str(api_port)).replace("8080", str(input_port))
     path = [Path(sys.executable).parent, postgres_programs.find("postgres").resolve().parent, os.environ["PATH"]]
     environment = os.environ | {
         "PATH": os.pathsep.join(map(str, path)),
         "DUTO_HOME": str(tmp_path / "home"),
-        "WAREHOUSE": database,
+        **variables,
         "no_proxy": "127.0.0.1",
     }
     (folder := tmp_path / "loja").mkdir()
@@ -86,3 +90,25 @@ def test_the_tutorial_gives_the_output_that_it_shows(kafka_programs, postgres_pr
                 with (folder / name).open("a" if adds else "w") as file:
                     file.write(block)
     assert len(commands) == text.count("\n$ ")
+
+
+def test_the_tutorial_gives_the_output_that_it_shows(kafka_programs, postgres_programs, database, tmp_path):
+    follow("tutorial.md", postgres_programs, tmp_path, WAREHOUSE=database)
+
+
+@pytest.mark.soak
+def test_the_guide_to_mirrors_gives_the_output_that_it_shows(
+    kafka_programs, postgres_programs, postgres_server, database, tmp_path
+):
+    query(database, "CREATE DATABASE erp")
+    query(
+        admin := postgres_server.dsn("erp"),
+        "CREATE ROLE erp_app; GRANT CREATE ON SCHEMA public TO erp_app; SET ROLE erp_app;"
+        "CREATE TABLE clientes (id int PRIMARY KEY, nome text, cpf text);"
+        "CREATE TABLE pedidos (id bigint PRIMARY KEY, total numeric(12,2));"
+        "INSERT INTO clientes SELECT n, 'Zé', n FROM generate_series(1, 500) n;"
+        "INSERT INTO pedidos SELECT n, n / 10.0 FROM generate_series(1, 20000) n",
+    )
+    erp = make_conninfo(admin, user="espelho", password="troque-esta")
+    follow("how-to/mirror-a-database.md", postgres_programs, tmp_path, ADMIN=admin, ERP=erp, WAREHOUSE=database)
+    assert query(admin, "SELECT slot_name FROM pg_replication_slots WHERE database = 'erp'") == []

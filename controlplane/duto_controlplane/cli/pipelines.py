@@ -62,7 +62,8 @@ def check(target: Target, node: OptionalNode = None, as_json: AsJson = False) ->
     else:
         for item in checks["items"]:
             style = {"ok": "green", "failed": "red"}.get(item["state"], "dim")
-            say(f"{item['state']:<8}n{item['node']} {item['type']}: {item['message']}", style)
+            message = item["message"].replace("\n", "\n" + " " * 8)
+            say(f"{item['state']:<8}n{item['node']} {item['type']}: {message}", style)
     raise typer.Exit(0 if checks["ok"] else 1)
 
 

@@ -101,7 +101,7 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
         problems = self.open_database().setup_problems()
         selection = select_tables(self.config, self.database)
         survey = self._survey(selection)
-        return replace(survey, warnings=[*problems, *selection.problems, *survey.warnings])
+        return replace(survey, warnings=list(dict.fromkeys([*problems, *selection.problems, *survey.warnings])))
 
     def source_sides(self, routes: Sequence[str]) -> dict[str, LogSide[LayoutT] | Misconfigured]:
         if not self._to_close:
@@ -217,7 +217,7 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
         started = time.monotonic()
         selection = select_tables(self.config, self.database)
         if problems := [*(setup_problems or ()), *selection.problems]:
-            raise Misconfigured(join("\n", problems))
+            raise Misconfigured(join("\n", dict.fromkeys(problems)))
         now = time.monotonic()
         self._describe_at = now + max(_CATALOG_SECONDS, (now - started) / _CATALOG_TIME_RATIO)
         return selection

@@ -1,6 +1,6 @@
 """Describes tables from PostgreSQL's catalog, and says why one cannot be mirrored. Its queries lock no table."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
@@ -144,7 +144,7 @@ class Catalog:
                 tr("{table} is a partition of another table in `tables`. Remove one of them", table=entry.table)
             )
         member_problem = next(filter(None, (_member_problem(member, table) for member in table.members)), None)
-        if problems := list(filter(None, [member_problem, _privilege_problem(table)])):
+        if problems := list(filter(None, [member_problem, *_privilege_problems(table)])):
             return Misconfigured(join("\n", problems))
         all_types = {column.name: self.types.get(column.type_oid, column.modifier) for column in table.columns}
         value_types = {name: type_ for name, type_ in all_types.items() if not entry.excludes(name)}
@@ -215,24 +215,23 @@ def _member_problem(member: _Member, table: _Table) -> str | None:
     return None
 
 
-def _privilege_problem(table: _Table) -> str | None:
-    name, user = table.members[0].sql, table.user_sql
+def _privilege_problems(table: _Table) -> Iterator[str]:
+    """Yields what the role lacks. A text names the table only if its fix does, so that many tables share one."""
+    name, user, owner, schema = table.members[0].sql, table.user_sql, table.owner_sql, table.schema_sql
+    missing = []
+    if not table.may_use_schema:
+        cause = tr("{user} may not use the schema {schema}", user=user, schema=schema)
+        missing.append((cause, f"GRANT USAGE ON SCHEMA {schema} TO {user};"))
     # Being a member of a superuser's role would make the user a superuser.
-    share = (
-        f"ALTER TABLE {name} OWNER TO {user};" if table.is_owner_superuser else f"GRANT {table.owner_sql} TO {user};"
-    )
-    missing = {
-        f"GRANT USAGE ON SCHEMA {table.schema_sql} TO {user};": not table.may_use_schema,
-        f"GRANT SELECT ON {name} TO {user};": not table.may_select,
-        share: not table.may_publish,
-        f"ALTER ROLE {user} BYPASSRLS;": table.has_row_security,
-    }
-    if statements := [statement for statement, is_missing in missing.items() if is_missing]:
-        return tr(
-            "{user} may not read all of {table} and publish it, which only its owner may. "
-            "Have an administrator run: {sql}",
-            user=user,
-            table=name,
-            sql=" ".join(statements),
-        )
-    return None
+    if not table.may_publish and table.is_owner_superuser:
+        cause = tr("{user} may not publish {table}, which only its owner may", user=user, table=name)
+        missing.append((cause, f"ALTER TABLE {name} OWNER TO {user};"))
+    elif not table.may_publish:
+        cause = tr("{user} may not publish the tables of {owner}", user=user, owner=owner)
+        missing.append((cause, f"GRANT {owner} TO {user};"))
+    elif not table.may_select:
+        missing.append((tr("{user} may not read {table}", user=user, table=name), f"GRANT SELECT ON {name} TO {user};"))
+    if table.has_row_security:
+        missing.append((tr("row security may hide rows from {user}", user=user), f"ALTER ROLE {user} BYPASSRLS;"))
+    for cause, sql in missing:
+        yield tr("{cause}. Have an administrator run: {sql}", cause=cause, sql=sql)
