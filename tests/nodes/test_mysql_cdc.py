@@ -213,6 +213,68 @@ def test_a_backlog_is_read_with_the_columns_of_its_time_and_never_shows_an_exclu
     assert not any(b"secret" in message.value for message in messages)
 
 
+@only_mariadb
+def test_a_renamed_excluded_column_stops_the_node_before_any_of_it_is_sent(source, reader):
+    def exclude(*names):
+        reader.restart(tables=[{"name": f"{source.database}.*", "exclude": ["cpf", *names]}])
+
+    def require_stop(problem):
+        with pytest.raises(Misconfigured, match=f"{problem}. Add .* name to `exclude`"):
+            reader.drain()
+
+    for table in "tu":
+        source.sql(f"CREATE TABLE {table} (id int PRIMARY KEY, v text, cpf varchar(9) DEFAULT 'secret')")
+    put(source, 1, 1)
+    exclude()
+    reader.drain()
+    source.sql("ALTER TABLE t RENAME COLUMN cpf TO a, ADD cpf text")
+    put(source, 2, 2)
+    require_stop("cpf of .*t is now named a")
+    exclude("a")
+    reader.drain()
+
+    # The name `a` leaves `exclude` while the log still has a row from when it was the excluded column's.
+    exclude("b")
+    put(source, 3, 3)
+    source.sql("ALTER TABLE t CHANGE a b varchar(9) DEFAULT 'secret', ADD a varchar(9) DEFAULT 'open'")
+    assert decoded(reader.drain()[0].value) == {"id": 3, "v": "v3"}
+    put(source, 4, 4)
+    assert decoded(reader.drain()[0].value) == {"id": 4, "v": "v4", "a": "open"}
+
+    source.sql("CREATE TABLE _t_gho LIKE t")
+    source.sql("ALTER TABLE _t_gho RENAME COLUMN b TO c, ADD b text")
+    source.sql("INSERT INTO _t_gho (id, v) SELECT id, v FROM t")
+    exclude("b")
+    assert reader.drain() == []
+    source.sql("RENAME TABLE t TO _t_del, _t_gho TO t")
+    require_stop("b of .*t is now named c")
+    exclude("c")
+    reader.drain()
+
+    source.sql("SET STATEMENT sql_log_bin = 0 FOR ALTER TABLE t RENAME COLUMN c TO d")
+    exclude()
+    require_stop("c of .*t is gone, and may now be named d")
+    exclude("d")
+    put(source, 5, 5)
+    reader.drain()
+    assert [row["a"] for row in reader.latest(source.route())] == ["open"] * 5
+    assert "secret" not in str(reader.latest(source.route()))
+
+
+@only_mysql
+@pytest.mark.parametrize("key", ["v(10)", "id, v DESC"])
+def test_a_key_that_needs_sorting_is_read_with_large_values_and_can_be_widened(source, reader, key):
+    source.sql(f"CREATE TABLE t (id int unsigned NOT NULL, v varchar(200), j json, PRIMARY KEY ({key}))")
+    source.sql("INSERT INTO t VALUES (3, 'c', '1'), (1, 'a', JSON_ARRAY(REPEAT('x', 400000))), (1, 'b', '1')")
+    reader.restart(page_rows=2)
+    snapshot = reader.drain()
+    assert [decoded(message.value)["v"] for message in snapshot] == ["a", "b", "c"]
+    source.sql("UPDATE t SET j = '2' WHERE v = 'c'")
+    source.sql("ALTER TABLE t MODIFY id bigint unsigned NOT NULL")
+    source.sql("UPDATE t SET j = '3' WHERE v = 'c'")
+    assert [message.key for message in reader.drain()] == [snapshot[2].key] * 2
+
+
 def test_truncate_a_swap_and_a_partition_operation_leave_the_mirror_right(source, reader):
     start_following(source, reader)
     source.sql("TRUNCATE TABLE t")
@@ -333,7 +395,7 @@ def test_an_xa_transaction_is_sent_at_its_commit_and_never_if_it_is_rolled_back(
 
 
 @only_mariadb
-def test_rows_that_are_logged_and_then_rolled_back_leave_the_mirror(source, reader):
+def test_rows_that_are_logged_and_then_rolled_back_are_not_sent_or_else_leave_the_mirror(source, reader):
     start_following(source, reader)
     source.sql("CREATE TABLE other (v text) ENGINE MyISAM")
     source.sql("BEGIN")
@@ -342,6 +404,18 @@ def test_rows_that_are_logged_and_then_rolled_back_leave_the_mirror(source, read
     put(source, 5, 5)
     for statement in ("INSERT INTO other VALUES ('kept')", "ROLLBACK TO s", "COMMIT"):
         source.sql(statement)
+    assert summarize(reader.drain()) == [("insert", 4)]
+
+    def roll_back(table, last):
+        source.sql("BEGIN")
+        source.sql(f"CREATE TEMPORARY TABLE {table} (id int)")
+        put(source, 5, last)
+        source.sql("ROLLBACK")
+
+    roll_back("small", 6)
+    assert (reader.drain(), reader.warnings) == ([], [])
+    reader.restart(page_rows=5)
+    roll_back("over_a_page", 12)
     reader.drain()
     require_mirror(source, reader)
 

@@ -1,5 +1,7 @@
 """Tests what `input.mysql_cdc` takes a statement in the log to have done."""
 
+from dataclasses import replace
+
 import pytest
 
 from duto_nodes.inputs.cdc.config import Entry
@@ -47,9 +49,17 @@ STATEMENTS = {
         "ALTER TABLE t SOMETHING NEW",
         "REPAIR TABLE t",
     ],
-    "gaps": ["UPDATE a SET b = 1", "SELECT f()", "SET STATEMENT a=1 FOR DELETE FROM t", "SOMETHING NEW"],
+    "gaps": [
+        "UPDATE a SET b = 1",
+        "SELECT f()",
+        "SET STATEMENT a=1 FOR DELETE FROM t",
+        "SOMETHING NEW",
+        "ALTER TABLE t DROP",
+    ],
     None: [
         "TRUNCATE T",
+        "TRUNCATE online",
+        "ALTER TABLE a RENAME",
         "TRUNCATE other.t",
         "TRUNCATE `loja.t`",
         "DROP TEMPORARY TABLE t",
@@ -82,6 +92,8 @@ def test_each_statement_has_its_effect(expected):
 def test_the_session_and_the_server_decide_what_a_statement_names():
     assert effect("INSERT INTO mysql.heartbeat VALUES (1)", "") is None
     assert effect("INSERT INTO `loja`.a VALUES (1)", "other") == "gaps"
+    local = Tables([replace(LAYOUT, name=TableName("local", "t"))], ignores_case=False)
+    assert Statement("TRUNCATE local.t", "loja").effects(local).truncated == ["t"]
     assert effect("TRUNCATE LOJA.T", ignores_case=True) == "truncated"
     assert effect("TRUNCATE t", uses_temporary=True) == "to_snapshot"
     assert effect("ALTER TABLE t ADD a int COMMENT '\\' DEFAULT 1 COMMENT ''", has_escapes=False) == "to_snapshot"

@@ -10,6 +10,7 @@ from pydantic import ValidationInfo, field_validator
 
 from duto_i18n import tr
 from duto_nodes.inputs.cdc.names import SelectedName, TableName, parse_name
+from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.settings import NodeConfig, Settings, Suffix, Traits, setting
 
 MAX_TABLES = 1000
@@ -47,6 +48,17 @@ class Entry(NamedTuple):
     def excludes(self, column: str) -> bool:
         """Says whether `exclude` names the column, in any letter case."""
         return any(column.lower() == name.lower() for name in self.exclude)
+
+
+def renamed_exclusion(table: TableName, column: str, new_name: str) -> Misconfigured:
+    return Misconfigured(
+        tr(
+            "the excluded column {column} of {table} is now named {new_name}. Add that name to `exclude`",
+            column=column,
+            table=table,
+            new_name=new_name,
+        )
+    )
 
 
 class CdcConfig(NodeConfig):

@@ -3,6 +3,7 @@
 To Kafka, 1.5 and 1.50 are two keys. To a destination they are one, so deleting the old key would remove a live row.
 """
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -47,8 +48,17 @@ def coarse_type(type_: SourceType) -> str:
     return "integer" if type_.kind in INTEGER_KINDS else type_.kind
 
 
+def is_same_key(old: list[str], new: list[str]) -> bool:
+    """Compares two signatures. An integer and a decimal of scale 0 are written alike."""
+    return list(map(_as_integer, old)) == list(map(_as_integer, new))
+
+
+def _as_integer(column: str) -> str:
+    return re.sub(r" decimal of scale 0$", " integer", column)
+
+
 def require_same_key(table: TableName, old: list[str], new: list[str]) -> None:
-    if old != new:
+    if not is_same_key(old, new):
         raise Misconfigured(
             tr(
                 "the key of {table} was ({old_key}), and is now ({new_key}). Give that table another `topic`, and "

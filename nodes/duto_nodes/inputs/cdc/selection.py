@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Generic
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_nodes.inputs.cdc.config import MAX_TABLES, CdcConfig, Entry
 from duto_nodes.inputs.cdc.log_source import Database, Layout, LayoutT
 from duto_nodes.inputs.cdc.names import TableName
@@ -83,7 +83,9 @@ def _find_problem(layout: Layout, selection: Selection[LayoutT]) -> str | None:
             original=original.name,
         )
     if not entry.pattern and (unknown := _unknown_columns(entry.exclude, [layout])):
-        return tr("`exclude` names {column}, and {table} has no such column", column=unknown[0], table=layout.name)
+        return _with_fix(
+            tr("`exclude` names {column}, and {table} has no such column", column=unknown[0], table=layout.name)
+        )
     return None
 
 
@@ -103,12 +105,19 @@ def _check_patterns(config: CdcConfig, matching: set[str | None], selection: Sel
             selection.warnings.append(tr("no table matches {pattern} yet", pattern=pattern.name))
         elif layouts and (unknown := _unknown_columns(tuple(pattern.exclude), layouts)):
             selection.problems.append(
-                tr(
-                    "`exclude` names {column}, and no table of {pattern} has such a column",
-                    column=unknown[0],
-                    pattern=pattern.name,
+                _with_fix(
+                    tr(
+                        "`exclude` names {column}, and no table of {pattern} has such a column",
+                        column=unknown[0],
+                        pattern=pattern.name,
+                    )
                 )
             )
+
+
+def _with_fix(unknown_column: str) -> str:
+    fix = tr("If it was renamed or misspelled, correct the name. If it was dropped, take it out of `exclude`")
+    return join(". ", [unknown_column, fix])
 
 
 def _unknown_columns(exclude: tuple[str, ...], layouts: list[LayoutT]) -> list[str]:

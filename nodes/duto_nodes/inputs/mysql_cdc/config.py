@@ -1,14 +1,15 @@
 """Defines the settings of `input.mysql_cdc`, without importing the driver."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from duto_i18n import tr
 from duto_nodes.connections.host import Host
 from duto_nodes.connections.tls import Tls
-from duto_nodes.inputs.cdc.config import CdcConfig, TableSettings, tables_setting
-from duto_nodes.inputs.cdc.names import SelectedName, parse_name
+from duto_nodes.inputs.cdc.config import CdcConfig, Entry, TableSettings, tables_setting
+from duto_nodes.inputs.cdc.names import SelectedName, TableName, parse_name
+from duto_nodes.inputs.mysql_cdc.scratch_tables import migrated_table
 from duto_runtime.sdk.settings import Settings, Traits, setting
 
 
@@ -45,6 +46,9 @@ class MySqlCdcConfig(CdcConfig, MySqlSettings):
     @classmethod
     def parse_name(cls, text: str, settings: Mapping[str, Any]) -> SelectedName:
         return parse_name(text, settings.get("database", ""))
+
+    def matches(self, tables: Iterable[TableName]) -> list[Entry]:
+        return super().matches(table for table in tables if not migrated_table(table))
 
     def traits(self) -> Traits:
         return replace(super().traits(), surveyed=True)

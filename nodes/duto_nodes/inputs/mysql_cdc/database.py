@@ -92,7 +92,7 @@ class MySqlDatabase(Database[MySqlLayout]):
         # The two queries must see the same rows.
         self._session.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         self._session.rows("START TRANSACTION READ ONLY")
-        last_row = self._read(layout, f"{select(1)} OFFSET {limit - 1}", 1, [(POSITION_HEADER, b"")])
+        last_row = self._read(layout, select(1, offset=limit - 1), 1, [(POSITION_HEADER, b"")])
         totals = f"SELECT COUNT(*), IFNULL(SUM(hash), 0) FROM ({select(limit, f'{row_hash} AS hash')}) hashes"
         [(count, total)] = self._session.rows(totals) if last_row else [(0, 0)]
         self._session.rows("ROLLBACK")

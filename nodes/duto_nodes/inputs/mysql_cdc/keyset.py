@@ -27,10 +27,10 @@ class Keyset:
         by_name = {each.column.name: each for each in layout.columns}
         self._key = [by_name[name] for name in layout.key.types]
 
-    def after(self, last_key: str | None, limit: int, columns: str | None = None) -> str:
+    def after(self, last_key: str | None, limit: int, columns: str | None = None, offset: int = 0) -> str:
         """Returns the query for the rows after a key. It selects `columns`, or else the values for events."""
         if last_key is None:
-            return self._query("TRUE", limit, columns)
+            return self._query("TRUE", limit, columns, offset)
         if "NULL" in (literals := self._literals(last_key)):
             raise Misconfigured(
                 tr("the snapshot of {table} cannot continue after its last key", table=self._layout.name)
@@ -40,19 +40,24 @@ class Keyset:
             " AND ".join([*self._equal(literals[:index]), _greater(each, literals[index])])
             for index, each in enumerate(self._key)
         ]
-        return self._query(" OR ".join(alternatives), limit, columns)
+        return self._query(" OR ".join(alternatives), limit, columns, offset)
 
     def among(self, keys: Sequence[bytes]) -> str:
         """Returns the query for the rows with these keys."""
         alternatives = [" AND ".join(self._equal(self._literals(key))) for key in keys]
         return self._query(" OR ".join(alternatives) or "FALSE", len(keys))
 
-    def _query(self, condition: str, limit: int, columns: str | None = None) -> str:
+    def _query(self, condition: str, limit: int, columns: str | None = None, offset: int = 0) -> str:
         columns = columns or ", ".join(map(_select_expression, self._layout.columns))
         order = ", ".join(map(_name, self._key))
-        return (
-            f"SELECT {columns} FROM {quote_name(*self._layout.name)} t WHERE {condition} ORDER BY {order} LIMIT {limit}"
-        )
+        table = f"{quote_name(*self._layout.name)} t"
+        rows = f"FROM {table} WHERE {condition} ORDER BY {order} LIMIT {limit} OFFSET {offset}"
+        if self._layout.is_key_sorted:
+            return f"SELECT {columns} {rows}"
+        # Only the keys are sorted, since a large value does not fit in MySQL's sort buffer.
+        keys = [f"k.{quote_name(each.column.name)}" for each in self._key]
+        joined = f"(SELECT {order} {rows}) k STRAIGHT_JOIN {table} ON {' AND '.join(self._equal(keys))}"
+        return f"SELECT {columns} FROM {joined} ORDER BY {', '.join(keys)}"
 
     def _equal(self, literals: Sequence[str]) -> list[str]:
         return [f"{_name(each)} = {literal}" for each, literal in zip(self._key, literals, strict=False)]

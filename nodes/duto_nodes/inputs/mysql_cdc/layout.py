@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from duto_i18n import tr
+from duto_i18n import join, tr
 from duto_nodes.inputs.cdc.log_source import Evolution, Layout
 from duto_nodes.inputs.mysql_cdc.columns import Column
 from duto_nodes.inputs.mysql_cdc.row_format import RowFormat
+from duto_runtime.sdk.errors import Misconfigured
 
 AUTO_INCREMENT = "AUTO_INCREMENT"
 
@@ -45,6 +46,7 @@ class Schema(msgspec.Struct):
     columns: dict[str, StoredColumn]
     absent: list[str]
     """The columns that are excluded or were dropped. A destination may have wrong values under these names."""
+    excluded: list[str] = []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,8 @@ class MySqlLayout(Layout):
     """The columns of its events, in order."""
     charset: str
     """The character set of a column that declares none."""
+    is_key_sorted: bool = True
+    """Whether the key's index gives the rows in ascending order, which one with a prefix or DESC does not."""
 
     @cached_property
     def row_format(self) -> RowFormat:
@@ -64,12 +68,32 @@ class MySqlLayout(Layout):
     def evolve(self, stored: Any) -> Evolution:
         columns = {each.column.name: self._to_stored(each) for each in self.columns}
         old = Schema(columns, []) if stored is None else msgspec.convert(stored, Schema)
+        self._require_still_excluded(old)
         dropped = old.columns.keys() - columns.keys()
         absent = {name.lower() for name in (*old.absent, *dropped, *self.excluded)} - set(map(str.lower, columns))
         causes = (
             _find_cause(each, columns[each.column.name], old, may_be_renamed=bool(dropped)) for each in self.columns
         )
-        return Evolution(msgspec.to_builtins(Schema(columns, sorted(absent))), next(filter(None, causes), None))
+        schema = Schema(columns, sorted(absent), list(self.excluded))
+        return Evolution(msgspec.to_builtins(schema), next(filter(None, causes), None))
+
+    def _require_still_excluded(self, old: Schema) -> None:
+        """Raises if an excluded column may have a new name. The log does not show that after a gap or a swap."""
+        before, now = (
+            {name.lower() for name in names} for names in ((*old.columns, *old.excluded), (*self.types, *self.excluded))
+        )
+        gone = [name for name in old.excluded if name.lower() not in now]
+        new = [name for name in self.types if name.lower() not in before]
+        if new and len(gone) > sum(name.lower() not in before for name in self.excluded):
+            raise Misconfigured(
+                tr(
+                    "the excluded column {column} of {table} is gone, and may now be named {names}. Add the new name "
+                    "to `exclude`. If it is another column, take it out again once the node has run",
+                    column=gone[0],
+                    table=self.name,
+                    names=join(", ", new),
+                )
+            )
 
     def _to_stored(self, each: TableColumn) -> StoredColumn:
         return StoredColumn(

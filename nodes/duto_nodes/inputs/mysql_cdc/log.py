@@ -17,6 +17,7 @@ from duto_nodes.inputs.cdc.log_source import Changes, Gap, Log, Position
 from duto_nodes.inputs.mysql_cdc import binlog, table_map
 from duto_nodes.inputs.mysql_cdc.charsets import Charsets
 from duto_nodes.inputs.mysql_cdc.config import MySqlSettings
+from duto_nodes.inputs.mysql_cdc.exclusions import Exclusions
 from duto_nodes.inputs.mysql_cdc.gtids import Gtid, GtidSet
 from duto_nodes.inputs.mysql_cdc.layout import MySqlLayout
 from duto_nodes.inputs.mysql_cdc.position import (
@@ -32,8 +33,10 @@ from duto_nodes.inputs.mysql_cdc.position import (
 from duto_nodes.inputs.mysql_cdc.row_decoder import Change, RowDecoder
 from duto_nodes.inputs.mysql_cdc.server import Server
 from duto_nodes.inputs.mysql_cdc.session import TIMEOUT_SECONDS
+from duto_nodes.inputs.mysql_cdc.sql_tokens import tokenize
 from duto_nodes.inputs.mysql_cdc.statements import Tables
 from duto_nodes.inputs.mysql_cdc.table_map import Unreadable
+from duto_nodes.inputs.mysql_cdc.uncommitted import UncommittedChanges
 from duto_nodes.inputs.mysql_cdc.xa import PreparedTransactions
 
 _READ_SECONDS = 0.5
@@ -57,9 +60,13 @@ class _Transaction:
     """Whether it ends at a commit. Otherwise it is a single statement."""
     is_xa: bool
     xid: str = ""
-    counts: dict[str, int] = field(default_factory=dict)
-    """The changes that have been decoded, by route."""
+    changes: UncommittedChanges = field(default_factory=UncommittedChanges)
     table_maps: dict[bytes, bytes] = field(default_factory=dict)
+
+
+def _savepoint_name(query: binlog.Query) -> str:
+    *_, name = tokenize(query.sql.decode(errors="replace"))
+    return name.text.lower()
 
 
 class MySqlLog(Log[MySqlLayout]):
@@ -76,6 +83,8 @@ class MySqlLog(Log[MySqlLayout]):
         """Whether the postponed event has asked for the tables to be described, and whether they have been."""
         self._behind_since: float | None = None
         """When the server was found to have more transactions, if no event has come since."""
+        self._lifted_at: GtidSet | None = None
+        """The end of the log when columns were found to have left `exclude`. Changes lack them until there."""
         self._handlers = {
             **dict.fromkeys(binlog.GTIDS, self._on_gtid),
             **dict.fromkeys(binlog.ROWS, self._on_rows),
@@ -119,6 +128,10 @@ class MySqlLog(Log[MySqlLayout]):
                 layouts.values(), ignores_case=self._server.variables["lower_case_table_names"] != "0"
             )
             self._decoders.clear()
+            self._lifted_at = None
+        self._exclusions.follow(layouts)
+        if self._lifted_at is None and any(map(self._exclusions.lifted, layouts.values())):
+            self._lifted_at = self._server.logged()
         self._is_described = self._awaits_catalog
         # A server whose log is reset tells its readers nothing, and may send them nothing more.
         require_gtids(self._server, self._gtids)
@@ -144,9 +157,15 @@ class MySqlLog(Log[MySqlLayout]):
                     break
                 if self._postponed:
                     self._postponed, self._awaits_catalog, self._is_described = None, False, False
+                if self._transaction and self._transaction.changes.fills_page(limit):
+                    self._send_uncommitted(self._transaction)
                 wait = 0
                 if time.monotonic() > deadline:
                     break
+        if self._lifted_at is not None and self._gtids.includes(self._lifted_at):
+            self._lifted_at = None
+            self._exclusions.forget_lifted(self._layouts)
+            self._decoders.clear()
         return changes
 
     @property
@@ -159,6 +178,8 @@ class MySqlLog(Log[MySqlLayout]):
             anchor=self._anchor,
             checked=self._checked,
             prepared=self._xa.prepared,
+            hidden=self._exclusions.hidden,
+            renamed=self._exclusions.renamed,
         )
         return msgspec.json.decode(msgspec.json.encode(position))
 
@@ -168,7 +189,7 @@ class MySqlLog(Log[MySqlLayout]):
     def is_visible(self, layout: MySqlLayout) -> bool:
         assert self._binlog
         # GTIDs do not show whether an incident is still to come, and one that follows a page would stop the node again.
-        if self._postponed or self._binlog.place < self._first_end:
+        if self._postponed or self._binlog.place < self._first_end or self._exclusions.lifted(layout):
             return False
         return self._server.is_visible(seen_gtids(self._server, str(self._gtids), self._unfinished))
 
@@ -179,6 +200,9 @@ class MySqlLog(Log[MySqlLayout]):
         self._anchor, self._checked = position.anchor, position.checked
         self._first_end = self._server.log_end() if self._server.is_mariadb else (0, 0)
         self._xa = PreparedTransactions(position.prepared)
+        self._exclusions = Exclusions(position.hidden, position.renamed)
+        self._lifted_at = None
+        self._decoders.clear()
         self._transaction = self._postponed = self._behind_since = None
         self._awaits_catalog = self._is_described = False
         with as_gap():
@@ -203,6 +227,7 @@ class MySqlLog(Log[MySqlLayout]):
 
     def _finish(self, _: bytes = b"") -> None:
         if transaction := self._transaction:
+            self._send_uncommitted(transaction)
             self._gtids.add(transaction.gtid)
             self._unfinished.pop(transaction.name, None)
             self._transaction = None
@@ -236,17 +261,16 @@ class MySqlLog(Log[MySqlLayout]):
             other = tr("a row in the binary log could not be decoded ({error})", error=type(error).__name__)
             self._report_gaps({layout.entry.route: error.args[0] if isinstance(error, Unreadable) else other})
             return
-        route = decoder.events.route
         if transaction.is_xa:
             self._xa.hold(decoder, changes)
-            return
-        # After a restart, the transaction is read from its start, and the changes that were sent are counted off.
-        before = transaction.counts.get(route, 0)
-        count = transaction.counts[route] = before + len(changes)
-        sent = self._unfinished.setdefault(transaction.name, {})
-        if (already := sent.get(route, 0)) < count:
-            sent[route] = count
-            self._send(decoder.events, changes[max(0, already - before) :])
+        else:
+            transaction.changes.add(decoder.events, changes, self._unfinished.get(transaction.name, {}))
+
+    def _send_uncommitted(self, transaction: _Transaction) -> None:
+        for events, changes, count in transaction.changes.take():
+            if events.route in self._layouts:
+                self._unfinished.setdefault(transaction.name, {})[events.route] = count
+                self._send(events, changes)
 
     def _make_decoder(self, body: bytes) -> RowDecoder | None:
         decoder = None
@@ -255,7 +279,7 @@ class MySqlLog(Log[MySqlLayout]):
             logged = table_map.read_columns(
                 body, self._charsets, self._binlog.version, is_mariadb=self._server.is_mariadb
             )
-            decoder = RowDecoder(logged, layout, self._charsets)
+            decoder = RowDecoder(logged, layout, self._charsets, self._exclusions.lifted(layout))
             if decoder.has_other_columns or not decoder.has_same_key:
                 self._require_fresh_catalog()
             if not decoder.has_same_key:
@@ -288,10 +312,13 @@ class MySqlLog(Log[MySqlLayout]):
         if query.sql.startswith(b"XA "):
             self._on_xa(*query.sql.decode().split(maxsplit=2)[1:])
         elif query.sql == b"ROLLBACK" or query.sql.startswith(b"ROLLBACK TO "):
-            # The server logs undone rows if their transaction also changed a table that cannot roll back.
+            savepoint = None if query.sql == b"ROLLBACK" else _savepoint_name(query)
+            routes = transaction.changes.roll_back(savepoint, self._unfinished.get(transaction.name, {}))
             cause = tr("the log holds changes to it that were rolled back")
-            self._changes.to_snapshot |= dict.fromkeys(transaction.counts.keys() & self._layouts.keys(), cause)
+            self._changes.to_snapshot |= dict.fromkeys(routes & self._layouts.keys(), cause)
             self._xa.lose_all()
+        elif query.sql.startswith(b"SAVEPOINT "):
+            transaction.changes.set_savepoint(_savepoint_name(query))
         elif query.sql != b"COMMIT":
             self._on_statement(query)
             # MySQL logs CREATE TABLE ... SELECT with this ending, and then the rows.
@@ -300,9 +327,15 @@ class MySqlLog(Log[MySqlLayout]):
             self._finish()
 
     def _on_statement(self, query: binlog.Query) -> None:
-        effects = query.statement(self._charsets).effects(self._tables)
+        try:
+            effects = query.statement(self._charsets).effects(self._tables)
+        except _DECODING_ERRORS:
+            self._report_gaps(dict.fromkeys(self._layouts, tr("a statement in the binary log could not be decoded")))
+            return
         if effects.altered:
             self._require_fresh_catalog()
+        for route, renames in effects.renames.items():
+            self._exclusions.rename(self._layouts[route], renames)
         self._report_gaps(effects.gaps)
         self._changes.to_snapshot |= effects.to_snapshot
         self._changes.truncated += effects.truncated

@@ -57,6 +57,9 @@ class BinlogPosition(msgspec.Struct, kw_only=True, omit_defaults=True):
     """
     prepared: dict[str, list[HeldChanges]] = {}
     """By XID, the changes that wait for XA COMMIT."""
+    hidden: dict[str, list[str]] = {}
+    renamed: dict[str, dict[str, str]] = {}
+    """These two are the fields of `Exclusions`."""
 
 
 def find_anchor(settings: MySqlSettings, server: Server, gtid: Gtid, *, was_read: bool) -> Anchor | None:

@@ -3,13 +3,13 @@
 import struct
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
 from duto_i18n import tr
 from duto_nodes.formats.changes import Op
 from duto_nodes.inputs.cdc.events import EventBuilder
-from duto_nodes.inputs.cdc.keys import Key
+from duto_nodes.inputs.cdc.keys import Key, is_same_key
 from duto_nodes.inputs.mysql_cdc import packed, values
 from duto_nodes.inputs.mysql_cdc.binary_json import write_document
 from duto_nodes.inputs.mysql_cdc.charsets import Charsets
@@ -31,12 +31,17 @@ class RowDecoder:
     """Decodes the rows of one table map.
 
     It leaves out the columns that the table no longer has, since one of them may be excluded under a later name.
+    It also leaves out the `hidden` ones.
     """
 
-    def __init__(self, logged: Sequence[LoggedColumn], layout: MySqlLayout, charsets: Charsets) -> None:
+    def __init__(
+        self, logged: Sequence[LoggedColumn], layout: MySqlLayout, charsets: Charsets, hidden: Collection[str]
+    ) -> None:
         self._logged = logged
         self._charsets = charsets
-        current = {each.column.name.lower(): each.column for each in layout.columns}
+        current = {
+            each.column.name.lower(): each.column for each in layout.columns if each.column.name.lower() not in hidden
+        }
         self._columns = {
             index: _as_declared(each.column, current[each.column.name.lower()])
             for index, each in enumerate(logged)
@@ -49,7 +54,7 @@ class RowDecoder:
         self.table = layout.name
         self.types = types = {column.name: column.source_type for column in self._columns.values()}
         key = Key.of({name: types[name] for name in layout.key.types if name in types})
-        self.has_same_key = key.signature == layout.key.signature
+        self.has_same_key = is_same_key(key.signature, layout.key.signature)
         """If it is false, no row can be decoded."""
         if self.has_same_key:
             self.events = EventBuilder(layout.entry.route, layout.name, types, key)

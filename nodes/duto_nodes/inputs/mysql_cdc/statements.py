@@ -8,6 +8,7 @@ from duto_i18n import tr
 from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.mysql_cdc.columns import INTEGER_BYTES
 from duto_nodes.inputs.mysql_cdc.layout import AUTO_INCREMENT, MySqlLayout, TableColumn
+from duto_nodes.inputs.mysql_cdc.scratch_tables import migrated_table
 from duto_nodes.inputs.mysql_cdc.sql_tokens import Token, tokenize
 
 _DDL_VERBS = ("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "REPAIR")
@@ -34,6 +35,8 @@ class Effects:
     truncated: list[str] = field(default_factory=list)
     to_snapshot: dict[str, str] = field(default_factory=dict)
     gaps: dict[str, str] = field(default_factory=dict)
+    renames: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The columns' new names by their old ones, in lower case. Those in a migration's copy of the table count too."""
     altered: bool = False
     """Whether it changed a mirrored table's definition. The effects are then right only for a fresh layout."""
 
@@ -64,7 +67,14 @@ class Statement:
     def effects(self, tables: Tables) -> Effects:
         verb = next((token.word for token in self._tokens()), "SET")
         if verb in _DDL_VERBS:
-            return self._ddl_effects(list(self._tokens()), tables)
+            try:
+                return self._ddl_effects(list(self._tokens()), tables)
+            except (IndexError, ValueError):
+                words = {token.text.lower() for token in self._tokens()}
+                layouts = (each for each in tables.layouts if words & set(map(str.lower, each.name)))
+                return Effects(
+                    gaps=_by_route(layouts, tr("a {verb} statement in the log was not understood", verb=verb))
+                )
         if verb in _HARMLESS_VERBS:
             return Effects()
         # Through a trigger, a view or a function, a statement can change a table that it does not name.
@@ -86,9 +96,10 @@ class Statement:
     def _ddl_effects(self, tokens: list[Token], tables: Tables) -> Effects:
         verb = tokens[0].word
         modifiers = [token.word for token in takewhile(lambda token: token.word in _MODIFIERS, tokens[1:])]
-        kind, *rest = tokens[1 + len(modifiers) :]
-        if verb == "TRUNCATE":
-            rest, kind = rest if kind.word == "TABLE" else [kind, *rest], Token("", "TABLE")
+        if verb == "TRUNCATE":  # It has no modifiers, and may leave out the word TABLE.
+            kind, rest, modifiers = Token("", "TABLE"), tokens[1 + _starts(tokens[1:], "TABLE") :], []
+        else:
+            kind, *rest = tokens[1 + len(modifiers) :]
         rest = _without_condition(rest)
         removes = verb in ("DROP", "RENAME") or "REPLACE" in modifiers
         replaced = tr("it was dropped, or another table took its name")
@@ -115,7 +126,10 @@ class Statement:
         others = _split(body, "TABLE")[1:]
         others += [each[1 + (each[1].word in ("TO", "AS", "=")) :] for each in clauses if _renames_table(each)]
         effects = Effects(to_snapshot=_by_route(self._find(tables, others), _ran("ALTER TABLE")))
-        for layout in self._find(tables, [tokens]):
+        name = self._name(tokens)
+        if renamed := tables.find(name) or tables.find(migrated_table(name) or name):
+            effects.renames[renamed.entry.route] = dict(filter(None, map(_renamed_column, clauses)))
+        if layout := tables.find(name):
             effects.altered = True
             if drops_duplicates or not all(_keeps_rows(clause, layout) for clause in clauses):
                 effects.to_snapshot[layout.entry.route] = _ran("ALTER TABLE")
@@ -123,11 +137,12 @@ class Statement:
 
     def _find(self, tables: Tables, parts: Iterable[list[Token]]) -> list[MySqlLayout]:
         """Returns the mirrored tables whose names are at the start of these parts."""
-        names = (
+        return list(filter(None, map(tables.find, map(self._name, parts))))
+
+    def _name(self, part: list[Token]) -> TableName:
+        return (
             TableName(part[0].text, part[2].text) if _starts(part[1:], ".") else TableName(self._database, part[0].text)
-            for part in parts
         )
-        return list(filter(None, map(tables.find, names)))
 
 
 def _ran(statement: str) -> str:
@@ -186,6 +201,14 @@ def _type(definition: list[Token]) -> list[str]:
     if name.lower() in INTEGER_BYTES or not _starts(definition[1:], "("):
         return [name]
     return [name, *(token.text for token in takewhile(lambda token: token.word != ")", definition[2:]))]
+
+
+def _renamed_column(clause: list[Token]) -> tuple[str, str] | None:
+    if not (_starts(clause, "CHANGE") or _starts(clause, "RENAME", "COLUMN")):
+        return None
+    names = _without_condition(clause[1 + _starts(clause[1:], "COLUMN") :])
+    old, new = names[0].text.lower(), names[1 + _starts(clause, "RENAME")].text.lower()
+    return (old, new) if old != new else None
 
 
 def _renames_table(clause: list[Token]) -> bool:
