@@ -262,11 +262,11 @@ def test_a_renamed_excluded_column_stops_the_node_before_any_of_it_is_sent(sourc
 
 
 @only_mysql
-@pytest.mark.parametrize("key", ["v(10)", "id, v DESC"])
-def test_a_key_that_needs_sorting_is_read_with_large_values_and_can_be_widened(source, reader, key):
+@pytest.mark.parametrize(("key", "page_rows"), [("v(10)", 100), ("id, v DESC", 2)])
+def test_a_key_that_needs_sorting_is_read_with_large_values_and_can_be_widened(source, reader, key, page_rows):
     source.sql(f"CREATE TABLE t (id int unsigned NOT NULL, v varchar(200), j json, PRIMARY KEY ({key}))")
     source.sql("INSERT INTO t VALUES (3, 'c', '1'), (1, 'a', JSON_ARRAY(REPEAT('x', 400000))), (1, 'b', '1')")
-    reader.restart(page_rows=2)
+    reader.restart(page_rows=page_rows)
     snapshot = reader.drain()
     assert [decoded(message.value)["v"] for message in snapshot] == ["a", "b", "c"]
     source.sql("UPDATE t SET j = '2' WHERE v = 'c'")

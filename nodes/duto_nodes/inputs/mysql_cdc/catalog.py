@@ -79,7 +79,7 @@ def _layout(server: Server, entry: Entry, table: _Rows, rows: _Rows, indexes: _R
     if table_type != "BASE TABLE":
         raise Misconfigured(tr("{table} is not a plain table, but of the type {type}", table=name, type=table_type))
     every = {row[0]: _column(server, row[0], *row[3:]) for row in rows}
-    key, is_key_sorted = _find_key(name, {row[0] for row in rows if row[1] == "PRI"}, indexes)
+    key, unsorted_index = _find_key(name, {row[0] for row in rows if row[1] == "PRI"}, indexes)
     columns = tuple(every[row[0]] for row in included)
     _require_readable(name, list(every.values()), columns, [every[column].column for column in key])
     return MySqlLayout(
@@ -91,7 +91,7 @@ def _layout(server: Server, entry: Entry, table: _Rows, rows: _Rows, indexes: _R
         key=Key.of({column: every[column].column.source_type for column in key}),
         columns=columns,
         charset=(collation or "").partition("_")[0],
-        is_key_sorted=is_key_sorted,
+        unsorted_index=unsorted_index,
     )
 
 
@@ -104,16 +104,17 @@ def _column(server: Server, name: str, *row: Any) -> TableColumn:
     return TableColumn(column, declaration, collation, nullable == "YES", has_default, expression)
 
 
-def _find_key(table: TableName, marked: set[str], indexes: _Rows) -> tuple[list[str], bool]:
+def _find_key(table: TableName, marked: set[str], indexes: _Rows) -> tuple[list[str], str | None]:
     """Returns the primary key, or the unique index of required columns that the server has `marked` in its place.
 
-    It also says whether that index is in the ascending order of those columns.
+    It also returns the name of that index, unless it is in the ascending order of those columns.
     """
     by_index: dict[str, dict[str, bool]] = defaultdict(dict)
     for index, column, is_sorted in indexes:
         by_index[index][column] = is_sorted
-    if key := next((columns for columns in by_index.values() if set(columns) == marked), None):
-        return list(key), all(key.values())
+    for index, columns in by_index.items():
+        if set(columns) == marked:
+            return list(columns), None if all(columns.values()) else index
     raise Misconfigured(
         tr(
             "{table} has no primary key, so its changes cannot be matched to rows. Add one: {sql}",

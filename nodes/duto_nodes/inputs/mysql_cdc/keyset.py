@@ -52,11 +52,13 @@ class Keyset:
         order = ", ".join(map(_name, self._key))
         table = f"{quote_name(*self._layout.name)} t"
         rows = f"FROM {table} WHERE {condition} ORDER BY {order} LIMIT {limit} OFFSET {offset}"
-        if self._layout.is_key_sorted:
+        if (index := self._layout.unsorted_index) is None:
             return f"SELECT {columns} {rows}"
-        # Only the keys are sorted, since a large value does not fit in MySQL's sort buffer.
+        # Only the keys are sorted, since a large value does not fit in MySQL's sort buffer. The index is forced,
+        # since the server would sort the whole rows after a hash join.
         keys = [f"k.{quote_name(each.column.name)}" for each in self._key]
-        joined = f"(SELECT {order} {rows}) k STRAIGHT_JOIN {table} ON {' AND '.join(self._equal(keys))}"
+        same_key = " AND ".join(self._equal(keys))
+        joined = f"(SELECT {order} {rows}) k STRAIGHT_JOIN {table} FORCE INDEX ({quote_name(index)}) ON {same_key}"
         return f"SELECT {columns} FROM {joined} ORDER BY {', '.join(keys)}"
 
     def _equal(self, literals: Sequence[str]) -> list[str]:

@@ -55,8 +55,8 @@ class MySqlLayout(Layout):
     """The columns of its events, in order."""
     charset: str
     """The character set of a column that declares none."""
-    is_key_sorted: bool = True
-    """Whether the key's index gives the rows in ascending order, which one with a prefix or DESC does not."""
+    unsorted_index: str | None = None
+    """The key's index, if it does not give the rows in ascending order, as with a prefix or DESC."""
 
     @cached_property
     def row_format(self) -> RowFormat:

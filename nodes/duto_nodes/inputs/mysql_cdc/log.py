@@ -267,9 +267,9 @@ class MySqlLog(Log[MySqlLayout]):
             transaction.changes.add(decoder.events, changes, self._unfinished.get(transaction.name, {}))
 
     def _send_uncommitted(self, transaction: _Transaction) -> None:
-        for events, changes, count in transaction.changes.take():
+        for events, changes, end in transaction.changes.take():
             if events.route in self._layouts:
-                self._unfinished.setdefault(transaction.name, {})[events.route] = count
+                self._unfinished.setdefault(transaction.name, {})[events.route] = end
                 self._send(events, changes)
 
     def _make_decoder(self, body: bytes) -> RowDecoder | None:

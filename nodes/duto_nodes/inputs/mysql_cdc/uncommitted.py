@@ -15,7 +15,7 @@ _MAX_SAVEPOINTS = 1000
 class Batch(NamedTuple):
     events: EventBuilder
     changes: list[Change]
-    count: int
+    end: int
     """How many changes the transaction has logged for this table, up to the last of these."""
 
 
@@ -53,6 +53,6 @@ class UncommittedChanges:
         if kept is None:
             self.take()
             return set(self._counts)
-        while self._batches and self._batches[-1].count > kept.get(self._batches[-1].events.route, 0):
+        while self._batches and self._batches[-1].end > kept.get(self._batches[-1].events.route, 0):
             self._batches.pop()
         return {route for route, count in sent.items() if count > kept.get(route, 0)}
