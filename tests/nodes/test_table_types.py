@@ -254,3 +254,12 @@ def test_an_update_that_leaves_out_an_untouched_value_keeps_it(db):
     update.headers.append(("duto-unchanged", b'["nota"]'))
     assert deliver(node, update) == {}
     assert db.sql("SELECT nota, uf FROM t") == [("long", "rj")]
+
+
+@postgres_only
+def test_an_integer_key_widens_to_a_decimal_and_still_matches_its_rows(db):
+    narrow, wide = (read_types(b'{"id":"%b","v":"text"}' % type_) for type_ in (b"int64", b"decimal(20,0)"))
+    node = db.open(**UPSERT)
+    deliver(node, change({"id": 1}, {"v": "old"}, narrow))
+    deliver(node, change({"id": 1}, {"v": "new"}, wide), change({"id": 2**64 - 1}, {"v": "last"}, wide))
+    assert db.sql("SELECT id, v FROM t ORDER BY id") == [(1, "new"), (2**64 - 1, "last")]
