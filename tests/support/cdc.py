@@ -158,7 +158,7 @@ class LogReader(Reader):
             while time.monotonic() < deadline:
                 read = self.read()
                 messages += read.messages
-                has_passed = database.has_passed(self._node.log.position, watermark)
+                has_passed = not read.ahead and database.has_passed(self._node.log.position, watermark)
                 if restarting and read.messages:
                     self.restart()
                 if has_passed and not any(map(_is_unfinished, self.checkpoints.values())):

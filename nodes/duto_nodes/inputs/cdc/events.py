@@ -26,6 +26,8 @@ from duto_nodes.inputs.cdc.names import TableName
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Headers, Message
 
 PAGE_BYTES = 8 * 1024 * 1024
+CHUNK_ROWS = 400
+"""How many rows to convert at once. With more, their values would not stay in the processor's cache."""
 MAX_VALUE_BYTES = 2 * MAX_MESSAGE_BYTES
 """The most bytes of a row that its dead letter holds. A value of this size is already too large for a message."""
 

@@ -50,6 +50,7 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
         self._stored_position: Position = context.checkpoints.get(POSITION)
         self._stored_at = self._describe_at = 0.0
         self._new_survey: Survey | None = None
+        self._page_ahead: Page | None = None
         self._repair_keys = 1
         """How many keys the next repair reads. It adapts to the size of the rows."""
 
@@ -118,11 +119,7 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
 
     def read(self) -> Read:
         self.log.confirm(self._stored_position)
-        try:
-            page = self._read_page()
-        except Gap as gap:
-            page = Page()
-            self._restart(gap, self._require_tables(), is_open=True)
+        page, self._page_ahead = self._page_ahead or self._next_page(is_ahead=False), None
         checkpoints = self.take_checkpoints()
         now, position = time.monotonic(), self.log.position
         is_due = page.size or checkpoints or now >= self._stored_at + _IDLE_CHECKPOINT_SECONDS
@@ -135,15 +132,26 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
         return dataclasses.replace(read, survey=survey, ahead=self._read_ahead if page.size >= _BACKLOG_BYTES else None)
 
     def _read_ahead(self) -> None:
-        """Reads the next page of a snapshot that is under way, or else the log's next changes."""
-        table = next((each for each in self.tables.values() if each.snapshot and each.snapshot.last_key), None)
-        if table is None or table.snapshot is None or table.snapshot.scanned:
-            self.log.read_ahead(self.config.page_rows)
-        elif not (self._window_table() or table.is_truncating or self.repairs.first(self.tables)):
-            table.open_window(table.snapshot, self.database, self.log)
+        """Reads the next page, unless something is due that needs the topics to hold all that was read."""
+        tables = self.tables.values()
+        snapshots = [table.snapshot for table in tables if table.snapshot]
+        needs_topics = (
+            any(table.is_truncating for table in tables)
+            or any(snapshot.scanned for snapshot in snapshots)
+            or (snapshots and not any(snapshot.last_key for snapshot in snapshots))
+        )
+        if not needs_topics and time.monotonic() < self._describe_at:
+            self._page_ahead = self._next_page(is_ahead=True)
 
-    def _read_page(self) -> Page:
-        if time.monotonic() >= self._describe_at:
+    def _next_page(self, *, is_ahead: bool) -> Page:
+        try:
+            return self._read_page(is_ahead=is_ahead)
+        except Gap as gap:
+            self._restart(gap, self._require_tables(), is_open=True)
+            return Page()
+
+    def _read_page(self, *, is_ahead: bool) -> Page:
+        if not is_ahead and time.monotonic() >= self._describe_at:
             self.log.protect_source()
             self._follow(self._require_tables())
         # The deletes of a TRUNCATE come before any later change.
@@ -151,7 +159,7 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
             return truncating.read_deletes(self.log)
         deleting = next((table for table in self.tables.values() if table.snapshot and table.snapshot.scanned), None)
         page = deleting.read_deletes(self.log) if deleting else Page()
-        table = self._window_table() or self._open_window()
+        table = self._window_table() or self._open_window(may_begin=not is_ahead)
         has_work = deleting or (table and self._is_ready(table))
         changes = self.log.read(self.config.page_rows, 0 if has_work else _WAIT_SECONDS)
         page.extend(changes.page)
@@ -185,12 +193,12 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
     def _is_ready(self, table: LogTable[LayoutT]) -> bool:
         return table.window is not None and self.database.has_passed(self.log.position, table.window.watermark)
 
-    def _open_window(self) -> LogTable[LayoutT] | None:
+    def _open_window(self, *, may_begin: bool) -> LogTable[LayoutT] | None:
         """Reads one page for a repair or a snapshot, and returns its table. Tables that must wait are passed over."""
         if (repair := self.repairs.first(self.tables)) and self._open_repair_window(repair):
             return self.tables[repair.route]
         for table in self.tables.values():
-            if table.snapshot and not table.snapshot.scanned:
+            if table.snapshot and not table.snapshot.scanned and (may_begin or table.snapshot.last_key):
                 table.open_window(table.snapshot, self.database, self.log)
                 if table.window:
                     return table

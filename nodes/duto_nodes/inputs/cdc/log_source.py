@@ -177,9 +177,6 @@ class Log(ABC, Generic[LayoutT]):
         Every event holds a whole row. It returns early when its position has advanced and nothing more has arrived.
         """
 
-    def read_ahead(self, limit: int) -> None:  # noqa: B027
-        """May do part of the next `read`'s work, without moving the position."""
-
     @property
     @abstractmethod
     def position(self) -> Position:

@@ -10,7 +10,7 @@ from pymysql.constants import ER
 
 from duto_nodes.formats.changes import POSITION_HEADER
 from duto_nodes.inputs.cdc.config import Entry
-from duto_nodes.inputs.cdc.events import PAGE_BYTES, Page
+from duto_nodes.inputs.cdc.events import CHUNK_ROWS, PAGE_BYTES, Page
 from duto_nodes.inputs.cdc.log_source import Database, Position, Rows, Watermark
 from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.cdc.table import Snapshot
@@ -111,38 +111,48 @@ class MySqlDatabase(Database[MySqlLayout]):
             return None
         self._session.rows("SET SESSION lock_wait_timeout = 1")
         try:
-            fields, is_cut = _split_rows(self._session.raw_rows(query))
+            packets, is_cut = _take_page(self._session.raw_rows(query))
         except pymysql.Error as error:
             if error_code(error) == ER.LOCK_WAIT_TIMEOUT:
                 self._locked_until[layout.name] = time.monotonic() + _LOCKED_SECONDS
             elif error_code(error) not in _TABLE_CHANGED:
                 raise
-            fields = None
+            packets = None
         self._session.rows(f"SET SESSION lock_wait_timeout = {LOCK_WAIT_SECONDS}")
-        if fields is None or self.describe([layout.entry]) != [layout]:
+        if packets is None or self.describe([layout.entry]) != [layout]:
             return None
-        width = len(layout.columns)
-        columns = [
-            write_column(each.column, self.charsets, fields[at::width]) for at, each in enumerate(layout.columns)
-        ]
-        rows, page, row_format = list(zip(*columns, strict=True)), Page(), layout.row_format
-        keys = row_format.write_keys(rows)
-        nulls = enumerate(map(row_format.json_nulls, rows if row_format.documents else ()))
-        json_nulls = {index: names for index, names in nulls if names}
-        layout.events.add_json(page, keys, list(map(row_format.write_value, rows)), repeat(headers), json_nulls)
-        return Rows(page, keys[-1].decode() if is_cut or len(keys) == limit else None)
+        width, page, row_format = len(layout.columns), Page(), layout.row_format
+        for start in range(0, len(packets), CHUNK_ROWS):
+            fields = _split_fields(packets[start : start + CHUNK_ROWS])
+            columns = [
+                write_column(each.column, self.charsets, fields[at::width]) for at, each in enumerate(layout.columns)
+            ]
+            rows = list(zip(*columns, strict=True))
+            keys = row_format.write_keys(rows)
+            nulls = enumerate(map(row_format.json_nulls, rows if row_format.documents else ()))
+            json_nulls = {index: names for index, names in nulls if names}
+            layout.events.add_json(page, keys, list(map(row_format.write_value, rows)), repeat(headers), json_nulls)
+        return Rows(page, keys[-1].decode() if is_cut or len(packets) == limit else None)
 
 
-def _split_rows(rows: Iterable[bytes]) -> tuple[list[bytes | None], bool]:
-    """Returns the fields of the rows that fit in a page, as one list, and whether other rows were left out."""
-    fields: list[bytes | None] = []
-    append, room, is_cut = fields.append, PAGE_BYTES, False
+def _take_page(rows: Iterable[bytes]) -> tuple[list[bytes], bool]:
+    """Returns the rows that fit in a page, and whether others were left out. It reads them all."""
+    taken, room, is_cut = [], PAGE_BYTES, False
     for row in rows:
-        if room <= 0:
+        if room > 0:
+            taken.append(row)
+            room -= len(row)
+        else:
             is_cut = True
-            continue
+    return taken, is_cut
+
+
+def _split_fields(rows: Iterable[bytes]) -> list[bytes | None]:
+    """Returns the fields of all the rows, as one list."""
+    fields: list[bytes | None] = []
+    append = fields.append
+    for row in rows:
         at, size = 0, len(row)
-        room -= size
         while at < size:
             if (length := row[at]) < _NULL_FIELD:
                 start = at + 1
@@ -154,4 +164,4 @@ def _split_rows(rows: Iterable[bytes]) -> tuple[list[bytes | None], bool]:
                 length, start = read_length(row, at)
             at = start + length
             append(row[start:at])
-    return fields, is_cut
+    return fields

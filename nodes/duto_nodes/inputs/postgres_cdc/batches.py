@@ -9,11 +9,12 @@ from duto_nodes.inputs.cdc.events import PAGE_BYTES
 from duto_nodes.inputs.cdc.keys import Key
 from duto_nodes.inputs.postgres_cdc import pgoutput
 from duto_nodes.inputs.postgres_cdc.layout import TableLayout
-from duto_nodes.inputs.postgres_cdc.pgoutput import BODY, INSERT, RELATION, TRUNCATE, TYPE, UNCHANGED, Row
+from duto_nodes.inputs.postgres_cdc.pgoutput import BODY, INSERT, RELATION, TRUNCATE, TYPE, UNCHANGED, UPDATE, Row
 from duto_nodes.inputs.postgres_cdc.relation import Change, Relation
 from duto_nodes.inputs.postgres_cdc.stream import Stream
 from duto_nodes.inputs.postgres_cdc.types import Types
 
+_OPS = {INSERT: Op.INSERT, UPDATE: Op.UPDATE}
 _OTHER_KEY = tr("some of its changes were logged with another key")
 
 
@@ -22,6 +23,8 @@ class Batch:
     """What has been taken from the stream and not yet sent. Tables are named by their oids."""
 
     changes: list[Change] = field(default_factory=list)
+    is_full: bool = False
+    """Whether it ended only because it had enough changes."""
     has_partial_rows: bool = False
     """Whether some rows hold `UNCHANGED`."""
     truncated: list[int] = field(default_factory=list)
@@ -61,7 +64,7 @@ class BatchReader:
             size += len(data)
             if relation := relations[oid] if oid in relations else self._bind(batch, oid):
                 old, new = pgoutput.read_rows(data, relation.width)
-                op = self._compare(batch, relation, old, new) if old else Op.INSERT if kind == INSERT else Op.UPDATE
+                op = self._compare(batch, relation, old, new) if old else _OPS[kind]
                 if new:
                     new += relation.unlogged
                     for index in relation.withheld:
@@ -69,7 +72,8 @@ class BatchReader:
                     batch.has_partial_rows |= UNCHANGED in new
                     batch.changes.append((relation, op, new, stream.transaction, stream.changes))  # type: ignore[arg-type]
                 size += relation.events.overhead
-            if len(batch.changes) >= limit or size >= PAGE_BYTES:
+            batch.is_full = len(batch.changes) >= limit
+            if batch.is_full or size >= PAGE_BYTES:
                 break
         return batch
 

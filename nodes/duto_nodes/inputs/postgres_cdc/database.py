@@ -7,7 +7,7 @@ import msgspec
 from psycopg import DataError, IntegrityError
 
 from duto_nodes.inputs.cdc.config import Entry
-from duto_nodes.inputs.cdc.events import PAGE_BYTES, Page
+from duto_nodes.inputs.cdc.events import CHUNK_ROWS, PAGE_BYTES, Page
 from duto_nodes.inputs.cdc.log_source import Database, Position, Rows, Watermark
 from duto_nodes.inputs.cdc.names import TableName
 from duto_nodes.inputs.cdc.table import Snapshot
@@ -74,7 +74,7 @@ class PostgresDatabase(Database[TableLayout]):
         last_key = _key_texts(layout, snapshot.last_key) if snapshot.last_key else None
         if (columns := self.rows.after(layout, last_key, snapshot.scope or (), limit)) is None:
             return None
-        count = len(columns.texts[0])
+        count = len(columns.lines)
         self._rows_that_fit[layout.oid] = count * 3 // 4 + 1 if columns.is_cut else limit + limit // 16 + 1
         return _to_rows(layout, columns, headers, has_more=columns.is_cut or count == limit)
 
@@ -106,6 +106,8 @@ def _key_texts(layout: TableLayout, key: str | bytes) -> KeyTexts:
 
 def _to_rows(layout: TableLayout, columns: Columns, headers: Headers, *, has_more: bool) -> Rows:
     page = Page()
-    keys, values = layout.encoder.encode(columns.texts)
-    layout.events.add_json(page, keys, values, repeat(headers), layout.encoder.json_nulls(columns.texts))
+    for start in range(0, len(columns.lines), CHUNK_ROWS):
+        texts = columns.texts(start, start + CHUNK_ROWS)
+        keys, values = layout.encoder.encode(texts)
+        layout.events.add_json(page, keys, values, repeat(headers), layout.encoder.json_nulls(texts))
     return Rows(page, keys[-1].decode() if has_more else None)

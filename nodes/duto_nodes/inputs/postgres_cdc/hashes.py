@@ -44,7 +44,7 @@ def hash_range(
         return None
     if result is None:
         return None
-    [count], [total], *last_row = result.texts
+    [count], [total], *last_row = result.texts()
     encoder = RowEncoder({name: layout.value_types[name] for name in names}, names)
     last_key = encoder.encode(last_row)[0][0] if int(count or 0) == limit else None
     return RangeHash(int(count or 0), int(total or 0)), last_key

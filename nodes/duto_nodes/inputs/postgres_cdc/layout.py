@@ -8,9 +8,9 @@ import msgspec
 from psycopg import sql
 
 from duto_i18n import tr
+from duto_nodes.inputs.cdc.config import renamed_exclusion
 from duto_nodes.inputs.cdc.log_source import Evolution, Layout
 from duto_nodes.inputs.postgres_cdc.values import RowEncoder, ValueType
-from duto_runtime.sdk.errors import Misconfigured
 
 
 class Column(msgspec.Struct, frozen=True):
@@ -113,14 +113,7 @@ class TableLayout(Layout):
     def _require_still_excluded(self, old: StoredSchema) -> None:
         for column in self.columns:
             if (name := old.excluded.get(column.number, column.name)) != column.name:
-                raise Misconfigured(
-                    tr(
-                        "the excluded column {column} of {table} is now named {new_name}. Add that name to `exclude`",
-                        column=name,
-                        table=self.name,
-                        new_name=column.name,
-                    )
-                )
+                raise renamed_exclusion(self.name, name, column.name)
 
     def _column_change(self, column: Column, old: StoredSchema, now: _StoredColumn) -> str | None:
         was_rewritten = old.file != self.file

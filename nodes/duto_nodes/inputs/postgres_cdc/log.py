@@ -8,6 +8,7 @@ import msgspec
 from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection
 from duto_nodes.formats.changes import POSITION_HEADER
+from duto_nodes.inputs.cdc.events import CHUNK_ROWS, PAGE_BYTES
 from duto_nodes.inputs.cdc.log_source import Changes, Gap, Log, Position
 from duto_nodes.inputs.postgres_cdc.batches import Batch, BatchReader
 from duto_nodes.inputs.postgres_cdc.config import PostgresCdcConfig
@@ -115,21 +116,15 @@ class PostgresLog(Log[TableLayout]):
         return {route: str(members[each.oid]) if each.oid in members else None for route, each in layouts.items()}
 
     def read(self, limit: int, wait: float) -> Changes:
-        batch = self._batch = self._batch or self._batches.read(limit, wait)
-        unknown = self._batches.find_unknown(batch)
-        needs_catalog = (batch.has_new_columns or unknown) and not batch.is_rechecked
-        # A query must see the transactions that have been read: their rows, and what they did to the catalog.
-        if (needs_catalog or batch.has_partial_rows) and not self._visibility.sees_all_read():
-            return Changes()
-        if needs_catalog:
-            batch.is_rechecked = True
-            return Changes(is_catalog_stale=True)
-        batch.to_snapshot |= unknown
-        completed = self._complete(batch)
-        return self._send(batch, completed) if completed else Changes()
-
-    def read_ahead(self, limit: int) -> None:
-        self._batch = self._batch or self._batches.read(limit, 0)
+        changes = Changes()
+        while (room := limit - len(changes.page.messages)) > 0 and changes.page.size < PAGE_BYTES:
+            batch = self._batch = self._batch or self._batches.read(min(room, CHUNK_ROWS), wait)
+            if completed := self._complete(batch, changes):
+                self._send(batch, completed, changes)
+            if not completed or not batch.is_full:
+                break
+            wait = 0
+        return changes
 
     @property
     def position(self) -> Position:
@@ -181,8 +176,17 @@ class PostgresLog(Log[TableLayout]):
             )
         return is_published
 
-    def _complete(self, batch: Batch) -> Completed | None:
+    def _complete(self, batch: Batch, changes: Changes) -> Completed | None:
         """Returns the batch's first changes as whole rows, or None if that has to wait."""
+        unknown = self._batches.find_unknown(batch)
+        needs_catalog = (batch.has_new_columns or unknown) and not batch.is_rechecked
+        # A query must see the transactions that have been read: their rows, and what they did to the catalog.
+        if (needs_catalog or batch.has_partial_rows) and not self._visibility.sees_all_read():
+            return None
+        if needs_catalog:
+            batch.is_rechecked = changes.is_catalog_stale = True
+            return None
+        batch.to_snapshot |= unknown
         if not batch.has_partial_rows:
             return Completed(len(batch.changes), batch.changes)
         try:
@@ -197,10 +201,12 @@ class PostgresLog(Log[TableLayout]):
         self._database.watermark()  # This makes durable the values that were read.
         return completed
 
-    def _send(self, batch: Batch, completed: Completed) -> Changes:
-        """Returns the events of the batch's first changes, and moves the position past them."""
-        routes = {oid: layout.entry.route for oid, layout in self._layouts.items()}
-        changes = Changes(to_snapshot={routes[oid]: cause for oid, cause in batch.to_snapshot.items() if oid in routes})
+    def _send(self, batch: Batch, completed: Completed, changes: Changes) -> None:
+        """Adds the events of the batch's first changes, and moves the position past them."""
+        layouts = self._layouts
+        changes.to_snapshot |= {
+            layouts[oid].entry.route: why for oid, why in batch.to_snapshot.items() if oid in layouts
+        }
         for relation, group in by_relation(completed.changes).items():
             relation.add_events(changes.page, group)
         if completed.taken < len(batch.changes):
@@ -209,5 +215,4 @@ class PostgresLog(Log[TableLayout]):
             del batch.changes[: completed.taken]
         else:
             self._place, self._batch = self._stream.place, None
-            changes.truncated = [routes[oid] for oid in batch.truncated if oid in routes]
-        return changes
+            changes.truncated = [layouts[oid].entry.route for oid in batch.truncated if oid in layouts]

@@ -95,10 +95,11 @@ def read_rows(data: bytes, width: int) -> tuple[Row | None, Row | None]:
 def _read_tuple(data: bytes, at: int, width: int) -> tuple[Row, int]:
     row: Row = []
     at += 3
+    is_short = len(data) < 256
     for _ in range(width):
         if data[at] == _TEXT:
             start = at + 5
-            at = start + _uint32(data, at + 1)[0]
+            at = start + (data[at + 4] if is_short else _uint32(data, at + 1)[0])
             row.append(data[start:at])
         else:
             row.append(None if data[at] == _NULL else UNCHANGED)

@@ -30,11 +30,18 @@ _CHANGED_TABLE_ERRORS = (
 
 
 class Columns(NamedTuple):
-    """Rows, as the texts of each column. A null is None."""
+    """The rows of a query."""
 
-    texts: list[Sequence[bytes | None]]
+    lines: list[bytes]
+    width: int
     is_cut: bool
     """Whether they reached `PAGE_BYTES` before the query's last row."""
+
+    def texts(self, start: int = 0, stop: int | None = None) -> list[Sequence[bytes | None]]:
+        """Returns the texts of each column in some of the rows. A null is None."""
+        fields = b"".join(self.lines[start:stop]).replace(b"\n", b"\t").split(b"\t")
+        columns = [fields[index : -1 : self.width] for index in range(self.width)]
+        return [_unescape(texts) if b"\\" in b"".join(texts) else texts for texts in columns]
 
 
 class RowReader:
@@ -75,28 +82,29 @@ class RowReader:
         try:
             with self._connection.transaction(force_rollback=True):
                 self._connection.execute(settings, [_LOCK_TIMEOUT, search_path])
-                data, is_cut = self._copy(query)
+                lines, is_cut = self._copy(query)
         except _CHANGED_TABLE_ERRORS:
             return None
         # Whatever changed the table before the query is in the catalog by now.
         if not self._catalog.is_current(layout):
             return None
-        return Columns(_split(data, width), is_cut)
+        return Columns(lines, width, is_cut)
 
-    def _copy(self, query: sql.Composed) -> tuple[bytes, bool]:
+    def _copy(self, query: sql.Composed) -> tuple[list[bytes], bool]:
         start_copy(self._connection, query.as_bytes(self._connection))
-        next_row, data, is_cut = self._connection.pgconn.get_copy_data, bytearray(), False
+        next_row, lines, room, is_cut = self._connection.pgconn.get_copy_data, [], PAGE_BYTES, False
         while (row := next_row(True))[0] >= 0:
             if not row[0]:
                 receive(self._connection, 1)
-            elif len(data) < PAGE_BYTES:
-                data += row[1]
+            elif room > 0:
+                lines.append(row[1].tobytes())
+                room -= row[0]
             elif not is_cut:
                 is_cut = True
                 self._connection.cancel_safe()
         with suppress(*([errors.QueryCanceled] if is_cut else [])):
             end_copy(self._connection)
-        return bytes(data), is_cut
+        return lines, is_cut
 
 
 def identifiers(names: Sequence[str]) -> sql.Composable:
@@ -109,12 +117,6 @@ def key_values(layout: TableLayout, key: KeyTexts) -> sql.Composable:
         sql.SQL("{}::{}").format(text, sql.SQL(types[name])) for name, text in zip(layout.key.types, key, strict=True)
     )
     return sql.SQL("({})").format(sql.SQL(", ").join(casts))
-
-
-def _split(data: bytes, width: int) -> list[Sequence[bytes | None]]:
-    fields = data.replace(b"\n", b"\t").split(b"\t")
-    columns = [fields[index:-1:width] for index in range(width)]
-    return [_unescape(texts) if b"\\" in b"".join(texts) else texts for texts in columns]
 
 
 def _unescape(texts: list[bytes]) -> list[bytes | None]:

@@ -74,7 +74,7 @@ class Stream:
                 if size or not self._receive(started, 0 if has_yielded or self._lsn > lsn_before else wait):
                     break
                 continue
-            data = bytes(view)
+            data = view.tobytes()
             kind = KEEPALIVE if data[0] == KEEPALIVE else data[BODY]
             if kind in _FRAMING:
                 self._advance(kind, data)

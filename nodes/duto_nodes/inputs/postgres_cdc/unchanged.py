@@ -99,7 +99,7 @@ class UnchangedValues:
             raise TableBusy(str(layout.name))
         if columns.is_cut:
             raise _TooLarge
-        found = zip(*columns.texts, strict=True)
+        found = zip(*columns.texts(), strict=True)
         return {texts[: len(key)]: dict(zip(lacking, texts[len(key) :], strict=True)) for texts in found}
 
 
