@@ -9,12 +9,12 @@ from duto_nodes.inputs.cdc.events import PAGE_BYTES
 from duto_nodes.inputs.cdc.keys import Key
 from duto_nodes.inputs.postgres_cdc import pgoutput
 from duto_nodes.inputs.postgres_cdc.layout import TableLayout
-from duto_nodes.inputs.postgres_cdc.pgoutput import BODY, INSERT, RELATION, TRUNCATE, TYPE, UNCHANGED, UPDATE, Row
+from duto_nodes.inputs.postgres_cdc.pgoutput import BODY, DELETE, INSERT, TRUNCATE, TYPE, UNCHANGED, UPDATE, Row
 from duto_nodes.inputs.postgres_cdc.relation import Change, Relation
 from duto_nodes.inputs.postgres_cdc.stream import Stream
 from duto_nodes.inputs.postgres_cdc.types import Types
 
-_OPS = {INSERT: Op.INSERT, UPDATE: Op.UPDATE}
+_OPS = {INSERT: Op.INSERT, UPDATE: Op.UPDATE, DELETE: Op.DELETE}
 _OTHER_KEY = tr("some of its changes were logged with another key")
 
 
@@ -55,7 +55,7 @@ class BatchReader:
         batch, stream, relations, size = Batch(), self._stream, self._relations, 0
         for data in stream.messages(wait):
             kind = data[BODY]
-            if kind in (RELATION, TYPE, TRUNCATE):
+            if kind not in _OPS:
                 self._take_other(batch, kind, data)
                 if batch.has_new_columns or batch.truncated:
                     break

@@ -14,7 +14,7 @@ from duto_nodes.inputs.postgres_cdc.batches import Batch, BatchReader
 from duto_nodes.inputs.postgres_cdc.config import PostgresCdcConfig
 from duto_nodes.inputs.postgres_cdc.database import PostgresDatabase
 from duto_nodes.inputs.postgres_cdc.layout import TableLayout
-from duto_nodes.inputs.postgres_cdc.relation import AFTER_EVENTS_STEP, POSITION, by_relation
+from duto_nodes.inputs.postgres_cdc.relation import AFTER_EVENTS_STEP, by_relation, position_template
 from duto_nodes.inputs.postgres_cdc.session import connect
 from duto_nodes.inputs.postgres_cdc.stream import Place, Stream, format_lsn
 from duto_nodes.inputs.postgres_cdc.unchanged import Completed, TableBusy, UnchangedValues
@@ -137,7 +137,8 @@ class PostgresLog(Log[TableLayout]):
     def position_header(self) -> tuple[str, bytes]:
         place = self._place
         is_inside_transaction = place.transaction and place.transaction.lsn == place.lsn
-        return POSITION_HEADER, POSITION % (place.lsn, place.changes if is_inside_transaction else 0, AFTER_EVENTS_STEP)
+        number = place.changes if is_inside_transaction else 0
+        return POSITION_HEADER, position_template(place.lsn, AFTER_EVENTS_STEP) % number
 
     def is_visible(self, layout: TableLayout) -> bool:
         return (

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from operator import itemgetter
 
 from duto_nodes.connections.kafka import TIMESTAMP_HEADER
@@ -14,9 +15,13 @@ from duto_nodes.inputs.postgres_cdc.values import RowEncoder, ValueType
 Change = tuple["Relation", Op, Row, Transaction, int]
 """One event to send. The number counts the transaction's messages from 1."""
 
-POSITION = b"%016x:%016x:%d"
-"""Holds a commit's LSN, the number of a message in its transaction, and the order among that message's events."""
 _DELETE_STEP, _ROW_STEP, AFTER_EVENTS_STEP = range(3)
+_op_and_transaction = itemgetter(1, 3)
+
+
+def position_template(lsn: int, step: int) -> bytes:
+    """Returns `duto-position`, to be filled in with a message's number. `step` orders the events of one message."""
+    return b"%016x:%%012d:%d" % (lsn, step)
 
 
 class Relation:
@@ -50,21 +55,15 @@ class Relation:
 
     def add_events(self, page: Page, changes: Sequence[Change]) -> None:
         """Adds events for whole rows. Of a delete's row, only the key is used."""
-        _, ops, rows, transactions, numbers = zip(*changes, strict=True)
+        _, ops, rows, _, _ = zip(*changes, strict=True)
         all_columns = list(zip(*rows, strict=True))
         columns = [all_columns[index] for index in self._sent]
         keys, values = self._encoder.encode(columns)
-        common = {op: self.events.headers(op, []) for op in set(ops)}
-        times = {each: (TIMESTAMP_HEADER, b"%d" % each.millis) for each in set(transactions)}
-        delete = Op.DELETE
-        headers = [
-            [
-                *common[op],
-                (POSITION_HEADER, POSITION % (transaction[0], number, _DELETE_STEP if op is delete else _ROW_STEP)),
-                times[transaction],
-            ]
-            for op, transaction, number in zip(ops, transactions, numbers, strict=True)
-        ]
+        headers, delete = [], Op.DELETE
+        for (op, transaction), run in groupby(changes, _op_and_transaction):
+            shared = self.events.headers(op, [(TIMESTAMP_HEADER, b"%d" % transaction.millis)])
+            position = position_template(transaction.lsn, _DELETE_STEP if op is delete else _ROW_STEP)
+            headers += [[*shared, (POSITION_HEADER, position % change[4])] for change in run]
         rows_or_deletes = [None if op is delete else value for op, value in zip(ops, values, strict=True)]
         self.events.add_json(page, keys, rows_or_deletes, headers, self._encoder.json_nulls(columns))
 

@@ -17,6 +17,7 @@ from duto_nodes.inputs.postgres_cdc.session import end_copy, receive, start_copy
 from duto_runtime.sdk.errors import Unavailable
 
 _FRAMING = frozenset((KEEPALIVE, BEGIN, COMMIT, ORIGIN))
+_CHANGES = frozenset((pgoutput.INSERT, pgoutput.UPDATE, pgoutput.DELETE))
 _DESCRIPTIONS = frozenset((RELATION, TYPE))
 _STATUS_SECONDS = 1.0
 _LINGER_SECONDS = 0.003
@@ -76,7 +77,11 @@ class Stream:
                 continue
             data = view.tobytes()
             kind = KEEPALIVE if data[0] == KEEPALIVE else data[BODY]
-            if kind in _FRAMING:
+            if kind in _CHANGES and self._open is self.transaction and not self._to_skip:  # The usual case, inlined.
+                self.changes += 1
+                has_yielded = True
+                yield data
+            elif kind in _FRAMING:
                 self._advance(kind, data)
                 if time.monotonic() > started + 1:  # PostgreSQL 14 also sends every transaction of other tables.
                     return

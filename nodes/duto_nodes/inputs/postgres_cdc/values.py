@@ -19,6 +19,7 @@ Texts = Sequence[bytes]
 Converter = Callable[[Texts], Texts]
 
 _encoder = msgspec.json.Encoder()
+_ESCAPED_IN_JSON = bytes(range(1, 32)) + b'"\\'
 _BOOLEANS = {b"t": b"true", b"f": b"false"}
 _SPECIAL_NUMBERS = {b"NaN": b'"NaN"', b"Infinity": b'"Infinity"', b"-Infinity": b'"-Infinity"', b"-0": b"-0.0"}
 _LONGEST_NUMBER = 1000
@@ -36,7 +37,10 @@ class ValueType(NamedTuple):
 
 
 def _to_strings(texts: Texts) -> Texts:
-    return _encoder.encode_lines(b"\0".join(texts).decode().split("\0")).split(b"\n")[:-1]
+    joined = b"\0".join(texts)
+    if len(joined.translate(None, _ESCAPED_IN_JSON)) == len(joined):
+        return _quoted(joined)
+    return _encoder.encode_lines(joined.decode().split("\0")).split(b"\n")[:-1]
 
 
 def _quoted(joined: bytes) -> Texts:
@@ -142,7 +146,7 @@ def _unquote_item(item: bytes) -> bytes | None:
 
 def convert(to_json: Converter, texts: Sequence[Any]) -> Texts:
     """Converts texts, of which any may be None for a null."""
-    if None not in texts:
+    if all(texts) or None not in texts:  # The first test is the quicker.
         return to_json(texts) if texts else ()
     converted = iter(convert(to_json, [text for text in texts if text is not None]))
     return [b"null" if text is None else next(converted) for text in texts]
