@@ -70,6 +70,21 @@ def test_a_snapshot_resumes_and_never_overwrites_a_newer_change(source, reader):
     require_mirror(source, reader)
 
 
+def test_what_was_read_ahead_of_a_commit_is_neither_lost_nor_repeated(source, reader):
+    source.sql(f"CREATE TABLE t ({PLAIN}); INSERT INTO t SELECT n, repeat('x', 9000) FROM generate_series(1, 900) n")
+    reader.restart(page_rows=150)
+    for op, change in [("snapshot", "UPDATE t SET v = v || 'y'"), ("update", "SELECT")]:
+        events = []
+        while len(events) < 900:
+            read = wait_for(lambda: (read := reader.read()).messages and read)
+            assert read.ahead
+            events += summarize(read.messages)
+            if len(events) % 300 == 0:
+                reader.restart()
+        assert events + reader.drain() == [(op, id) for id in range(1, 901)]
+        source.sql(change)
+
+
 def test_an_added_table_is_snapshotted_alone_once_its_open_writers_have_ended(source, reader):
     start_following(source, reader)
     source.sql(f"CREATE TABLE u ({PLAIN})")
