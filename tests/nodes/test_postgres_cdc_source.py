@@ -5,6 +5,7 @@
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -135,6 +136,16 @@ def test_a_quiet_table_holds_no_wal_and_a_stopped_node_warns(source, reader, dat
     wait_for(holds_little)
     assert reader.survey().warnings == []
     assert reader.survey().resource == survey.resource
+
+
+def test_a_wait_for_an_open_transaction_is_explained(source, reader, monkeypatch):
+    monkeypatch.setattr("duto_nodes.inputs.postgres_cdc.waits._WARNING_SECONDS", 0)
+    source.sql(f"CREATE TABLE t ({PLAIN})")
+    with ThreadPoolExecutor(1) as pool, psycopg.connect(source.dsn) as writer:
+        writer.execute("INSERT INTO t VALUES (1)")
+        draining = pool.submit(reader.drain)
+        assert "waiting for the server's open transactions" in wait_for(lambda: reader.warnings)[0]
+    assert summarize(draining.result()) == [("snapshot", 1)]
 
 
 def test_removal_drops_the_slot_and_the_publication_and_can_be_repeated(source, reader):

@@ -127,6 +127,7 @@ class Reader:
             topic_ids=ids,
             cluster=self._cluster.settings,
             checkpoints=self.checkpoints,
+            warn=self.warnings.append,
         )
         return kind.load()(config, context)
 

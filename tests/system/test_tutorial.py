@@ -1,4 +1,4 @@
-"""Follows the tutorial and the guide to mirrors as a reader would: it writes each file, runs each command, and compares each output."""
+"""Follows the tutorial and the guide to mirrors as a reader would: it writes the files, and compares each output."""
 
 import os
 import re

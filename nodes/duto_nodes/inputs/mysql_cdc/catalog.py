@@ -68,11 +68,12 @@ def _layout(server: Server, entry: Entry, table: _Rows, rows: _Rows, indexes: _R
     name = entry.table
     included = [row for row in rows if not entry.excludes(row[0])]
     if not table or not rows or any("select" not in row[2] for row in included):
+        sql = f"GRANT SELECT ON {quote_name(*name)} TO {account(server)};"
         raise Misconfigured(
             tr(
                 "{table} does not exist, or the user may not read it. If it exists, run: {sql}",
                 table=name,
-                sql=f"GRANT SELECT ON {quote_name(*name)} TO {account(server)};",
+                sql=sql,
             )
         )
     table_type, collation = table[0]
@@ -115,11 +116,12 @@ def _find_key(table: TableName, marked: set[str], indexes: _Rows) -> tuple[list[
     for index, columns in by_index.items():
         if set(columns) == marked:
             return list(columns), None if all(columns.values()) else index
+    sql = f"ALTER TABLE {quote_name(*table)} ADD PRIMARY KEY (...);"
     raise Misconfigured(
         tr(
             "{table} has no primary key, so its changes cannot be matched to rows. Add one: {sql}",
             table=table,
-            sql=f"ALTER TABLE {quote_name(*table)} ADD PRIMARY KEY (...);",
+            sql=sql,
         )
     )
 
@@ -129,13 +131,14 @@ def _require_readable(
 ) -> None:
     for each in every:
         if "mariadb-5.3" in each.declaration:
+            sql = f"ALTER TABLE {quote_name(*table)} FORCE;"
             raise Misconfigured(
                 tr(
                     "the column {column} of {table} is stored in an old format that the log does not describe. Run: "
                     "{sql}",
                     column=each.column.name,
                     table=table,
-                    sql=f"ALTER TABLE {quote_name(*table)} FORCE;",
+                    sql=sql,
                 )
             )
     for column in key:

@@ -73,7 +73,8 @@ def _change(server: Server, name: str, value: str) -> str:
         return tr("Set {name} to '{value}' in the RDS parameter group, and reboot", name=name, value=value)
     if server.is_mariadb:
         sql = f"SET GLOBAL {name} = {_literal(value)};"
-        return tr("Add {line} to my.cnf, and run: {sql}", line=f"{name}={value}", sql=sql)
+        line = f"{name}={value}"
+        return tr("Add {line} to my.cnf, and run: {sql}", line=line, sql=sql)
     # The GTID mode changes one step at a time.
     steps = _GTID_MODES[_GTID_MODES.index(server.variables[name]) + 1 :] if name == "gtid_mode" else [value]
     return tr("Run: {sql}", sql=" ".join(f"SET PERSIST {name} = {_literal(step)};" for step in steps))

@@ -179,19 +179,22 @@ def _member_problem(member: _Member, table: _Table) -> str | None:
         return tr("{table} is unlogged, so its changes cannot be read. Have its owner run: {sql}", table=name, sql=sql)
     # A new partition inherits a primary key, but not a replica identity.
     if member.kind == "p" and (not key or member.identity == "i"):
+        sql = f"ALTER TABLE {name} REPLICA IDENTITY DEFAULT;"
         return tr(
             "{table} is partitioned, and its key must be its primary key, or else publishing it would make the "
             "application's own updates fail. Give it one, and have its owner run: {sql}",
             table=name,
-            sql=f"ALTER TABLE {name} REPLICA IDENTITY DEFAULT;",
+            sql=sql,
         )
     if not key:
+        add_key = f"ALTER TABLE {name} ADD PRIMARY KEY (…);"
+        use_index = f"ALTER TABLE {name} REPLICA IDENTITY USING INDEX …;"
         return tr(
             "{table} has no primary key, so publishing it would make the application's own updates and deletes fail. "
             "Have its owner run {add_key} or, if it has a unique index of columns that are not null, {use_index}",
             table=name,
-            add_key=f"ALTER TABLE {name} ADD PRIMARY KEY (…);",
-            use_index=f"ALTER TABLE {name} REPLICA IDENTITY USING INDEX …;",
+            add_key=add_key,
+            use_index=use_index,
         )
     if member.is_deferrable:
         return tr("the primary key of {table} is deferrable, so two rows may share it. Make it immediate", table=name)
@@ -206,11 +209,12 @@ def _member_problem(member: _Member, table: _Table) -> str | None:
     # With a virtual column in the replica identity of a published table, PostgreSQL refuses updates.
     has_virtual_identity = member.identity == "f" and "v" in generated.values()
     if has_other_key or has_virtual_identity:
+        sql = f"ALTER TABLE {name} REPLICA IDENTITY DEFAULT;"
         return tr(
             "the replica identity of {table} is not the table's key ({key}). Have its owner run: {sql}",
             table=name,
             key=", ".join(key),
-            sql=f"ALTER TABLE {name} REPLICA IDENTITY DEFAULT;",
+            sql=sql,
         )
     return None
 

@@ -54,9 +54,9 @@ class PostgresCdcConfig(CdcConfig, _Connection):
         example="verify",
     )
     wal_warning: ByteSize = setting(
-        ByteSize(1024**3),
+        "1GiB",
         description=tr("The status warns when the node's slot makes the server keep more WAL than this."),
-        example="5GiB",
+        validate_default=True,
     )
 
     def traits(self) -> Traits:

@@ -66,7 +66,8 @@ class PostgresLog(Log[TableLayout]):
     def reset(self) -> None:
         self.close()
         self._context.allow(_CREATE_SLOT_SECONDS)
-        self._slot.create()
+        with self._waits.during(tr("creating the slot is waiting for the server's open transactions to end")):
+            self._slot.create()
         self._history, _ = self._connect()
         state = self._slot.state()
         assert state is not None

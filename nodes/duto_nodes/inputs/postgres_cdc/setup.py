@@ -49,25 +49,20 @@ def setup_problems(connection: Connection, slot: Slot) -> Iterator[str]:
     if not max_senders:
         yield _setting_problem("max_wal_senders", max_senders, _SPARE)
     if not (may_replicate or has_rds_role):
-        yield tr(
-            "{user} may not read the log. Have an administrator run: {sql}",
-            user=user,
-            sql=f"GRANT rds_replication TO {user};" if is_rds else f"ALTER ROLE {user} REPLICATION;",
-        )
+        sql = f"GRANT rds_replication TO {user};" if is_rds else f"ALTER ROLE {user} REPLICATION;"
+        yield tr("{user} may not read the log. Have an administrator run: {sql}", user=user, sql=sql)
     if not may_create:
-        yield tr(
-            "{user} may not create a publication. Have an administrator run: {sql}",
-            user=user,
-            sql=f"GRANT CREATE ON DATABASE {database} TO {user};",
-        )
+        sql = f"GRANT CREATE ON DATABASE {database} TO {user};"
+        yield tr("{user} may not create a publication. Have an administrator run: {sql}", user=user, sql=sql)
 
 
 def _setting_problem(name: str, value: object, needed: object) -> str:
+    sql = f"ALTER SYSTEM SET {name} = {needed};"
     return tr(
         "the server's {setting} is {value}. Have an administrator run this, and then restart the server: {sql}",
         setting=name,
         value=value,
-        sql=f"ALTER SYSTEM SET {name} = {needed};",
+        sql=sql,
     )
 
 

@@ -1,8 +1,10 @@
 """Warns when the node has been waiting for something at the source for a long time."""
 
 import math
+import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 
 _WARNING_SECONDS = 30
 
@@ -18,6 +20,17 @@ class Waits:
         if now > self._warn_at.setdefault(subject, now + _WARNING_SECONDS):
             self._warn_at[subject] = math.inf
             self._warn(warning)
+
+    @contextmanager
+    def during(self, warning: str) -> Iterator[None]:
+        """Gives the warning if the block takes long."""
+        timer = threading.Timer(_WARNING_SECONDS, self._warn, [warning])
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def end(self, subject: Hashable) -> None:
         self._warn_at.pop(subject, None)
