@@ -182,6 +182,7 @@ def test_two_nodes_on_one_table_have_one_destination():
 def test_traits():
     plain = NODE.config(dsn="x", table="t").traits()
     same = {"single_copy": True, "mirrors": True, "partial_updates": True, "destination": plain.destination}
+    same |= {"verifiable": True}
     assert plain == Traits(on_repeat="appends", **same)
     assert NODE.config(dsn="x", table="t", on_reload="swap").traits() == replace(plain, truncates=True, swaps=True)
     assert NODE.config(dsn="x", table="{schema}.{table}").traits().row_scope == ("schema", "table")
