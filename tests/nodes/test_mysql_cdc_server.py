@@ -7,17 +7,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from duto_runtime import Misconfigured, Unavailable
-from tests.support.cdc import LogReader, summarize
+from duto_runtime import Unavailable
+from tests.support.cdc import LogReader, error_message, summarize
 from tests.support.mysql import MySqlSource, ThrowawayMariaDb, ThrowawayMySql
 from tests.support.mysql_mirror import only_mysql, put, reader, require_mirror, source, start_following  # noqa: F401
 from tests.support.waiting import wait_for
-
-
-def error_message(action):
-    with pytest.raises(Misconfigured) as raised:
-        action()
-    return str(raised.value)
 
 
 def test_check_gives_sql_that_fixes_every_missing_step_at_once(source, reader):

@@ -10,9 +10,9 @@ import pytest
 
 from duto_nodes.inputs.cdc.events import PAGE_BYTES
 from duto_runtime import MAX_MESSAGE_BYTES
-from tests.support.cdc import decoded, summarize
+from tests.support.cdc import decoded, error_message, summarize
 from tests.support.postgres_output import destination  # noqa: F401
-from tests.support.postgres_source import PLAIN, error_message, put, reader, require_mirror, source, start_following  # noqa: F401
+from tests.support.postgres_source import PLAIN, put, reader, require_mirror, source, start_following  # noqa: F401
 from tests.support.waiting import wait_for
 
 

@@ -13,11 +13,10 @@ from psycopg.conninfo import make_conninfo
 
 from duto_deploy.postgres import ThrowawayPostgres
 from duto_runtime import Unavailable
-from tests.support.cdc import LogReader, summarize
+from tests.support.cdc import LogReader, error_message, summarize
 from tests.support.postgres_source import (  # noqa: F401
     PLAIN,
     PostgresSource,
-    error_message,
     put,
     reader,
     require_mirror,

@@ -16,9 +16,9 @@ from structlog.testing import capture_logs
 from duto_nodes.connections.sqlserver.session import Session
 from duto_nodes.inputs.cdc.events import PAGE_BYTES
 from duto_nodes.inputs.cdc.repairs import to_checkpoints
-from duto_runtime import MAX_MESSAGE_BYTES, Misconfigured, Unavailable
+from duto_runtime import MAX_MESSAGE_BYTES, Unavailable
 from duto_runtime.kafka.dead_letters import DeadLetter
-from tests.support.cdc import decoded, summarize
+from tests.support.cdc import decoded, error_message, summarize
 from tests.support.sqlserver.back_ends import Source
 from tests.support.sqlserver.driver.mssql_python.fake import Cursor
 from tests.support.sqlserver.fixtures import source, sqlserver  # noqa: F401
@@ -50,12 +50,6 @@ def start_following(source, reader, *ids, columns=PLAIN, **settings):
 
 def require_mirror(source, reader):
     assert reader.rows() == sorted(source.sql("SELECT id, v FROM dbo.t"), key=repr)
-
-
-def error_message(action):
-    with pytest.raises(Misconfigured) as raised:
-        action()
-    return str(raised.value)
 
 
 def run_fix(source, message):

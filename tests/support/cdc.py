@@ -7,13 +7,15 @@ import uuid
 from contextlib import contextmanager
 from decimal import Decimal
 
+import pytest
 from confluent_kafka import TopicCollection
 from confluent_kafka.admin import NewTopic
 
-from duto_runtime import Context
+from duto_runtime import MAX_MESSAGE_BYTES, Context, Misconfigured
 from duto_runtime.kafka.clients import Cluster, scan
 from duto_runtime.process.node_copy import managed_node
 from duto_runtime.sdk.nodetype import node_type
+from duto_runtime.testing import Origin
 from tests.support.waiting import wait_for
 
 
@@ -26,19 +28,46 @@ def summarize(messages):
     return [(message.header("duto-op").decode(), *decoded(message.key).values()) for message in messages]
 
 
-def row_numbers(messages):
-    """Returns the `n` of each row, for the conformance suite.
+def error_message(action):
+    with pytest.raises(Misconfigured) as raised:
+        action()
+    return str(raised.value)
 
-    A row may have both an insert and a snapshot's event, which count as one. Any other repeat counts.
-    """
-    inserted = {message.key for message in messages if message.header("duto-op") == b"insert"}
-    snapshotted = [message.key for message in messages if message.header("duto-op") == b"snapshot"]
-    assert len(snapshotted) == len(set(snapshotted))
-    messages = [each for each in messages if each.header("duto-op") == b"insert" or each.key not in inserted]
-    rows = [json.loads(message.value) for message in messages]
-    assert [json.loads(message.key) for message in messages] == [{"n": row["n"]} for row in rows]
-    assert all(row["body"] == "pão" for row in rows)
-    return [row["n"] for row in rows]
+
+class TableOrigin(Origin):
+    """A table `t (n, body)` for the conformance suite. Each item is a row."""
+
+    def __init__(self, source):
+        self.source, self.type, self.port = source, source.type, source.server.port
+        self._added = 0
+
+    def insert(self, rows):
+        values = [value for row in rows for value in row.values()]
+        self.source.sql(f"INSERT INTO t VALUES {', '.join(['(%s, %s)'] * len(rows))}", *values)
+
+    def add(self, count):
+        self.insert([{"n": self._added + n, "body": "pão"} for n in range(count)])
+        self._added += count
+        return self._added
+
+    def add_unreadable(self):
+        row = {"n": -1, "body": "x" * MAX_MESSAGE_BYTES}
+        self.insert_unreadable(row)
+        return json.dumps(row, separators=(",", ":")).encode()
+
+    def insert_unreadable(self, row):
+        self.insert([row])
+
+    def numbers(self, messages):
+        """A row may have both an insert and a snapshot's event, which count as one. Any other repeat counts."""
+        inserted = {message.key for message in messages if message.header("duto-op") == b"insert"}
+        snapshotted = [message.key for message in messages if message.header("duto-op") == b"snapshot"]
+        assert len(snapshotted) == len(set(snapshotted))
+        messages = [each for each in messages if each.header("duto-op") == b"insert" or each.key not in inserted]
+        rows = [json.loads(message.value) for message in messages]
+        assert [json.loads(message.key) for message in messages] == [{"n": row["n"]} for row in rows]
+        assert all(row["body"] == "pão" for row in rows)
+        return [row["n"] for row in rows]
 
 
 class Reader:

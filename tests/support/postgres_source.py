@@ -6,7 +6,6 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from duto_runtime import Misconfigured
 from tests.support.cdc import LogReader, decoded, summarize
 from tests.support.servers import new_database
 
@@ -101,9 +100,3 @@ def require_mirror(source, reader, table="t", route="public-t"):
     rows = [{k: v for k, v in row.items() if v is not None and k in columns} for row in reader.latest(route)]
     mirrored, wanted = (sorted(sorted(row.items()) for row in each) for each in (rows, expected))
     assert mirrored == wanted, f"{mirrored!s:.500} != {wanted!s:.500}"
-
-
-def error_message(action):
-    with pytest.raises(Misconfigured) as raised:
-        action()
-    return str(raised.value)

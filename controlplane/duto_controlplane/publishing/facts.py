@@ -56,6 +56,7 @@ class FactCollector:
         adds_input = any(
             node.kind == "input" and id not in pipeline.published.nodes for id, node in parsed.nodes.items()
         )
+        has_removable = any(node.removable for node in pipeline.published.nodes.values())
         return replace(
             self.read_topic_facts(pipeline),
             secrets=self.secrets.names(),
@@ -68,7 +69,7 @@ class FactCollector:
             taken_ports=taken_ports,
             resources={
                 each.owner.node: each.identity
-                for each in self.resources.all()
+                for each in (self.resources.all() if has_removable else ())
                 if each.owner.pipeline_id == pipeline.id and each.identity and each.released_at is None
             },
             ports=self._assign_ports(pipeline, parsed, set(taken_ports)),

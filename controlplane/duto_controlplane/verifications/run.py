@@ -182,12 +182,13 @@ class Run:
             if pipeline.is_paused(node.id):
                 return tr("n{node} is paused. Start it with: duto resume {name} {node}", node=node.id, name=name)
             reports = [replica.report for replica in self._env.runner.replicas(NodeRef(name, node.id))]
-            for report in filter(None, [*reports, blocking_report(self.pipeline, node, owned)]):
+            blocking = blocking_report(self.pipeline, node, owned)
+            for report in filter(None, [*reports, blocking]):
                 if report.state == "failing":
                     return tr("n{node} is failing: {error}", node=node.id, error=report.error or "")
                 if report.activity and report.activity.swap_pending:
                     return tr("n{node} is reloading its tables. Verify it after the swap", node=node.id)
-            if blocking_report(self.pipeline, node, owned):
+            if blocking:
                 return tr("n{node} is waiting for its topics. Verify again in a moment", node=node.id)
         return None
 

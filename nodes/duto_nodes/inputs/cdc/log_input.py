@@ -13,13 +13,13 @@ from typing import Generic
 
 from msgspec.structs import replace
 
-from duto_i18n import join, tr, trn
+from duto_i18n import join, tr
 from duto_nodes.formats.changes import Op
 from duto_nodes.inputs.cdc.comparison import LogSide
 from duto_nodes.inputs.cdc.events import Page
 from duto_nodes.inputs.cdc.log_source import POSITION, Changes, Database, Gap, LayoutT, Log, Position
 from duto_nodes.inputs.cdc.log_table import LogTable, Window
-from duto_nodes.inputs.cdc.node import CdcInput, ConfigT
+from duto_nodes.inputs.cdc.node import CdcInput, ConfigT, check_summary
 from duto_nodes.inputs.cdc.repairs import Repair, with_deletes
 from duto_nodes.inputs.cdc.selection import Selection, select_tables
 from duto_runtime.sdk.errors import Misconfigured
@@ -90,13 +90,7 @@ class LogInput(CdcInput[ConfigT, LogTable[LayoutT]], Generic[ConfigT, LayoutT]):
 
     def check(self) -> str:
         selection = self._require_tables(self.open_database().setup_problems())
-        summary = trn(
-            "can read the rows and changes of {count} table in {database}",
-            "can read the rows and changes of {count} tables in {database}",
-            len(selection.layouts),
-            database=self.database.name,
-        )
-        return join("; ", [summary, *self._survey(selection).warnings])
+        return check_summary(len(selection.layouts), self.database.name, self._survey(selection).warnings)
 
     def survey(self) -> Survey:
         problems = self.open_database().setup_problems()

@@ -1,6 +1,6 @@
 """Defines the base class of the CDC Inputs, which reports their tables' checkpoints and warnings to the runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -62,3 +62,14 @@ class CdcInput(Input[ConfigT], Generic[ConfigT, TableT]):
         if others:
             shown.append(trn("{count} more warning is in the log", "{count} more warnings are in the log", len(others)))
         return join("; ", shown) or None
+
+
+def check_summary(tables: int, database: str, notes: Sequence[str]) -> str:
+    """Returns the result of a `check` that has passed."""
+    summary = trn(
+        "can read the rows and changes of {count} table in {database}",
+        "can read the rows and changes of {count} tables in {database}",
+        tables,
+        database=database,
+    )
+    return join("; ", [summary, *notes])

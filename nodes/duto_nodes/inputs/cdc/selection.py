@@ -26,9 +26,10 @@ class Selection(Generic[LayoutT]):
 def select_tables(config: CdcConfig, database: Database[LayoutT]) -> Selection[LayoutT]:
     existing = database.list_tables()
     named = _as_spelled(config.entries, existing)
-    matched = config.matches(sorted(set(existing) - {entry.table for entry in named}))
+    matched, named_tables = config.matches(sorted(existing)), {entry.table for entry in named}
+    entries = named + [entry for entry in matched if entry.table not in named_tables]
     selection = Selection[LayoutT]()
-    if len(entries := named + matched) > MAX_TABLES:
+    if len(entries) > MAX_TABLES:
         raise Misconfigured(
             tr(
                 "`tables` selects {count:,} tables, and the limit is {limit:,}. Divide them among several nodes",
@@ -46,7 +47,7 @@ def select_tables(config: CdcConfig, database: Database[LayoutT]) -> Selection[L
             selection.layouts[entry.route] = layout
             if entry.exclude and not entry.pattern:
                 selection.with_exclusions.append(layout)
-    _check_patterns(config, {entry.pattern for entry in config.matches(existing)}, selection)
+    _check_patterns(config, {entry.pattern for entry in matched}, selection)
     return selection
 
 

@@ -76,12 +76,12 @@ class PostgresLog(Log[TableLayout]):
 
     def resume(self, position: Position) -> None:
         stored = msgspec.convert(position, StoredPosition)
-        self._history, end_lsn = self._connect()
+        history, end_lsn = self._connect()
         self._slot.release()
         slot, state = self._slot.name, self._slot.state()
-        if self._history.system != stored.history.system:
+        if history.system != stored.history.system:
             raise Gap(tr("the dsn now leads to another server"))
-        if self._history.timeline != stored.history.timeline:
+        if history.timeline != stored.history.timeline:
             raise Gap(tr("the server is on another timeline, as after a failover or a restore"))
         if end_lsn < stored.lsn:
             raise Gap(tr("the log ends before {lsn}, which was read, as after a restore", lsn=format_lsn(stored.lsn)))

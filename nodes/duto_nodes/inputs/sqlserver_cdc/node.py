@@ -4,10 +4,10 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from duto_i18n import join, tr, trn
+from duto_i18n import join, tr
 from duto_nodes.connections.sqlserver.session import Session, classify_error, server_message
 from duto_nodes.inputs.cdc.events import PAGE_BYTES, Page
-from duto_nodes.inputs.cdc.node import CdcInput
+from duto_nodes.inputs.cdc.node import CdcInput, check_summary
 from duto_nodes.inputs.sqlserver_cdc.capture import CaptureJobMonitor, MaxLsn
 from duto_nodes.inputs.sqlserver_cdc.catalog import CaptureInstance, Catalog
 from duto_nodes.inputs.sqlserver_cdc.comparison import SqlServerSide
@@ -79,13 +79,7 @@ class SqlServerCdcInput(CdcInput[SqlServerCdcConfig, TableReader]):
                     )
                 )
         self._require_capture_job(MaxLsn.of(catalog))
-        summary = trn(
-            "can read the rows and changes of {count} table in {database}",
-            "can read the rows and changes of {count} tables in {database}",
-            len(ids),
-            database=catalog.database,
-        )
-        return join("; ", [summary, *notes])
+        return check_summary(len(ids), catalog.database, notes)
 
     def source_sides(self, routes: Sequence[str]) -> dict[str, SqlServerSide]:
         if self._session is None:
