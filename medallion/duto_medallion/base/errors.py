@@ -1,9 +1,6 @@
-"""Defines the errors of a run and the problems of a project document, and lists names in their messages."""
+"""Defines the errors of a run and the problems of a project document."""
 
-from collections.abc import Callable, Iterable
 from typing import NamedTuple
-
-from duto_i18n import tr
 
 
 class MedallionError(Exception):
@@ -17,19 +14,3 @@ class ProjectProblem(NamedTuple):
     path: str
     message: str
     hint: str = ""
-
-
-def any_of(choices: Iterable[object]) -> str:
-    """Lists alternatives in a message, like `a or b or c`."""
-    return _pair_up(list(map(str, choices)), lambda left, right: tr("{left} or {right}", left=left, right=right))
-
-
-def all_of(items: Iterable[object]) -> str:
-    """Lists items in a message, like `a and b and c`."""
-    return _pair_up(list(map(str, items)), lambda left, right: tr("{left} and {right}", left=left, right=right))
-
-
-def _pair_up(items: list[str], pair: Callable[[str, str], str]) -> str:
-    """Combines one or more items in halves, so that the texts of a long list are not deeply nested."""
-    half = len(items) // 2
-    return pair(_pair_up(items[:half], pair), _pair_up(items[half:], pair)) if half else items[0]

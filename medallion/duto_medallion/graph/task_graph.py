@@ -9,8 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
-from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError, ProjectProblem, all_of, any_of
+from duto_i18n import all_of, any_of, tr
+from duto_medallion.base.errors import MedallionError, ProjectProblem
 from duto_medallion.base.tables import LAYERS, Table, sanitised
 from duto_medallion.model.project import Bronze, Gold, Project, Silver
 from duto_medallion.model.warehouses import SnowflakeWarehouse

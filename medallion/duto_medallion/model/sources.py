@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from duto_i18n import tr
-from duto_medallion.base.errors import any_of
+from duto_i18n import any_of, tr
 from duto_medallion.model.reading import Reading
 from duto_nodes.connections.gcs.settings import GcsSettings
 from duto_nodes.connections.http.settings import ClientSettings, HeaderName, Line, Url

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from duto_i18n import join, tr
-from duto_medallion.base.errors import any_of
+from duto_i18n import any_of, join, tr
 from duto_medallion.base.tables import AMBIGUOUS_NUMBER, Column
 from duto_medallion.model.locales import CONVENTIONS, LocaleName
 from duto_medallion.model.silver import Typing

@@ -10,8 +10,8 @@ from typing import Literal
 
 from sqlglot import exp
 
-from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError, any_of
+from duto_i18n import any_of, tr
+from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, ColumnType, Repeat
 from duto_medallion.sql.dialects import Dialect, by_code_point
 

@@ -13,8 +13,8 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.qualify import qualify
 
-from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError, all_of
+from duto_i18n import all_of, tr
+from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Relation, Repeat, Shape, Table, sanitised
 from duto_medallion.sql.expressions import MAX_NODES
 from duto_medallion.sql.guard import COMPILED_FUNCTIONS, guard_query, table_of, tables_of

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError, all_of
+from duto_i18n import all_of, tr
+from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Repeat
 from duto_medallion.sql.aggregates import Aggregation
 from duto_medallion.sql.dialects import Dialect

@@ -1,0 +1,1 @@
+"""Reads rows from files and from paged APIs, for the Inputs and for a medallion's Bronze."""
