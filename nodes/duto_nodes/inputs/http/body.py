@@ -2,13 +2,11 @@
 
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Callable
-from typing import Any
 
 import msgspec
-from msgspec import Raw
 
 from duto_i18n import tr
+from duto_nodes.formats.json_keys import KeyReader, MissingKey, field_reader
 from duto_nodes.formats.json_text import scan_json
 from duto_nodes.inputs.http.errors import HttpError
 from duto_runtime.sdk.errors import Rejected
@@ -22,22 +20,6 @@ MAX_COPIED_BYTES = 32 * MIB
 
 _GZIP_STEP = 4096
 """Deflate grows at most about a thousandfold, so one step passes a limit by no more than 4 MiB."""
-KeyReader = Callable[[bytes], bytes | None]
-"""Reads the key of one JSON text. Raises `MissingKey`, or what `msgspec` raises for a text that is not JSON."""
-
-_ABSENT = Raw()
-_NOT_KEYS = {b"n": "null", b"{": tr("an object"), b"[": tr("an array")}
-_unquote = msgspec.json.Decoder(str).decode
-
-
-class MissingKey(Exception):
-    """The key's field is absent, or holds a `value` that cannot be a key."""
-
-    def __init__(self, field: str, value: str | None = None) -> None:
-        self.field = field
-        self.value = value
-
-
 _UNREADABLE = (MissingKey, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -167,42 +149,6 @@ def _explain(error: Exception, subject: str, advice: str) -> str:
 def check_json(text: bytes) -> None:
     """Reads no key, and only checks that the text is JSON."""
     scan_json(text)
-
-
-def field_reader(path: str) -> KeyReader:
-    """Returns a reader of the key at this path. A text loses its quotes, and a number or boolean stays as written."""
-    find = _finder(path)
-
-    def read(text: bytes) -> bytes:
-        found = bytes(find(text))
-        first = found[:1]
-        if first == b'"':
-            return _unquote(found).encode() if b"\\" in found else found[1:-1]
-        if not found or first in _NOT_KEYS:
-            raise MissingKey(path, _NOT_KEYS.get(first))
-        return found
-
-    return read
-
-
-def _finder(path: str) -> Callable[[bytes | Raw], Raw]:
-    """Returns a function that finds the field. A name that has the dots in it wins over nested objects."""
-    step, dot, rest = path.partition(".")
-    names = {"whole": path, "step": step} if dot else {"whole": path}
-    shape = msgspec.defstruct("Shape", [(name, Raw, _ABSENT) for name in names], rename=names)
-    decode: Callable[[bytes | Raw], Any] = msgspec.json.Decoder(shape).decode
-    deeper = _finder(rest) if dot else None
-
-    def find(text: bytes | Raw) -> Raw:
-        try:
-            found = decode(text)
-        except msgspec.ValidationError:
-            scan_json(text)  # It is no object, and may be no JSON either.
-            return _ABSENT
-        whole: Raw = found.whole
-        return deeper(found.step) if deeper and not whole and found.step else whole
-
-    return find
 
 
 def sample_key(message: Message, field: str | None, header: str | None) -> bytes | None:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_vali
 from pydantic_core import PydanticCustomError
 
 from duto_i18n import tr
+from duto_nodes.formats.json_keys import FieldName
 from duto_nodes.inputs.http.body import sample_key
 from duto_runtime.sdk.message import Message
 from duto_runtime.sdk.placeholders import NO_FIELDS
@@ -26,9 +27,6 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-FieldName = Annotated[
-    str, _matching(r'[^"\\\x00-\x1f]+', tr("name a field, with no quote or backslash, like pedido_id"))
-]
 HeaderName = Annotated[str, _matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", tr("name an HTTP header, like X-Order-Id"))]
 UrlPath = Annotated[
     str, _matching(r"/[^\s?#]*", tr("start with / and leave out spaces, ? and #, like /orders")), NO_FIELDS

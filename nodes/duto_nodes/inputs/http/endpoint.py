@@ -11,12 +11,12 @@ from urllib.parse import unquote
 from structlog.typing import FilteringBoundLogger
 
 from duto_i18n import tr
+from duto_nodes.formats.json_keys import field_reader
 from duto_nodes.inputs.http.auth import authenticator_for
 from duto_nodes.inputs.http.body import (
     MAX_REQUEST_BYTES,
     MIB,
     body_key,
-    field_reader,
     inflate,
     line_messages,
     too_large,
