@@ -10,7 +10,7 @@ from sqlglot import exp
 
 Layer = Literal["bronze", "silver", "gold"]
 LAYERS: tuple[Layer, ...] = ("bronze", "silver", "gold")
-ColumnType = Literal["text", "integer", "decimal", "float", "boolean", "date", "timestamp"]
+from duto_nodes.formats.column_types import ColumnType
 
 AMBIGUOUS_NUMBER = "-?[1-9][0-9]{0,2}[.][0-9]{3}"
 """Matches text like 1.234, the only form that is one number in JSON and a different number in pt-BR."""

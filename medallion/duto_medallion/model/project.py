@@ -16,12 +16,13 @@ from pydantic import (
 
 from duto_i18n import tr
 from duto_medallion.base.tables import LAYERS, RUNS_TABLE, Layer, Table, sanitised
-from duto_medallion.model.silver import ColumnSpec, Locale, MaxRejected, Rule
+from duto_medallion.model.silver import ColumnSpec, MaxRejected, Rule
 from duto_medallion.model.sources import Source
 from duto_medallion.model.steps import Format, Step
 from duto_medallion.model.tiles import Tile
 from duto_medallion.model.warehouses import WarehouseSetting
 from duto_nodes.connections.http.settings import Url
+from duto_nodes.formats.locales import Locale
 from duto_runtime import Duration, Settings, setting
 from duto_runtime.sdk.cron import Cron, zone
 from duto_runtime.sdk.settings import checked_by

@@ -2,49 +2,23 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated, Any, Self, cast, get_args
+from typing import Annotated, Any, Self, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from duto_i18n import tr
-from duto_medallion.base.tables import ColumnType
 from duto_medallion.model.date_formats import EPOCHS, compile_format
-from duto_medallion.model.locales import LocaleName
 from duto_medallion.model.regex import portable_regex
+from duto_nodes.formats.column_types import ColumnType, parse_type
+from duto_nodes.formats.locales import Locale
 from duto_runtime import Settings, setting
 from duto_runtime.sdk.settings import checked_by
 
-MAX_DIGITS = 38
-
-_SYNONYMS = {
-    **dict.fromkeys(("string", "varchar"), "text"),
-    **dict.fromkeys(("int", "bigint"), "integer"),
-    "numeric": "decimal",
-    "double": "float",
-    "bool": "boolean",
-    "datetime": "timestamp",
-}
-_TYPE = re.compile(r"([a-z]+)(?:\(([0-9]{1,3})(?:,([0-9]{1,3}))?\))?")
-
-
-def _parse_locale(value: Any) -> Any:
-    spelled = str(value).replace("_", "-").lower()
-    return next((name for name in get_args(LocaleName) if name.lower() == spelled), value)
-
 
 def _parse_type(text: str) -> str:
-    match = _TYPE.fullmatch(text.lower().replace(" ", ""))
-    name = match and _SYNONYMS.get(match[1], match[1])
-    if not match or name not in get_args(ColumnType) or (match[2] and name != "decimal"):
-        raise ValueError(tr("choose text, integer, decimal, decimal(p,s), float, boolean, date or timestamp"))
-    if not match[2]:
-        return str(name)
-    precision, scale = int(match[2]), int(match[3] or 0)
-    if not max(scale, 1) <= precision <= MAX_DIGITS or scale == MAX_DIGITS:
-        raise ValueError(
-            tr("decimal(p,s) has 1 to {limit} digits in all, of which s follow the point", limit=MAX_DIGITS)
-        )
-    return f"decimal({precision},{scale})"
+    if declared := parse_type(text):
+        return str(declared)
+    raise ValueError(tr("choose text, integer, decimal, decimal(p,s), float, boolean, date or timestamp"))
 
 
 def _check_format(text: str) -> str:
@@ -68,7 +42,6 @@ def _parse_max_rejected(value: Any) -> int | str:
     return f"{percent.normalize():f}%"
 
 
-Locale = Annotated[LocaleName, BeforeValidator(_parse_locale)]
 MaxRejected = Annotated[int | str, BeforeValidator(_parse_max_rejected, json_schema_input_type=float | str)]
 Constant = StrictBool | StrictInt | Annotated[float, Field(strict=True, allow_inf_nan=False)] | str
 

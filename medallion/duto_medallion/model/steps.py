@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from duto_i18n import tr
-from duto_medallion.model.silver import Locale
+from duto_nodes.formats.locales import Locale
 from duto_runtime import Settings, setting
 
 FORMAT = 1

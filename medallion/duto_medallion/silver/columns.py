@@ -9,9 +9,8 @@ from sqlglot import exp
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column
-from duto_medallion.model.locales import CONVENTIONS
 from duto_medallion.model.project import Silver
-from duto_medallion.model.silver import MAX_DIGITS, Typing
+from duto_medallion.model.silver import Typing
 from duto_medallion.silver.conversion import Conversion, cast_error_reason
 from duto_medallion.silver.inputs import is_added_by_duto
 from duto_medallion.silver.row_validator import RowValidator
@@ -22,6 +21,8 @@ from duto_medallion.sql.names import check_distinct, find, valid_column_name
 from duto_medallion.sql.text import choice, cleaned, matches
 from duto_medallion.sql.values import NUMBERS, Value
 from duto_medallion.warehouses.base import Warehouse
+from duto_nodes.formats.column_types import MAX_DIGITS
+from duto_nodes.formats.locales import CONVENTIONS
 
 _MONEY = Column("", "decimal", scale=2, precision=18)
 _MAX_SCALE = 18

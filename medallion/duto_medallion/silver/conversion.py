@@ -7,12 +7,12 @@ from sqlglot import exp
 
 from duto_i18n import any_of, join, tr
 from duto_medallion.base.tables import AMBIGUOUS_NUMBER, Column
-from duto_medallion.model.locales import CONVENTIONS, LocaleName
 from duto_medallion.model.silver import Typing
 from duto_medallion.silver.row_validator import RowValidator, column_ref
 from duto_medallion.sql import datetimes, numbers
 from duto_medallion.sql.dialects import Dialect
 from duto_medallion.sql.text import matches, padded
+from duto_nodes.formats.locales import CONVENTIONS, LocaleName
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from sqlglot import exp
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.sql.dialects import Dialect, SqlTemplate, parenthesised
-from duto_medallion.sql.values import MAX_DIGITS, NUMBERS, Value, derived, expect, repeat_of_terms, unify
+from duto_medallion.sql.values import NUMBERS, Value, derived, expect, repeat_of_terms, unify
+from duto_nodes.formats.column_types import MAX_DIGITS
 
 _FAST_DIGITS = 18
 """Up to this precision DuckDB computes in 64 bits, and overflows where the other warehouses would not."""

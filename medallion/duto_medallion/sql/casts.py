@@ -4,10 +4,10 @@ from sqlglot import exp
 
 from duto_medallion.base.tables import Column
 from duto_medallion.model.date_formats import EPOCHS
-from duto_medallion.model.locales import CONVENTIONS, Conventions, LocaleName
 from duto_medallion.sql import datetimes, numbers
 from duto_medallion.sql.dialects import Dialect
 from duto_medallion.sql.text import ParsedText, call, choice, cleaned, trimmed
+from duto_nodes.formats.locales import CONVENTIONS, Conventions, LocaleName
 
 
 def cast(

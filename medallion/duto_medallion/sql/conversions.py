@@ -8,11 +8,11 @@ from sqlglot import exp
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column
-from duto_medallion.model.locales import LocaleName
 from duto_medallion.sql import casts
 from duto_medallion.sql.arithmetic import as_decimal
 from duto_medallion.sql.dialects import Dialect, SqlTemplate
 from duto_medallion.sql.values import INTEGER_DIGITS, NUMBERS, TIMES, Value, derived, expect
+from duto_nodes.formats.locales import LocaleName
 
 _FIELDS = {"%Y": "YYYY", "%y": "YY", "%m": "MM", "%d": "DD", "%H": "HH24", "%M": "MI", "%S": "SS"}
 _LETTERS = {letters: field for field, letters in _FIELDS.items()} | {"AAAA": "%Y", "HH": "%H"}

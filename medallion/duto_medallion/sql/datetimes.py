@@ -3,9 +3,9 @@
 from sqlglot import exp
 
 from duto_medallion.model.date_formats import EPOCHS, compile_format
-from duto_medallion.model.locales import Conventions
 from duto_medallion.sql.dialects import Dialect
 from duto_medallion.sql.text import ParsedText, call, choice, joined, matches, padded, regex_replace, trimmed, try_cast
+from duto_nodes.formats.locales import Conventions
 
 _YEAR = "([1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
 _MULTIPLE_OF_FOUR = "(0[48]|[2468][048]|[13579][26])"

@@ -3,7 +3,6 @@
 from sqlglot import exp
 
 from duto_medallion.base.tables import AMBIGUOUS_NUMBER, Column
-from duto_medallion.model.locales import Conventions
 from duto_medallion.sql.dialects import Dialect
 from duto_medallion.sql.text import (
     SPACE,
@@ -17,6 +16,7 @@ from duto_medallion.sql.text import (
     trimmed,
     try_cast,
 )
+from duto_nodes.formats.locales import Conventions
 
 _MAX_BIGINT = 2**63 - 1
 _EXPONENT = "[eE][-+]?0*([0-9]{1,2}|1[0-9]{2}|2[0-6][0-9])"

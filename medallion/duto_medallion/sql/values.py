@@ -12,13 +12,15 @@ from sqlglot import exp
 
 from duto_i18n import any_of, tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.base.tables import Column, ColumnType, Repeat
+from duto_medallion.base.tables import Column, Repeat
 from duto_medallion.sql.dialects import Dialect, by_code_point
+from duto_nodes.formats.column_types import ColumnType
 
 Type = ColumnType | Literal["null"]
 NUMBERS: tuple[Type, ...] = ("integer", "decimal", "float")
 TIMES: tuple[Type, ...] = ("date", "timestamp")
-MAX_DIGITS = 38
+from duto_nodes.formats.column_types import MAX_DIGITS
+
 INTEGER_DIGITS = 19
 
 

@@ -8,12 +8,12 @@ from sqlglot import exp
 from duto_i18n import join, tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import INGEST_COLUMNS, Column, Relation, Shape, sanitised
-from duto_medallion.model.locales import LocaleName
 from duto_medallion.model.project import Bronze
 from duto_medallion.sql.casts import cast
 from duto_medallion.sql.text import regex_replace
 from duto_medallion.state.context import Context
 from duto_medallion.warehouses.base import Change, select_all
+from duto_nodes.formats.locales import LocaleName
 
 _SAMPLE_ROWS = 1000
 _VALUE = "_duto_cursor"

@@ -1,8 +1,19 @@
 """Lists how each locale writes numbers, dates and booleans."""
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+from pydantic import BeforeValidator
 
 LocaleName = Literal["pt-BR", "pt-PT", "en-US", "en-GB", "es-ES", "de-DE"]
+
+
+def _parse_locale(value: Any) -> Any:
+    spelled = str(value).replace("_", "-").lower()
+    return next((name for name in get_args(LocaleName) if name.lower() == spelled), value)
+
+
+Locale = Annotated[LocaleName, BeforeValidator(_parse_locale)]
+"""The type of a setting that holds a locale, in any letter case."""
 
 
 class Conventions(NamedTuple):
