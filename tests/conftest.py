@@ -15,6 +15,7 @@ from duto_deploy.broker.jars import kafka_class_path
 from duto_deploy.postgres import ThrowawayPostgres
 from duto_deploy.programs import Programs, default_cache
 from tests.support.duto import Duto
+from tests.support.minio_server import running_minio
 from tests.support.mysql import MySqlSource, ThrowawayMariaDb, ThrowawayMySql
 from tests.support.servers import LOGICAL_DECODING, NO_EXPIRY, SecureBroker, new_database, obtaining
 
@@ -25,6 +26,7 @@ gc.set_threshold(50_000)  # A worker holds every library, so each full collectio
 # Cloud SDKs would otherwise probe metadata addresses.
 os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = "true"
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
@@ -170,6 +172,23 @@ def mysql_source(request, programs):
     server.start()
     with MySqlSource(server) as source:
         yield source
+
+
+@pytest.fixture(scope="session")
+def minio(programs):
+    with obtaining():
+        programs.find("minio")
+    with running_minio(programs) as server:
+        yield server
+
+
+@pytest.fixture
+def s3_bucket(minio):
+    """Provides an empty bucket."""
+    from tests.support.s3 import S3Bucket  # It imports the suites, whose asserts pytest must rewrite first.
+
+    with S3Bucket(minio) as bucket:
+        yield bucket
 
 
 @pytest.fixture(autouse=True)

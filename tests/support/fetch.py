@@ -7,7 +7,7 @@ from tests.support.jars import apicurio_archive, debezium_jars
 
 if __name__ == "__main__":
     programs = Programs(default_cache())
-    for name in ("java", "go", "postgres", "mysqld", "etcd", "kube-apiserver", "helm"):
+    for name in ("java", "go", "postgres", "mysqld", "minio", "etcd", "kube-apiserver", "helm"):
         programs.find(name)
     kafka_class_path(programs)
     distribution(programs)

@@ -41,6 +41,7 @@ _REQUIREMENTS = {
     ),
     "postgres": _Requirement("PostgreSQL", (14,), "--version", r"\(PostgreSQL\) (\d+)", "postgresql >=14"),
     "mysqld": _Requirement("MySQL", (8, 4), "--version", r"Ver (\d+\.\d+)(?!.*MariaDB)", "mysql-server >=8.4"),
+    "minio": _Requirement("MinIO", (2025,), "--version", r"RELEASE\.(\d+)", "minio-server >=2025"),
     "etcd": _Requirement("etcd", (3, 4), "--version", r"etcd Version: (\d+\.\d+)", "etcd >=3.4"),
     "helm": _Requirement("Helm", (3,), "version", r'Version:"v?(\d+)', "kubernetes-helm >=3"),
     "kube-apiserver": _Requirement("Kubernetes", (1, 30), "--version", r"v(\d+\.\d+)", "kubernetes-server >=1.30"),

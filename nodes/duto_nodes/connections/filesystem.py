@@ -1,4 +1,4 @@
-"""Defines the interface that SFTP, SMB and GCS share: a base folder of files."""
+"""Defines the interface that SFTP, SMB, GCS and S3 share: a base folder of files."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path, PurePosixPath

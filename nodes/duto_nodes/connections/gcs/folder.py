@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import uuid
 from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -27,6 +26,7 @@ from google.cloud.storage.retry import DEFAULT_RETRY
 from google.oauth2 import service_account
 
 from duto_i18n import join, tr
+from duto_nodes.connections.buckets import folder_entries, prefix_of, probe_path
 from duto_nodes.connections.filesystem import Entry, ReadableFolder
 from duto_nodes.connections.gcs.settings import GcsSettings
 from duto_runtime import Failure, Misconfigured, Unavailable
@@ -90,11 +90,10 @@ class GcsFolder(ReadableFolder):
         return None if blob is None else _entry(blob)
 
     def entries(self, folder: PurePosixPath) -> dict[str, Entry]:
-        prefix = "".join(f"{part}/" for part in (self._settings.folder / folder).parts)
+        prefix = prefix_of(self._settings.folder / folder)
         blobs = self._client.list_blobs(self._settings.bucket, prefix=prefix, delimiter="/", **_REQUEST_OPTIONS)
-        files = {blob.name.removeprefix(prefix): _entry(blob) for blob in blobs}
-        folders = {name.removeprefix(prefix).rstrip("/"): Entry(0, is_folder=True) for name in blobs.prefixes}
-        return {name: entry for name, entry in (folders | files).items() if name not in ("", ".", "..")}
+        files = {blob.name: _entry(blob) for blob in blobs}  # The prefixes are known only after this.
+        return folder_entries(prefix, files, list(blobs.prefixes))
 
     def get(self, path: PurePosixPath, local: Path) -> None:
         blob = self._client.bucket(self._settings.bucket).blob(
@@ -104,7 +103,7 @@ class GcsFolder(ReadableFolder):
 
     def check(self) -> str:
         """Starts an upload and never finishes it, which verifies the permission and makes no object."""
-        probe = PurePosixPath(f".duto-check-{uuid.uuid4().hex}")
+        probe = probe_path()
         self._blob(probe).create_resumable_upload_session(if_generation_match=0, **_REQUEST_OPTIONS)
         self.size(probe)
         return tr("may create and read files in {address}", address=self._address)

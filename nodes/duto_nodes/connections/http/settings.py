@@ -1,7 +1,6 @@
 """Declares the settings that say how to reach an HTTP server, and how to authenticate to it."""
 
 import re
-import ssl
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -9,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from pydantic_core import PydanticCustomError
 
 from duto_i18n import tr
+from duto_nodes.connections.tls import check_certificates
 from duto_runtime.sdk.duration import Duration
 from duto_runtime.sdk.placeholders import IN_URL, only_fields
 from duto_runtime.sdk.settings import Settings, setting
@@ -60,14 +60,6 @@ def _check_one_line(text: str) -> str:
 def _check_username(text: str) -> str:
     if ":" in text:
         raise ValueError(tr("basic authentication allows no colon in a username"))
-    return text
-
-
-def _check_certificates(text: str) -> str:
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
-    except (ssl.SSLError, ValueError, TypeError):
-        raise ValueError(tr("give the certificate itself as PEM, starting at -----BEGIN CERTIFICATE-----")) from None
     return text
 
 
@@ -152,7 +144,7 @@ class ClientSettings(Settings):
         ),
         example={"type": "bearer", "token": {"secret": "orders-token"}},
     )
-    ca_certificate: Annotated[str, AfterValidator(_check_certificates)] | None = setting(
+    ca_certificate: Annotated[str, AfterValidator(check_certificates)] | None = setting(
         None, description=tr("A certificate authority to trust beside the system's, as PEM text.")
     )
     timeout: Duration = setting(

@@ -1,4 +1,4 @@
-"""The file writer that the SFTP, SMB and GCS Outputs share. It delivers messages like this:
+"""The file writer that the SFTP, SMB, GCS and S3 Outputs share. It delivers messages like this:
 
 1. `paths` gives each message the stem of its file, which is the path without its unique part and extension.
 2. The format turns each message into one line. `formats` has NDJSON and raw files, `tabular` has CSV and what it shares

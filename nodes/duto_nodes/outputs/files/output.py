@@ -1,4 +1,4 @@
-"""Implements the Output that SFTP, SMB and GCS share: it stages messages, and uploads each seal's files once."""
+"""Implements the Output behind SFTP, SMB, GCS and S3: it stages messages, and uploads each seal's files once."""
 
 import gzip
 import hashlib

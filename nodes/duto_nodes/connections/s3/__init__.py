@@ -1,0 +1,1 @@
+"""Connects to Amazon S3 and compatible stores. `settings` can be imported without the driver."""
