@@ -20,6 +20,10 @@ _FIX_BY_STATUS = {
 }
 
 
+class ServerError(Unavailable):
+    """The server answered with a 5xx status that may concern only this request."""
+
+
 class Reply(NamedTuple):
     origin: str
     status: int

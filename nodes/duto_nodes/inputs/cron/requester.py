@@ -8,7 +8,7 @@ from yarl import URL
 
 from duto_i18n import tr, trn
 from duto_nodes.connections.http.client import Client
-from duto_nodes.connections.http.replies import Reply
+from duto_nodes.connections.http.replies import Reply, ServerError
 from duto_nodes.inputs.cron.config import TICK, Request
 from duto_runtime import MAX_MESSAGE_BYTES, Context, Misconfigured, Rejected, Unavailable
 from duto_runtime.sdk.cron import Cron
@@ -28,10 +28,6 @@ def _failure_counts(scratch: Path) -> dict[int, int]:
     The counts are cached by the copy's scratch folder, so they survive when the node is reopened after a failure.
     """
     return {}
-
-
-class ServerError(Unavailable):
-    """The server answered with a 5xx status that may concern only this tick."""
 
 
 class TickRequester:

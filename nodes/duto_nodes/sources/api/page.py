@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError
+from duto_runtime import Misconfigured
 
 _ROW_FIELDS = ("data", "results", "items", "records", "rows", "value", "content", "dados", "itens", "resultados")
 _METADATA_FIELDS = ("meta", "metadata", "links", "_links", "paging", "pagination", "page_info", "response_metadata")
@@ -54,10 +54,10 @@ class Page:
         if value is None or not (_starts_with(value, b"[") or bytes(value) == b"null"):
             fix = tr("Set records to their path, like resultado.itens, or to . if the answer itself is the one row")
             if self.records:
-                raise MedallionError(
+                raise Misconfigured(
                     tr("the API's answer has no array of rows at {path}. {fix}", path=self.records, fix=fix)
                 )
-            raise MedallionError(tr("the API's answer has no array of rows. {fix}", fix=fix))
+            raise Misconfigured(tr("the API's answer has no array of rows. {fix}", fix=fix))
         return _array(value) if _starts_with(value, b"[") else []
 
 
@@ -68,7 +68,7 @@ def _document(body: bytes) -> Raw:
     try:
         return Raw(msgspec.json.encode(msgspec.json.Decoder(Raw).decode_lines(body)))
     except (ValueError, RecursionError):
-        raise MedallionError(tr("the API's answer is not JSON. Check url, and that auth is not missing")) from None
+        raise Misconfigured(tr("the API's answer is not JSON. Check url, and that auth is not missing")) from None
 
 
 def _find_rows_path(fields: dict[str, Raw], depth: int = 0) -> str | None:

@@ -1,17 +1,17 @@
 """Follows an API's pages to their end. A short page is never taken for the last, since servers cap the page size."""
 
 import hashlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from yarl import URL
 
 from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.sources.api_page import Page
-from duto_medallion.model.sources import Api
 from duto_nodes.connections.http.client import origin
+from duto_nodes.sources.api.page import Page
+from duto_nodes.sources.api.settings import Api
+from duto_runtime import Misconfigured
 
 Fetch = Callable[[URL, bool], Page | None]
 """Fetches a page. With the flag set, a missing page gives None and is not a failure."""
@@ -24,8 +24,18 @@ _CURSOR_FIELDS = {
 _MAX_EMPTY_PAGES = 1000
 
 
+class _Request(NamedTuple):
+    url: URL
+    allow_missing: bool
+
+
+T = TypeVar("T")
+_Steps = Generator[_Request | Page, Page | None, T]
+"""Yields each page to hand out, and each request to make. It is sent the answer to a request."""
+
+
 class Pager:
-    """Fetches the first page at once, and the rest through `pages`."""
+    """Fetches the first page at once, and the rest through `next_page`."""
 
     def __init__(self, api: Api, url: URL, fetch: Fetch, warn: Callable[[str], None]) -> None:
         self._paging = paging = api.paging
@@ -46,6 +56,8 @@ class Pager:
             (each for each in first.metadata("total", "total_count", "total_items") if _is_count(each)), None
         )
         """The number of rows that the API says it has."""
+        self._steps = self._all_pages()
+        self._step: _Request | Page | None = None
 
     @property
     def first_is_last(self) -> bool:
@@ -53,7 +65,17 @@ class Pager:
         nothing_next = any(each in (None, "") for each in self.first.metadata(*_LINK_FIELDS, "next_cursor"))
         return nothing_next or self._has_more(self.first) is False
 
-    def pages(self) -> Iterator[Page]:
+    def next_page(self) -> Page | None:
+        """Returns the next page, or None after the last. After `Unavailable`, another call repeats the request."""
+        try:
+            while not isinstance(step := self._step, Page):
+                self._step = self._steps.send(self._fetch(*step) if step else None)
+        except StopIteration:
+            step = None
+        self._step = None
+        return step
+
+    def _all_pages(self) -> _Steps[None]:
         self._accept(self.first)
         yield self.first
         match self._kind():
@@ -66,7 +88,7 @@ class Pager:
             case "auto":
                 yield from self._try_offset_then_page()
         if self._has_more(self._last) and self._last.rows:
-            raise MedallionError(
+            raise Misconfigured(
                 tr("the API says that it has more rows, and gives none. Set paging to its way of paging")
             )
         if self.total is not None and self._row_count < self.total:
@@ -85,7 +107,7 @@ class Pager:
             return "link"
         return "cursor" if self._cursor(self.first) else "auto"
 
-    def _try_offset_then_page(self) -> Iterator[Page]:
+    def _try_offset_then_page(self) -> _Steps[None]:
         """Tries paging by offset, and then by page number. Page 1 may be the first or the second, so both are tried."""
         if self.first_is_last:
             return
@@ -95,7 +117,7 @@ class Pager:
                 self._warn_if_repeated(ended, kind)
                 return
         if any(self.first.metadata(*_LINK_FIELDS, "next_token", "continuation_token")):
-            raise MedallionError(tr("the API names a next page in a way of its own. Set paging's type, param and next"))
+            raise Misconfigured(tr("the API names a next page in a way of its own. Set paging's type, param and next"))
         if self._row_count != self.total:
             self._warn(
                 tr(
@@ -105,13 +127,13 @@ class Pager:
                 )
             )
 
-    def _numbered_pages(self, kind: str, param: str, page_number: int) -> Generator[Page, None, bool]:
+    def _numbered_pages(self, kind: str, param: str, page_number: int) -> _Steps[bool]:
         """Yields pages by offset or number. It returns false if it stopped at a repeated page."""
         for number in count(page_number):
             if not self._last.rows or self._has_more(self._last) is False:
                 break
             position = self._start + self._row_count if kind == "offset" else number
-            if (page := self._fetch(with_param(self._url, param, position), True)) is None:
+            if (page := (yield _Request(with_param(self._url, param, position), True))) is None:
                 break
             ignores_paging = self._last is self.first and _mostly_repeats(page, self.first)
             if ignores_paging or not self._accept(page):
@@ -130,16 +152,16 @@ class Pager:
                 )
             )
 
-    def _linked_pages(self, kind: str) -> Iterator[Page]:
+    def _linked_pages(self, kind: str) -> _Steps[None]:
         """Yields the pages that each page's link or cursor leads to, and fails if they form a loop."""
         url, requested, empty = self._url, {self._url}, 0
         while self._has_more(self._last) is not False and (next_url := self._next_url(kind, url)):
             if next_url in requested and not self._last.rows:
                 return
-            page = None if next_url in requested else self._fetch(next_url, False)
+            page = None if next_url in requested else (yield _Request(next_url, False))
             empty = 0 if page and page.rows else empty + 1
             if page is None or not self._accept(page) or empty > _MAX_EMPTY_PAGES:
-                raise MedallionError(
+                raise Misconfigured(
                     tr(
                         "the API's pages go round in a circle after {rows:,} rows. Check paging's param and next",
                         rows=self._row_count,
@@ -170,7 +192,7 @@ class Pager:
             return None
         target = url.join(URL(link, encoded=link.isascii() and " " not in link)).with_fragment(None)
         if origin(target) != origin(url):
-            raise MedallionError(
+            raise Misconfigured(
                 tr(
                     "the API's next page is at {target}, and Duto sends nothing on from {origin} to another origin. "
                     "If you trust that one, put it in url",
