@@ -251,6 +251,8 @@ def test_a_limited_token_names_only_its_own_secrets_and_topics(duto, built, paus
         assert refused(api.put(f"{path}/draft", json={"workspace": built.workspace})) == ["workspace"]
         ambient = project.document({"gcs": {"bucket": "b", "path": "a"}})
         assert refused(api.put(f"{path}/draft", json=ambient)) == ["tasks.0.source.gcs.credentials"]
+        ambient = project.document({"s3": {"bucket": "acme", "path": "a"}})
+        assert refused(api.put(f"{path}/draft", json=ambient)) == ["tasks.0.source.s3.username"]
 
         project.publish(topic, on_failure={"secret": foreign})
         for route in ("validate", "publish", "versions/1/publish", "compare"):

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from duto_medallion.bronze.readers import csv_rows
-from duto_medallion.bronze.readers.csv_splitter import CsvSplitter
 from duto_medallion.bronze.readers.landed_files import LandedFile
 from duto_medallion.bronze.readers.parquet_writer import ParquetWriter
-from duto_medallion.bronze.readers.text import MAX_LINE_LENGTH
-from duto_medallion.model.reading import Reading
+from duto_nodes.sources.files.csv_splitter import CsvSplitter
+from duto_nodes.sources.files.reading import Reading
+from duto_nodes.sources.files.text import MAX_LINE_LENGTH
 from tests.support.readers import INGEST_AT, Reader
 
 CLEAN = "id;cliente;preço\n1;João;1,50\n2;Ana;2,00\n"

@@ -1,50 +1,13 @@
-"""Tests files on OpenSSH, Samba and the Cloud Storage emulator as sources."""
+"""Tests files on OpenSSH, Samba, MinIO and the Cloud Storage emulator as sources."""
 
 import sys
-from typing import NamedTuple
-
-import httpx
-import pytest
 
 from tests.support.file_destinations import openssh, samba  # noqa: F401
-from tests.support.gcs import GcsBucket, gcs_port  # noqa: F401
+from tests.support.gcs import gcs_port  # noqa: F401
+from tests.support.remote_files import server  # noqa: F401
 
 
-class Server(NamedTuple):
-    kind: str
-    settings: dict
-    credentials: dict
-    wrong_credentials: dict
-    write: object
-
-
-@pytest.fixture(params=["sftp", "smb", "gcs"])
-def server(request):
-    if request.param == "gcs":
-        with GcsBucket(request.getfixturevalue("gcs_port")) as bucket:
-
-            def upload(name, text):
-                where, query = f"{bucket.url}/upload/storage/v1/b/{bucket.name}/o", {"uploadType": "media"}
-                httpx.post(
-                    where, params=query | {"name": f"in/{name}"}, content=text, trust_env=False
-                ).raise_for_status()
-
-            settings = {"url": bucket.proxy.url, "bucket": bucket.name, "folder": "in"}
-            yield Server(
-                "gcs", settings, {"credentials": bucket.proxy.key}, {"credentials": bucket.proxy.wrong_key}, upload
-            )
-        return
-    daemon = request.getfixturevalue({"sftp": "openssh", "smb": "samba"}[request.param])
-    folder = daemon.new_folder()
-
-    def write(name, text):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-
-    yield Server(request.param, daemon.settings(folder), daemon.credentials(), daemon.wrong_credentials(), write)
-
-
-def test_files_on_a_server_are_checked_and_loaded(medallion, server):
+def test_files_on_a_server_are_checked_and_loaded(medallion, server):  # noqa: F811
     def tasks(path, **task):
         source = server.settings | {name: {"secret": name} for name in server.credentials} | {"path": path}
         return [{"bronze": "t", "source": {server.kind: source}, "load": "incremental", **task}]
@@ -73,7 +36,7 @@ def test_files_on_a_server_are_checked_and_loaded(medallion, server):
     medallion.secrets |= server.wrong_credentials
     run = medallion.run(tasks("**/*.csv"))
     assert (run.tasks[0].state, run.tasks[0].source_step) == ("failed", "validate")
-    assert "refused" in run.reason
+    assert ("Check password" if server.kind == "s3" else "refused") in run.reason
 
 
 def test_a_missing_driver_gives_the_install_command(medallion, monkeypatch):

@@ -104,6 +104,10 @@ class GcsBucket(Destination):
     def read(self, name):
         return self._http.get(f"/b/{self.name}/o/{quote(name, safe='')}?alt=media").raise_for_status().content
 
+    def write(self, name, content):
+        upload, query = f"{self.url}/upload/storage/v1/b/{self.name}/o", {"uploadType": "media", "name": name}
+        self._http.post(upload, params=query, content=content).raise_for_status()
+
     def config(self, port):
         place = {"url": f"http://{LOOPBACK}:{port}", "bucket": self.name, "folder": "exports"}
         return place | {"credentials": {"secret": "gcs"}, "path": "orders", "roll_age": "200ms"}

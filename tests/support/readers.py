@@ -9,7 +9,7 @@ import pytest
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import INGEST_COLUMNS
 from duto_medallion.bronze.readers.landed_files import LandedFile, parse_landed_files
-from duto_medallion.model.reading import Reading
+from duto_nodes.sources.files.reading import Reading
 
 INGEST_AT = datetime(2025, 3, 1, 12, 30, tzinfo=UTC)
 _local = duckdb.connect()

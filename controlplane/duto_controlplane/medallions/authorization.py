@@ -42,6 +42,7 @@ def _problems(token: Token, document: dict[str, Any], granted_topics: Collection
             hint = tr("Have a token without limits publish a project of the workspace that reads it")
             yield problem(path, tr("no published project of the workspace reads this topic"), hint)
     for path, source in bronze_sources(document):
-        if isinstance(gcs := source.get("gcs"), dict) and gcs.get("credentials") is None:
-            message = tr("without credentials, the source would use the server's own")
-            yield problem(f"{path}.gcs.credentials", message, tr("Set `credentials`"))
+        for kind, credential in ("gcs", "credentials"), ("s3", "username"):
+            if isinstance(bucket := source.get(kind), dict) and bucket.get(credential) is None:
+                message = tr("without credentials, the source would use the server's own")
+                yield problem(f"{path}.{kind}.{credential}", message, tr("Set `{setting}`", setting=credential))

@@ -3,33 +3,15 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, model_validator
 
 from duto_i18n import tr
-from duto_medallion.model.reading import Reading
-from duto_nodes.connections.gcs.settings import GcsSettings
-from duto_nodes.connections.sftp.settings import SftpSettings
-from duto_nodes.connections.smb.settings import SmbSettings
 from duto_nodes.sources.api.settings import Api, shorthand_for
-from duto_runtime import Settings, setting
+from duto_nodes.sources.files.reading import Reading
+from duto_nodes.sources.files.servers import SERVERS, Pattern, Servers
+from duto_runtime import setting
 
-KINDS = ("file", "topic", "api", "sftp", "smb", "gcs")
-
-
-def _check_pattern(text: str) -> str:
-    if not text.strip() or re.search(r"[\x00-\x1f]", text) or text.rpartition("/")[2] in ("", ".", ".."):
-        raise ValueError(tr("name a file, like vendas.csv, or several, like vendas/*.csv"))
-    if "://" in text:
-        raise ValueError(tr("this must be a path, not a URL. For a URL, use the source `api`; for a bucket, `gcs`"))
-    return text
-
-
-def _check_within_folder(text: str) -> str:
-    if text.startswith("/") or ".." in text.split("/"):
-        raise ValueError(
-            tr("path lies within `folder`, so it has no leading / and no `..`. Set folder to where it begins")
-        )
-    return text
+KINDS = ("file", "topic", "api", *SERVERS)
 
 
 def _check_topic(name: str) -> str:
@@ -40,36 +22,6 @@ def _check_topic(name: str) -> str:
             tr("that topic is internal to Duto or Kafka. Name a pipeline's topic; `duto topics` lists them")
         )
     return name
-
-
-def _forward_slashes(text: Any) -> Any:
-    return text.replace("\\", "/") if isinstance(text, str) and "\\" in text else text
-
-
-Pattern = Annotated[str, AfterValidator(_check_pattern)]
-
-
-class _Remote(Settings):
-    """Names the files to read on a server."""
-
-    path: Annotated[Pattern, BeforeValidator(_forward_slashes), AfterValidator(_check_within_folder)] = setting(
-        description=tr("A file name or a glob, relative to `folder`."),
-        example="vendas/*.csv",
-        plain=True,
-        max_length=1000,
-    )
-
-
-class SftpSource(_Remote, SftpSettings):
-    pass
-
-
-class SmbSource(_Remote, SmbSettings):
-    pass
-
-
-class GcsSource(_Remote, GcsSettings):
-    pass
 
 
 class ApiSource(Api):
@@ -83,7 +35,7 @@ class ApiSource(Api):
     )
 
 
-class Source(Reading):
+class Source(Servers, Reading):
     """Says where a Bronze's rows come from, and how they are read."""
 
     file: Pattern | None = setting(
@@ -94,15 +46,6 @@ class Source(Reading):
     )
     api: Annotated[ApiSource, shorthand_for("url")] | None = setting(
         None, description=tr("An HTTP API: a URL, or an object with `url`.")
-    )
-    sftp: SftpSource | None = setting(
-        None, description=tr("Files on SFTP: the SFTP Output's connection settings, and `path`.")
-    )
-    smb: SmbSource | None = setting(
-        None, description=tr("Files on SMB: the SMB Output's connection settings, and `path`.")
-    )
-    gcs: GcsSource | None = setting(
-        None, description=tr("Files in GCS: the GCS Output's connection settings, and `path`.")
     )
     keep_landings: int = setting(
         5, description=tr("The number of loads whose raw data is kept on disk."), ge=1, le=1000
@@ -130,10 +73,6 @@ class Source(Reading):
     @property
     def kind(self) -> str:
         return next(kind for kind in KINDS if getattr(self, kind) is not None)
-
-    @property
-    def remote(self) -> SftpSource | SmbSource | GcsSource | None:
-        return self.sftp or self.smb or self.gcs
 
     @property
     def path(self) -> str | None:

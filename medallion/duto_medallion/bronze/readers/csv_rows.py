@@ -4,16 +4,15 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.readers.csv_layout import Layout, find_layout
-from duto_medallion.bronze.readers.csv_splitter import CsvSplitter, Record
 from duto_medallion.bronze.readers.parquet_writer import ParquetWriter, token
-from duto_medallion.bronze.readers.text import is_utf8, lines, open_text
-from duto_medallion.model.reading import Reading
+from duto_nodes.sources.files.csv_layout import Layout
+from duto_nodes.sources.files.csv_records import open_csv
+from duto_nodes.sources.files.csv_splitter import Record
+from duto_nodes.sources.files.reading import Reading
+from duto_nodes.sources.files.text import is_utf8, open_text
 
 MIN_DUCKDB_BYTES = 2**18
 """The size from which DuckDB reads a file. A smaller one is not worth a statement and a Parquet file of its own."""
@@ -22,30 +21,8 @@ _BLOCK = 2**20
 
 
 def read_csv(path: Path, reading: Reading, writer: ParquetWriter, warn: Callable[[str], None]) -> None:
-    with open_text(path, reading.encoding) as text:
-        layout = find_layout(lines(text), reading)
-    if layout.titles:
-        warn(
-            tr(
-                "line {line} was taken as the header, below a title. Set `skip_rows` to confirm or change",
-                line=layout.skipped + 1,
-            )
-        )
-    with open_text(path, reading.encoding) as text:
-        records = CsvSplitter(layout.delimiter).records(islice(lines(text), layout.skipped, None))
-        if (header := next(records, None)) is None:
-            raise MedallionError(
-                tr("it has no header. Lower `skip_rows`") if reading.skip_rows else tr("it has no header and no rows")
-            )
-        layout = layout._replace(skipped=layout.skipped + header.line)
-        if header.fields is None:
-            raise MedallionError(
-                tr(
-                    "the header, on line {line}, has a stray quote. Remove it, or set `delimiter` or `skip_rows`",
-                    line=layout.skipped + 1,
-                )
-            )
-        positions = writer.columns.positions_of_header(header.fields)
+    with open_csv(path, reading, warn) as (layout, header, records):
+        positions = writer.columns.positions_of_header(header)
         if path.stat().st_size >= MIN_DUCKDB_BYTES and _read_with_duckdb(
             path, reading.encoding, layout, positions, writer
         ):

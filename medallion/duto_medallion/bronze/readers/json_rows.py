@@ -5,7 +5,6 @@ msgspec splits each object into the text of its values, because DuckDB's JSON re
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from itertools import accumulate, islice
 from pathlib import Path
 
 import msgspec
@@ -15,16 +14,13 @@ from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import TOPIC_COLUMNS
 from duto_medallion.bronze.readers.columns import TooManyColumns
-from duto_medallion.bronze.readers.json_envelopes import Fields, records_at, records_of
 from duto_medallion.bronze.readers.parquet_writer import ParquetWriter, Token, token
-from duto_medallion.bronze.readers.text import MAX_LINE_LENGTH, lines, open_text
-from duto_medallion.model.reading import Reading
+from duto_nodes.sources.files.json_envelopes import records_at, records_of
+from duto_nodes.sources.files.json_objects import MAX_DEPTH, parse_object, records_in_line
+from duto_nodes.sources.files.reading import Reading
+from duto_nodes.sources.files.text import MAX_LINE_LENGTH, lines, open_text
 
-MAX_DEPTH = 200
 MAX_DOCUMENT_BYTES = 256 * 2**20
-
-_ALL_BUT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++')
-_fields = msgspec.json.Decoder(Fields).decode
 
 
 class _RowAdder:
@@ -37,7 +33,7 @@ class _RowAdder:
         """The names of the first columns, for the fast path of an object that has exactly those."""
 
     def add(self, text: str, extra_values: Mapping[int, Token] | None = None) -> None:
-        if (fields := _parse_object(text)) is None:
+        if (fields := parse_object(text)) is None:
             self._writer.add_unparsed(text, extra_values)
         elif not extra_values and list(fields) == self._in_order:
             self._writer.add(fields.values())
@@ -54,7 +50,7 @@ class _RowAdder:
         if path is None:
             self.add(text, extra_values)
             return
-        records = None if _too_deep(text) else records_at(text, path)
+        records = records_in_line(text, path)
         if records is None:
             self._writer.add_unparsed(text, extra_values)
             return
@@ -82,22 +78,6 @@ def read_ndjson(path: Path, reading: Reading, writer: ParquetWriter) -> None:
         for line in lines(text):
             if not line.isspace():
                 rows.add_each(line.rstrip("\r\n"), reading.records)
-
-
-def is_ndjson(path: Path, encoding: str, *, expected: bool) -> bool:
-    """Says whether a JSON file is NDJSON. `expected` decides for a file of one line, or with no valid line."""
-    with open_text(path, encoding) as text:
-        pieces = iter(lambda: text.readline(MAX_LINE_LENGTH), "")
-        first = next((line.strip() for line in pieces if not line.isspace()), "")
-        later = (line for line in pieces if not line.isspace())
-        if first in ("[", "{") or not first:
-            return not first and expected
-        if _parse_object(first) is not None:
-            return expected or next(later, None) is not None
-        are_objects = [line.startswith("{") and _parse_object(line) is not None for line in islice(later, 20)]
-    if first.startswith("[") or first.endswith("["):
-        return bool(are_objects) and all(are_objects)
-    return any(are_objects) or (expected and not first.endswith(("{", ",")))
 
 
 def read_document(path: Path, reading: Reading, writer: ParquetWriter, warn: Callable[[str], None]) -> None:
@@ -151,21 +131,3 @@ def _describe_json_error(content: bytes, error: msgspec.DecodeError) -> str:
     cause = tr("JSON has no NaN or Infinity") if content.startswith((b"NaN", b"Infinity"), offset) else match[1]
     line, column = content.count(b"\n", 0, offset) + 1, offset - content.rfind(b"\n", 0, offset)
     return tr("it is not valid JSON at line {line}, column {column}: {cause}", line=line, column=column, cause=cause)
-
-
-def _parse_object(text: str) -> Fields | None:
-    """Splits an object into its values. Nested values lose their spacing, so pretty and compact files read alike."""
-    if len(text) > 2 * MAX_DEPTH and _too_deep(text):
-        return None
-    try:
-        nested = "[" in text or text.find("{", 1) > 0
-        return _fields(msgspec.json.format(text, indent=-1) if nested else text)
-    except (msgspec.DecodeError, RecursionError):
-        return None
-
-
-def _too_deep(text: str) -> bool:
-    if text.count("[") + text.count("{") <= MAX_DEPTH:
-        return False
-    brackets = _ALL_BUT_BRACKETS.sub("", text)
-    return any(depth > MAX_DEPTH for depth in accumulate(1 if each in "[{" else -1 for each in brackets))

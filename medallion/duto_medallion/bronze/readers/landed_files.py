@@ -1,6 +1,5 @@
 """Parses all the landed files of one load into the Parquet files of its Bronze."""
 
-import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -16,14 +15,12 @@ from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Shape
 from duto_medallion.bronze.readers.columns import UNPARSED, ColumnRegistry
 from duto_medallion.bronze.readers.csv_rows import read_csv
-from duto_medallion.bronze.readers.json_rows import is_ndjson, read_document, read_messages, read_ndjson
+from duto_medallion.bronze.readers.json_rows import read_document, read_messages, read_ndjson
 from duto_medallion.bronze.readers.parquet_writer import ParquetWriter
-from duto_medallion.bronze.readers.text import open_text
-from duto_medallion.model.reading import Reading
 from duto_medallion.warehouses import duckdb_engine
-
-_FORMATS = {".csv": "csv", ".tsv": "csv", ".json": "json", ".ndjson": "ndjson", ".jsonl": "ndjson"}
-_JSON = re.compile(r'\s*(\{|\[\s*[{\["\]])')
+from duto_nodes.sources.files.detection import detect_format
+from duto_nodes.sources.files.reading import Reading
+from duto_runtime import Misconfigured
 
 
 class LandedFile(NamedTuple):
@@ -113,7 +110,7 @@ def _read(
     warnings: list[str] = []
     writer.begin_source(file.source)
     try:
-        match file.format or _detect_format(file, reading):
+        match file.format or detect_format(file.path, file.source, reading):
             case "messages":
                 read_messages(_messages(file.path, connection), reading.records, writer)
             case "ndjson":
@@ -122,19 +119,9 @@ def _read(
                 read_document(file.path, reading, writer, warnings.append)
             case _:
                 read_csv(file.path, reading, writer, warnings.append)
-    except MedallionError as error:
+    except (MedallionError, Misconfigured) as error:
         raise MedallionError(join(": ", [file.source, error])) from None
     return warnings
-
-
-def _detect_format(file: LandedFile, reading: Reading) -> str:
-    format = reading.format or _FORMATS.get(Path(file.source).suffix.lower()) or _FORMATS.get(file.path.suffix.lower())
-    if format is None:
-        with open_text(file.path, reading.encoding) as text:
-            format = "json" if _JSON.match(text.read(4096)) else "csv"
-    if format == "csv" or reading.format == "ndjson":
-        return format
-    return "ndjson" if is_ndjson(file.path, reading.encoding, expected=format == "ndjson") else "json"
 
 
 def _messages(path: Path, connection: duckdb.DuckDBPyConnection) -> Iterator[tuple[str | None, str | None]]:

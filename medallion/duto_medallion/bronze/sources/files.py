@@ -15,12 +15,12 @@ from duto_medallion.base.errors import MedallionError
 from duto_medallion.bronze.readers.landed_files import LandedFile
 from duto_medallion.bronze.sources.base import SourceReader
 from duto_medallion.bronze.sources.folders import folder_of
-from duto_medallion.bronze.sources.globbing import is_glob, matches
 from duto_medallion.bronze.sources.landing import Landing
 from duto_medallion.model.project import Bronze
 from duto_medallion.state.context import Context
 from duto_nodes.connections.filesystem import Entry
-from duto_runtime import seconds
+from duto_nodes.sources.files.globbing import display_name, is_glob, matches
+from duto_runtime import Failure, seconds
 
 _MTIME_RESOLUTION = 2.0
 """A file that is younger than this many seconds may change again and keep its modification time."""
@@ -53,7 +53,7 @@ class FileReader(SourceReader):
             mtime_is_reliable = time.time() - entry.modified > _MTIME_RESOLUTION
             copy = landing.path("_files", self._task.source.kind, f"{number:04}-{path.name}")
             self._copy(path, entry, copy)
-            name, digest = _source_name(path), _digest(copy) if self._task.incremental else None
+            name, digest = display_name(path), _digest(copy) if self._task.incremental else None
             previous = self.checkpoint.get(name)
             # An empty version never matches, so the next load compares the file's content.
             self.checkpoint[name] = [_version(entry) if mtime_is_reliable else "", digest]
@@ -89,7 +89,7 @@ class FileReader(SourceReader):
                 )
             )
         files = {}
-        for match, listed in matches(self._folder, self._pattern).items():
+        for match, listed in matches(self._folder.entries, self._pattern).items():
             entry = listed if self._is_loaded(match, listed) else self._folder.find(match)
             if entry:
                 files[match] = entry
@@ -104,7 +104,7 @@ class FileReader(SourceReader):
         return files
 
     def _is_loaded(self, path: PurePosixPath, entry: Entry) -> bool:
-        return self._context.backfill is None and self.checkpoint.get(_source_name(path), [""])[0] == _version(entry)
+        return self._context.backfill is None and self.checkpoint.get(display_name(path), [""])[0] == _version(entry)
 
     def _check_age(self, newest: PurePosixPath, entry: Entry) -> None:
         if (max_age := self._task.max_age) and time.time() - entry.modified > seconds(max_age):
@@ -139,14 +139,9 @@ class FileReader(SourceReader):
         try:
             yield
         except Exception as error:
-            if failure := self._folder.classify(error):
+            if failure := error if isinstance(error, Failure) else self._folder.classify(error):
                 raise MedallionError(str(failure)) from error
             raise
-
-
-def _source_name(path: PurePosixPath) -> str:
-    """Returns the path as `_source` shows it. A name on disk need not be UTF-8."""
-    return str(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _version(entry: Entry) -> str:

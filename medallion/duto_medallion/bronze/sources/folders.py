@@ -4,47 +4,19 @@ import os
 import shutil
 import stat
 from pathlib import Path, PurePosixPath
-from pkgutil import resolve_name
-from typing import Protocol
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.model.sources import Source
 from duto_medallion.state.context import Host
-from duto_nodes.connections.filesystem import Entry
+from duto_nodes.connections.filesystem import Entry, ReadableFolder
 from duto_runtime import Failure, Misconfigured
-from duto_runtime.sdk.nodetype import is_installed
-
-_SERVERS = {
-    "sftp": ("paramiko", "SftpFolder"),
-    "smb": ("smbclient", "SmbFolder"),
-    "gcs": ("google.cloud.storage", "GcsFolder"),
-}
 
 
-class Folder(Protocol):
-    """Describes the reading methods of the connections' `ReadableFolder`."""
-
-    def open(self) -> None: ...
-    def find(self, path: PurePosixPath) -> Entry | None: ...
-    def entries(self, folder: PurePosixPath) -> dict[str, Entry]: ...
-    def get(self, path: PurePosixPath, local: Path) -> None: ...
-    def close(self) -> None: ...
-    def classify(self, error: Exception) -> Failure | None: ...
-
-
-def folder_of(source: Source, host: Host) -> tuple[Folder, str]:
+def folder_of(source: Source, host: Host) -> tuple["ReadableFolder | LocalFolder", str]:
     """Returns the source's folder, and its name for messages."""
-    for kind, (driver, name) in _SERVERS.items():
-        if settings := getattr(source, kind):
-            if not is_installed(driver):
-                raise MedallionError(
-                    tr("this source needs its driver. Install it with: pip install 'duto[{kind}]'", kind=kind)
-                )
-            server = settings.bucket if kind == "gcs" else settings.host
-            location = "/".join(filter(None, [server, getattr(settings, "share", ""), settings.folder.strip("/.")]))
-            folder = resolve_name(f"duto_nodes.connections.{kind}.folder:{name}")(settings, reading=True)
-            return folder, f"{kind}://{location}"
+    if source.remote:
+        return source.remote.connection(), source.remote.location
     return LocalFolder(host.files, confined=host.confined), str(host.files)
 
 

@@ -13,7 +13,7 @@ export type Task = {
   settings: Document;
 };
 
-const KINDS = ["file", "topic", "api", "sftp", "smb", "gcs"];
+const KINDS = ["file", "topic", "api", "sftp", "smb", "gcs", "s3"];
 
 /** Converts a name as the server does for a table. */
 export function sanitised(name: string) {

@@ -1,4 +1,4 @@
-"""Opens a landed file as text, and limits the length of its lines."""
+"""Opens a local file as text, and limits the length of its lines."""
 
 import codecs
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError
+from duto_runtime import Misconfigured
 
 MAX_LINE_LENGTH = 16 * 2**20
 """The longest line, in characters. It also limits a record that spans lines."""
@@ -28,7 +28,7 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
             text.seek(0)
             yield text
     except UnicodeError:
-        raise MedallionError(
+        raise Misconfigured(
             tr(
                 "it is not {encoding} text. Set `encoding` to the one that it was saved in, like utf-8, "
                 "latin-1, windows-1252 or utf-16. A workbook or an archive must first be saved as CSV",
@@ -43,7 +43,7 @@ def lines(text: TextIO) -> Iterator[str]:
     while line := text.readline(MAX_LINE_LENGTH + 1):
         number += 1
         if len(line) > MAX_LINE_LENGTH:
-            raise MedallionError(
+            raise Misconfigured(
                 tr(
                     "line {line} is over the limit of {limit:,} characters. Split it",
                     line=number,

@@ -2,15 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import PurePosixPath
 
 from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.sources.folders import Folder
 from duto_nodes.connections.filesystem import Entry
+from duto_runtime import Misconfigured
 
 MAX_FILES = 10_000
 _MAX_DEPTH = 64
@@ -20,14 +19,16 @@ def is_glob(pattern: str) -> bool:
     return any(wildcard in pattern for wildcard in "*?[")
 
 
-def matches(folder: Folder, pattern: str) -> dict[PurePosixPath, Entry]:
+def matches(
+    list_folder: Callable[[PurePosixPath], dict[str, Entry]], pattern: str, limit: int = MAX_FILES
+) -> dict[PurePosixPath, Entry]:
     """Returns the files that match a glob, sorted by name so that 9 comes before 10."""
-    entries = lru_cache(_MAX_DEPTH)(folder.entries)
+    entries = lru_cache(_MAX_DEPTH)(list_folder)
 
     def walk(parent: PurePosixPath, parts: tuple[str, ...]) -> Iterator[tuple[PurePosixPath, Entry]]:
         part, rest = parts[0], parts[1:]
         if len(parent.parts) > _MAX_DEPTH:
-            raise MedallionError(
+            raise Misconfigured(
                 tr(
                     "{pattern} leads over {limit} folders deep. Look for a link to a folder above it",
                     pattern=pattern,
@@ -49,15 +50,20 @@ def matches(folder: Folder, pattern: str) -> dict[PurePosixPath, Entry]:
     files = {}
     for path, entry in walk(PurePosixPath(), PurePosixPath(pattern).parts):
         files[path] = entry
-        if len(files) > MAX_FILES:
-            raise MedallionError(
+        if len(files) > limit:
+            raise Misconfigured(
                 tr(
                     "{pattern} matches over {limit:,} files. Narrow it, or move loaded files away",
                     pattern=pattern,
-                    limit=MAX_FILES,
+                    limit=limit,
                 )
             )
     return {path: files[path] for path in sorted(files, key=_natural_order)}
+
+
+def display_name(path: PurePosixPath) -> str:
+    """Returns the path as text that can be stored and shown. A name on disk need not be UTF-8."""
+    return str(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _natural_order(path: PurePosixPath) -> tuple[str, PurePosixPath]:

@@ -7,9 +7,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from duto_i18n import tr
-from duto_medallion.base.errors import MedallionError
-from duto_medallion.bronze.readers.csv_splitter import CsvSplitter
-from duto_medallion.model.reading import Reading
+from duto_nodes.sources.files.csv_splitter import CsvSplitter
+from duto_nodes.sources.files.reading import Reading
+from duto_runtime import Misconfigured
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
@@ -71,7 +71,7 @@ def find_layout(lines: Iterator[str], reading: Reading) -> Layout:
     candidate = _best(candidates)
     if candidate.is_ambiguous:
         first, later = skipped + min(candidate.rows), skipped + candidate.header
-        raise MedallionError(
+        raise Misconfigured(
             tr(
                 "the header may be line {line} or line {other_line}. Set `skip_rows` to the number of lines above it, "
                 "like {skip} or {other_skip}",
@@ -153,7 +153,7 @@ def _best(candidates: list[_Candidate]) -> _Candidate:
             best = candidate
     if ties := [each for each in candidates if each is not best and _rank(each) == _rank(best)]:
         one, other = (f"`{each.delimiter}`".replace("\t", "tab") for each in (best, ties[0]))
-        raise MedallionError(
+        raise Misconfigured(
             tr("both {one} and {other} divide its lines evenly. Set `delimiter` to one of them", one=one, other=other)
         )
     return best

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from duto_medallion.bronze.readers.text import MAX_LINE_LENGTH
+from duto_nodes.sources.files.text import MAX_LINE_LENGTH
 
 
 class Record(NamedTuple):
@@ -32,9 +32,9 @@ class CsvSplitter:
         self._has_open_quote = re.compile(f'(?:{field}{separator})*+{pad}"{inside}').fullmatch
         self._fields = re.compile(f'(?:{pad}"({inside})"{pad}|([^{separator}]*+)){separator}').findall
 
-    def records(self, lines: Iterable[str]) -> Iterator[Record]:
+    def records(self, lines: Iterable[str], first_line: int = 0) -> Iterator[Record]:
         """Yields the records. It skips empty rows: blank lines, and lines that have only delimiters."""
-        unread = enumerate(lines)
+        unread = enumerate(lines, first_line)
         pushed_back: list[tuple[int, str]] = []
         gap, line = 0, ""
         while numbered_line := (pushed_back.pop() if pushed_back else next(unread, None)):
