@@ -1,14 +1,10 @@
-"""Declares the node type."""
+"""Declares `input.api`, which polls a paged HTTP API.
 
-from duto_runtime import Input, NodeConfig, NodeType
+A *poll* is one walk over the API's pages. No position within a poll is ever stored: after a restart the poll begins
+again, and `sent_rows.py` says which rows to skip. `watermark.py` decides where the next poll begins.
+"""
 
+from duto_nodes.inputs.api.config import ApiConfig
+from duto_runtime import NodeType
 
-class ApiConfig(NodeConfig):
-    """Polls an API."""
-
-
-class ApiInput(Input[ApiConfig]):
-    pass
-
-
-NODE = NodeType(ApiConfig, ApiInput)
+NODE = NodeType(ApiConfig, "duto_nodes.inputs.api.node:ApiInput")
