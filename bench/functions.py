@@ -58,6 +58,16 @@ def transform(type: str, source: str, **config: object) -> Node:
     return {"id": 2, "type": type, "from": ["n1"], "scale": {"min": 1, "max": 1}, "config": {"source": source} | config}
 
 
+def sql_edit(context: RunContext) -> list[Node]:
+    """Returns a SQL Transform that makes the functions' edit, and the Output that a pipeline needs."""
+    config = {
+        "columns": {"preco": "float", "quantidade": "integer"},
+        "query": "select *, preco * quantidade as total from messages",
+    }
+    node: Node = {"id": 2, "type": "transform.sql", "from": ["n1"], "config": config}
+    return [node, Table(context, keyed=False).output(3, "n2")]
+
+
 def alone(context: RunContext, type: str, source: str) -> list[Node]:
     """Returns the Transform and an idle Output.
 

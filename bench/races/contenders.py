@@ -32,8 +32,15 @@ def duto_loader(context: RunContext, *, upsert: bool = False) -> Contender[Table
 
 
 def duto_function(context: RunContext, type: str, source: str) -> Contender[Topic]:
-    target = Topic(context, f"{context.pipeline}-n2-out", f"{context.pipeline}-n2-v1")
-    return _duto(context, target, functions.alone(context, type, source))
+    return _duto_transform(context, functions.alone(context, type, source))
+
+
+def duto_sql(context: RunContext) -> Contender[Topic]:
+    return _duto_transform(context, functions.sql_edit(context))
+
+
+def _duto_transform(context: RunContext, nodes: list[Node]) -> Contender[Topic]:
+    return _duto(context, Topic(context, f"{context.pipeline}-n2-out", f"{context.pipeline}-n2-v1"), nodes)
 
 
 def _duto(context: RunContext, destination: Destination, nodes: list[Node]) -> Contender[Destination]:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -42,6 +42,7 @@ class Drain:
     rate_lead: float
     cpu_lead: float | None = None
     memory_lead: float | None = None
+    memory_limit: float | None = None
 
     def __call__(self, testbed: Testbed, messages: int, runs: int) -> list[Figure]:
         contexts = RunContext(testbed, messages), RunContext(testbed, messages)
@@ -50,7 +51,8 @@ class Drain:
             ours, theirs = in_turns(
                 [partial(self._measure_and_check, duto), partial(self._measure_and_check, peer)], runs
             )
-        return compare(ours, theirs, peer.name, self.rate_lead, self.cpu_lead, self.memory_lead)
+        rate, cpu, memory = compare(ours, theirs, peer.name, self.rate_lead, self.cpu_lead, self.memory_lead)
+        return [rate, cpu, replace(memory, limit=self.memory_limit)]
 
     def _measure_and_check(self, contender: Contender[Any]) -> Measurement:
         result = measure_drain(contender)
@@ -141,3 +143,4 @@ PYTHON_EDIT = Drain(
     Topic.check_totals,
     3,
 )
+SQL_EDIT = Drain(contenders.duto_sql, contenders.quix_editor, Topic.check_totals, 3, memory_limit=300)

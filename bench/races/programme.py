@@ -21,6 +21,7 @@ PEER_RACES = {
     "streams-pass": Race("Go, passing bytes / Streams", drains.GO_PASS),
     "streams-edit": Race("Go, editing JSON / Streams", drains.GO_EDIT),
     "quix-edit": Race("Python, editing JSON / Quix", drains.PYTHON_EDIT),
+    "quix-sql": Race("SQL, editing JSON / Quix", drains.SQL_EDIT),
     "http-intake": Race("HTTP Input / bare server", intake.race),
     "latency": Race("Steady load / Streams and Connect", latency.race),
     "recovery": Race("SIGKILL / Connect", recovery.race),

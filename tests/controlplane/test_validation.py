@@ -30,6 +30,10 @@ def places(problems):
     return [(problem.code, problem.node, problem.path) for problem in problems]
 
 
+def sql(id, source, **config):
+    return {"id": id, "type": "transform.sql", "from": [f"n{source}"], "config": {"query": "from messages"} | config}
+
+
 @pytest.mark.parametrize(
     ("nodes", "code", "id", "path", "words"),
     [
@@ -76,6 +80,7 @@ def places(problems):
         ([http(topic={"partitions": 0}), OUT], "invalid_setting", 1, "topic.partitions", "1"),
         ([IN, append(3, 1, group_suffix="V 2")], "invalid_setting", 3, "group_suffix", "lower-case letters"),
         ([http(1, {}, topic={"compact": True}), OUT], "needs_key", 1, "topic.compact", "config.key"),
+        ([tables("a"), sql(2, 1), sql(4, 2, key="id"), OUT], "rekeys_changes", 4, "config.key", "n1 sends change"),
         ([IN, go(2, 1, config={"routes": ["out"]}), OUT], "duplicate_topic", 2, "config.routes", "Rename"),
         ([http(1, {"port": 81}), http(2, {"port": 81}), OUT], "port_taken", 2, "config.port", "used by n1"),
         (

@@ -33,6 +33,7 @@ def validate(parsed: ParsedPipeline, facts: Facts) -> list[Problem]:
         *_port_problems(parsed, facts),
         *_state_problems(parsed, facts),
         *_verify_problems(parsed),
+        *_rekeying_problems(parsed),
     ]
     for id, node in parsed.nodes.items():
         findings = [*_check_type(node, facts), *_check_common_settings(node), *_check_secrets(node, facts)]
@@ -111,6 +112,27 @@ def _verify_problems(parsed: ParsedPipeline) -> Iterator[Problem]:
             if reason := why_not_verifiable(output, others):
                 message = tr("this node cannot be verified: {reason}", reason=reason)
                 yield Problem(code="not_a_mirror", node=id, path="verify", message=message, hint=tr("Remove `verify`"))
+
+
+def _rekeying_problems(parsed: ParsedPipeline) -> Iterator[Problem]:
+    for id, node in parsed.nodes.items():
+        if node.kind == "transform" and node.traits.key_fields and (source := _change_source(parsed, node)):
+            message = tr(
+                "n{node} sends change events, which must keep their key: a delete has nothing else to find its row",
+                node=source.id,
+            )
+            yield Problem(code="rekeys_changes", node=id, path="config.key", message=message, hint=tr("Remove `key`"))
+
+
+def _change_source(parsed: ParsedPipeline, node: ParsedNode) -> ParsedNode | None:
+    """Returns an Input of change events that the node reads, directly or through nodes of its own type."""
+    reached = [node]
+    for each in reached:
+        if each.traits.changes:
+            return each
+        if each.document.type == node.document.type:
+            reached += [writer for writer in writers(parsed, each) if writer not in reached]
+    return None
 
 
 def _compile_errors(node: int, facts: Facts) -> Iterator[Problem]:

@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple, cast
 import msgspec
 from sqlglot import exp
 
+from duto_nodes.formats.column_types import ColumnType
+
 Layer = Literal["bronze", "silver", "gold"]
 LAYERS: tuple[Layer, ...] = ("bronze", "silver", "gold")
-from duto_nodes.formats.column_types import ColumnType
 
 AMBIGUOUS_NUMBER = "-?[1-9][0-9]{0,2}[.][0-9]{3}"
 """Matches text like 1.234, the only form that is one number in JSON and a different number in pt-BR."""

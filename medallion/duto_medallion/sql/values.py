@@ -14,12 +14,11 @@ from duto_i18n import any_of, tr
 from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import Column, Repeat
 from duto_medallion.sql.dialects import Dialect, by_code_point
-from duto_nodes.formats.column_types import ColumnType
+from duto_nodes.formats.column_types import MAX_DIGITS, ColumnType
 
 Type = ColumnType | Literal["null"]
 NUMBERS: tuple[Type, ...] = ("integer", "decimal", "float")
 TIMES: tuple[Type, ...] = ("date", "timestamp")
-from duto_nodes.formats.column_types import MAX_DIGITS
 
 INTEGER_DIGITS = 19
 

@@ -41,16 +41,17 @@ def field_reader(path: str) -> KeyReader:
     """Returns a reader of the key at this path. A text loses its quotes, and a number or boolean stays as written."""
     find = field_finder(path)
 
-    def read(text: bytes) -> bytes:
-        found = bytes(find(text))
-        first = found[:1]
-        if first == b'"':
-            return _unquote(found).encode() if b"\\" in found else found[1:-1]
-        if not found or first in _NOT_KEYS:
-            raise MissingKey(path, _NOT_KEYS.get(first))
-        return found
+    return lambda text: key_of(bytes(find(text)), path)
 
-    return read
+
+def key_of(value: bytes, field: str) -> bytes:
+    """Returns the key that a field's JSON gives, or raises `MissingKey`. An empty value is an absent field."""
+    first = value[:1]
+    if first == b'"':
+        return _unquote(value).encode() if b"\\" in value else value[1:-1]
+    if not value or first in _NOT_KEYS:
+        raise MissingKey(field, _NOT_KEYS.get(first))
+    return value
 
 
 def field_finder(path: str) -> Callable[[bytes | Raw], Raw]:

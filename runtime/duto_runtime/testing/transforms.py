@@ -1,13 +1,15 @@
 """Defines the tests that every Transform must pass."""
 
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pytest
+from msgspec.json import decode, encode
+from msgspec.structs import replace
 
 from duto_runtime.sdk.message import Message
 from duto_runtime.sdk.nodetype import Workshop
@@ -38,6 +40,10 @@ class Specimen:
     """Whether it needs a changelog."""
     repeats: bool = False
     """Whether a crash may make a result arrive twice."""
+    json: bool = False
+    """Whether it takes only JSON objects. Each value then comes as text, in the field `value` of an object."""
+    routes_deletes: bool = False
+    """Whether it sends a message with a null value to its route too."""
 
 
 class TransformTrial:
@@ -54,13 +60,24 @@ class TransformTrial:
         return self.rig.start(self.specimen.secrets, slot=slot, crash=crash)
 
     def send(self, count: int) -> None:
-        self.rig.send(Message(b"%d" % (n % _KEYS), b"%d" % n) for n in range(self.sent, self.sent + count))
+        self.put(Message(b"%d" % (n % _KEYS), b"%d" % n) for n in range(self.sent, self.sent + count))
         self.sent += count
+
+    def put(self, messages: Iterable[Message]) -> None:
+        self.rig.send(replace(message, value=self.wrapped(message.value)) for message in messages)
+
+    def wrapped(self, value: bytes | None) -> bytes | None:
+        """Returns a value as the Transform gets it."""
+        return encode({"value": value.decode("latin-1")}) if self.specimen.json and value is not None else value
+
+    def _unwrapped(self, value: bytes | None) -> bytes | None:
+        return decode(value)["value"].encode("latin-1") if self.specimen.json and value is not None else value
 
     def results(self, route: str = "") -> list[Message]:
         self.rig.wait_committed()
         self.rig.wait_decided(self.rig.spec.targets[route].name)
-        return self.rig.read(self.rig.spec.targets[route].name)
+        messages = self.rig.read(self.rig.spec.targets[route].name)
+        return [replace(message, value=self._unwrapped(message.value)) for message in messages]
 
     def require_all(self) -> None:
         """Checks that each message that was sent has one result, in its key's order."""
@@ -97,16 +114,21 @@ class TransformConformance:
             Message(b"large", b"x" * 900_000),
         ]
         drop, twice, aside, reject = (Message(b"text", value) for value in (b"drop", b"twice", b"aside", b"reject"))
-        trial.rig.send([drop, reject, twice, aside, *whole])
+        trial.put([drop, reject, twice, aside, *whole])
         trial.start()
 
         def contents(messages: list[Message]) -> list[str]:
             return sorted(repr((message.key, message.value, message.headers or [])) for message in messages)
 
         assert contents(trial.results()) == contents([twice, twice, *whole])
-        assert contents(trial.results(ROUTE)) == contents([aside])
+        deletes = [message for message in whole if message.value is None and trial.specimen.routes_deletes]
+        assert contents(trial.results(ROUTE)) == contents([aside, *deletes])
         (dead_letter,) = trial.rig.wait(trial.rig.dead_letters, "the dead letter")
-        assert (dead_letter.key, dead_letter.value, bool(dead_letter.error)) == (b"text", b"reject", True)
+        assert (dead_letter.key, dead_letter.value, bool(dead_letter.error)) == (
+            b"text",
+            trial.wrapped(b"reject"),
+            True,
+        )
         trial.rig.require_no_leaks(trial.specimen.secrets.values())
 
     def test_each_key_keeps_its_order_through_kills_and_changes_of_copies(self, trial: TransformTrial) -> None:
@@ -127,7 +149,7 @@ class TransformConformance:
         trial.require_all()
 
     def test_halt_stops_at_the_rejected_message_and_a_new_group_suffix_starts_over(self, trial: TransformTrial) -> None:
-        trial.rig.send(Message(b"key", value) for value in (b"before", b"reject", b"after"))
+        trial.put(Message(b"key", value) for value in (b"before", b"reject", b"after"))
         trial.rig.change(on_error="halt")
         copy = trial.start()
         trial.rig.wait(lambda: "halted" in (copy.report().error or ""), "the node to halt")

@@ -1,14 +1,21 @@
-"""Declares the node type."""
+"""Declares `transform.sql`, which runs a user's query in DuckDB on many messages at once.
 
-from duto_runtime import NodeConfig, NodeType, Transform
+`messages` reads a batch into columns, with `values` for each type. `row_wise` checks that a query treats each message
+alone, and makes every row name its message. `query` binds and runs it, with `digits` to keep numbers exact. `results`
+turns the rows into messages, and `change_events` applies the rules for change events.
+"""
+
+from collections.abc import Iterator
+
+from duto_nodes.transforms.sql.config import SqlConfig
+from duto_runtime import NodeType
+from duto_runtime.sdk.nodetype import Flaw
 
 
-class SqlConfig(NodeConfig):
-    """Runs a query."""
+def _lint(config: SqlConfig) -> Iterator[Flaw]:
+    from duto_nodes.transforms.sql.lint import flaws  # Only a pipeline that has this node loads DuckDB.
+
+    return flaws(config)
 
 
-class SqlTransform(Transform[SqlConfig]):
-    pass
-
-
-NODE = NodeType(SqlConfig, SqlTransform)
+NODE = NodeType(SqlConfig, "duto_nodes.transforms.sql.node:SqlTransform", lint=_lint)

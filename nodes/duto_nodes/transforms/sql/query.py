@@ -1,0 +1,203 @@
+"""Prepares one of a node's queries, and runs it on a table of messages."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from duto_i18n import tr
+from duto_nodes.formats.changes import Kind, SourceType
+from duto_nodes.transforms.sql import digits
+from duto_nodes.transforms.sql.config import MESSAGES, RESERVED_PREFIX, SqlConfig
+from duto_nodes.transforms.sql.engine import Engine, functions
+from duto_nodes.transforms.sql.messages import Json, Schema, Table, metadata_columns, usual_schema
+from duto_nodes.transforms.sql.result_types import as_json, source_type
+from duto_nodes.transforms.sql.row_wise import POSITION, RowWiseQuery, across_messages, repeated_column
+from duto_nodes.transforms.sql.syntax import QueryError, identifier, walk
+from duto_runtime.sdk.nodetype import Flaw
+
+MAX_RESULT_BYTES = 16 * 1024 * 1024
+"""The most that one query may make of the messages that it runs on, and so of one message."""
+RESULT_OVERHEAD = 64
+_FETCH_ROWS = 2048
+_DESCRIBE = "DESCRIBE "
+
+
+class TooManyResults(QueryError):
+    def __init__(self) -> None:
+        super().__init__(tr("its results come to more than {limit} MiB", limit=MAX_RESULT_BYTES // 2**20))
+
+
+class Column(NamedTuple):
+    """A column of the result."""
+
+    name: str
+    type: SourceType
+    passes: str | None
+    """The declared column that it holds unchanged. Its values then bypass DuckDB."""
+
+
+class Statement(NamedTuple):
+    """The query as it runs for one schema."""
+
+    sql: str
+    columns: list[Column]
+
+
+class Rows(NamedTuple):
+    """The result for some messages, in their order."""
+
+    sources: Sequence[int]
+    """For each row, its message's row in the table."""
+    columns: list[Column]
+    values: list[Sequence[Json]]
+    """The values of each column."""
+
+
+class Query:
+    """Raises `QueryError` for a mistake that shows without the tables. `check` finds the others."""
+
+    def __init__(self, engine: Engine, config: SqlConfig, text: str) -> None:
+        self._engine = engine
+        self._config = config
+        self._text = text
+        with engine.guarded():
+            tree = engine.parser.query(text)
+            tables = {each["table_name"].lower() for each in walk(tree) if "table_name" in each}
+            self.lookups = [name for name in config.lookups if name.lower() in tables]
+            self.relations = tables | {each["alias"].lower() for each in walk(tree) if "column_name_alias" in each}
+            """The names of the query's tables, and their aliases."""
+            metadata = metadata_columns(config.columns)
+            self.shape = RowWiseQuery(engine.parser, functions(), tree, config.columns, metadata, config.lookups)
+            digits.rewrite_casts(engine.parser, tree)
+            self._rewritten = engine.parser.text(tree)
+        self._statement = lru_cache(256)(self._bind)
+        self.columns: list[Column] = []
+        """The result's columns for a message of the usual schema. `check` sets them."""
+
+    def check(self) -> None:
+        """Binds the query to the lookups as they are now."""
+        self._statement.cache_clear()
+        schema = usual_schema(self._config.types())
+        try:
+            with self._engine.guarded():
+                self.columns = self._statement(schema).columns
+        except QueryError as error:
+            if POSITION in str(error) and "GROUP BY" in str(error):  # A macro or a subquery can hide an aggregate.
+                raise across_messages([], tr("an aggregate")) from None
+            raise (error if error.kind == "own" else self._located(error)) from None
+        if (key := self._config.key) and key.lower() not in (column.name.lower() for column in self.columns):
+            raise QueryError(tr('`key` is "{key}", so the result needs a column of that name', key=key))
+
+    def _located(self, error: QueryError) -> QueryError:
+        """Finds a binder's error again in the user's own text, where its position is right."""
+        try:
+            with self._engine.guarded():
+                self._engine.connection.execute(_DESCRIBE + self._text)
+        except QueryError as original:
+            position = None if original.position is None else original.position - len(_DESCRIBE)
+            return QueryError(str(original), position, original.kind)
+        return QueryError(str(error), kind=error.kind)
+
+    def origins(self, columns: Sequence[Column], fields: Collection[str]) -> dict[str, str]:
+        """Returns the fields of a result that are a message's own: that field's name, by the result's."""
+        passed = {column.name: column.passes for column in columns if column.passes and column.passes in fields}
+        taken = {*self._config.columns, *(column.name for column in columns)}
+        return {name: name for name in fields if self.shape.has_rest and name not in taken} | passed
+
+    def run(self, table: Table, schema: Schema, rows: Sequence[int]) -> Rows:
+        """Runs on these rows of the table, which have that schema."""
+        engine = self._engine
+        inputs = [_parameter(table.inputs[name], rows, dict(schema.types)[name]) for name in self.shape.used]
+        with engine.guarded():
+            statement = self._statement(schema)
+            engine.use_zone(schema.zone)
+            fetched = self._fetch(statement.sql, [len(rows), *inputs])
+        if not self.shape.is_ordered:
+            fetched.sort(key=itemgetter(-1))
+        sources = [rows[row[0]] for row in fetched]
+        places = iter(range(1, len(statement.columns) + 1))
+        values: list[Sequence[Json]] = []
+        for column in statement.columns:
+            if column.passes:
+                values.append(list(map(table.columns[column.passes].__getitem__, sources)))
+            else:
+                computed = map(itemgetter(next(places)), fetched)
+                values.append(list(map(digits.finished_json, computed) if column.type.kind == Kind.JSON else computed))
+        return Rows(sources, statement.columns, values)
+
+    def _fetch(self, sql: str, parameters: list[object]) -> list[tuple[Any, ...]]:
+        cursor = self._engine.connection.execute(sql, parameters)
+        fetched: list[tuple[Any, ...]] = []
+        size, computed = 0, itemgetter(slice(1, None if self.shape.is_ordered else -1))
+        while some := cursor.fetchmany(_FETCH_ROWS):
+            fetched += some
+            size += RESULT_OVERHEAD * len(some) + sum(map(len, chain.from_iterable(map(computed, some))))
+            if size > MAX_RESULT_BYTES:
+                raise TooManyResults
+        return fetched
+
+    def _bind(self, schema: Schema) -> Statement:
+        engine = self._engine
+        engine.declare_messages(schema)
+        engine.connection.execute(_DESCRIBE + self._rewritten)
+        text = digits.without_rounding(engine.parser, self._rewritten)
+        relation = engine.connection.sql(text)
+        named = list(zip(relation.columns, relation.types, strict=True))
+        self._refuse_bad_names(relation.columns, text)
+        columns, computed = [], []
+        for place, (name, sql_type) in enumerate(named):
+            if name != POSITION:
+                columns.append(Column(name, source_type(sql_type), self.shape.passed.get(name.lower())))
+                computed += [] if columns[-1].passes else [as_json(f"c{place}", sql_type)]
+        aliases = [POSITION if name == POSITION else f"c{place}" for place, (name, _) in enumerate(named)]
+        select_list = [f"{POSITION}[1]", *computed, *([] if self.shape.is_ordered else [POSITION])]
+        sql = (
+            f"WITH {MESSAGES} AS ({self._messages(schema)}) "
+            f"SELECT {', '.join(select_list)} FROM ({text}) AS result({', '.join(aliases)})"
+        )
+        return Statement(sql, columns)
+
+    def _refuse_bad_names(self, names: list[str], text: str) -> None:
+        for name, count in Counter(map(str.lower, names)).items():
+            if count > 1:
+                raise QueryError(repeated_column(name))
+        fields = (
+            field["first"] for each in walk(self._engine.parser.plan(text)) for field in each.get("child_types", ())
+        )
+        if any(name.startswith(RESERVED_PREFIX) for name in fields):
+            raise QueryError(tr("a table's whole row cannot be one value. Name its columns, like {{'id': id}}"))
+
+    def _messages(self, schema: Schema) -> str:
+        """Returns a query that makes the table `messages` from the parameters that `run` gives."""
+        types = dict(schema.types)
+        values = {name: _values(f"${number}", types[name]) for number, name in enumerate(self.shape.used, 2)}
+        columns = [f"{values.get(name, 'NULL')}::{sql_type} AS {identifier(name)}" for name, sql_type in schema.types]
+        return f"SELECT {', '.join(columns)}, [unnest(range($1))] AS {POSITION}"
+
+
+def flaw_of(route: str, text: str, error: QueryError) -> Flaw:
+    message = str(error)
+    if error.kind == "missing_column":
+        message = tr(
+            "{error}. A query sees only the declared `columns`, and those of its lookups", error=message.rstrip(".!")
+        )
+    return Flaw(f"routes.{route}" if route else "query", message, error.line(text))
+
+
+def _is_quoted(sql_type: str) -> bool:
+    return sql_type.startswith(("VARCHAR", "DATE", "TIMESTAMP", "JSON"))
+
+
+def _parameter(values: list[Json], rows: Sequence[int], sql_type: str) -> str:
+    """Joins a column's values into one text. Numbers are no JSON array, which DuckDB would read as doubles."""
+    chosen = values if len(rows) == len(values) else map(values.__getitem__, rows)
+    return f"[{b','.join(chosen).decode()}]" if _is_quoted(sql_type) else b",".join(chosen).replace(b'"', b"").decode()
+
+
+def _values(parameter: str, sql_type: str) -> str:
+    if _is_quoted(sql_type):
+        return f"""unnest(from_json({parameter}, '["{"JSON" if sql_type == "JSON" else "VARCHAR"}"]'))"""
+    return f"unnest(list_transform(string_split({parameter}, ','), lambda value: nullif(value, 'null')))"  # verbatim
