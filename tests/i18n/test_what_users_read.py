@@ -82,7 +82,7 @@ def test_a_plans_losses_warnings_and_notes():
 
 def test_a_rejection_reason_on_its_way_from_a_node_to_the_apis_status():
     with pytest.raises(Rejected) as rejected:
-        HttpInputConfig(key="pedido_id").key_of(Message(value=b"{}"))
+        HttpInputConfig(key="pedido_id").messages_of(Message(value=b"{}"))
     spec = Spec(pipeline="p", pipeline_id="p", node=1, type="t", config={}, state_topic="s", dead_letter_topic="d")
     status = Status(spec, Redactor())
     status.failed(rejected.value)

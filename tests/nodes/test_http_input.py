@@ -60,7 +60,7 @@ def test_keys(serve, key, body, expected):
     [
         (b'{"a": {}}', 'no field "a.id"'),
         (b'{"a": 1}', 'no field "a.id"'),
-        (b'[{"a": {"id": 1}}]', 'no field "a.id"'),
+        (b'[{"a": {}}]', 'no field "a.id"'),
         (b'{"a": {"id": null}}', 'null in the field "a.id"'),
         (b'{"a": {"id": {}}}', "an object in"),
         (b'{"a": {"id": [1]}}', "an array in"),

@@ -51,12 +51,25 @@ class Sender(Origin):
                         self._waiting.popleft()
 
 
+class DedupedSender(Sender):
+    dedupes, repeats = True, False
+
+    def config(self, port):
+        return super().config(port) | {"dedupe": "n"}
+
+
 class TestHttpInput(InputConformance):
+    sender = Sender
+
     @pytest.fixture
     def origin(self):
-        sender = Sender()
+        sender = self.sender()
         thread = threading.Thread(target=sender.send)
         thread.start()
         yield sender
         sender.stopping.set()
         thread.join()
+
+
+class TestHttpInputThatDedupes(TestHttpInput):
+    sender = DedupedSender

@@ -7,7 +7,7 @@ import pytest
 
 from duto_runtime import MAX_MESSAGE_BYTES, Message, Unavailable
 from duto_runtime.kafka.clients import Cluster
-from duto_runtime.loops import listener
+from duto_runtime.loops import listener_producer
 from duto_runtime.process.disk import DiskGuard
 from duto_runtime.sdk.spec import Target
 
@@ -24,11 +24,11 @@ def test_one_unconfirmed_request_fails_the_later_ones_and_none_is_sent_again(mon
     )
 
     async def send_two():
-        producer = listener.ListenerProducer(copy, mark_working=pytest.fail)
-        monkeypatch.setattr(listener, "TIMEOUT", 0.1)
+        producer = listener_producer.ListenerProducer(copy, mark_working=pytest.fail)
+        monkeypatch.setattr(listener_producer, "TIMEOUT", 0.1)
         first = asyncio.create_task(producer.emit([Message(value=b"first")]))
         await asyncio.sleep(0)
-        monkeypatch.setattr(listener, "TIMEOUT", 3600)
+        monkeypatch.setattr(listener_producer, "TIMEOUT", 3600)
         later = producer.emit([Message(value=bytes(MAX_MESSAGE_BYTES))] * count)
         return await asyncio.gather(first, later, return_exceptions=True)
 

@@ -39,6 +39,7 @@ class Served:
     def __init__(self, listening, scratch, settings):
         self.address = listening.getsockname()
         self.messages = []
+        self.deliveries = []
         self.emits = 0
         self.failure = None
         self.kafka_up = threading.Event()
@@ -54,12 +55,13 @@ class Served:
         while not event.is_set():
             await asyncio.sleep(0.005)
 
-    async def _emit(self, messages):
+    async def _emit(self, messages, deliveries=()):
         self.emits += 1
         await self._wait(self.kafka_up)
         if self.failure:
             raise self.failure
         self.messages += messages
+        self.deliveries += deliveries
 
     @property
     def values(self):

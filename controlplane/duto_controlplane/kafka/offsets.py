@@ -103,8 +103,9 @@ def fetch_offsets(
             if verify or pipeline.is_paused(node.id):
                 readers[node.id] |= _offsets_after_truncation(kafka, retained, commits)
         declared = published.topics.get(name)
-        # Only a node with an endpoint writes outside transactions.
-        gapless = declared is not None and not declared.compact and published.nodes[declared.node].endpoint is not None
+        writer = published.nodes[declared.node] if declared and not declared.compact else None
+        # Only a node with an endpoint writes outside transactions, unless it dedupes.
+        gapless = writer is not None and writer.endpoint is not None and not writer.dedupes
         compact = owned[name].config.get("cleanup.policy") == "compact"
         topics[name] = TopicOffsets(retained, readers, gapless, compact)
     return topics

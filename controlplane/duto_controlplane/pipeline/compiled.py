@@ -88,6 +88,7 @@ class Endpoint(msgspec.Struct, frozen=True):
     host: str
     port: int
     path: str
+    tls: bool = False
 
 
 class VerifySpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -147,6 +148,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     """For an Output, whether a deleted pipeline of this name may have loaded the same rows: the plan could not ask."""
     surveyed: bool = False
     removable: bool = False
+    dedupes: bool = False
     found_tables: list[SourceTable] = []
     """For an Input with patterns, the tables that surveys have found. Each has a topic."""
 

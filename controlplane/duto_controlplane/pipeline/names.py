@@ -50,3 +50,7 @@ def changelog_topic(pipeline: str, node: int, generation: int) -> str:
 
 def build_topic(pipeline: str, node: int) -> str:
     return f"{INTERNAL}-{qualified(pipeline, node, 'build')}"
+
+
+def delivery_ids_topic(pipeline: str, node: int) -> str:
+    return f"{INTERNAL}-{qualified(pipeline, node, 'delivery-ids')}"

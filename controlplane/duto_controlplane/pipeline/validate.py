@@ -165,7 +165,11 @@ def _check_common_settings(node: ParsedNode) -> Iterator[Finding]:
     """Checks that the settings outside `config` suit the node's type."""
     document, traits = node.document, node.traits
     if traits.single_copy and max(document.scale.min, document.scale.max or 1) > 1:
-        yield "single_copy", "scale", tr("{type} always runs as one copy", type=document.type), tr("Remove `scale`")
+        if traits.dedupes:
+            fix = tr("Remove `scale`, or set `dedupe: false`")
+            yield "single_copy", "scale", tr("{type} runs as one copy while it dedupes", type=document.type), fix
+        else:
+            yield "single_copy", "scale", tr("{type} always runs as one copy", type=document.type), tr("Remove `scale`")
     if node.kind == "output" and "topic" in document.model_fields_set:
         yield "unknown_setting", "topic", tr("an Output has no topic"), tr("Remove `topic`")
     if traits.main_topic and document.topic.suffix in traits.routes:

@@ -136,12 +136,15 @@ def _compile_node(node: ParsedNode, sources: list[str], compiled: CompiledPipeli
         hung_after=seconds(document.health.hung_after),
         memory=int(document.memory) if document.memory else None,
         surveyed=traits.surveyed,
+        dedupes=traits.dedupes,
         removable=traits.removable,
         found_tables=list(node.found_tables),
         verify=VerifySpec.of(document.verify) if document.verify else None,
         build=facts.builds.get(node.id),
         state_partitions=compiled.topics[sources[0]].partitions if traits.stateful else 0,
-        endpoint=Endpoint(listen.host, listen.port or facts.ports[node.id], str(listen.path)) if listen else None,
+        endpoint=Endpoint(listen.host, listen.port or facts.ports[node.id], str(listen.path), listen.tls)
+        if listen
+        else None,
     )
 
 

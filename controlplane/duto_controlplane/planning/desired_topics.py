@@ -8,6 +8,7 @@ from duto_controlplane.pipeline.compiled import CompiledPipeline, Node, Topic
 from duto_controlplane.store.owned import OwnedTopic
 from duto_controlplane.store.pipelines import Pipeline
 from duto_runtime.kafka.clients import DEAD_LETTER_MAX_BYTES, TOPIC_MAX_BYTES
+from duto_runtime.kafka.delivery_ids import RETENTION_MS
 from duto_runtime.sdk.duration import LONGEST
 
 _MIB = 1024 * 1024
@@ -25,6 +26,7 @@ _BUNDLED_SMALL_SEGMENT = 16 * _MIB
 _TOMBSTONE_MS = 60_566_400_000  # This is 701 days, the most that Confluent Cloud accepts.
 _COMPACT = _SMALL_SEGMENTS | {"cleanup.policy": "compact"}
 _FITS_DEAD_LETTERS = {"max.message.bytes": str(DEAD_LETTER_MAX_BYTES)}
+_EXPIRES_IDS = {"retention.ms": str(RETENTION_MS)}  # No group reads this topic, so Kafka may expire it.
 _SOON_COMPACTED = {"max.compaction.lag.ms": str(COMPACTION_LAG_MS)}
 
 
@@ -45,11 +47,14 @@ def desired_topics(pipelines: Iterable[Pipeline], largest_segment: int | None = 
 
 
 def internal_topics(pipeline: CompiledPipeline, node: Node) -> dict[str, dict[str, str]]:
-    """Returns the settings of the node's state, dead-letter and build topics, by name. Each has one partition."""
+    """Returns the settings of the node's topics other than changelogs and redrives, by name. Each has one partition."""
     topics = {}
-    # An Input that listens keeps no state, and answers the sender with an error in place of writing a dead letter.
-    if node.endpoint is None:
+    # An Input that listens claims a slot only if it dedupes, and answers the sender in place of writing a dead letter.
+    if node.endpoint is None or node.dedupes:
         topics[names.state_topic(pipeline.name, node.id)] = _COMPACT
+    if node.dedupes:
+        topics[names.delivery_ids_topic(pipeline.name, node.id)] = _SMALL_SEGMENTS | _EXPIRES_IDS
+    if node.endpoint is None:
         topics[names.dead_letter_topic(pipeline.name, node.id)] = _COMPACT | _FITS_DEAD_LETTERS | _SOON_COMPACTED
     if node.build:
         topics[names.build_topic(pipeline.name, node.id)] = _SMALL_SEGMENTS

@@ -29,6 +29,7 @@ from duto_runtime.sdk.spec import Spec
 _SETTING_OF_SPEC_FIELD = {
     **dict.fromkeys(["group", "generation", "reload", "reload_only", "changelog"], "group_suffix"),
     "listen": "config",
+    "delivery_ids": "config",
     "build_topic": "build",
     "sources": "from",
     "targets": "topic",

@@ -53,6 +53,7 @@ def build_spec(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) 
     topic_ids = {name: owned[name].topic_id or "" for name in pipeline.published.topics if name in owned}
     state = owned.get(names.state_topic(pipeline.name, node.id))
     changelog = owned.get(pipeline.published.changelog(node) or "")
+    ids = owned.get(names.delivery_ids_topic(pipeline.name, node.id)) if node.dedupes else None
     # A redrive topic joins the spec once it exists, so that a failure to create it never stops the node.
     redrive = owned.get(pipeline.redrive_topic(node.id) or "")
     if redrive and redrive.topic_id and redrive.pipeline_id == pipeline.id:
@@ -88,6 +89,7 @@ def build_spec(pipeline: Pipeline, node: Node, owned: Mapping[str, OwnedTopic]) 
         redrive_topic=redrive.name if redrive and redrive.name in sources else None,
         reads_origins=_reads_origins(pipeline, node),
         changelog=Target(changelog.name, changelog.topic_id or "", compact=True) if changelog else None,
+        delivery_ids=Target(ids.name, ids.topic_id or "") if ids else None,
         build_topic=names.build_topic(pipeline.name, node.id) if node.build else None,
         build=node.build,
         listen=Address(node.endpoint.host, node.endpoint.port) if node.endpoint else None,

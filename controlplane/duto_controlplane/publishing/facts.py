@@ -156,7 +156,7 @@ class FactCollector:
 
     def _find_foreign_topics(self, parsed: ParsedPipeline) -> set[str]:
         """Returns the topics that the pipeline needs, and that exist in Kafka but were not created by this Duto."""
-        internal = (names.state_topic, names.dead_letter_topic, names.build_topic)
+        internal = (names.state_topic, names.dead_letter_topic, names.build_topic, names.delivery_ids_topic)
         needed = {topic.name for topic in parsed.topics()}
         needed |= {topic_name(parsed.name, id) for id in parsed.nodes for topic_name in internal}
         with kafka_errors():

@@ -13,7 +13,7 @@ from duto_runtime.sdk.spec import Spec
 
 def fence_slot(kafka: Kafka, spec: Spec, slot: int) -> None:
     """Ends the slot's open transaction, and stops any copy that is still running in it from ever writing again."""
-    if spec.listen is not None:
+    if spec.listen is not None and spec.delivery_ids is None:
         return
     if kafka.describe([spec.state_topic]):
         State(kafka.cluster, spec, slot).claim()

@@ -80,8 +80,8 @@ class ProcessReconciler:
         """Returns the ids of the topics that running copies read or write."""
         specs = self._live_specs()
         read = {source.id for spec in specs for source in spec.sources}
-        changelogs = {spec.changelog.id for spec in specs if spec.changelog}
-        return read | changelogs | {target.id for spec in specs for target in spec.targets.values()}
+        internal = {topic.id for spec in specs for topic in (spec.changelog, spec.delivery_ids) if topic}
+        return read | internal | {target.id for spec in specs for target in spec.targets.values()}
 
     def groups_in_use(self) -> set[str | None]:
         return {spec.group for spec in self._live_specs()}

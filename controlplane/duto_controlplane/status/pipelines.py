@@ -238,4 +238,4 @@ def _endpoint_url(endpoint: Endpoint, service: str | None, request_host: str) ->
         host = request_host if ip_address(host).is_unspecified else host
     if ":" in host:  # an IPv6 address
         host = f"[{host}]"
-    return f"http://{host}:{endpoint.port}/{endpoint.path.removeprefix('/')}"
+    return f"{'https' if endpoint.tls else 'http'}://{host}:{endpoint.port}/{endpoint.path.removeprefix('/')}"

@@ -23,7 +23,7 @@ from duto_i18n.wire import from_wire
 from duto_runtime import Message, Rejected
 from duto_runtime.dry_run.trial import Reply, Request
 from duto_runtime.kafka.writer import unsendable
-from duto_runtime.sdk.settings import Keying
+from duto_runtime.sdk.settings import Keying, Receiving
 from duto_runtime.sdk.spec import Target
 from duto_runtime.secrets.redaction import Redactor
 
@@ -98,8 +98,9 @@ class TransformRunner:
         run = Run([Outcome(sample.message) for sample in samples], [])
         topics: _TopicContents = {topic_ref: [] for topic_ref in wiring.topics}
         for index, (sample, outcome) in enumerate(zip(samples, run.outcomes, strict=True)):
-            if sample.topic in topics and self._assign_key(wiring.nodes[sample.topic.node], sample, outcome):
-                topics[sample.topic].append((index, outcome.input))
+            if sample.topic in topics:
+                received = self._receive(wiring.nodes[sample.topic.node], sample, outcome)
+                topics[sample.topic] += [(index, message) for message in received]
         builds = {node.id: self._builds.executable(node) for node in wiring.transforms}
         deadline = time.monotonic() + RUN_SECONDS
         for node in wiring.transforms:
@@ -119,16 +120,23 @@ class TransformRunner:
                     run.outcomes[sample_index].results.append(FinalResult(wiring.label(topic_ref), outputs, sent))
         return run
 
-    def _assign_key(self, writer: ParsedNode, sample: Sample, outcome: Outcome) -> bool:
-        """Gives a sample without a key the one that its Input would. Returns False if the Input rejects it."""
-        if not sample.has_key and isinstance(writer.config, Keying):
-            try:
-                outcome.input = replace(sample.message, key=writer.config.key_of(sample.message))
-            except Rejected as rejected:
-                outcome.rejections.append(
-                    Rejection(node=writer.id, error=self._redact_and_truncate(str(rejected)), halts=False)
-                )
-        return not outcome.rejections
+    def _receive(self, writer: ParsedNode, sample: Sample, outcome: Outcome) -> list[Message]:
+        """Returns the messages that its Input would make of a sample without a key. There are none if it refuses it."""
+        config, message = writer.config, sample.message
+        if sample.has_key or not isinstance(config, Keying | Receiving):
+            return [message]
+        try:
+            if isinstance(config, Receiving):
+                messages = config.messages_of(message)
+            else:
+                messages = [replace(message, key=config.key_of(message))]
+        except Rejected as rejected:
+            error = self._redact_and_truncate(str(rejected))
+            outcome.rejections.append(Rejection(node=writer.id, error=error, halts=False))
+            return []
+        if len(messages) == 1:
+            outcome.input = replace(message, key=messages[0].key)
+        return messages
 
     def _build_request(self, wiring: Wiring, node: ParsedNode, messages: list[Message], build: Path | None) -> Request:
         document = node.document

@@ -80,6 +80,16 @@ class Message(msgspec.Struct, gc=False):
         return dict(self.headers or ()).get(name)
 
 
+class Delivery(NamedTuple):
+    """Says that the next `size` messages of a request came together, and identifies them.
+
+    They are dropped as a repeat if every one of `ids` has come before. With no id they are never dropped.
+    """
+
+    ids: Sequence[bytes]
+    size: int
+
+
 class Result(msgspec.Struct, array_like=True, gc=False):
     """A message that a Transform sends. `source` is the index, in the batch, of the message that it was made from."""
 

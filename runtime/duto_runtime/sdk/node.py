@@ -17,12 +17,12 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from duto_runtime.sdk.comparison import DestinationSide, SourceSide
 from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
 from duto_runtime.sdk.memory import MemoryLimit
-from duto_runtime.sdk.message import Anchors, Batch, Message, Offsets, Result, time_suffix
+from duto_runtime.sdk.message import Anchors, Batch, Delivery, Message, Offsets, Result, time_suffix
 from duto_runtime.sdk.settings import NodeConfig
 from duto_runtime.sdk.spec import Target
 from duto_runtime.sdk.survey import Survey
@@ -248,12 +248,13 @@ class Input(Node[ConfigT]):
         raise NotImplementedError
 
 
-Emit = Callable[[Sequence[Message]], Awaitable[None]]
-"""Sends a Listener's messages, and returns once Kafka has all of them.
+class Emit(Protocol):
+    def __call__(self, messages: Sequence[Message], deliveries: Sequence[Delivery] = (), /) -> Awaitable[None]:
+        """Sends a Listener's messages, and returns once Kafka has all of them.
 
-It raises `Unavailable` when Kafka may not have them. It raises `Rejected`, before sending any, when one of them can
-never fit its topic.
-"""
+        It raises `Unavailable` when Kafka may not have them. It raises `Rejected`, before sending any, when one of them
+        can never fit its topic. If the traits say `dedupes`, it leaves out the `deliveries` that Kafka already has.
+        """
 
 
 class Listener(Node[ConfigT]):

@@ -85,6 +85,7 @@ class Listen:
     host: str
     port: int | None
     path: str
+    tls: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,8 @@ class Traits:
     """
     listen: Listen | None = None
     """Where a `Listener` takes requests."""
+    dedupes: bool = False
+    """The node is a `Listener` that gives `emit` the ids of its deliveries. It must also say `single_copy`."""
     trusts_loopback: bool = False
     """The node does not authenticate senders, which is safe only because it listens on loopback."""
     requires: tuple[tuple[str, str], ...] = ()
@@ -174,3 +177,11 @@ class Keying(Protocol):
 
     def key_of(self, message: Message) -> bytes | None:
         """Returns the key for this value and these headers. Raises `Rejected` if the Input would refuse them."""
+
+
+@runtime_checkable
+class Receiving(Protocol):
+    """Replaces `Keying` for an Input that may also convert or split what it is sent."""
+
+    def messages_of(self, sample: Message) -> list[Message]:
+        """Returns the messages for this value and these headers. Raises `Rejected` if the Input would refuse them."""

@@ -87,6 +87,8 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     """The sources may hold a Transform's results of redriven dead letters, so the node must check their headers."""
     changelog: Target | None = None
     """Where a stateful node keeps this generation's state."""
+    delivery_ids: Target | None = None
+    """Where a Listener that dedupes keeps the ids of its deliveries."""
     build_topic: str | None = None
     build: str | None = None
     listen: Address | None = None

@@ -18,7 +18,7 @@ from duto_runtime.__main__ import main
 from duto_runtime.delivery.output import OutputHandler
 from duto_runtime.kafka.reader import Reader
 from duto_runtime.kafka.writer import Outgoing, Writer
-from duto_runtime.loops.listener import ListenerProducer
+from duto_runtime.loops.listener_producer import ListenerProducer
 from duto_runtime.sdk.message import Batch, Message
 
 
@@ -47,12 +47,12 @@ def _patch_writer(point: str) -> None:
             commit(self)
         _die()
 
-    def send_then_die(self: Writer, messages: Iterable[Outgoing]) -> None:
-        send(self, messages := list(messages))
+    def send_then_die(self: Writer, messages: Iterable[Outgoing], *more: Any) -> None:
+        send(self, messages := list(messages), *more)
         if messages:
             patch.object(Writer, "commit", die_at_commit).start()
 
-    async def emit_then_die(self: Any, messages: Sequence[Message]) -> None:
+    async def emit_then_die(self: Any, messages: Sequence[Message], *_: object) -> None:
         if point == "committed":
             await emit(self, messages)
         _die()

@@ -28,6 +28,8 @@ class InputTrial:
     def start(self, secrets: dict[str, str] | None = None, crash: str | None = None) -> Process:
         port = self.gate.port
         self.rig.change(config=self.origin.config(port), listen=Address(LOOPBACK, port) if self.origin.pushes else None)
+        if self.origin.dedupes:
+            self.rig.keep_delivery_ids()
         return self.rig.start(secrets or self.origin.secrets(port), crash=crash)
 
     def add(self, count: int) -> None:
@@ -90,7 +92,7 @@ class InputConformance:
 
     def test_a_frozen_copy_that_wakes_after_its_replacement_writes_nothing(self, trial: InputTrial) -> None:
         if trial.origin.pushes:
-            pytest.skip("copies of a Listener share their work")
+            pytest.skip("two copies of a Listener cannot open one port")
         frozen = trial.start()
         trial.add(20)
         trial.require_all()

@@ -23,6 +23,8 @@ class Origin(ABC):
     """The port that the gate must use, for a server that tells its clients where to connect. 0 means any port."""
     pushes: bool = False
     """Whether it sends to a `Listener`, at the port that `config` is given. It then has nothing to read again."""
+    dedupes: bool = False
+    """Whether it sends to a `Listener` whose traits say `dedupes`."""
     repeats: bool = False
     """Whether a crash may make an item arrive twice."""
 

@@ -121,6 +121,12 @@ class Rig:
         if self.spec.changelog is None or self.spec.changelog.name != topic:
             self.change(changelog=Target(topic, self.create_topics({topic: PARTITIONS})[topic], compact=True))
 
+    def keep_delivery_ids(self) -> None:
+        """Gives the spec a topic for the ids of deliveries, as a publish of a Listener that dedupes would."""
+        if self.spec.delivery_ids is None:
+            topic = f"{self.spec.pipeline}-delivery-ids"
+            self.change(delivery_ids=Target(topic, self.create_topics({topic: 1})[topic]))
+
     def start(self, secrets: Mapping[str, str] = {}, *, slot: int = 0, crash: str | None = None) -> Process:
         """Starts a copy. With `crash`, it kills itself at that point: see `crash.py`."""
         folder = self._folder / f"copy-{len(self.processes)}"

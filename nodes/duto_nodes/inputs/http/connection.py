@@ -36,7 +36,7 @@ class Connection(asyncio.Protocol):
     The sender has `_seconds_left`. They run out while it is waited for, and each byte that it sends wins some back.
     """
 
-    def __init__(self, connections: set["Connection"], *, app_state: dict[str, Any], **options: Any) -> None:
+    def __init__(self, connections: set[Any], *, app_state: dict[str, Any], **options: Any) -> None:
         self._connections = connections
         self._http: asyncio.Protocol | None = HttpToolsProtocol(app_state=app_state | {"connection": self}, **options)
         """Uvicorn's protocol, or None once the connection is refused or lost."""
@@ -200,7 +200,8 @@ class Connection(asyncio.Protocol):
             headers = b"".join(b"%s: %s\r\n" % header for header in [*error.headers, (b"connection", b"close")])
             status = b"HTTP/1.1 %d %s\r\n" % (error.status, error.status.phrase.encode())
             self._transport.write(status + headers + b"\r\n" + error.body)
-            self._transport.write_eof()
+            if self._transport.can_write_eof():  # TLS cannot.
+                self._transport.write_eof()
             self._transport.resume_reading()
 
     def _detach(self, cause: Exception | None) -> None:

@@ -1,8 +1,9 @@
-"""Chooses the request headers that become headers of its messages."""
+"""Chooses the request headers, and the part of the query string, that become headers of its messages."""
 
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from urllib.parse import unquote_to_bytes
 
 from duto_nodes.inputs.http.errors import RawHeaders
 from duto_runtime.sdk.message import Headers
@@ -28,14 +29,39 @@ _MESSAGE_KEY = re.compile(
     | message | event | record | row | object | entity | business | foreign | kafka)-?key$""",
     re.VERBOSE,
 )
+_QUERY_CREDENTIAL = re.compile(r"senha|segredo|^chave(-?(api|secreta))?$")
+_PARAMETER_NAME = re.compile(rb"(?:^|;)([^=;]*)=")
+
+QUERY_HEADER = "duto-query"
+
+
+def _is_credential(words: str) -> bool:
+    return bool(_CREDENTIAL.search(words) or (_KEY.search(words) and not _MESSAGE_KEY.search(words)))
 
 
 @lru_cache(maxsize=256)
 def _kept_name(raw_name: bytes) -> str | None:
     name = raw_name.decode("latin-1")
     words = re.sub(r"[_.]", "-", name)
-    credential = _CREDENTIAL.search(words) or (_KEY.search(words) and not _MESSAGE_KEY.search(words))
-    return None if credential or words.startswith("duto-") or _TRANSPORT.fullmatch(words) else name
+    return None if _is_credential(words) or words.startswith("duto-") or _TRANSPORT.fullmatch(words) else name
+
+
+@lru_cache(maxsize=256)
+def _is_credential_parameter(raw_name: bytes) -> bool:
+    name = unquote_to_bytes(raw_name).decode("latin-1")
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "-", name).strip("-").lower()
+    return _is_credential(words) or _is_credential(name.lower()) or bool(_QUERY_CREDENTIAL.search(words))
+
+
+def public_query(query: bytes, credential: bytes | None) -> bytes:
+    """Returns the query string as it was sent, less the parameters that are named as credentials or hold this one."""
+
+    def is_public(parameter: bytes) -> bool:
+        if credential and unquote_to_bytes(parameter.split(b"=", 1)[-1]) == credential:
+            return False
+        return not any(map(_is_credential_parameter, _PARAMETER_NAME.findall(parameter)))
+
+    return b"&".join(each for each in query.split(b"&") if is_public(each))
 
 
 def message_headers(headers: RawHeaders, by_name: Mapping[bytes, bytes]) -> Headers:

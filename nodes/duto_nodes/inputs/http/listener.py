@@ -11,9 +11,11 @@ from typing import Any, cast
 import uvicorn
 
 from duto_nodes.inputs.http import connection
+from duto_nodes.inputs.http.certificate import server_context
 from duto_nodes.inputs.http.config import HttpInputConfig
 from duto_nodes.inputs.http.connection import Connection
 from duto_nodes.inputs.http.endpoint import Endpoint
+from duto_nodes.inputs.http.tls import TlsHandshake
 from duto_runtime.sdk.node import Emit, Listener
 
 DRAIN_SECONDS = 13.0
@@ -29,11 +31,15 @@ class _Server(uvicorn.Server):
 
 class HttpInput(Listener[HttpInputConfig]):
     async def serve(self, listening: socket.socket, emit: Emit, stopping: Callable[[], Awaitable[object]]) -> None:
-        connections: set[Connection] = set()
+        connections: set[Connection | TlsHandshake] = set()
+        protocol: Callable[..., asyncio.Protocol] = partial(Connection, connections)
+        if self.config.certificate and self.config.private_key:
+            context = server_context(self.config.certificate, self.config.private_key)
+            protocol = partial(TlsHandshake, context, connections, protocol)
         config = uvicorn.Config(
             Endpoint(self.config, emit, self.context.log),
             interface="asgi3",
-            http=cast(type[asyncio.Protocol], partial(Connection, connections)),
+            http=cast(type[asyncio.Protocol], protocol),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -71,7 +77,7 @@ class HttpInput(Listener[HttpInputConfig]):
             await asyncio.sleep(0)
 
 
-async def _drain(connections: set[Connection], seconds: float) -> None:
+async def _drain(connections: set[Connection | TlsHandshake], seconds: float) -> None:
     """Waits until every connection has had its answer and is closed."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
