@@ -299,6 +299,22 @@ def test_a_build(golden, rig, tmp_path):
     assert (tmp_path / "built").read_bytes() == bytes(range(40))
 
 
+def notices_in(received):
+    assert received[:8] in protocol.GREETINGS
+    rest, notices = received[8:], []
+    while rest:
+        end = 4 + int.from_bytes(rest[:4])
+        notice, rest = msgspec.msgpack.decode(rest[4:end], type=protocol.Notice), rest[end:]
+        notices.append((notice.kind, notice.source, notice.reason))
+    return notices
+
+
+@reads("A compiled function, and its framing", "format2/retry.json")
+def test_a_built_go_functions_request_for_a_retry(golden):
+    notices = notices_in(bytes.fromhex(loaded(golden)["received"]))
+    assert notices == [(protocol.DONE, 0, ""), (protocol.RETRY, 0, "erp is away")]
+
+
 @reads("A compiled function, and its framing", "format1/framing.json")
 def test_what_a_built_go_function_is_sent_and_answers(golden, tmp_path):
     sent, received, memory = (bytes.fromhex(loaded(golden)[part]) for part in ("sent", "received", "ledger"))
@@ -306,12 +322,7 @@ def test_what_a_built_go_function_is_sent_and_answers(golden, tmp_path):
     request = protocol.Request(0, msgspec.msgpack.decode(sent[4:])[1], 32 << 20, 16 << 20, *columns)
     assert msgspec.msgpack.encode(request) == sent[4:]
 
-    assert received.startswith(protocol.GREETING)
-    rest, notices = received.removeprefix(protocol.GREETING), []
-    while rest:
-        end = 4 + int.from_bytes(rest[:4])
-        notice, rest = msgspec.msgpack.decode(rest[4:end], type=protocol.Notice), rest[end:]
-        notices.append((notice.kind, notice.source, notice.reason))
+    notices = notices_in(received)
     assert notices == [(protocol.DONE, 0, ""), (protocol.FAILED, 1, "no value"), (protocol.DONE, 0, "")]
 
     with closing(protocol.SharedResultBuffer(tmp_path)) as buffer:

@@ -384,7 +384,7 @@ def test_a_failing_init_is_a_misconfiguration(start, how, text):
 
 def test_an_executable_of_another_protocol_version_is_refused(start, executable, tmp_path):
     other = tmp_path / "other"
-    other.write_bytes(executable.read_bytes().replace(b"DUTO\0\0\0\1", b"DUTO\0\0\0\2"))
+    other.write_bytes(executable.read_bytes().replace(b"DUTO\0\0\0\2", b"DUTO\0\0\0\3"))
     other.chmod(0o755)
     with pytest.raises(Misconfigured, match="another version of Duto"):
         start(build=other)

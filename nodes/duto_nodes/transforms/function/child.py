@@ -19,14 +19,15 @@ from duto_nodes.transforms.function.memory_monitor import MemoryMonitor
 from duto_nodes.transforms.function.protocol import (
     CHANNEL_VARIABLE,
     FAILED,
-    GREETING,
+    GREETINGS,
+    RETRY,
     Notice,
     Request,
     SharedResultBuffer,
 )
 from duto_nodes.transforms.function.stdout_logger import StdoutLogger
 from duto_runtime import sandbox
-from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.errors import Misconfigured, Unavailable
 from duto_runtime.sdk.memory import format_size
 from duto_runtime.sdk.node import Context
 
@@ -37,6 +38,7 @@ _TICK_SECONDS = 0.05
 _GRACE_SECONDS = 0.15
 """The time that is added to `timeout` for the child's own work around a message."""
 _LAUNCH_SECONDS = 30
+_MAX_REASON_CHARACTERS = 1000
 _decode_notice = msgspec.msgpack.Decoder(Notice).decode
 
 
@@ -63,6 +65,15 @@ class TimedOut(ChildDied):
 
 class OutOfMemory(ChildDied):
     """The child was killed for using too much memory, which earlier messages may have leaked."""
+
+
+class RetryRequested(Unavailable):
+    """The function has asked for a retry, while it started or on the first message that it has not handled."""
+
+    def __init__(self, reason: str) -> None:
+        if len(reason) > _MAX_REASON_CHARACTERS:  # It is cut between words, since half a secret would not be redacted.
+            reason = reason[:_MAX_REASON_CHARACTERS].rpartition(" ")[0] + "…"
+        super().__init__(tr("the function asked for a retry: {reason}", reason=reason or tr("no reason given")))
 
 
 class ChildProcess:
@@ -106,9 +117,9 @@ class ChildProcess:
         self._stdout = StdoutLogger(cast("IO[bytes]", self._process.stdout), context.log, program.crash_start)
 
     def wait_until_ready(self) -> None:
-        """Waits for the function to initialize, and raises `Misconfigured` if it fails."""
+        """Waits for the function to initialize, and raises `Misconfigured` or `RetryRequested` if it does not."""
         try:
-            if self._receive(len(GREETING), _LAUNCH_SECONDS) != GREETING:
+            if self._receive(len(GREETINGS[0]), _LAUNCH_SECONDS) not in GREETINGS:
                 raise Misconfigured(tr("the function was built by another version of Duto: publish the pipeline again"))
             notice = self._receive_notice()
             if not self.memory.check():
@@ -117,12 +128,14 @@ class ChildProcess:
             raise Misconfigured(tr("the function did not start: {cause}", cause=error)) from None
         if notice.kind == FAILED:
             raise Misconfigured(tr("the function did not start: {cause}", cause=notice.reason))
+        if notice.kind == RETRY:
+            raise RetryRequested(notice.reason)
         self.memory.busy.clear()
 
     def run(self, request: Request, rejections: list[Notice]) -> None:
-        """Has the child handle a request, or raises `ChildDied`.
+        """Has the child handle a request, or raises `ChildDied` or `RetryRequested`.
 
-        Either way, the buffer and `rejections` hold its work.
+        In each case, the buffer and `rejections` hold its work.
         """
         frame = bytearray(4)
         msgspec.msgpack.Encoder().encode_into(request, frame, 4)
@@ -134,6 +147,8 @@ class ChildProcess:
         self._meanwhile()
         while (notice := self._receive_notice()).kind == FAILED:
             rejections.append(notice)
+        if notice.kind == RETRY:
+            raise RetryRequested(notice.reason)
         self.memory.busy.clear()
 
     def close(self) -> None:

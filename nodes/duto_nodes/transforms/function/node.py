@@ -6,7 +6,7 @@ from abc import abstractmethod
 from typing import NamedTuple, TypeVar
 
 from duto_i18n import plain, tr
-from duto_nodes.transforms.function.child import ChildDied, ChildProcess, OutOfMemory, Program, TimedOut
+from duto_nodes.transforms.function.child import ChildDied, ChildProcess, OutOfMemory, Program, RetryRequested, TimedOut
 from duto_nodes.transforms.function.config import FunctionConfig
 from duto_nodes.transforms.function.protocol import (
     BATCH_WEIGHT,
@@ -16,6 +16,7 @@ from duto_nodes.transforms.function.protocol import (
     SharedResultBuffer,
     inherit_headers,
 )
+from duto_nodes.transforms.function.rejection_streak import RejectionStreak
 from duto_runtime.sdk.message import Batch, Result
 from duto_runtime.sdk.node import Context, Transform
 
@@ -30,6 +31,8 @@ class Attempt(NamedTuple):
 
     handled: int
     death: ChildDied | None
+    interrupted: bool
+    """Whether the child was ended so that a new one can try the next message, which may then have to wait."""
 
 
 class Function(Transform[ConfigT]):
@@ -44,6 +47,9 @@ class Function(Transform[ConfigT]):
         """The most memory that a fresh child has used."""
         self._isolate_next = False
         """Whether the next message runs alone in a fresh child with all available memory, to rule out a leak."""
+        self._streak = RejectionStreak()
+        self._retry: RetryRequested | None = None
+        """It is raised once the messages before the one that asked for it are committed."""
 
     @abstractmethod
     def program(self) -> Program:
@@ -61,18 +67,22 @@ class Function(Transform[ConfigT]):
         results: list[Result] = []
         index, weight_left = 0, BATCH_WEIGHT
         suspect = None  # The index of a message that the child has died on once.
+        interrupted = False
         while index < len(batch):
             # The first message always runs, for progress. So does a suspect, as the next batch would forget its crash.
             may_stop = index > 0 and index != suspect
-            if may_stop and (weight_left <= 0 or time.monotonic() >= deadline):
+            if may_stop and (interrupted or weight_left <= 0 or time.monotonic() >= deadline):
                 batch.stop_at(index)
                 break
             self._restart_child_if_full()
             was_isolated = self._isolate_next
-            handled, death = self._attempt(batch, self._build_request(batch, index, deadline, weight_left))
+            request = self._build_request(batch, index, deadline, weight_left)
+            handled, death, interrupted = self._attempt(batch, request)
             results += self._buffer.results()
             weight_left -= self._buffer.totals.weight
             index += handled
+            if interrupted:
+                suspect = None
             if death is None:
                 continue
             if isinstance(death, OutOfMemory):
@@ -98,6 +108,10 @@ class Function(Transform[ConfigT]):
 
     def _attempt(self, batch: Batch, request: Request) -> Attempt:
         """Runs a request and records its rejections. A death is reported only if it left a message unhandled."""
+        if self._child is None:
+            self.context.meanwhile()  # This commits the previous batch, which a failure to start would discard.
+        if self._retry is not None:
+            raise self._retry
         self.context.allow(2 * self.config.timeout)  # One timeout is for the start, and one for a message.
         child = self._ensure_child()
         rejections: list[Notice] = []
@@ -109,6 +123,9 @@ class Function(Transform[ConfigT]):
             if self._isolate_next:
                 child.memory.check()
                 self._update_baseline(child)
+        except RetryRequested as retry:
+            self._retry = retry
+            self._stop_child()
         except ChildDied as error:
             death = error
             self.context.memory.restarts += isinstance(death, OutOfMemory)
@@ -118,11 +135,22 @@ class Function(Transform[ConfigT]):
             self._max_request_messages = 16
         self._isolate_next = False
         handled = self._buffer.handled
+        again = self._replace_child_if_broken(range(request.first, request.first + handled), rejections)
+        handled -= again
         for rejection in rejections:
             # A message that the buffer does not count as handled runs again, so its rejection does not count yet.
             if rejection.source < request.first + handled:
                 batch.reject(rejection.source, rejection.reason)
-        return Attempt(handled, death if handled < len(request.keys) else None)
+        return Attempt(handled, death if handled < len(request.keys) else None, bool(again or self._retry))
+
+    def _replace_child_if_broken(self, handled: range, rejections: list[Notice]) -> int:
+        """Ends a child that only rejects. Returns how many of its last messages must run again in a new one."""
+        if self._child is None:
+            return 0
+        if again := self._streak.to_run_again(handled, {rejection.source for rejection in rejections}):
+            self.context.log.warning("the function is restarted, because it keeps rejecting messages")  # verbatim
+            self._stop_child()
+        return again
 
     def _ensure_child(self) -> ChildProcess:
         if self._child is None:
@@ -146,3 +174,4 @@ class Function(Transform[ConfigT]):
         if self._child is not None:
             self._child.close()
             self._child = None
+            self._streak.end()

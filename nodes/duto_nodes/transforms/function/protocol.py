@@ -1,11 +1,14 @@
 """Defines the protocol between a node and its child process.
 
-Built executables hold the child's half, so any change needs a new `VERSION`.
+Built executables hold the child's half, so any change needs a new greeting, and the node must still serve the old ones.
 
 The child finds two descriptors in the variable `DUTO_CHANNEL`: a stream socket, and the `SharedResultBuffer`'s file.
-It sends `GREETING`, and then a `Notice`: `DONE` once it is ready, or `FAILED`. It answers each `Request` with a
+It sends a greeting, and then a `Notice`: `DONE` once it is ready, or `FAILED`. It answers each `Request` with a
 `FAILED` for every message that it rejects, and then `DONE`. Requests and notices are MessagePack, each after its length
 in four bytes, big-endian. When the socket closes, the child kills its process group, whatever the function is doing.
+
+Version 2 adds `RETRY`, which may take the place of any `DONE`. The message that asked for it is not counted as handled,
+and the node ends the child.
 """
 
 import mmap
@@ -21,10 +24,9 @@ import msgspec
 
 from duto_runtime.sdk.message import Headers, Result
 
-VERSION = 1
-GREETING = b"DUTO" + VERSION.to_bytes(4)
+GREETINGS = [b"DUTO" + version.to_bytes(4) for version in (1, 2)]
 CHANNEL_VARIABLE = "DUTO_CHANNEL"
-DONE, FAILED = 0, 1
+DONE, FAILED, RETRY = 0, 1, 2
 
 BATCH_WEIGHT = 32 * 1024 * 1024
 """A batch ends once its results weigh this much: their bytes, and 64 more for each result and each header."""

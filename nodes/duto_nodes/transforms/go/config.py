@@ -57,6 +57,10 @@ class GoConfig(FunctionConfig):
     message is tried once more in a new one, and is a dead letter if that dies too. Goroutines that outlive `Process`
     are waited for, up to 0.1 s a batch; a later crash in one is logged and costs no message.
 
+    To make a message [wait](../retries.md) instead, as when a database is away, return `duto.Retry(err)`, as it is or
+    wrapped. The node tries it again in a new process, so `Init` runs again. It may return that error too. A process
+    that rejects 10 messages in a row is also replaced.
+
     The results of one message may hold 16 MiB, counting 64 bytes more for each result and header. A goroutine's stack
     may reach 64 MiB.
 

@@ -45,6 +45,10 @@ class PythonConfig(FunctionConfig):
     new one, and is a dead letter if that dies too. The results of one message may hold 16 MiB, counting 64 bytes more
     for each result and for each header of a result whose headers changed.
 
+    To make a message [wait](../retries.md) instead, as when a database is away, `raise duto.Retry("why")`. The node
+    tries it again in a new process, so the top level and `init()` run again. They may raise it too. A process
+    that rejects 10 messages in a row is also replaced.
+
     On Linux it runs in a [sandbox](../sandbox.md), with the network, the system's files and a scratch folder. If it
     leaks, it is restarted at the node's [memory limit](../monitoring.md#memory), which costs no message.
 

@@ -9,9 +9,15 @@ import (
 )
 
 const (
-	greeting       = "DUTO\x00\x00\x00\x01"
-	done, failed   = 0, 1
+	greeting       = "DUTO\x00\x00\x00\x02"
 	maxReasonBytes = 2000
+)
+
+// The kinds of notice.
+const (
+	done = iota
+	failed
+	retry
 )
 
 // A channel is the socket to the node.

@@ -55,6 +55,7 @@ func Serve(process func(Message) ([]Message, error), setup ...func() error) {
 	}()
 	for _, step := range setup {
 		if err := guard(step); err != nil {
+			exitIfRetry(err)
 			node.notify(failed, 0, "Init: "+err.Error())
 			os.Exit(1)
 		}
@@ -78,6 +79,7 @@ func handle(r *request, process func(Message) ([]Message, error)) {
 			}
 			return err
 		})
+		exitIfRetry(err)
 		patience -= settle(goroutines, patience)
 		if err != nil {
 			node.notify(failed, source, err.Error())
@@ -86,6 +88,14 @@ func handle(r *request, process func(Message) ([]Message, error)) {
 		if int(after.weight) >= r.batchWeight || time.Since(start) >= r.duration {
 			return
 		}
+	}
+}
+
+// exitIfRetry passes on a request for a retry. The retry gets a new process, which makes its connections again.
+func exitIfRetry(err error) {
+	if _, asked := err.(retryError); asked {
+		node.notify(retry, 0, err.Error())
+		os.Exit(0)
 	}
 }
 
@@ -115,6 +125,9 @@ func guard(call func() error) (err error) {
 	}()
 	if err = call(); err == nil {
 		return nil
+	}
+	if errors.As(err, new(retryError)) {
+		return retryError{errors.New(err.Error())}
 	}
 	if text := err.Error(); text != "" {
 		return errors.New(text)

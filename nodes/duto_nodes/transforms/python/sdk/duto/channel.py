@@ -9,8 +9,8 @@ from queue import SimpleQueue
 
 import msgspec
 
-_GREETING = b"DUTO" + (1).to_bytes(4)
-_DONE, _FAILED = 0, 1
+_GREETING = b"DUTO" + (2).to_bytes(4)
+_DONE, _FAILED, _RETRY = 0, 1, 2
 
 
 class Request(msgspec.Struct, array_like=True):
@@ -44,10 +44,13 @@ class Channel:
         self._notify(_DONE, 0, "")
 
     def failed(self, source: int, reason: str) -> None:
-        self._notify(_FAILED, source, reason.encode(errors="replace").decode())
+        self._notify(_FAILED, source, reason)
+
+    def retry(self, reason: str) -> None:
+        self._notify(_RETRY, 0, reason)
 
     def _notify(self, kind: int, source: int, reason: str) -> None:
-        notice = msgspec.msgpack.encode((kind, source, reason))
+        notice = msgspec.msgpack.encode((kind, source, reason.encode(errors="replace").decode()))
         self._socket.sendall(len(notice).to_bytes(4) + notice)
 
     def _close_after_fork(self) -> None:

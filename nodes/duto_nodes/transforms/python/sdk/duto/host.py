@@ -18,6 +18,7 @@ import msgspec
 
 from .channel import Channel, Request
 from .message import Message, headers_to_send, key_or_header_bytes, value_bytes, write_json
+from .retry import Retry
 
 _RESULTS_OFFSET = 64
 _ITEM_WEIGHT = 64
@@ -36,21 +37,29 @@ def main(file: str, timeout: str) -> None:
     channel = Channel(socket)
     try:
         host = Host(_load(Path(file)), file, channel, memory)
+    except Retry as retry:
+        channel.retry(_text(retry))
+        return
     except BaseException as error:
         channel.failed(0, _describe(error, file))
         return
     gc.freeze()
-    while True:
-        faulthandler.cancel_dump_traceback_later()
-        channel.done()
-        request = channel.request()
-        faulthandler.dump_traceback_later(backstop_seconds, exit=True)
-        host.handle(request)
+    try:
+        while True:
+            faulthandler.cancel_dump_traceback_later()
+            channel.done()
+            request = channel.request()
+            faulthandler.dump_traceback_later(backstop_seconds, exit=True)
+            host.handle(request)
+    except Retry as retry:
+        channel.retry(_text(retry))
 
 
 def _load(file: Path) -> Callable[[Message], Any]:
     module = sys.modules[file.stem] = ModuleType(file.stem)
     module.__file__ = str(file)
+    # A forgotten `import duto` would otherwise show only in an outage, and turn each retry into a dead letter.
+    vars(module)["duto"] = sys.modules["duto"]
     exec(compile(file.read_text(encoding="utf-8"), file, "exec"), vars(module))
     if hasattr(module, "init"):
         module.init()
@@ -66,11 +75,15 @@ def _describe(error: BaseException, file: str, returned: object = None) -> str:
     if isinstance(returned, GeneratorType) and (suspended := returned.gi_frame):
         frames.insert(0, (suspended, suspended.f_lineno))
     lines = [line for frame, line in frames if frame.f_code.co_filename == file]
-    try:
-        text = str(error)
-    except Exception:
-        text = ""
+    text = _text(error)
     return type(error).__name__ + (f" at line {lines[-1]}" if lines else "") + (f": {text}" if text else "")
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
 
 
 class Host:
@@ -103,6 +116,8 @@ class Host:
                         raise ValueError(f"the function returned more than {message_weight >> 20} MiB for one message")
                     size += buffer.write(packed)
                     results += 1
+            except Retry:
+                raise
             except BaseException as error:
                 results, size, weight = results_before, size_before, weight_before
                 buffer.seek(_RESULTS_OFFSET + size)
@@ -121,6 +136,8 @@ def _iterate_results(returned: Any) -> Iterator[Any]:
     for item in returned if isinstance(returned, list | tuple | Iterator) else (returned,):
         if isinstance(item, Message | dict | str | bytes | bytearray):
             yield item
+        elif isinstance(item, Retry):
+            raise item
         elif item is not None:
             raise TypeError(
                 f"`process` gave a result of type {type(item).__name__}: give a message, dict, str or bytes"
