@@ -193,11 +193,15 @@ def test_a_function_that_asks_for_a_retry_ends_the_run_with_its_reason(run, tmp_
     source = """
         import duto, os
         def process(message):
-            if message.json() == 2:
+            if message.json()["id"] == 2:
                 raise duto.Retry("cannot reach " + os.environ["DSN"])
             return message
     """
-    cases = "{secrets: {erp: the-erp-dsn}, cases: [{input: {value: 1}, expect: []}, {input: {value: 2}, expect: []}]}"
+    cases = """
+        secrets: {erp: the-erp-dsn}
+        cases: [{input: {value: {id: 1}}, expect: []}, {input: {value: {id: 2}}, expect: []}]
+    """
     pipeline = write(tmp_path, cases, http_input(), python(2, ["n1"], source, env={"DSN": {"secret": "erp"}}))
     output = run("test", pipeline, code=1)
-    assert ("the function asked for a retry: cannot reach " in output, "the-erp-dsn" in output) == (True, False)
+    assert "the function asked for a retry: cannot reach " in output
+    assert "the-erp-dsn" not in output

@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 
 import psycopg
 import pytest
-from duto_runtime.testing.transforms import TransformTrial
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from duto_nodes.transforms import go, python
@@ -15,6 +14,7 @@ from duto_runtime.delivery.transactional import BACKLOG
 from duto_runtime.testing import Specimen
 from duto_runtime.testing.gate import Gate
 from duto_runtime.testing.rig import Rig
+from duto_runtime.testing.transforms import TransformTrial
 from tests.support.servers import obtaining
 
 # A message names a file in the working folder, which makes it wait. "cut" breaks the process for good.

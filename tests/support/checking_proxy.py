@@ -83,11 +83,12 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in reply.headers.items():
             if name not in _PER_HOP:
                 self.send_header(name, value)
-        self.send_header("content-length", str(len(reply.body)))
+        length = reply.headers.get("content-length", 0) if self.command == "HEAD" else len(reply.body)
+        self.send_header("content-length", str(length))
         self.end_headers()
         self.wfile.write(reply.body)
 
-    do_POST = do_PUT = do_DELETE = do_GET
+    do_HEAD = do_POST = do_PUT = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass

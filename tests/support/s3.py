@@ -1,10 +1,15 @@
-"""Provides a bucket on the MinIO of the fixture `minio`, as a destination and as a source of files."""
+"""Provides a bucket on the MinIO of the fixture `minio`, as a destination and as a source of files, and a proxy."""
 
 import json
 import uuid
 
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
 from duto_deploy.host.ports import LOOPBACK
 from duto_runtime.testing import Destination
+from tests.support.checking_proxy import CheckingProxy, Reply
 from tests.support.minio_server import REGION
 
 
@@ -50,6 +55,14 @@ class S3Bucket(Destination):
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
         return sorted(item["Key"] for page in pages for item in page.get("Contents", ()))
 
+    def leftovers(self):
+        """Returns the names of all versions, delete markers and unfinished uploads."""
+        versions = self.client.list_object_versions(Bucket=self.name)
+        uploads = self.client.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
+        return sorted(
+            each["Key"] for each in versions.get("Versions", []) + versions.get("DeleteMarkers", []) + uploads
+        )
+
     def read(self, name):
         return self.client.get_object(Bucket=self.name, Key=name)["Body"].read()
 
@@ -77,3 +90,31 @@ class S3Bucket(Destination):
     def clear(self):
         for name in self.names():
             self.client.delete_object(Bucket=self.name, Key=name)
+
+
+class S3Proxy(CheckingProxy):
+    """Stands in front of MinIO, to behave as another store would."""
+
+    def __init__(self, minio, tls_folder=None):
+        super().__init__(minio.port, tls_folder)
+        self._signer = S3SigV4Auth(Credentials(minio.username, minio.password), "s3", REGION)
+        self.requests = []
+        self.intercept = lambda request: None
+        """Gives a reply in place of MinIO's, or None."""
+
+    def answer(self, request):
+        self.requests.append(request._replace(body=len(request.body)))
+        return self.intercept(request) or self.forward(request)
+
+    def forward_edited(self, request, *, without=None, body=None):
+        """Signs a request again, without a header or with another body, and forwards it."""
+        kept = {name: request.headers[name] for name in ("content-md5", "if-none-match") if name in request.headers}
+        kept.pop(without, None)
+        edited = AWSRequest(request.method, self.url + request.path, kept, body or request.body)
+        edited.headers["host"] = request.headers["host"]
+        self._signer.add_auth(edited)
+        return self.forward(request._replace(headers=edited.headers, body=edited.data))
+
+
+def s3_error(status, code):
+    return Reply(status, f"<Error><Code>{code}</Code><Message>Simulated.</Message></Error>".encode(), {})

@@ -31,6 +31,7 @@ def test_one_topic_fans_out_to_every_output_with_every_count_matching(duto, pipe
             stack.enter_context(HttpDestination(batched=False)),
             stack.enter_context(ElasticsearchIndex(fixture("elasticsearch"))),
             stack.enter_context(GcsBucket(fixture("gcs_port"))),
+            fixture("s3_bucket"),
             SnowflakeDestination(stack.enter_context(Warehouse(stack.enter_context(running_snowflake())))),
         ]
         assert {each.type for each in destinations} == {name for name in installed_types() if name.startswith("output")}

@@ -1,14 +1,16 @@
 """Makes the boto3 client, and classifies its errors."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING
 
 import boto3
 from botocore import exceptions
+from botocore.awsrequest import AWSResponse
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
 
 from duto_i18n import join, tr
 from duto_nodes.connections.s3.settings import S3Settings
@@ -17,7 +19,7 @@ from duto_runtime import Failure, Misconfigured, Unavailable
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
 
-_TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 409, 412, 429, 500, 502, 503, 504)
 _TRANSIENT_CODES = ("BadDigest", "IncompleteBody", "InternalError", "NoSuchUpload", "RequestTimeout", "SlowDown")
 _NETWORK_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
@@ -69,9 +71,16 @@ def connect(settings: S3Settings) -> Iterator["S3Client"]:
             ca_path = ca_file.name
         session = boto3.Session(settings.username, settings.password, settings.session_token, settings.region)
         region = session.region_name or "us-east-1"
-        yield stack.enter_context(
-            closing(session.client("s3", region, endpoint_url=settings.url, verify=ca_path, config=config))
-        )
+        client = session.client("s3", region, endpoint_url=settings.url, verify=ca_path, config=config)
+        stack.callback(client.close)
+        client.meta.events.register_first("needs-retry.s3.HeadBucket", _refuse_plain_redirect)
+        yield client
+
+
+def _refuse_plain_redirect(response: tuple[AWSResponse, object] | None, **_: object) -> None:
+    """Stops boto3 from asking a web server that redirects everything for the bucket's region, again and again."""
+    if response and response[0].status_code in (301, 302, 307) and "x-amz-bucket-region" not in response[0].headers:
+        raise Misconfigured(tr("the server redirects requests, and names no region. Check url and its https://"))
 
 
 def status_of(error: ClientError) -> int:
@@ -95,6 +104,8 @@ def ignoring(*codes: str) -> Iterator[None]:
 def classify(error: Exception, address: str) -> Failure | None:
     if isinstance(error, ClientError):
         return _classify_reply(error, address)
+    if isinstance(error, ResponseParserError):
+        return Misconfigured(tr("the server does not answer as S3. Check url, which must be that of the store's API"))
     if isinstance(error, exceptions.NoCredentialsError):
         return Misconfigured(tr("this machine has no AWS credentials. Set username and password"))
     if isinstance(error, exceptions.SSLError) and "EOF" not in str(error):
@@ -119,6 +130,8 @@ def _classify_reply(error: ClientError, address: str) -> Failure:
     if status in _TRANSIENT_STATUSES or code in _TRANSIENT_CODES:
         return Unavailable(text)
     fix = _FIX_BY_CODE.get(code)
+    if (code, error.operation_name) == ("NoSuchKey", "ListObjectsV2"):
+        fix = _FIX_BY_CODE["NoSuchBucket"]
     if fix is None and status == 403 and (permissions := _PERMISSIONS_BY_OPERATION.get(error.operation_name)):
         fix = tr("The account needs {permissions}", permissions=permissions)
     return Misconfigured(join(". ", [text, fix]) if fix else text)

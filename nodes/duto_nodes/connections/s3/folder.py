@@ -49,17 +49,15 @@ class S3Folder(ReadableFolder):
                 upload(self._key(path), file, content_type)
             created = True
         except ClientError as error:
-            if not self._name_is_taken(error, path):
+            # 409 is a race with another writer, which may yet fail. 404 is an upload that is gone, perhaps because it
+            # was completed and the answer was lost. Only the object's presence shows that the file was already sent.
+            name_is_taken = status_of(error) in (404, 409, 412) and self.find(path) is not None
+            if not name_is_taken:
                 raise
             created = False
         if upload == self._uploads.multipart:
             self._uploads.abort_unfinished(self._key(path))
         return created
-
-    def _name_is_taken(self, error: ClientError, path: PurePosixPath) -> bool:
-        # 409 is a race with another writer, which may yet fail. 404 is an upload that is gone, perhaps because it was
-        # completed and the answer was lost. After either, only the object's presence shows that the file is there.
-        return status_of(error) == 412 or (status_of(error) in (404, 409) and self.find(path) is not None)
 
     def _prove(self, upload: Upload) -> None:
         if upload not in self._proven:

@@ -85,15 +85,21 @@ class Uploads:
             for _ in range(2):
                 versions.append(upload(key, BytesIO(b"duto"), "text/plain"))
         except ClientError as error:
-            if status_of(error) == 412:
+            if status_of(error) == 412 and self._exists(key):
                 return
-            if status_of(error) == 501 or code_of(error) == "NotImplemented":
+            if status_of(error) in (412, 501) or code_of(error) == "NotImplemented":
                 raise Misconfigured(_unsupported(operation, refused=True)) from None
             raise
         finally:
             for version in set(versions) or {None}:
                 self._delete(key, version)
         raise Misconfigured(_unsupported(operation, refused=False))
+
+    def _exists(self, key: str) -> bool:
+        with ignoring("404", "NoSuchKey"):
+            self._client.head_object(Bucket=self._bucket, Key=key)
+            return True
+        return False
 
     def _require_cleanup(self, key: str, *, multipart: bool) -> None:
         """Verifies that a probe can be removed, before there is one."""
@@ -110,8 +116,8 @@ class Uploads:
                 )
             ) from None
         if multipart:
-            with self._started(key, "text/plain") as upload:
-                self._client.abort_multipart_upload(**upload)
+            with ignoring("NoSuchUpload", "InvalidArgument"):
+                self._client.abort_multipart_upload(Bucket=self._bucket, Key=key, UploadId="none")
 
     def _delete(self, key: str, version: str | None) -> None:
         """Deletes an object. In a bucket that keeps versions, it also removes every trace that the account may."""
