@@ -265,7 +265,10 @@ def test_mistakes_are_named(opened, s3_bucket, proxy):
         proxy.intercept = lambda request, reply=s3_error(status, code): reply  # noqa: B008
         with pytest.raises(kind, match=words), opened():
             pass
-    for reply in Reply(301, b"Moved", {"location": proxy.url}), Reply(200, b"<!doctype html><p>Sign in", {}):
+    for reply in (
+        Reply(301, b"Moved", {"location": proxy.url}),
+        Reply(200, b"<!doctype html><p>Sign in", {"content-type": "text/html"}),
+    ):
         proxy.intercept = lambda request, reply=reply: reply._replace(body=b"") if request.method == "HEAD" else reply
         with pytest.raises(Misconfigured, match="Check url"), opened():
             pass

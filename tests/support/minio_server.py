@@ -25,9 +25,9 @@ class Minio(NamedTuple):
     def url(self) -> str:
         return f"http://{LOOPBACK}:{self.port}"
 
-    def client(self, service: str = "s3") -> Any:
+    def client(self, service: Any = "s3") -> Any:
         config = Config(s3={"addressing_style": "path"}, proxies={}, request_checksum_calculation="when_required")
-        keys = {"aws_access_key_id": self.username, "aws_secret_access_key": self.password}
+        keys: Any = {"aws_access_key_id": self.username, "aws_secret_access_key": self.password}
         return boto3.client(service, REGION, endpoint_url=self.url, config=config, **keys)
 
 
@@ -37,7 +37,7 @@ def running_minio(programs: Programs) -> Iterator[Minio]:
     variables = {"MINIO_ROOT_USER": minio.username, "MINIO_ROOT_PASSWORD": minio.password, "MINIO_SITE_REGION": REGION}
     variables |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
     with WebProcess.prepared("minio") as server:
-        options = ["--address", f"{LOOPBACK}:{minio.port}", "--certs-dir", server.folder / "certs", "--quiet"]
-        command = [programs.find("minio"), "server", server.folder / "data", *options]
+        options = ["--address", f"{LOOPBACK}:{minio.port}", "--certs-dir", f"{server.folder}/certs", "--quiet"]
+        command = [str(programs.find("minio")), "server", f"{server.folder}/data", *options]
         server.start(command, f"{minio.url}/minio/health/cluster", variables)
         yield minio

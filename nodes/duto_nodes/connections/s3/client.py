@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from tempfile import NamedTemporaryFile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import boto3
 from botocore import exceptions
-from botocore.awsrequest import AWSResponse
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
-from botocore.parsers import ResponseParserError
 
 from duto_i18n import join, tr
 from duto_nodes.connections.s3.settings import S3Settings
@@ -73,14 +71,22 @@ def connect(settings: S3Settings) -> Iterator["S3Client"]:
         region = session.region_name or "us-east-1"
         client = session.client("s3", region, endpoint_url=settings.url, verify=ca_path, config=config)
         stack.callback(client.close)
-        client.meta.events.register_first("needs-retry.s3.HeadBucket", _refuse_plain_redirect)
+        for operation in ("HeadBucket", "ListObjectsV2"):
+            client.meta.events.register_first(f"before-parse.s3.{operation}", _refuse_web_server)
         yield client
 
 
-def _refuse_plain_redirect(response: tuple[AWSResponse, object] | None, **_: object) -> None:
-    """Stops boto3 from asking a web server that redirects everything for the bucket's region, again and again."""
-    if response and response[0].status_code in (301, 302, 307) and "x-amz-bucket-region" not in response[0].headers:
-        raise Misconfigured(tr("the server redirects requests, and names no region. Check url and its https://"))
+def _refuse_web_server(response_dict: dict[str, Any], **_: object) -> None:
+    """Raises if a plain web server answers, whose redirects boto3 would follow for ever in search of the region."""
+    status, headers = response_dict["status_code"], response_dict["headers"]
+    is_page = status in (200, 500) and "html" in headers.get(
+        "content-type", ""
+    )  # boto3 has already turned 200 into 500.
+    is_redirect = status in (301, 302, 307) and "location" in headers and "x-amz-bucket-region" not in headers
+    if is_page or is_redirect:
+        raise Misconfigured(
+            tr("the server answers with a web page or a redirect. Check url, with its port and https://")
+        )
 
 
 def status_of(error: ClientError) -> int:
@@ -104,8 +110,6 @@ def ignoring(*codes: str) -> Iterator[None]:
 def classify(error: Exception, address: str) -> Failure | None:
     if isinstance(error, ClientError):
         return _classify_reply(error, address)
-    if isinstance(error, ResponseParserError):
-        return Misconfigured(tr("the server does not answer as S3. Check url, which must be that of the store's API"))
     if isinstance(error, exceptions.NoCredentialsError):
         return Misconfigured(tr("this machine has no AWS credentials. Set username and password"))
     if isinstance(error, exceptions.SSLError) and "EOF" not in str(error):
