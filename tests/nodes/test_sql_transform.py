@@ -41,6 +41,17 @@ def test_a_star_needs_no_columns(query):
     assert values(query, {}, '{"a":1.50}') == values(query, ORDER, '{"a":1.50}') == [['{"a":1.50}']]
 
 
+def test_a_message_that_only_gains_a_field_keeps_its_bytes():
+    contents = ['{ "a" : 1.0 }\r\n', "\ufeff{ }", '\ufeff{"a":"%s"}', '{"n":0, "a":1}']
+    found = values('select *, 1 as n, 2 as "%d" from messages', {}, *contents)
+    assert found == [
+        ['{ "a" : 1.0 ,"n":1,"%d":2}'],
+        ['{"n":1,"%d":2}'],
+        ['{"a":"%s","n":1,"%d":2}'],
+        ['{"n":1,"a":1,"%d":2}'],
+    ]
+
+
 def test_a_field_in_another_letter_case_is_masked_too():
     query = "select * exclude (cpf) from messages"
     clean, respelled, both = values(

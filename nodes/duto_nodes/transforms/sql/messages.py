@@ -56,8 +56,14 @@ class Table:
 
     indexes: Sequence[int]
     """Each row's index in the batch."""
+    texts: list[bytes]
+    """Each row's JSON, as it arrived."""
     objects: list[Fields] = field(default_factory=list)
     """Each row's fields, with the declared ones converted."""
+    names: set[str] = field(default_factory=set)
+    """The names of all the rows' fields, as they arrived."""
+    converted: set[int] = field(default_factory=set)
+    """The rows in which a value was converted."""
     columns: dict[str, list[Json]] = field(default_factory=dict)
     """The values of each declared column, as a result gets them."""
     inputs: dict[str, list[Json]] = field(default_factory=dict)
@@ -94,12 +100,14 @@ class TableReader:
 
     def read(self, batch: Batch, indexes: Sequence[int]) -> Table:
         """Reads the messages at these indexes, none of which is a delete."""
-        table = Table(indexes)
-        table.objects = _objects(cast("list[bytes]", list(map(batch.values.__getitem__, indexes))), table.rejections)
+        table = Table(indexes, cast("list[bytes]", list(map(batch.values.__getitem__, indexes))))
+        table.objects = _objects(table.texts, table.rejections)
+        table.names.update(*table.objects)
         self._match_letter_case(table)
         unusual: dict[int, dict[str, str]] = defaultdict(dict)
         for name, declared in self._types.items():
             converted = self._read_column(table, name)
+            table.converted.update(converted)
             if name in self._used:
                 table.inputs[name] = _inputs(table, name, declared, converted, unusual)
         for name in self._used:
@@ -111,7 +119,7 @@ class TableReader:
     def _match_letter_case(self, table: Table) -> None:
         """Gives a field its column's name if they differ only in letter case, as SQL would match them."""
         columns = {name.lower(): name for name in self._types}
-        for spelling in sorted(set().union(*table.objects) - self._types.keys()):
+        for spelling in sorted(table.names - self._types.keys()):
             if (name := columns.get(spelling.lower())) is None:
                 continue
             for row, fields in enumerate(table.objects):
@@ -202,19 +210,22 @@ def _json_inputs(table: Table, name: str) -> list[Json]:
 
 
 def _objects(values: list[bytes], rejections: dict[int, str]) -> list[Fields]:
-    """Splits each value into its fields, whose own bytes stay as they are. A rejected value has no fields."""
+    """Splits each value into its fields, whose own bytes stay as they are. A rejected value has no fields.
+
+    It removes a byte order mark from `values`.
+    """
     try:
-        if not all(map(bytes.isascii, values)):
-            b"".join(values).decode()  # msgspec does not check the encoding of what it leaves raw.
+        all(map(bytes.decode, values))  # msgspec does not check the encoding of what it leaves raw.
         return list(map(_decode_fields, values))
     except _UNREADABLE:
+        values[:] = [value.removeprefix(BOM_UTF8) for value in values]
         return [_object(value, row, rejections) for row, value in enumerate(values)]
 
 
 def _object(value: bytes, row: int, rejections: dict[int, str]) -> Fields:
     try:
         value.decode()
-        return _decode_fields(value.removeprefix(BOM_UTF8))
+        return _decode_fields(value)
     except msgspec.ValidationError:
         rejections[row] = tr("the value is not a JSON object. If it is an array, set `split` on the HTTP Input")
     except _UNREADABLE as error:

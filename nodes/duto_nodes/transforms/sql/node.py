@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import accumulate, chain, repeat
-from operator import attrgetter, itemgetter
+from operator import attrgetter, itemgetter, length_hint
 
 from duto_i18n import join, tr, trn
 from duto_nodes.formats.changes import TYPES_HEADER
@@ -27,7 +27,7 @@ from duto_runtime.sdk.node import Context, Transform
 
 _BATCH_SECONDS = 1.0
 """A batch ends early after this long, so that bad messages do not keep the good ones from being committed."""
-_MAX_MESSAGES = 4096
+_MAX_MESSAGES = 5000
 _MAX_BYTES = 2 * 1024 * 1024
 """The most messages, and about the most bytes, that a query runs on at once."""
 _SHRINK = 8
@@ -97,7 +97,7 @@ class SqlTransform(Transform[SqlConfig]):
 
     def _work(self, batch: Batch) -> Outcome:
         deadline, room = time.monotonic() + _BATCH_SECONDS, 2 * MAX_RESULT_BYTES
-        ends = list(accumulate((len(value) if value else 0 for value in batch.values), initial=0))
+        ends = list(accumulate(map(length_hint, batch.values), initial=0))
         outcome = Outcome()
         while (start := outcome.handled) < len(batch) and (not start or (room > 0 and time.monotonic() < deadline)):
             stop = min(start + self._size, bisect_right(ends, ends[start] + _MAX_BYTES), len(batch))
@@ -122,7 +122,11 @@ class SqlTransform(Transform[SqlConfig]):
 
     def _run(self, batch: Batch, indexes: range) -> tuple[list[Result], dict[int, str]]:
         """Returns the results of these messages in order, and the reasons for those that are rejected."""
-        deletes = [index for index in indexes if batch.values[index] is None]
+        deletes = [
+            index
+            for index, value in enumerate(batch.values[indexes.start : indexes.stop], indexes.start)
+            if value is None
+        ]
         table = self._reader.read(batch, sorted(set(indexes) - set(deletes)) if deletes else indexes)
         events = _change_events(batch, indexes)
         rejections = dict(self._refusals(table, deletes, events))

@@ -20,8 +20,9 @@ from duto_runtime.sdk.nodetype import Flaw
 
 MAX_RESULT_BYTES = 16 * 1024 * 1024
 """The most that one query may make of the messages that it runs on, and so of one message."""
-RESULT_OVERHEAD = 64
-_FETCH_ROWS = 2048
+_ROW_BYTES = 64
+"""What a row counts for, beside its values."""
+_FETCH_ROWS = 1024
 _DESCRIBE = "DESCRIBE "
 
 
@@ -134,7 +135,7 @@ class Query:
         size, computed = 0, itemgetter(slice(1, None if self.shape.is_ordered else -1))
         while some := cursor.fetchmany(_FETCH_ROWS):
             fetched += some
-            size += RESULT_OVERHEAD * len(some) + sum(map(len, chain.from_iterable(map(computed, some))))
+            size += _ROW_BYTES * len(some) + sum(map(len, chain.from_iterable(map(computed, some))))
             if size > MAX_RESULT_BYTES:
                 raise TooManyResults
         return fetched
@@ -198,6 +199,7 @@ def _parameter(values: list[Json], rows: Sequence[int], sql_type: str) -> str:
 
 
 def _values(parameter: str, sql_type: str) -> str:
+    """Returns an expression for the values in a `_parameter`. They are valid, so only `null` fails the TRY_CAST."""
     if _is_quoted(sql_type):
         return f"""unnest(from_json({parameter}, '["{"JSON" if sql_type == "JSON" else "VARCHAR"}"]'))"""
-    return f"unnest(list_transform(string_split({parameter}, ','), lambda value: nullif(value, 'null')))"  # verbatim
+    return f"TRY_CAST(unnest(string_split({parameter}, ',')) AS {sql_type})"

@@ -1,61 +1,66 @@
 """Turns the rows of a query's result into messages."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from itertools import chain, compress, count, repeat
+from operator import contains, itemgetter, not_
 
 import msgspec
 from msgspec import Raw
 
 from duto_i18n import tr
 from duto_nodes.formats.json_keys import MissingKey, key_of
-from duto_nodes.transforms.sql.messages import Fields, Json, Table
-from duto_nodes.transforms.sql.query import MAX_RESULT_BYTES, RESULT_OVERHEAD, Rows, TooManyResults
+from duto_nodes.transforms.sql.messages import Json, Table
+from duto_nodes.transforms.sql.query import MAX_RESULT_BYTES, Rows, TooManyResults
 
 _encode = msgspec.json.Encoder().encode
 
 
 def result_values(rows: Rows, table: Table, *, has_rest: bool) -> list[bytes]:
     """Returns each row's JSON. Raises `TooManyResults` before they take much memory."""
-    encoded = _edited_objects(rows, table) if has_rest else _new_objects(rows)
-    values: list[bytes] = []
-    room = MAX_RESULT_BYTES - RESULT_OVERHEAD * len(rows.sources)
-    for value in encoded:
-        if (room := room - len(value)) < 0:
+    fields = {column.name: values for column, values in zip(rows.columns, rows.values, strict=True)}
+    if not has_rest:
+        return _filled(b"{%b}" % _template(fields)[1:], fields.values())
+    changed = {column.name: fields[column.name] for column in rows.columns if column.name != column.passes}
+    return _edited(table, rows.sources, changed, dropped=table.columns.keys() - fields.keys())
+
+
+def _edited(
+    table: Table, sources: Sequence[int], changed: Mapping[str, Sequence[Json]], dropped: Set[str]
+) -> list[bytes]:
+    """Starts from each message's own fields, so that their order stays, and an absent one stays absent.
+
+    A message that only gains fields keeps its bytes, which is also much faster than writing it anew.
+    """
+    rewritten = table.converted | table.respelled.keys() | set(compress(count(), map(not_, table.objects)))
+    for name in table.names & (changed.keys() | dropped):
+        rewritten.update(compress(count(), map(contains, table.objects, repeat(name))))
+    unclosed = list(map(itemgetter(slice(-1)), map(bytes.rstrip, table.texts)))
+    for row in rewritten:
+        unclosed[row] = b""
+    values = _filled(b"%b" + _template(changed) + b"}", [list(map(unclosed.__getitem__, sources)), *changed.values()])
+    room = MAX_RESULT_BYTES
+    for place in compress(count(), map(rewritten.__contains__, sources)):
+        fields = table.objects[sources[place]].copy()
+        for name, column in changed.items():
+            fields[name] = Raw(column[place])
+        for name in dropped:
+            fields.pop(name, None)
+        values[place] = _encode(fields)
+        if (room := room - len(values[place])) < 0:
             raise TooManyResults
-        values.append(value)
     return values
 
 
-def _new_objects(rows: Rows) -> Iterator[bytes]:
-    fields = b",".join(_encode(column.name).replace(b"%", b"%%") + b":%b" for column in rows.columns)
-    return map((b"{%b}" % fields).__mod__, zip(*rows.values, strict=True))
+def _template(names: Iterable[str]) -> bytes:
+    """Returns `,"name":%b` for each name."""
+    return b"".join(b"," + _encode(name).replace(b"%", b"%%") + b":%b" for name in names)
 
 
-def _edited_objects(rows: Rows, table: Table) -> Iterator[bytes]:
-    """Starts from each message's own fields, so that their order stays, and an absent one stays absent."""
-    changed = {
-        column.name: values
-        for column, values in zip(rows.columns, rows.values, strict=True)
-        if column.name != column.passes
-    }
-    dropped = table.columns.keys() - {column.name for column in rows.columns}
-    objects: Iterable[Fields] = map(dict.copy, map(table.objects.__getitem__, rows.sources))
-    for name, values in changed.items():
-        objects = _with_field(objects, name, values)
-    for name in dropped:
-        objects = _without_field(objects, name)
-    return map(_encode, objects)
-
-
-def _with_field(objects: Iterable[Fields], name: str, values: Sequence[Json]) -> Iterator[Fields]:
-    for fields, value in zip(objects, values, strict=True):
-        fields[name] = Raw(value)
-        yield fields
-
-
-def _without_field(objects: Iterable[Fields], name: str) -> Iterator[Fields]:
-    for fields in objects:
-        fields.pop(name, None)
-        yield fields
+def _filled(template: bytes, columns: Collection[Sequence[Json]]) -> list[bytes]:
+    rows = len(next(iter(columns)))
+    if rows * len(template) + sum(map(len, chain.from_iterable(columns))) > MAX_RESULT_BYTES:
+        raise TooManyResults
+    return list(map(template.__mod__, zip(*columns, strict=True)))
 
 
 def result_keys(rows: Rows, name: str, table: Table) -> list[bytes | None]:

@@ -30,7 +30,7 @@ _USUAL = {
     "json": r"[^\x1e]*+",
     "integer": r"0|-?[1-9]\d{0,17}+",
     "decimal": r"-?\d{1,18}+(?:\.\d\d?+)?+",
-    "float": r"-?\d{1,40}+(?:\.\d++)?+",
+    "float": r"-?\d{1,40}+(?:\.\d{1,40}+)?+",
     "boolean": r"true|false",
     "date": f'"{_DAY}"',
     "timestamp": rf'"{_DAY}T(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{{1,9}}+)?+(?:Z|[-+](?:0\d|1[0-4]):[0-5]\d)?+"',
@@ -128,7 +128,8 @@ class Converter:
         if text in _NOT_FINITE:
             return _encode(text)
         number = self._number(text, is_string)
-        return (str(number) if is_string else text).encode() if math.isfinite(number) else None
+        is_in_range = math.isfinite(number) and bool(float(number)) == bool(number)
+        return (str(number) if is_string else text).encode() if is_in_range else None
 
     def _boolean(self, text: str, _is_string: bool) -> bytes | None:
         if text.lower() in ("true", "t", "yes", "y", "1", *self._conventions.yes):
