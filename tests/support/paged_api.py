@@ -3,6 +3,7 @@
 import json
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from duto_runtime import MAX_MESSAGE_BYTES
 from duto_runtime.testing import Origin
 from tests.support.checking_proxy import CheckingProxy, Reply
 
@@ -95,8 +96,8 @@ class ApiOrigin(Origin):
         return numbers
 
     def add_unreadable(self):
-        self.api.rows.append(b'"no object"')
-        return b'"no object"'
+        self.api.rows.append(row := b'{"cliente": 1, "updated_at": 3, "nota": "%b"}' % (b"x" * 2 * MAX_MESSAGE_BYTES))
+        return row[:MAX_MESSAGE_BYTES]
 
     def _row(self, number):
         return {"id": number, "cliente": number % 5, "updated_at": number // 3}

@@ -6,8 +6,9 @@ from pydantic import model_validator
 
 from duto_i18n import tr
 from duto_nodes.formats.json_keys import FieldName
-from duto_nodes.inputs.api.fields import key_reader
+from duto_nodes.inputs.api.fields import read_field
 from duto_nodes.sources.api.settings import Api
+from duto_nodes.sources.files.reading import Encoding
 from duto_runtime import Message, NodeConfig, Traits, setting
 from duto_runtime.sdk.duration import Duration
 
@@ -29,7 +30,7 @@ class ApiConfig(Api, NodeConfig):
         example="resultado.itens",
         plain=True,
     )
-    encoding: str = setting(
+    encoding: Encoding = setting(
         "utf-8", description=tr("The text encoding of the responses."), example="latin-1", plain=True
     )
     cursor: FieldName | None = setting(
@@ -59,7 +60,7 @@ class ApiConfig(Api, NodeConfig):
         return self
 
     def key_of(self, message: Message) -> bytes | None:
-        return key_reader(self.key)(message.value or b"")
+        return read_field(message.value or b"", self.key, "key") if self.key else None
 
     def traits(self) -> Traits:
         return Traits(single_copy=True, keyless=self.key is None, key_fields=(self.key,) if self.key else ())

@@ -12,7 +12,7 @@ from duto_i18n import tr
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d{1,3})?")
 _DATE = re.compile(r"(\d{1,4})[-/.](\d\d?)[-/.](\d{1,4})(?:[T ,]+(\d\d:[\d:.,]+) ?(?:UTC|GMT|(Z|[+-][\d:]+))?)?")
-_IDENTIFIER = re.compile(r"[\w-]{1,200}")
+_IDENTIFIER = re.compile(r"(?=.*\d)[\w-]{1,200}")
 
 
 def _number(text: str) -> int | Decimal:

@@ -8,7 +8,7 @@ from duto_nodes.connections.http.client import origin
 from duto_nodes.inputs.api.config import ApiConfig
 from duto_nodes.inputs.api.cursors import KINDS
 from duto_nodes.inputs.api.poller import Poller
-from duto_nodes.inputs.api.rows import RowReader
+from duto_nodes.inputs.api.rows import PageRows
 from duto_nodes.sources.api.client import ApiClient
 from duto_nodes.sources.api.paging import Pager
 from duto_runtime import Failure, Input, Read
@@ -44,33 +44,31 @@ class ApiInput(Input[ApiConfig]):
             raise
 
     def check(self) -> str:
-        config, reader = self.config, RowReader(self.config)
+        config = self.config
         with closing(ApiClient(config, config.records, config.encoding)) as client:
             url = client.url(None)
             page = Pager(config, url, client.fetch, self.context.warn).first
-        rows = list(map(bytes, page.rows))
-        reader.require_fields(rows)
+        rows = PageRows(page, 1, config, None)
+        rows.require_fields()
         found = [
             trn(
                 "{origin} answered with {count:,} row on its first page",
                 "{origin} answered with {count:,} rows on its first page",
-                len(rows),
+                len(rows.values),
                 origin=origin(url),
             )
         ]
         if page.records:
             found.append(tr("the rows are at {path}", path=page.records))
-        if kind := reader.cursor_kind(rows):
-            found.append(tr("the cursor is compared as a {kind}", kind=KINDS[kind].label))
-        problems = reader.cursors(rows, kind)[2]
-        made = (reader.row(row, b"", problems.get(index), 1, index + 1) for index, row in enumerate(rows))
-        if reasons := [row.problem for row in made if row.problem]:
+        if rows.kind:
+            found.append(tr("the cursor's kind is {kind}", kind=KINDS[rows.kind].label))
+        if rows.problems:
             found.append(
                 trn(
                     "{count:,} would be a dead letter ({reason})",
                     "{count:,} would be dead letters ({reason})",
-                    len(reasons),
-                    reason=reasons[0],
+                    len(rows.problems),
+                    reason=rows.reason(min(rows.problems)),
                 )
             )
         return join("; ", found)

@@ -1,13 +1,13 @@
 """Walks once over an API's pages, and selects the rows to send."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from time import time as clock
 
 from duto_i18n import tr
 from duto_nodes.inputs.api.config import ApiConfig
-from duto_nodes.inputs.api.rows import Row, RowReader
+from duto_nodes.inputs.api.rows import PageRows, Row
 from duto_nodes.inputs.api.sent_rows import DIGEST_BYTES, SentRows
 from duto_nodes.inputs.api.watermark import Progress, Watermark
 from duto_nodes.sources.api.client import ApiClient
@@ -27,7 +27,6 @@ class Poll:
         self._progress = progress
         self._sent = sent
         self._warn = warn
-        self._reader = RowReader(config)
         self._watermark = Watermark(progress, config.cursor, config.since_param)
         self._pager: Pager | None = None
         self._twins: Counter[bytes] = Counter()
@@ -48,18 +47,20 @@ class Poll:
             self._pager = Pager(self._config, url, self._client.fetch, self._warn_of_paging)
         if (page := self._pager.next_page()) is None:
             return None
-        rows = list(map(bytes, page.rows))
+        rows = PageRows(page, self.pages + 1, self._config, self._progress.kind)
         if self.pages == 0 and not self._progress.polled_at:
-            self._reader.require_fields(rows)
+            rows.require_fields()
+        if rows.kind == "text" and self._progress.kind is None:
+            self._warn(tr("the cursor is neither a number nor a date, so it is compared as text. It must rise"))
+        self._progress.kind = rows.kind
         self.pages += 1
-        self._pages_with_rows += bool(rows)
-        self._require_room(len(rows))
+        self._pages_with_rows += bool(page.rows)
         return self._select(rows)
 
     def finish(self) -> dict[str, str | None]:
         """Advances the watermark, and returns the checkpoints of the sent rows that change."""
         if self._watermark.has_future:
-            self._warn(tr("a row's cursor lies in the future. The row was sent, and does not move the watermark"))
+            self._warn(tr("a row's cursor lies in the future. The row is sent, and does not move the watermark"))
         # No row can shift within one response. And a row that was updated during the poll would have been new in it.
         is_one_response = self._pages_with_rows <= 1 and not self._may_be_cut
         is_steady = (is_one_response or not self.has_new_rows) and not self.was_interrupted
@@ -71,23 +72,21 @@ class Poll:
         can_change_back = self._has_changed_tie or not self._config.cursor
         return self._sent.end_poll(keep_missed=not is_steady and not can_change_back)
 
-    def _select(self, rows: list[bytes]) -> list[Row]:
-        progress, watermark = self._progress, self._watermark
-        if progress.kind is None:
-            progress.kind = self._reader.cursor_kind(rows)
-            if progress.kind == "text":
-                self._warn(tr("the cursor is neither a number nor a date, so it is compared as text. It must rise"))
-        values, texts, problems = self._reader.cursors(rows, progress.kind)
-        watermark.note(texts)
-        lowest = watermark.value
-        wanted = [index for index, value in enumerate(values) if lowest is None or value is None or value >= lowest]
-        digests = self._digests([rows[index] for index in wanted])
-        unsent = [(wanted[at], digests[at]) for at in self._sent.unsent(digests)]
-        self.has_new_rows |= bool(unsent)
-        if (tie := watermark.earlier_greatest) is not None:
-            self._has_changed_tie |= any(values[index] == tie for index, _ in unsent)
-        make, page = self._reader.row, self.pages
-        return [make(rows[index], digest, problems.get(index), page, index + 1) for index, digest in unsent]
+    def _select(self, rows: PageRows) -> list[Row]:
+        self._watermark.note(rows.cursor_texts)
+        indexes: Sequence[int] = range(len(rows.values))
+        values = rows.values
+        if (lowest := self._watermark.value) is not None:
+            indexes = [index for index, cursor in enumerate(rows.cursors) if cursor is None or cursor >= lowest]
+            values = [values[index] for index in indexes]
+        self._require_room(len(values))
+        digests = self._digests(values)
+        if len(unsent := self._sent.unsent(digests)) < len(digests):
+            indexes, digests = [indexes[at] for at in unsent], [digests[at] for at in unsent]
+        self.has_new_rows |= bool(indexes)
+        if (tie := self._watermark.earlier_greatest) is not None:
+            self._has_changed_tie |= any(rows.cursors[index] == tie for index in indexes)
+        return rows.rows(indexes, digests)
 
     def _digests(self, rows: list[bytes]) -> list[bytes]:
         """Returns a digest for each row. Equal rows are numbered, so that each is sent.
@@ -113,7 +112,7 @@ class Poll:
             raise Misconfigured(
                 tr(
                     "a poll has over {limit:,} rows, which is more than Duto can keep track of. Ask for fewer in "
-                    "params, like a later start, and set cursor",
+                    "params, like one range of dates at a time",
                     limit=MAX_POLL_ROWS,
                 )
             )

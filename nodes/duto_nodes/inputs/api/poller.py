@@ -1,6 +1,7 @@
 """Runs one poll after another, and hands out their rows with the checkpoints that go with them."""
 
 import hashlib
+from collections import deque
 from collections.abc import Mapping
 from time import time as clock
 from typing import Any
@@ -37,7 +38,7 @@ class Poller:
         self._progress = Progress(_source_digest(config))
         self._changes: dict[str, Any] = {}
         self._warnings: list[str] = []
-        self._last_warning: str | None = None
+        self._shown: deque[str] = deque(maxlen=8)
         if (stored := checkpoints.get(CHECKPOINT)) and stored["source"] == self._progress.source:
             self._progress = msgspec.convert(stored, Progress)
         elif stored:
@@ -143,10 +144,10 @@ class Poller:
             raise self._blocked
 
     def _new_warning(self) -> str | None:
-        """Returns the next warning, unless the status shows it already."""
+        """Returns the next warning, unless an earlier poll has given it."""
         while self._warnings:
-            if (warning := self._warnings.pop(0)) != self._last_warning:
-                self._last_warning = warning
+            if (warning := self._warnings.pop(0)) not in self._shown:
+                self._shown.append(warning)
                 return warning
         return None
 

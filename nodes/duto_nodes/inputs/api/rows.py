@@ -1,111 +1,113 @@
 """Turns the rows of a page into messages, and finds the rows that cannot be messages."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from time import time as clock
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from duto_i18n import tr
 from duto_nodes.inputs.api.config import ApiConfig
 from duto_nodes.inputs.api.cursors import KINDS, UNREADABLE, infer_kind
-from duto_nodes.inputs.api.fields import NoSuchField, key_reader, reader
-from duto_runtime import MAX_MESSAGE_BYTES, Message, Misconfigured, Rejected
+from duto_nodes.inputs.api.fields import NoSuchField, read_columns
+from duto_nodes.sources.api.page import Page
+from duto_runtime import MAX_MESSAGE_BYTES, Message, Misconfigured
 from duto_runtime.sdk.message import MAX_RECORD_BYTES
 
 _SAMPLE_ROWS = 1000
+_OPENING_BRACE = ord("{")
+_ALWAYS_FITS = MAX_RECORD_BYTES // 2
+"""A row of this size fits in a message, whatever part of it is the key."""
 
 
-class Row(NamedTuple):
+class Row(msgspec.Struct, gc=False):
     """A row to send. With a `problem`, it is a dead letter."""
 
     message: Message
     digest: bytes
-    problem: str | None
+    problem: str | None = None
 
 
-class RowReader:
-    def __init__(self, config: ApiConfig) -> None:
-        self._cursor = config.cursor
-        self._read_key = key_reader(config.key)
-        self._read_cursor = reader(config.cursor, "cursor") if config.cursor else None
+class PageRows:
+    """Holds the rows of one page, with their keys and cursors."""
 
-    def require_fields(self, rows: Sequence[bytes]) -> None:
-        """Fails if there are several objects and none has the key or the cursor, since the setting is then wrong."""
-        objects = [row for row in rows if row.startswith(b"{")]
-        for read in filter(None, (self._read_key, self._read_cursor)):
-            missing = []
-            for row in objects:
-                try:
-                    read(row)
-                except NoSuchField as error:
-                    missing.append(error)
-                    continue
-                except Rejected:
-                    pass
-                break
-            if len(missing) == len(objects) > 1:
+    def __init__(self, page: Page, number: int, config: ApiConfig, kind: str | None) -> None:
+        """`number` counts from 1. Without the cursor's `kind`, it is inferred from these rows."""
+        self.values = values = list(map(bytes, page.rows))
+        self._number = number
+        paths = {"cursor": config.cursor, "key": config.key}
+        self._columns = columns = read_columns(values, {name: path for name, path in paths.items() if path})
+        self._keys = columns["key"].texts if config.key else [None] * len(values)
+        self.problems = {index: str(error) for each in columns.values() for index, error in each.problems.items()}
+        """By index, why a row is a dead letter."""
+        self.kind = kind
+        self.cursors: list[Any] = [None] * len(values)
+        """Each row's cursor as a value to compare, or None."""
+        self.cursor_texts: dict[Any, str] = {}
+        """Each of those values, as the API wrote it."""
+        if config.cursor:
+            self._parse_cursors(config.cursor)
+        self._find_unsendable()
+
+    def require_fields(self) -> None:
+        """Fails if there are several rows and none has the key or the cursor, since the setting is then wrong."""
+        for _, problems in self._columns.values():
+            missing = [error for error in problems.values() if isinstance(error, NoSuchField)]
+            if len(missing) == len(self.values) > 1:
                 raise Misconfigured(
-                    tr("{problem}, and nor has any other row of the first page. Correct it", problem=missing[0])
-                )
-
-    def cursor_kind(self, rows: Sequence[bytes]) -> str | None:
-        """Returns the kind of cursor that the first rows have, or None if they show none."""
-        texts = []
-        for row in rows if self._read_cursor else ():
-            with suppress(Rejected):
-                texts.append(self._cursor_text(row))
-            if len(texts) == _SAMPLE_ROWS:
-                break
-        return infer_kind([text for text in texts if text])
-
-    def cursors(self, rows: Sequence[bytes], kind: str | None) -> tuple[list[Any], dict[Any, str], dict[int, str]]:
-        """Returns each row's cursor value, the text of each value, and the problem of each row whose value is None."""
-        if not self._read_cursor:
-            return [None] * len(rows), {}, {}
-        values, texts, problems = [], {}, {}
-        parse = KINDS[kind].parse if kind else _unreadable
-        for index, row in enumerate(rows):
-            value = None
-            try:
-                value = parse(text := self._cursor_text(row))
-                texts[value] = text
-            except Rejected as error:
-                problems[index] = str(error)
-            except UNREADABLE:
-                label = KINDS[kind].label if kind else tr("number or date")
-                problems[index] = tr('the cursor "{field}" is no {kind}', field=self._cursor, kind=label)
-            values.append(value)
-        return values, texts, problems
-
-    def row(self, value: bytes, digest: bytes, problem: str | None, page: int, position: int) -> Row:
-        """Makes a row's message or dead letter. `page` and `position` count from 1."""
-        key = None
-        try:
-            if not value.startswith(b"{"):
-                raise Rejected(tr("the row is not a JSON object"))
-            key = self._read_key(value)
-            if len(value) > MAX_MESSAGE_BYTES or len(value) + len(key or b"") > MAX_RECORD_BYTES:
-                key = None
-                raise Rejected(
                     tr(
-                        "the row has {size:,} bytes, and the limit is {limit:,}. Only its start is kept",
-                        size=len(value),
-                        limit=MAX_MESSAGE_BYTES,
+                        "{problem}, and nor has any other row of the first page. Correct it, or set records",
+                        problem=missing[0],
                     )
                 )
-        except Rejected as error:
-            problem = str(error)
-        if problem is None:
-            return Row(Message(key, value), digest, None)
+
+    def rows(self, indexes: Sequence[int], digests: Sequence[bytes]) -> list[Row]:
+        keys, values, problems = self._keys, self.values, self.problems
+        return [
+            self._dead_letter(index, digest) if index in problems else Row(Message(keys[index], values[index]), digest)
+            for index, digest in zip(indexes, digests, strict=True)
+        ]
+
+    def reason(self, index: int) -> str:
+        problem = self.problems[index]
+        return tr("page {page}, row {position}: {problem}", page=self._number, position=index + 1, problem=problem)
+
+    def _dead_letter(self, index: int, digest: bytes) -> Row:
+        key, value = self._keys[index], self.values[index][:MAX_MESSAGE_BYTES]
+        key = key and key[: MAX_RECORD_BYTES - MAX_MESSAGE_BYTES]
         # The time tells it from a dead letter that another poll found in the same place.
-        place = {"partition": page, "offset": position, "timestamp": int(clock() * 1000)}
-        reason = tr("page {page}, row {position}: {problem}", page=page, position=position, problem=problem)
-        return Row(Message(key, value[:MAX_MESSAGE_BYTES], topic="page", **place), digest, reason)  # type: ignore[arg-type]
+        now = int(clock() * 1000)
+        message = Message(key, value, topic="page", partition=self._number, offset=index + 1, timestamp=now)
+        return Row(message, digest, self.reason(index))
 
-    def _cursor_text(self, row: bytes) -> str:
-        assert self._read_cursor is not None
-        return (self._read_cursor(row) or b"").decode().strip()
+    def _parse_cursors(self, field: str) -> None:
+        column = self._columns["cursor"].texts
+        texts = {raw: raw.decode().strip() for raw in dict.fromkeys(column) if raw}
+        self.kind = self.kind or infer_kind([*filter(None, texts.values())][:_SAMPLE_ROWS])
+        parsed: dict[bytes | None, Any] = {}
+        if self.kind:
+            parse = KINDS[self.kind].parse
+            for raw, text in texts.items():
+                try:
+                    parsed[raw] = value = parse(text)
+                except UNREADABLE:
+                    continue
+                self.cursor_texts[value] = text
+        self.cursors = list(map(parsed.get, column))
+        if None in self.cursors:
+            label = KINDS[self.kind].label if self.kind else tr("number or date")
+            problem = tr('the cursor "{field}" is no {kind}', field=field, kind=label)
+            self.problems = {index: problem for index, each in enumerate(self.cursors) if each is None} | self.problems
 
-
-def _unreadable(text: str) -> Any:
-    raise ValueError
+    def _find_unsendable(self) -> None:
+        """Finds the rows that are no objects, or too large."""
+        for index, value in enumerate(self.values):
+            if value[0] != _OPENING_BRACE:
+                self.problems[index] = tr("the row is not a JSON object")
+            elif len(value) > _ALWAYS_FITS:
+                has_room_for_key = len(value) + len(self._keys[index] or b"") <= MAX_RECORD_BYTES
+                if len(value) > MAX_MESSAGE_BYTES or not has_room_for_key:
+                    self.problems[index] = tr(
+                        "the row has {size:,} bytes, which is too large for a message. Only its first MiB is kept",
+                        size=len(value),
+                    )

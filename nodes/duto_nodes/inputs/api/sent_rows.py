@@ -17,7 +17,7 @@ _SPARE_CHECKPOINTS = 100
 
 
 class Digests:
-    """A set of digests, packed to take an eighth of the memory of a `set`."""
+    """A set of digests, packed to take a fraction of the memory of a `set`."""
 
     def __init__(self) -> None:
         self._buckets: defaultdict[bytes, bytearray] = defaultdict(bytearray)

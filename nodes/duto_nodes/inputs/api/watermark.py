@@ -52,16 +52,17 @@ class Watermark:
         marks = progress.marks if progress.inclusive.get(self._param, True) else progress.marks[1:]
         self.since = marks[0] if marks and since_param else None
         self.has_future = False
-        """Whether a cursor lay in the future. It does not count, since the rows before it would then be skipped."""
+        """Whether a cursor lay further in the future than a time zone or a wrong clock explains."""
 
     def note(self, texts: Mapping[Any, str]) -> None:
-        """Takes the cursor values of a page, each with its text."""
+        """Takes a page's cursors, each with its text. A future one is left out, or the rows before it would be lost."""
         if self.since is not None and self.since in texts.values():
             self._progress.inclusive[self._param] = True
         values = self._greatest | dict(texts)
-        greatest = heapq.nlargest(2, values)
-        if greatest and (now := self._now(values)) is not None and greatest[0] > now:
-            self.has_future = True
+        greatest = sorted(values)[:-3:-1]
+        unit = self._units_per_second(values)
+        if greatest and unit and greatest[0] > (now := clock() * unit):
+            self.has_future |= greatest[0] > now + 24 * 3600 * unit
             greatest = heapq.nlargest(2, (value for value in values if value <= now or value in self._greatest))
         self._greatest = {value: values[value] for value in greatest}
 
@@ -82,13 +83,12 @@ class Watermark:
     def _parsed(self, texts: list[str]) -> dict[Any, str]:
         return {KINDS[self._progress.kind or ""].parse(text): text for text in texts}
 
-    def _now(self, values: Mapping[Any, str]) -> float | None:
-        """Returns the present as a cursor value, or None if the cursor is no time. A number may be a Unix time."""
-        now = clock()
+    def _units_per_second(self, values: Mapping[Any, str]) -> int | None:
+        """Returns None if the cursor is no time. A number is taken for a Unix time if some value is a recent one."""
         if self._progress.kind in ("date", "month-first"):
-            return now
-        if self._progress.kind == "number" and not self._is_id and max(values) > now:
-            for unit in _UNIX_TIME_UNITS:
-                if any(_YEAR_2001 * unit <= value <= now * unit for value in values):
-                    return now * unit
-        return None
+            return 1
+        if self._progress.kind != "number" or self._is_id:
+            return None
+        now = clock()
+        units = (unit for unit in _UNIX_TIME_UNITS if max(values, default=0) > now * unit)
+        return next((unit for unit in units if any(_YEAR_2001 * unit <= each <= now * unit for each in values)), None)

@@ -23,18 +23,17 @@ class Page:
     def __init__(self, body: bytes, link_header: str, records: str | None) -> None:
         self.size = len(body)
         self.link = match[1] if (match := _NEXT_LINK.search(link_header)) else None
-        self._document = _document(body.removeprefix(codecs.BOM_UTF8))
-        self._fields = _object(self._document)
+        self._document, self._fields = _document(body.removeprefix(codecs.BOM_UTF8))
         self.records = records
         self.rows = self._rows()
 
     def at(self, path: str) -> Any:
         """Returns the value at a dotted path, or None."""
-        value = _value_at(self._document, path)
+        value = _value_at(self._fields, path)
         return None if value is None else msgspec.json.decode(value)
 
     def has(self, path: str) -> bool:
-        return _value_at(self._document, path) is not None
+        return _value_at(self._fields, path) is not None
 
     def metadata(self, *names: str) -> Iterator[Any]:
         """Yields the values with these names, ignoring case and punctuation, from the top level or the metadata."""
@@ -50,7 +49,7 @@ class Page:
         if self.records == ".":
             return [self._document]
         self.records = self.records or _find_rows_path(self._fields)
-        value = _value_at(self._document, self.records) if self.records else None
+        value = _value_at(self._fields, self.records) if self.records else None
         if value is None or not (_starts_with(value, b"[") or bytes(value) == b"null"):
             fix = tr("Set records to their path, like resultado.itens, or to . if the answer itself is the one row")
             if self.records:
@@ -61,12 +60,14 @@ class Page:
         return _array(value) if _starts_with(value, b"[") else []
 
 
-def _document(body: bytes) -> Raw:
-    """Parses a body as JSON. NDJSON, and an empty body, become an array."""
+def _document(body: bytes) -> tuple[Raw, dict[str, Raw]]:
+    """Parses a body as JSON, and returns it with its fields. NDJSON, and an empty body, become an array."""
     with suppress(ValueError, RecursionError):
-        return msgspec.json.decode(body.strip(), type=Raw)
+        document = Raw(body.strip())
+        fields = _object(document)
+        return document if fields else msgspec.json.decode(document, type=Raw), fields
     try:
-        return Raw(msgspec.json.encode(msgspec.json.Decoder(Raw).decode_lines(body)))
+        return Raw(msgspec.json.encode(msgspec.json.Decoder(Raw).decode_lines(body))), {}
     except (ValueError, RecursionError):
         raise Misconfigured(tr("the API's answer is not JSON. Check url, and that auth is not missing")) from None
 
@@ -89,13 +90,12 @@ def _find_rows_path(fields: dict[str, Raw], depth: int = 0) -> str | None:
     return inner[0] if len(inner) == 1 else None
 
 
-def _value_at(value: Raw, path: str) -> Raw | None:
+def _value_at(fields: dict[str, Raw], path: str) -> Raw | None:
     """Follows a dotted path. A field's name may itself have a dot, like `@odata.nextLink`."""
-    fields = _object(value)
     if path in fields:
         return fields[path]
     name, _, rest = path.partition(".")
-    return _value_at(fields[name], rest) if name in fields else None
+    return _value_at(_object(fields[name]), rest) if name in fields else None
 
 
 def _starts_with(value: Raw, bracket: bytes) -> bool:

@@ -16,6 +16,9 @@ def _encoding(name: str) -> str:
     return name
 
 
+Encoding = Annotated[str, AfterValidator(_encoding)]
+
+
 def _delimiter(text: str) -> str:
     delimiter = "\t" if text.lower() in ("tab", r"\t") else text
     if len(delimiter) != 1 or delimiter in '"\r\n\0':
@@ -32,7 +35,7 @@ class Reading(Settings):
             "The file format. By default it is taken from the file's extension, or else from its first character."
         ),
     )
-    encoding: Annotated[str, AfterValidator(_encoding)] = setting(
+    encoding: Encoding = setting(
         "utf-8", description=tr("The text encoding of the file, which is never guessed."), example="latin-1", plain=True
     )
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = setting(
