@@ -20,6 +20,7 @@ import msgspec
 import pyarrow.parquet
 import pytest
 from confluent_kafka import TopicPartition
+from yarl import URL
 
 from duto_controlplane.pipeline import names
 from duto_controlplane.pipeline.compiled import Node, VerifySpec
@@ -40,6 +41,9 @@ from duto_medallion.warehouses.workspace import Workspace
 from duto_nodes.connections.postgres import connect
 from duto_nodes.formats.changes import read_types
 from duto_nodes.inputs import cron
+from duto_nodes.inputs.api.config import ApiConfig
+from duto_nodes.inputs.api.poller import Poller
+from duto_nodes.inputs.api.watermark import Progress as ApiProgress
 from duto_nodes.inputs.cdc.log_table import LogCheckpoint
 from duto_nodes.inputs.cdc.repairs import Repairs
 from duto_nodes.inputs.kafka.checkpoints import OffsetCheckpoints
@@ -74,6 +78,7 @@ from duto_runtime.testing.rig import Rig
 from tests.support import file_writer, postgres_output
 from tests.support.kafka_origin import SourceTopic
 from tests.support.medallion import Medallion
+from tests.support.paged_api import PagedApi
 from tests.support.postgres_output import destination  # noqa: F401
 from tests.support.snowflake_server import Warehouse, running_snowflake
 
@@ -401,6 +406,20 @@ def test_a_mysql_inputs_table_and_its_position_inside_a_transaction_with_another
     assert_whole(table["schema"], msgspec.convert(table["schema"], MySqlSchema))
     gtids = MariaDbGtids if position["mariadb"] else MySqlGtids
     assert str(gtids(position["gtids"])) == position["gtids"]
+
+
+@pytest.mark.server
+@reads("The checkpoints of an API Input", "format2/api-input.json")
+def test_an_api_inputs_watermark_and_the_rows_that_it_has_sent(golden, monkeypatch):
+    stored = loaded(golden)
+    config, checkpoints = ApiConfig(**stored["config"]), stored["checkpoints"]
+    assert_whole(checkpoints["progress"], msgspec.convert(checkpoints["progress"], ApiProgress))
+    new = {"id": 9, "updated_at": stored["rows"][-1]["updated_at"]}
+    poller = Poller(config, checkpoints)
+    with PagedApi([*stored["rows"], new]) as api, closing(poller.client):
+        monkeypatch.setattr(poller.client, "url", lambda since: URL(api.url).with_query(updated_since=since))
+        assert [json.loads(message.value) for message in poller.read().messages] == [new]
+        assert api.queries[0]["updated_since"] == checkpoints["progress"]["marks"][0]
 
 
 @reads("Offsets in PostgreSQL", "format1/postgres-offsets.sql")

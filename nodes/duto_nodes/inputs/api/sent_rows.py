@@ -12,8 +12,6 @@ from typing import Any
 DIGEST_BYTES = 12
 DIGESTS_PER_CHECKPOINT = 20_000
 _PREFIX = "sent/"
-_SPARE_CHECKPOINTS = 100
-"""How many small checkpoints may gather before they are merged."""
 
 
 class Digests:
@@ -84,8 +82,8 @@ class SentRows:
             self._known.add(self.this_poll)
         self._last_poll, self.this_poll = self.this_poll, Digests()
         has_forgotten = self._known.size != self._stored_count
-        is_fragmented = self._checkpoint_count > self._known.size // DIGESTS_PER_CHECKPOINT + _SPARE_CHECKPOINTS
-        return self._store_all() if has_forgotten or is_fragmented else {}
+        has_many_small_checkpoints = self._checkpoint_count > 100 + self._known.size // 1000
+        return self._store_all() if has_forgotten or has_many_small_checkpoints else {}
 
     def clear(self) -> dict[str, str | None]:
         """Forgets every row, and returns the checkpoints that change."""
