@@ -363,6 +363,21 @@ def test_an_offset_stores_metadata(golden):
     assert metadata.anchors == [(Partition(TOPIC_ID, 0), Anchor(offset=4, timestamp=1772355500000))]
 
 
+@reads("How far a table Output had got before a replay", "format2/replayed-offsets.json")
+def test_the_offsets_that_a_replay_reads_again(golden):
+    metadata = msgspec.json.decode(golden.read_bytes(), type=OffsetMetadata)
+    assert_whole(loaded(golden), metadata)
+    assert (metadata.kept, metadata.loaded_before) == ([TableName("public", "t")], [(Partition(TOPIC_ID, 0), 5)])
+
+
+@reads("The deleted keys of an upsert with `version`", "format2/deleted-keys.sql")
+def test_the_keys_that_an_upsert_has_deleted(golden, db):
+    db.sql(golden.read_text())
+    events = [{"id": id, "v": "2031-05-06T12:00:00.5Z"} for id in (1, 2)]
+    assert db.load(*events, mode="upsert", key=["id"], version="v") == {}
+    assert db.column("SELECT id FROM t") == [2]
+
+
 @reads("Consents, tracked partitions, starts and agreed values", "format2/state-records.json")
 def test_the_other_records_of_a_state_topic(golden, rig):
     stored = loaded(golden)

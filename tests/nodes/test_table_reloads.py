@@ -2,44 +2,20 @@
 
 import itertools
 import json
-from contextlib import ExitStack, closing
 
 import psycopg
 import pytest
 
 from duto_runtime.sdk.errors import Fenced, Misconfigured, Stuck, Unavailable
 from duto_runtime.sdk.message import Anchor, Message, Partition
-from tests.support.postgres_output import Destination, delete, deliver, new_role
+from tests.support.postgres_output import delete, deliver, new_role
 from tests.support.restores import dump, restore
-from tests.support.snowflake_output import Driver, fake_snowflake  # noqa: F401
+from tests.support.snowflake_output import fake_snowflake  # noqa: F401
+from tests.support.table_outputs import each_database, postgres_only, reloading, shadows  # noqa: F401
 
 A0, A1, B0 = Partition("id-a", 0), Partition("id-a", 1), Partition("id-b", 0)
 UPSERT = {"mode": "upsert", "key": ["id"]}
 BY_TOPIC = {"table": "{topic}"}
-postgres_only = pytest.mark.parametrize("db", ["postgres"], indirect=True)
-
-
-@pytest.fixture(params=["postgres", "snowflake"])
-def db(request, tmp_path):
-    if request.param == "postgres":
-        with closing(Destination(request.getfixturevalue("database"))) as destination:
-            destination.schema = "public"
-            yield destination
-    else:
-        with Driver(request.getfixturevalue("fake_account")) as driver, ExitStack() as driver.stack:
-            driver.scratch, driver.late = tmp_path, []
-            yield driver
-
-
-def reloading(db, ends, *, generation=2, only=(), reload=True, pending=None, **settings):
-    """Opens a node for a replay of topics `a` and `b`, which end at `ends`. `pending` collects `await_swap` calls."""
-    context = {
-        "ends": lambda: ends,
-        "reload_only": frozenset(only),
-        "source_ids": {"a": "id-a", "b": "id-b"},
-        "await_swap": ([] if pending is None else pending).append,
-    }
-    return db.open(generation=generation, reload=reload, context=context, **{"on_reload": "swap"} | settings)
 
 
 def message_from(topic, id):
@@ -48,11 +24,6 @@ def message_from(topic, id):
 
 def ids(db, table="t"):
     return db.column(f"SELECT id FROM {table} ORDER BY id")
-
-
-def shadows(db):
-    names = db.column(f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{db.schema}'")
-    return [name for name in names if name.startswith("_duto_swap_")]
 
 
 def test_the_old_rows_stay_until_every_partition_has_caught_up(db):

@@ -88,6 +88,25 @@ def test_a_dead_letter_loses_the_fields_that_a_later_message_of_its_row_sets(tak
     assert outcome(OWN, taken) == expected
 
 
+EVENT = {"id": 7, "meta": {"v": 10}, "status": "new", "itens": [{"sku": "a"}, {"sku": "b"}]}
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        ([{"meta": {"v": "9"}, "status": "older", "itens": []}], [EVENT]),
+        ([{"meta": {"v": 11}, "status": "paid"}, {"meta": {"v": 9}, "status": "older"}], ["superseded"]),
+        ([{"meta": {"v": "10.0"}, "itens": [{"sku": "a"}]}], [{"id": 7, "meta": {"v": 10}, "status": "new"}]),
+        ([{"meta": {"v": 10}, "status": "paid", "itens": None}], ["superseded"]),
+        ([None, {"meta": {"v": 9}, "status": "older"}], ["superseded"]),
+    ],
+)
+def test_with_a_version_only_an_equal_one_is_decided_by_arrival_and_an_array_stays_whole(later, expected):
+    traits = Traits(upsert=True, partial_updates=True, row_key=("id",), row_version="meta.v")
+    taken = [message(b"7", fields and {"id": 7} | fields, offset) for offset, fields in enumerate(later, 6)]
+    assert outcome(redriven(message(b"7", EVENT, 5)), *taken, traits=traits) == expected
+
+
 def test_the_fields_that_stay_keep_every_digit():
     checker, again = ConflictChecker(TABLE), redriven(message(b"7", b'{"id":7,"a":1.10000000000000000001,"b":1}'))
     checker.watch(arrival := checker.arrival(again, "in"))

@@ -59,6 +59,8 @@ _star_views = {}
 """For each view of `SELECT *`, its table and the columns that this had then."""
 _created = {}
 """When each table was last created."""
+_foreign_keys = defaultdict(list)
+"""For each table, its rows of SHOW IMPORTED KEYS."""
 _statements = defaultdict(list)
 _properties = defaultdict(dict)
 """For each table, what `_PROPERTY` has set, by property and column. They are reported, and not applied."""
@@ -134,10 +136,15 @@ def _note_creation(cursor, command):
 
 
 def _define(cursor, statement, options):
-    """Notes what `_describe` reports in DuckDB's own comments. Snowflake does not enforce a primary key."""
+    """Notes what `_describe` reports in DuckDB's own comments. Snowflake enforces no primary or foreign key."""
     key = set()
     for constraint in list(statement.find_all(exp.PrimaryKey)):
         key |= {name.name.upper() for name in constraint.pop().find_all(exp.Identifier)}
+    for constraint in list(statement.find_all(exp.ForeignKey)):
+        parent = constraint.pop().args["reference"].this
+        for own, referred in zip(constraint.expressions, parent.expressions, strict=True):
+            row = (*_place(cursor, parent.this)[1:], referred.name.upper(), own.name.upper(), constraint.sql())
+            _foreign_keys[tuple(_place(cursor, statement.find(exp.Table)))].append(row)
     notes = {}
     for column in statement.find_all(exp.ColumnDef):
         kind, bracket, size = column.kind.sql("snowflake").replace(" ", "").partition("(")
@@ -296,7 +303,7 @@ def _locks():
 
 
 def _govern(cursor, command, options):
-    """Answers what fakesnow does not know of policies, clustering and error logging. Returns whether it did."""
+    """Answers what fakesnow does not know of policies, keys, clustering and error logging. Returns whether it did."""
     if command == "ALTER SESSION SET OPT_OUT_ERROR_LOGGING = TRUE":
         cursor._conn.opted_out = True
         _answer(cursor, ["status"], [("Done",)])
@@ -310,6 +317,9 @@ def _govern(cursor, command, options):
         _answer(cursor, ["status"], [("Done",)])
     elif "INFORMATION_SCHEMA.POLICY_REFERENCES" in command:
         _policy_references(cursor, options["binding_params"][0])
+    elif found := re.fullmatch("SHOW IMPORTED KEYS IN TABLE (.*)", command):
+        names = ("pk_schema_name", "pk_table_name", "pk_column_name", "fk_column_name", "fk_name")
+        _answer(cursor, names, _foreign_keys[tuple(_place(cursor, exp.to_table(found[1], dialect="snowflake")))])
     elif command.startswith("SELECT CLUSTERING_KEY"):
         _table_facts(cursor, parse_one(command).find(exp.Subquery).find(exp.Table))
     else:

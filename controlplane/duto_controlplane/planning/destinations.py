@@ -301,7 +301,8 @@ def _reloaded_tables(output: Node, facts: Facts) -> Sequence[Holding]:
     scope = output.replay.scope if output.replay else None
     if not (output.reload_only and scope and scope.table):
         return holdings
-    return [holding for holding in holdings if _bare_name(holding.table) == _bare_name(scope.table)] or holdings
+    name = _bare_name(scope.table)
+    return [holding for holding in holdings if _bare_name(holding.parent or holding.table) == name] or holdings
 
 
 def _bare_name(table: str) -> str:

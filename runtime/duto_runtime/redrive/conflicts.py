@@ -1,6 +1,7 @@
 """Decides how much of a redriven message an upsert can take without overwriting a newer update of its row."""
 
 import time
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from duto_runtime.kafka.dead_letters import Skip
 from duto_runtime.redrive.rows import Update, update_of, without_fields
 from duto_runtime.sdk.message import Message, Partition
 from duto_runtime.sdk.origin import Origin
+from duto_runtime.sdk.row_versions import RowVersion
 from duto_runtime.sdk.settings import Traits
 
 StartOffsets = Mapping[Partition, int]
@@ -61,6 +63,8 @@ class ConflictChecker:
         self._traits = traits
         self._arrivals: dict[Hashable, dict[Hashable, Arrival]] = {}
         """For each watched row, the newest arrival of each kind. It stands for the older ones of that kind."""
+        self._versions: dict[Hashable, list[RowVersion]] = {}
+        """For each watched row, the versions of its redriven messages, in order."""
 
     def arrival(self, message: Message, topic_id: str) -> Arrival | None:
         """Describes a message as an update, or returns None if it updates no row."""
@@ -69,6 +73,8 @@ class ConflictChecker:
 
     def watch(self, arrival: Arrival) -> None:
         self._arrivals.setdefault(arrival.update.row, {})
+        if arrival.update.version:
+            insort(self._versions.setdefault(arrival.update.row, []), arrival.update.version)
 
     def observe(self, message: Message, topic_id: str) -> bool:
         """Records a message that the upsert has taken, and returns whether its row is watched."""
@@ -76,12 +82,18 @@ class ConflictChecker:
         if update is None or (arrivals := self._arrivals.get(update.row)) is None:
             return False
         arrival = _arrival(message, topic_id, update)
-        kind = arrival.origin.topic_id, arrival.origin.partition, update.spelling, update.fields
+        # Two versions are of one kind if they compare in the same way with each redriven message's.
+        watched, version = self._versions.get(update.row, []), update.version
+        rank = version and (version.is_instant, bisect_left(watched, version), bisect_right(watched, version))
+        kind = arrival.origin.topic_id, arrival.origin.partition, update.spelling, update.fields, rank
         if kind not in arrivals or _follows(arrival, arrivals[kind]):
             arrivals[kind] = arrival
         return True
 
     def decide(self, redriven: Arrival, start_offsets: StartOffsets) -> Decision:
+        if higher := self._later_with_higher_version(redriven):
+            reason = tr("its row has had a higher version since, at {message}", message=higher)
+            return Decision(False, skip=Skip("superseded", reason))
         own_fields = redriven.update.fields
         newer: dict[str, Arrival] = {}  # Its fields that a newer message has surely set.
         doubted: dict[str, Arrival] = {}  # Its fields that a newer message may have set.
@@ -89,7 +101,8 @@ class ConflictChecker:
         doubt: str | None = None
         for other in self._arrivals[redriven.update.row].values():
             follows = _follows(other, redriven)
-            if follows is False:
+            # The order of arrival matters only between equal versions. The table itself compares the others.
+            if follows is False or _versions_differ(other.update, redriven.update):
                 continue
             # Keys that are spelled differently, like 7 and 007, are the same row only in some types of column.
             is_surely_newer = follows and other.update.spelling == redriven.update.spelling
@@ -123,6 +136,16 @@ class ConflictChecker:
             return Decision(has_fields_left, dropped, Skip("uncertain", edited(reason, lambda text: text[:1000])))
         return Decision(True, frozenset(newer))
 
+    def _later_with_higher_version(self, redriven: Arrival) -> Arrival | None:
+        if (own := redriven.update.version) is None:
+            return None
+        for other in self._arrivals[redriven.update.row].values():
+            version = other.update.version
+            is_higher = version and version.is_instant == own.is_instant and version > own
+            if is_higher and other.update.spelling == redriven.update.spelling and _follows(other, redriven):
+                return other
+        return None
+
     def _is_replaced(self, redriven: Arrival) -> bool:
         """Returns whether a later message has deleted or replaced the whole row."""
         update = redriven.update
@@ -136,6 +159,10 @@ def _arrival(message: Message, topic_id: str, update: Update) -> Arrival:
     redrive = message.redrive
     place = Origin(redrive.origin_id if redrive else topic_id, message.partition, message.offset, message.timestamp)
     return Arrival(message.topic, message.key, place, (redrive and redrive.origin) or place, update)
+
+
+def _versions_differ(one: Update, other: Update) -> bool:
+    return bool(one.version and other.version and one.version != other.version)
 
 
 def _follows(one: Arrival, other: Arrival) -> bool | None:

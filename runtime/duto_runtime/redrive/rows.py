@@ -11,6 +11,7 @@ import msgspec
 
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Message
+from duto_runtime.sdk.row_versions import RowVersion, parse_version
 from duto_runtime.sdk.settings import Traits
 from duto_runtime.sdk.template import field_text
 
@@ -28,6 +29,8 @@ class Update(NamedTuple):
     """Is also equal if their keys would be equal in a column of any type."""
     fields: frozenset[str] | None
     """The fields that it sets, in lower case and without the key. None if it replaces or deletes the whole row."""
+    version: RowVersion | None = None
+    """Its value of the upsert's `version`. That field is not among `fields`, since no message can do without it."""
 
 
 def is_upserted(message: Message, traits: Traits) -> bool:
@@ -54,8 +57,15 @@ def update_of(message: Message, traits: Traits) -> Update | None:
     table = tuple(_scope_text(message, field).casefold() for field in traits.row_scope)
     if not traits.partial_updates:
         return Update((table, texts), texts, None)
-    fields = None if value is None else frozenset(map(str.lower, value)).difference(map(str.lower, key))
-    return Update((table, tuple(map(_as_typed_value, texts))), texts, fields)
+    row = table, tuple(map(_as_typed_value, texts))
+    if value is None:
+        return Update(row, texts, None)
+    fields = frozenset(map(str.lower, value)).difference(map(str.lower, key))
+    if not traits.row_version:
+        return Update(row, texts, fields)
+    name = traits.row_version.lower()
+    version = parse_version(str(_field(value, traits.row_version)))
+    return Update(row, texts, fields - {name if name in fields else name.partition(".")[0]}, version)
 
 
 def without_fields(value: bytes, fields: Collection[str]) -> bytes:
@@ -82,8 +92,9 @@ def _field(document: dict[str, Any], name: str) -> Any:
     """Finds a field by its exact name, or else as a dotted path, or else ignoring letter case."""
     if name in document:
         return document[name]
-    inner: Any = document
-    for step in name.split("."):
+    root, *path = name.split(".")
+    inner: Any = _field(document, root) if path else None
+    for step in path:
         inner = inner.get(step) if isinstance(inner, dict) else None
     if inner is None:
         return next((value for other, value in document.items() if other.lower() == name.lower()), None)

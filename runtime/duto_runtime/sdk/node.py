@@ -314,6 +314,8 @@ class Holding:
     """The table is known to hold rows that the node's topics never had, or no longer have."""
     earlier: bool = False
     """An earlier pipeline of the same name has loaded this destination."""
+    parent: str = ""
+    """For a table of an upsert's `children`, the table that it is loaded with."""
 
 
 class Output(Node[ConfigT]):

@@ -143,6 +143,10 @@ class Traits:
     """The fields of the value that identify a row in an upsert. If there are none, the message's key does."""
     row_scope: tuple[str, ...] = ()
     """The template fields that choose the table or index within which an upsert's key is unique."""
+    row_version: str = ""
+    """The field by which an upsert skips a message that is older than its row, whenever that message arrives."""
+    child_tables: bool = False
+    """The upsert loads the items of some arrays into other tables."""
     truncates: bool = False
     """The node is an Output whose reload removes everything that its destination held, at once or by a swap."""
     swaps: bool = False

@@ -47,6 +47,19 @@ _TYPE = """
 SELECT typname, format_type(oid, -1), typbasetype, typtypmod, CASE WHEN typcategory = 'A' THEN typelem ELSE 0 END
 FROM pg_type WHERE oid = $1::oid
 """
+_FOREIGN_KEYS = """
+SELECT (SELECT json_object_agg(parent.attname, child.attname) FROM unnest(confkey, conkey) pair (referred, own)
+    JOIN pg_attribute parent ON (parent.attrelid, parent.attnum) = (confrelid, referred)
+    JOIN pg_attribute child ON (child.attrelid, child.attnum) = (conrelid, own))
+FROM pg_constraint WHERE conrelid = $1::regclass AND confrelid = $2::regclass
+"""
+# This selects what may refuse a row, beyond what a `Table` describes.
+_CONSTRAINTS = """
+SELECT FROM pg_constraint WHERE conrelid = $1::regclass AND contype IN ('c', 'x')
+UNION ALL SELECT FROM pg_class WHERE oid = $1::regclass AND (relhastriggers OR relkind <> 'r')
+UNION ALL SELECT FROM pg_index
+WHERE indrelid = $1::regclass AND indisunique AND (indpred IS NOT NULL OR indexprs IS NOT NULL)
+"""
 
 _TABLE_ID = """
 SELECT CASE WHEN relkind IN ('r', 'p') THEN c.oid::bigint ELSE 0 END
@@ -86,6 +99,10 @@ class Column:
     """The collation as SQL, if it makes different texts equal."""
     has_dependents: bool
     """Whether a view, a trigger, a policy or a function keeps its type from changing."""
+
+    @property
+    def collate_clause(self) -> str:
+        return f" COLLATE {self.collation}" if self.collation else ""
 
 
 @dataclass(frozen=True)
@@ -177,6 +194,11 @@ class Catalog:
         keys = [set(row[0]) for row in self._connection.execute(_UNIQUE_KEYS, [oid])]
         return Table(TableName(schema, table), _with_format1_origins(columns), keys, supports_copy)
 
+    def resolve(self, name: TableName) -> TableName:
+        """Returns the name under which the table exists, or would be created."""
+        table = self.find(name)
+        return table.name if table else self.qualify(name)
+
     def _candidate_schemas(self, name: TableName) -> list[str]:
         if not name.schema:
             if not self._search_path:
@@ -218,6 +240,18 @@ def fetch_table_id(connection: Connection, table: TableName) -> int | None:
     """Returns the table's oid, or None if it is missing. A view gets zero, since recreating it loses no rows."""
     row = connection.execute(_TABLE_ID, table).fetchone()
     return int(row[0]) if row else None
+
+
+def fetch_foreign_keys(connection: Connection, child: Table, parent: Table) -> list[dict[str, str]]:
+    """Returns each foreign key from the child to the parent, as a mapping of the parent's columns to the child's."""
+    return [pairs for (pairs,) in connection.execute(_FOREIGN_KEYS, [child.sql.as_string(), parent.sql.as_string()])]
+
+
+def has_constraints(connection: Connection, table: Table, key: set[str]) -> bool:
+    """Says whether anything but its columns' types and this key could make the table refuse a row."""
+    has_other_keys = any(unique != key for unique in table.unique_keys)
+    has_column_rules = any(each.not_null or each.generated for name, each in table.columns.items() if name not in key)
+    return has_other_keys or has_column_rules or connection.execute(_CONSTRAINTS, [table.sql.as_string()]).rowcount > 0
 
 
 def has_rows(connection: Connection, table: TableName) -> bool:

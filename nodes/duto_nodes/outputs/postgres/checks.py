@@ -13,8 +13,10 @@ from duto_i18n import join, tr
 from duto_nodes.connections.postgres import Connection, classify, describe_error
 from duto_nodes.outputs.postgres.catalog import Catalog, Table
 from duto_nodes.outputs.postgres.config import PostgresConfig
+from duto_nodes.outputs.postgres.events import child_key_columns
 from duto_nodes.outputs.postgres.offset_store import OffsetStore, find_usable_schemas
 from duto_nodes.outputs.postgres.schema import column_name, require_unique_index
+from duto_nodes.outputs.tables.columns import match_name
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.reload import cannot_swap
 from duto_runtime.sdk.errors import Misconfigured, Unavailable
@@ -58,9 +60,15 @@ def check_privileges(connection: Connection, config: PostgresConfig, offset_stor
     catalog = Catalog(connection, follow_search_path=template.fixed is not None)
     schema = catalog.qualify(template.fixed or TableName(template.schema or "", "")).schema
     table = catalog.find(template.fixed) if template.fixed else None
-    missing = list(_missing_table_privileges(connection, table, config)) if table else []
+    parent = catalog.resolve(template.fixed) if template.fixed else None
+    related = {name: catalog.find(name) for name in config.related_tables(parent).names} if parent else {}
+    existing = list(filter(None, [table, *related.values()]))
+    missing = [privilege for each in existing for privilege in _missing_table_privileges(connection, each, config)]
+    new_in_schemas = {catalog.qualify(name).schema for name, each in related.items() if each is None}
     if table is None or not find_usable_schemas(connection):
-        missing += _missing_create_privileges(connection, catalog, schema)
+        new_in_schemas.add(schema)
+    for each_schema in sorted(new_in_schemas):
+        missing += _missing_create_privileges(connection, catalog, each_schema)
     if missing:
         statements = " ".join(
             sql.SQL("GRANT {} TO {};").format(each, sql.Identifier(role)).as_string() for each in missing
@@ -75,13 +83,18 @@ def check_privileges(connection: Connection, config: PostgresConfig, offset_stor
         )
     if table and config.mode == "upsert" and config.key:
         require_unique_index(table, list(map(column_name, config.key)))
+        key = [match_name(column_name(field), table.columns) or field for field in config.key]
+        for child in filter(None, map(related.get, config.related_tables(table.name).children.values())):
+            child_key_columns(connection, child, table, key)
+    names = ", ".join(str(each.name) for each in existing)
     findings = [
         tr("signed in as {role}", role=role),
-        tr("may load {table}", table=table.name) if table else tr("may create tables in {schema}", schema=schema),
+        tr("may load {table}", table=names) if table else tr("may create tables in {schema}", schema=schema),
     ]
     if config.on_reload == "swap":
-        loaded = [table] if template.fixed else map(catalog.find, sorted(offset_store.read_loaded_tables(config.table)))
-        tables = list(filter(None, loaded))
+        parents = [parent] if parent else sorted(offset_store.read_loaded_tables(config.table))
+        loaded = (name for each in parents for name in (each, *config.related_tables(each).names))
+        tables = list(filter(None, map(catalog.find, loaded)))
         for each in tables:
             require_swappable(connection, each)
         if tables:

@@ -40,7 +40,8 @@ class PostgresConfig(TableConfig):
     constraints are checked at once.
 
     **Upserts** need a unique index on exactly the key. Changes to one key that arrive together are merged, so table
-    constraints and triggers see only their result.
+    constraints and triggers see only their result. For events that arrive late or have arrays, see
+    [`version` and `children`](../upserts.md).
 
     **Change events** are upserted and deleted by their key, and their tables and columns are created with the source's
     types and primary key, so `table: "{schema}.{table}"` mirrors a database. When a source's type changes, its column

@@ -98,24 +98,33 @@ class Loader:
             raise Rejected(_rejection_reason(error)) from None
 
     def _load_in_savepoint(self, by_table: Mapping[TableName, Messages], precheck_casts: bool) -> None:
-        tables_before = {name: self.tables[name] for name in by_table}
+        tables_before = dict(self.tables)
         assume_new_keys = self._new_key_streak >= NEW_KEYS_BEFORE_COPY
         try:
             with self._connection.transaction(), self._stream:
                 for name, messages in by_table.items():
                     for chunk in messages.chunks(CHUNK_ROWS):
-                        self._load_rows(name, self._readers[name].read(chunk), assume_new_keys, precheck_casts)
+                        self._load_chunk(name, chunk, assume_new_keys, precheck_casts)
         except Exception:
             self.tables.update(tables_before)  # The rollback has undone any change to their columns.
             raise
 
-    def _load_rows(self, name: TableName, rows: Rows, assume_new_keys: bool, precheck_casts: bool) -> None:
+    def _load_chunk(self, name: TableName, chunk: Messages, assume_new_keys: bool, precheck_casts: bool) -> None:
+        if (rows := self._read(name, chunk)).count:
+            table, rows = self._fit_table(name, self._match_columns(name, rows), precheck_casts)
+            self._write(table, rows, assume_new_keys)
+
+    def _read(self, name: TableName, chunk: Messages) -> Rows:
+        rows = self._readers[name].read(chunk)
+        return rows if self.tables[name] else rows.without_leading_deletes()
+
+    def _match_columns(self, name: TableName, rows: Rows) -> Rows:
         table = self.tables[name]
-        if table is None and rows.deletes:
-            rows = rows.without_leading_deletes()
-            if not rows.count:
-                return
-        rows = drop_new_null_fields(map_to_columns(rows, table.columns if table else (), column_name), table)
+        return drop_new_null_fields(map_to_columns(rows, table.columns if table else (), column_name), table)
+
+    def _fit_table(self, name: TableName, rows: Rows, precheck_casts: bool) -> tuple[Table, Rows]:
+        """Creates or alters the table for the rows, and returns it with the rows converted to its types."""
+        table = self.tables[name]
         if table and rows.key:
             self._check_key(table, rows.key)
         if table is None or not self._schema_editor.can_hold(table, rows):
@@ -125,6 +134,9 @@ class Loader:
         rows = _convert_rows(rows, table)
         if precheck_casts:
             self._check_casts(table, rows)
+        return table, rows
+
+    def _write(self, table: Table, rows: Rows, assume_new_keys: bool) -> None:
         is_append = not rows.key
         if is_append or (assume_new_keys and not rows.deletes):
             self._insert(table, rows)
@@ -156,8 +168,7 @@ class Loader:
     def _upsert(self, table: Table, rows: Rows) -> None:
         """Applies upserts and deletes, with the same result as applying them one by one."""
         self._stream.finish()
-        is_distinct = _keys_are_distinct(table, rows)
-        duplicates = [] if is_distinct else Statements(self._connection, table, rows).find_duplicates()
+        duplicates = find_duplicates(self._connection, table, rows)
         if duplicates:
             # A bad value must reject its whole message, even if a later message overwrites that value.
             overwritten = rows.take([index for indexes in duplicates for index in indexes[:-1]])
@@ -213,6 +224,11 @@ def _can_copy(table: Table, rows: Rows) -> bool:
         if some_rows_need_default or may_have_time_zone(field, column):
             return False
     return table.supports_copy and bool(rows.fields)
+
+
+def find_duplicates(connection: Connection, table: Table, rows: Rows) -> list[list[int]]:
+    """Returns the row indexes of each key that occurs more than once."""
+    return [] if _keys_are_distinct(table, rows) else Statements(connection, table, rows).find_duplicates()
 
 
 def _keys_are_distinct(table: Table, rows: Rows) -> bool:

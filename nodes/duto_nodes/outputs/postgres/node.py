@@ -9,6 +9,7 @@ from duto_nodes.outputs.postgres.catalog import Catalog, fetch_table_id
 from duto_nodes.outputs.postgres.checks import check_privileges
 from duto_nodes.outputs.postgres.comparison import PostgresSide
 from duto_nodes.outputs.postgres.config import PostgresConfig
+from duto_nodes.outputs.postgres.events import EventLoader
 from duto_nodes.outputs.postgres.loader import Loader
 from duto_nodes.outputs.postgres.offset_store import OffsetStore
 from duto_nodes.outputs.postgres.reload import PostgresReload
@@ -33,7 +34,8 @@ class PostgresOutput(Output[PostgresConfig]):
         self._catalog = Catalog(connection, follow_search_path=self._template.fixed is not None)
         self._fetch_table_id = partial(fetch_table_id, connection)
         self._offset_store = OffsetStore(connection, self.context, self.config.table)
-        self._loader = Loader(connection, self._catalog, self.config, self.context.allow)
+        loader = EventLoader if self.config.has_related_tables else Loader
+        self._loader = loader(connection, self._catalog, self.config, self.context.allow)
         self._reload = PostgresReload(connection, self._catalog, self._offset_store, self.config, self.context)
         try:
             self._take_over()
@@ -74,7 +76,7 @@ class PostgresOutput(Output[PostgresConfig]):
         with postgres.connect(self.config.dsn) as connection:
             connection.execute("BEGIN; SET LOCAL lock_timeout = '10s'")
             catalog = Catalog(connection, follow_search_path=self._template.fixed is not None)
-            return OffsetStore(connection, self.context, self.config.table).fetch_holdings(catalog)
+            return OffsetStore(connection, self.context, self.config.table).fetch_holdings(catalog, self.config)
 
     def destination_side(self, source: SourceSide, topic: str) -> PostgresSide:
         self._connection = self._connection or postgres.connect(self.config.dsn)
@@ -96,8 +98,18 @@ class PostgresOutput(Output[PostgresConfig]):
                 self._reload.require_alterable(live, reloaded)
 
     def _look_up(self, name: TableName) -> TableName:
+        """Describes a table and its related tables, and returns the name to load it under."""
+        live = self._loader.look_up(name)
+        target = self._target(live)
+        if isinstance(self._loader, EventLoader):
+            related = self.config.related_tables(live).resolve(self._loader.look_up)
+            self._loader.related[target] = related.resolve(self._target)
+            if self._offset_store.tables.is_kept(target):
+                self._loader.kept.add(target)
+        return target
+
+    def _target(self, name: TableName) -> TableName:
         """Returns the table to write to, which is its shadow table until the swap. Raises if that was lost."""
-        name = self._loader.look_up(name)
         if (shadow := self._reload.shadows.get(name)) is None:
             self._offset_store.tables.check_before_load(name, self._fetch_table_id(name))
             return name
@@ -105,8 +117,11 @@ class PostgresOutput(Output[PostgresConfig]):
             raise shadow.shadow_missing_error()
         return shadow.name
 
+    def _messages(self, batch: Batch) -> Messages:
+        return Messages.from_batch(batch, self._offset_store.tables.find_reread(batch) if self.config.version else ())
+
     def _write_to_fixed_table(self, batch: Batch, name: TableName) -> None:
-        messages = Messages.from_batch(batch)
+        messages = self._messages(batch)
 
         def load(start: int, stop: int) -> None:
             self._loader.load({name: messages.slice(start, stop)})
@@ -119,7 +134,7 @@ class PostgresOutput(Output[PostgresConfig]):
         That reorders rows across tables. If it breaks a foreign key, smaller ranges restore the order.
         """
         routes = route_messages(batch, self._template, self._look_up)
-        messages = Messages.from_batch(batch)
+        messages = self._messages(batch)
         loaded: set[TableSource] = set()
 
         def load(start: int, stop: int) -> None:

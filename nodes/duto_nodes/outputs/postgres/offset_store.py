@@ -15,6 +15,7 @@ from psycopg import errors, sql
 from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection, describe_error
 from duto_nodes.outputs.postgres.catalog import Catalog, count_rows, fetch_table_id, has_rows, lock_id
+from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.offset_store import (
     LoadedTables,
@@ -147,6 +148,8 @@ class OffsetStore:
         if written_by_format1:
             self.tables.record(self._find_loaded_tables(catalog), foreign=self._has_earlier_pipeline())
         offsets = {} if stored_generation is None else self._fetch_offsets(stored_generation)
+        if is_new:
+            self.tables.start_generation(offsets)
         if stored_generation == context.generation:
             self.offsets = offsets
         else:
@@ -174,9 +177,10 @@ class OffsetStore:
             raise Unavailable(tr("PostgreSQL rolled the transaction back"))
         self._stored_state = state
 
-    def fetch_holdings(self, catalog: Catalog) -> list[Holding]:
+    def fetch_holdings(self, catalog: Catalog, config: TableConfig) -> list[Holding]:
         """Counts the rows of the tables that a pipeline of this name has loaded, without taking over."""
-        names = set(self._find_fixed_table(catalog))
+        fixed = TableTemplate(self._template).fixed
+        names = {catalog.resolve(fixed)} if fixed else set()
         has_earlier = False
         states = []
         for schema in find_usable_schemas(self._connection):
@@ -186,11 +190,15 @@ class OffsetStore:
             states += [msgspec.json.decode(state, type=_State) for (state,) in self._execute(_STATE)]
         metadata = states[0].metadata if states else OffsetMetadata(self._template)
         holdings = []
-        for name in sorted(name for name in names if fetch_table_id(self._connection, name) is not None):
+        for name, parent in config.with_children(names, catalog.resolve):
+            if fetch_table_id(self._connection, name) is None:
+                continue
             rows = count_rows(self._connection, name)
             # Format 1 stored no metadata, so only an earlier pipeline shows that rows came from elsewhere.
             foreign = metadata.is_foreign(self._template, name) if metadata else has_earlier
-            holdings.append(Holding(str(name), rows, foreign=bool(rows) and foreign, earlier=has_earlier))
+            holdings.append(
+                Holding(str(name), rows, foreign=bool(rows) and foreign, earlier=has_earlier, parent=parent)
+            )
         return holdings
 
     def table_sources(self, template: str) -> set[TableSource]:

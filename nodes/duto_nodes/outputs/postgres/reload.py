@@ -87,6 +87,9 @@ class PostgresReload(Reload):
         table = self._catalog.find(name)
         return table.name if table else None
 
+    def _resolve(self, name: TableName) -> TableName:
+        return self._catalog.resolve(name)
+
     def _truncate(self, tables: Sequence[TableName]) -> None:
         names = sql.SQL(", ").join(sql.Identifier(*table) for table in tables)
         self._connection.execute(sql.SQL("TRUNCATE {}").format(names))

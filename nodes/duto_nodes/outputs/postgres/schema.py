@@ -1,7 +1,8 @@
 """Creates tables, adds columns and widens their types, so that a table can hold the rows for it."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -138,21 +139,35 @@ class SchemaEditor:
 
     def create_or_alter(self, name: TableName, table: Table | None, rows: Rows) -> Table:
         """Makes the table hold `rows`, whose fields are named as its columns, and describes it again."""
-        try:
-            if table is None:
-                self._create(name, rows)
-            else:
-                self._alter(table, rows)
-        except errors.TooManyColumns:
-            raise
-        except (errors.DuplicateTable, errors.DuplicateColumn, errors.UniqueViolation):
-            raise Unavailable(tr("another session changed table {table} at the same time", table=name)) from None
-        except psycopg.Error as error:
-            failure = classify(error) or Misconfigured(str(error))
-            raise type(failure)(join(". ", [_describe_failed_change(name, table, rows), failure])) from None
-        altered = self._catalog.find(name)
-        assert altered is not None
-        return altered
+        change = partial(self._alter, table, rows) if table else partial(self._create, name, rows)
+        return self._apply(name, change, _describe_failed_change(name, table, rows.fields))
+
+    def create_related(
+        self, name: TableName, key: Mapping[str, Column], others: Mapping[str, str], primary_key: Sequence[str]
+    ) -> Table:
+        """Creates a table with copies of its parent's key columns, and with `others`, which map to their types."""
+        parts = [
+            sql.SQL("{} {}").format(sql.Identifier(own), sql.SQL(each.sql_type + each.collate_clause))
+            for own, each in key.items()
+        ]
+        parts += [sql.SQL("{} {}").format(sql.Identifier(own), sql.SQL(type_)) for own, type_ in others.items()]
+        types = {own: _ChosenType(each.sql_type, TypeOrigin.MIRRORED) for own, each in key.items()}
+        change = partial(self._create_table, name, parts, primary_key, types)
+        return self._apply(name, change, _describe_failed_change(name, None, ()))
+
+    def follow_key(self, table: Table, key: Mapping[str, Column]) -> Table:
+        """Gives the columns that `create_related` copied the types that the parent's key has now."""
+        changes = {
+            own: _ChosenType(parent.sql_type, TypeOrigin.MIRRORED)
+            for own, parent in key.items()
+            if (column := table.columns[own]).sql_type != parent.sql_type
+            and column.origin is TypeOrigin.MIRRORED
+            and _may_change(column)
+        }
+        if not changes:
+            return table
+        change = partial(self._change_types, table, changes)
+        return self._apply(table.name, change, _describe_failed_change(table.name, table, ()))
 
     def copy_columns(self, table: Table, shadow: Table) -> None:
         """Adds the columns that only the shadow table has, and follows its types where Duto may still change them."""
@@ -180,13 +195,32 @@ class SchemaEditor:
         }
         self._write_comments(shadow, _format1_types(live) | frozen)
 
+    def _apply(self, name: TableName, change: Callable[[], None], problem: str) -> Table:
+        """Runs a change, and describes the table again. `problem` starts the error if the change fails."""
+        try:
+            change()
+        except errors.TooManyColumns:
+            raise
+        except (errors.DuplicateTable, errors.DuplicateColumn, errors.UniqueViolation):
+            raise Unavailable(tr("another session changed table {table} at the same time", table=name)) from None
+        except psycopg.Error as error:
+            failure = classify(error) or Misconfigured(str(error))
+            raise type(failure)(join(". ", [problem, failure])) from None
+        altered = self._catalog.find(name)
+        assert altered is not None
+        return altered
+
     def _create(self, name: TableName, rows: Rows) -> None:
         require_room_for_columns(name, 0, rows.fields)
-        self._catalog.create_schema(name.schema)
         types = {column: _initial_type(field) for column, field in rows.fields.items()}
-        parts = _column_definitions("{} {}", types)
-        if rows.key:
-            parts.append(sql.SQL("PRIMARY KEY ({})").format(_column_list(rows.key)))
+        self._create_table(name, _column_definitions("{} {}", types), rows.key, types)
+
+    def _create_table(
+        self, name: TableName, parts: list[sql.Composed], key: Sequence[str], types: Mapping[str, _ChosenType]
+    ) -> None:
+        self._catalog.create_schema(name.schema)
+        if key:
+            parts = [*parts, sql.SQL("PRIMARY KEY ({})").format(_column_list(key))]
         self._connection.execute(
             sql.SQL("CREATE TABLE {} ({})").format(sql.Identifier(*name), sql.SQL(", ").join(parts))
         )
@@ -238,10 +272,10 @@ class SchemaEditor:
             self._connection.execute(sql.SQL("; ").join(comments))
 
 
-def _describe_failed_change(name: TableName, table: Table | None, rows: Rows) -> str:
+def _describe_failed_change(name: TableName, table: Table | None, columns: Iterable[str]) -> str:
     if table is None:
         return tr("cannot create table {table}", table=name)
-    if added := ", ".join(column for column in rows.fields if column not in table.columns):
+    if added := ", ".join(column for column in columns if column not in table.columns):
         return tr("cannot add columns ({columns}) to table {table}", columns=added, table=name)
     return tr("cannot alter table {table}", table=name)
 

@@ -77,6 +77,12 @@ class Statements:
         groups: list[list[int]] = next(self._execute(statement, self._key, key=key))[0]
         return groups
 
+    def look_up(self, outputs: Sequence[tuple[Table, sql.Composable]]) -> list[list[Any]]:
+        """Evaluates each expression on the row `t` that each key has in its table, with None where there is none."""
+        select = sql.SQL("array_agg((SELECT {} FROM {} t WHERE {}) ORDER BY s.n)")
+        lists = (select.format(output, table.sql, self._key_condition()) for table, output in outputs)
+        return list(next(self._execute("SELECT {lists} FROM s", self._key, lists=_comma_list(lists))))
+
     def check_types(self) -> None:
         """Fails on a value that its column would refuse, without storing anything."""
         checks = (
@@ -112,8 +118,7 @@ class Statements:
         cast = column.type.cast
         if (column.type.element or column.type).name == "timestamp":
             cast = f"timestamptz{'[]' if column.type.element else ''}::{cast}"  # This converts a time zone to UTC.
-        collation = f" COLLATE {column.collation}" if column.collation else ""
-        return sql.SQL("(s.{}::{})").format(self._source_column("v", column), sql.SQL(cast + collation))
+        return sql.SQL("(s.{}::{})").format(self._source_column("v", column), sql.SQL(cast + column.collate_clause))
 
     def _value_or_else(self, column: Column, fallback: sql.Composable) -> sql.Composed:
         """Returns the column's value, with `fallback` in the rows that lack the field."""

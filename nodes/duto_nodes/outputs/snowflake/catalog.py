@@ -10,13 +10,16 @@ from duto_nodes.connections.snowflake.session import Session, fold_identifier, q
 from duto_nodes.outputs.tables.columns import shorten_name
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.types import TypeOrigin
+from duto_nodes.outputs.tables.versions import DELETED_VERSION
 from duto_runtime.sdk.errors import Rejected
 
 MAX_DIGITS = 38
 STAGING_TABLE = "_DUTO_STAGING"
 """The temporary table through which the rows of a flush pass."""
 
-# The next three are stored formats.
+# The next four are stored formats.
+VERSION_COLUMN = DELETED_VERSION.upper()
+"""The column that follows the key in a table of deleted keys."""
 TYPE_COMMENTS = {origin: f"Added by Duto. {origin}" for origin in (TypeOrigin.GUESSED, TypeOrigin.MIRRORED)}  # verbatim
 """The comments that mark a column as typed by Duto."""
 FORMAT1_COMMENT = "Added by Duto. Gains decimal places when a value needs them."  # verbatim
@@ -53,6 +56,10 @@ class Column:
     def can_gain_scale(self) -> bool:
         """Says whether the column gains decimal places when a value needs them."""
         return self.origin is not None and self.type == "NUMBER" and self.size == MAX_DIGITS
+
+    @property
+    def is_identity(self) -> bool:
+        return (self.default or "").startswith("IDENTITY")
 
     @property
     def type(self) -> str:
@@ -107,6 +114,11 @@ def find_table(session: Session, name: TableName) -> Table:
     return Table(candidates[0], quoted(session.database, *candidates[0]))
 
 
+def resolve_name(session: Session, name: TableName) -> TableName:
+    """Returns the name under which the table exists, or would be created."""
+    return find_table(session, name).name
+
+
 def describe(session: Session, name: TableName) -> Table:
     """Describes the table of exactly this name. A missing one has no columns."""
     sql = quoted(session.database, *name)
@@ -126,6 +138,15 @@ def fetch_table_id(session: Session, name: TableName) -> int | None:
         if row["name"] == name.table:
             return round(float(row["created_on"].timestamp()) * 1000)
     return 0 if describe(session, name).columns else None
+
+
+def fetch_foreign_keys(session: Session, child: TableName, parent: TableName) -> list[dict[str, str]]:
+    """Returns each foreign key from the child to the parent, as a mapping of the parent's columns to the child's."""
+    keys: dict[str, dict[str, str]] = {}
+    for row in session.run_if_exists(f"SHOW IMPORTED KEYS IN TABLE {quoted(session.database, *child)}") or []:
+        if (row["pk_schema_name"], row["pk_table_name"]) == parent:
+            keys.setdefault(row["fk_name"], {})[row["pk_column_name"]] = row["fk_column_name"]
+    return list(keys.values())
 
 
 def _parse_column(row: dict[str, Any]) -> Column:

@@ -12,7 +12,7 @@ from snowflake.connector import errors
 
 from duto_i18n import join, tr
 from duto_nodes.connections.snowflake.session import Session, classify, describe_error, quoted
-from duto_nodes.outputs.snowflake.catalog import STAGING_TABLE, Column, Table, describe
+from duto_nodes.outputs.snowflake.catalog import STAGING_TABLE, Column, Table, describe, find_table
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
 from duto_nodes.outputs.snowflake.offset_store import OffsetStore
 from duto_nodes.outputs.tables.reload import cannot_swap
@@ -31,19 +31,20 @@ def check_privileges(session: Session, config: SnowflakeConfig, table: Table | N
     findings = [
         tr("signed in, with the warehouse {warehouse} and the schema {schema}", warehouse=warehouse, schema=schema)
     ]
-    if table and table.columns:
-        _require_writable(session, table, upsert=config.mode == "upsert")
-        findings.append(tr("may write to {table}", table=table.name))
-    if not (table and table.columns and offset_store.exists()):
+    tables = _with_related(session, config, table) if table else []
+    for each in tables:
+        if each.columns:
+            _require_writable(session, each, upsert=config.mode == "upsert")
+            findings.append(tr("may write to {table}", table=each.name))
+    if not (tables and all(each.columns for each in tables) and offset_store.exists()):
         findings.append(tr("the node will create tables, and the right to do so was not tried"))
     if config.on_reload == "truncate":
         findings.append(tr("on_reload needs the right to TRUNCATE, which was not tried"))
     if config.on_reload == "swap":
-        if table:
-            loaded = [table]
-        else:
-            loaded = [describe(session, name) for name in sorted(offset_store.read_loaded_tables(config.table))]
-        if existing := [each for each in loaded if each.columns]:
+        if table is None:
+            for name in sorted(offset_store.read_loaded_tables(config.table)):
+                tables += _with_related(session, config, describe(session, name))
+        if existing := [each for each in tables if each.columns]:
             for each in existing:
                 require_swappable(session, each)
             findings.append(
@@ -53,6 +54,10 @@ def check_privileges(session: Session, config: SnowflakeConfig, table: Table | N
                 )
             )
     return join("; ", findings)
+
+
+def _with_related(session: Session, config: SnowflakeConfig, table: Table) -> list[Table]:
+    return [table, *(find_table(session, name) for name in config.related_tables(table.name).names)]
 
 
 def _require_writable(session: Session, table: Table, *, upsert: bool) -> None:

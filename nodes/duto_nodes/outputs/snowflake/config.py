@@ -38,7 +38,8 @@ class SnowflakeConfig(TableConfig, SnowflakeSettings):
     parts. After 300 failed statements in a row, the node loads nothing and fails with the reason.
 
     **Upserts** by `key` need no constraint. Upserts by the message's key need it to be the table's primary key. Changes
-    to one key within a load are merged, so constraints see only their result.
+    to one key within a load are merged, so constraints see only their result. For events that arrive late or have
+    arrays, see [`version` and `children`](../upserts.md).
 
     **Change events** are upserted and deleted by their key, and their tables and columns are created with the source's
     types and primary key, so `table: "{schema}.{table}"` mirrors a database. When a source's type changes, its column

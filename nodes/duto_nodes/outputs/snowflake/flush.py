@@ -2,15 +2,25 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 
 from snowflake.connector import errors
 
 from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, describe_error, is_row_error
-from duto_nodes.outputs.snowflake.catalog import STAGING_TABLE, describe, fetch_table_id, find_table
+from duto_nodes.outputs.snowflake.catalog import (
+    STAGING_TABLE,
+    Table,
+    describe,
+    fetch_foreign_keys,
+    fetch_table_id,
+    find_table,
+)
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
+from duto_nodes.outputs.snowflake.event_writer import EventWriter
+from duto_nodes.outputs.snowflake.events import ChildLoad, EventLoad
 from duto_nodes.outputs.snowflake.offset_store import OffsetStore
 from duto_nodes.outputs.snowflake.reload import SnowflakeReload
 from duto_nodes.outputs.snowflake.schema import SchemaEditor
@@ -55,11 +65,14 @@ class Flush:
         self._spool = Spool(context.scratch)
         self._resolved_names: dict[TableName, TableName] = {}
         self._loads: dict[TableName, TableLoad] = {}
+        self._numbers = count()
         self._topics: dict[TableName, set[str]] = defaultdict(set)
         self._failures = 0
 
     def write(self, batch: Batch) -> None:
-        messages = Messages.from_batch(batch)
+        messages = Messages.from_batch(
+            batch, self._offset_store.tables.find_reread(batch) if self._config.version else ()
+        )
         if fixed := self._template.fixed:
             self._stage(batch, self._look_up(fixed), messages, range(len(batch)))
         else:
@@ -81,16 +94,18 @@ class Flush:
             return  # Nothing has changed, so the warehouse may stay suspended.
         # All DDL comes before the transaction, because it would commit the rows without their offsets.
         if loads:
-            sparse_slots = {slot for load in loads for name, slot in load.slots.items() if load.has_absent(name)}
-            self._spool.upload(self._session, max(len(load.slots) for load in loads), sparse_slots)
-        for load in loads:
-            self._apply_planned_ddl(load)
-        self._offset_store.tables.record_new(self._reload.live_name(load.planned.name) for load in loads)
+            self._upload_and_alter(loads)
         self._offset_store.begin()
         reasons: dict[int, str] = {}
+        event_writer = EventWriter(self._session, self._offset_store, self._spool, self._attempt)
         for load in loads:
-            reasons |= self._remove_incomplete_rows(load)
-            load_or_reject(self._spool.count, partial(self._load_range, load), reasons.__setitem__, self._spool.count)
+            if isinstance(load, EventLoad):
+                reasons |= event_writer.write(load)
+            else:
+                reasons |= self._remove_incomplete_rows(load)
+                load_or_reject(
+                    self._spool.count, partial(self._load_range, load), reasons.__setitem__, self._spool.count
+                )
             live = self._reload.live_name(load.planned.name)
             sources = self._offset_store.table_sources(self._config.table)
             sources.update(TableSource(live, topic) for topic in self._topics[load.planned.name])
@@ -103,32 +118,63 @@ class Flush:
     def close(self) -> None:
         self._spool.close()
 
-    def _apply_planned_ddl(self, load: TableLoad) -> None:
-        self._schema_editor.create_or_alter(load.stored, load.planned)
-        shadow = self._reload.shadows.get(self._reload.live_name(load.planned.name))
-        if shadow and load.planned.columns.keys() != load.stored.columns.keys():
+    def _upload_and_alter(self, loads: Sequence[TableLoad]) -> None:
+        """Fills the staging table, and makes each table, and those related to it, ready for its rows."""
+        parents = [load for load in loads if isinstance(load, EventLoad)]
+        staged = [*loads, *(child for load in parents for child in load.children.values())]
+        sparse_slots = {slot for load in staged for name, slot in load.slots.items() if load.has_absent(name)}
+        self._spool.upload(self._session, max(len(load.slots) for load in staged), sparse_slots)
+        tables = [(load.stored, load.planned) for load in staged]
+        for load in parents:
+            if load.deleted and (planned := load.plan_deleted()).columns:
+                tables.append((load.deleted, planned))
+                if load.deleted.columns and not load.stored.columns:
+                    # These keys were deleted from an earlier table of the same name.
+                    self._offset_store.begin()
+                    self._session.run(f"DELETE FROM {planned.sql}")
+                    self._offset_store.commit({})
+        for stored, planned in tables:
+            self._apply_planned_ddl(stored, planned)
+        self._offset_store.tables.record_new(self._reload.live_name(planned.name) for _, planned in tables)
+
+    def _apply_planned_ddl(self, stored: Table, planned: Table) -> None:
+        self._schema_editor.create_or_alter(stored, planned)
+        shadow = self._reload.shadows.get(self._reload.live_name(planned.name))
+        if shadow and planned.columns.keys() != stored.columns.keys():
             self._reload.align_columns(shadow)  # A role that may not add columns learns so now, and not at the swap.
 
     def _look_up(self, name: TableName) -> TableName:
-        """Returns the table to write to, which is its shadow table until the swap. Raises if that was lost.
-
-        Each flush describes the table again, since it may have been altered or dropped.
-        """
+        """Returns the name to load a table under. Each flush describes it again, since it may have been altered."""
         if name not in self._resolved_names:
-            table = find_table(self._session, name)
-            if shadow := self._reload.shadows.get(table.name):
-                table = describe(self._session, shadow.name)
-                if not table.columns:
-                    raise shadow.shadow_missing_error()
-            else:
-                id = fetch_table_id(self._session, table.name) if table.columns else None
-                self._offset_store.tables.check_before_load(table.name, id)
+            table = self._describe_target(name)
             self._resolved_names[name] = table.name
             if table.name not in self._loads:
-                self._loads[table.name] = TableLoad(
-                    len(self._loads), self._schema_editor.recover_widening(table), self._config, self._schema_editor
-                )
+                self._loads[table.name] = self._start_load(table)
         return self._resolved_names[name]
+
+    def _describe_target(self, name: TableName) -> Table:
+        """Describes the table to write to, which is its shadow table until the swap. Raises if that was lost."""
+        table = find_table(self._session, name)
+        if shadow := self._reload.shadows.get(table.name):
+            table = describe(self._session, shadow.name)
+            if not table.columns:
+                raise shadow.shadow_missing_error()
+        else:
+            id = fetch_table_id(self._session, table.name) if table.columns else None
+            self._offset_store.tables.check_before_load(table.name, id)
+        return self._schema_editor.recover_widening(table)
+
+    def _start_load(self, table: Table) -> TableLoad:
+        config, editor, live = self._config, self._schema_editor, self._reload.live_name
+        if not config.has_related_tables:
+            return TableLoad(next(self._numbers), table, config, editor)
+        related = config.related_tables(live(table.name))
+        children = {}
+        for field, name in related.children.items():
+            child = children[field] = ChildLoad(next(self._numbers), self._describe_target(name), config, editor)
+            child.foreign_keys = fetch_foreign_keys(self._session, live(child.stored.name), live(table.name))
+        deleted = self._describe_target(related.deleted) if related.deleted else None
+        return EventLoad(next(self._numbers), table, config, editor, children, deleted)
 
     def _stage(self, batch: Batch, name: TableName, messages: Messages, indexes: Sequence[int]) -> None:
         """Writes one table's messages to the spool as rows. `indexes` are their positions in the batch."""
@@ -141,7 +187,7 @@ class Flush:
         numbers = list(map(self._spool.count.__add__, indexes))
 
         def stage(start: int, stop: int) -> None:
-            if (rows := load.stage(chunk.slice(start, stop), numbers[start:stop])) is not None:
+            for rows in load.stage(chunk.slice(start, stop), numbers[start:stop]):
                 self._spool.add_rows(rows)
 
         load_or_reject(len(indexes), stage, lambda position, reason: batch.reject(indexes[position], reason))
@@ -175,9 +221,17 @@ class Flush:
 
         A statement that fails undoes only itself, and the transaction continues.
         """
-        try:
+
+        def run() -> None:
             for statement in load_statements(load, start, stop):
                 self._session.run(statement)
+
+        self._attempt(load.planned, run)
+
+    def _attempt(self, table: Table, run: Callable[[], None]) -> None:
+        """Runs the statements that load a range, and raises `Rejected` if a row makes one fail."""
+        try:
+            run()
         except errors.DatabaseError as error:
             if not is_row_error(error):
                 raise
@@ -187,7 +241,7 @@ class Flush:
                     tr(
                         "table {table} refuses too many rows to find them one by one: {error}. Nothing was loaded. "
                         "Relax the constraint or the column's type until these messages are through",
-                        table=load.planned.name,
+                        table=table.name,
                         error=describe_error(error),
                     )
                 ) from None

@@ -4,14 +4,16 @@ from contextlib import closing
 
 from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, classify
-from duto_nodes.outputs.snowflake.catalog import Table, find_table
+from duto_nodes.outputs.snowflake.catalog import Table, fetch_foreign_keys, find_table
 from duto_nodes.outputs.snowflake.checks import check_privileges
 from duto_nodes.outputs.snowflake.comparison import SnowflakeSide
 from duto_nodes.outputs.snowflake.config import SnowflakeConfig
+from duto_nodes.outputs.snowflake.events import child_key_columns
 from duto_nodes.outputs.snowflake.flush import Flush
 from duto_nodes.outputs.snowflake.offset_store import OffsetStore
 from duto_nodes.outputs.snowflake.reload import SnowflakeReload
 from duto_nodes.outputs.snowflake.staging import require_key_columns
+from duto_nodes.outputs.tables.columns import match_name
 from duto_nodes.outputs.tables.names import TableTemplate
 from duto_runtime.sdk.comparison import SourceSide
 from duto_runtime.sdk.errors import Failure, Misconfigured, Rejected
@@ -52,7 +54,7 @@ class SnowflakeOutput(Output[SnowflakeConfig]):
     def holdings(self) -> list[Holding]:
         with closing(Session(self.config)) as session:
             session.use_schema()
-            return OffsetStore(session, self.context, self.config.table).fetch_holdings()
+            return OffsetStore(session, self.context, self.config.table).fetch_holdings(self.config)
 
     def destination_side(self, source: SourceSide, topic: str) -> SnowflakeSide:
         self._session = self._session or Session(self.config)
@@ -92,6 +94,10 @@ class SnowflakeOutput(Output[SnowflakeConfig]):
             table = find_table(session, name)
             if table.columns and self.config.mode == "upsert":
                 require_key_columns(table, self.config.key)
+                key = [match_name(table.column_name(field), table.columns) or field for field in self.config.key]
+                for child_name in self.config.related_tables(table.name).children.values():
+                    if key and (child := find_table(session, child_name)).columns:
+                        child_key_columns(child, table, key, fetch_foreign_keys(session, child.name, table.name))
         except Rejected as error:
             raise Misconfigured(
                 tr("table {table} cannot be loaded: {error}", table=self.config.table, error=error)

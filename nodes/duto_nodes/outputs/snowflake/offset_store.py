@@ -15,7 +15,8 @@ from snowflake.connector import errors
 
 from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, classify, quoted
-from duto_nodes.outputs.snowflake.catalog import fetch_table_id, find_table
+from duto_nodes.outputs.snowflake.catalog import fetch_table_id, find_table, resolve_name
+from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_nodes.outputs.tables.offset_store import LoadedTables, OffsetMetadata, is_new_generation, require_not_fenced
 from duto_nodes.outputs.tables.reload import SwapState, TableSource, offsets_to_carry_over
@@ -85,26 +86,30 @@ class OffsetStore:
         if written_by_format1:
             loaded = [*self._find_fixed_table(), *self.read_loaded_tables(self._template)]
             self.tables.record(loaded, foreign=bool(self._find_earlier_stores()))
+        if is_new:
+            self.tables.start_generation(stored)
         return is_new
 
     def read_loaded_tables(self, template: str) -> set[TableName]:
         """Returns the tables that this node has loaded under a template, without taking over."""
         return _loaded_tables(self._read_states(self._name), template)
 
-    def fetch_holdings(self) -> list[Holding]:
+    def fetch_holdings(self, config: TableConfig) -> list[Holding]:
         """Counts the rows of the tables that a pipeline of this name has loaded, without taking over."""
         earlier_stores = self._find_earlier_stores()
         own_states = self._read_states(self._name)
         states = own_states + [state for store in earlier_stores for state in self._read_states(store)]
-        names = _loaded_tables(states, self._template).union(self._find_fixed_table())
+        names = _loaded_tables(states, self._template)
+        if fixed := TableTemplate(self._template).fixed:
+            names.add(resolve_name(self._session, fixed))
         metadata = own_states[0].metadata if own_states else OffsetMetadata(self._template)
         has_earlier = bool(earlier_stores)
         holdings = []
-        for name in sorted(names):
+        for name, parent in config.with_children(names, partial(resolve_name, self._session)):
             for row in self._session.run_if_exists(f"SELECT COUNT(*) AS N FROM {self._sql(name)}") or []:
                 # Format 1 stored no metadata, so only an earlier pipeline shows that rows came from elsewhere.
                 foreign = metadata.is_foreign(self._template, name) if metadata else has_earlier
-                holdings.append(Holding(str(name), int(row["N"]), bool(row["N"]) and foreign, has_earlier))
+                holdings.append(Holding(str(name), int(row["N"]), bool(row["N"]) and foreign, has_earlier, parent))
         return holdings
 
     def read_unless_fenced(self, *, running: bool = True) -> dict[str, Any]:
@@ -129,6 +134,12 @@ class OffsetStore:
         """Begins a transaction during which no other copy can take over. No DDL may follow until `commit`."""
         self._session.run("BEGIN")
         self._update_row("GENERATION = ?, EPOCH = ?", *self._this_copy)
+
+    def restart(self) -> None:
+        """Undoes the transaction that `begin` started, and begins another."""
+        self._session.run("ROLLBACK")
+        self._step -= 1
+        self.begin()
 
     def commit(self, offsets: Offsets) -> None:
         """Stores the offsets and the state, and commits them with the rows."""

@@ -7,7 +7,7 @@ from snowflake.connector import errors
 
 from duto_i18n import tr
 from duto_nodes.connections.snowflake.session import Session, classify, describe_error, is_row_error, quoted
-from duto_nodes.outputs.snowflake.catalog import Column, Table, describe, find_table
+from duto_nodes.outputs.snowflake.catalog import Column, Table, describe, find_table, resolve_name
 from duto_nodes.outputs.snowflake.checks import require_swappable
 from duto_nodes.outputs.snowflake.offset_store import OffsetStore
 from duto_nodes.outputs.snowflake.schema import SchemaEditor, follow_shadow_column
@@ -41,6 +41,9 @@ class SnowflakeReload(Reload):
         table = find_table(self._session, name) if self._fixed else describe(self._session, name)
         return table.name if table.columns else None
 
+    def _resolve(self, name: TableName) -> TableName:
+        return resolve_name(self._session, name)
+
     def _truncate(self, tables: Sequence[TableName]) -> None:
         for table in tables:
             self._session.run(f"TRUNCATE TABLE {self._sql(table)}")
@@ -60,7 +63,7 @@ class SnowflakeReload(Reload):
             fix = tr("grant the role CREATE TABLE in the schema {schema}", schema=shadow.name.schema)
             raise cannot_swap(live.name, tr('Snowflake says "{error}"', error=describe_error(error)), fix) from None
         # A copy of an IDENTITY would count from its start again, so it stays null, and the live table fills it in.
-        for column in filter(_is_identity, describe(self._session, shadow.name).columns.values()):
+        for column in (each for each in describe(self._session, shadow.name).columns.values() if each.is_identity):
             self._session.run(f"ALTER TABLE {name} ALTER COLUMN {quoted(column.name)} DROP NOT NULL")
             self._session.run(f"ALTER TABLE {name} ALTER COLUMN {quoted(column.name)} DROP DEFAULT")
 
@@ -68,7 +71,7 @@ class SnowflakeReload(Reload):
         live, reloaded = self._describe_pair(shadow)
         shared = (column for name, column in live.columns.items() if name in reloaded.columns and not column.generated)
         # An IDENTITY is copied only if the messages gave its values.
-        copied = (column for column in shared if not _is_identity(column) or self._has_values(reloaded, column))
+        copied = (column for column in shared if not column.is_identity or self._has_values(reloaded, column))
         columns = ", ".join(quoted(column.name) for column in copied)
         try:
             self._session.run(f"DELETE FROM {live.sql}")
@@ -96,7 +99,3 @@ class SnowflakeReload(Reload):
 
     def _sql(self, table: TableName) -> str:
         return quoted(self._session.database, *table)
-
-
-def _is_identity(column: Column) -> bool:
-    return (column.default or "").startswith("IDENTITY")

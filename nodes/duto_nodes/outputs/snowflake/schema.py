@@ -43,12 +43,13 @@ _SQL_TYPES_BY_KIND = {
 _KINDS_BY_SQL_TYPE = {sql_type.partition("(")[0]: kind for kind, sql_type in reversed(_SQL_TYPES_BY_KIND.items())}
 _UUID_LENGTH = 36
 # These turn a stored value into the text that a message has for it. A cast would follow the account's output formats.
-_TO_TEXT_SQL = {
+TO_TEXT_SQL = {
     "BINARY": "BASE64_ENCODE({})",
     "VARIANT": "TO_JSON({})",
     "DATE": "TO_CHAR({}, 'YYYY-MM-DD')",
     "TIME": "TO_CHAR({}, 'HH24:MI:SS.FF9')",
     "TIMESTAMP_NTZ": """TO_CHAR({}, 'YYYY-MM-DD"T"HH24:MI:SS.FF9')""",
+    "TIMESTAMP_LTZ": """TO_CHAR({}, 'YYYY-MM-DD"T"HH24:MI:SS.FF9TZH:TZM')""",
     "TIMESTAMP_TZ": """TO_CHAR({}, 'YYYY-MM-DD"T"HH24:MI:SS.FF9TZH:TZM')""",
 }
 _SCALE_STEP = 9
@@ -346,7 +347,7 @@ def _conversion_sql(value: str, old: Column, new: Column) -> str:
         return value
     if new.type != "VARCHAR":
         return f"CAST({value} AS {new.sql_type})"
-    text = _TO_TEXT_SQL.get(old.type, "CAST({} AS VARCHAR)").format(value)
+    text = TO_TEXT_SQL.get(old.type, "CAST({} AS VARCHAR)").format(value)
     # A column that gained scale pads its values with zeros that no message had.
     return f"RTRIM(RTRIM({text}, '0'), '.')" if old.can_gain_scale and old.scale else text
 

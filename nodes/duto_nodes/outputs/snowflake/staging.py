@@ -14,7 +14,7 @@ from functools import cache, partial
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -38,6 +38,15 @@ _STAGING_TYPES = {pa.int64(): "NUMBER(18,0)", pa.bool_(): "BOOLEAN", pa.string()
 _MessageColumns = tuple[
     list[bytes | None], list[bytes | None], list[Headers | None], list[str], list[int], list[int], list[int]
 ]
+
+
+class Converted(NamedTuple):
+    """Holds rows that a table can take, and that are not staged yet."""
+
+    planned: Table
+    """The table as it must be for them."""
+    rows: Rows
+    texts: dict[str, pa.Array]
 
 
 class TableLoad:
@@ -70,18 +79,26 @@ class TableLoad:
             if column.not_null and not column.generated and not column.default and self.has_absent(column.name)
         ]
 
-    def stage(self, chunk: Messages, numbers: Sequence[int]) -> pa.RecordBatch | None:
+    def stage(self, chunk: Messages, numbers: Sequence[int]) -> list[pa.RecordBatch]:
         """Returns the staged rows of all the messages, or stages none and raises `Rejected`."""
+        if not (rows := self._read(chunk)).count:
+            return []
+        return [self.accept(self._convert(self.planned, self._match_columns(rows)), numbers[-rows.count :])]
+
+    def _read(self, chunk: Messages) -> Rows:
         rows = self._reader.read(chunk)
-        if not self.planned.columns:
-            rows = rows.without_leading_deletes()
-            if not rows.count:
-                return None
+        return rows if self.planned.columns else rows.without_leading_deletes()
+
+    def _match_columns(self, rows: Rows) -> Rows:
         rows = map_to_columns(rows, self.planned.columns, self.planned.column_name)
         if rows.key and self.planned.columns:
             self._check_key(rows.key)
-        planned = plan_table(self.planned, rows, self._fetch_whole_digits, self._find_blocker)
-        columns = [column for column in planned.columns.values() if not column.generated]
+        return rows
+
+    def _convert(self, table: Table, rows: Rows, given: Collection[str] = ()) -> Converted:
+        """Plans the table for the rows, and converts them. The caller fills the columns that are `given`."""
+        planned = plan_table(table, rows, self._fetch_whole_digits, self._find_blocker)
+        columns = [column for column in planned.columns.values() if not column.generated and column.name not in given]
         if not rows.key:  # An upsert may leave a column out if its row exists, which is checked in the flush.
             for column in columns:
                 is_absent = column.name not in rows.fields or rows.fields[column.name].has_absent
@@ -92,11 +109,14 @@ class TableLoad:
             for column in columns
             if column.name in rows.fields
         }
-        self.planned = planned  # This comes last, so that a rejected message leaves no column behind.
-        return self._build_record_batch(rows, texts, numbers[-rows.count :])
+        return Converted(planned, rows, texts)
 
-    def _build_record_batch(self, rows: Rows, texts: dict[str, pa.Array], numbers: Sequence[int]) -> pa.RecordBatch:
-        """Lays the rows out as the staging table has them, and counts them."""
+    def accept(self, converted: Converted, numbers: Sequence[int]) -> pa.RecordBatch:
+        """Lays the rows out as the staging table has them, counts them, and adopts their plan.
+
+        This comes last, so that a rejected message leaves no column behind.
+        """
+        self.planned, rows, texts = converted
         arrays = {"T": pa.repeat(self.number, rows.count), "N": pa.array(numbers, pa.int64())}
         arrays["KEYED"] = pa.repeat(bool(rows.key), rows.count)
         if deletes := set(rows.deletes):

@@ -28,21 +28,23 @@ class Messages(NamedTuple):
     """
     json_nulls: Sequence[bytes | None] = ()
     """The `duto-json-nulls` header of each message, or no items if none has a `json` column."""
+    reread: Sequence[bool] = ()
+    """Whether the node had loaded each message before a replay, or no items if that does not matter."""
 
     @classmethod
-    def from_batch(cls, batch: Batch) -> "Messages":
+    def from_batch(cls, batch: Batch, reread: Sequence[bool] = ()) -> "Messages":
         # Reading headers is slow, and a change event's key is a JSON object.
         may_have_changes = b"{" in b"".join(filter(None, batch.keys))
         types = list(map(_type_header, batch.headers)) if may_have_changes else []
         has_json = any(b'"json"' in header for header in set(types) if header)
         json_nulls = [dict(headers or ()).get(JSON_NULLS_HEADER) for headers in batch.headers] if has_json else ()
-        return cls(batch.keys, batch.values, types, json_nulls)
+        return cls(batch.keys, batch.values, types, json_nulls, reread)
 
     def slice(self, start: int, stop: int) -> "Messages":
-        return Messages(*(column[start:stop] for column in self))
+        return Messages._make(column[start:stop] for column in self)
 
     def take(self, indexes: Sequence[int]) -> "Messages":
-        return Messages(*(list(map(column.__getitem__, indexes)) if column else () for column in self))
+        return Messages._make(list(map(column.__getitem__, indexes)) if column else () for column in self)
 
     def chunks(self, size: int) -> Iterator["Messages"]:
         """Splits the messages, in order, into chunks that each have a single type header.

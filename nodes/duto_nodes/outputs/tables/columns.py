@@ -41,7 +41,7 @@ def map_to_columns(rows: Rows, existing: Iterable[str], column_name: Callable[[s
         if one_message_has_both_spellings and exact_name not in fields:
             column = exact_name  # They are two different fields, so each gets a column.
         columns[column] = None
-        fields[column] = _merge_spellings(fields[column], field, field_name, column) if column in fields else field
+        fields[column] = merge_spellings(fields[column], field, field_name, column) if column in fields else field
     key = tuple(match_name(name, columns) or name for name in map(column_name, rows.key))
     for name in key:
         if name not in fields or fields[name].value_types & {Absent, NoneType}:
@@ -49,7 +49,7 @@ def map_to_columns(rows: Rows, existing: Iterable[str], column_name: Callable[[s
     return Rows(rows.count, fields, key, rows.deletes)
 
 
-def _merge_spellings(first: FieldValues, second: FieldValues, field_name: str, column: str) -> FieldValues:
+def merge_spellings(first: FieldValues, second: FieldValues, field_name: str, column: str) -> FieldValues:
     """Merges two fields that go to one column. No row may have both."""
     pairs = list(zip(first.values, second.values, strict=True))
     if any(one is not ABSENT and other is not ABSENT for one, other in pairs):

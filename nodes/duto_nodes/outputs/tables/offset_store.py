@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from duto_i18n import tr
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
 from duto_runtime.sdk.errors import Fenced, Stuck
-from duto_runtime.sdk.message import DEAD_LETTERS, Anchor, Anchors, Offsets, Partition
+from duto_runtime.sdk.message import DEAD_LETTERS, Anchor, Anchors, Batch, Offsets, Partition
 from duto_runtime.sdk.node import Context
 
 Owner = tuple[int, int]
@@ -43,6 +43,10 @@ class OffsetMetadata(msgspec.Struct, frozen=True):
     anchors: list[tuple[Partition, Anchor]] = []
     offset_store_id: int = msgspec.field(default=_UNKNOWN_ID, name="ledger_id")
     """The database's id for the table of offsets."""
+    loaded_before: list[tuple[Partition, int]] = []
+    """The offsets that the node had reached before it was replayed."""
+    kept: list[TableName] = []
+    """The tables that still have their rows from before that replay."""
 
     def is_foreign(self, template: str, table: TableName) -> bool:
         """Says whether a table with rows has any from elsewhere, as it must if the node has never loaded it."""
@@ -117,11 +121,14 @@ class LoadedTables:
         self._has_rows = has_rows
         self._tables: dict[TableName, LoadedTable] = {}
         self._offset_store_id = _UNKNOWN_ID
+        self._loaded_before: Offsets = {}
+        self._kept: set[TableName] = set()
         self.anchors: Anchors = {}
 
     def restore(self, stored: OffsetMetadata, offset_store_id: int = _UNKNOWN_ID) -> None:
         """Starts from the stored metadata. `offset_store_id` is the id that the table of offsets has now."""
         self.anchors = dict(stored.anchors)
+        self._loaded_before, self._kept = dict(stored.loaded_before), set(stored.kept)
         self._offset_store_id = offset_store_id
         self._tables = {table.name: table for table in stored.tables if stored.template == self._template}
         offsets_were_recreated = stored.offset_store_id not in (_UNKNOWN_ID, offset_store_id)
@@ -131,11 +138,37 @@ class LoadedTables:
                 was_not_recreated = table.id != _UNKNOWN_ID and table.id == self._fetch_id(name)
                 self._tables[name] = replace(table, id=_MISMATCHED_ID if was_not_recreated else _UNKNOWN_ID)
 
+    def start_generation(self, reached: Offsets) -> None:
+        """Notes that the tables hold the messages up to these offsets, which a replay may now read again."""
+        earlier = self._loaded_before if self._kept else {}
+        self._loaded_before = earlier | {at: max(offset, earlier.get(at, 0)) for at, offset in reached.items()}
+        self._kept = set(self._tables)
+
+    def is_kept(self, name: TableName) -> bool:
+        """Says whether the table has its rows from before the replay."""
+        return name in self._kept and name in self._tables
+
+    def find_reread(self, batch: Batch) -> list[bool]:
+        """Says of each message whether the node had loaded it before a replay. Returns no items without a replay."""
+        if not self._loaded_before:
+            return []
+        ids, places = self._context.source_ids, zip(batch.topics, batch.partitions, batch.offsets, strict=True)
+        return [
+            offset < self._loaded_before.get(Partition(ids.get(topic, ""), number), 0)
+            for topic, number, offset in places
+        ]
+
+    def forget_others(self, in_use: Iterable[TableName]) -> None:
+        """Forgets the tables that the settings no longer name, so that the user may drop them."""
+        names = {name.table.casefold() for name in in_use}
+        self._tables = {name: table for name, table in self._tables.items() if name.table.casefold() in names}
+
     def record(self, names: Iterable[TableName], *, foreign: bool = False) -> None:
         """Records those of these tables that exist, with the ids that they have now."""
         for name in names:
             if (id := self._fetch_id(name)) is not None:
                 self._tables[name] = LoadedTable(name, id, foreign)
+                self._kept.discard(name)
 
     def record_new(self, names: Iterable[TableName]) -> None:
         """Records the tables that a load may have created, and leaves the known ones as they are."""
@@ -148,10 +181,12 @@ class LoadedTables:
         anchors = {partition: anchor for partition, anchor in self.anchors.items() if partition in untouched}
         self.anchors = anchors | self._context.anchors(offsets)
         tables = list(self._tables.values())
-        return OffsetMetadata(self._template, tables, sorted(self.anchors.items()), self._offset_store_id)
+        anchored, loaded_before = sorted(self.anchors.items()), sorted(self._loaded_before.items())
+        kept = sorted(filter(self.is_kept, self._kept))
+        return OffsetMetadata(self._template, tables, anchored, self._offset_store_id, loaded_before, kept)
 
     def verify(self) -> None:
-        """Raises if the node's one table was dropped or recreated.
+        """Raises if the node's one table, or one that is related to it, was dropped or recreated.
 
         A template's tables are checked only when a message is for them, since users may drop old ones for good.
         """
@@ -171,6 +206,7 @@ class LoadedTables:
                 self._require_intact(candidate, self._fetch_id(candidate))
         if id is not None and name not in self._tables:
             self._tables[name] = LoadedTable(name, id, foreign=self._has_rows(name))
+            self._kept.discard(name)
 
     def forget_lost(self, except_for: Collection[TableName]) -> None:
         """Forgets the tables that were dropped or recreated, because a replay is about to fill them again."""

@@ -107,6 +107,8 @@ class SwapState(msgspec.Struct, frozen=True):
     """The shadow tables that are being loaded. There are none when no swap is under way."""
     to_drop: list[TableName] = msgspec.field(default=[], name="spent")
     """The shadow tables that were swapped in or abandoned, and may still exist."""
+    children: dict[str, str] = {}
+    """The `children` setting when the reload began."""
 
     def offsets_to_reach(self, current_ends: Offsets) -> Offsets:
         """Returns the offsets at which the replay has caught up.
@@ -200,6 +202,10 @@ class Reload(ABC):
         """Returns the name under which the table exists, if it does."""
 
     @abstractmethod
+    def _resolve(self, name: TableName) -> TableName:
+        """Returns the name under which a table of the settings exists, or would be created."""
+
+    @abstractmethod
     def _truncate(self, tables: Sequence[TableName]) -> None:
         """Empties the tables, inside the offset store's transaction."""
 
@@ -235,9 +241,11 @@ class Reload(ABC):
         if starts_reload:
             self._abandon_replayed_shadows()
             offset_store.tables.forget_lost(except_for=self._unreplayed_tables())
+        if fixed_tables := self._fixed_tables():
+            offset_store.tables.forget_others(fixed_tables)
         if not offset_store.swap.shadows:
             offset_store.tables.verify()
-        self._require_same_template()
+        self._require_same_tables()
         if on_reload == "swap" and tables:
             self._plan_shadows(tables)
         for shadow in offset_store.swap.shadows:
@@ -279,13 +287,30 @@ class Reload(ABC):
     def _tables_to_reload(self) -> list[TableName]:
         """Returns the tables that this reload applies to, and that exist."""
         template = self._config.table
-        names = _replayed_tables(template, self._offset_store.table_sources(template), self._context)
-        return list(dict.fromkeys(filter(None, map(self._find_table, sorted(names)))))
+        names = _replayed_tables(template, self._table_sources(template), self._context)
+        return list(dict.fromkeys(filter(None, map(self._find_table, [*sorted(names), *self._fixed_tables()]))))
+
+    def _related_tables(self, parent: TableName) -> list[TableName]:
+        return self._config.related_tables(parent).resolve(self._resolve).names
+
+    def _fixed_tables(self) -> list[TableName]:
+        """Returns the node's one table and those related to it, or none if they depend on the message."""
+        if (fixed := TableTemplate(self._config.table).fixed) is None:
+            return []
+        parent = self._resolve(fixed)
+        return [parent, *self._related_tables(parent)]
+
+    def _table_sources(self, template: str) -> set[TableSource]:
+        """Returns which topics were loaded into which tables, the related ones included."""
+        sources = self._offset_store.table_sources(template)
+        if template != self._config.table:
+            return sources
+        return sources | {TableSource(name, topic) for table, topic in sources for name in self._related_tables(table)}
 
     def _unreplayed_tables(self) -> set[TableName]:
         """Returns the tables that a replay of only some topics does not wholly fill again."""
         template = self._config.table
-        sources = self._offset_store.table_sources(template)
+        sources = self._table_sources(template)
         return {each.table for each in sources if _unreplayed_topics(each.table, template, sources, self._context)}
 
     def _abandon_replayed_shadows(self) -> None:
@@ -294,12 +319,12 @@ class Reload(ABC):
         The other shadow tables stay, because their topics' offsets were carried over.
         """
         swap = self._offset_store.swap
-        sources = self._offset_store.table_sources(swap.template) if swap.shadows else set()
+        sources = self._table_sources(swap.template) if swap.shadows else set()
         kept = [each for each in swap.shadows if _unreplayed_topics(each.live, swap.template, sources, self._context)]
         abandoned = [shadow.name for shadow in swap.shadows if shadow not in kept]
         self._offset_store.swap = replace(swap, shadows=kept, to_drop=swap.to_drop + abandoned)
 
-    def _require_same_template(self) -> None:
+    def _require_same_tables(self) -> None:
         swap = self._offset_store.swap
         if swap.shadows and swap.template != self._config.table:
             raise Misconfigured(
@@ -307,6 +332,13 @@ class Reload(ABC):
                     "table was changed from {template} before the swap of its reload. Put it back until the "
                     "reload has caught up, or replay the node again",
                     template=swap.template,
+                )
+            )
+        if swap.shadows and swap.children != self._config.children:
+            raise Misconfigured(
+                tr(
+                    "children was changed before the swap of its reload. Put it back until the reload has caught "
+                    "up, or replay the node again"
                 )
             )
 
@@ -317,7 +349,7 @@ class Reload(ABC):
         end_offsets = [(*partition, offset) for partition, offset in self._context.ends().items()]
         in_use = {shadow.name for shadow in shadows}
         to_drop = [name for name in swap.to_drop if name not in in_use]
-        self._offset_store.swap = SwapState(self._config.table, end_offsets, shadows, to_drop)
+        self._offset_store.swap = SwapState(self._config.table, end_offsets, shadows, to_drop, self._config.children)
 
     def _resume_swap(self) -> None:
         """Creates the shadow tables that are only recorded so far, and starts to send rows to them."""

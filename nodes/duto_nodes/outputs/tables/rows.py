@@ -24,7 +24,7 @@ from duto_runtime.sdk.errors import Rejected
 MAX_FIELDS = 1600
 """The most columns that a table may have, which is PostgreSQL's limit."""
 _MAX_STRUCT_FIELDS = 200
-_DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
+DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 # These are the subjects of the reasons for rejecting JSON.
 _THE_VALUE = tr("the value")
@@ -35,7 +35,7 @@ RawNumber = msgspec.Raw
 """A JSON number with a fraction or an exponent, kept as it was written."""
 
 _JSON_NULL = msgspec.Raw(b"null")
-_decode = msgspec.json.Decoder(float_hook=RawNumber).decode
+decode = msgspec.json.Decoder(float_hook=RawNumber).decode
 
 
 class Absent:
@@ -194,28 +194,19 @@ class _ObjectReader:
         try:
             # The values go into one flat list, because a tuple kept for each row would keep the garbage collector busy.
             flat: list[Any] = reduce(iadd, map(astuple, map(self._decode, texts)), [])
-        except _DECODE_ERRORS:
+        except DECODE_ERRORS:
             return self._read_as_dicts(texts)
         names = self._struct_fields
         return {name: FieldValues(flat[index :: len(names)]) for index, name in enumerate(names)}
 
     def _read_as_dicts(self, texts: Sequence[bytes]) -> dict[str, FieldValues]:
-        objects = [_parse_object(text, self._subject) for text in texts]
-        names = tuple(dict.fromkeys(chain.from_iterable(objects)))
-        if len(names) > MAX_FIELDS:
-            raise Rejected(
-                tr(
-                    "{subject} has {count} fields, and a table has at most {limit} columns",
-                    subject=self._subject,
-                    count=len(names),
-                    limit=MAX_FIELDS,
-                )
-            )
+        fields = fields_of([_parse_object(text, self._subject) for text in texts], self._subject)
         if len(texts) > 1:
+            names = tuple(fields)
             seen = tuple(dict.fromkeys(self._struct_fields + names))
             with suppress(ValueError):  # A struct cannot have a quote, a backslash or a control character in a name.
                 self._build_decoder(seen if len(seen) <= _MAX_STRUCT_FIELDS else names)
-        return {name: FieldValues(list(map(dict.get, objects, repeat(name), repeat(ABSENT)))) for name in names}
+        return fields
 
     def _build_decoder(self, field_names: tuple[str, ...]) -> None:
         names = {f"f{number}": name for number, name in enumerate(field_names)}
@@ -225,9 +216,24 @@ class _ObjectReader:
         self._struct_fields = field_names
 
 
+def fields_of(objects: Sequence[dict[str, Any]], subject: str) -> dict[str, FieldValues]:
+    """Turns objects into columns. Raises `Rejected`, about `subject`, if they have more fields than a table can."""
+    names = dict.fromkeys(chain.from_iterable(objects))
+    if len(names) > MAX_FIELDS:
+        raise Rejected(
+            tr(
+                "{subject} has {count} fields, and a table has at most {limit} columns",
+                subject=subject,
+                count=len(names),
+                limit=MAX_FIELDS,
+            )
+        )
+    return {name: FieldValues(list(map(dict.get, objects, repeat(name), repeat(ABSENT)))) for name in names}
+
+
 def _parse_object(text: bytes, subject: str) -> dict[str, Any]:
     try:
-        parsed = _decode(text.removeprefix(BOM_UTF8))
+        parsed = decode(text.removeprefix(BOM_UTF8))
     except RecursionError:
         raise Rejected(tr("{subject} is nested too deeply", subject=subject)) from None
     except UnicodeError:
