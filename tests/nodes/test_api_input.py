@@ -10,7 +10,7 @@ import msgspec
 import pytest
 from pydantic import ValidationError
 
-from duto_nodes.inputs.api import poll, poller
+from duto_nodes.inputs.api import poll, poller, watermark
 from duto_nodes.inputs.api.config import ApiConfig
 from duto_nodes.inputs.api.node import ApiInput
 from duto_runtime import MAX_MESSAGE_BYTES, Context, Message, Misconfigured, Rejected, Unavailable
@@ -99,7 +99,7 @@ def api():
 @pytest.fixture
 def node(api, tmp_path, monkeypatch):
     driver = Driver(api, tmp_path)
-    for module in (poll, poller):
+    for module in (poll, poller, watermark):
         monkeypatch.setattr(module, "clock", lambda: driver.now)
     yield driver
     driver.close()
@@ -207,6 +207,17 @@ def test_a_row_in_the_future_is_sent_once_and_hides_no_other(node, api, first, f
     api.rows += rows(later, start=2)
     assert (node.poll(2), node.since) == ([2], str(later))
     assert ["in the future" in warning for warning in node.warnings] == [True]
+
+
+def test_a_future_local_time_hides_no_row_when_it_comes_due_in_utc(node, api):
+    api.value_of, node.now = str, datetime.fromisoformat("2024-01-01T12:00:00Z").timestamp()
+    api.rows = rows("2024-01-01 09:00", "2024-01-05 00:00")
+    node.poll()
+    node.kill()
+    node.now = datetime.fromisoformat("2024-01-04T22:00:00-03:00").timestamp()
+    node.poll()
+    api.rows += rows("2024-01-04 22:06", start=2)
+    assert node.poll() == [2]
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -318,6 +329,27 @@ def test_a_page_token_that_expired_during_an_outage_begins_the_poll_again(node, 
             node.finish()
     node.finish()
     assert node.ids == list(range(10))[::-1]
+
+
+def test_an_expired_token_that_gets_an_empty_page_hides_no_row(node, api):
+    api.rows, api.arrange = rows(*range(10)), ORDERS["descending"]
+    answers = {2: Reply.of(503, {}), 3: Reply.of(200, {"data": []})}
+    api.intercept = lambda query: answers.get(len(api.queries))
+    with pytest.raises(Unavailable):
+        node.finish()
+    node.finish()
+    assert node.poll() == [5, 4, 3, 2, 1, 0]
+
+
+@pytest.mark.parametrize(("order", "early"), [("descending", 4), ("ascending", 10)])
+def test_rows_that_wrong_paging_left_unread_still_arrive(node, api, order, early):
+    node.settings["paging"] = {"type": "cursor", "next": "proxima"}
+    api.rows, api.arrange = rows(*range(10)), ORDERS[order]
+    assert len(node.poll(4)) == early
+    assert "has no proxima" in node.warnings[0]
+    node.kill(paging="cursor")
+    node.poll()
+    assert sorted(node.ids) == list(range(10))
 
 
 def test_a_page_that_always_fails_shows_its_cause_and_is_tried_once_a_poll(node, api):

@@ -32,7 +32,9 @@ class Poll:
         self._twins: Counter[bytes] = Counter()
         self._pages_with_rows = 0
         self._may_be_cut = False
+        """Whether paging may have ended before the last row."""
         self._has_changed_tie = False
+        """Whether a new row has the greatest cursor of the last poll, and so may have replaced a row of that poll."""
         self.started_at = clock()
         self.pages = 0
         self.has_new_rows = False
@@ -59,12 +61,12 @@ class Poll:
 
     def finish(self) -> dict[str, str | None]:
         """Advances the watermark, and returns the checkpoints of the sent rows that change."""
-        if self._watermark.has_future:
+        if self._progress.future:
             self._warn(tr("a row's cursor lies in the future. The row is sent, and does not move the watermark"))
         # No row can shift within one response. And a row that was updated during the poll would have been new in it.
-        is_one_response = self._pages_with_rows <= 1 and not self._may_be_cut
+        is_one_response = self._pages_with_rows <= 1
         is_steady = (is_one_response or not self.has_new_rows) and not self.was_interrupted
-        if not self._watermark.advance(is_steady=is_steady):
+        if not self._watermark.advance(is_steady=is_steady, may_be_cut=self._may_be_cut):
             self._sent.abandon_poll()
             return {}
         # A row that is missing may only have shifted. But if it has changed without a higher cursor, it can change
@@ -73,7 +75,7 @@ class Poll:
         return self._sent.end_poll(keep_missed=not is_steady and not can_change_back)
 
     def _select(self, rows: PageRows) -> list[Row]:
-        self._watermark.note(rows.cursor_texts)
+        self._watermark.note(rows.cursors, rows.cursor_texts)
         indexes: Sequence[int] = range(len(rows.values))
         values = rows.values
         if (lowest := self._watermark.value) is not None:

@@ -5,9 +5,8 @@ row that leaves its place shifts another one into a page that was already read. 
 the watermark at once only if the poll was *steady*. Otherwise it waits until two more polls have read the same rows.
 """
 
-import heapq
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from time import time as clock
 from typing import Any
 
@@ -16,6 +15,8 @@ import msgspec
 from duto_nodes.inputs.api.cursors import KINDS
 
 _CONFIRMING_POLLS = 2
+_DAY = 24 * 3600
+_MAX_FUTURE_VALUES = 100
 _UNIX_TIME_UNITS = (1, 1000, 1_000_000)
 _YEAR_2001 = 1_000_000_000
 
@@ -34,6 +35,8 @@ class Progress(msgspec.Struct):
     """The two greatest values of each recent poll that was not steady, oldest poll first."""
     inclusive: dict[str, bool] = {}
     """By `since_param`, whether the API returns the rows that equal it. It is absent until a poll has shown that."""
+    future: list[str] = []
+    """The earliest values that were seen over a day ahead. They never count, since a local time comes due early."""
 
 
 class Watermark:
@@ -51,34 +54,42 @@ class Watermark:
         # An API that leaves out the rows equal to `since` is asked from the value before, since more may come.
         marks = progress.marks if progress.inclusive.get(self._param, True) else progress.marks[1:]
         self.since = marks[0] if marks and since_param else None
-        self.has_future = False
-        """Whether a cursor lay further in the future than a time zone or a wrong clock explains."""
+        self._last_cursor: list[Any] = []
+        self._is_ascending = True
 
-    def note(self, texts: Mapping[Any, str]) -> None:
-        """Takes a page's cursors, each with its text. A future one is left out, or the rows before it would be lost."""
+    def note(self, cursors: Sequence[Any], texts: Mapping[Any, str]) -> None:
+        """Takes a page's cursors, and their texts. A future one is left out, or the rows before it would be lost."""
+        if self._is_ascending:
+            in_order = self._last_cursor + [cursor for cursor in cursors if cursor is not None]
+            self._is_ascending, self._last_cursor = in_order == sorted(in_order), in_order[-1:]
         if self.since is not None and self.since in texts.values():
             self._progress.inclusive[self._param] = True
-        values = self._greatest | dict(texts)
-        greatest = sorted(values)[:-3:-1]
-        unit = self._units_per_second(values)
-        if greatest and unit and greatest[0] > (now := clock() * unit):
-            self.has_future |= greatest[0] > now + 24 * 3600 * unit
-            greatest = heapq.nlargest(2, (value for value in values if value <= now or value in self._greatest))
-        self._greatest = {value: values[value] for value in greatest}
+        values = self._without_future(self._greatest | dict(texts))
+        self._greatest = _two_greatest(self._greatest | values)
 
-    def advance(self, *, is_steady: bool) -> bool:
-        """Ends the poll. It returns false, and stays, if the API may have left out the rows at the watermark."""
+    def advance(self, *, is_steady: bool, may_be_cut: bool) -> bool:
+        """Ends the poll. It returns false if the API may have left out the rows at the watermark."""
         progress = self._progress
         if self.since is not None and self._param not in progress.inclusive:
             progress.inclusive[self._param] = False
             return False
+        if may_be_cut and not self._is_ascending:
+            return True  # The rows that were not read may have lower cursors, and will come once paging is corrected.
         progress.candidates.append(list(self._greatest.values()))
         if is_steady:
             progress.marks, progress.candidates = progress.candidates[-1], []
         elif len(progress.candidates) > _CONFIRMING_POLLS:
-            values = self._parsed(progress.marks + progress.candidates.pop(0))
-            progress.marks = [values[value] for value in heapq.nlargest(2, values)]
+            progress.marks = list(_two_greatest(self._parsed(progress.marks + progress.candidates.pop(0))).values())
         return True
+
+    def _without_future(self, values: dict[Any, str]) -> dict[Any, str]:
+        known = self._parsed(self._progress.future)
+        if values and (unit := self._units_per_second(values)) and max(values) > (now := clock() * unit):
+            known |= {value: text for value, text in values.items() if value > now + _DAY * unit}
+            values = {value: text for value, text in values.items() if value <= now}
+        ahead = sorted(value for value in known if self.value is None or value > self.value)
+        self._progress.future = [known[value] for value in ahead[:_MAX_FUTURE_VALUES]]
+        return {value: text for value, text in values.items() if value not in known} if known else values
 
     def _parsed(self, texts: list[str]) -> dict[Any, str]:
         return {KINDS[self._progress.kind or ""].parse(text): text for text in texts}
@@ -92,3 +103,7 @@ class Watermark:
         now = clock()
         units = (unit for unit in _UNIX_TIME_UNITS if max(values, default=0) > now * unit)
         return next((unit for unit in units if any(_YEAR_2001 * unit <= each <= now * unit for each in values)), None)
+
+
+def _two_greatest(texts: Mapping[Any, str]) -> dict[Any, str]:
+    return {value: texts[value] for value in sorted(texts, reverse=True)[:2]}
