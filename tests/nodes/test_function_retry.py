@@ -213,7 +213,7 @@ CREATE FUNCTION work(int) RETURNS void LANGUAGE sql AS
 """
 
 
-@pytest.mark.parametrize("on_error", ["dead_letter", "halt"])
+@pytest.mark.parametrize("on_error", ["dead_letter", pytest.param("halt", marks=pytest.mark.soak)])
 def test_messages_wait_in_order_while_a_functions_database_is_away(tmp_path, bootstrap_servers, database, on_error):
     gate = Gate(int(conninfo_to_dict(database)["port"]))
     dsn = make_conninfo(database, port=gate.port)
