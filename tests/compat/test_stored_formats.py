@@ -46,6 +46,7 @@ from duto_nodes.inputs.api.poller import Poller
 from duto_nodes.inputs.api.watermark import Progress as ApiProgress
 from duto_nodes.inputs.cdc.log_table import LogCheckpoint
 from duto_nodes.inputs.cdc.repairs import Repairs
+from duto_nodes.inputs.files.checkpoints import FileStates
 from duto_nodes.inputs.kafka.checkpoints import OffsetCheckpoints
 from duto_nodes.inputs.kafka.fingerprints import Fingerprint
 from duto_nodes.inputs.kafka.topics import SourcePartition
@@ -435,6 +436,14 @@ def test_an_api_inputs_watermark_and_the_rows_that_it_has_sent(golden, monkeypat
         monkeypatch.setattr(poller.client, "url", lambda since: URL(api.url).with_query(updated_since=since))
         assert [json.loads(message.value) for message in poller.read().messages] == [new]
         assert api.queries[0]["updated_since"] == checkpoints["progress"]["marks"][0]
+
+
+@reads("The checkpoints of a files Input", "format2/files-input.json")
+def test_a_files_inputs_file_that_is_read_one_that_vanished_in_the_middle_and_one_that_is_unreadable(golden):
+    states = FileStates(loaded(golden))
+    for name, stored in loaded(golden).items():
+        assert_whole(stored, states[name.removeprefix("file/")])
+    assert [name for name, state in states.by_name.items() if state.is_interrupted] == ["entrada/março.csv"]
 
 
 @reads("Offsets in PostgreSQL", "format1/postgres-offsets.sql")

@@ -13,8 +13,8 @@ from io import BytesIO
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from duto_i18n import join, tr
-from duto_nodes.connections.filesystem import Entry, ReadableFolder
+from duto_i18n import edited, join, tr
+from duto_nodes.connections.filesystem import Entry, ReadableFolder, printable
 from duto_runtime import Failure, Misconfigured, Unavailable
 
 BASE = PurePosixPath()
@@ -96,22 +96,26 @@ class FileServer(ReadableFolder):
         return uploaded
 
     def size(self, path: PurePosixPath) -> int | None:
-        """Reconnects if the server dropped an idle connection. Every upload and download starts here."""
+        entry = self.find(path)
+        if entry and entry.is_folder:
+            what_failed = tr("cannot look for {path} in {address}", path=path, address=self.address)
+            problem = tr("a folder has that name. Move it, or change the setting `path`")
+            raise Misconfigured(join(": ", [what_failed, problem]))
+        return entry.size if entry else None
+
+    def find(self, path: PurePosixPath) -> Entry | None:
+        """Reconnects if the server dropped an idle connection. Every operation on a file or a folder starts here."""
         try:
-            return self._size(path)
+            return self._find(path)
         except Unavailable:
             self.close()
             self.open()
-            return self._size(path)
-
-    def find(self, path: PurePosixPath) -> Entry | None:
-        with self._operation(tr("cannot look for {path} in {address}", path=path, address=self.address)):
-            return self._stat(path)
+            return self._find(path)
 
     def entries(self, folder: PurePosixPath) -> dict[str, Entry]:
         entries = {}
-        with self._operation(tr("cannot list {folder} in {address}", folder=folder, address=self.address)):
-            if (entry := self._stat(folder)) and entry.is_folder:
+        if (entry := self.find(folder)) and entry.is_folder:
+            with self._operation(tr("cannot list {folder} in {address}", folder=folder, address=self.address)):
                 for name, child in self._entries(folder):
                     self._watchdog.feed()
                     entries[name] = child
@@ -125,18 +129,46 @@ class FileServer(ReadableFolder):
                 raise Unavailable(tr("the file is not there"))
             self._download(path, target, size)
 
+    def remove(self, path: PurePosixPath, entry: Entry) -> None:
+        if entry.is_same(self.find(path)):
+            with self._changing(tr("cannot delete {path} in {address}", path=path, address=self.address)):
+                self._remove(path)
+
+    def move(self, path: PurePosixPath, entry: Entry, target: PurePosixPath) -> bool:
+        if self.find(target):  # The rename of some servers overwrites.
+            return False
+        with self._changing(
+            tr("cannot move {path} to {target} in {address}", path=path, target=target, address=self.address)
+        ):
+            self._make_folders(target.parent)
+            if entry.is_same(self._stat(path)):
+                self._rename(path, target)
+        return True
+
+    def check_reading(self, path: PurePosixPath) -> None:
+        with self._operation(tr("cannot read {path} in {address}", path=path, address=self.address)):
+            self._download(path, BytesIO(), 1)
+
+    def check_removing(self, folder: PurePosixPath, move_to: PurePosixPath | None) -> None:
+        """Tries it with a file of its own. For a folder that does not exist yet, it tries the nearest one above."""
+        source, target = (next(filter(self.find, [each, *each.parents])) for each in (folder, move_to or folder))
+        if move_to:
+            what_failed = tr(
+                "cannot move a test file from {folder} to {target} in {address}",
+                folder=source,
+                target=target,
+                address=self.address,
+            )
+        else:
+            what_failed = tr(
+                "cannot remove a test file from {folder} in {address}", folder=source, address=self.address
+            )
+        with self._changing(what_failed):
+            self._probe(source, target)
+
     def check(self) -> str:
-        content = b"Written by duto check, and safe to remove.\n"
-        first, second = _new_temporary(BASE / "check"), _new_temporary(BASE / "check")
         with self._operation(tr("cannot write, rename and remove a file in {address}", address=self.address)):
-            try:
-                self._write_verified(BytesIO(content), len(content), first)
-                self._rename(first, second)
-                self._remove(second)
-            except Exception:
-                self._discard(first)
-                self._discard(second)
-                raise
+            self._probe(BASE, BASE)
         return join(
             "; ", [self._describe_session(), tr("wrote, renamed and removed a file in {address}", address=self.address)]
         )
@@ -144,12 +176,22 @@ class FileServer(ReadableFolder):
     def classify(self, error: Exception) -> Failure | None:
         return error if isinstance(error, Failure) else None
 
-    def _size(self, path: PurePosixPath) -> int | None:
+    def _find(self, path: PurePosixPath) -> Entry | None:
         with self._operation(tr("cannot look for {path} in {address}", path=path, address=self.address)):
-            entry = self._stat(path)
-            if entry and entry.is_folder:
-                raise Misconfigured(tr("a folder has that name. Move it, or change the setting `path`"))
-        return entry.size if entry else None
+            return self._stat(path)
+
+    def _probe(self, folder: PurePosixPath, other_folder: PurePosixPath) -> None:
+        """Writes a small file in one folder, renames it into the other, and removes it."""
+        content = b"Written by duto check, and safe to remove.\n"
+        first, second = _new_temporary(folder / "check"), _new_temporary(other_folder / "check")
+        try:
+            self._write_verified(BytesIO(content), len(content), first)
+            self._rename(first, second)
+            self._remove(second)
+        except Exception:
+            self._discard(first)
+            self._discard(second)
+            raise
 
     def _write_and_rename(self, source: BinaryIO, size: int, path: PurePosixPath) -> bool:
         """Returns False if another writer took the name first."""
@@ -226,6 +268,16 @@ class FileServer(ReadableFolder):
             self._remove(temporary)
 
     @contextmanager
+    def _changing(self, what_failed: str) -> Iterator[None]:
+        """Runs an `_operation` whose errors ask for write permission, even in a folder that is otherwise only read."""
+        reading, self._reading = self._reading, False
+        try:
+            with self._operation(what_failed):
+                yield
+        finally:
+            self._reading = reading
+
+    @contextmanager
     def _operation(self, what_failed: str) -> Iterator[None]:
         """Runs driver calls under the watchdog. An error is classified, and its text starts with `what_failed`."""
         try:
@@ -239,7 +291,7 @@ class FileServer(ReadableFolder):
                 failure = self.classify(error) or self._classify_driver_error(error)
             if failure is None:
                 raise
-            raise type(failure)(join(": ", [what_failed, failure])) from error
+            raise type(failure)(join(": ", [edited(what_failed, printable), failure])) from error
 
     @abstractmethod
     def _connect(self) -> None:
@@ -272,7 +324,8 @@ class FileServer(ReadableFolder):
         """Writes a new file and closes it. Raises unless the server has confirmed every write, and the close."""
 
     @abstractmethod
-    def _download(self, path: PurePosixPath, target: BinaryIO, size: int) -> None: ...
+    def _download(self, path: PurePosixPath, target: BinaryIO, size: int) -> None:
+        """Copies the first `size` bytes, or fewer if the file has become shorter."""
 
     @abstractmethod
     def _rename(self, old: PurePosixPath, new: PurePosixPath) -> None:

@@ -18,6 +18,17 @@ class Entry(NamedTuple):
     """A value that changes whenever the file does, if the server has one."""
     is_link: bool = False
 
+    def is_same(self, other: "Entry | None") -> bool:
+        """Says whether both describe one state of a file. A listing may round the time otherwise than a lookup."""
+        if other is None or (self.size, self.is_folder, self.version) != (other.size, other.is_folder, other.version):
+            return False
+        return abs(self.modified - other.modified) < 0.001
+
+
+def printable(path: PurePosixPath | str) -> str:
+    """Returns a path as text that can be stored and shown. A name on disk need not be UTF-8."""
+    return str(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
+
 
 class Folder(ABC):
     """Connects to a base folder. Paths are relative to it, and the caller has made sure that they stay inside.
@@ -66,3 +77,23 @@ class ReadableFolder(Folder):
     @abstractmethod
     def entries(self, folder: PurePosixPath) -> dict[str, Entry]:
         """Returns what a folder holds, by name. The result is empty if there is no such folder."""
+
+    @abstractmethod
+    def remove(self, path: PurePosixPath, entry: Entry) -> None:
+        """Removes a file. It does nothing if the file is gone, or is no longer as `entry` describes it."""
+
+    @abstractmethod
+    def move(self, path: PurePosixPath, entry: Entry, target: PurePosixPath) -> bool:
+        """Moves a file on the same condition as `remove`, making folders as needed.
+
+        It never overwrites, and returns False if `target` exists. In a bucket, a failure may leave the file in both
+        places.
+        """
+
+    def check_reading(self, path: PurePosixPath) -> None:
+        """Verifies that a file may be read. In a bucket, looking a file up takes the same permission."""
+        self.find(path)
+
+    @abstractmethod
+    def check_removing(self, folder: PurePosixPath, move_to: PurePosixPath | None) -> None:
+        """Verifies that a folder's files can be removed, or moved to another folder, and leaves nothing behind."""

@@ -15,8 +15,9 @@ from duto_medallion.base.errors import MedallionError
 from duto_medallion.base.tables import TOPIC_COLUMNS
 from duto_medallion.bronze.readers.columns import TooManyColumns
 from duto_medallion.bronze.readers.parquet_writer import ParquetWriter, Token, token
+from duto_nodes.sources.files import json_errors
 from duto_nodes.sources.files.json_envelopes import records_at, records_of
-from duto_nodes.sources.files.json_objects import MAX_DEPTH, parse_object, records_in_line
+from duto_nodes.sources.files.json_objects import parse_object, records_in_line
 from duto_nodes.sources.files.reading import Reading
 from duto_nodes.sources.files.text import MAX_LINE_LENGTH, lines, open_text
 
@@ -91,12 +92,7 @@ def read_document(path: Path, reading: Reading, writer: ParquetWriter, warn: Cal
     rows = _RowAdder(writer)
     for record in _records(content, reading.records, warn):
         if len(record) > MAX_LINE_LENGTH:
-            raise MedallionError(
-                tr(
-                    "a record is over the limit of {limit:,} characters. Set `records`",
-                    limit=MAX_LINE_LENGTH,
-                )
-            )
+            raise MedallionError(json_errors.too_large())
         rows.add(str(record, "utf-8"))
 
 
@@ -104,30 +100,23 @@ def _records(content: bytes, path: str | None, warn: Callable[[str], None]) -> l
     try:
         documents = msgspec.json.Decoder(Raw).decode_lines(content)
         if not documents:
-            raise MedallionError(tr("it is blank"))
+            raise MedallionError(json_errors.blank())
         if path is None:
             return records_of(documents[0], warn) if len(documents) == 1 else documents
         record_lists = [records_at(document, path) for document in documents]
     except RecursionError:
-        raise MedallionError(tr("it is nested deeper than the limit of {limit} levels", limit=MAX_DEPTH)) from None
+        raise MedallionError(json_errors.too_deep()) from None
     except msgspec.DecodeError as error:
-        raise MedallionError(
-            tr(
-                "{problem}. Fix it, or set `format` if it is ndjson or csv",
-                problem=_describe_json_error(content, error),
-            )
-        ) from None
+        raise MedallionError(_describe_json_error(content, error)) from None
     if None in record_lists:
-        raise MedallionError(
-            tr("it has no array or object at `{path}`. Set `records` to the path of its rows", path=path)
-        )
+        raise MedallionError(json_errors.no_records(path))
     return [record for records in record_lists for record in records or ()]
 
 
 def _describe_json_error(content: bytes, error: msgspec.DecodeError) -> str:
     if (match := re.search(r": (.*) \(byte (\d+)\)", str(error))) is None:
-        return tr("it is cut short")
+        return json_errors.cut_short()
     offset = int(match[2])
     cause = tr("JSON has no NaN or Infinity") if content.startswith((b"NaN", b"Infinity"), offset) else match[1]
     line, column = content.count(b"\n", 0, offset) + 1, offset - content.rfind(b"\n", 0, offset)
-    return tr("it is not valid JSON at line {line}, column {column}: {cause}", line=line, column=column, cause=cause)
+    return json_errors.invalid(line, column, cause)

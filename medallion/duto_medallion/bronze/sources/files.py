@@ -1,6 +1,5 @@
 """Reads the files that a path or a glob names, on this machine or on a server."""
 
-import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,8 +17,9 @@ from duto_medallion.bronze.sources.folders import folder_of
 from duto_medallion.bronze.sources.landing import Landing
 from duto_medallion.model.project import Bronze
 from duto_medallion.state.context import Context
-from duto_nodes.connections.filesystem import Entry
-from duto_nodes.sources.files.globbing import display_name, is_glob, matches
+from duto_nodes.connections.filesystem import Entry, printable
+from duto_nodes.sources.files.digests import file_digest
+from duto_nodes.sources.files.globbing import is_glob, matches
 from duto_runtime import Failure, seconds
 
 _MTIME_RESOLUTION = 2.0
@@ -53,7 +53,7 @@ class FileReader(SourceReader):
             mtime_is_reliable = time.time() - entry.modified > _MTIME_RESOLUTION
             copy = landing.path("_files", self._task.source.kind, f"{number:04}-{path.name}")
             self._copy(path, entry, copy)
-            name, digest = display_name(path), _digest(copy) if self._task.incremental else None
+            name, digest = printable(path), file_digest(copy) if self._task.incremental else None
             previous = self.checkpoint.get(name)
             # An empty version never matches, so the next load compares the file's content.
             self.checkpoint[name] = [_version(entry) if mtime_is_reliable else "", digest]
@@ -104,7 +104,7 @@ class FileReader(SourceReader):
         return files
 
     def _is_loaded(self, path: PurePosixPath, entry: Entry) -> bool:
-        return self._context.backfill is None and self.checkpoint.get(display_name(path), [""])[0] == _version(entry)
+        return self._context.backfill is None and self.checkpoint.get(printable(path), [""])[0] == _version(entry)
 
     def _check_age(self, newest: PurePosixPath, entry: Entry) -> None:
         if (max_age := self._task.max_age) and time.time() - entry.modified > seconds(max_age):
@@ -146,8 +146,3 @@ class FileReader(SourceReader):
 
 def _version(entry: Entry) -> str:
     return f"{entry.size}:{entry.modified:.3f}:{entry.version}"
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

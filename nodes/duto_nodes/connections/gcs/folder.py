@@ -5,13 +5,14 @@ import os
 import re
 from base64 import b64encode
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import google.auth
 import google_crc32c
 import requests
-from google.api_core.exceptions import Forbidden, GoogleAPICallError, PreconditionFailed, RetryError
+from google.api_core.exceptions import Forbidden, GoogleAPICallError, NotFound, PreconditionFailed, RetryError
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import (
     DefaultCredentialsError,
@@ -37,6 +38,7 @@ CHUNK_BYTES = 8 * 1024 * 1024
 # A second of retries covers a connection that was dropped while idle. The runtime handles longer outages.
 _REQUEST_OPTIONS = {"timeout": 60, "retry": DEFAULT_RETRY.with_delay(initial=0.1, maximum=0.5).with_timeout(1)}
 _TRANSIENT_STATUSES = (408, 410, 429, 499, 500, 502, 503, 504)
+_PERMISSIONS_BY_METHOD = {"POST": "storage.objects.create", "DELETE": "storage.objects.delete"}
 _UPLOAD_ID = re.compile(r"upload_id=[\w-]+")
 """An upload's id is a secret, since whoever knows it can write to the upload."""
 
@@ -101,11 +103,38 @@ class GcsFolder(ReadableFolder):
         )  # A chunked download has no checksum.
         blob.download_to_filename(str(local), raw_download=True, checksum="crc32c", **_REQUEST_OPTIONS)
 
+    def remove(self, path: PurePosixPath, entry: Entry) -> None:
+        if entry.is_same(self.find(path)):
+            with suppress(NotFound, PreconditionFailed):
+                self._blob(path).delete(if_generation_match=int(entry.version), **_REQUEST_OPTIONS)
+
+    def move(self, path: PurePosixPath, entry: Entry, target: PurePosixPath) -> bool:
+        if self.find(target):
+            return False
+        if not entry.is_same(self.find(path)):
+            return True
+        rewrite = partial(
+            self._blob(target).rewrite,
+            self._blob(path),
+            if_generation_match=0,
+            if_source_generation_match=int(entry.version),
+            **_REQUEST_OPTIONS,
+        )
+        token = rewrite()[0]
+        while token:
+            token = rewrite(token=token)[0]
+        self.remove(path, entry)
+        return True
+
+    def check_removing(self, folder: PurePosixPath, move_to: PurePosixPath | None) -> None:
+        """Deletes a name that no file has, which is refused without the permission."""
+        if move_to:
+            self._check_creating(move_to / probe_path())
+        with suppress(NotFound):
+            self._blob(folder / probe_path()).delete(**_REQUEST_OPTIONS)
+
     def check(self) -> str:
-        """Starts an upload and never finishes it, which verifies the permission and makes no object."""
-        probe = probe_path()
-        self._blob(probe).create_resumable_upload_session(if_generation_match=0, **_REQUEST_OPTIONS)
-        self.size(probe)
+        self._check_creating(probe_path())
         return tr("may create and read files in {address}", address=self._address)
 
     def close(self) -> None:
@@ -133,14 +162,20 @@ class GcsFolder(ReadableFolder):
             return Unavailable(tr("cannot reach Cloud Storage: {error}", error=_one_line(cause)))
         response = getattr(cause, "response", None)
         if isinstance(response, requests.Response):
-            return self._classify_status(response.status_code, _error_message(response))
+            return self._classify_status(response.status_code, _error_message(response), response.request.method)
         if isinstance(cause, GoogleAPICallError):
             return self._classify_status(cause.code or 0, _one_line(cause.message))
         if isinstance(error, RetryError):
             return Unavailable(tr("cannot reach Cloud Storage: {error}", error=_one_line(cause)))
         return None
 
-    def _classify_status(self, status: int, reason: str) -> Failure:
+    def _check_creating(self, probe: PurePosixPath) -> None:
+        """Starts an upload and never finishes it, which verifies the permission and makes no object."""
+        self._blob(probe).create_resumable_upload_session(if_generation_match=0, **_REQUEST_OPTIONS)
+        self.size(probe)
+
+    def _classify_status(self, status: int, reason: str, method: str | None = None) -> Failure:
+        permission = _PERMISSIONS_BY_METHOD.get(method or "", self._permission)
         text = tr(
             "Cloud Storage answered {status} for {address}: {reason}",
             status=status,
@@ -152,9 +187,7 @@ class GcsFolder(ReadableFolder):
             return Unavailable(text)
         fixes = {
             401: tr("Check credentials"),
-            403: tr(
-                "The account needs {permission} and storage.objects.get on the bucket", permission=self._permission
-            ),
+            403: tr("The account needs {permission} and storage.objects.get on the bucket", permission=permission),
             404: tr("Check that the bucket {bucket} exists", bucket=self._settings.bucket),
         }
         return Misconfigured(join(". ", [text, fixes[status]]) if status in fixes else text)

@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -92,6 +93,30 @@ class S3Folder(ReadableFolder):
         body = self._client.get_object(Bucket=self._bucket, Key=self._key(path))["Body"]
         with closing(body), local.open("wb") as file:
             shutil.copyfileobj(body, file, 1024 * 1024)
+
+    def remove(self, path: PurePosixPath, entry: Entry) -> None:
+        if not entry.is_same(self.find(path)):
+            return
+        delete = partial(self._client.delete_object, Bucket=self._bucket, Key=self._key(path))
+        with ignoring("NotImplemented"):  # Not every store can make a delete conditional.
+            with ignoring("NoSuchKey", "PreconditionFailed"):
+                delete(IfMatch=entry.version)
+            return
+        delete()
+
+    def move(self, path: PurePosixPath, entry: Entry, target: PurePosixPath) -> bool:
+        if self.find(target):
+            return False
+        if entry.is_same(self.find(path)):
+            self._uploads.copy(self._key(path), entry.version, self._key(target))
+            self.remove(path, entry)
+        return True
+
+    def check_removing(self, folder: PurePosixPath, move_to: PurePosixPath | None) -> None:
+        """Deletes a name that no file has, which is refused without the permission."""
+        if move_to:
+            self._uploads.start_and_abort(self._key(move_to / probe_path()))
+        self._uploads.delete(self._key(folder / probe_path()), None)
 
     def check(self) -> str:
         self.find(probe_path())

@@ -56,6 +56,21 @@ class Uploads:
             done = self._client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, IfNoneMatch="*")
         return done.get("VersionId")
 
+    def copy(self, source: str, etag: str, key: str) -> None:
+        """Copies an object within the store, if it still has this ETag. Only a copy in parts works at any size."""
+        head = self._client.head_object(Bucket=self._bucket, Key=source, IfMatch=etag)
+        size = head["ContentLength"]
+        origin: dict[str, Any] = {"CopySource": {"Bucket": self._bucket, "Key": source}, "CopySourceIfMatch": etag}
+        part_bytes = max(MULTIPART_BYTES, size // MAX_PARTS + 1)
+        with self._started(key, head.get("ContentType", "application/octet-stream")) as upload:
+            parts: list[CompletedPartTypeDef] = []
+            for number, start in enumerate(range(0, size, part_bytes), 1):
+                if size > part_bytes:  # AWS refuses a range of a small object.
+                    origin["CopySourceRange"] = f"bytes={start}-{min(start + part_bytes, size) - 1}"
+                reply = self._client.upload_part_copy(**upload, **origin, PartNumber=number)
+                parts.append({"PartNumber": number, "ETag": reply["CopyPartResult"]["ETag"]})
+            self._client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, IfNoneMatch="*")
+
     @contextmanager
     def _started(self, key: str, content_type: str) -> Iterator[dict[str, Any]]:
         """Starts a multipart upload, and aborts it if the block fails."""
@@ -92,7 +107,7 @@ class Uploads:
             raise
         finally:
             for version in set(versions) or {None}:
-                self._delete(key, version)
+                self.delete(key, version)
         raise Misconfigured(_unsupported(operation, refused=False))
 
     def _exists(self, key: str) -> bool:
@@ -104,7 +119,7 @@ class Uploads:
     def _require_cleanup(self, key: str, *, multipart: bool) -> None:
         """Verifies that a probe can be removed, before there is one."""
         try:
-            self._delete(key, None)
+            self.delete(key, None)
         except ClientError as error:
             if code_of(error) != "AccessDenied":
                 raise
@@ -119,7 +134,12 @@ class Uploads:
             with ignoring("NoSuchUpload", "InvalidArgument"):
                 self._client.abort_multipart_upload(Bucket=self._bucket, Key=key, UploadId="none")
 
-    def _delete(self, key: str, version: str | None) -> None:
+    def start_and_abort(self, key: str) -> None:
+        """Verifies the permissions of a multipart upload, and makes no object."""
+        with self._started(key, "text/plain") as upload:
+            self._client.abort_multipart_upload(**upload)
+
+    def delete(self, key: str, version: str | None) -> None:
         """Deletes an object. In a bucket that keeps versions, it also removes every trace that the account may."""
         marker = self._client.delete_object(Bucket=self._bucket, Key=key).get("VersionId")
         for trace in filter(None, [version, marker]):

@@ -96,19 +96,15 @@ class SftpFolder(FileServer):
         return _entry(attributes)
 
     def _entries(self, folder: PurePosixPath) -> Iterator[tuple[str, Entry]]:
-        links = []
-        for attributes in self._client.listdir_iter(self._remote_path(folder), read_aheads=8):
-            if stat.S_ISLNK(attributes.st_mode or 0):
-                links.append(attributes.filename)  # No other request may be made during the listing.
-            else:
-                yield attributes.filename, _entry(attributes)
-        for name in links:
-            if target := self._stat(folder / name):
+        for name, attributes in self._client.list_folder(self._remote_path(folder)):
+            if not stat.S_ISLNK(attributes.st_mode or 0):
+                yield name, _entry(attributes)
+            elif target := self._stat(folder / name):
                 yield name, target._replace(is_link=True)
 
     def _list_temporaries(self, folder: PurePosixPath) -> Iterator[tuple[str, float]]:
-        for attributes in self._client.listdir_iter(self._remote_path(folder), read_aheads=8):
-            yield attributes.filename, attributes.st_mtime or time.time()
+        for name, attributes in self._client.list_folder(self._remote_path(folder)):
+            yield name, attributes.st_mtime or time.time()
 
     def _upload(self, source: BinaryIO, path: PurePosixPath) -> None:
         Upload(self._client, self._watchdog.feed).send(source, self._remote_path(path))
@@ -125,8 +121,8 @@ class SftpFolder(FileServer):
     def _make_folder(self, path: PurePosixPath) -> None:
         self._client.mkdir(self._remote_path(path))
 
-    def _remote_path(self, path: PurePosixPath) -> str:
-        return str(self._settings.folder / path)
+    def _remote_path(self, path: PurePosixPath) -> bytes:
+        return str(self._settings.folder / path).encode(errors="surrogateescape")
 
 
 def _entry(attributes: paramiko.SFTPAttributes) -> Entry:

@@ -4,7 +4,7 @@ It uses the request layer below paramiko's file objects. Those drop the errors o
 when replies outrun their read-ahead, they ask for the same parts again and keep the spare replies.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 import paramiko
@@ -24,12 +24,28 @@ class SftpClient(paramiko.SFTPClient):
 
     can_flush = False
 
-    def open_handle(self, path: str, flags: int) -> bytes:
+    def open_handle(self, path: bytes, flags: int) -> bytes:
         attributes = paramiko.SFTPAttributes()
-        packet_type, reply = self._request(sftp.CMD_OPEN, path.encode(), flags, attributes)  # type: ignore[attr-defined]
+        packet_type, reply = self._request(sftp.CMD_OPEN, path, flags, attributes)  # type: ignore[attr-defined]
         if packet_type != sftp.CMD_HANDLE:
             raise paramiko.SFTPError(tr("the server did not open the file"))
         return bytes(reply.get_binary())
+
+    def list_folder(self, path: bytes) -> Iterator[tuple[str, paramiko.SFTPAttributes]]:
+        """Yields each name with its attributes. paramiko's own listing fails if one name is not UTF-8."""
+        request = self._request  # type: ignore[attr-defined]
+        handle = request(sftp.CMD_OPENDIR, path)[1].get_binary()
+        while True:
+            try:
+                reply = request(sftp.CMD_READDIR, handle)[1]
+            except EOFError:  # The folder has ended. If it was the connection, closing the handle fails too.
+                break
+            for _ in range(reply.get_int()):
+                name, _long_name = reply.get_binary().decode(errors="surrogateescape"), reply.get_binary()
+                attributes = paramiko.SFTPAttributes._from_msg(reply)  # type: ignore[attr-defined]
+                if name not in (".", ".."):
+                    yield name, attributes
+        request(sftp.CMD_CLOSE, handle)
 
     def _read_packet(self) -> tuple[int, bytes]:
         packet_type, data = super()._read_packet()  # type: ignore[misc]
@@ -45,7 +61,7 @@ class Upload:
         self._in_flight = 0
         self._error: Exception | None = None
 
-    def send(self, source: BinaryIO, path: str) -> None:
+    def send(self, source: BinaryIO, path: bytes) -> None:
         handle, offset = self._client.open_handle(path, _NEW_FILE), 0
         while not self._error and (data := source.read(REQUEST_BYTES)):
             self._send_request(sftp.CMD_WRITE, handle, sftp.int64(offset), data)
@@ -89,7 +105,7 @@ class Download:
         self._in_flight: dict[int, range] = {}
         self._error: Exception | None = None
 
-    def fetch(self, path: str, size: int) -> None:
+    def fetch(self, path: bytes, size: int) -> None:
         self._handle = self._client.open_handle(path, sftp.SFTP_FLAG_READ)
         for offset in range(0, size, REQUEST_BYTES):
             self._send_request(range(offset, min(offset + REQUEST_BYTES, size)))

@@ -154,8 +154,8 @@ class SmbFolder(FileServer):
         with smbclient.open_file(
             self._remote_path(path), "rb", buffering=0, share_access="rwd", **self._options
         ) as source:
-            while data := source.read(_REQUEST_BYTES):
-                target.write(data)
+            while size and (data := source.read(min(size, _REQUEST_BYTES))):
+                size -= target.write(data)
                 self._watchdog.feed()
 
     def _rename(self, old: PurePosixPath, new: PurePosixPath) -> None:

@@ -1,14 +1,6 @@
-"""Declares the node type."""
+"""The files Input, `input.files`, which sends the rows of files on SFTP, SMB, Cloud Storage or S3."""
 
-from duto_runtime import Input, NodeConfig, NodeType
+from duto_nodes.inputs.files.config import FilesConfig
+from duto_runtime import NodeType
 
-
-class FilesConfig(NodeConfig):
-    """Reads files."""
-
-
-class FilesInput(Input[FilesConfig]):
-    pass
-
-
-NODE = NodeType(FilesConfig, FilesInput)
+NODE = NodeType(FilesConfig, "duto_nodes.inputs.files.node:FilesInput")

@@ -22,9 +22,10 @@ class CsvFile(NamedTuple):
 
 
 @contextmanager
-def open_csv(path: Path, reading: Reading, warn: Callable[[str], None]) -> Iterator[CsvFile]:
+def open_csv(path: Path, reading: Reading, warn: Callable[[str], None], *, clip: bool = False) -> Iterator[CsvFile]:
+    """Finds the layout and reads the header. `clip` is that of `lines`."""
     with open_text(path, reading.encoding) as text:
-        layout = find_layout(lines(text), reading)
+        layout = find_layout(lines(text, clip=clip), reading)
     if layout.titles:
         warn(
             tr(
@@ -33,7 +34,9 @@ def open_csv(path: Path, reading: Reading, warn: Callable[[str], None]) -> Itera
             )
         )
     with open_text(path, reading.encoding) as text:
-        records = CsvSplitter(layout.delimiter).records(islice(lines(text), layout.skipped, None), layout.skipped)
+        records = CsvSplitter(layout.delimiter).records(
+            islice(lines(text, clip=clip), layout.skipped, None), layout.skipped
+        )
         if (header := next(records, None)) is None:
             raise Misconfigured(
                 tr("it has no header. Lower `skip_rows`") if reading.skip_rows else tr("it has no header and no rows")

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import PurePosixPath
 
 from duto_i18n import tr
@@ -17,6 +18,22 @@ _MAX_DEPTH = 64
 
 def is_glob(pattern: str) -> bool:
     return any(wildcard in pattern for wildcard in "*?[")
+
+
+def fixed_folder(pattern: str) -> PurePosixPath:
+    """Returns the folder in which every match lies: what comes before the first wildcard."""
+    return PurePosixPath(*takewhile(lambda part: not is_glob(part), PurePosixPath(pattern).parent.parts))
+
+
+def may_match_within(pattern: str, folder: PurePosixPath) -> bool:
+    """Says whether a glob could match a file at any depth in a folder, also on a server that ignores letter case."""
+    parts = PurePosixPath(pattern.lower()).parts
+    for part, name in zip(parts, folder.parts, strict=False):
+        if part == "**":
+            return True
+        if not _name_matches(name.lower(), part):
+            return False
+    return len(parts) > len(folder.parts)
 
 
 def matches(
@@ -59,11 +76,6 @@ def matches(
                 )
             )
     return {path: files[path] for path in sorted(files, key=_natural_order)}
-
-
-def display_name(path: PurePosixPath) -> str:
-    """Returns the path as text that can be stored and shown. A name on disk need not be UTF-8."""
-    return str(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _natural_order(path: PurePosixPath) -> tuple[str, PurePosixPath]:

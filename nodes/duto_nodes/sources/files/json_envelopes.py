@@ -1,7 +1,7 @@
 """Finds the records in a JSON document, which may wrap them in an envelope."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
 from msgspec import Raw
@@ -22,11 +22,15 @@ _fields = msgspec.json.Decoder(Fields).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
 
 
+def path_steps(path: str) -> list[str]:
+    return [step for step in path.removeprefix("$").split(".") if step]
+
+
 def records_at(document: Raw | str, path: str) -> list[Raw] | None:
     """Returns the records at a dotted path, or None if it leads to neither an array nor an object."""
     try:
         current = msgspec.json.decode(document, type=Raw)
-        steps = [step for step in path.removeprefix("$").split(".") if step]
+        steps = path_steps(path)
         while steps:
             fields = _fields(current)
             length = next((n for n in range(1, len(steps) + 1) if ".".join(steps[:n]) in fields), 1)
@@ -43,11 +47,17 @@ def records_of(document: Raw, warn: Callable[[str], None]) -> list[Raw]:
     if not _starts_with(document, b"{"):
         return _items(document) if _starts_with(document, b"[") else [document]
     fields = _fields(document)
+    name = rows_field(fields, warn)
+    return [document] if name is None else _items(fields[name])
+
+
+def rows_field(fields: Mapping[str, Raw | bytes], warn: Callable[[str], None]) -> str | None:
+    """Returns the name of the field that holds an envelope's rows, or None if the object is itself a record."""
     arrays = [name for name, value in fields.items() if _OBJECTS.match(value)]
     empty = [name for name, value in fields.items() if _EMPTY.fullmatch(value)]
     for name in sorted(arrays + empty, key=lambda name: (name in empty, name.lower() != "data")):
         if name.lower() in _PAYLOAD_FIELDS:
-            return _items(fields[name])
+            return name
     candidates = arrays or empty
     if len(candidates) == 1:
         other_fields = [name for name in fields if name != candidates[0] and not _PAGING_FIELD.search(name)]
@@ -55,10 +65,10 @@ def records_of(document: Raw, warn: Callable[[str], None]) -> list[Raw]:
         if not has_id and len(other_fields) <= (_MAX_ENVELOPE_FIELDS if arrays else 0):
             if other_fields:
                 warn(tr("its one array was taken as the rows. Set `records` to its name, or to `.` for a single row"))
-            return _items(fields[candidates[0]])
-    if _OBJECTS.search(document):
+            return candidates[0]
+    if any(map(_OBJECTS.search, fields.values())):
         warn(tr("it was taken as a single row. Set `records` to the path of an array of rows, or to `.` to confirm"))
-    return [document]
+    return None
 
 
 def _starts_with(value: Raw, bracket: bytes) -> bool:

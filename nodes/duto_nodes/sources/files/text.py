@@ -37,12 +37,21 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
         ) from None
 
 
-def lines(text: TextIO) -> Iterator[str]:
-    """Yields each line with its line break."""
+def lines(text: TextIO, *, clip: bool = False) -> Iterator[str]:
+    """Yields each line with its line break.
+
+    A line over the limit is an error. With `clip`, its start is yielded instead, which is still over the limit. That
+    has no double quotes, so it cannot open a CSV field that would swallow the next lines.
+    """
     number = 0
     while line := text.readline(MAX_LINE_LENGTH + 1):
         number += 1
-        if len(line) > MAX_LINE_LENGTH:
+        if len(line) > MAX_LINE_LENGTH and clip:
+            rest = line
+            while rest and not rest.endswith(("\r", "\n")):
+                rest = text.readline(2**20)
+            line = line.replace('"', "'")
+        elif len(line) > MAX_LINE_LENGTH:
             raise Misconfigured(
                 tr(
                     "line {line} is over the limit of {limit:,} characters. Split it",
