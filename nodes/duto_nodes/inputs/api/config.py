@@ -6,8 +6,8 @@ from pydantic import model_validator
 
 from duto_i18n import tr
 from duto_nodes.formats.json_keys import FieldName
-from duto_nodes.inputs.api.fields import read_field
 from duto_nodes.sources.api.settings import Api
+from duto_nodes.sources.fields import read_field
 from duto_nodes.sources.files.reading import Encoding
 from duto_runtime import Message, NodeConfig, Traits, setting
 from duto_runtime.sdk.duration import Duration

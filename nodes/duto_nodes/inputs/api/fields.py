@@ -8,17 +8,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from duto_i18n import tr
-from duto_nodes.formats.json_keys import MissingKey, field_reader
+from duto_nodes.sources.fields import read_field
 from duto_runtime import Rejected
 
 _NOT_PLAIN = re.compile(rb"\n[n{\[]")
 """Matches a line that is null, an object or an array."""
-_field_reader = cache(field_reader)
-
-
-class NoSuchField(Rejected):
-    """The row does not have the field at all."""
 
 
 class Column(NamedTuple):
@@ -40,27 +34,6 @@ def read_columns(rows: Sequence[bytes], paths: dict[str, str]) -> dict[str, Colu
             except Rejected as error:
                 problems[index] = error.with_traceback(None)
     return columns
-
-
-def read_field(row: bytes, path: str, setting: str) -> bytes | None:
-    """Returns the field that a setting names, or raises `Rejected`."""
-    try:
-        return _field_reader(path)(row)
-    except MissingKey as missing:
-        if missing.value is None:
-            raise NoSuchField(
-                tr('the row has no field "{field}", which `{setting}` names', field=path, setting=setting)
-            ) from None
-        raise Rejected(
-            tr(
-                'the row has {value} in the field "{field}", where `{setting}` needs text or a number',
-                value=missing.value,
-                field=path,
-                setting=setting,
-            )
-        ) from None
-    except (ValueError, RecursionError) as error:
-        raise Rejected(tr("the row cannot be read as JSON: {error}", error=error)) from None
 
 
 def _plain_columns(rows: Sequence[bytes], paths: dict[str, str]) -> dict[str, Column]:

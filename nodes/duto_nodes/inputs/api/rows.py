@@ -9,8 +9,9 @@ import msgspec
 from duto_i18n import tr
 from duto_nodes.inputs.api.config import ApiConfig
 from duto_nodes.inputs.api.cursors import KINDS, UNREADABLE, infer_kind
-from duto_nodes.inputs.api.fields import NoSuchField, read_columns
+from duto_nodes.inputs.api.fields import read_columns
 from duto_nodes.sources.api.page import Page
+from duto_nodes.sources.fields import NoSuchField
 from duto_runtime import MAX_MESSAGE_BYTES, Message, Misconfigured
 from duto_runtime.sdk.message import MAX_RECORD_BYTES
 
