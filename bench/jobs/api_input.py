@@ -21,6 +21,7 @@ class ApiInput(Job):
     title = "the API Input's first poll, exactly once"
     rival = "a bare loop that commits each page in a transaction"
     target = 0.7
+    share = 0.5
     subject = 1
 
     def nodes(self) -> list[Node]:
