@@ -60,10 +60,22 @@ def test_the_types_follow_the_result():
     }
 
 
+def test_a_computed_column_has_one_type_whichever_values_are_null():
+    types = json.dumps({"id": "int32", "em": "timestamptz"})
+    rows = [{"id": 7, "em": "2026-01-01T00:00:00Z"}, {"id": 7, "em": None}, None]
+    query = "select em, em + interval 1 day as depois from messages"
+    found = run(query, *(event(row, types=types) for row in rows), columns={"em": "timestamp"})
+    assert [each[0][2]["types"] for each in found] == [
+        {"id": "int32", "em": "timestamptz", "depois": "timestamptz"}
+    ] * 3
+
+
 def test_what_the_source_left_out_stays_left_out_or_rejects_the_event():
     partial = event({"id": 7, "total": 1, "doc": None}, unchanged='["nota","cpf"]', json_nulls='["doc"]')
     columns = COLUMNS | {"doc": "json"}
-    (((_, row, headers),),) = run("select id, cpf as c, doc as d from messages", partial, columns=columns)
+    (((_, row, headers),),) = run(
+        "select id, c, doc as d from (select id, cpf as c, doc from messages)", partial, columns=columns
+    )
     assert (row, headers["unchanged"], headers["json-nulls"]) == ({"id": 7, "d": None}, '["c"]', '["d"]')
     (((_, row, headers),),) = run("select * exclude (cpf) from messages", partial)
     assert (row, headers["unchanged"]) == ({"id": 7, "total": 1, "doc": None}, '["nota"]')
@@ -78,6 +90,7 @@ def test_what_the_source_left_out_stays_left_out_or_rejects_the_event():
     [
         ("select * from messages", {"key": "cpf"}, "must keep its key"),
         ("select * replace (id + 1 as id) from messages", {}, "must keep its key"),
+        ("select * exclude (id) from messages", {}, "must keep its key"),
         ("select cpf as id from messages", {}, "must keep its key"),
         ("select messages.* from messages, range(2)", {}, "made 2 rows"),
         ("select * from messages", {"columns": {"CPF": "text"}}, "Use its spelling"),

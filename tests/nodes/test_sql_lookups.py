@@ -29,7 +29,7 @@ def test_a_lookup_keeps_its_types_digits_and_order(db):
     one, two, none = values(QUERY, {"sku": "text"}, {"sku": "A"}, {"sku": "B"}, {"sku": "C"}, **settings(db))
     assert one == [
         '{"sku":"A","nome":"Café 100%","preco":0.1000000000000000055511,"ativo":true,"em":"2026-01-01T03:00:00Z",'
-        '"doc":{"p":19.90},"tags":"{1}"}'
+        '"doc":{"p": 19.90},"tags":"{1}"}'
     ]
     assert [json.loads(each)["nome"] for each in two + none] == ["dois", "um", None]
 

@@ -85,6 +85,20 @@ def test_a_field_in_another_letter_case_is_masked_too():
         ("json_object('a', cliente, 'b', cliente->>'n')", "1e400", '{"a":{"n":1e400},"b":"1e400"}'),
         ("{'a': cliente->'n'}", "123456789012345678901234567890", '{"a":123456789012345678901234567890}'),
         ("json_type(cliente, 'n')", "19.90", '"DOUBLE"'),
+        ("json_object('a', json_array(total))", "12345678901234567.89", '{"a":[12345678901234567.89]}'),
+        ("{'a': total}::json->>'a'", "12345678901234567.89", '"12345678901234567.89"'),
+        ("cliente::text::json->'n'", "12345678901234567.89", "12345678901234567.89"),
+        ("cliente.n::int + try_cast(cliente.n as int)", "2.0", "4"),
+        ("cliente.n in (10, 11)", "10.0", "true"),
+        ("cliente.n > '20'::json", "30.5", "true"),
+        ("cliente.n::varchar[]", "[10.50]", '["10.50"]'),
+        ("""from_json(cliente, '{"n":"VARCHAR"}')""", "1.50", '{"n":"1.50"}'),
+        ("replace(cliente.n, '.', ',')", "10.50", '"10,50"'),
+        ("length(cliente) + (cliente like '%:1.5}')::int", "1.5", "10"),
+        ("cliente->>'n'", r'"1.50 \" 2.50"', r'"1.50 \" 2.50"'),
+        ("try_cast(cliente.n as decimal)", "1.5e-10", "null"),
+        ("cliente.n::decimal", "1.5e-3", "0.0015"),
+        ("cliente.n::decimal", "null", "null"),
         ("(cliente->'n') > 19", "19.4", "true"),
         ("(cliente->'n') between 19 and 19.3", "19.4", "false"),
         ("(cliente->>'n')::decimal", "0.12345", "0.12345"),
@@ -185,6 +199,33 @@ def test_a_column_is_used_through_its_alias():
     assert values("select id as n, n + 1 as m from messages where n > 0", ORDER, {"id": 1}) == [['{"n":1,"m":2}']]
 
 
+def test_a_column_is_used_as_a_receiver_or_through_a_subquery_s_alias():
+    assert values("select a.upper() as b, a::text from messages", {"a": "text"}, {"a": "x"}) == [
+        ['{"b":"X","CAST(a AS text)":"x"}']
+    ]
+    query = "select k + 1 as m from (select n as k from (select id as n from messages))"
+    assert values(query, ORDER, {"id": 1}) == [['{"m":2}']]
+
+
+def test_an_undeclared_field_that_a_column_replaces_never_comes_out():
+    assert values("select *, null as senha from messages", {}, {"Senha": "x"}) == [['{"senha":null}']]
+    query = "select * exclude (senha) from (select *, null as senha from messages)"
+    assert values(query, {}, {"senha": "x", "a": 1}) == [['{"a":1}']]
+
+
+def test_another_query_s_timestamp_does_not_move_a_day():
+    content = {"a": "2026-02-01T01:00:00Z", "b": "2026-02-01T01:00:00-03:00"}
+    routes = {"b": "select hour(b) as hora from messages"}
+    assert values("select day(a) as dia from messages", dict.fromkeys("ab", "timestamp"), content, routes=routes) == [
+        ['{"dia":1}', '{"hora":1}']
+    ]
+
+
+def test_deep_json_in_a_text_does_not_crash_the_node():
+    (reason,) = values("select json_contains(a, a) as b from messages", {"a": "text"}, {"a": "[" * 10**5 + "]" * 10**5})
+    assert "the query failed" in reason
+
+
 def test_routes_keys_headers_and_deletes():
     query = "select id, _key as was, _headers->>'a' as a from messages union all select -id, _topic, '' from messages"
     routes = {"grandes": "select * from messages where id > 1"}
@@ -212,12 +253,12 @@ def test_a_bad_message_is_one_dead_letter():
         ('{"id":0}', "Division by zero"),
         ('{"id":"x"}', 'the field "id" holds "x", which is not integer'),
         ('{"cliente":{"n":"abc"}}', "Could not convert"),
-        ('{"cliente":{"n":0.0000000001}}', ": 0.0000000001 would be rounded"),
+        ('{"cliente":{"n":0.0000000001}}', "0.0000000001 (more than nine places"),
         ('{"total":0.' + "1" * 39 + "}", "more than 38 digits"),
         ("[1]", "not a JSON object"),
         ("", "not JSON"),
         ('{"a":' + "[" * 100_000, "not JSON"),
-        (r'{"cliente":"\f\f\r\t1"}', "cannot be read"),
+        (r'{"cliente":"\f\f\r\t1"}', "uses to keep digits"),
         (Message(b"", b'{"a":"\xe3"}'), "not JSON"),
     ]
     found = values(query, ORDER, *(each for content, _ in bad for each in [content, *[{"id": 5}] * 99]))
@@ -243,6 +284,8 @@ def test_a_message_that_makes_too_much_or_takes_too_long_costs_only_itself(monke
     "query",
     [
         "select *, total * total as t, total::text as s, typeof(total) as k, em::date as d from messages where id <> 3",
+        """select (select y from range(9) r(y) where y >= id limit 1) as a,
+            (select list(v) from unnest(itens::int[]) t(n) join range(4) r(v) on v <= n) as b from messages""",
         "select m.id, 6 // m.id as x, v from messages m, json_each(itens) left join range(4) as r(v) on v <= value",
     ],
 )

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, cast
 import msgspec
 from sqlglot import exp
 
-from duto_nodes.formats.column_types import ColumnType
+from duto_nodes.formats.column_types import ColumnType as ColumnType
 
 Layer = Literal["bronze", "silver", "gold"]
 LAYERS: tuple[Layer, ...] = ("bronze", "silver", "gold")

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Self, cast
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from duto_i18n import tr
+from duto_medallion.base.tables import ColumnType
 from duto_medallion.model.date_formats import EPOCHS, compile_format
 from duto_medallion.model.regex import portable_regex
-from duto_nodes.formats.column_types import ColumnType, parse_type
+from duto_nodes.formats.column_types import parse_type
 from duto_nodes.formats.locales import Locale
 from duto_runtime import Settings, setting
 from duto_runtime.sdk.settings import checked_by

@@ -10,11 +10,10 @@ from sqlglot import exp
 from duto_i18n import tr
 from duto_medallion.base.catalog import Catalog
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.base.tables import Relation, Table
+from duto_medallion.base.tables import ColumnType, Relation, Table
 from duto_medallion.profiles.inference import ValueCounts, infer_type, share_of_type
 from duto_medallion.profiles.masking import Masks
 from duto_medallion.warehouses.base import Warehouse
-from duto_nodes.formats.column_types import ColumnType
 
 Severity = Literal["ok", "info", "atencao", "quebra"]
 """`atencao` (attention) is for a Bronze that lost or retyped a column, and `quebra` (break) for the marts built on it.

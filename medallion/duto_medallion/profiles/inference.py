@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from duto_nodes.formats.column_types import ColumnType
+from duto_medallion.base.tables import ColumnType
 
 ValueCounts = Mapping[str, int]
 """The values that are not blank, each with how often it occurs."""

@@ -5,10 +5,9 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from duto_medallion.base.catalog import Catalog, CatalogEntry
-from duto_medallion.base.tables import LAYERS, Column, Layer, Table
+from duto_medallion.base.tables import LAYERS, Column, ColumnType, Layer, Table
 from duto_medallion.profiles.drift import Drift, drift
 from duto_medallion.profiles.masking import Masks, visible
-from duto_nodes.formats.column_types import ColumnType
 
 
 class ListedColumn(BaseModel):

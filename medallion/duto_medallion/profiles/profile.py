@@ -10,10 +10,9 @@ from pydantic import BaseModel
 
 from duto_i18n import tr
 from duto_i18n.fields import Translatable
-from duto_medallion.base.tables import Column, Shape
+from duto_medallion.base.tables import Column, ColumnType, Shape
 from duto_medallion.profiles.inference import infer_type, parse_values
 from duto_medallion.profiles.masking import MASK, truncate_text, visible
-from duto_nodes.formats.column_types import ColumnType
 
 MAX_COLUMNS = 50
 MAX_EXAMPLES = 5

@@ -7,11 +7,10 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from sqlglot import exp
 
-from duto_medallion.base.tables import Column, Relation, Shape
+from duto_medallion.base.tables import Column, ColumnType, Relation, Shape
 from duto_medallion.profiles.masking import masked
 from duto_medallion.sql.dialects import ordered
 from duto_medallion.warehouses.base import Warehouse, cast_to_shape, select_all
-from duto_nodes.formats.column_types import ColumnType
 
 _SURPLUS = "_duto_surplus"
 """The column that counts how many more times the draft has a row than the published version does."""

@@ -11,7 +11,7 @@ from sqlglot.helper import ensure_list
 
 from duto_i18n import tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.base.tables import Column
+from duto_medallion.base.tables import Column, ColumnType
 from duto_medallion.sql import arithmetic, operators
 from duto_medallion.sql.aggregates import (
     ADDITIVE,
@@ -30,7 +30,6 @@ from duto_medallion.sql.names import find
 from duto_medallion.sql.operators import choose, operand
 from duto_medallion.sql.snowflake import adapt_to_snowflake, cumulative_boolean
 from duto_medallion.sql.values import Value, derived, literal
-from duto_nodes.formats.column_types import ColumnType
 
 MAX_NODES = 20_000
 """The size limit of a compiled expression. Some functions write an argument twice, so it can grow exponentially."""

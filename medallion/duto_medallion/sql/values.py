@@ -12,9 +12,9 @@ from sqlglot import exp
 
 from duto_i18n import any_of, tr
 from duto_medallion.base.errors import MedallionError
-from duto_medallion.base.tables import Column, Repeat
+from duto_medallion.base.tables import Column, ColumnType, Repeat
 from duto_medallion.sql.dialects import Dialect, by_code_point
-from duto_nodes.formats.column_types import MAX_DIGITS, ColumnType
+from duto_nodes.formats.column_types import MAX_DIGITS
 
 Type = ColumnType | Literal["null"]
 NUMBERS: tuple[Type, ...] = ("integer", "decimal", "float")

@@ -26,11 +26,11 @@ from duto_controlplane.medallions.results import ProjectResults
 from duto_controlplane.store.medallions import Medallions
 from duto_controlplane.store.shares import Shares, Sharing
 from duto_i18n import tr
+from duto_medallion.base.tables import ColumnType
 from duto_medallion.dashboard.snapshot import Dashboard, DrawnTile
 from duto_medallion.model.project import prefix_of
 from duto_medallion.model.tiles import Format, Kind, Tile
 from duto_medallion.warehouses.workspace import Workspace
-from duto_nodes.formats.column_types import ColumnType
 
 log = structlog.get_logger()
 router = APIRouter(prefix="/medallions/{name}/share", tags=["medallion sharing"])  # verbatim

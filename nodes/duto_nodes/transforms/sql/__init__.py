@@ -1,8 +1,8 @@
 """Declares `transform.sql`, which runs a user's query in DuckDB on many messages at once.
 
 `messages` reads a batch into columns, with `values` for each type. `row_wise` checks that a query treats each message
-alone, and makes every row name its message. `query` binds and runs it, with `digits` to keep numbers exact. `results`
-turns the rows into messages, and `change_events` applies the rules for change events.
+alone, and makes every row name its message. `exact_json` and `exact_decimals` rewrite it to keep digits, and `query`
+binds and runs it. `results` turns the rows into messages, and `change_events` applies the rules for change events.
 """
 
 from collections.abc import Iterator

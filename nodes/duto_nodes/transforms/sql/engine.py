@@ -8,10 +8,11 @@ from threading import Timer
 import duckdb
 
 from duto_i18n import tr
+from duto_nodes.transforms.sql import exact_decimals, exact_json
 from duto_nodes.transforms.sql.config import MESSAGES
-from duto_nodes.transforms.sql.digits import MACROS
 from duto_nodes.transforms.sql.messages import Schema
 from duto_nodes.transforms.sql.row_wise import POSITION, Functions
+from duto_nodes.transforms.sql.subqueries import RANDOM
 from duto_nodes.transforms.sql.syntax import Parser, QueryError, identifier
 
 TIMEOUT_SECONDS = 10
@@ -20,7 +21,7 @@ SET enable_external_access = false; SET TimeZone = 'UTC'; SET enable_progress_ba
 SET ieee_floating_point_ops = false; SET errors_as_json = true;
 SET allowed_configs = ['TimeZone']; SET lock_configuration = true;
 """  # verbatim
-_HARMLESS = {"error", "random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"}
+_HARMLESS = {"error", *RANDOM}
 _REVEALING = {"current_setting", "getvariable", "getenv", "json_serialize_plan"}
 
 
@@ -36,7 +37,7 @@ class Engine:
                 "python_enable_replacements": False,
             }
         )
-        self.connection.execute(_SETTINGS + MACROS)
+        self.connection.execute(_SETTINGS + exact_json.MACROS + exact_decimals.MACROS)
         self.parser = Parser(self.connection)
         self._zone = "UTC"
 
@@ -49,7 +50,11 @@ class Engine:
         self.connection.execute(f"CREATE OR REPLACE TABLE {identifier(table)} ({definitions})")
 
     def declare_messages(self, schema: Schema) -> None:
-        self.declare(MESSAGES, [*schema.types, (POSITION, "BIGINT[]")])
+        """Makes a view to bind queries to. A table would have a `rowid`, which the real messages lack."""
+        columns = (
+            f"NULL::{sql_type} AS {identifier(name)}" for name, sql_type in [*schema.types, (POSITION, "BIGINT[]")]
+        )
+        self.connection.execute(f"CREATE OR REPLACE VIEW {MESSAGES} AS SELECT {', '.join(columns)}")
 
     def use_zone(self, zone: str) -> None:
         if zone != self._zone:

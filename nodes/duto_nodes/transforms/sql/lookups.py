@@ -12,7 +12,6 @@ from psycopg.types.string import TextLoader
 from duto_i18n import tr
 from duto_nodes.connections import postgres
 from duto_nodes.transforms.sql.config import Lookup
-from duto_nodes.transforms.sql.digits import with_exact_numbers
 from duto_nodes.transforms.sql.engine import Engine
 from duto_nodes.transforms.sql.syntax import QueryError, identifier
 from duto_nodes.transforms.sql.values import decimal_type
@@ -31,10 +30,9 @@ _TYPES = {
     "bool": "BOOLEAN",
     **dict.fromkeys(("int2", "int4", "int8"), "BIGINT"),
     **dict.fromkeys(("float4", "float8"), "DOUBLE"),
-    **dict.fromkeys(("json", "jsonb"), "JSON"),
     **{name: name.upper() for name in ("date", "time", "timestamp", "timestamptz")},
 }
-"""DuckDB's type for each of PostgreSQL's. A numeric's depends on its values, and any other becomes text."""
+"""DuckDB's type for each of PostgreSQL's. `_typed` handles the others."""
 
 
 class LookupTable:
@@ -86,7 +84,7 @@ class LookupTable:
                 self.rows = size = 0
                 while rows := cursor.fetchmany(_FETCH_ROWS):
                     self.rows += len(rows)
-                    if (size := size + self._insert(rows, [kind for _, kind in columns])) > MAX_LOOKUP_BYTES:
+                    if (size := size + self._insert(rows)) > MAX_LOOKUP_BYTES:
                         raise Misconfigured(
                             tr(
                                 "it has more than {limit} MiB. Select fewer rows or columns",
@@ -95,14 +93,10 @@ class LookupTable:
                         )
         return columns
 
-    def _insert(self, rows: Sequence[tuple[str | None, ...]], kinds: list[str]) -> int:
+    def _insert(self, rows: Sequence[tuple[str | None, ...]]) -> int:
         """Stages some rows, and returns their size."""
-        parameters = []
-        for kind, values in zip(kinds, zip(*rows, strict=True), strict=True):
-            if _TYPES.get(kind) == "JSON":
-                values = tuple(value and with_exact_numbers(value.encode()).decode() for value in values)
-            parameters.append(msgspec.json.encode(values).decode())
-        columns = ", ".join(["""unnest(from_json(?, '["VARCHAR"]'))"""] * len(kinds))
+        parameters = [msgspec.json.encode(values).decode() for values in zip(*rows, strict=True)]
+        columns = ", ".join(["""unnest(from_json(?, '["VARCHAR"]'))"""] * len(parameters))
         with self._engine.guarded():
             self._engine.connection.execute(f"INSERT INTO {_STAGED} SELECT {columns}", parameters)
         return sum(map(len, parameters))
@@ -110,6 +104,8 @@ class LookupTable:
     def _typed(self, column: str, name: str, kind: str) -> str:
         if kind == "bpchar":
             return f"rtrim({column})"  # PostgreSQL ignores the padding when it compares.
+        if kind in ("json", "jsonb"):
+            return f"_duto_marked({column})"
         if kind != "numeric":
             return f"{column}::{_TYPES.get(kind, 'VARCHAR')}"
         ((whole, places),) = self._engine.connection.execute(

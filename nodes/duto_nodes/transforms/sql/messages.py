@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import repeat
+from itertools import compress, count, repeat
+from operator import contains
 from typing import NamedTuple, cast
 
 import msgspec
@@ -14,7 +15,7 @@ from msgspec import Raw
 from duto_i18n import tr
 from duto_nodes.formats.column_types import MAX_DIGITS, DeclaredType
 from duto_nodes.formats.locales import Conventions
-from duto_nodes.transforms.sql.digits import with_exact_numbers
+from duto_nodes.transforms.sql.exact_json import MARK
 from duto_nodes.transforms.sql.values import NULL, SEPARATOR, Converter, decimal_type, digits_of
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Batch, Message
@@ -46,8 +47,13 @@ class Schema(NamedTuple):
 
     types: tuple[tuple[str, str], ...]
     """Each column's name, and its type in DuckDB."""
-    zone: str = "UTC"
-    """The time zone in which days are cut: that of the message's first timestamp that has an offset."""
+    offsets: tuple[tuple[str, str], ...] = ()
+    """The name and the offset of each timestamp that has one."""
+
+    def zone(self, columns: Collection[str]) -> str:
+        """Returns the time zone in which a query that uses these columns cuts days: the first that is not UTC."""
+        offsets = (offset for name, offset in self.offsets if name in columns and offset[1:] not in ("", "00:00"))
+        return next((f"GMT{offset}" for offset in offsets), "UTC")
 
 
 @dataclass
@@ -67,7 +73,7 @@ class Table:
     columns: dict[str, list[Json]] = field(default_factory=dict)
     """The values of each declared column, as a result gets them."""
     inputs: dict[str, list[Json]] = field(default_factory=dict)
-    """The values of each column that a query computes with, as DuckDB gets them."""
+    """The values of each column that a query computes with, declared or not."""
     groups: dict[Schema, Sequence[int]] = field(default_factory=dict)
     """The rows that were not rejected, by their schema."""
     rejections: dict[int, str] = field(default_factory=dict)
@@ -109,7 +115,8 @@ class TableReader:
             converted = self._read_column(table, name)
             table.converted.update(converted)
             if name in self._used:
-                table.inputs[name] = _inputs(table, name, declared, converted, unusual)
+                table.inputs[name] = table.columns[name]
+                _inspect(table, name, declared, converted, unusual)
         for name in self._used:
             if name not in self._types:
                 table.inputs[name] = [msgspec.json.encode(METADATA[name][1](batch[index])) for index in indexes]
@@ -165,18 +172,20 @@ class TableReader:
         """`traits` has the type of each long decimal, and the offset of each timestamp that has one."""
         offsets = {name: trait for name, trait in traits.items() if self._types[name].kind == "timestamp"}
         types = dict(self._usual.types) | dict(traits) | dict.fromkeys(offsets, "TIMESTAMPTZ")
-        zone = next((f"GMT{offset}" for offset in offsets.values() if offset[1:] not in ("", "00:00")), "UTC")
-        return Schema(tuple(types.items()), zone)
+        return Schema(tuple(types.items()), tuple(offsets.items()))
 
 
-def _inputs(
+def _inspect(
     table: Table, name: str, declared: DeclaredType, converted: list[int], unusual: dict[int, dict[str, str]]
-) -> list[Json]:
-    """Returns a column's values for DuckDB. Notes in `unusual` the decimals and timestamps that need another type."""
+) -> None:
+    """Rejects what DuckDB cannot compute with. Notes in `unusual` the values that need another type."""
     values = table.columns[name]
     if declared.kind == "json":
-        return _json_inputs(table, name)
-    if declared.kind == "timestamp":
+        for row in compress(count(), map(contains, map(bytes, values), repeat(MARK))):
+            table.rejections[row] = tr(
+                r'the field "{name}" holds the characters \f\f\r\t, which Duto uses to keep digits', name=name
+            )
+    elif declared.kind == "timestamp":
         for row, text in enumerate(map(bytes, values)):
             if text.endswith(b'Z"'):
                 unusual[row][name] = "Z"
@@ -195,18 +204,6 @@ def _inputs(
                 )
             elif sql_type != _SQL_TYPES["decimal"]:
                 unusual[row][name] = sql_type
-    return values
-
-
-def _json_inputs(table: Table, name: str) -> list[Json]:
-    values: list[Json] = []
-    for row, value in enumerate(table.columns[name]):
-        try:
-            values.append(with_exact_numbers(value))
-        except Rejected as error:
-            table.rejections.setdefault(row, tr('the field "{name}" cannot be read: {error}', name=name, error=error))
-            values.append(NULL)
-    return values
 
 
 def _objects(values: list[bytes], rejections: dict[int, str]) -> list[Fields]:

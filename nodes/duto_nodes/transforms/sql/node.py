@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import accumulate, chain, repeat
@@ -12,10 +12,10 @@ from operator import attrgetter, itemgetter, length_hint
 from duto_i18n import join, tr, trn
 from duto_nodes.formats.changes import TYPES_HEADER
 from duto_nodes.formats.locales import CONVENTIONS
-from duto_nodes.transforms.sql.change_events import ChangeEvent, another_key
+from duto_nodes.transforms.sql.change_events import ChangeEventRules, another_key
 from duto_nodes.transforms.sql.config import SqlConfig
-from duto_nodes.transforms.sql.digits import readable
 from duto_nodes.transforms.sql.engine import TIMEOUT_SECONDS, Engine
+from duto_nodes.transforms.sql.exact_json import readable
 from duto_nodes.transforms.sql.lookups import LOAD_SECONDS, LookupTable
 from duto_nodes.transforms.sql.messages import Table, TableReader
 from duto_nodes.transforms.sql.query import MAX_RESULT_BYTES, Query, Rows, flaw_of
@@ -31,6 +31,8 @@ _MAX_MESSAGES = 5000
 _MAX_BYTES = 2 * 1024 * 1024
 """The most messages, and about the most bytes, that a query runs on at once."""
 _SHRINK = 8
+_MEMORY = 512 * 1024 * 1024
+"""What DuckDB may use for a query, and again for each lookup."""
 
 
 @dataclass
@@ -45,10 +47,11 @@ class Outcome:
 class SqlTransform(Transform[SqlConfig]):
     def __init__(self, config: SqlConfig, context: Context) -> None:
         super().__init__(config, context)
-        self._engine = Engine(context.memory.bytes // 2)
+        self._engine = Engine(min(context.memory.bytes // 2, _MEMORY * (1 + len(config.lookups))))
         self._lookups = {name: LookupTable(self._engine, name, each) for name, each in config.lookups.items()}
         self._worker = ThreadPoolExecutor(1)
         self._queries: dict[str, Query] = {}
+        self._rules: dict[str, ChangeEventRules] = {}
         self._size = _MAX_MESSAGES
         """How many messages to run next. It shrinks after a failure, until one message fails alone."""
 
@@ -79,6 +82,7 @@ class SqlTransform(Transform[SqlConfig]):
                 if route not in self._queries:
                     self._queries[route] = Query(self._engine, self.config, text)
                 self._queries[route].check()
+                self._rules[route] = ChangeEventRules(self._queries[route])
             except QueryError as error:
                 setting, message, line = attrgetter("setting", "message", "line")(flaw_of(route, text, error))
                 place = tr("{setting}, line {line}", setting=setting, line=line) if line else setting
@@ -132,15 +136,10 @@ class SqlTransform(Transform[SqlConfig]):
         rejections = dict(self._refusals(table, deletes, events))
         results: list[Result] = []
         for route, query in self._queries.items():
+            made = [Result(index, batch.keys[index], None, batch.headers[index], route) for index in deletes]
             for schema, members in table.groups.items():
-                rows = query.run(table, schema, members)
-                made = self._results(batch, table, route, rows)
-                if events:
-                    sources = list(map(table.indexes.__getitem__, members))
-                    made = list(_as_events(made, sources, events, route, query, rows, rejections))
-                results += made
-            passed = [Result(index, batch.keys[index], None, batch.headers[index], route) for index in deletes]
-            results += _as_events(passed, deletes, events, route, query, None, rejections) if events else passed
+                made += self._results(batch, table, route, query.run(table, schema, members))
+            results += self._as_events(batch, made, events, route, rejections) if events else made
         results.sort(key=attrgetter("source"))
         return results, rejections | {table.indexes[row]: reason for row, reason in table.rejections.items()}
 
@@ -148,10 +147,26 @@ class SqlTransform(Transform[SqlConfig]):
         sources = list(map(table.indexes.__getitem__, rows.sources))
         key = self.config.key
         keys = result_keys(rows, key, table) if key else map(batch.keys.__getitem__, sources)
-        values = result_values(rows, table, has_rest=self._queries[route].shape.has_rest)
+        values = result_values(rows, table, self._queries[route].shape)
         return list(map(Result, sources, keys, values, map(batch.headers.__getitem__, sources), repeat(route)))
 
-    def _refusals(self, table: Table, deletes: list[int], events: dict[int, ChangeEvent]) -> Iterator[tuple[int, str]]:
+    def _as_events(
+        self, batch: Batch, results: list[Result], events: Set[int], route: str, rejections: dict[int, str]
+    ) -> Iterator[Result]:
+        """Yields a query's results, with exactly one for each change event."""
+        values = defaultdict(list)
+        for result in results:
+            if result.source not in events:
+                yield result
+            elif result.value is not None:
+                values[result.source].append(result.value)
+        for index in events:
+            try:
+                yield Result(index, batch.keys[index], *self._rules[route].result(batch[index], values[index]), route)
+            except Rejected as error:
+                rejections.setdefault(index, str(error))
+
+    def _refusals(self, table: Table, deletes: list[int], events: Set[int]) -> Iterator[tuple[int, str]]:
         if self.config.key:
             reason = tr("a delete has no row from which `key` could be made. Remove `key`, or discard this message")
             yield from zip(deletes, repeat(reason))
@@ -168,35 +183,8 @@ class SqlTransform(Transform[SqlConfig]):
                 )
 
 
-def _change_events(batch: Batch, indexes: range) -> dict[int, ChangeEvent]:
+def _change_events(batch: Batch, indexes: range) -> set[int]:
     headers = batch.headers[indexes.start : indexes.stop]
     if TYPES_HEADER not in map(itemgetter(0), chain.from_iterable(filter(None, headers))):
-        return {}
-    return {
-        index: ChangeEvent(index, batch.keys[index], each)
-        for index, each in zip(indexes, headers, strict=True)
-        if each and TYPES_HEADER in map(itemgetter(0), each)
-    }
-
-
-def _as_events(
-    results: list[Result],
-    sources: list[int],
-    events: dict[int, ChangeEvent],
-    route: str,
-    query: Query,
-    rows: Rows | None,
-    rejections: dict[int, str],
-) -> Iterator[Result]:
-    """Yields a query's results for these messages, with exactly one for each change event."""
-    values = defaultdict(list)
-    for result in results:
-        if result.source not in events:
-            yield result
-        elif result.value is not None:
-            values[result.source].append(result.value)
-    for index in filter(events.__contains__, sources):
-        try:
-            yield events[index].result(route, query, rows.columns if rows else query.columns, values[index])
-        except Rejected as error:
-            rejections.setdefault(index, str(error))
+        return set()
+    return {index for index, each in zip(indexes, headers, strict=True) if TYPES_HEADER in dict(each or ())}

@@ -1,7 +1,7 @@
 """Prepares one of a node's queries, and runs it on a table of messages."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 
 from duto_i18n import tr
 from duto_nodes.formats.changes import Kind, SourceType
-from duto_nodes.transforms.sql import digits
 from duto_nodes.transforms.sql.config import MESSAGES, RESERVED_PREFIX, SqlConfig
 from duto_nodes.transforms.sql.engine import Engine, functions
+from duto_nodes.transforms.sql.exact_decimals import rewrite_plain_decimals, with_exact_decimals
+from duto_nodes.transforms.sql.exact_json import finished_json, with_exact_json
+from duto_nodes.transforms.sql.literals import check_literals
 from duto_nodes.transforms.sql.messages import Json, Schema, Table, metadata_columns, usual_schema
+from duto_nodes.transforms.sql.plans import Plan
 from duto_nodes.transforms.sql.result_types import as_json, source_type
 from duto_nodes.transforms.sql.row_wise import POSITION, RowWiseQuery, across_messages, repeated_column
 from duto_nodes.transforms.sql.syntax import QueryError, identifier, walk
@@ -70,13 +73,12 @@ class Query:
             self.lookups = [name for name in config.lookups if name.lower() in tables]
             self.relations = tables | {each["alias"].lower() for each in walk(tree) if "column_name_alias" in each}
             """The names of the query's tables, and their aliases."""
+            engine.parser.name_columns(tree)
             metadata = metadata_columns(config.columns)
             self.shape = RowWiseQuery(engine.parser, functions(), tree, config.columns, metadata, config.lookups)
-            digits.rewrite_casts(engine.parser, tree)
+            rewrite_plain_decimals(engine.parser, tree)
             self._rewritten = engine.parser.text(tree)
         self._statement = lru_cache(256)(self._bind)
-        self.columns: list[Column] = []
-        """The result's columns for a message of the usual schema. `check` sets them."""
 
     def check(self) -> None:
         """Binds the query to the lookups as they are now."""
@@ -84,12 +86,15 @@ class Query:
         schema = usual_schema(self._config.types())
         try:
             with self._engine.guarded():
-                self.columns = self._statement(schema).columns
+                columns = self._statement(schema).columns
+                plan = Plan(self._engine.parser, self._rewritten)
+                _refuse_whole_rows(plan)
+                check_literals(self._engine, plan)
         except QueryError as error:
             if POSITION in str(error) and "GROUP BY" in str(error):  # A macro or a subquery can hide an aggregate.
                 raise across_messages([], tr("an aggregate")) from None
             raise (error if error.kind == "own" else self._located(error)) from None
-        if (key := self._config.key) and key.lower() not in (column.name.lower() for column in self.columns):
+        if (key := self._config.key) and key.lower() not in (column.name.lower() for column in columns):
             raise QueryError(tr('`key` is "{key}", so the result needs a column of that name', key=key))
 
     def _located(self, error: QueryError) -> QueryError:
@@ -105,8 +110,18 @@ class Query:
     def origins(self, columns: Sequence[Column], fields: Collection[str]) -> dict[str, str]:
         """Returns the fields of a result that are a message's own: that field's name, by the result's."""
         passed = {column.name: column.passes for column in columns if column.passes and column.passes in fields}
-        taken = {*self._config.columns, *(column.name for column in columns)}
-        return {name: name for name in fields if self.shape.has_rest and name not in taken} | passed
+        taken = self.shape.defined | set(map(str.lower, [*self._config.columns, *(column.name for column in columns)]))
+        return {name: name for name in fields if self.shape.has_rest and name.lower() not in taken} | passed
+
+    def columns_for(self, source_types: Mapping[str, SourceType]) -> list[Column]:
+        """Returns the result's columns for the change events of one table, whichever of their values are null."""
+        has_no_zone = {name for name, each in source_types.items() if each.kind in (Kind.DATE, Kind.TIMESTAMP)}
+        types = (
+            (name, "TIMESTAMPTZ" if sql_type == "TIMESTAMP" and name not in has_no_zone else sql_type)
+            for name, sql_type in usual_schema(self._config.types()).types
+        )
+        with self._engine.guarded():
+            return self._statement(Schema(tuple(types))).columns
 
     def run(self, table: Table, schema: Schema, rows: Sequence[int]) -> Rows:
         """Runs on these rows of the table, which have that schema."""
@@ -114,7 +129,7 @@ class Query:
         inputs = [_parameter(table.inputs[name], rows, dict(schema.types)[name]) for name in self.shape.used]
         with engine.guarded():
             statement = self._statement(schema)
-            engine.use_zone(schema.zone)
+            engine.use_zone(schema.zone(self.shape.used))
             fetched = self._fetch(statement.sql, [len(rows), *inputs])
         if not self.shape.is_ordered:
             fetched.sort(key=itemgetter(-1))
@@ -126,7 +141,7 @@ class Query:
                 values.append(list(map(table.columns[column.passes].__getitem__, sources)))
             else:
                 computed = map(itemgetter(next(places)), fetched)
-                values.append(list(map(digits.finished_json, computed) if column.type.kind == Kind.JSON else computed))
+                values.append(list(map(finished_json, computed) if column.type.kind == Kind.JSON else computed))
         return Rows(sources, statement.columns, values)
 
     def _fetch(self, sql: str, parameters: list[object]) -> list[tuple[Any, ...]]:
@@ -144,10 +159,12 @@ class Query:
         engine = self._engine
         engine.declare_messages(schema)
         engine.connection.execute(_DESCRIBE + self._rewritten)
-        text = digits.without_rounding(engine.parser, self._rewritten)
+        text = with_exact_decimals(engine.parser, with_exact_json(engine.parser, self._rewritten))
         relation = engine.connection.sql(text)
         named = list(zip(relation.columns, relation.types, strict=True))
-        self._refuse_bad_names(relation.columns, text)
+        for name, count in Counter(map(str.lower, relation.columns)).items():
+            if count > 1:
+                raise QueryError(repeated_column(name))
         columns, computed = [], []
         for place, (name, sql_type) in enumerate(named):
             if name != POSITION:
@@ -161,22 +178,19 @@ class Query:
         )
         return Statement(sql, columns)
 
-    def _refuse_bad_names(self, names: list[str], text: str) -> None:
-        for name, count in Counter(map(str.lower, names)).items():
-            if count > 1:
-                raise QueryError(repeated_column(name))
-        fields = (
-            field["first"] for each in walk(self._engine.parser.plan(text)) for field in each.get("child_types", ())
-        )
-        if any(name.startswith(RESERVED_PREFIX) for name in fields):
-            raise QueryError(tr("a table's whole row cannot be one value. Name its columns, like {{'id': id}}"))
-
     def _messages(self, schema: Schema) -> str:
         """Returns a query that makes the table `messages` from the parameters that `run` gives."""
         types = dict(schema.types)
         values = {name: _values(f"${number}", types[name]) for number, name in enumerate(self.shape.used, 2)}
         columns = [f"{values.get(name, 'NULL')}::{sql_type} AS {identifier(name)}" for name, sql_type in schema.types]
         return f"SELECT {', '.join(columns)}, [unnest(range($1))] AS {POSITION}"
+
+
+def _refuse_whole_rows(plan: Plan) -> None:
+    """Such a value would hold the row's position, which depends on its batch."""
+    names = (field["first"] for each in walk(plan.tree) for field in each.get("child_types", ()))
+    if any(name.startswith(RESERVED_PREFIX) for name in names):
+        raise QueryError(tr("a table's whole row cannot be one value. Name its columns, like {{'id': id}}"))
 
 
 def flaw_of(route: str, text: str, error: QueryError) -> Flaw:
@@ -200,6 +214,8 @@ def _parameter(values: list[Json], rows: Sequence[int], sql_type: str) -> str:
 
 def _values(parameter: str, sql_type: str) -> str:
     """Returns an expression for the values in a `_parameter`. They are valid, so only `null` fails the TRY_CAST."""
+    if sql_type == "JSON":
+        return f"""unnest(from_json(_duto_marked({parameter}), '["JSON"]'))"""
     if _is_quoted(sql_type):
-        return f"""unnest(from_json({parameter}, '["{"JSON" if sql_type == "JSON" else "VARCHAR"}"]'))"""
+        return f"""unnest(from_json({parameter}, '["VARCHAR"]'))"""
     return f"TRY_CAST(unnest(string_split({parameter}, ',')) AS {sql_type})"

@@ -54,7 +54,9 @@ def source_type(sql_type: DuckDBPyType) -> SourceType:
 def as_json(column: str, sql_type: DuckDBPyType) -> str:
     """Returns an expression for the bytes of a column's JSON."""
     template = _AS_JSON.get(source_type(sql_type).kind, "to_json({0}::VARCHAR)")
-    if sql_type.id == "decimal":
+    if str(sql_type) == "JSON":
+        template = "{0}"  # `to_json` would parse it again.
+    elif sql_type.id == "decimal":
         precision, scale = _digits(sql_type)
         if precision == scale:  # DuckDB writes `.5`.
             template = rf"regexp_replace({template}, '^(-?)\.', '\10.')"

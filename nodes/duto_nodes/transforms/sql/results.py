@@ -11,17 +11,20 @@ from duto_i18n import tr
 from duto_nodes.formats.json_keys import MissingKey, key_of
 from duto_nodes.transforms.sql.messages import Json, Table
 from duto_nodes.transforms.sql.query import MAX_RESULT_BYTES, Rows, TooManyResults
+from duto_nodes.transforms.sql.row_wise import RowWiseQuery
 
 _encode = msgspec.json.Encoder().encode
 
 
-def result_values(rows: Rows, table: Table, *, has_rest: bool) -> list[bytes]:
+def result_values(rows: Rows, table: Table, shape: RowWiseQuery) -> list[bytes]:
     """Returns each row's JSON. Raises `TooManyResults` before they take much memory."""
     fields = {column.name: values for column, values in zip(rows.columns, rows.values, strict=True)}
-    if not has_rest:
+    if not shape.has_rest:
         return _filled(b"{%b}" % _template(fields)[1:], fields.values())
     changed = {column.name: fields[column.name] for column in rows.columns if column.name != column.passes}
-    return _edited(table, rows.sources, changed, dropped=table.columns.keys() - fields.keys())
+    defined = shape.defined | set(map(str.lower, changed))
+    replaced = {name for name in table.names if name.lower() in defined}
+    return _edited(table, rows.sources, changed, dropped=(table.columns.keys() | replaced) - fields.keys())
 
 
 def _edited(

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from duto_i18n import tr
 from duto_nodes.transforms.sql.config import MESSAGES, RESERVED_PREFIX
-from duto_nodes.transforms.sql.syntax import Parser, QueryError, Tree, identifier, walk
+from duto_nodes.transforms.sql.subqueries import make_repeatable
+from duto_nodes.transforms.sql.syntax import Parser, QueryError, Tree, identifier, outside_subqueries, walk
 from duto_nodes.transforms.sql.syntax import replace as replace_tree
 
 POSITION = "_duto_position"
@@ -90,8 +91,10 @@ class RowWiseQuery:
         self._lookups = {name.lower() for name in lookups}
         self._has_unnamed_use = False
         """Whether a column may be used without its name."""
-        self._passed_on: list[Tree] = []
-        """The items of the result that only name a declared column."""
+        self._passed_on: list[tuple[Tree, str]] = []
+        """The items of a SELECT that only pass on a declared column, each with that column."""
+        self.defined: set[str] = set()
+        """The names that a SELECT gives to columns, in lower case. They take the place of undeclared fields."""
         self.is_ordered = True
         """Whether DuckDB gives the rows in the order of their positions."""
         self.names = set(_column_names(walk(query)))
@@ -124,10 +127,10 @@ class RowWiseQuery:
             )
 
     def _names_used(self) -> set[str]:
-        passed_on = set(map(id, self._passed_on))
+        passed_on = {id(item) for item, _ in self._passed_on}
         names = set(_column_names(each for each in walk(self._top) if id(each) not in passed_on))
-        # The rest of a SELECT may use a column by the alias that the result gives it.
-        return names | {item["column_names"][-1].lower() for item in self._passed_on if item["alias"].lower() in names}
+        # A column may be used by the alias that it was passed on under.
+        return names | {column.lower() for item, column in self._passed_on if item["alias"].lower() in names}
 
     def _visit_query(self, node: Tree, scope: Scope, *, nested: bool = True) -> Stream | None:
         if node["type"] not in _QUERIES:
@@ -182,6 +185,7 @@ class RowWiseQuery:
         clauses = [node[name] for name in ("select_list", "where_clause", "group_expressions", "having", "qualify")]
         self._visit_subqueries(clauses, scope)
         if sources.stream is None:
+            make_repeatable(self._parser, node)
             return None
         self._refuse_grouping(node, clauses)
         stream = self._lineage(node, sources, sources.stream)
@@ -196,7 +200,7 @@ class RowWiseQuery:
         return stream
 
     def _visit_subqueries(self, tree: Any, scope: Scope) -> None:
-        for expression in _outside_subqueries(tree):
+        for expression in outside_subqueries(tree):
             if expression.get("class") == "SUBQUERY":
                 self.is_ordered = False
                 if self._visit_query(expression["subquery"]["node"], scope):
@@ -253,7 +257,7 @@ class RowWiseQuery:
         return replace(left, others=others) if left.stream else replace(right, others=others, is_first=False)
 
     def _refuse_grouping(self, node: Tree, clauses: list[Any]) -> None:
-        for expression in _outside_subqueries(clauses):
+        for expression in outside_subqueries(clauses):
             if expression.get("class") == "WINDOW":
                 raise across_messages(expression, f"{expression['function_name']}() OVER")  # verbatim
             if (name := expression.get("function_name", "").lower()) in self._functions.aggregates:
@@ -284,8 +288,9 @@ class RowWiseQuery:
                 raise QueryError.at(item, repeated_column(output))
             if qualifier in ([], [alias]) and name in source.passed:
                 named[output] = source.passed[name]
-                self._passed_on += [item] if node is self._top else []
+                self._passed_on.append((item, source.passed[name]))
             items |= {output: item} if output else {}
+        self.defined.update(items)
         for name in items.keys() & passed.keys():
             raise QueryError.at(items[name], repeated_column(name))
         if may_shadow and node is not self._top:
@@ -337,7 +342,7 @@ class RowWiseQuery:
     def _hide(self, node: Tree, hidden: Mapping[str, tuple[str, ...]]) -> None:
         """Keeps the columns that Duto added out of the SELECT's stars."""
         clauses = [node["select_list"], node["where_clause"]]
-        for star in [each for each in _outside_subqueries(clauses) if each.get("class") == "STAR"]:
+        for star in [each for each in outside_subqueries(clauses) if each.get("class") == "STAR"]:
             self._has_unnamed_use |= not any(star is item for item in node["select_list"])
             relation = star["relation_name"].lower()
             for alias, columns in hidden.items():
@@ -357,7 +362,8 @@ class RowWiseQuery:
 
 def _column_names(trees: Iterable[Tree]) -> Iterator[str]:
     for each in trees:
-        yield from map(str.lower, [*each.get("column_names", ()), *each.get("using_columns", ())])
+        receiver = each["qualified_name"]["path"][:-1] if each.get("class") == "FUNCTION" else ()  # `nome.upper()`
+        yield from map(str.lower, [*each.get("column_names", ()), *each.get("using_columns", ()), *receiver])
 
 
 def repeated_column(name: str) -> str:
@@ -381,13 +387,3 @@ def _passed_by_star(star: Tree, source: Stream, alias: str) -> dict[str, str]:
         each["key"]["column"].lower(): each["value"].lower() for each in star["rename_list"] if of_stream(each["key"])
     }
     return {renamed.get(name, name): column for name, column in source.passed.items() if name not in dropped}
-
-
-def _outside_subqueries(tree: Any) -> Iterator[Tree]:
-    """Yields the objects of some expressions, and does not enter the query of a subquery."""
-    if isinstance(tree, list):
-        for part in tree:
-            yield from _outside_subqueries(part)
-    elif isinstance(tree, dict):
-        yield tree
-        yield from _outside_subqueries([part for name, part in tree.items() if name != "subquery"])

@@ -28,9 +28,8 @@ class QueryError(Exception):
 
     @classmethod
     def at(cls, tree: Tree | list[Any], message: str) -> "QueryError":
-        """Makes an error at the first position within a tree. DuckDB gives a huge number where it has none."""
-        positions = (each["query_location"] for each in walk(tree) if "query_location" in each)
-        return cls(message, next((position for position in positions if position < 2**32), None))
+        """Makes an error at the first position within a tree."""
+        return cls(message, next((position for position in map(position_of, walk(tree)) if position is not None), None))
 
     @classmethod
     def of(cls, error: duckdb.Error) -> "QueryError":
@@ -49,11 +48,11 @@ class QueryError(Exception):
         )
 
     def line(self, query: str) -> int | None:
-        """Without a position, it is the line of the first name that the message quotes, if the query has that name."""
+        """Without a position, it is the line of the first text that the message quotes, if the query has that text."""
         if self.position is not None:
             return query.encode()[: self.position].count(b"\n") + 1
-        quoted = re.search(r'"(\w+)"', str(self))
-        found = quoted and re.search(rf"\b{quoted[1]}\b", query, re.IGNORECASE)
+        quoted = re.search(r"""(["'])(.+?)\1""", str(self))
+        found = quoted and re.search(rf"(?<!\w){re.escape(quoted[2])}(?!\w)", query, re.IGNORECASE)
         return query.count("\n", 0, found.start()) + 1 if found else None
 
 
@@ -71,6 +70,22 @@ def walk(tree: Any) -> Iterator[Tree]:
             waiting += reversed(part.values())
         elif isinstance(part, list):
             waiting += reversed(part)
+
+
+def outside_subqueries(tree: Any) -> Iterator[Tree]:
+    """Yields the objects of some expressions, and does not enter the query of a subquery."""
+    if isinstance(tree, list):
+        for part in tree:
+            yield from outside_subqueries(part)
+    elif isinstance(tree, dict):
+        yield tree
+        yield from outside_subqueries([part for name, part in tree.items() if name != "subquery"])
+
+
+def position_of(tree: Tree) -> int | None:
+    """Counts the query's bytes before this part. DuckDB gives a huge number for a part that it added."""
+    position = tree.get("query_location")
+    return position if position is not None and position < 2**32 else None
 
 
 def replace(tree: Tree, new: Tree) -> None:
@@ -107,6 +122,15 @@ class Parser:
     def text(self, node: Tree) -> str:
         statement = {"error": False, "statements": [{"node": node, "named_param_map": []}]}
         return self._call("json_deserialize_sql", json.dumps(statement))
+
+    def name_columns(self, node: Tree) -> None:
+        """Gives each unnamed expression of a result its text as its name, which a rewrite then cannot change."""
+        while node.get("children"):
+            node = node["children"][0]
+        for item in node.get("select_list", ()):
+            classes = {each.get("class") for each in walk(item)}
+            if not item["alias"] and item["class"] != "COLUMN_REF" and not classes & {"STAR", "POSITIONAL_REFERENCE"}:
+                item["alias"] = self.text(self.query("SELECT 1") | {"select_list": [item]}).removeprefix("SELECT ")
 
     def plan(self, text: str) -> Tree:
         """Returns a query's plan, which has the type of every expression."""
