@@ -66,7 +66,7 @@ class ChangeEventRules:
                 )
             )
         headers = dict(event.headers or ())
-        listed = {name: read_column_names(name, names) for name in _LISTS if (names := headers.get(name))}
+        listed = {name: read_column_names(name, text) for name in _LISTS if (text := headers.get(name))}
         for name in set(listed.get(UNCHANGED_HEADER, ())).intersection(self._query.shape.used):
             raise Rejected(
                 tr(

@@ -16,13 +16,13 @@ _KINDS = {
     "blob": Kind.BYTES,
     "date": Kind.DATE,
     **dict.fromkeys(("time", "time_ns"), Kind.TIME),
-    "time with time zone": Kind.TIMETZ,
+    "time with time zone": Kind.TIMETZ,  # verbatim
     **dict.fromkeys(("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"), Kind.TIMESTAMP),
-    "timestamp with time zone": Kind.TIMESTAMPTZ,
+    "timestamp with time zone": Kind.TIMESTAMPTZ,  # verbatim
     "interval": Kind.INTERVAL,
     "uuid": Kind.UUID,
     **dict.fromkeys(("list", "array", "struct", "tuple", "map", "union", "variant"), Kind.JSON),
-}  # verbatim
+}
 _AS_JSON = {
     **dict.fromkeys((Kind.BOOL, Kind.INT16, Kind.INT32, Kind.INT64, Kind.DECIMAL), "{0}::VARCHAR"),
     **dict.fromkeys(
