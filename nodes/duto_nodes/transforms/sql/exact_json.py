@@ -103,7 +103,7 @@ def _operand_wraps(plan: Plan, written: Tree, bound: Tree) -> Iterator[tuple[Tre
 
 def _before_conversion(bound: Tree) -> str | None:
     """Returns how to prepare JSON that becomes a value of this expression's type."""
-    if holds(bound, "JSON"):
+    if holds(bound, "JSON") or holds(bound, "VARIANT"):
         return None
     needs_digits = holds(bound, "DECIMAL") or (holds(bound, "VARCHAR") and bound["return_type"]["id"] != "VARCHAR")
     return "_duto_quoted(_)::JSON" if needs_digits else "_duto_unmarked(_)::JSON"
