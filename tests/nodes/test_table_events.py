@@ -168,6 +168,21 @@ def test_a_child_table_of_the_users_with_a_foreign_key(db):
 
 
 @postgres_only
+def test_a_swap_keeps_the_foreign_key_of_a_child_table_and_refuses_any_other(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE itens (id serial PRIMARY KEY, pedido int REFERENCES t)")
+    db.load(order(1, 5, "old"), **BOTH)
+    assert "may swap the rows of public.t, public.itens" in db.node(on_reload="swap", **BOTH).check()
+    node = reloading(db, {A0: 2}, **BOTH)
+    assert send(db, node, order(2, 1, "new"), offsets={A0: 1}) == {}
+    assert items(db, key="pedido") == [(1, 1, "old")]
+    assert send(db, node, order(3, 1, "new"), offsets={A0: 2}) == {}
+    assert (items(db, key="pedido"), shadows(db)) == ([(2, 1, "new"), (3, 1, "new")], [])
+    db.sql("CREATE TABLE notas (pedido int REFERENCES t ON DELETE CASCADE)")
+    with pytest.raises(Misconfigured, match="of table notas refers to it"):
+        reloading(db, {A0: 2}, generation=3, **BOTH)
+
+
+@postgres_only
 def test_related_tables_have_an_index_and_follow_the_type_of_the_key(db):
     node = db.open(**BOTH)
     assert send(db, node, order(1, 1, "a"), order(2, 1, "b"), delete(b"2")) == {}

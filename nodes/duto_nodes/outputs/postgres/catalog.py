@@ -242,9 +242,10 @@ def fetch_table_id(connection: Connection, table: TableName) -> int | None:
     return int(row[0]) if row else None
 
 
-def fetch_foreign_keys(connection: Connection, child: Table, parent: Table) -> list[dict[str, str]]:
+def fetch_foreign_keys(connection: Connection, child: TableName, parent: TableName) -> list[dict[str, str]]:
     """Returns each foreign key from the child to the parent, as a mapping of the parent's columns to the child's."""
-    return [pairs for (pairs,) in connection.execute(_FOREIGN_KEYS, [child.sql.as_string(), parent.sql.as_string()])]
+    names = [sql.Identifier(*name).as_string() for name in (child, parent)]
+    return [pairs for (pairs,) in connection.execute(_FOREIGN_KEYS, names)]
 
 
 def has_constraints(connection: Connection, table: Table, key: set[str]) -> bool:

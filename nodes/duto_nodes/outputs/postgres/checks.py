@@ -4,7 +4,7 @@ The checks change nothing, and do not wait for a writer.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import psycopg
 from psycopg import sql
@@ -25,11 +25,11 @@ BEFORE_ROW_TRIGGERS = "tgrelid = $1::regclass AND NOT tgisinternal AND tgtype & 
 """Selects a table's BEFORE ROW triggers, which decide what a row becomes, or whether it goes in."""
 
 # Each row is a kind of reason why the table cannot be swapped, with the quoted names that its message needs.
-# A foreign key is a reason because its ON DELETE action would reach the rows of other tables.
+# A foreign key is a reason because its ON DELETE action would reach the rows of other tables, except those in $2.
 _SWAP_BLOCKERS = """
 SELECT 'view', '', '' FROM pg_class WHERE oid = $1::regclass AND relkind NOT IN ('r', 'p')
 UNION ALL SELECT 'foreign_key', quote_ident(conname), conrelid::regclass::text
-FROM (SELECT * FROM pg_constraint ORDER BY conparentid) c WHERE contype = 'f'
+FROM (SELECT * FROM pg_constraint ORDER BY conparentid) c WHERE contype = 'f' AND conrelid <> ALL($2::regclass[])
     AND (confrelid = $1::regclass OR confrelid IN (SELECT relid FROM pg_partition_tree($1::regclass)))
 UNION ALL SELECT 'row_security', quote_ident(current_user), '' WHERE row_security_active($1::regclass)
 UNION ALL SELECT 'inheritance', '', inhrelid::regclass::text
@@ -96,7 +96,8 @@ def check_privileges(connection: Connection, config: PostgresConfig, offset_stor
         loaded = (name for each in parents for name in (each, *config.related_tables(each).names))
         tables = list(filter(None, map(catalog.find, loaded)))
         for each in tables:
-            require_swappable(connection, each)
+            children = filter(None, map(catalog.find, config.related_tables(each.name).children.values()))
+            require_swappable(connection, each, (child.name for child in children))
         if tables:
             findings.append(tr("may swap the rows of {tables}", tables=", ".join(str(each.name) for each in tables)))
     return join("; ", findings)
@@ -125,10 +126,14 @@ def _is_true(connection: Connection, condition: str, *parameters: str) -> bool:
     return bool(next(connection.execute(f"SELECT {condition}", parameters or None))[0])
 
 
-def require_swappable(connection: Connection, table: Table) -> None:
-    """Raises `Misconfigured` unless the role can delete all of the table's rows, and insert others, without harm."""
+def require_swappable(connection: Connection, table: Table, children: Iterable[TableName]) -> None:
+    """Raises `Misconfigured` unless the role can delete all of the table's rows, and insert others, without harm.
+
+    `children` are its child tables that are swapped with it, and so may have a foreign key to it.
+    """
     name = table.sql.as_string()
-    for blocker in connection.execute(_SWAP_BLOCKERS, [name]):
+    referrers = [sql.Identifier(*child).as_string() for child in children if child != table.name]
+    for blocker in connection.execute(_SWAP_BLOCKERS, [name, referrers]):
         raise cannot_swap(table.name, *_describe_blocker(*blocker))
     if missing := connection.execute(_MISSING_SWAP_PRIVILEGES, [name]).fetchall():
         role = connection.info.user

@@ -199,7 +199,7 @@ class EventLoader(Loader):
 def child_key_columns(connection: Connection, child: Table, parent: Table, key: Sequence[str]) -> _KeyColumns:
     """Returns the child table's columns for its parent's key, or raises `Misconfigured`."""
     writable = [name for name, column in child.columns.items() if not column.generated]
-    foreign_keys = fetch_foreign_keys(connection, child, parent)
+    foreign_keys = fetch_foreign_keys(connection, child.name, parent.name)
     return find_key_columns(child.name, parent.name, key, writable, child.unique_keys, foreign_keys)
 
 

@@ -1,5 +1,6 @@
 """Has PostgreSQL's SQL for each step of `on_reload`. `outputs.tables.reload` has the order of the steps."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -8,7 +9,7 @@ from psycopg import errors, sql
 
 from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection, classify, describe_error
-from duto_nodes.outputs.postgres.catalog import Catalog, Table
+from duto_nodes.outputs.postgres.catalog import Catalog, Table, fetch_foreign_keys
 from duto_nodes.outputs.postgres.checks import BEFORE_ROW_TRIGGERS, require_ownership, require_swappable
 from duto_nodes.outputs.postgres.offset_store import OffsetStore
 from duto_nodes.outputs.postgres.schema import SchemaEditor
@@ -24,12 +25,15 @@ CREATE TABLE {shadow} (LIKE {live} INCLUDING ALL EXCLUDING IDENTITY EXCLUDING ST
 ALTER TABLE {shadow} ENABLE ROW LEVEL SECURITY; COMMENT ON TABLE {shadow} IS {comment}
 """
 # This selects statements that give the shadow table $2 what LIKE leaves out of the live table $1: the same sequences,
-# foreign keys, partition bounds and triggers.
+# foreign keys, partition bounds and triggers. $3 maps live tables to their shadows, to which a foreign key then refers.
 _COMPLETE_SHADOW = f"""
 SELECT format('ALTER TABLE %s ALTER %I SET DEFAULT nextval(%L)', $2::regclass, attname,
     pg_get_serial_sequence(attrelid::regclass::text, attname))
 FROM pg_attribute WHERE attrelid = $1::regclass AND attidentity <> '' AND NOT attisdropped
-UNION ALL SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', $2::regclass, conname, pg_get_constraintdef(oid))
+UNION ALL SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', $2::regclass, conname,
+    replace(pg_get_constraintdef(oid), format(' REFERENCES %s(', confrelid::regclass), format(' REFERENCES %s(',
+        coalesce((SELECT value FROM json_each_text($3) WHERE to_regclass(key) = confrelid), confrelid::regclass::text)
+    )))
 FROM pg_constraint WHERE conrelid = $1::regclass AND contype = 'f' AND conparentid = 0
 UNION ALL SELECT format('ALTER TABLE %s ADD CONSTRAINT fits_a_partition CHECK (%s)', $2::regclass,
     string_agg(coalesce(pg_get_partition_constraintdef(relid), 'true'), ' OR '))
@@ -96,7 +100,7 @@ class PostgresReload(Reload):
 
     def _require_swappable(self, name: TableName) -> None:
         if table := self._catalog.find(name):
-            require_swappable(self._connection, table)
+            require_swappable(self._connection, table, self._swapped_children(name))
 
     def _create_shadow(self, shadow: ShadowTable) -> None:
         self._offset_store.begin()
@@ -104,17 +108,22 @@ class PostgresReload(Reload):
         context = self._context
         comment = f"Holds the reload of {shadow.live} by {context.pipeline} n{context.node} until its swap."  # verbatim
         self._connection.execute(sql.SQL(_CREATE_SHADOW).format(live=live, shadow=name, comment=comment))
-        for (statement,) in self._connection.execute(_COMPLETE_SHADOW, [live.as_string(), name.as_string()]):
+        shadows = json.dumps({_quoted(each.live): _quoted(each.name) for each in self._offset_store.swap.shadows})
+        for (statement,) in self._connection.execute(_COMPLETE_SHADOW, [live.as_string(), name.as_string(), shadows]):
             self._connection.execute(statement)
         self._schema_editor.freeze_types(shadow.name, self._describe_pair(shadow)[0])
 
     def _replace_rows(self, shadow: ShadowTable) -> None:
         live, reloaded = self._describe_pair(shadow)
-        require_swappable(self._connection, live)
+        children = self._swapped_children(shadow.live)
+        require_swappable(self._connection, live, children)
         names = [live.sql.as_string(), reloaded.sql.as_string()]
         triggers = self._connection.execute(_TOGGLE_COPIED_TRIGGERS, names).fetchall()
         try:
             self._connection.execute("SET LOCAL statement_timeout = 0")
+            for child in children:  # Its turn comes later, and until then its rows may refer to the old ones.
+                if fetch_foreign_keys(self._connection, child, live.name):
+                    self._connection.execute(sql.SQL("DELETE FROM {}").format(sql.Identifier(*child)))
             for disable, _ in triggers:
                 self._connection.execute(disable)
             self._connection.execute(_replace_rows_statement(shadow, live, reloaded))
@@ -135,6 +144,12 @@ class PostgresReload(Reload):
         self._offset_store.commit({})
         return True
 
+    def _swapped_children(self, parent: TableName) -> list[TableName]:
+        """Returns the parent's child tables whose rows are replaced after its own, in the same swap."""
+        order = [shadow.live for shadow in self._offset_store.swap.shadows]
+        children = filter(None, map(self._find_table, self._config.related_tables(parent).children.values()))
+        return [child for child in children if child in order[order.index(parent) + 1 :]]
+
     def _describe_pair(self, shadow: ShadowTable) -> tuple[Table, Table]:
         """Describes the live table and its shadow table. Raises if either is gone."""
         live, reloaded = self._catalog.find(shadow.live), self._catalog.find(shadow.name)
@@ -150,6 +165,10 @@ class PostgresReload(Reload):
         with self._connection.transaction():
             self._connection.execute("SET LOCAL lock_timeout = '500ms'")
             yield
+
+
+def _quoted(table: TableName) -> str:
+    return sql.Identifier(*table).as_string()
 
 
 def _differing_columns(live: Table, reloaded: Table) -> list[str]:

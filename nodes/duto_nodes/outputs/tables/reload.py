@@ -270,7 +270,8 @@ class Reload(ABC):
         to_drop = self._offset_store.swap.to_drop
         if to_drop and time.monotonic() >= self._next_drop_time:
             self._next_drop_time = time.monotonic() + _DROP_RETRY_SECONDS
-            in_use = [table for table in to_drop if not self._try_drop(table)]
+            # A child's shadow table may refer to its parent's, which comes before it.
+            in_use = [table for table in reversed(to_drop) if not self._try_drop(table)][::-1]
             if in_use:
                 log = self._context.log
                 log.warning("tables of a past swap are in use, and stay for now", tables=_as_strings(in_use))
@@ -285,10 +286,13 @@ class Reload(ABC):
         return all(offsets.get(partition, 0) >= end for partition, end in self._offsets_to_reach.items())
 
     def _tables_to_reload(self) -> list[TableName]:
-        """Returns the tables that this reload applies to, and that exist."""
+        """Returns the tables that this reload applies to, and that exist. Related tables follow their parent."""
         template = self._config.table
-        names = _replayed_tables(template, self._table_sources(template), self._context)
-        return list(dict.fromkeys(filter(None, map(self._find_table, [*sorted(names), *self._fixed_tables()]))))
+        names = _replayed_tables(template, self._offset_store.table_sources(template), self._context)
+        tables = self._fixed_tables() or [
+            each for name in sorted(names) for each in (name, *self._related_tables(name))
+        ]
+        return list(dict.fromkeys(filter(None, map(self._find_table, tables))))
 
     def _related_tables(self, parent: TableName) -> list[TableName]:
         return self._config.related_tables(parent).resolve(self._resolve).names
