@@ -73,6 +73,7 @@ from duto_runtime.kafka.resuming import Resumer
 from duto_runtime.kafka.starts import Start
 from duto_runtime.kafka.state import State
 from duto_runtime.redrive.origin_header import extract_origin
+from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.message import Anchor, Partition, Redrive
 from duto_runtime.sdk.spec import Spec
 from duto_runtime.testing.rig import Rig
@@ -377,6 +378,16 @@ def test_the_keys_that_an_upsert_has_deleted(golden, db):
     events = [{"id": id, "v": "2031-05-06T12:00:00.5Z"} for id in (1, 2)]
     assert db.load(*events, mode="upsert", key=["id"], version="v") == {}
     assert db.column("SELECT id FROM t") == [2]
+
+
+@reads("The parent of a child table", "format2/child-table.sql")
+def test_a_child_table_takes_the_items_of_its_own_parent_only(golden, db):
+    db.sql(golden.read_text())
+    settings = {"mode": "upsert", "key": ["id"], "children": {"itens": "itens"}}
+    with pytest.raises(Misconfigured, match="holds the items of t,"):
+        db.load({"id": 2, "itens": []}, node=4, table="other", **settings)
+    assert db.load({"id": 1, "itens": []}, **settings) == {}
+    assert db.column("SELECT sku FROM itens") == ["b"]
 
 
 @reads("Consents, tracked partitions, starts and agreed values", "format2/state-records.json")

@@ -78,6 +78,8 @@ def test_a_late_event_and_a_missing_item(db):
     assert send(db, node, sent | {"itens": [{"sku": "b"}]}) == {}
     assert items(db) == [(1, 1, "b")]
     assert "itens" not in map(str.lower, db.types())
+    with pytest.raises(Misconfigured, match=r"(?i)itens holds the items of t, which those of \S+quotes would replace"):
+        db.load({"id": 1, "itens": []}, node=4, table="quotes", **CHILDREN)
 
 
 def test_unusable_versions_are_dead_letters(db):
@@ -204,7 +206,16 @@ def test_change_events_with_a_key_of_two_fields_that_widens(db):
     assert db.sql("SELECT loja, n FROM itens ORDER BY n") == [("sp", 1), ("sp", 2**40)]
 
 
-@pytest.mark.parametrize("on_reload", ["truncate", "swap"])
+@pytest.mark.parametrize(
+    ("db", "on_reload"),
+    [
+        ("postgres", "truncate"),
+        ("postgres", "swap"),
+        ("snowflake", "swap"),
+        pytest.param("snowflake", "truncate", marks=pytest.mark.soak),
+    ],
+    indirect=["db"],
+)
 def test_a_reload_of_one_topic_covers_its_related_tables_and_no_others(db, on_reload):
     settings = VERSION | {"table": "de_{topic}", "children": {"itens": "{topic}_itens"}, "on_reload": on_reload}
 

@@ -85,7 +85,7 @@ def check_privileges(connection: Connection, config: PostgresConfig, offset_stor
         require_unique_index(table, list(map(column_name, config.key)))
         key = [match_name(column_name(field), table.columns) or field for field in config.key]
         for child in filter(None, map(related.get, config.related_tables(table.name).children.values())):
-            child_key_columns(connection, child, table, key)
+            child_key_columns(connection, child, table.name, key, table.name)
     names = ", ".join(str(each.name) for each in existing)
     findings = [
         tr("signed in as {role}", role=role),

@@ -13,7 +13,15 @@ from duto_nodes.outputs.postgres.loader import Loader, find_duplicates
 from duto_nodes.outputs.postgres.schema import column_name
 from duto_nodes.outputs.postgres.statements import Statements
 from duto_nodes.outputs.tables.batches import Messages
-from duto_nodes.outputs.tables.children import Arrays, find_key_columns, item_rows, naming_array, split_arrays
+from duto_nodes.outputs.tables.children import (
+    Arrays,
+    find_key_columns,
+    item_rows,
+    naming_array,
+    position_comment,
+    require_same_parent,
+    split_arrays,
+)
 from duto_nodes.outputs.tables.columns import match_name
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_nodes.outputs.tables.names import TableName
@@ -121,39 +129,32 @@ class EventLoader(Loader):
             raise Rejected(reason)
         if verdicts.deleted:
             record = self._prepare_deleted(deleted_name, table, rows.key)
-            fields = self._key_fields(deleted_name, rows, list(verdicts.deleted))
+            fields = _key_fields({column: column for column in rows.key}, rows, list(verdicts.deleted))
             fields[DELETED_VERSION] = FieldValues(list(verdicts.deleted.values()))
             Statements(self._connection, record, Rows(len(verdicts.deleted), fields, rows.key)).upsert()
         return set(verdicts.stale)
 
     def _prepare_deleted(self, name: TableName, parent: Table, key: Sequence[str]) -> Table:
-        if (table := self.tables[name]) and (missing := [each for each in key if each not in table.columns]):
+        """Creates the table of deleted keys, or keeps the types of its key in step with the parent's."""
+        columns = {column: parent.columns[column] for column in key}
+        table = self.tables[name] or self._schema_editor.create_related(name, columns, DELETED_VERSION, "text", key)
+        if missing := [column for column in key if column not in table.columns]:
             raise other_key_error(name, missing[0])
-        return self._prepare_related(name, parent, key, {DELETED_VERSION: "text"}, [])
-
-    def _prepare_child(self, name: TableName, parent: Table, key: Sequence[str]) -> Table:
-        if (table := self.tables[name]) and self._key_columns.get(name, {}).keys() != set(key):
-            self._key_columns[name] = child_key_columns(self._connection, table, parent, key)
-        return self._prepare_related(name, parent, key, {POSITION: "integer"}, [POSITION])
-
-    def _prepare_related(
-        self, name: TableName, parent: Table, key: Sequence[str], others: Mapping[str, str], also_unique: Sequence[str]
-    ) -> Table:
-        """Creates a related table, or keeps the types of its key in step with the parent's."""
-        if (table := self.tables[name]) is None or self._key_columns.get(name, {}).keys() != set(key):
-            self._key_columns[name] = {column: column for column in key}
-        columns = {own: parent.columns[column] for column, own in self._key_columns[name].items()}
-        if table is None:
-            table = self._schema_editor.create_related(name, columns, others, [*columns, *also_unique])
         table = self.tables[name] = self._schema_editor.follow_key(table, columns)
         return table
 
-    def _key_fields(self, name: TableName, rows: Rows, indexes: Sequence[int]) -> dict[str, FieldValues]:
-        """Returns the keys of these rows, as fields of a related table."""
-        return {
-            own: FieldValues(list(map(rows.fields[column].values.__getitem__, indexes)))
-            for column, own in self._key_columns[name].items()
-        }
+    def _prepare_child(self, name: TableName, parent: Table, key: Sequence[str]) -> Table:
+        """Does the same for a child table, and finds its columns for the parent's key."""
+        live = self.related[parent.name].parent
+        if (table := self.tables[name]) is None:
+            columns, comment = {column: parent.columns[column] for column in key}, position_comment(name, live)
+            table = self._schema_editor.create_related(name, columns, POSITION, "integer", [*key, POSITION], comment)
+            self._key_columns[name] = {column: column for column in key}
+        elif self._key_columns.get(name, {}).keys() != set(key):
+            self._key_columns[name] = child_key_columns(self._connection, table, parent.name, key, live)
+        columns = {own: parent.columns[column] for column, own in self._key_columns[name].items()}
+        table = self.tables[name] = self._schema_editor.follow_key(table, columns)
+        return table
 
     def _rounds(
         self, table: Table, key: Sequence[str], children: Sequence[Table], keys: Sequence[int], indexes: list[int]
@@ -176,7 +177,7 @@ class EventLoader(Loader):
     def _delete_items(self, child: Table, rows: Rows, indexes: Sequence[int]) -> None:
         if indexes:
             self._stream.finish()
-            fields = self._key_fields(child.name, rows, indexes)
+            fields = _key_fields(self._key_columns[child.name], rows, indexes)
             Statements(self._connection, child, Rows(len(indexes), fields, tuple(fields))).delete()
 
     def _insert_items(
@@ -186,7 +187,7 @@ class EventLoader(Loader):
         last = set({keys[index]: index for index in arrays}.values())
         for rows, indexes in item_rows(field, arrays, self._key_columns[name].values()):
             table, rows = self._fit_table(name, self._match_columns(name, rows), precheck_casts)
-            rows = Rows(rows.count, rows.fields | self._key_fields(name, parents, indexes))
+            rows = Rows(rows.count, rows.fields | _key_fields(self._key_columns[name], parents, indexes))
             if not last.issuperset(indexes):
                 self._stream.finish()
                 replaced = rows.take([at for at, index in enumerate(indexes) if index not in last])
@@ -196,11 +197,22 @@ class EventLoader(Loader):
                 self._insert(table, rows)
 
 
-def child_key_columns(connection: Connection, child: Table, parent: Table, key: Sequence[str]) -> _KeyColumns:
-    """Returns the child table's columns for its parent's key, or raises `Misconfigured`."""
+def child_key_columns(
+    connection: Connection, child: Table, parent: TableName, key: Sequence[str], live: TableName
+) -> _KeyColumns:
+    """Returns the child table's columns for its parent's key, or raises `Misconfigured`.
+
+    `live` is the user's table, and `parent` is that or its shadow table.
+    """
+    require_same_parent(child.name, live, (column.comment for column in child.columns.values()))
     writable = [name for name, column in child.columns.items() if not column.generated]
-    foreign_keys = fetch_foreign_keys(connection, child.name, parent.name)
-    return find_key_columns(child.name, parent.name, key, writable, child.unique_keys, foreign_keys)
+    foreign_keys = fetch_foreign_keys(connection, child.name, parent)
+    return find_key_columns(child.name, live, key, writable, child.unique_keys, foreign_keys)
+
+
+def _key_fields(columns: _KeyColumns, rows: Rows, indexes: Sequence[int]) -> dict[str, FieldValues]:
+    """Returns the keys of these rows, as fields of a related table."""
+    return {own: FieldValues(list(map(rows.fields[name].values.__getitem__, indexes))) for name, own in columns.items()}
 
 
 def _as_text(column: str) -> sql.Composed:

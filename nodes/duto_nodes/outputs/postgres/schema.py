@@ -143,17 +143,24 @@ class SchemaEditor:
         return self._apply(name, change, _describe_failed_change(name, table, rows.fields))
 
     def create_related(
-        self, name: TableName, key: Mapping[str, Column], others: Mapping[str, str], primary_key: Sequence[str]
+        self,
+        name: TableName,
+        key: Mapping[str, Column],
+        column: str,
+        sql_type: str,
+        primary_key: Sequence[str],
+        comment: str | None = None,
     ) -> Table:
-        """Creates a table with copies of its parent's key columns, and with `others`, which map to their types."""
-        parts = [
-            sql.SQL("{} {}").format(sql.Identifier(own), sql.SQL(each.sql_type + each.collate_clause))
-            for own, each in key.items()
-        ]
-        parts += [sql.SQL("{} {}").format(sql.Identifier(own), sql.SQL(type_)) for own, type_ in others.items()]
+        """Creates a table with copies of its parent's key columns, and one more column with this type and comment."""
+        declared = {own: each.sql_type + each.collate_clause for own, each in key.items()} | {column: sql_type}
+        parts = [sql.SQL("{} {}").format(sql.Identifier(own), sql.SQL(type_)) for own, type_ in declared.items()]
         types = {own: _ChosenType(each.sql_type, TypeOrigin.MIRRORED) for own, each in key.items()}
-        change = partial(self._create_table, name, parts, primary_key, types)
-        return self._apply(name, change, _describe_failed_change(name, None, ()))
+
+        def create() -> None:
+            self._create_table(name, parts, primary_key, types)
+            self._connection.execute(_comment_statement(name, column, comment))
+
+        return self._apply(name, create, _describe_failed_change(name, None, ()))
 
     def follow_key(self, table: Table, key: Mapping[str, Column]) -> Table:
         """Gives the columns that `create_related` copied the types that the parent's key has now."""

@@ -13,9 +13,18 @@ from duto_nodes.outputs.snowflake.catalog import TYPE_COMMENTS, VERSION_COLUMN, 
 from duto_nodes.outputs.snowflake.schema import SchemaEditor
 from duto_nodes.outputs.snowflake.staging import Converted, TableLoad
 from duto_nodes.outputs.tables.batches import Messages
-from duto_nodes.outputs.tables.children import Arrays, find_key_columns, item_rows, naming_array, split_arrays
+from duto_nodes.outputs.tables.children import (
+    Arrays,
+    find_key_columns,
+    item_rows,
+    naming_array,
+    position_comment,
+    require_same_parent,
+    split_arrays,
+)
 from duto_nodes.outputs.tables.columns import map_to_columns, match_name
 from duto_nodes.outputs.tables.config import TableConfig
+from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.related import POSITION
 from duto_nodes.outputs.tables.rows import FieldValues, Rows
 from duto_nodes.outputs.tables.types import TypeOrigin
@@ -25,8 +34,19 @@ from duto_nodes.outputs.tables.versions import VersionField, other_key_error
 class ChildLoad(TableLoad):
     """Stages the items for one child table."""
 
-    foreign_keys: Sequence[Mapping[str, str]] = ()
-    """The table's foreign keys to its parent."""
+    def __init__(
+        self,
+        number: int,
+        table: Table,
+        config: TableConfig,
+        schema_editor: SchemaEditor,
+        parent: TableName,
+        foreign_keys: Sequence[Mapping[str, str]],
+    ) -> None:
+        """`parent` is the user's table, and `foreign_keys` are this table's to it."""
+        super().__init__(number, table, config, schema_editor)
+        self._parent = parent
+        self._foreign_keys = foreign_keys
 
     def convert_items(
         self, field: str, arrays: Arrays, parents: Converted, numbers: Sequence[int]
@@ -35,7 +55,7 @@ class ChildLoad(TableLoad):
         own_key = self._key_columns(parents)
         planned = _follow_key(self.planned, {own: parents.planned.columns[name] for name, own in own_key.items()})
         if not self.planned.columns:
-            position = Column(POSITION.upper(), "NUMBER(10,0)")
+            position = Column(POSITION.upper(), "NUMBER(10,0)", comment=position_comment(planned.name, self._parent))
             planned = replace(planned, columns=planned.columns | {position.name: position})
 
         def key_of(indexes: Sequence[int]) -> tuple[dict[str, FieldValues], dict[str, pa.Array]]:
@@ -56,7 +76,7 @@ class ChildLoad(TableLoad):
         """Returns this table's column for each column of its parent's key."""
         if not self.planned.columns:
             return {name: name for name in parents.rows.key}
-        return child_key_columns(self.planned, parents.planned, parents.rows.key, self.foreign_keys)
+        return child_key_columns(self.planned, self._parent, parents.rows.key, self._foreign_keys)
 
 
 class EventLoad(TableLoad):
@@ -120,12 +140,13 @@ class EventLoad(TableLoad):
 
 
 def child_key_columns(
-    child: Table, parent: Table, key: Sequence[str], foreign_keys: Iterable[Mapping[str, str]]
+    child: Table, parent: TableName, key: Sequence[str], foreign_keys: Iterable[Mapping[str, str]]
 ) -> dict[str, str]:
     """Returns the child table's columns for its parent's key, or raises `Misconfigured`."""
+    require_same_parent(child.name, parent, (column.comment for column in child.columns.values()))
     writable = [name for name, column in child.columns.items() if not column.generated]
     unique_keys = [set(child.key), *({name} for name, column in child.columns.items() if column.is_identity)]
-    return find_key_columns(child.name, parent.name, key, writable, unique_keys, foreign_keys)
+    return find_key_columns(child.name, parent, key, writable, unique_keys, foreign_keys)
 
 
 def _follow_key(table: Table, key: Mapping[str, Column]) -> Table:

@@ -171,8 +171,9 @@ class Flush:
         related = config.related_tables(live(table.name))
         children = {}
         for field, name in related.children.items():
-            child = children[field] = ChildLoad(next(self._numbers), self._describe_target(name), config, editor)
-            child.foreign_keys = fetch_foreign_keys(self._session, live(child.stored.name), live(table.name))
+            child = self._describe_target(name)
+            foreign_keys = fetch_foreign_keys(self._session, live(child.name), related.parent)
+            children[field] = ChildLoad(next(self._numbers), child, config, editor, related.parent, foreign_keys)
         deleted = self._describe_target(related.deleted) if related.deleted else None
         return EventLoad(next(self._numbers), table, config, editor, children, deleted)
 

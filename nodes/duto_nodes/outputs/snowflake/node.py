@@ -97,7 +97,7 @@ class SnowflakeOutput(Output[SnowflakeConfig]):
                 key = [match_name(table.column_name(field), table.columns) or field for field in self.config.key]
                 for child_name in self.config.related_tables(table.name).children.values():
                     if key and (child := find_table(session, child_name)).columns:
-                        child_key_columns(child, table, key, fetch_foreign_keys(session, child.name, table.name))
+                        child_key_columns(child, table.name, key, fetch_foreign_keys(session, child.name, table.name))
         except Rejected as error:
             raise Misconfigured(
                 tr("table {table} cannot be loaded: {error}", table=self.config.table, error=error)

@@ -17,6 +17,7 @@ from duto_runtime.sdk.errors import Misconfigured, Rejected
 
 _VALUE = "value"
 """The field of an item that is not an object."""
+_PARENT_COMMENT = "Added by Duto. Numbers the items of "  # verbatim
 _CHUNK_ITEMS = 5000
 
 Arrays = dict[int, list[Any]]
@@ -81,6 +82,27 @@ def naming_array(array_field: str) -> Iterator[None]:
         yield
     except Rejected as error:
         raise Rejected(tr('an item of "{field}" is refused: {error}', field=array_field, error=error)) from None
+
+
+def position_comment(child: TableName, parent: TableName) -> str:
+    """Returns the comment that names the parent, for the position in a new child table. This is a stored format."""
+    return _PARENT_COMMENT + (parent.table if parent.schema == child.schema else str(parent))
+
+
+def require_same_parent(child: TableName, parent: TableName, comments: Iterable[str | None]) -> None:
+    """Raises `Misconfigured` if a comment on the child's columns names another parent, whose keys may be the same."""
+    for comment in comments:
+        if comment and comment.startswith(_PARENT_COMMENT) and comment != position_comment(child, parent):
+            raise Misconfigured(
+                tr(
+                    "table {table} holds the items of {other}, which those of {parent} would replace. Name another "
+                    'table in `children`. If the parent was only renamed, remove the comment on the column "{column}"',
+                    table=child,
+                    other=comment.removeprefix(_PARENT_COMMENT),
+                    parent=parent,
+                    column=POSITION,
+                )
+            )
 
 
 def find_key_columns(

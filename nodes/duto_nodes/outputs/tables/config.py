@@ -113,7 +113,7 @@ class TableConfig(NodeConfig):
         """Names the tables that are loaded with `parent`, which is a table's name as the database has it."""
         children = {field: child_table(child, self.table, parent) for field, child in self.children.items()}
         deleted = TableName(parent.schema, DELETED_PREFIX + parent.table) if self.version else None
-        return RelatedTables(children, deleted)
+        return RelatedTables(parent, children, deleted)
 
     def with_children(
         self, parents: Iterable[TableName], resolve: Callable[[TableName], TableName]

@@ -18,6 +18,8 @@ DELETED_PREFIX = "_duto_deleted_"
 
 
 class RelatedTables(NamedTuple):
+    parent: TableName
+    """The user's table, also while its rows go to a shadow table."""
     children: Mapping[str, TableName]
     """The table of each array field."""
     deleted: TableName | None
@@ -29,7 +31,7 @@ class RelatedTables(NamedTuple):
 
     def resolve(self, look_up: Callable[[TableName], TableName]) -> "RelatedTables":
         children = {field: look_up(name) for field, name in self.children.items()}
-        return RelatedTables(children, look_up(self.deleted) if self.deleted else None)
+        return RelatedTables(self.parent, children, look_up(self.deleted) if self.deleted else None)
 
 
 def child_table(child_setting: str, parent_setting: str, parent: TableName) -> TableName:
