@@ -53,9 +53,9 @@ def _duto(context: RunContext, destination: Destination, nodes: list[Node]) -> C
     )
 
 
-def duto_intake(context: RunContext) -> tuple[Contender[Topic], str]:
+def duto_intake(context: RunContext, node: Node = orders.ONE_INPUT) -> tuple[Contender[Topic], str]:
     """Returns one copy of an HTTP Input whose topic nothing of Duto's reads, and its URL."""
-    context.publish([orders.ONE_INPUT, Table(context, keyed=False).output(2, "n1")])
+    context.publish([node, Table(context, keyed=False).output(2, "n1")])
     context.pause(2)
     topic = Topic(context, f"{context.pipeline}-n1-out")
     return Contender(DUTO, context, topic, topic, partial(context.healthy_pids, 1)), context.healthy()[1]["endpoint"]

@@ -2,6 +2,7 @@
 
 import socket
 import sys
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -22,6 +23,7 @@ from bench.usage import total_usage
 from duto_deploy.host.ports import LOOPBACK, free_port
 
 BARE = "bare server"
+_SECRET = "signs-the-benchmark"
 _LINES = 100
 """In each NDJSON request."""
 
@@ -31,7 +33,7 @@ def race(testbed: Testbed, messages: int, runs: int) -> list[Figure]:
     with ours.resources, theirs.resources:
         duto, url = duto_intake(ours)
         bare_topic = new_topic(theirs, "in")
-        peer, bare_url = _bare_server(theirs, bare_topic)
+        peer, bare_url = _bare_server(theirs, "receiver", bare_topic)
         bare = Contender(BARE, theirs, bare_topic, bare_topic, peer.pids)
         turns = (
             partial(_measure, duto, url, ours.messages, 1),
@@ -48,10 +50,26 @@ def race(testbed: Testbed, messages: int, runs: int) -> list[Figure]:
     ]
 
 
-def _bare_server(context: RunContext, topic: Topic) -> tuple[Peer, str]:
+def webhook_race(testbed: Testbed, messages: int, runs: int) -> list[Figure]:
+    """Both check a signature, and commit each delivery's id with its message."""
+    ours, theirs = RunContext(testbed, messages // 25), RunContext(testbed, messages // 25)
+    config = {"key": orders.KEY, "auth": {"type": "shopify", "secret": testbed.secret(_SECRET)}}
+    with ours.resources, theirs.resources:
+        duto, url = duto_intake(ours, orders.INPUT | {"config": config})
+        topic, ids = new_topic(theirs, "in"), new_topic(theirs, "ids")
+        index = str(testbed.scratch / f"{ids.name}.db")
+        peer, bare_url = _bare_server(theirs, "webhook_receiver", topic, ids.name, index, _SECRET)
+        bare = Contender(BARE, theirs, topic, topic, peer.pids)
+        turns = [partial(_measure, *each, ours.messages, 1, _SECRET) for each in ((duto, url), (bare, bare_url))]
+        signed, rival = in_turns(turns, runs)
+    rate, cpu, memory = compare(signed, rival, BARE, rate_lead=0.7)
+    return [rate, cpu, replace(memory, limit=300)]
+
+
+def _bare_server(context: RunContext, module: str, topic: Topic, *more: str) -> tuple[Peer, str]:
     port = free_port()
-    arguments = [context.testbed.bootstrap_servers, topic.name, str(port)]
-    peer = Peer(context, BARE, [sys.executable, "-m", "bench.bare.receiver", *arguments])
+    arguments = [context.testbed.bootstrap_servers, topic.name, str(port), *more]
+    peer = Peer(context, BARE, [sys.executable, "-m", f"bench.bare.{module}", *arguments])
 
     def listens() -> bool:
         with socket.socket() as probe:
@@ -61,11 +79,12 @@ def _bare_server(context: RunContext, topic: Topic) -> tuple[Peer, str]:
     return peer, f"http://{LOOPBACK}:{port}/"
 
 
-def _measure(contender: Contender[Topic], url: str, count: int, lines: int) -> Measurement:
+def _measure(contender: Contender[Topic], url: str, count: int, lines: int, secret: str = "") -> Measurement:
     pids, topic = contender.pids(), contender.destination
     before = total_usage(pids)
-    began, ended = load.post(contender.context.testbed, url, count, lines=lines)
+    began, ended = load.post(contender.context.testbed, url, count, lines=lines, secret=secret)
     after = total_usage(pids)
+    wait_until(topic.settled, "the last transaction to end")
     sent = Digest.of(map(msgspec.json.encode, orders.orders(count)))
     sent.require(Digest.of(record.value() or b"" for record in topic.records()), f"topic {topic.name}")
     topic.clear()

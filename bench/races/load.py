@@ -12,10 +12,16 @@ from bench.clock import Failed
 from bench.testbed import Testbed
 
 
-def post(testbed: Testbed, url: str, count: int, *, lines: int = 1, interval: float = 0) -> tuple[float, float]:
-    """Returns when it began and when the last answer came. Request n is due n times `interval` after the beginning."""
+def post(
+    testbed: Testbed, url: str, count: int, *, lines: int = 1, interval: float = 0, secret: str = ""
+) -> tuple[float, float]:
+    """Returns when it began and when the last answer came. Request n is due n times `interval` after the beginning.
+
+    With `secret`, each is signed as Shopify signs, and one in a hundred is sent twice.
+    """
     sender = _sender(testbed.programs.find("go"), testbed.scratch)
-    command = [str(sender), f"-lines={lines}", f"-interval={interval:f}s", url, str(_file(testbed.scratch, count))]
+    options = [f"-lines={lines}", f"-interval={interval:f}s", f"-secret={secret}"]
+    command = [str(sender), *options, url, str(_file(testbed.scratch, count))]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         raise Failed(f"a request failed: {result.stderr}")

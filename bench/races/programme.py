@@ -23,6 +23,7 @@ PEER_RACES = {
     "quix-edit": Race("Python, editing JSON / Quix", drains.PYTHON_EDIT),
     "quix-sql": Race("SQL, editing JSON / Quix", drains.SQL_EDIT),
     "http-intake": Race("HTTP Input / bare server", intake.race),
+    "webhook": Race("Signed and deduplicated webhook / bare server", intake.webhook_race),
     "latency": Race("Steady load / Streams and Connect", latency.race),
     "recovery": Race("SIGKILL / Connect", recovery.race),
     "idle": Race("Idle / Connect", footprint.idle),

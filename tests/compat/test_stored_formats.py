@@ -47,6 +47,9 @@ from duto_nodes.inputs.api.watermark import Progress as ApiProgress
 from duto_nodes.inputs.cdc.log_table import LogCheckpoint
 from duto_nodes.inputs.cdc.repairs import Repairs
 from duto_nodes.inputs.files.checkpoints import FileStates
+from duto_nodes.inputs.http.config import HttpInputConfig
+from duto_nodes.inputs.http.delivery_ids import delivery_reader
+from duto_nodes.inputs.http.request import Request
 from duto_nodes.inputs.kafka.checkpoints import OffsetCheckpoints
 from duto_nodes.inputs.kafka.fingerprints import Fingerprint
 from duto_nodes.inputs.kafka.topics import SourcePartition
@@ -65,17 +68,19 @@ from duto_nodes.transforms.faust import serialization
 from duto_nodes.transforms.faust.state import StateStore
 from duto_nodes.transforms.function import protocol
 from duto_runtime import Context, Message
+from duto_runtime.dedupe.committer import pending_deliveries
 from duto_runtime.kafka import groups, seals
 from duto_runtime.kafka.builds import download_build
 from duto_runtime.kafka.clients import deliver, scan
 from duto_runtime.kafka.dead_letters import DeadLetter
+from duto_runtime.kafka.delivery_ids import decode_anchors, decode_entries, id_records
 from duto_runtime.kafka.resuming import Resumer
 from duto_runtime.kafka.starts import Start
 from duto_runtime.kafka.state import State
 from duto_runtime.redrive.origin_header import extract_origin
 from duto_runtime.sdk.errors import Misconfigured
 from duto_runtime.sdk.message import Anchor, Partition, Redrive
-from duto_runtime.sdk.spec import Spec
+from duto_runtime.sdk.spec import Spec, Target
 from duto_runtime.testing.rig import Rig
 from tests.support import file_writer, postgres_output
 from tests.support.kafka_origin import SourceTopic
@@ -585,6 +590,26 @@ def test_medallion_runs(golden, loja):
     stored = [loaded(path) for path in sorted(golden.glob("loja/marts/*.json"), reverse=True)]
     assert [run["state"] for run in stored] == ["failed", "succeeded"]
     assert_whole(stored, list(RunStore(loja.workspace, "marts").newest()))
+
+
+@reads("The ids of deliveries", "format2/delivery-ids.json")
+def test_the_ids_of_deliveries(golden):
+    """An id that was made in another way would not be recognised, so its making is pinned too."""
+    targets = {"": Target("t", TOPIC_ID)}
+    entries = []
+    for settings, body in [
+        ({"dedupe": "evento.id"}, b'{"evento": {"id": 7}}'),
+        ({"dedupe": {"header": "Idempotency-Key"}}, b""),
+        ({"auth": {"type": "mercadopago", "secret": "s"}}, b'{"id": 7}'),
+        ({"auth": {"type": "meta", "secret": "s"}}, b'{"entry":[{"changes":[{"value":{"statuses":[{"id":"w"}]}}]}]}'),
+    ]:
+        request = Request({"headers": [(b"idempotency-key", b"k")], "query_string": b"data.id=9"}, 1, None)
+        messages = [Message(value=body)]
+        [pending] = pending_deliveries(messages, delivery_reader(HttpInputConfig(**settings))(request, body, messages))
+        entries.append((*pending.ids, msgspec.Raw(msgspec.msgpack.encode([("", 2, 41, 1772355600000)]))))
+    assert list(id_records(targets, entries)) == records(golden)
+    [(_, value)] = records(golden)
+    assert [decode_anchors(anchors) for _, anchors in decode_entries(value)] == [[("", 2, 41, 1772355600000)]] * 4
 
 
 @reads("A change event's types", "format1/types.json")

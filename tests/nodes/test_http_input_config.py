@@ -2,6 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from duto_nodes.inputs.http import NODE
+from duto_runtime import Message, Rejected
 from duto_runtime.sdk.settings import Listen, Unresolved
 
 
@@ -36,6 +37,17 @@ def test_loopback_needs_no_auth(host):
         ({"auth": {"type": "none", "token": "hunter2"}}, "auth", "takes no token"),
         ({"auth": {"type": "standard_webhooks", "secret": "hunter2!"}}, "auth.secret", "base64"),
         ({"auth": {"type": "standard_webhooks", "secret": "whsec_"}}, "auth.secret", "base64"),
+        ({"auth": {"type": "hmac", "secret": "hunter2"}}, "auth", "needs the header"),
+        ({"auth": {"type": "stripe", "secret": "hunter2", "algorithm": "sha1"}}, "auth", "takes no algorithm"),
+        ({"auth": {"type": "asaas", "secret": "hunter2"}}, "auth", "needs a token"),
+        ({"status": 302}, "status", "less than"),
+        ({"split": ["a"]}, "split", "path of an array"),
+        ({"split": ""}, "split", "name a field"),
+        ({"dedupe": True}, "dedupe", "one field"),
+        ({"dedupe": {"header": "Event Id"}}, "dedupe.header", "HTTP header"),
+        ({"private_key": "-----BEGIN hunter2"}, "", "needs both"),
+        ({"private_key": "hunter2.pem"}, "private_key", "not its path"),
+        ({"certificate": "-----BEGIN x", "private_key": "-----BEGIN hunter2"}, "", "cannot be used"),
         ({"key": ""}, "key.field", "name a field"),
         ({"key": ["a", "b"]}, "key", "one field"),
         ({"key": {"field": "a", "header": "b"}}, "key", "either"),
@@ -53,7 +65,9 @@ def test_a_mistake_is_one_plain_error(settings, place, advice):
 
 def test_secrets_pass_before_their_values_are_known():
     secret = Unresolved("{secret}")
-    config = NODE.config(path=secret, auth={"type": "standard_webhooks", "secret": secret})
+    config = NODE.config(
+        path=secret, certificate=secret, private_key=secret, auth={"type": "standard_webhooks", "secret": secret}
+    )
     assert config.auth.secret == config.path == secret
 
 
@@ -67,3 +81,30 @@ def test_the_schema_has_the_short_forms_and_marks_credentials():
     assert {"type": "string"} in schema["properties"]["key"]["anyOf"]
     assert schema["properties"]["host"]["x-plain"]
     assert all(schema["$defs"]["Auth"]["properties"][name]["x-secret"] for name in ("token", "secret"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "dedupes"),
+    [
+        ({}, False),
+        ({"auth": {"type": "github", "secret": "s"}}, False),
+        ({"auth": {"type": "stripe", "secret": "s"}}, True),
+        ({"auth": {"type": "stripe", "secret": "s"}, "dedupe": False}, False),
+        ({"dedupe": "header.idempotency-key"}, True),
+    ],
+)
+def test_an_input_that_dedupes_runs_as_one_copy(settings, dedupes):
+    traits = NODE.config(**settings).traits()
+    assert (traits.dedupes, traits.single_copy) == (dedupes, dedupes)
+
+
+def test_a_sample_is_split_and_keyed_as_a_request_is():
+    config = NODE.config(key="id", split="pedidos")
+    messages = config.messages_of(Message(value=b'{"pedidos": [{"id": 1}, {"id": 2.50}]}', timestamp=7))
+    assert [(each.key, each.value, each.timestamp) for each in messages] == [
+        (b"1", b'{"id": 1}', 7),
+        (b"2.50", b'{"id": 2.50}', 7),
+    ]
+    assert NODE.config().messages_of(Message()) == [Message()]
+    with pytest.raises(Rejected, match="no array"):
+        config.messages_of(Message(value=b"{}"))

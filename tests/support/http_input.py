@@ -20,11 +20,15 @@ NDJSON = {"Content-Type": "application/x-ndjson"}
 class Answer(NamedTuple):
     status: int
     headers: http.client.HTTPMessage
-    json: dict
+    body: bytes
 
     @classmethod
     def of(cls, response):
-        return cls(response.status, response.headers, json.loads(response.read()))
+        return cls(response.status, response.headers, response.read())
+
+    @property
+    def json(self):
+        return json.loads(self.body)
 
 
 def answer_on(connection):

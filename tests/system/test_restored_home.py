@@ -52,6 +52,7 @@ def world(kafka_programs, postgres_server, tmp_path_factory):
 
         nodes = {
             "cut": [*through_go("cut"), postgres(4, ["n1"], secret, "cut_direct")],
+            "deduped": [INPUT | http_input(dedupe="id"), postgres(3, ["n1"], secret, "deduped")],
             "plain": [http_input(), *through_go("plain")[1:]],
             "replayed": [INPUT, postgres(3, ["n1"], secret, "replayed", on_reload="truncate")],
             "backlog": through_go("backlog"),
@@ -65,6 +66,8 @@ def world(kafka_programs, postgres_server, tmp_path_factory):
             send(pipeline, 0, 1000 if name == "cut" else 500)
         for pipeline in pipelines.values():
             pipeline.wait_caught_up()
+        pipelines["deduped"].call("POST", "/nodes/3/pause")
+        send(pipelines["deduped"], 500, 1000)
         for name, node in [("cut", 2), ("cut", 4), ("backlog", 2), ("letters", 3)]:
             pipelines[name].call("POST", f"/nodes/{node}/pause")
         pipelines["letters"].send({"id": "007"})
@@ -85,10 +88,19 @@ def world(kafka_programs, postgres_server, tmp_path_factory):
         shutil.rmtree(duto.home)
         (folder / "copy").rename(duto.home)
         assert truncate_log(duto.home, "cut-n1-out", 0, 500) == 500
+        assert truncate_log(duto.home, "deduped-n1-out", 0, 501) == 501  # The last is the transaction's marker.
         duto.start()
         for pipeline in pipelines.values():
             send(pipeline, 1000, 2000)
         yield SimpleNamespace(duto=duto, database=database, pipelines=pipelines, receiver=receiver)
+
+
+def test_a_repeat_is_delivered_if_the_log_has_lost_the_first_and_its_id_remains(world):
+    pipeline = world.pipelines["deduped"]
+    pipeline.call("POST", "/nodes/3/resume")
+    for _ in range(2):
+        send(pipeline, 0, 2000)
+    require_rows(world, "deduped", range(2000))
 
 
 def test_a_reader_that_returns_late_to_a_cut_log_reads_all_that_came_since(world):

@@ -24,7 +24,7 @@ def server_context(certificate: str, private_key: str) -> ssl.SSLContext:
                 problem = tr("private_key is not the key of the first certificate in certificate. Give a matching pair")
             else:
                 problem = tr(
-                    "certificate or private_key cannot be used ({reason}). Give each as PEM text, not as a path",
+                    "certificate or private_key cannot be used ({reason}). Give the whole of each PEM file",
                     reason=error.reason or "PEM",
                 )
             raise ValueError(problem) from None

@@ -14,7 +14,7 @@ from duto_nodes.inputs.http.body import BodyReader
 from duto_nodes.inputs.http.certificate import server_context
 from duto_nodes.inputs.http.content_type import content_type
 from duto_nodes.inputs.http.errors import HttpError
-from duto_nodes.inputs.http.names import HeaderName, UrlPath, matching
+from duto_nodes.inputs.http.names import HeaderName, PemText, UrlPath, matching
 from duto_nodes.inputs.http.senders import SENDERS, Sender
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Message
@@ -201,12 +201,12 @@ class HttpInputConfig(NodeConfig):
         ),
         example={"header": "Idempotency-Key"},
     )
-    certificate: str | None = setting(
+    certificate: PemText | None = setting(
         None,
         description=tr("For HTTPS: the certificate and then its chain, as PEM text."),
         example={"secret": "hooks-certificate"},
     )
-    private_key: str | None = setting(
+    private_key: PemText | None = setting(
         None,
         description=tr("For HTTPS: the certificate's key, as PEM text with no passphrase."),
         secret=True,

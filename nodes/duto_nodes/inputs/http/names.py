@@ -1,4 +1,4 @@
-"""Checks the names and paths that the HTTP Input's settings hold."""
+"""Checks the texts that the HTTP Input's settings hold."""
 
 import re
 from typing import Annotated
@@ -22,3 +22,4 @@ HeaderName = Annotated[str, matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", tr("name an
 UrlPath = Annotated[
     str, matching(r"/[^\s?#]*", tr("start with / and leave out spaces, ? and #, like /orders")), NO_FIELDS
 ]
+PemText = Annotated[str, matching(r"(?s).*-----BEGIN .*", tr("give the text of a PEM file, and not its path"))]
