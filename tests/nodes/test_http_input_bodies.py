@@ -51,6 +51,7 @@ def test_split_takes_one_object_an_empty_array_lines_and_more_than_a_message_hol
         ({"split": True}, lambda: b"[%s1]" % (b"1," * 100_000), 413, "100,000 items"),
         ({"split": True}, lambda: b"[%s1]" % (b"1," * 8_000_000), 413, "100,000 items"),
         ({"form": "json"}, lambda: b"a=1&" * 10_001, 413, "10,000 fields"),
+        ({"form": "json", "key": "id"}, lambda: b"%" * (MIB + 1), 413, "The form is larger"),
         ({"form": "json"}, lambda: b"cidade=S%E3o", 400, "Name its charset"),
     ],
 )

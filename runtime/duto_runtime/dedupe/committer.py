@@ -12,7 +12,8 @@ from confluent_kafka import Message as Record
 
 from duto_i18n import tr
 from duto_runtime.dedupe.index import IdIndex, oldest_kept
-from duto_runtime.kafka.delivery_ids import Entry, id_records, read_ids, wait_until_decided, with_messages
+from duto_runtime.kafka.delivery_ids import Entry, id_records, read_ids, with_messages
+from duto_runtime.kafka.end_offsets import wait_until_decided
 from duto_runtime.kafka.librdkafka import keep_alive
 from duto_runtime.kafka.writer import Writer
 from duto_runtime.process.node_copy import Copy
@@ -85,8 +86,8 @@ class Committer(ExitStack):
                 return
             index.sort()
             copy.take_slot()
-            writer = copy.writer({"linger.ms": 0})
-            wait_until_decided(copy.cluster, self._topic.name)
+            writer = copy.writer()
+            wait_until_decided(copy.cluster, self._topic.name, [0])
             if self._catch_up(index):
                 self._writer = writer
 
@@ -133,9 +134,7 @@ class Committer(ExitStack):
         """Sends the messages, and returns their ids once Kafka has said where each message is."""
         for each in deliveries:
             writer.send(each.messages, each)
-        while len(writer.producer):
-            await asyncio.sleep(0.001)
-            writer.producer.poll(0)
+        await asyncio.to_thread(writer.producer.flush)
         entries: list[Entry] = []
         for each in deliveries:
             if each.error is not None:

@@ -6,7 +6,6 @@ the partition, and the offset and timestamp of its last message there.
 """
 
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
@@ -14,10 +13,8 @@ from itertools import zip_longest
 import msgspec
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT, Cluster, scan
 from duto_runtime.kafka.log import Log
-from duto_runtime.sdk.errors import Unavailable
 from duto_runtime.sdk.message import Anchor, Partition, Position
 from duto_runtime.sdk.spec import Source, Target
 
@@ -57,18 +54,6 @@ def read_ids(
             for record in scan(scanner, topic, {0: range(first.offset, sys.maxsize)}):
                 if record.key() == key:
                     yield record.timestamp()[1], decode_entries(record.value() or b"")
-
-
-def wait_until_decided(cluster: Cluster, topic: str) -> None:
-    """Returns once every transaction that had written to the topic before this call has ended."""
-    partition, deadline = TopicPartition(topic, 0), time.monotonic() + TIMEOUT
-    with cluster.scanner(committed=False) as scanner:
-        _, end = scanner.get_watermark_offsets(partition, TIMEOUT)
-    with cluster.scanner() as scanner:
-        while scanner.get_watermark_offsets(partition, TIMEOUT)[1] < end:
-            if time.monotonic() > deadline:
-                raise Unavailable(tr("waiting for an earlier copy's transaction to end"))
-            time.sleep(0.02)
 
 
 def with_messages(

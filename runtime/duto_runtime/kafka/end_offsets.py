@@ -1,10 +1,13 @@
-"""Fetches the end offsets of a node's sources."""
+"""Fetches the end offsets of a node's topics."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Collection, Sequence
 
-from confluent_kafka import TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 
+from duto_i18n import tr
 from duto_runtime.kafka.clients import TIMEOUT, Cluster
+from duto_runtime.sdk.errors import Unavailable
 from duto_runtime.sdk.message import Offsets, Partition
 from duto_runtime.sdk.spec import Source
 
@@ -37,3 +40,20 @@ def confirm_end_offset(cluster: Cluster, topic: str, partition: int, expected: i
         if end >= expected:
             break
     return end
+
+
+def wait_until_decided(cluster: Cluster, topic: str, partitions: Collection[int]) -> dict[int, range]:
+    """Waits until every transaction begun before this call has ended. Returns each partition's offsets up to there."""
+
+    def end_offset(scanner: Consumer, partition: int) -> int:
+        return scanner.get_watermark_offsets(TopicPartition(topic, partition), TIMEOUT)[1]
+
+    with cluster.scanner(committed=False) as scanner:
+        ranges = {partition: range(end_offset(scanner, partition)) for partition in partitions}
+    deadline = time.monotonic() + TIMEOUT
+    with cluster.scanner() as scanner:
+        while any(end_offset(scanner, partition) < offsets.stop for partition, offsets in ranges.items()):
+            if time.monotonic() > deadline:
+                raise Unavailable(tr("waiting for an earlier copy's transaction to end"))
+            time.sleep(0.02)
+    return ranges

@@ -62,7 +62,7 @@ def _why_unsendable(message: Outgoing, targets: Mapping[str, Target]) -> str | N
     return None
 
 
-def fence(cluster: Cluster, transactional_id: str, more: Mapping[str, Any] = {}) -> Producer:
+def fence(cluster: Cluster, transactional_id: str) -> Producer:
     """Takes over a transactional id: its open transaction ends, and its previous producer can write no more."""
     producer = cluster.producer(
         {
@@ -71,7 +71,6 @@ def fence(cluster: Cluster, transactional_id: str, more: Mapping[str, Any] = {})
             # A transaction that follows another closely is refused until the markers of the first are written.
             "retry.backoff.ms": 2,
             "queue.buffering.max.messages": 200_000,
-            **more,
         }
     )
     producer.init_transactions(TIMEOUT)

@@ -3,7 +3,7 @@
 import socket
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -87,10 +87,10 @@ class Copy:
         self.cluster.require_topics({topic.name: topic.id for topic in topics})
         self.state.hold()
 
-    def writer(self, settings: Mapping[str, Any] = {}) -> Writer:
+    def writer(self) -> Writer:
         """Makes a new writer, which fences the last. The copy keeps it until the next: see `librdkafka.keep_alive`."""
         self._writer = None
-        self._writer = Writer(fence(self.cluster, self.spec.transactional_id(self.slot), settings), self.spec.targets)
+        self._writer = Writer(fence(self.cluster, self.spec.transactional_id(self.slot)), self.spec.targets)
         return self._writer
 
     @contextmanager

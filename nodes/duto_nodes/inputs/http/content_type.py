@@ -1,6 +1,6 @@
 """Reads what a request's `Content-Type` says about its body."""
 
-from email.message import Message as MimeHeaders
+import re
 from encodings import normalize_encoding
 from encodings.aliases import aliases
 from functools import lru_cache
@@ -10,6 +10,7 @@ from duto_i18n import tr
 from duto_nodes.inputs.http.errors import HttpError
 
 _LINES = {"application/x-ndjson", "application/ndjson", "application/jsonl", "application/jsonlines"}
+_DECLARED = re.compile(rb';\s*+charset\s*+=\s*+"?([\w.:-]+)', re.IGNORECASE)
 _CHARSETS = frozenset(aliases.values())
 """Python's codecs that have a registered name. The others, such as punycode, are not charsets."""
 
@@ -40,10 +41,8 @@ class ContentType(NamedTuple):
 @lru_cache(maxsize=64)
 def content_type(header: bytes) -> ContentType:
     media_type = header.partition(b";")[0].strip().lower().decode("latin-1")
-    parsed = MimeHeaders()
-    parsed["content-type"] = header[:1024].decode("latin-1")
-    declared = parsed.get_param("charset")
-    name = normalize_encoding(declared.lower()) if isinstance(declared, str) else ""
+    declared = _DECLARED.search(header)
+    name = normalize_encoding(declared[1].decode().lower()) if declared else ""
     charset = aliases.get(name, name)
     return ContentType(
         media_type,

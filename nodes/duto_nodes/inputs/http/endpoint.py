@@ -46,6 +46,7 @@ class Endpoint:
         self._deliveries = delivery_reader(config)
         self._status = config.status or config.sender.status
         self._answer = config.sender.answer
+        self._success_of_one = self._success(1)
         auth = config.auth
         self._credential = (auth.token or auth.secret or "").strip().encode() if auth else None
         self._signature_header = auth.header.lower() if auth and auth.header else None
@@ -66,19 +67,21 @@ class Endpoint:
             status, headers, body = answer.status.value, answer.headers, answer.body
             del answer  # Its traceback holds the request's body.
         else:
-            status = self._status
-            media_type, body = self._answer or (b"application/json", b'{"accepted":%d}' % count)
-            headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(body))]
-            if status == 204:
-                headers, body = [], b""
+            status, headers, body = self._success_of_one if count == 1 else self._success(count)
         if request.unread or connection.is_stopping:
-            headers.append((b"connection", b"close"))
+            headers = [*headers, (b"connection", b"close")]
         connection.begin_answer()
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body, "more_body": request.unread})
         if request.unread:
             await request.discard()
             await send({"type": "http.response.body"})
+
+    def _success(self, count: int) -> tuple[int, RawHeaders, bytes]:
+        if self._status == 204:
+            return 204, [], b""
+        media_type, body = self._answer or (b"application/json", b'{"accepted":%d}' % count)
+        return self._status, [(b"content-type", media_type), (b"content-length", b"%d" % len(body))], body
 
     def _check_head(self, scope: Event, request: Request) -> None:
         if not hmac.compare_digest(scope["path"].rstrip("/").encode(), self._path):

@@ -7,12 +7,15 @@ import msgspec
 from duto_i18n import tr
 from duto_nodes.inputs.http.content_type import ContentType
 from duto_nodes.inputs.http.errors import HttpError
+from duto_runtime.sdk.message import MAX_MESSAGE_BYTES
 
 MAX_FIELDS = 10_000
 
 
 def form_pairs(form: bytes) -> list[tuple[bytes, bytes]]:
     """Returns the names and values in order, as the bytes that their escapes stand for."""
+    if len(form) > MAX_MESSAGE_BYTES:
+        raise HttpError(413, tr("The form is larger than 1 MiB, the limit for one message. Send less."))
     try:
         pairs = parse_qsl(form.decode("latin-1"), keep_blank_values=True, encoding="latin-1", max_num_fields=MAX_FIELDS)
     except ValueError:
