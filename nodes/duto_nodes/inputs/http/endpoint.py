@@ -15,7 +15,7 @@ from duto_nodes.inputs.http.budget import MemoryBudget
 from duto_nodes.inputs.http.config import HttpInputConfig
 from duto_nodes.inputs.http.connection import Connection
 from duto_nodes.inputs.http.delivery_ids import delivery_reader
-from duto_nodes.inputs.http.errors import EarlyAnswer, HttpError, unavailable
+from duto_nodes.inputs.http.errors import EarlyAnswer, HttpError, RawHeaders, unavailable
 from duto_nodes.inputs.http.headers import QUERY_HEADER, message_headers, public_query
 from duto_nodes.inputs.http.request import Disconnected, Event, Receive, Request
 from duto_runtime.process.disk import DiskNearlyFull
