@@ -31,6 +31,8 @@ def _is_ndjson(path: Path, encoding: str, *, expected: bool) -> bool:
         later = (line for line in pieces if not line.isspace())
         if first in ("[", "{") or not first:
             return not first and expected
+        if len(first) == MAX_LINE_LENGTH:  # It is most likely a whole document, and parsing it would take much memory.
+            return expected and not first.startswith("[")
         if parse_object(first) is not None:
             return expected or next(later, None) is not None
         are_objects = [line.startswith("{") and parse_object(line) is not None for line in islice(later, 20)]
