@@ -107,6 +107,16 @@ def test_results_are_matched_by_the_output_that_gets_them(cli, paused, nowhere, 
     assert cli("test", file, cases) == "4 cases passed.\n"
 
 
+def test_a_body_from_a_file_is_split_and_so_is_its_saved_case(cli, paused, nowhere, tmp_path):
+    nodes = http_input(split="pedidos"), python(2, ["n1"], PUBLISHED), postgres(3, ["n2"], nowhere)
+    file = write_pipeline(tmp_path, *nodes, name=paused.name)
+    bodies = [{"pedidos": [{"id": id, "preco": 1} for id in ids]} for ids in ([1, 2], [3])]
+    (orders := tmp_path / "orders.ndjson").write_text("\n".join(map(json.dumps, bodies)))
+    trial = cli("try", file, "--file", orders, "--json", "--save")
+    assert [[result["key"] for result in item["draft"]["results"]] for item in trial.items] == [["1", "2"], ["3"]]
+    assert cli("test", file) == "2 cases passed.\n"
+
+
 def test_no_secret_is_shown_or_saved(cli, duto, paused, nowhere, tmp_path):
     token = 'hunter2&"ç<hunter2'
     leaky = """

@@ -30,7 +30,9 @@ def compare(topic: str, before: Outcome | None, after: Outcome, differ: Differ, 
     no_position = {} if after.input.topic else {"partition": None, "offset": None}
     return TrialItem(
         verdict=_verdict(before, after, bool(differences)),
-        input=Taken.model_validate(_redacted_fields(after.input, redact) | no_position | {"topic": topic}),
+        input=Taken.model_validate(
+            _redacted_fields(after.input, redact) | no_position | {"topic": topic, "converted": after.converted}
+        ),
         published=to_handling(before, redact) if before else None,
         draft=to_handling(after, redact),
         differences=differences[:MAX_DIFFERENCES],

@@ -119,6 +119,8 @@ class Taken(Content):
     partition: int | None
     offset: int | None
     time: datetime
+    converted: bool = False
+    """The Input split or converted it, so it is a request's body and has no key of its own."""
 
 
 class Delivery(Content):

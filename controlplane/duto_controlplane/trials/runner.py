@@ -67,6 +67,10 @@ class Outcome:
     input: Message
     results: list[FinalResult] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
+    received: list[Message] = field(default_factory=list)
+    """The messages that entered the topic. An Input may split, convert or refuse a sample."""
+    converted: bool = False
+    """The Input made other messages of the sample than one with the same value and headers."""
 
 
 class Run(NamedTuple):
@@ -99,8 +103,8 @@ class TransformRunner:
         topics: _TopicContents = {topic_ref: [] for topic_ref in wiring.topics}
         for index, (sample, outcome) in enumerate(zip(samples, run.outcomes, strict=True)):
             if sample.topic in topics:
-                received = self._receive(wiring.nodes[sample.topic.node], sample, outcome)
-                topics[sample.topic] += [(index, message) for message in received]
+                outcome.received = self._receive(wiring.nodes[sample.topic.node], sample, outcome)
+                topics[sample.topic] += [(index, message) for message in outcome.received]
         builds = {node.id: self._builds.executable(node) for node in wiring.transforms}
         deadline = time.monotonic() + RUN_SECONDS
         for node in wiring.transforms:
@@ -134,7 +138,8 @@ class TransformRunner:
             error = self._redact_and_truncate(str(rejected))
             outcome.rejections.append(Rejection(node=writer.id, error=error, halts=False))
             return []
-        if len(messages) == 1:
+        outcome.converted = [(each.value, each.headers) for each in messages] != [(message.value, message.headers)]
+        if not outcome.converted:
             outcome.input = replace(message, key=messages[0].key)
         return messages
 

@@ -115,8 +115,8 @@ def _case_input(item: TrialItem, stateful: bool) -> dict[str, Any]:
     if not message.headers:
         del fields["headers"]
     rejected_by_input = any(message.topic.startswith(f"n{rejection.node}-") for rejection in item.draft.rejections)
-    if rejected_by_input:
-        del fields["key"]  # The Input found no key. Without one in the case, it is asked again and rejects again.
+    if rejected_by_input or message.converted:
+        del fields["key"]  # A case without a key goes through the Input again, which does the same with it.
     return fields
 
 

@@ -105,7 +105,6 @@ def _add_direct_results(samples: list[Sample], outcomes: list[Outcome], version:
         direct_in_other = other.readers(sample.topic, "output")
         direct = version.readers(sample.topic, "output")
         outputs = [id for id in direct if id in other.nodes and id not in direct_in_other]
-        rejected_by_input = any(rejection.node == sample.topic.node for rejection in outcome.rejections)
-        if outputs and not rejected_by_input:
-            message = Message(outcome.input.key, outcome.input.value, outcome.input.headers)
-            outcome.results.append(FinalResult(version.label(sample.topic), outputs, message))
+        if outputs:
+            messages = (Message(each.key, each.value, each.headers) for each in outcome.received)
+            outcome.results += (FinalResult(version.label(sample.topic), outputs, message) for message in messages)
