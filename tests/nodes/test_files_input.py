@@ -192,8 +192,8 @@ def test_a_file_that_changes_or_vanishes_in_the_middle_while_the_node_is_down_is
     sftp.write("a.csv", csv(1, 2, 3))
     run = start(sftp)
     run.until_rows()
-    (sftp.base / "a.csv").unlink()
-    for _ in range(2):
+    for lose in (path := sftp.base / "a.csv").unlink, path.touch:
+        lose()
         run.restart()
         run.poll()
     unfinished = "after its first 2 rows, up to line 3, were sent. The rest of them were not"

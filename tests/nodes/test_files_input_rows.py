@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from duto_controlplane.kafka.dead_letter_causes import error_cause
 from duto_nodes.inputs.files import FilesConfig
 from duto_nodes.inputs.files.batches import batches
 from duto_nodes.inputs.files.rows import file_rows
@@ -150,3 +151,10 @@ def test_memory_does_not_grow_with_the_file(rows, name, form, row):
         tracemalloc.stop()
     assert count >= 3000
     assert peak < len(content) / 4
+
+
+def test_rows_that_are_bad_in_the_same_way_have_one_cause(rows):
+    _, letters = outcome(rows("a.csv", "a,b\n1,2\n3,4\n5,6\n7\n8\n"))
+    assert [error_cause(reason).text for _, reason in letters] == [
+        "f, line …: the header has … fields, and the row has …"
+    ] * 2

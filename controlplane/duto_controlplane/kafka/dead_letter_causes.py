@@ -16,7 +16,8 @@ _WORDS_BEFORE_A_NAME = r"column|table|relation|constraint|field|route|header|att
 _PARTS = re.compile(
     rf"""
       (?P<kept>
-        \b(?:{_WORDS_BEFORE_A_NAME})[ ](?:{_QUOTED}) | \b(?:line|answered|status|HTTP)[ ]\d+\b
+        \b(?:{_WORDS_BEFORE_A_NAME})[ ](?:{_QUOTED}) | \b(?:answered|status|HTTP)[ ]\d+\b
+        | \b(?!(?<=,[ ])line[ ]\d+:)line[ ]\d+\b
         | \b(?:int|float|UTF-|base)(?:8|16|32|64)\b | \b[a-z]\d{{1,3}}\b
       )
     | (?P<row>(?:(?<==)|(?<=contains[ ]))\(.*(?:\)|$))
@@ -40,7 +41,8 @@ class Cause(NamedTuple):
 def error_cause(error: str) -> Cause:
     """Returns an error's cause.
 
-    Names of columns and fields, line numbers and HTTP statuses stay in it, since each needs a different fix.
+    Names of columns and fields, line numbers and HTTP statuses stay in it, since each needs a different fix. The
+    line of a row in a file, as in `a.csv, line 7:`, is data.
     """
     line = error[:_CHARACTERS_READ].strip().partition("\n")[0]
     return _cause(_PARTS.sub(_replacement, line)[:_CHARACTERS_SHOWN])

@@ -1,5 +1,6 @@
 """Gathers a file's rows into the messages and dead letters of one commit."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -24,6 +25,11 @@ class RowBatch:
     is_last: bool = True
 
 
+def dead_letter(name: str, id: str, value: bytes, headers: Headers, row: int = 0) -> Message:
+    """Makes the message of a dead letter. `id` tells it from those of other content under the same name."""
+    return Message(None, value, headers, topic=f"{name}#{id[:12]}", offset=row, timestamp=time.time_ns() // 10**6)
+
+
 def batches(rows: Iterator[Row], name: str, digest: str, sent: int) -> Iterator[RowBatch]:
     """Yields at least one batch. `sent` is the number of the file's rows that came before these."""
     file_header = (FILE_HEADER, name.encode())
@@ -43,6 +49,6 @@ def batches(rows: Iterator[Row], name: str, digest: str, sent: int) -> Iterator[
         if reason is None:
             batch.messages.append(Message(key, value, headers))
         else:
-            letter = Message(None, value[:MAX_MESSAGE_BYTES], headers, topic=f"{name}#{digest[:12]}", offset=number)
+            letter = dead_letter(name, digest, value[:MAX_MESSAGE_BYTES], headers, number)
             batch.rejected.append((letter, tr("{file}, line {line}: {reason}", file=name, line=line, reason=reason)))
     yield batch

@@ -19,13 +19,13 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from duto_i18n import join, tr, trn
-from duto_nodes.inputs.files.batches import FILE_HEADER, RowBatch, batches
+from duto_nodes.inputs.files.batches import FILE_HEADER, RowBatch, batches, dead_letter
 from duto_nodes.inputs.files.checkpoints import FileState, FileStates
 from duto_nodes.inputs.files.config import FilesConfig
 from duto_nodes.inputs.files.remote import MAX_FILES, File, Remote
 from duto_nodes.inputs.files.rows import file_rows
 from duto_nodes.inputs.files.settling import Settling
-from duto_runtime import Context, Failure, Input, Message, Misconfigured, Read, Unavailable, seconds
+from duto_runtime import Context, Failure, Input, Misconfigured, Read, Unavailable, seconds
 
 T = TypeVar("T")
 Step = Generator[Read, None, T]
@@ -69,7 +69,8 @@ class FilesInput(Input[FilesConfig]):
 
     def _run(self) -> Step[None]:
         while True:
-            files = self._remote.files(lambda: self.context.allow(_LISTING_SECONDS))
+            listed = self._remote.files(lambda: self.context.allow(_LISTING_SECONDS))
+            files = [file for file in listed if file.entry.size]  # An empty file is often about to be written.
             next_poll = time.monotonic() + seconds(self.config.poll)
             yield from self._track_missing({file.name for file in files})
             yield from self._work_on(files)
@@ -106,8 +107,7 @@ class FilesInput(Input[FilesConfig]):
     def _work_on(self, files: list[File]) -> Step[None]:
         known = {file.name for file in files if file.entry.is_same(self._states[file.name].entry)}
         new = [file for file in files if file.name not in known and file != self._unreadable.get(file.name)]
-        # An empty file is often one that is about to be written.
-        settled = [file for file in self._settling.observe(new) if file.entry.size]
+        settled = self._settling.observe(new)
         for file in [*(file for file in files if file.name in known), *settled]:
             is_read = file.name in known and self._states[file.name].done
             if not is_read and not (yield from self._read_file(file)):
@@ -142,7 +142,7 @@ class FilesInput(Input[FilesConfig]):
         self._broken_downloads[file.name] += 1
         if isinstance(failure, Unavailable) and self._broken_downloads[file.name] < _DOWNLOAD_TRIES:
             return False
-        yield self._report(file.name, f"download {file.entry}", _not_read(failure))
+        yield self._report(file.name, str(file.entry), _not_read(failure))
         return True
 
     def _reconnect_after(self, error: Exception) -> Failure:
@@ -178,7 +178,7 @@ class FilesInput(Input[FilesConfig]):
             is_done = batch.is_last
             self._states.put(name, FileState(file.entry, digest, rows, batch.line, rejected, is_done))
             yield self._commit(messages=batch.messages, rejected=batch.rejected, ahead=remaining.prepare)
-        self.context.log.info("file read", file=name, rows=rows, rejected=rejected)
+        self.context.log.info("file read", file=name, rows=rows, rejected=rejected)  # verbatim
 
     def _remaining(self, name: str, local: Path, digest: str, state: FileState) -> "_Prefetched | None":
         """Skips the committed rows. Returns None if they do not end on the line where they did."""
@@ -223,7 +223,7 @@ class FilesInput(Input[FilesConfig]):
         if id == self._states[name].problem:
             return self._commit()
         self._states.update(name, problem=id)
-        letter = Message(None, b"", [(FILE_HEADER, name.encode())], topic=f"{name}#{id}")
+        letter = dead_letter(name, id, b"", [(FILE_HEADER, name.encode())])
         return self._commit(rejected=[(letter, join(": ", [name, problem]))])
 
     def _warn(self, name: str, warning: str) -> None:

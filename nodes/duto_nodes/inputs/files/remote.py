@@ -89,18 +89,19 @@ class Remote:
 
     def check(self) -> str:
         """Says what matches, and tries the permissions that the settings need."""
-        files, place = self.files(), {"path": self._pattern, "folder": self._config.source.location}
+        files, location = self.files(), self._config.source.location
         if files:
             self.folder.check_reading(files[-1].path)
             matching = trn(
                 "{count:,} file matches {path} in {folder}",
                 "{count:,} files match {path} in {folder}",
                 len(files),
-                **place,
+                path=self._pattern,
+                folder=location,
             )
             findings = [matching, tr("may read the newest, {file}", file=files[-1].name)]
         else:
-            findings = [tr("no file matches {path} in {folder} yet", **place)]
+            findings = [tr("no file matches {path} in {folder} yet", path=self._pattern, folder=location)]
         if self._config.after_read != "keep":
             self.folder.check_removing(files[-1].path.parent if files else fixed_folder(self._pattern), self._move_to)
             findings.append(
