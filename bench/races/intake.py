@@ -52,7 +52,7 @@ def race(testbed: Testbed, messages: int, runs: int) -> list[Figure]:
 
 def webhook_race(testbed: Testbed, messages: int, runs: int) -> list[Figure]:
     """Both check a signature, and commit each delivery's id with its message."""
-    ours, theirs = RunContext(testbed, messages // 25), RunContext(testbed, messages // 25)
+    ours, theirs = RunContext(testbed, messages // 200), RunContext(testbed, messages // 200)
     config = {"key": orders.KEY, "auth": {"type": "shopify", "secret": testbed.secret(_SECRET)}}
     with ours.resources, theirs.resources:
         duto, url = duto_intake(ours, orders.INPUT | {"config": config})
