@@ -43,6 +43,7 @@ from duto_controlplane.store.resources import Resources
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.tokens import Tokens
 from duto_controlplane.store.verifications import Verifications
+from duto_controlplane.trials.previews import PreviewService
 from duto_controlplane.trials.sampling import Sampler
 from duto_controlplane.trials.service import TrialService
 from duto_controlplane.verifications.run import Environment
@@ -217,6 +218,7 @@ class Platform:
             node_environment=node_environment,
             sampler=sampler,
         )
+        self.previews = PreviewService(self.trials)
 
     def __enter__(self) -> "Platform":
         self.heartbeat.loop.start()

@@ -27,7 +27,7 @@ from duto_runtime.sdk.node import (
     StatefulTransform,
     Transform,
 )
-from duto_runtime.sdk.nodetype import Build, BuildFailed, Flaw, NodeType, Workshop
+from duto_runtime.sdk.nodetype import Build, BuildFailed, Flaw, NodeType, Proposal, Workshop
 from duto_runtime.sdk.settings import Listen, NodeConfig, Settings, Suffix, Traits, checked_by, setting
 from duto_runtime.sdk.survey import SourceTable, Survey
 from duto_runtime.sdk.template import Template, TemplateText
@@ -58,6 +58,7 @@ __all__ = [
     "Offsets",
     "Output",
     "Partition",
+    "Proposal",
     "Read",
     "Rejected",
     "Result",

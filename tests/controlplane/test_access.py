@@ -97,6 +97,8 @@ WHO_MAY_CALL = {
     # Nodes
     f"GET {NODE}/history": MONITORS,
     f"GET {NODE}/logs": VIEWERS,
+    f"POST {NODE}/samples": EDITORS,
+    f"POST {NODE}/preview": EDITORS,
     f"POST {NODE}/pause": EDITORS,
     f"POST {NODE}/resume": EDITORS,
     f"GET {NODE}/replay/plan": VIEWERS,

@@ -40,6 +40,7 @@ from duto_controlplane.store.pipelines import Pipelines
 from duto_controlplane.store.secrets import Secrets
 from duto_controlplane.store.shares import Shares
 from duto_controlplane.store.tokens import Token, Tokens
+from duto_controlplane.trials.previews import PreviewService
 from duto_controlplane.trials.service import TrialService
 from duto_controlplane.verifications.service import VerificationService
 from duto_deploy.runner import Runner
@@ -86,6 +87,7 @@ PauseServiceDep = Annotated[PauseService, _part(lambda platform: platform.pauses
 ConnectionCheckerDep = Annotated[ConnectionChecker, _part(lambda platform: platform.connections)]
 RemoverDep = Annotated[Remover, _part(lambda platform: platform.remover)]
 TrialServiceDep = Annotated[TrialService, _part(lambda platform: platform.trials)]
+PreviewServiceDep = Annotated[PreviewService, _part(lambda platform: platform.previews)]
 VerificationServiceDep = Annotated[VerificationService, _part(lambda platform: platform.verifier)]
 StatusServiceDep = Annotated[StatusService, _part(lambda platform: platform.statuses)]
 TopicStatusServiceDep = Annotated[TopicStatusService, _part(lambda platform: platform.topic_statuses)]

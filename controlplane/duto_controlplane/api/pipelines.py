@@ -15,6 +15,7 @@ from duto_controlplane.api.dependencies import (
     PauseServiceDep,
     PipelinesDep,
     PipelineServiceDep,
+    PreviewServiceDep,
     RemoverDep,
     TrialServiceDep,
     needs,
@@ -36,7 +37,7 @@ from duto_controlplane.publishing.connection_checks import Checks
 from duto_controlplane.publishing.pipelines import PublishOptions
 from duto_controlplane.store.events import NodeEvent
 from duto_controlplane.store.versioned import Document
-from duto_controlplane.trials.models import Trial, TrialRequest
+from duto_controlplane.trials.models import Preview, PreviewRequest, Samples, SamplesRequest, Trial, TrialRequest
 
 _pipelines = APIRouter(prefix="/pipelines", tags=["pipelines"])
 _versions = APIRouter(prefix="/pipelines", tags=["versions"])
@@ -204,6 +205,32 @@ def try_transforms(name: Name, actor: Actor, trials: TrialServiceDep, request: T
     It writes nothing and commits no offset. It answers 422 with `problems` if the draft's Transforms cannot be run.
     """
     return trials.try_draft(name, request or TrialRequest(), actor)
+
+
+@_trials.post(
+    "/{name}/nodes/{id}/samples", response_model_exclude_unset=True, dependencies=[needs(Action.CHANGE_PIPELINE)]
+)
+def sample_transform(
+    name: Name, id: Number, actor: Actor, previews: PreviewServiceDep, request: SamplesRequest | None = None
+) -> Samples:
+    """Returns the messages that would reach one of the draft's Transforms, and the settings that it proposes for them.
+
+    The Transforms before it are run. Its own settings may be unfinished.
+    """
+    return previews.samples(name, id, request or SamplesRequest(), actor)
+
+
+@_trials.post(
+    "/{name}/nodes/{id}/preview", response_model_exclude_unset=True, dependencies=[needs(Action.CHANGE_PIPELINE)]
+)
+def preview_transform(
+    name: Name, id: Number, actor: Actor, previews: PreviewServiceDep, request: PreviewRequest
+) -> Preview:
+    """Runs one of the draft's Transforms alone, on messages of the topics that it reads.
+
+    It answers 422 with `problems` if the Transform cannot be run, and 503 while too many previews are running.
+    """
+    return previews.preview(name, id, request, actor)
 
 
 @_documents.post("/convert", openapi_extra=TAKES_DOCUMENT, dependencies=[needs(Action.READ_PIPELINE)])

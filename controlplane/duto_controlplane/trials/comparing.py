@@ -1,7 +1,6 @@
 """Compares what the published version and the draft made of one message, with secrets redacted."""
 
 from itertools import zip_longest
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -26,12 +25,10 @@ def compare(topic: str, before: Outcome | None, after: Outcome, differ: Differ, 
     differences = (
         [*_compare_rejections(before, after, differ), *_compare_results(before, after, differ)] if before else []
     )
-    # A message that the user gave was not read from Kafka, so it has no partition or offset.
-    no_position = {} if after.input.topic else {"partition": None, "offset": None}
     return TrialItem(
         verdict=_verdict(before, after, bool(differences)),
-        input=Taken.model_validate(
-            _redacted_fields(after.input, redact) | no_position | {"topic": topic, "converted": after.converted}
+        input=to_taken(
+            topic, redacted(after.input, redact), has_position=bool(after.input.topic), converted=after.converted
         ),
         published=to_handling(before, redact) if before else None,
         draft=to_handling(after, redact),
@@ -39,11 +36,17 @@ def compare(topic: str, before: Outcome | None, after: Outcome, differ: Differ, 
     )
 
 
+def to_taken(topic: str, message: Message, *, has_position: bool, converted: bool = False) -> Taken:
+    """Returns a message as the API shows it. Only one that was read from Kafka has a partition and an offset."""
+    no_position = {} if has_position else {"partition": None, "offset": None}
+    return Taken.model_validate(shown_fields(message) | no_position | {"topic": topic, "converted": converted})
+
+
 def to_handling(outcome: Outcome, redact: Redactor) -> Handling:
     """Returns an outcome as the API shows it, with secrets redacted."""
     results = [
         Delivery.model_validate(
-            _redacted_fields(result.message, redact) | {"topic": result.topic, "outputs": result.outputs}
+            shown_fields(redacted(result.message, redact)) | {"topic": result.topic, "outputs": result.outputs}
         )
         for result in outcome.results
     ]
@@ -85,9 +88,9 @@ def _compare_rejections(before: Outcome, after: Outcome, differ: Differ) -> list
     ]
 
 
-def _redacted_fields(message: Message, redact: Redactor) -> dict[str, Any]:
-    def redacted(content: bytes | None) -> bytes | None:
+def redacted(message: Message, redact: Redactor) -> Message:
+    def clean(content: bytes | None) -> bytes | None:
         return content and redact.in_bytes(content)
 
-    headers = [(redact(name), redacted(value)) for name, value in message.headers or ()]
-    return shown_fields(replace(message, key=redacted(message.key), value=redacted(message.value), headers=headers))
+    headers = [(redact(name), clean(value)) for name, value in message.headers or ()]
+    return replace(message, key=clean(message.key), value=clean(message.value), headers=headers)

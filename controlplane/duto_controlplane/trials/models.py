@@ -93,22 +93,38 @@ class Given(Content):
         return self
 
 
-class TrialRequest(BaseModel):
-    """Requests a trial. By default, the draft is tried on the newest messages of its Inputs' topics."""
-
+class _DraftRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     document: dict[str, Any] | None = Field(
         None, description=tr("A document to try in place of the draft. It is not saved.")
     )
+
+
+class PreviewRequest(_DraftRequest):
+    """Requests a run of one Transform alone."""
+
+    messages: list[Given] = Field(
+        min_length=1, max_length=MAX_MESSAGES, description=tr("Messages of the topics that the Transform reads.")
+    )
+
+
+class SamplesRequest(_DraftRequest):
+    """Requests the messages that reach a Transform. By default, they come from the newest of its Inputs' topics."""
+
     messages: list[Given] | None = Field(
         None, min_length=1, max_length=MAX_MESSAGES, description=tr("The messages to try.")
     )
-    dead_letters: bool = Field(False, description=tr("Try the Transforms' oldest dead letters."))
     topic: str | None = Field(
         None, description=tr("The topic where messages are read or enter, like n2 or n1-dbo-pedidos.")
     )
     limit: int = Field(DEFAULT_MESSAGES, ge=1, le=MAX_MESSAGES, description=tr("How many messages to read."))
+
+
+class TrialRequest(SamplesRequest):
+    """Requests a trial. By default, the draft is tried on the newest messages of its Inputs' topics."""
+
+    dead_letters: bool = Field(False, description=tr("Try the Transforms' oldest dead letters."))
     ignore: IgnoredParts = Field([], description=tr("The parts that are not compared, like value.updated_at."))
 
 
@@ -180,3 +196,15 @@ class Trial(BaseModel):
     printed: list[Printed] = Field(description=tr("The first lines that each of the draft's Transforms printed."))
     secrets: list[str] = Field(description=tr("The names of the secrets that the draft's Transforms use."))
     stateful: bool = Field(description=tr("Whether a Transform of the draft keeps state, which began empty."))
+
+
+class Samples(BaseModel):
+    items: list[Taken] = Field(description=tr("The messages that reach the Transform, oldest first."))
+    rejections: list[Rejection] = Field(description=tr("What the nodes before it rejected."))
+    proposed: dict[str, Any] = Field(description=tr("The settings that its type proposes for these messages."))
+    notes: list[Translatable] = Field(description=tr("What the proposal leaves out, and why."))
+
+
+class Preview(BaseModel):
+    topics: list[str] = Field(description=tr("The Transform's topics, the main one first."))
+    items: list[TrialItem]

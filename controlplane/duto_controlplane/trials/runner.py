@@ -73,13 +73,14 @@ class Outcome:
     """The Input made other messages of the sample than one with the same value and headers."""
 
 
+_TopicContents = dict[TopicRef, list[tuple[int, Message]]]
+"""The messages in each topic, each with the index of the sample that it came from."""
+
+
 class Run(NamedTuple):
     outcomes: list[Outcome]
     printed: list[Printed]
-
-
-_TopicContents = dict[TopicRef, list[tuple[int, Message]]]
-"""The messages in each topic, each with the index of the sample that it came from."""
+    topics: _TopicContents
 
 
 class TransformRunner:
@@ -89,7 +90,10 @@ class TransformRunner:
     random numbers does not show as a change.
     """
 
-    def __init__(self, builds: Builds, secrets: Mapping[str, str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, builds: Builds, secrets: Mapping[str, str], environment: Mapping[str, str], seconds: int = RUN_SECONDS
+    ) -> None:
+        self._seconds = seconds
         self.redact = Redactor()
         self.redact.add(secrets.values())
         self._builds = builds
@@ -97,18 +101,22 @@ class TransformRunner:
         self._environment = environment
         self._replies: dict[bytes, Reply] = {}
 
-    def run(self, wiring: Wiring, samples: Sequence[Sample]) -> Run:
-        """Returns each sample's outcome. Raises `Invalid` for a Transform that cannot start, or exceeds a limit."""
-        run = Run([Outcome(sample.message) for sample in samples], [])
+    def run(self, wiring: Wiring, samples: Sequence[Sample], only: Sequence[ParsedNode] | None = None) -> Run:
+        """Returns each sample's outcome, from all the Transforms or `only` some.
+
+        Raises `Invalid` for a Transform that cannot start, or exceeds a limit.
+        """
+        transforms = wiring.transforms if only is None else only
         topics: _TopicContents = {topic_ref: [] for topic_ref in wiring.topics}
+        run = Run([Outcome(sample.message) for sample in samples], [], topics)
         for index, (sample, outcome) in enumerate(zip(samples, run.outcomes, strict=True)):
             if sample.topic in topics:
                 outcome.received = self._receive(wiring.nodes[sample.topic.node], sample, outcome)
                 topics[sample.topic] += [(index, message) for message in outcome.received]
-        builds = {node.id: self._builds.executable(node) for node in wiring.transforms}
-        deadline = time.monotonic() + RUN_SECONDS
-        for node in wiring.transforms:
-            sample_indexes, messages = _input_messages(wiring, node, topics)
+        builds = {node.id: self._builds.executable(node) for node in transforms}
+        deadline = time.monotonic() + self._seconds
+        for node in transforms:
+            sample_indexes, messages = input_messages(wiring, node, topics)
             request = self._build_request(wiring, node, messages, builds[node.id])
             reply = self._run_node(node, request, deadline)
             run.printed.extend(Printed(node=node.id, text=self._redact_and_truncate(line)) for line in reply.printed)
@@ -165,7 +173,7 @@ class TransformRunner:
         """Returns the node's reply, from the cache if it has already had this very request."""
         encoded = msgspec.msgpack.encode(request)
         if encoded not in self._replies:
-            self._replies[encoded] = _run_process(encoded, self._environment, deadline - time.monotonic())
+            self._replies[encoded] = _run_process(encoded, self._environment, deadline, self._seconds)
         if (reply := self._replies[encoded]).error is not None:
             raise Invalid([Problem(code="trial_failed", node=node.id, message=self._redact_and_truncate(reply.error))])
         return reply
@@ -177,7 +185,7 @@ class TransformRunner:
         return edited(self.redact(text), lambda part: part[:_MAX_TEXT_LENGTH])
 
 
-def _input_messages(wiring: Wiring, node: ParsedNode, topics: _TopicContents) -> tuple[list[int], list[Message]]:
+def input_messages(wiring: Wiring, node: ParsedNode, topics: _TopicContents) -> tuple[list[int], list[Message]]:
     """Returns the messages that the node reads, in the order of their samples, and the index of each one's sample.
 
     Each message gets the partition that its key would have in Kafka.
@@ -195,7 +203,7 @@ def _input_messages(wiring: Wiring, node: ParsedNode, topics: _TopicContents) ->
     return [sample_index for sample_index, _, _ in waiting], messages
 
 
-def _run_process(request: bytes, environment: Mapping[str, str], seconds: float) -> Reply:
+def _run_process(request: bytes, environment: Mapping[str, str], deadline: float, allowed: int) -> Reply:
     with tempfile.TemporaryDirectory(prefix="duto-trial-", ignore_cleanup_errors=True) as scratch:
         try:
             process = subprocess.run(
@@ -205,13 +213,11 @@ def _run_process(request: bytes, environment: Mapping[str, str], seconds: float)
                 stderr=subprocess.DEVNULL,
                 cwd=scratch,
                 env=environment,
-                timeout=seconds,
+                timeout=deadline - time.monotonic(),
             )
             return from_wire(msgspec.msgpack.decode(process.stdout), Reply)
         except subprocess.TimeoutExpired:
-            error = tr(
-                "the Transforms took more than {seconds} s in all. Give them fewer messages", seconds=RUN_SECONDS
-            )
+            error = tr("the Transforms took more than {seconds} s in all. Give them fewer messages", seconds=allowed)
         except msgspec.DecodeError:
             error = tr("its process ended before it had answered, with exit status {status}", status=process.returncode)
         return Reply(error=error)

@@ -62,7 +62,7 @@ class Sampler:
         with self.kafka.cluster.scanner() as scanner:
             for offsets in self._offset_ranges(pipeline, topics):
                 merged = sorted([*newest, *read_newest(scanner, offsets, limit)[0]], key=_time_order, reverse=True)
-                newest = _take_within_limits(merged, limit)
+                newest = take_within_limits(merged, limit)
         return newest[::-1]
 
     def _read_dead_letters(self, pipeline: Pipeline, topics: dict[str, TopicRef], limit: int) -> list[Message]:
@@ -71,9 +71,9 @@ class Sampler:
         oldest: list[Message] = []
         for offsets in self._offset_ranges(pipeline, [names.dead_letter_topic(pipeline.name, id) for id in transforms]):
             dead_letters = self.dead_letters.read(offsets, self.dead_letters.entries(offsets))
-            messages = _take_within_limits((each.message() for _, each in dead_letters if each.topic in topics), limit)
+            messages = take_within_limits((each.message() for _, each in dead_letters if each.topic in topics), limit)
             distinct = {_time_order(message): message for message in oldest + messages}
-            oldest = _take_within_limits(sorted(distinct.values(), key=_time_order), limit)
+            oldest = take_within_limits(sorted(distinct.values(), key=_time_order), limit)
         return oldest
 
     def _offset_ranges(self, pipeline: Pipeline, topics: Iterable[str]) -> Iterable[TopicRange]:
@@ -82,7 +82,7 @@ class Sampler:
         return self.kafka.fetch_ranges({topic.name: topic.topic_id for topic in ours}).values()
 
 
-def _take_within_limits(messages: Iterable[Message], limit: int) -> list[Message]:
+def take_within_limits(messages: Iterable[Message], limit: int) -> list[Message]:
     """Returns the first messages that fit the limits on number and size."""
     taken: list[Message] = []
     size = 0

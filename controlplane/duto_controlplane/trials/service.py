@@ -2,14 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import get_args
 
 from duto_controlplane.builds import Builds
 from duto_controlplane.documents.parsing import parse_document
 from duto_controlplane.errors import Invalid
-from duto_controlplane.pipeline.parsing import parse_pipeline
+from duto_controlplane.pipeline.parsing import ParsedPipeline, parse_pipeline
 from duto_controlplane.pipeline.patterns import with_assumed_tables, with_published_tables
 from duto_controlplane.store.database import Store, record_audit
 from duto_controlplane.store.pipelines import Pipeline, Pipelines
@@ -18,7 +18,7 @@ from duto_controlplane.store.versioned import Document
 from duto_controlplane.trials.comparing import compare
 from duto_controlplane.trials.differences import Differ
 from duto_controlplane.trials.models import Trial, TrialRequest, Verdict
-from duto_controlplane.trials.runner import FinalResult, Outcome, Sample, TransformRunner
+from duto_controlplane.trials.runner import RUN_SECONDS, FinalResult, Outcome, Sample, TransformRunner
 from duto_controlplane.trials.sampling import Sampler
 from duto_controlplane.trials.wiring import Wiring
 from duto_i18n import join
@@ -39,7 +39,7 @@ class TrialService:
 
     def try_draft(self, name: str, request: TrialRequest, actor: str) -> Trial:
         """Runs a trial. The draft is tried even if the published version cannot run, since it may be the fix."""
-        pipeline, document = self._pipeline_and_document(name, request.document)
+        pipeline, document = self.pipeline_and_document(name, request.document)
         draft = self._wiring(pipeline, document | {"name": name}, request)
         published, published_error = None, None
         try:
@@ -48,12 +48,8 @@ class TrialService:
         except Invalid as error:
             published_error = error
         samples = self.sampler.samples(pipeline, request, draft, published)
-        # A trial runs code with secrets, so it goes in the audit log, like a publish.
-        with self.store.write() as connection:
-            record_audit(connection, actor, "pipeline.try", name, messages=len(samples), secrets=sorted(draft.secrets))
-
-        secrets = self.secrets.values(draft.secrets | (published.secrets if published else set()))
-        runner = TransformRunner(self.builds, secrets, self.node_environment)
+        self.audit(name, actor, samples, draft.secrets)
+        runner = self.runner(draft.secrets | (published.secrets if published else set()), RUN_SECONDS)
         run = runner.run(draft, samples)
         before: list[Outcome] | list[None] = [None] * len(samples)
         try:
@@ -80,7 +76,15 @@ class TrialService:
             stateful=any(node.traits.stateful for node in draft.transforms),
         )
 
-    def _pipeline_and_document(self, name: str, sent: Document | None) -> tuple[Pipeline, Document]:
+    def audit(self, name: str, actor: str, samples: Collection[Sample], secrets: Collection[str]) -> None:
+        """A trial runs code with secrets, so it goes in the audit log, like a publish."""
+        with self.store.write() as connection:
+            record_audit(connection, actor, "pipeline.try", name, messages=len(samples), secrets=sorted(secrets))
+
+    def runner(self, secrets: set[str], seconds: int) -> TransformRunner:
+        return TransformRunner(self.builds, self.secrets.values(secrets), self.node_environment, seconds)
+
+    def pipeline_and_document(self, name: str, sent: Document | None) -> tuple[Pipeline, Document]:
         """Returns the pipeline with the document to try: the one that was sent, or else the draft."""
         if sent is None:
             pipeline = self.pipelines.get(name)
@@ -90,8 +94,13 @@ class TrialService:
         return self.pipelines.find(name) or Pipeline.empty(name), document
 
     def _wiring(self, pipeline: Pipeline, document: Document, request: TrialRequest) -> Wiring:
+        return self.wire(self.parse(pipeline, document, request))
+
+    def parse(self, pipeline: Pipeline, document: Document, request: TrialRequest) -> ParsedPipeline:
         parsed = with_published_tables(parse_pipeline(document, installed_types()), pipeline.published)
-        parsed = with_assumed_tables(parsed, [request.topic, *(given.topic for given in request.messages or ())])
+        return with_assumed_tables(parsed, [request.topic, *(given.topic for given in request.messages or ())])
+
+    def wire(self, parsed: ParsedPipeline) -> Wiring:
         _, flaws = self.builds.build_all(parsed)
         return Wiring(parsed, self.secrets.names(), flaws)
 

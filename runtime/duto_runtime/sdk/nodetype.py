@@ -1,8 +1,8 @@
 """Declares a node type, and finds the installed ones."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from duto_i18n import join, tr
 from duto_runtime.sdk.errors import Misconfigured
+from duto_runtime.sdk.message import Message
 from duto_runtime.sdk.node import Input, Listener, Node, Output, Transform
 from duto_runtime.sdk.settings import NodeConfig
 
@@ -48,6 +49,14 @@ class Flaw:
     line: int | None = None
 
 
+@dataclass(frozen=True)
+class Proposal:
+    """The settings that would suit some messages. Each note says what they leave out, and why."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
 class BuildFailed(Exception):
     """The code in a node's settings does not compile."""
 
@@ -80,6 +89,8 @@ class NodeType:
     """
     sandbox: Literal["child", "process"] | None = None
     """Where the node runs users' code, if any: in a child started by `sandbox.spawn`, or in its own process."""
+    propose: Callable[[Mapping[str, Any], Sequence[Message]], Proposal] | None = None
+    """Proposes a Transform's settings from messages that reach it. It gets the draft's, which may be invalid."""
 
     def missing(self) -> list[str]:
         """Returns the required modules that are not installed."""

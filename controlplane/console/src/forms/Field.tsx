@@ -8,7 +8,7 @@ import { type FieldProps, Form, Frame, framing, useClearButton, usePlaceholder }
 import { ofAlternative } from "./problems";
 import { RowsField } from "./RowsField";
 import { NumberField, TextField } from "./scalars";
-import { asText, fit, type Kind, optionsOf, resolve, type Shape } from "./schema";
+import { asText, fit, type Kind, optionsOf, resolve, type Shape, SQL_MEDIA_TYPE } from "./schema";
 import { SourceField, YamlField } from "./written";
 
 const useWords = defineWords({
@@ -142,7 +142,8 @@ function shapeFor(value: unknown, shapes: Shape[], held: number | undefined, cho
 function Widget({ kind, field }: { kind: Kind; field: FieldProps }) {
   switch (kind) {
     case "text": {
-      const code = field.name === "source" && !field.schema["x-secret"] && typeof field.value !== "object";
+      const written = field.name === "source" || field.schema.contentMediaType === SQL_MEDIA_TYPE;
+      const code = written && !field.schema["x-secret"] && typeof field.value !== "object";
       return code ? <SourceField {...field} /> : <TextField {...field} />;
     }
     case "number":

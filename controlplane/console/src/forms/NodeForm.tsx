@@ -34,7 +34,7 @@ type Props<N extends Node> = {
 const PLACED = ["id", "type", "position", "label", "from", "config"];
 /** Offered only if they are set, since they do nothing for that kind. */
 const IDLE = { input: ["start", "verify"], transform: ["verify"], output: ["topic"] };
-const LANGUAGES: Record<string, CodeLanguage> = { go: "go", python: "python", faust: "python", sql: "sql" };
+const LANGUAGES: Record<string, CodeLanguage> = { go: "go", python: "python", faust: "python" };
 
 async function loadSchemas() {
   const [types, own] = await Promise.all([

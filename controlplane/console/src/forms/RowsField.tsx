@@ -3,9 +3,9 @@ import { Plus, X } from "lucide-react";
 import { use, useRef } from "react";
 import { defineWords } from "../text/words";
 import { Field } from "./Field";
-import { type FieldProps, Form, Frame, focusSoon, Tool } from "./parts";
+import { Additions, type FieldProps, Form, Frame, focusSoon, Tool } from "./parts";
 import { outside, under } from "./problems";
-import type { Schema } from "./schema";
+import { member, resolve, type Schema, SQL_MEDIA_TYPE, valuesOf } from "./schema";
 import { useTyped } from "./useTyped";
 
 const useWords = defineWords({
@@ -26,7 +26,8 @@ let lastId = 0;
 export function RowsField({ named, ...field }: FieldProps & { named: boolean }) {
   const t = useWords();
   const { name, schema, value, onChange, problems, plain } = field;
-  const { readOnly } = use(Form);
+  const { root, readOnly } = use(Form);
+  const { before } = use(Additions);
   const list = useRef<HTMLDivElement>(null);
   const read = () => Object.entries(value ?? {}).map(([key, each]): Row => ({ id: ++lastId, key, value: each }));
   const [rows, type] = useTyped(value, read, onChange);
@@ -53,17 +54,21 @@ export function RowsField({ named, ...field }: FieldProps & { named: boolean }) 
   const kept = filled(rows);
   const keys = new Map([...kept].map(([key, row]) => [row, key]));
   const [exampleKey, example] = Object.entries(schema.examples?.[0] ?? {})[0] ?? [];
-  const item = { examples: [example], ...((named ? schema.additionalProperties : schema.items) as Schema) };
+  const item: Schema = { examples: [example], ...(named ? valuesOf(schema) : schema.items) };
   if (schema["x-secret"]) item["x-secret"] = true;
+  const { properties, contentMediaType } = resolve(item, root);
+  // A value of several lines goes under its name, where it has the whole width.
+  const tall = named && Boolean(properties || contentMediaType === SQL_MEDIA_TYPE);
 
   return (
     <Frame field={{ ...field, problems: outside(problems, [...kept.keys()]) }}>
+      {member(before, name)}
       {rows.map((row, at) => {
         const label = `${name} ${at + 1}`;
         const key = keys.get(row);
         const edit = (part: Partial<Row>) => change(rows.with(at, { ...row, ...part }));
         return (
-          <Group key={row.id} gap={4} wrap="nowrap" align="start">
+          <Group key={row.id} gap={4} wrap={tall ? "wrap" : "nowrap"} align="start">
             {named && (
               <TextInput
                 w="38%"
@@ -76,7 +81,7 @@ export function RowsField({ named, ...field }: FieldProps & { named: boolean }) 
                 spellCheck={false}
               />
             )}
-            <Box flex={1} miw={0}>
+            <Box flex={tall ? "100%" : 1} miw={0} style={{ order: tall ? 1 : 0 }}>
               <Field
                 name={label}
                 schema={item}

@@ -19,6 +19,9 @@ const useWords = defineWords({
 
 export const Form = createContext({ root: {} as Schema, readOnly: false, language: "text" as CodeLanguage });
 
+/** What a page adds to the form: controls before the rows of a setting, by its name, and the results of its code. */
+export const Additions = createContext<{ before?: Record<string, ReactNode>; results?: ReactNode }>({});
+
 export type FieldProps = {
   name: string;
   schema: Schema;

@@ -1,6 +1,6 @@
 /** The widgets for a text and for a number. */
 
-import { NumberInput, Textarea } from "@mantine/core";
+import { Autocomplete, NumberInput, Textarea } from "@mantine/core";
 import { LockKeyhole } from "lucide-react";
 import { use, useState } from "react";
 import { defineWords } from "../text/words";
@@ -35,6 +35,22 @@ export function TextField(field: FieldProps) {
     return <SecretField field={{ ...field, value: shown, onChange: pick }} onText={write} />;
   }
   const text = String(value ?? "");
+  if (schema["x-suggestions"]) {
+    return (
+      <Autocomplete
+        {...framing(field)}
+        data={schema["x-suggestions"]}
+        // A text that is one of them is about to be replaced, so all stay on offer.
+        filter={schema["x-suggestions"].includes(text) ? ({ options }) => options : undefined}
+        value={text}
+        onChange={(next) => onChange(next || undefined)}
+        placeholder={placeholder}
+        readOnly={readOnly}
+        maxDropdownHeight={300}
+        spellCheck={false}
+      />
+    );
+  }
   // An area of one line, because an input would drop the line breaks of a pasted certificate.
   return (
     <Textarea

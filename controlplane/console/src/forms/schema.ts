@@ -17,6 +17,9 @@ export type Schema = {
   properties?: Record<string, Schema>;
   required?: string[];
   additionalProperties?: Schema | boolean;
+  patternProperties?: Record<string, Schema>;
+  contentMediaType?: string;
+  "x-suggestions"?: string[];
   "x-secret"?: boolean;
   "x-plain"?: boolean;
 };
@@ -25,6 +28,7 @@ export type Mapping = Record<string, unknown>;
 export type Kind = "text" | "number" | "list" | "map" | "group" | "yaml";
 export type Shape = { kind: Kind; schema: Schema };
 
+export const SQL_MEDIA_TYPE = "application/sql";
 const DEEPEST = 16;
 
 export function isMapping(value: unknown): value is Mapping {
@@ -65,12 +69,19 @@ function literalsOf(schema: Schema): unknown[] | undefined {
   return "const" in schema ? [schema.const] : (schema.enum ?? (schema.type === "boolean" ? [true, false] : undefined));
 }
 
-function kindOf({ type, items, properties, additionalProperties: values }: Schema): Kind {
+/** The schema of a map's values. A map whose names have a pattern gives it under that pattern. */
+export function valuesOf({ additionalProperties, patternProperties = {} }: Schema): Schema | undefined {
+  const [only, other] = Object.values(patternProperties);
+  return isMapping(additionalProperties) ? additionalProperties : other ? undefined : only;
+}
+
+function kindOf(schema: Schema): Kind {
+  const { type, items, properties } = schema;
   if (type === "string") return "text";
   if (type === "integer" || type === "number") return "number";
   if (type === "array" && items) return "list";
   if (properties) return "group";
-  return type === "object" && isMapping(values) ? "map" : "yaml";
+  return type === "object" && valuesOf(schema) ? "map" : "yaml";
 }
 
 /** What a setting may be: one of its literals, or of one of its shapes. Null is left out, as it means "not set". */

@@ -1,12 +1,13 @@
-/** The widgets that are code editors: a node's source, and YAML for a shape with no widget of its own. */
+/** The widgets that are code editors: a node's source or query, and YAML for a shape with no widget of its own. */
 
-import { Button, Input, Modal } from "@mantine/core";
+import { Box, Button, Input, Modal, SimpleGrid } from "@mantine/core";
 import { Maximize2 } from "lucide-react";
 import { use, useState } from "react";
 import { CodeEditor } from "../code/CodeEditor";
 import { defineWords } from "../text/words";
 import { readYaml, writeYaml } from "../text/yaml";
-import { type FieldProps, Form, Frame, ProblemLines, Tool, usePlaceholder } from "./parts";
+import { Additions, type FieldProps, Form, Frame, ProblemLines, Tool, usePlaceholder } from "./parts";
+import { SQL_MEDIA_TYPE } from "./schema";
 import { useTyped } from "./useTyped";
 
 const useWords = defineWords({
@@ -21,11 +22,13 @@ export function SourceField(field: FieldProps) {
   const { name, schema, value, onChange, problems } = field;
   const { readOnly, language } = use(Form);
   const [large, setLarge] = useState(false);
+  const { results } = use(Additions);
+  const isQuery = schema.contentMediaType === SQL_MEDIA_TYPE;
   const example = schema.examples?.[0];
   const editor = {
     value: String(value ?? ""),
     onChange: readOnly ? undefined : (text: string) => onChange(text || undefined),
-    language,
+    language: isQuery ? "sql" : language,
     label: name,
     marks: problems.flatMap(({ line, message }) => (line ? [{ line, message }] : [])),
   };
@@ -41,15 +44,22 @@ export function SourceField(field: FieldProps) {
   );
   return (
     <Frame field={field} tools={tools}>
-      <CodeEditor {...editor} minHeight="180px" maxHeight="340px" />
+      <CodeEditor
+        {...editor}
+        minHeight={!isQuery ? "180px" : field.required && !field.bare ? "96px" : "56px"}
+        maxHeight="340px"
+      />
       <Modal
         opened={large}
         onClose={() => setLarge(false)}
         title={name}
-        size="min(1200px, 92vw)"
+        size={results ? "min(1600px, 94vw)" : "min(1200px, 92vw)"}
         closeButtonProps={{ "aria-label": t.close }}
       >
-        <CodeEditor {...editor} height="68vh" />
+        <SimpleGrid cols={results ? 2 : 1}>
+          <CodeEditor {...editor} height="68vh" />
+          {results && <Box h="68vh">{results}</Box>}
+        </SimpleGrid>
         <Input.Error mt="xs" mih={20}>
           <ProblemLines problems={problems} description={schema.description} />
         </Input.Error>

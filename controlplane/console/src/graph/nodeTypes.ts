@@ -5,9 +5,12 @@ import {
   ArrowRightToLine,
   Clock,
   Cloud,
+  CloudDownload,
   Code,
+  Cylinder,
   Database,
   DatabaseZap,
+  FileSpreadsheet,
   FolderSync,
   FolderUp,
   Globe,
@@ -18,6 +21,7 @@ import {
   Sigma,
   Snowflake,
   SquareFunction,
+  TableProperties,
 } from "lucide-react";
 import { defineWords } from "../text/words";
 
@@ -30,6 +34,9 @@ export const useKindNames = defineWords({
   output: ["Output", "Saída"],
 });
 
+/** The names that are common words. The others are the same in both languages. */
+const translated = defineWords({ Files: ["Files", "Arquivos"] });
+
 const BY_KIND: Record<Kind, { icon: LucideIcon; colour: string }> = {
   input: { icon: ArrowRightFromLine, colour: "blue" },
   transform: { icon: Puzzle, colour: "violet" },
@@ -39,10 +46,13 @@ const BY_KIND: Record<Kind, { icon: LucideIcon; colour: string }> = {
 const KNOWN = new Map<string, [string, LucideIcon]>([
   ["http", ["HTTP", Globe]],
   ["cron", ["Cron", Clock]],
+  ["files", ["Files", FileSpreadsheet]],
+  ["api", ["API", CloudDownload]],
   ["kafka", ["Kafka", Rows3]],
   ["postgres_cdc", ["PostgreSQL CDC", DatabaseZap]],
   ["mysql_cdc", ["MySQL CDC", DatabaseZap]],
   ["sqlserver_cdc", ["SQL Server CDC", DatabaseZap]],
+  ["sql", ["SQL", TableProperties]],
   ["go", ["Go", SquareFunction]],
   ["python", ["Python", Code]],
   ["faust", ["Faust", Sigma]],
@@ -50,6 +60,7 @@ const KNOWN = new Map<string, [string, LucideIcon]>([
   ["smb", ["SMB", FolderSync]],
   ["elasticsearch", ["Elasticsearch", Search]],
   ["gcs", ["Cloud Storage", Cloud]],
+  ["s3", ["S3", Cylinder]],
   ["snowflake", ["Snowflake", Snowflake]],
   ["postgres", ["PostgreSQL", Database]],
 ]);
@@ -65,5 +76,5 @@ export function lookOf(type: string): { kind?: Kind; name: string; icon: LucideI
   const own = type.slice(kind.length + 1);
   const made = own.charAt(0).toUpperCase() + own.slice(1).replaceAll("_", " ");
   const [name, icon] = KNOWN.get(own) ?? [made, BY_KIND[kind].icon];
-  return { kind, name, icon, colour: BY_KIND[kind].colour };
+  return { kind, name: name === "Files" ? translated.now().Files : name, icon, colour: BY_KIND[kind].colour };
 }

@@ -23,3 +23,28 @@ export function indentJson(text: string): string {
   }
   return indented;
 }
+
+/** Returns the text of each element of a valid JSON array, or of each `"name": value` of a valid object. */
+export function partsOf(text: string): string[] {
+  const found: string[] = [];
+  let depth = 0;
+  let start = 1;
+  for (const { 0: token, index } of text.matchAll(/"[^"\\]*(?:\\.[^"\\]*)*"|[[\]{},]/g)) {
+    if (token === "[" || token === "{") depth++;
+    if (token === "]" || token === "}") depth--;
+    if (depth === 0 || (depth === 1 && token === ",")) {
+      found.push(text.slice(start, index).trim());
+      start = index + 1;
+    }
+  }
+  return found.filter(Boolean);
+}
+
+/** Returns the text of each field of a valid JSON object, by name, so that no number passes through a float. */
+export function fieldsOf(object: string): Map<string, string> {
+  const fields = partsOf(object).flatMap((part) => {
+    const [, name, value = ""] = /^("[^"\\]*(?:\\.[^"\\]*)*")\s*:\s*(.*)$/s.exec(part) ?? [];
+    return name ? [[JSON.parse(name) as string, value] as const] : [];
+  });
+  return new Map(fields);
+}

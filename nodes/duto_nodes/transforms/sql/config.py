@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, TypeVar
+from typing import Annotated, TypeVar, get_args
 
-from pydantic import AfterValidator, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints
 
 from duto_i18n import tr
-from duto_nodes.formats.column_types import DeclaredType, parse_type
+from duto_nodes.formats.column_types import ColumnType, DeclaredType, parse_type
 from duto_nodes.formats.locales import Locale
 from duto_runtime.sdk.duration import Duration
 from duto_runtime.sdk.settings import NodeConfig, Settings, Suffix, Traits, checked_by, setting
@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 MESSAGES = "messages"
 RESERVED_PREFIX = "_duto"
+MAX_COLUMNS = 1000
 MAX_QUERY_CHARACTERS = 50_000
 
 
@@ -42,7 +43,14 @@ def _check_lookup_name(name: str) -> None:
 
 ColumnName = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]+$", max_length=255)]
 LookupName = Annotated[str, StringConstraints(pattern=r"^\w+$", max_length=63), checked_by(_check_lookup_name)]
-QueryText = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=MAX_QUERY_CHARACTERS)]
+QueryText = Annotated[
+    str,
+    StringConstraints(pattern=r"^[^\x00]*$", max_length=MAX_QUERY_CHARACTERS),
+    Field(json_schema_extra={"contentMediaType": "application/sql"}),
+]
+TypeName = Annotated[
+    str, checked_by(declared_type), Field(json_schema_extra={"x-suggestions": [*get_args(ColumnType), "json"]})
+]
 
 
 class Lookup(Settings):
@@ -72,17 +80,15 @@ class SqlConfig(NodeConfig):
     A message that does not fit its columns, or on which the query fails, is one dead letter. Delivery is exactly-once.
     """
 
-    columns: Annotated[dict[ColumnName, Annotated[str, checked_by(declared_type)]], AfterValidator(_check_names)] = (
-        setting(
-            {},
-            description=tr(
-                "The fields that the queries use, each with its type: text, integer, decimal, decimal(p,s), float, "
-                "boolean, date, timestamp or json."
-            ),
-            example={"id": "integer", "total": "decimal", "cliente": "json"},
-            plain=True,
-            max_length=1000,
-        )
+    columns: Annotated[dict[ColumnName, TypeName], AfterValidator(_check_names)] = setting(
+        {},
+        description=tr(
+            "The fields that the queries use, each with its type: text, integer, decimal, decimal(p,s), float, "
+            "boolean, date, timestamp or json."
+        ),
+        example={"id": "integer", "total": "decimal", "cliente": "json"},
+        plain=True,
+        max_length=MAX_COLUMNS,
     )
     query: QueryText = setting(
         description=tr("The query whose rows go to the node's main topic."),

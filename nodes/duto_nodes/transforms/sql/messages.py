@@ -107,7 +107,7 @@ class TableReader:
     def read(self, batch: Batch, indexes: Sequence[int]) -> Table:
         """Reads the messages at these indexes, none of which is a delete."""
         table = Table(indexes, cast("list[bytes]", list(map(batch.values.__getitem__, indexes))))
-        table.objects = _objects(table.texts, table.rejections)
+        table.objects = read_objects(table.texts, table.rejections)
         table.names.update(*table.objects)
         self._match_letter_case(table)
         unusual: dict[int, dict[str, str]] = defaultdict(dict)
@@ -206,7 +206,7 @@ def _inspect(
                 unusual[row][name] = sql_type
 
 
-def _objects(values: list[bytes], rejections: dict[int, str]) -> list[Fields]:
+def read_objects(values: list[bytes], rejections: dict[int, str]) -> list[Fields]:
     """Splits each value into its fields, whose own bytes stay as they are. A rejected value has no fields.
 
     It removes a byte order mark from `values`.

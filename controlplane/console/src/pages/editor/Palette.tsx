@@ -1,9 +1,9 @@
 import { Stack, Text, ThemeIcon, Tooltip, UnstyledButton } from "@mantine/core";
 import { TriangleAlert } from "lucide-react";
 import type { Schemas } from "../../api/client";
+import { type Schema, SQL_MEDIA_TYPE } from "../../forms/schema";
 import { KINDS, kindOf, lookOf, useKindNames } from "../../graph/nodeTypes";
 import { defineWords } from "../../text/words";
-import { isMapping } from "./document";
 import classes from "./Editor.module.css";
 
 export const DRAGGED_TYPE = "application/x-duto-node-type";
@@ -24,11 +24,17 @@ const useWords = defineWords({
   ],
 });
 
-/** A function begins as its type's example. No other setting is written until the user sets it. */
-export function starterOf({ schema }: NodeType): { config?: { source: string } } {
-  const setting = isMapping(schema.properties) && schema.properties.source;
-  const [source] = isMapping(setting) && Array.isArray(setting.examples) ? setting.examples : [];
-  return typeof source === "string" && source.includes("\n") ? { config: { source } } : {};
+/** A function or a query begins as its type's example. No other setting is written until the user sets it. */
+export function starterOf({ schema }: NodeType): { config?: Record<string, string> } {
+  const { properties = {} } = schema as Schema;
+  const code = Object.entries(properties).flatMap(([name, { examples, contentMediaType }]) => {
+    const example = examples?.[0];
+    if (typeof example !== "string") return [];
+    return contentMediaType === SQL_MEDIA_TYPE || (name === "source" && example.includes("\n"))
+      ? [[name, example]]
+      : [];
+  });
+  return code.length ? { config: Object.fromEntries(code) } : {};
 }
 
 export function Palette({ types, onAdd }: { types: NodeType[]; onAdd: (type: string) => void }) {

@@ -8,6 +8,7 @@ import { Spline } from "lucide-react";
 import { type KeyboardEvent, useEffect, useEffectEvent, useMemo, useRef, useState } from "react";
 import { client } from "../../api/client";
 import { NodeForm } from "../../forms/NodeForm";
+import { Additions } from "../../forms/parts";
 import { linkId } from "../../graph/LabelledEdge";
 import type { Point } from "../../graph/layout";
 import { kindOf, lookOf } from "../../graph/nodeTypes";
@@ -32,6 +33,9 @@ import classes from "./Editor.module.css";
 import { linked, topicsFrom } from "./links";
 import { type NodeType, Palette, starterOf } from "./Palette";
 import { Problems } from "./Problems";
+import { PreviewPanel } from "./preview/PreviewPanel";
+import { ProposeColumns } from "./preview/ProposeColumns";
+import { SQL, usePreview } from "./preview/usePreview";
 import { SaveTrouble } from "./Saving";
 import { SidePanel } from "./SidePanel";
 import { Sources } from "./Sources";
@@ -108,6 +112,11 @@ export function Workbench({ draft, state, types, freeId, readOnly, covered }: Pr
   const put = (changed: Node, group?: string) =>
     draft.edit((document) => changeNode(document, changed.id, () => changed), group);
 
+  const previewed = node?.type === SQL && !readOnly ? node : undefined;
+  const preview = usePreview(name, nodes, previewed, put);
+  const results = previewed && <PreviewPanel preview={preview} />;
+  const additions = previewed ? { before: { columns: <ProposeColumns preview={preview} /> }, results } : {};
+
   function arrange() {
     draft.edit((document) => changeNodes(document, ({ position: _, ...rest }) => rest));
     fit();
@@ -160,6 +169,7 @@ export function Workbench({ draft, state, types, freeId, readOnly, covered }: Pr
             {!readOnly && <Toolbar draft={draft} state={state} onArrange={arrange} />}
           </Canvas>
         </Box>
+        {results && <div className={classes.preview}>{results}</div>}
         <Problems
           problems={problems}
           stale={state.unsaved}
@@ -181,14 +191,16 @@ export function Workbench({ draft, state, types, freeId, readOnly, covered }: Pr
           {(kindOf(node.type) !== "input" || readsOf(node).length > 0) && (
             <Sources {...sources} reader={node} problem={unlinkable.map((each) => each.message).join("; ")} />
           )}
-          <NodeForm
-            pipeline={name}
-            document={state.document}
-            node={node}
-            onChange={(changed) => put(changed, `form ${node.id}`)}
-            problems={own.filter((problem) => !unlinkable.includes(problem))}
-            readOnly={readOnly}
-          />
+          <Additions value={additions}>
+            <NodeForm
+              pipeline={name}
+              document={state.document}
+              node={node}
+              onChange={(changed) => put(changed, `form ${node.id}`)}
+              problems={own.filter((problem) => !unlinkable.includes(problem))}
+              readOnly={readOnly}
+            />
+          </Additions>
         </SidePanel>
       )}
       {wire && writer && reader && (

@@ -38,6 +38,12 @@ export function refusal(nodes: Node[], writer: Node, reader: Node): string | und
   return back && t.cycle(`n${writer.id} → ${back}`);
 }
 
+/** Returns the nodes that feed a node, directly or through others. */
+export function upstreamOf(nodes: Node[], node: Node): Node[] {
+  const paths = pathsTo(nodes, node.id);
+  return nodes.filter(({ id }) => id !== node.id && paths.has(id));
+}
+
 /** Returns a shortest path to `end` from each node upstream of it. */
 function pathsTo(nodes: Node[], end: number): Map<number, string> {
   const writers = new Map(nodes.map((node) => [node.id, writersOf(node)]));

@@ -12,8 +12,8 @@ import {
 import { Play } from "lucide-react";
 import { type FormEvent, useState } from "react";
 import type { Schemas } from "../../api/client";
-import { CodeEditor } from "../../code/CodeEditor";
 import { defineWords } from "../../text/words";
+import { PastedField } from "./PastedField";
 import { MAX_MESSAGES, readPasted } from "./pasted";
 
 const useWords = defineWords({
@@ -26,8 +26,6 @@ const useWords = defineWords({
   anyTopic: ["Automatic", "Automático"],
   ignore: ["Leave out of the comparison", "Ignorar na comparação"],
   example: ["e.g. value.updated_at", "ex.: value.updated_at"],
-  paste: ["Messages to try", "Mensagens a testar"],
-  forms: ["One JSON value on each line, or a JSON array", "Um valor JSON por linha, ou um array JSON"],
   run: ["Try the draft", "Testar o rascunho"],
 });
 
@@ -96,25 +94,14 @@ export function TrialForm({ topics, running, onRun }: Props) {
           </Button>
         </Group>
         {source === "pasted" && (
-          <div>
-            <CodeEditor
-              value={text}
-              onChange={(next) => {
-                setText(next);
-                setFault(undefined);
-              }}
-              language="json"
-              label={t.paste}
-              placeholder={t.forms}
-              marks={fault?.line ? [{ line: fault.line, message: fault.fault }] : []}
-              maxHeight="220px"
-            />
-            {fault && (
-              <Input.Error role="alert" mt={6}>
-                {fault.fault}
-              </Input.Error>
-            )}
-          </div>
+          <PastedField
+            value={text}
+            onChange={(next) => {
+              setText(next);
+              setFault(undefined);
+            }}
+            fault={fault}
+          />
         )}
       </Stack>
     </Paper>

@@ -3,10 +3,10 @@ import { CircleAlert, FlaskConical, Lock } from "lucide-react";
 import { Link } from "react-router";
 import { ApiError, api } from "../../api/client";
 import { useRights } from "../../api/session";
-import { ProblemLines } from "../../forms/parts";
 import { PipelinePage, usePipelineName } from "../../parts/PipelinePage";
-import { Empty, errorText, Loaded, Loading } from "../../parts/states";
+import { Empty, Loaded, Loading } from "../../parts/states";
 import { defineWords } from "../../text/words";
+import { problemsOf, Refusal } from "./Refusal";
 import { Results } from "./Results";
 import { readable } from "./readable";
 import { TrialForm } from "./TrialForm";
@@ -66,15 +66,10 @@ function Trying({ name }: { name: string }) {
 
 function Refused({ name, error }: { name: string; error: unknown }) {
   const t = useWords();
-  const problems = (error instanceof ApiError && error.details.problems) || [];
-  const placed = problems.map((each) => ({
-    ...each,
-    path: `${each.node == null ? "" : `n${each.node} `}${each.path}`,
-  }));
   return (
     <Alert color="red" title={t.failed} icon={<CircleAlert aria-hidden />}>
-      {placed.length ? <ProblemLines problems={placed} /> : errorText(error)}
-      {problems.some((each) => each.node != null) && (
+      <Refusal error={error} />
+      {problemsOf(error).some((each) => each.node != null) && (
         <Button component={Link} to={`/pipelines/${encodeURIComponent(name)}/edit`} variant="default" size="xs" mt="xs">
           {t.edit}
         </Button>

@@ -1,5 +1,6 @@
 /** Parses pasted messages. Each keeps its exact text, so that no number passes through a float. */
 
+import { partsOf } from "../../text/json";
 import { defineWords } from "../../text/words";
 
 const words = defineWords({
@@ -25,7 +26,7 @@ export function readPasted(text: string): Pasted {
   const lines = text.split("\n").map((line) => line.trim());
   let values = lines.filter(Boolean);
   const cause = faultOf(whole);
-  if (cause === undefined) values = whole.startsWith("[") ? elements(whole) : [whole];
+  if (cause === undefined) values = whole.startsWith("[") ? partsOf(whole) : [whole];
   else if (values.length && faultOf(values[0] ?? "")) {
     // One value over several lines. Where the browser names no line, it ends too soon or is wrong from its start.
     const named = /line (\d+)/.exec(faultOf(text) ?? "")?.[1];
@@ -44,20 +45,4 @@ function faultOf(text: string): string | undefined {
   } catch (error) {
     return String(error);
   }
-}
-
-/** Returns the text of each element of a valid JSON array. */
-function elements(array: string): string[] {
-  const found: string[] = [];
-  let depth = 0;
-  let start = 1;
-  for (const { 0: token, index } of array.matchAll(/"[^"\\]*(?:\\.[^"\\]*)*"|[[\]{},]/g)) {
-    if (token === "[" || token === "{") depth++;
-    if (token === "]" || token === "}") depth--;
-    if (depth === 0 || (depth === 1 && token === ",")) {
-      found.push(array.slice(start, index).trim());
-      start = index + 1;
-    }
-  }
-  return found.filter(Boolean);
 }
