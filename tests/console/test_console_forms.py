@@ -168,3 +168,76 @@ def test_secrets_are_chosen_or_made_and_the_connection_is_checked(page, duto, pi
     press(panel, "Clear dsn")
     saved(pipeline, {"table": {"secret": f"{pipeline.name}.table"}})
     assert "hidden_orders" not in page.content()
+
+
+def test_a_webhook_files_an_api_and_their_outputs_are_set_up_with_no_yaml(page, duto, pipeline):
+    def fill(**texts):
+        for name, text in texts.items():
+            box(panel, name).fill(text)
+
+    def show(*names):
+        for name in names:
+            press(panel, f"Show {name}")
+
+    def add_row(setting, name, text):
+        press(panel, f"Add to {setting}")
+        fill(**{f"Name of {setting} 1": name, f"{setting} 1": text})
+
+    name = duto.secret("host=127.0.0.1")
+    secret = {"secret": name}
+    table = {"dsn": secret, "table": "pedidos", "mode": "upsert", "key": ["id"]}
+    types = ["input.http", "input.files", "input.api"]
+    inputs = [{"id": id, "type": type, "topic": {"partitions": 1}} for id, type in enumerate(types, 1)]
+    outputs = [
+        {"id": 4, "type": "output.s3", "from": ["n2", "n3"]},
+        {"id": 5, "type": "output.postgres", "from": ["n1"], "config": table},
+    ]
+    panel = edit(page, pipeline, *inputs, *outputs)
+    show("auth", "split", "dedupe", "form")
+    choose(panel, "auth", "Fields…")
+    choose(panel, "type", "stripe")
+    choose(panel, "secret", name)  # The problem of its absence unfolds it.
+    choose(panel, "split", "true")
+    choose(panel, "split", "Text…")
+    fill(split="data.pedidos")
+    choose(panel, "dedupe", "false")
+    choose(panel, "form", "json")
+    screenshot(page, "form-webhook")
+    auth = {"type": "stripe", "secret": secret}
+    saved(pipeline, {"auth": auth, "split": "data.pedidos", "dedupe": False, "form": "json"})
+
+    open_node(page, 2)
+    screenshot(page, "form-files-empty")
+    press(panel, "Set up sftp")
+    sftp = {"host": "127.0.0.1", "host_key": "SHA256:" + "A" * 43, "username": "duto", "path": "entrada/*.csv"}
+    fill(**sftp)
+    choose(panel, "password", name)
+    screenshot(page, "form-files")
+    saved(pipeline, {"sftp": sftp | {"password": secret}}, at=1)
+
+    open_node(page, 3)
+    fill(url="http://127.0.0.1/pedidos")
+    show("params", "paging")
+    add_row("params", "status", "pago")
+    choose(panel, "size_param", "null")
+    screenshot(page, "form-api")
+    saved(
+        pipeline,
+        {"url": "http://127.0.0.1/pedidos", "params": {"status": "pago"}, "paging": {"size_param": None}},
+        at=2,
+    )
+
+    open_node(page, 4)
+    show("username")
+    fill(bucket="dados", username="key-id")
+    choose(panel, "password", name)
+    screenshot(page, "form-s3")
+    saved(pipeline, {"bucket": "dados", "username": "key-id", "password": secret}, at=3)
+
+    open_node(page, 5)
+    show("version", "children")
+    fill(version="updated_at")
+    add_row("children", "itens", "pedido_itens")
+    screenshot(page, "form-children")
+    saved(pipeline, table | {"version": "updated_at", "children": {"itens": "pedido_itens"}}, at=4)
+    assert pipeline.call("POST", "/validate") == {"problems": []}

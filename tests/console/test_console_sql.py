@@ -72,7 +72,7 @@ def test_columns_are_proposed_and_results_follow_the_query_one_run_at_a_time(pag
     press(panel, "Add to routes")
     box(panel, "Name of routes 1").fill("grandes")
     box(panel, "routes 1").fill("select id\nfrom messages where totl > 1000")
-    expect(results.get_by_role("alert")).to_contain_text(re.compile("n2 config.routes.grandes: Line 2.*totl"))
+    expect(results.get_by_role("alert")).to_contain_text(re.compile("n2 config.routes.grandes: line 2.*totl"))
     expect(panel.locator(MARKED)).to_have_text("from messages where totl > 1000")
     screenshot(page, "sql-mistake")
     press(panel.get_by_role("group", name="routes 1"), "Enlarge the editor")

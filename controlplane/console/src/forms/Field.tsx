@@ -30,7 +30,7 @@ export function Field(given: FieldProps) {
   const schema = resolve(given.schema, root);
   const { literals, shapes } = optionsOf(schema, root);
   const { name } = given;
-  const value = given.value ?? undefined;
+  const value = literals.includes(null) ? given.value : (given.value ?? undefined);
   const placeholder = usePlaceholder(schema);
   const clearButton = useClearButton(name);
   // The shape in use stays while its value is cleared or half typed.
@@ -39,7 +39,8 @@ export function Field(given: FieldProps) {
   const left = useRef(new Map<number | undefined, unknown>());
   // A choice that is not on offer is shown in the select, where it is easiest to replace.
   const chosen = literals.includes(value) || (shapes.length === 0 && typeof value === "string");
-  const at = chosen ? undefined : shapeFor(value, shapes, held, literals.length > 0);
+  // A new row is there to be typed in, so it begins in its first shape.
+  const at = chosen ? undefined : shapeFor(value, shapes, held, literals.length > 0 && !given.bare);
   const shape = at === undefined ? undefined : shapes[at];
 
   const united = literals.length + shapes.length > 1 && shapes.length > 0;

@@ -39,8 +39,11 @@ export function Members({ schema, value, onChange, problems, plain, fold }: Memb
   const { properties = {}, required = [], additionalProperties: extra } = schema;
   const names = Object.keys(properties).toSorted((a, b) => +required.includes(b) - +required.includes(a));
   const folds = fold ?? names.length > MANY;
+  // A problem of the whole group names the settings that would mend it, as in "type stripe needs a secret".
+  const asked = outside(problems, names).flatMap(({ path, message }) => (path ? [] : message.split(/\W+/)));
+  const troubled = (name: string) => asked.includes(name) || under(problems, name).length > 0;
   const needed = names.filter(
-    (name) => !folds || required.includes(name) || Object.hasOwn(given, name) || under(problems, name).length > 0,
+    (name) => !folds || required.includes(name) || Object.hasOwn(given, name) || troubled(name),
   );
   // A field that has been shown keeps its place, also once it is cleared.
   const [shown, setShown] = useState(needed);

@@ -65,7 +65,7 @@ function alternatives(given: Schema, root: Schema, depth = 0): Schema[] {
 }
 
 function literalsOf(schema: Schema): unknown[] | undefined {
-  if (schema.type === "null") return [];
+  if (schema.type === "null") return [null];
   return "const" in schema ? [schema.const] : (schema.enum ?? (schema.type === "boolean" ? [true, false] : undefined));
 }
 
@@ -84,11 +84,13 @@ function kindOf(schema: Schema): Kind {
   return type === "object" && valuesOf(schema) ? "map" : "yaml";
 }
 
-/** What a setting may be: one of its literals, or of one of its shapes. Null is left out, as it means "not set". */
+/** What a setting may be: one of its literals, or of one of its shapes. Null counts only where it is not the default. */
 export function optionsOf(schema: Schema, root: Schema): { literals: unknown[]; shapes: Shape[] } {
   const all = alternatives(schema, root);
   return {
-    literals: [...new Set(all.flatMap((each) => literalsOf(each) ?? []))].filter((each) => each !== null),
+    literals: [...new Set(all.flatMap((each) => literalsOf(each) ?? []))].filter(
+      (each) => each !== null || schema.default != null,
+    ),
     shapes: all.filter((each) => !literalsOf(each)).map((each) => ({ kind: kindOf(each), schema: each })),
   };
 }

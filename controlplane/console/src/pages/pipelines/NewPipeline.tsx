@@ -59,7 +59,13 @@ export function NewPipeline({ from, onClose }: { from: Template; onClose: () => 
   });
   const taken = create.error instanceof ApiError && create.error.status === 412;
   return (
-    <Modal opened onClose={onClose} title={t.title} size="lg" closeButtonProps={{ "aria-label": t.close }}>
+    <Modal
+      opened
+      onClose={onClose}
+      title={t.title}
+      size="min(1120px, 94vw)"
+      closeButtonProps={{ "aria-label": t.close }}
+    >
       <form
         onSubmit={(event) => {
           event.preventDefault();
@@ -83,7 +89,7 @@ export function NewPipeline({ from, onClose }: { from: Template; onClose: () => 
             error={taken ? t.taken : tried && !NAME.test(name) && t.rule}
           />
           <Radio.Group label={t.start} value={template} onChange={(chosen) => setTemplate(chosen as Template)}>
-            <SimpleGrid cols={2} spacing="xs" mt={6}>
+            <SimpleGrid cols={4} spacing="xs" mt={6}>
               {TEMPLATE_NAMES.map((each) => (
                 <Radio.Card key={each} value={each} className={classes.template} pos="relative">
                   <Radio.Indicator size="xs" pos="absolute" top={12} right={12} />

@@ -5,14 +5,20 @@ import { ArrowRight, SquareDashed } from "lucide-react";
 import { Fragment } from "react";
 import { lookOf } from "../../graph/nodeTypes";
 import { defineWords } from "../../text/words";
+import api from "./templates/api.yaml?raw";
+import file from "./templates/file.yaml?raw";
 import mysql from "./templates/mirror-mysql.yaml?raw";
 import postgres from "./templates/mirror-postgres.yaml?raw";
 import sqlserver from "./templates/mirror-sqlserver.yaml?raw";
 import orders from "./templates/orders.yaml?raw";
 import schedule from "./templates/schedule.yaml?raw";
+import webhook from "./templates/webhook.yaml?raw";
 
 const useTitles = defineWords({
   blank: ["Blank", "Em branco"],
+  webhook: ["Webhook to tables", "Webhook para tabelas"],
+  file: ["File to a table", "Arquivo para tabela"],
+  api: ["API to S3", "API para S3"],
   orders: ["Receive orders", "Receber pedidos"],
   schedule: ["Run on a schedule", "Executar com agendamento"],
   mirror: ["Mirror a database", "Espelhar um banco"],
@@ -20,6 +26,18 @@ const useTitles = defineWords({
 
 const useHints = defineWords({
   blank: ["An empty canvas, to draw on.", "Uma tela vazia, para desenhar."],
+  webhook: [
+    "A signed webhook fills tables of orders and items, and SQL drops the test orders.",
+    "Um webhook assinado alimenta as tabelas de pedidos e itens, e o SQL descarta os testes.",
+  ],
+  file: [
+    "Each CSV file that arrives on SFTP is typed by SQL and loaded into PostgreSQL.",
+    "Cada CSV que chega ao SFTP é tipado pelo SQL e carregado no PostgreSQL.",
+  ],
+  api: [
+    "A paged API is polled, and its new rows go to S3 as Parquet.",
+    "Uma API paginada é consultada, e as linhas novas vão para o S3 em Parquet.",
+  ],
   orders: [
     "Orders come by HTTP, Go checks them, and PostgreSQL keeps the latest of each.",
     "Os pedidos chegam por HTTP, o Go os confere e o PostgreSQL guarda o mais recente de cada um.",
@@ -40,7 +58,7 @@ const MIRRORS = { PostgreSQL: postgres, MySQL: mysql, "SQL Server": sqlserver };
 export type Source = keyof typeof MIRRORS;
 export const SOURCES = Object.keys(MIRRORS) as Source[];
 
-const TEMPLATES = { blank: "nodes: []\n", orders, schedule, mirror: postgres };
+const TEMPLATES = { blank: "nodes: []\n", webhook, file, api, orders, schedule, mirror: postgres };
 export type Template = keyof typeof TEMPLATES;
 export const TEMPLATE_NAMES = Object.keys(TEMPLATES) as Template[];
 
