@@ -85,7 +85,7 @@ def test_columns_are_proposed_and_results_follow_the_query_one_run_at_a_time(pag
     opened = page.get_by_role("region", name="Message 2")
     expect(opened.get_by_role("group", name="Draft")).to_contain_text(re.compile("n2-out.*n2-grandes", re.S))
     screenshot(page, "sql-message")
-    page.keyboard.press("Escape")
+    press(dialog, "Back to the table")
     expect(opened).to_be_hidden()
     press(dialog, "Close")
 

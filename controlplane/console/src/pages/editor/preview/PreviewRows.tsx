@@ -1,6 +1,6 @@
 /** A table for each of a Transform's topics, and for the messages that it rejected or dropped. */
 
-import { Badge, Box, Chip, Group, Modal, Stack, Table, Text } from "@mantine/core";
+import { Badge, Box, Chip, CloseButton, Group, Stack, Table, Text } from "@mantine/core";
 import { Maximize2 } from "lucide-react";
 import { memo, useState } from "react";
 import type { Schemas } from "../../../api/client";
@@ -20,7 +20,7 @@ const useWords = defineWords({
   input: ["Message", "Mensagem"],
   message: [(number: number) => `Message ${number}`, (number: number) => `Mensagem ${number}`],
   open: [(number: number) => `Open message ${number}`, (number: number) => `Abrir a mensagem ${number}`],
-  close: ["Close", "Fechar"],
+  close: ["Back to the table", "Voltar à tabela"],
   delete: ["delete", "exclusão"],
   none: ["No rows", "Nenhuma linha"],
   cut: [
@@ -59,9 +59,25 @@ export const PreviewRows = memo(function PreviewRows(props: Schemas["Preview"] &
   const columns = names.slice(0, MOST.columns);
   const headings = isTopic ? columns : tab.name === "rejected" ? [t.reason, t.input] : [t.input];
   const item = opened === undefined ? undefined : items[opened];
+  const looks = { opacity: outdated ? 0.4 : 1, style: { fontVariantLigatures: "none" } };
 
+  if (item && opened !== undefined) {
+    return (
+      <Box pos="relative" {...looks}>
+        <Comparison item={item} title={t.message(opened + 1)} version={null} />
+        <CloseButton
+          pos="absolute"
+          top={12}
+          right={12}
+          aria-label={t.close}
+          onClick={() => open(undefined)}
+          autoFocus
+        />
+      </Box>
+    );
+  }
   return (
-    <Stack gap={6} h="100%" opacity={outdated ? 0.4 : 1} style={{ fontVariantLigatures: "none" }}>
+    <Stack gap={6} h="100%" {...looks}>
       <Chip.Group value={tab.name} onChange={(next) => choose(String(next))}>
         <Group gap={6} role="radiogroup" aria-label={t.show}>
           {tabs.map(({ name, label, rows: { length } }) => {
@@ -127,17 +143,6 @@ export const PreviewRows = memo(function PreviewRows(props: Schemas["Preview"] &
           </Text>
         )}
       </Box>
-      {item && opened !== undefined && !outdated && (
-        <Modal
-          opened
-          onClose={() => open(undefined)}
-          title={tab.label}
-          size="min(1000px, 92vw)"
-          closeButtonProps={{ "aria-label": t.close }}
-        >
-          <Comparison item={item} title={t.message(opened + 1)} version={null} />
-        </Modal>
-      )}
     </Stack>
   );
 });
