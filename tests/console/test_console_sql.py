@@ -23,7 +23,7 @@ def sql(id, reads, **config):
     return {"id": id, "type": "transform.sql", "from": reads, "config": config} | ONE
 
 
-def test_columns_are_proposed_and_results_follow_the_query_one_run_at_a_time(page, pipeline):
+def test_columns_are_proposed_and_results_follow_the_query_one_run_at_a_time(page, duto, pipeline):
     node = sql(2, ["n1"], query="select * from messages", columns={"CEP": "varchar"})
     unfinished = {"id": 3, "type": "transform.go", "from": ["n2"]} | ONE
     panel = edit(page, pipeline, node, http_input() | ONE, unfinished)
@@ -89,10 +89,11 @@ def test_columns_are_proposed_and_results_follow_the_query_one_run_at_a_time(pag
     expect(opened).to_be_hidden()
     press(dialog, "Close")
 
+    secret = duto.secret("host=127.0.0.1")
     press(panel, "Add to lookups")
     box(panel, "Name of lookups 1").fill("produtos")
     lookup = panel.get_by_role("group", name="lookups 1")
-    choose(lookup, "dsn", secret := pipeline.duto.secret("host=127.0.0.1"))
+    choose(lookup, "dsn", secret)
     box(lookup, "query").fill("delete from produtos")
     expect(lookup.get_by_role("group", name="query")).to_contain_text("write one SELECT statement")
     screenshot(page, "sql-lookup")

@@ -2,7 +2,9 @@
 
 import json
 from base64 import b64decode, b64encode
+from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 from confluent_kafka.admin import AdminClient
 
 from tests.support.duto import PASS_THROUGH, go, http_input, postgres, query, row_count
@@ -181,3 +183,21 @@ def test_the_route_is_for_editors_and_says_what_it_cannot_do(duto, pipeline, now
         "POST", "/try", {"messages": [message], "document": {"nodes": [http_input(), python(2, ["n1"])]}}
     )
     assert ("No module named 'absent'" in trial["published_error"], trial["counts"]["new"]) == (True, 1)
+
+
+def test_previews_read_their_lookups_and_only_three_run_at_once(pipeline, database, warehouse):
+    lookups = {"taxas": {"dsn": {"secret": warehouse}, "query": "select taxa from taxas"}}
+    config = {"lookups": lookups, "query": "select taxa from messages, taxas"}
+    sql = {"id": 2, "type": "transform.sql", "from": ["n1"], "config": config}
+    request = {"document": {"nodes": [http_input(), sql]}, "messages": [{"value": '{"id": 1}'}]}
+    waiting = "SELECT count(*) FROM pg_locks WHERE relation = 'taxas'::regclass AND NOT granted"
+
+    with ThreadPoolExecutor() as pool, psycopg.connect(database) as locking:
+        locking.execute("CREATE TABLE taxas AS SELECT 7 AS taxa")
+        locking.commit()
+        locking.execute("LOCK taxas")
+        running = [pool.submit(pipeline.call, "POST", "/nodes/2/preview", request) for _ in range(3)]
+        wait_for(lambda: query(database, waiting) == [(3,)])
+        assert pipeline.call("POST", "/nodes/2/preview", request, 503)["code"] == "busy"
+    answers = [*(each.result() for each in running), pipeline.call("POST", "/nodes/2/preview", request)]
+    assert {each["items"][0]["draft"]["results"][0]["value"] for each in answers} == {'{"taxa":7}'}

@@ -207,4 +207,4 @@ class Samples(BaseModel):
 
 class Preview(BaseModel):
     topics: list[str] = Field(description=tr("The Transform's topics, the main one first."))
-    items: list[TrialItem]
+    items: list[TrialItem] = Field(description=tr("Each message with its results, whose `outputs` are left empty."))

@@ -3,6 +3,7 @@ import { Plus, X } from "lucide-react";
 import { use, useRef } from "react";
 import { defineWords } from "../text/words";
 import { Field } from "./Field";
+import classes from "./forms.module.css";
 import { Additions, type FieldProps, Form, Frame, focusSoon, Tool } from "./parts";
 import { outside, under } from "./problems";
 import { member, resolve, type Schema, SQL_MEDIA_TYPE, valuesOf } from "./schema";
@@ -81,7 +82,7 @@ export function RowsField({ named, ...field }: FieldProps & { named: boolean }) 
                 spellCheck={false}
               />
             )}
-            <Box flex={tall ? "100%" : 1} miw={0} style={{ order: tall ? 1 : 0 }}>
+            <Box flex={tall ? "100%" : 1} miw={0} className={tall ? classes.tall : undefined}>
               <Field
                 name={label}
                 schema={item}

@@ -169,7 +169,6 @@ export function Workbench({ draft, state, types, freeId, readOnly, covered }: Pr
             {!readOnly && <Toolbar draft={draft} state={state} onArrange={arrange} />}
           </Canvas>
         </Box>
-        {results && <div className={classes.preview}>{results}</div>}
         <Problems
           problems={problems}
           stale={state.unsaved}
@@ -178,6 +177,7 @@ export function Workbench({ draft, state, types, freeId, readOnly, covered }: Pr
           retry={validation.refetch}
           onOpen={(id) => select(String(id))}
         />
+        {results && <div className={classes.preview}>{results}</div>}
       </Flex>
       {node && (
         <SidePanel

@@ -6,7 +6,7 @@ import { CARD, type Point } from "../../graph/layout";
 const MARGIN = 24;
 
 /**
- * Pans to the selected card when the side panel would hide it, and back when that closes.
+ * Pans to the selected card when a panel would hide it, and back when that closes.
  * Gives a function that fits the whole graph, once the edit just made is drawn.
  */
 export function useFraming(selected: string | null, place: Point | undefined) {
@@ -16,7 +16,7 @@ export function useFraming(selected: string | null, place: Point | undefined) {
   const before = useRef<Viewport>(undefined);
   const [fits, setFits] = useState(0);
 
-  const reveal = useEffectEvent((id: string | null, room: number) => {
+  const reveal = useEffectEvent((id: string | null, room: { width: number; height: number }) => {
     if (id === null) {
       if (before.current) flow.setViewport(before.current);
       before.current = undefined;
@@ -24,13 +24,17 @@ export function useFraming(selected: string | null, place: Point | undefined) {
       const { x, y, zoom } = flow.getViewport();
       const within = (offset: number, start: number, size: number, space: number) =>
         Math.max(MARGIN - start * zoom, Math.min(offset, space - MARGIN - (start + size) * zoom));
-      const moved = { x: within(x, place.x, CARD.width, room), y: within(y, place.y, CARD.height, height), zoom };
+      const moved = {
+        x: within(x, place.x, CARD.width, room.width),
+        y: within(y, place.y, CARD.height, room.height),
+        zoom,
+      };
       if (moved.x === x && moved.y === y) return;
       before.current ??= { x, y, zoom };
       flow.setViewport(moved);
     }
   });
-  useEffect(() => reveal(selected, width), [selected, width]);
+  useEffect(() => reveal(selected, { width, height }), [selected, width, height]);
 
   useEffect(() => {
     before.current = undefined;

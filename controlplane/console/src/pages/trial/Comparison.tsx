@@ -24,10 +24,16 @@ const useWords = defineWords({
 const WRAPPED = { overflowWrap: "anywhere", whiteSpace: "pre-wrap" } as const;
 const FIRST_RESULTS = 5;
 
-type Props = { item: Schemas["TrialItem"]; title: string; version: number | null };
+type Props = {
+  item: Schemas["TrialItem"];
+  title: string;
+  version: number | null;
+  /** One Transform was run alone, so the readers of its results are not known. */
+  alone?: boolean;
+};
 
 /** One message, and what each version made of it. */
-export function Comparison({ item, title, version }: Props) {
+export function Comparison({ item, title, version, alone }: Props) {
   const t = useWords();
   const { input, published, draft, differences, verdict } = item;
   return (
@@ -63,7 +69,7 @@ export function Comparison({ item, title, version }: Props) {
             <MessageView message={input} />
           </Column>
           {published && version && <Handling title={t.published(version)} {...published} />}
-          <Handling title={t.draft} {...draft} />
+          <Handling title={t.draft} {...draft} alone={alone} />
         </SimpleGrid>
       </Stack>
     </Paper>
@@ -100,7 +106,7 @@ function Place({ children }: { children: ReactNode }) {
   );
 }
 
-function Handling({ title, results, rejections }: Schemas["Handling"] & { title: string }) {
+function Handling({ title, results, rejections, alone }: Schemas["Handling"] & Pick<Props, "title" | "alone">) {
   const t = useWords();
   const format = useFormat();
   const [count, setCount] = useState(FIRST_RESULTS);
@@ -117,7 +123,8 @@ function Handling({ title, results, rejections }: Schemas["Handling"] & { title:
       {[...results.slice(0, count).entries()].map(([at, result]) => (
         <Stack key={at} gap="xs" mb="xs">
           <Place>
-            {result.topic} → {result.outputs.map((id) => `n${id}`).join(", ") || t.unread}
+            {result.topic}
+            {!alone && ` → ${result.outputs.map((id) => `n${id}`).join(", ") || t.unread}`}
           </Place>
           <MessageView message={result} />
         </Stack>

@@ -64,7 +64,7 @@ export const PreviewRows = memo(function PreviewRows(props: Schemas["Preview"] &
   if (item && opened !== undefined) {
     return (
       <Box pos="relative" {...looks}>
-        <Comparison item={item} title={t.message(opened + 1)} version={null} />
+        <Comparison item={item} title={t.message(opened + 1)} version={null} alone />
         <CloseButton
           pos="absolute"
           top={12}
