@@ -23,7 +23,7 @@ def sql(id, reads, **config):
     return {"id": id, "type": "transform.sql", "from": reads, "config": config} | ONE
 
 
-def test_columns_are_proposed_and_results_follow_the_query_one_run_at_a_time(page, duto, pipeline):
+def test_columns_are_proposed_and_results_follow_the_query_one_run_at_a_time(page, pipeline, warehouse):
     node = sql(2, ["n1"], query="select * from messages", columns={"CEP": "varchar"})
     unfinished = {"id": 3, "type": "transform.go", "from": ["n2"]} | ONE
     panel = edit(page, pipeline, node, http_input() | ONE, unfinished)
@@ -89,16 +89,16 @@ def test_columns_are_proposed_and_results_follow_the_query_one_run_at_a_time(pag
     expect(opened).to_be_hidden()
     press(dialog, "Close")
 
-    secret = duto.secret("host=127.0.0.1")
     press(panel, "Add to lookups")
     box(panel, "Name of lookups 1").fill("produtos")
     lookup = panel.get_by_role("group", name="lookups 1")
-    choose(lookup, "dsn", secret)
+    choose(lookup, "dsn", warehouse)
     box(lookup, "query").fill("delete from produtos")
     expect(lookup.get_by_role("group", name="query")).to_contain_text("write one SELECT statement")
+    expect(lookup.locator(MARKED)).to_have_text("delete from produtos")
     screenshot(page, "sql-lookup")
     config = pipeline.call("GET", "/draft")["nodes"][0]["config"]
-    assert config["lookups"] == {"produtos": {"dsn": {"secret": secret}, "query": "delete from produtos"}}
+    assert config["lookups"] == {"produtos": {"dsn": {"secret": warehouse}, "query": "delete from produtos"}}
 
 
 def test_recent_messages_pass_through_an_earlier_function_once_and_only_when_asked(page, duto, pipeline):

@@ -7,7 +7,7 @@ import type { CodeLanguage } from "../code/CodeEditor";
 import { Prose } from "../parts/Prose";
 import { defineWords } from "../text/words";
 import classes from "./forms.module.css";
-import type { Problem } from "./problems";
+import { isInCode, type Problem } from "./problems";
 import { asText, type Schema } from "./schema";
 
 const useWords = defineWords({
@@ -39,8 +39,10 @@ export type FieldProps = {
 /** A hint that repeats the field's description is left out, as is a compile error's, which is for the CLI. */
 export function ProblemLines({ problems, description }: { problems: Problem[]; description?: string }) {
   const t = useWords();
-  const lines = problems.map(({ path, line, message, hint }) => {
-    const text = hint && !line && hint !== description ? `${message.replace(/\.$/, "")}. ${hint}` : message;
+  const lines = problems.map((problem) => {
+    const { path, line, message, hint } = problem;
+    const text =
+      hint && !isInCode(problem) && hint !== description ? `${message.replace(/\.$/, "")}. ${hint}` : message;
     return [path, line && !/^line \d/.test(message) && `${t.line} ${line}`, text].filter(Boolean).join(": ");
   });
   return [...new Set(lines)].map((line) => (

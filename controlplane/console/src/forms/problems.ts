@@ -1,6 +1,18 @@
 /** Passes problems down to their fields. Each level takes its own name off the front of `path`. */
 
-export type Problem = { path?: string; message: string; hint?: string; line?: number | null; node?: number | null };
+export type Problem = {
+  code?: string;
+  path?: string;
+  message: string;
+  hint?: string;
+  line?: number | null;
+  node?: number | null;
+};
+
+/** Whether it is a mistake in a setting's code or query. */
+export function isInCode({ code, line }: Problem): boolean {
+  return code === "compile_error" || Boolean(line);
+}
 
 function isUnder({ path = "" }: Problem, key: string) {
   return path === key || path.startsWith(`${key}.`);

@@ -7,6 +7,7 @@ import { CodeEditor } from "../code/CodeEditor";
 import { defineWords } from "../text/words";
 import { readYaml, writeYaml } from "../text/yaml";
 import { Additions, type FieldProps, Form, Frame, ProblemLines, Tool, usePlaceholder } from "./parts";
+import { isInCode } from "./problems";
 import { SQL_MEDIA_TYPE } from "./schema";
 import { useTyped } from "./useTyped";
 
@@ -30,7 +31,8 @@ export function SourceField(field: FieldProps) {
     onChange: readOnly ? undefined : (text: string) => onChange(text || undefined),
     language: isQuery ? "sql" : language,
     label: name,
-    marks: problems.flatMap(({ line, message }) => (line ? [{ line, message }] : [])),
+    // A mistake of the whole text is marked where that begins.
+    marks: problems.filter(isInCode).map(({ line, message }) => ({ line: line ?? 1, message })),
   };
   const tools = (
     <>

@@ -42,7 +42,7 @@ export function partsOf(text: string): string[] {
 
 /** Returns the text of each field of a valid JSON object, by name, so that no number passes through a float. */
 export function fieldsOf(object: string): Map<string, string> {
-  const fields = partsOf(object).flatMap((part) => {
+  const fields = partsOf(object.trim()).flatMap((part) => {
     const [, name, value = ""] = /^("[^"\\]*(?:\\.[^"\\]*)*")\s*:\s*(.*)$/s.exec(part) ?? [];
     return name ? [[JSON.parse(name) as string, value] as const] : [];
   });
