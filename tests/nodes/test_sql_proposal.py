@@ -47,6 +47,7 @@ def proposed(*contents, **settings):
         (['"007,5"'], "text", "pt-BR"),
         (['"1,2E+11"'], "text", "pt-BR"),
         (['"123.456.789-09"'], "text", "pt-BR"),
+        ([f'"R${" " * 500_000}x"'], "text", "pt-BR"),
     ],
 )
 def test_a_field_gets_a_type_that_all_its_values_fit(written, expected, locale):

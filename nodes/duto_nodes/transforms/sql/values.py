@@ -163,7 +163,7 @@ def _amount_pattern(conventions: Conventions) -> Callable[[str], re.Match[str] |
     grouped = rf"[1-9][0-9]{{0,2}}(?:[{conventions.groups}][0-9]{{3}})+|" if conventions.groups else ""
     money = f"(?:{conventions.currency or '(?!)'})"
     return re.compile(
-        rf"(?:(?P<sign>[-+])(?!.*{money}\s*[-+]))?(?:\s*{money}\s*(?P<late_sign>[-+])?\s*)?(?=[{conventions.point}]?[0-9])"
+        rf"(?:(?P<sign>[-+])(?!.*{money}\s*[-+]))?(?:\s*{money}\s*+(?P<late_sign>[-+])?\s*)?(?=[{conventions.point}]?[0-9])"
         rf"(?P<whole>{grouped}[0-9]*)(?:[{conventions.point}](?P<fraction>[0-9]+))?(?P<exponent>[eE][-+]?[0-9]{{1,3}})?"
         rf"(?:\s*{money})?"
     ).fullmatch
