@@ -82,6 +82,16 @@ def test_a_late_event_and_a_missing_item(db):
         db.load({"id": 1, "itens": []}, node=4, table="quotes", **CHILDREN)
 
 
+def test_a_history_that_is_sent_again_loses_no_row_and_brings_none_back(db):
+    node = db.open(**VERSION)
+    recreated = [{"id": 1, "v": 1}, delete(b"1"), {"id": 1, "v": 3}]
+    filtered_at_first = [delete(b"2"), {"id": 2, "v": 1}]
+    resent = [{"id": 3, "v": 1}, delete(b"3"), {"id": 3, "v": 1}]
+    for _ in range(2):
+        assert send(db, node, *recreated, *filtered_at_first, *resent) == {}
+        assert db.sql("SELECT id, v FROM t ORDER BY id") == [(1, 3), (2, 1)]
+
+
 def test_unusable_versions_are_dead_letters(db):
     db.load({"id": 1, "v": "9"}, {"id": 2}, {"id": 3, "v": "soon"}, {"id": 4, "v": "soon"}, **UPSERT)
     bad = [{"id": 1}, {"id": 1, "v": None}, {"id": 1, "v": "31/12/2030"}, {"id": 1, "v": "2031-05-06"}]
@@ -147,7 +157,8 @@ def test_items_of_any_shape_lose_nothing(db):
         (1, 3, None, None, None, None, "x"),
         (1, 4, None, None, None, None, None),
     ]
-    assert send(db, node, {"id": 1, "itens": None}) == {}
+    assert (send(db, node, {"id": 1, "itens": None}), len(db.sql("SELECT * FROM itens"))) == ({}, 4)
+    assert send(db, node, {"id": 1, "itens": []}) == {}
     assert (db.column("SELECT id FROM t ORDER BY id"), items(db)) == ([1, 3], [])
 
 
@@ -197,13 +208,15 @@ def test_related_tables_have_an_index_and_follow_the_type_of_the_key(db):
 def test_change_events_with_a_key_of_two_fields_that_widens(db):
     node = db.open(mode="upsert", version="v", children={"itens": "itens"})
 
-    def event(n, v, kind=Kind.INT16):
+    def event(n, v, kind=Kind.INT16, **fields):
         types = {"loja": SourceType(Kind.TEXT), "n": SourceType(kind), "itens": SourceType(Kind.JSON)}
-        return change({"loja": "sp", "n": n}, v and {"v": v, "itens": [{"sku": "a"}]}, types)
+        return change({"loja": "sp", "n": n}, v and {"v": v, "itens": [{"sku": "a"}]} | fields, types)
 
     assert send(db, node, event(1, 5), event(2, 5), event(2, None)) == {}
     assert send(db, node, event(2, 5), event(2**40, 1, Kind.INT64)) == {}
     assert db.sql("SELECT loja, n FROM itens ORDER BY n") == [("sp", 1), ("sp", 2**40)]
+    assert send(db, node, event(2**40, 2, Kind.INT64, itens=None)) == {}
+    assert db.sql("SELECT loja, n FROM itens") == [("sp", 1)]
 
 
 @pytest.mark.parametrize(
@@ -328,16 +341,19 @@ def random_events(rng, count, instants, refusable):
 
 def apply_one_by_one(events):
     """Returns the rows, the items and the offsets of the dead letters."""
-    rows, deleted, dead = {}, {}, set()
+    rows, lowest, dead = {}, {}, set()
     for offset, (_, key, version, fields) in enumerate(events):
         if fields is None:
             if key in rows:
-                deleted[key] = rows.pop(key)["v"]
-        elif version >= rows[key]["v"] if key in rows else version > deleted.get(key, -1):
+                lowest[key] = rows.pop(key)["v"] + (key not in lowest)
+            elif rows or lowest:  # Before that there is no table.
+                lowest.setdefault(key, 0)
+        elif version >= (rows[key]["v"] if key in rows else lowest.get(key, 0)):
             if {"sku": "bad"} in (fields.get("itens") or []):
                 dead.add(offset)
             else:
-                rows[key] = rows.get(key, {}) | fields | {"v": version}
+                given = {name: value for name, value in fields.items() if (name, value) != ("itens", None)}
+                rows[key] = rows.get(key, {}) | given | {"v": version}
     parents = [(key, row.get("a"), row.get("b")) for key, row in sorted(rows.items())]
     arrays = [(key, row.get("itens") or []) for key, row in sorted(rows.items())]
     return parents, [(key, at, item["sku"]) for key, array in arrays for at, item in enumerate(array, 1)], dead

@@ -21,7 +21,7 @@ _PARENT_COMMENT = "Added by Duto. Numbers the items of "  # verbatim
 _CHUNK_ITEMS = 5000
 
 Arrays = dict[int, list[Any]]
-"""The new items of each row that replaces its items, by the row's index. A delete and a null have no items."""
+"""The new items of each row that replaces its items, by the row's index. A delete has no items."""
 
 
 class Items(NamedTuple):
@@ -44,15 +44,17 @@ def split_arrays(
         field = FieldValues([ABSENT] * rows.count)
         for spelling in [each for each in fields if each.lower() == name.lower()]:
             found = fields[spelling] if has_column(spelling) else fields.pop(spelling)
-            field = merge_spellings(field, found, spelling, name)
+            field = merge_spellings(found, field, spelling, name)
         if others := field.value_types - {list, NoneType, Absent}:
             value = as_json(next(value for value in field.values if type(value) in others))[:100]
             raise Rejected(tr('"{field}" must be an array for `children`, and is {value}', field=name, value=value))
         deletes = set(rows.deletes)
+        # In a change event a null is what the source holds. Elsewhere it is how SQL and many senders write "absent".
+        keeps = (Absent,) if field.source_type else (Absent, NoneType)
         arrays[name] = {
             index: value if type(value) is list else []
             for index, value in enumerate(field.values)
-            if value is not ABSENT or index in deletes
+            if type(value) not in keeps or index in deletes
         }
     return Rows(rows.count, fields, rows.key, rows.deletes), arrays
 

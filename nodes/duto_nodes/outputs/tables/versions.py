@@ -19,7 +19,12 @@ from duto_runtime.sdk.errors import Misconfigured, Rejected
 from duto_runtime.sdk.row_versions import RowVersion, parse_version
 
 DELETED_VERSION = "_duto_version"
-"""The text column that follows the key in a table of deleted keys. This is a stored format."""
+"""The text column that follows the key in a table of deleted keys. This is a stored format.
+
+It holds the version that the row had, after `_OR_EQUAL` if the key had been deleted before. For a row that did not
+exist, it holds `_OR_EQUAL` alone.
+"""
+_OR_EQUAL = ">="
 
 
 class Version(NamedTuple):
@@ -123,19 +128,25 @@ def judge_events(events: Iterable[Event], version_field: VersionField, reread: C
     """Decides as if the events were applied one by one.
 
     `reread` are the events that the table has taken before a replay. Such a delete may find a row that came after it,
-    so it does not record that row's version, and the replay can bring the row back.
+    so it does not record that row's version, and the replay can bring the row back. A key's second delete may also be
+    its first one, sent again by a replay further upstream. So after it, the row's own version brings the row back too.
     """
     verdicts = Verdicts()
     rows: dict[int, Version | None] = {}
-    deletes: dict[int, tuple[int, Version]] = {}
+    deletes: dict[int, tuple[int, str]] = {}
     for number, key, version, stored, deleted in events:
         row = rows[key] if key in rows else version_field.read_stored(stored)
+        record = deletes[key][1] if key in deletes else deleted
         if version is None:
             if row and row.parsed and number not in reread:
-                deletes[key] = number, row
+                deletes[key] = number, _OR_EQUAL + row.text if record else row.text
+            elif not record:
+                deletes[key] = number, _OR_EQUAL
             rows[key] = None
             continue
-        latest = row or (deletes[key][1] if key in deletes else Version.of(deleted) if deleted else None)
+        deleted_text = record and record.removeprefix(_OR_EQUAL)
+        latest = row or (Version.of(deleted_text) if deleted_text else None)
+        equal_wins = row is not None or deleted_text != record
         assert version.parsed is not None
         if latest is None:
             rows[key] = version
@@ -147,9 +158,9 @@ def judge_events(events: Iterable[Event], version_field: VersionField, reread: C
                 value=version.text,
                 stored=latest.text[:100],
             )
-        elif version.parsed > latest.parsed or (row and version.parsed == latest.parsed):
+        elif version.parsed > latest.parsed or (equal_wins and version.parsed == latest.parsed):
             rows[key] = version
         else:
             verdicts.stale.append(number)
-    verdicts.deleted = {number: version.text for number, version in deletes.values()}
+    verdicts.deleted = dict(deletes.values())
     return verdicts
