@@ -64,6 +64,12 @@ c";
     ]
 
 
+@pytest.mark.parametrize("name", ['tela 15"', "a\\b", "preço\nunitário", "__class__"])
+def test_any_header_name_becomes_a_field(rows, name):
+    ((_, _, value),), _ = outcome(rows("a.csv", 'id,"{}"\n1,2\n'.format(name.replace('"', '""'))))
+    assert json.loads(value) == {"id": "1", name: "2"}
+
+
 @pytest.mark.parametrize(
     ("name", "form", "separator"), [("a.ndjson", "{}", "\n"), ("a.json", '{{"total":9,"dados":[{}]}}', ",\n")]
 )

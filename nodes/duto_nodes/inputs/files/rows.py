@@ -1,5 +1,6 @@
 """Turns a local file into rows of JSON, each with its line and key, or with the reason why it is rejected."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
@@ -22,6 +23,8 @@ from duto_runtime import Misconfigured, Rejected
 Row = tuple[int, bytes | None, bytes, str | None]
 """A line number, a key, a value, and a reason if the row is rejected. The value is then the row as it was written."""
 
+_MAX_STRUCT_FIELDS = 1000
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 _encode = msgspec.json.Encoder().encode
 
 
@@ -43,10 +46,11 @@ def _csv_rows(path: Path, config: FilesConfig, warn: Callable[[str], None]) -> I
     with open_csv(path, config, warn, clip=True) as (_, header, records):
         names = _field_names(header)
         width, key_at = len(names), _key_position(names, config.key)
+        as_object = _object_maker(names)
         for line, text, fields, _ in records:
             if fields is None:
                 reason = tr('a quote is not closed, or is inside a quoted field. Write it there as ""')
-            elif len(fields) < width or any(fields[width:]):
+            elif len(fields) != width and (len(fields) < width or any(fields[width:])):
                 reason = tr(
                     "the header has {expected} fields, and the row has {count}", expected=width, count=len(fields)
                 )
@@ -54,9 +58,17 @@ def _csv_rows(path: Path, config: FilesConfig, warn: Callable[[str], None]) -> I
                 reason = tr('the column "{column}", which `key` names, is empty', column=config.key)
             else:
                 key = None if key_at is None else fields[key_at].encode()
-                yield line + 1, key, _encode(dict(zip(names, fields, strict=False))), None
+                yield line + 1, key, _encode(as_object(*fields[:width])), None
                 continue
             yield line + 1, None, text.encode(), reason
+
+
+def _object_maker(names: list[str]) -> Callable[..., object]:
+    """Returns a function that names a row's values. A struct is three times as fast as a dict, but has limits."""
+    if len(names) > _MAX_STRUCT_FIELDS or _NEEDS_ESCAPE.search("".join(names)):
+        return lambda *values: dict(zip(names, values, strict=True))
+    renamed = {f"_{position}": name for position, name in enumerate(names)}
+    return msgspec.defstruct("Row", list(renamed), rename=renamed, gc=False)
 
 
 def _field_names(header: list[str]) -> list[str]:
