@@ -1,7 +1,10 @@
 """What the SQL Transform makes of ordinary messages."""
 
+import hashlib
 import json
 import random
+import re
+from pathlib import Path
 
 import pytest
 
@@ -314,3 +317,20 @@ def test_a_result_does_not_depend_on_the_batch(query):
         assert seen(outcomes(node, contents)) == alone
         assert seen(outcomes(node, contents[::-1])) == alone[::-1]
     assert sum(isinstance(each, list) and bool(each) for each in alone) > 15
+
+
+def test_the_manual_s_recipes_give_these_results():
+    recipes = re.findall(r"(?m)^\| .* \| `(select .*)` \|$", (Path(__file__).parents[2] / "docs/sql.md").read_text())
+    columns = ORDER | dict.fromkeys(("senha", "cpf", "codigo"), "text")
+    given = {"id": 1, "total": -1, "senha": "s", "cpf": "1", "codigo": "x", "cliente": {"cpf": "1", "uf": "SP"}}
+    given["itens"] = [{"sku": "A", "valor": 0.1}, {"sku": "B", "valor": 0.2}]
+    *made, refused = (values(recipe, columns, given)[0] for recipe in recipes)
+    assert [list(map(json.loads, each)) for each in made] == [
+        [{name: value for name, value in given.items() if name != "senha"}],
+        [given | {"cpf": hashlib.sha256(b"1").hexdigest()}],
+        [given | {"cliente": {"uf": "SP"}}],
+        [{"id": 1, "sku": "A"}, {"id": 1, "sku": "B"}],
+        [{"id": 1, "soma": 0.3}],
+        [{"codigo": None}],
+    ]
+    assert "negative total" in refused
