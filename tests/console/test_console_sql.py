@@ -12,7 +12,7 @@ from tests.support.trials import python
 
 ONE = {"topic": {"partitions": 1}}
 ORDERS = """{"id": 12345678901234567891, "total": 19.90, "cep": "01310100", "em": "2026-01-31T22:30:00Z", "obs": null}
-{"id": 2, "Total": 1500, "cep": "13010000", "cliente": {"uf": "SP"}}
+{"id": 2, "Total": 1500, "cep": "n\\u00e3o tem", "cliente": {"uf": "SP"}}
 {"id": 3, "total": -1, "cep": "007"}
 {"id": 4, "total": 0}"""
 QUERY = "select id, total * 2 as dobro, cep\nfrom messages\nwhere if(total < 0, error('negative total'), total > 0)"
@@ -62,7 +62,7 @@ def test_columns_are_proposed_and_results_follow_the_query_one_run_at_a_time(pag
     expect(results.get_by_role("status")).to_have_text("Updating")
     page.unroute("**/preview")
     expect(tabs).to_have_text(["n2-out · 2", "Rejected · 1", "Dropped · 1"])
-    expect(cells).to_have_text(["", "12345678901234567891", "39.80", '"01310100"', "", "2", "3000.00", '"13010000"'])
+    expect(cells).to_have_text(["", "12345678901234567891", "39.80", '"01310100"', "", "2", "3000.00", '"não tem"'])
     expect(results).to_have_attribute("aria-busy", "false")
     screenshot(page, "sql-results")
     tabs.filter(has_text="Rejected").click()

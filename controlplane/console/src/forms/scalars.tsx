@@ -47,6 +47,8 @@ export function TextField(field: FieldProps) {
         placeholder={placeholder}
         readOnly={readOnly}
         maxDropdownHeight={300}
+        // A form may have hundreds of these, and each is drawn again at every key.
+        comboboxProps={{ keepMounted: false }}
         spellCheck={false}
       />
     );

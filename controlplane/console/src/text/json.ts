@@ -1,4 +1,5 @@
 const TOKENS = /"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s"{}[\],:]+/g;
+const STRINGS = /"[^"\\]*(?:\\.[^"\\]*)*"/g;
 const DEEPEST = 32;
 
 /**
@@ -40,9 +41,13 @@ export function partsOf(text: string): string[] {
   return found.filter(Boolean);
 }
 
-/** Returns the text of each field of a valid JSON object, by name, so that no number passes through a float. */
+/**
+ * Returns the text of each field of a valid JSON object, by name, so that no number passes through a float.
+ * An accented letter that came as an escape is written as itself.
+ */
 export function fieldsOf(object: string): Map<string, string> {
-  const fields = partsOf(object.trim()).flatMap((part) => {
+  const legible = object.trim().replace(STRINGS, (text) => JSON.stringify(JSON.parse(text)));
+  const fields = partsOf(legible).flatMap((part) => {
     const [, name, value = ""] = /^("[^"\\]*(?:\\.[^"\\]*)*")\s*:\s*(.*)$/s.exec(part) ?? [];
     return name ? [[JSON.parse(name) as string, value] as const] : [];
   });
