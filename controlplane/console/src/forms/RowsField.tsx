@@ -1,6 +1,7 @@
 import { Box, Button, Group, TextInput } from "@mantine/core";
+import { useCallbackRef } from "@mantine/hooks";
 import { Plus, X } from "lucide-react";
-import { use, useRef } from "react";
+import { memo, use, useRef } from "react";
 import { defineWords } from "../text/words";
 import { Field } from "./Field";
 import classes from "./forms.module.css";
@@ -47,6 +48,9 @@ export function RowsField({ named, ...field }: FieldProps & { named: boolean }) 
     const next = named ? Object.fromEntries(entries) : entries.map(([, each]) => each);
     type(all, entries.length ? next : undefined);
   }
+  const onEdit = useCallbackRef((id: number, part?: Partial<Row>) =>
+    change(rows.flatMap((row) => (row.id !== id ? [row] : part ? [{ ...row, ...part }] : []))),
+  );
   function add() {
     change([...rows, { id: ++lastId, key: "", value: undefined }]);
     focusSoon(() => list.current?.previousElementSibling);
@@ -65,42 +69,11 @@ export function RowsField({ named, ...field }: FieldProps & { named: boolean }) 
     <Frame field={{ ...field, problems: outside(problems, [...kept.keys()]) }}>
       {member(before, name)}
       {rows.map((row, at) => {
-        const label = `${name} ${at + 1}`;
         const key = keys.get(row);
-        const edit = (part: Partial<Row>) => change(rows.with(at, { ...row, ...part }));
-        return (
-          <Group key={row.id} gap={4} wrap={tall ? "wrap" : "nowrap"} align="start">
-            {named && (
-              <TextInput
-                w="38%"
-                aria-label={t.nameOf(label)}
-                value={row.key}
-                onChange={(event) => edit({ key: event.currentTarget.value })}
-                placeholder={exampleKey ?? t.name}
-                error={key === undefined && row.value !== undefined && (row.key ? t.repeated : t.nameless)}
-                readOnly={readOnly}
-                spellCheck={false}
-              />
-            )}
-            <Box flex={tall ? "100%" : 1} miw={0} className={tall ? classes.tall : undefined}>
-              <Field
-                name={label}
-                schema={item}
-                value={row.value}
-                onChange={(each) => edit({ value: each })}
-                problems={key === undefined ? [] : under(problems, key)}
-                plain={plain}
-                required
-                bare
-              />
-            </Box>
-            {!readOnly && (
-              <Box mt={5}>
-                <Tool label={t.remove(label)} icon={X} onClick={() => change(rows.toSpliced(at, 1))} />
-              </Box>
-            )}
-          </Group>
-        );
+        const fault = key === undefined && row.value !== undefined && (row.key ? t.repeated : t.nameless);
+        const own = key === undefined ? [] : under(problems, key);
+        const field = { name: `${name} ${at + 1}`, schema: item, problems: own, plain };
+        return <RowFields key={row.id} {...{ row, field, named, tall, fault, exampleKey, onEdit }} />;
       })}
       <Box ref={list} fz="xs" c="dimmed">
         {readOnly ? (
@@ -120,3 +93,47 @@ export function RowsField({ named, ...field }: FieldProps & { named: boolean }) 
     </Frame>
   );
 }
+
+type RowProps = {
+  row: Row;
+  field: Omit<FieldProps, "value" | "onChange">;
+  named: boolean;
+  tall: boolean;
+  fault: string | false;
+  exampleKey?: string;
+  /** It must stay the same function. Without `part`, it removes the row. */
+  onEdit: (id: number, part?: Partial<Row>) => void;
+};
+
+/** Is drawn again only when it changes, so that a long table of columns does not slow typing elsewhere. */
+const RowFields = memo(
+  function RowFields({ row, field, named, tall, fault, exampleKey, onEdit }: RowProps) {
+    const t = useWords();
+    const { readOnly } = use(Form);
+    return (
+      <Group gap={4} wrap={tall ? "wrap" : "nowrap"} align="start">
+        {named && (
+          <TextInput
+            w="38%"
+            aria-label={t.nameOf(field.name)}
+            value={row.key}
+            onChange={(event) => onEdit(row.id, { key: event.currentTarget.value })}
+            placeholder={exampleKey ?? t.name}
+            error={fault}
+            readOnly={readOnly}
+            spellCheck={false}
+          />
+        )}
+        <Box flex={tall ? "100%" : 1} miw={0} className={tall ? classes.tall : undefined}>
+          <Field {...field} value={row.value} onChange={(value) => onEdit(row.id, { value })} required bare />
+        </Box>
+        {!readOnly && (
+          <Box mt={5}>
+            <Tool label={t.remove(field.name)} icon={X} onClick={() => onEdit(row.id)} />
+          </Box>
+        )}
+      </Group>
+    );
+  },
+  (before, after) => JSON.stringify(before) === JSON.stringify(after),
+);

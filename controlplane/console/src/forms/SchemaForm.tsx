@@ -1,5 +1,6 @@
 import { Alert, Stack } from "@mantine/core";
 import { CircleAlert } from "lucide-react";
+import { useMemo } from "react";
 import type { CodeLanguage } from "../code/CodeEditor";
 import classes from "./forms.module.css";
 import { Members, memberNames } from "./GroupField";
@@ -30,8 +31,9 @@ export function SchemaForm({ schema: given, problems = [], readOnly = false, lan
   const schema = resolve(root, root);
   const value = isMapping(rest.value) ? rest.value : {};
   const loose = outside(problems, memberNames({ schema, value }));
+  const form = useMemo(() => ({ root, readOnly, language }), [root, readOnly, language]);
   return (
-    <Form value={{ root, readOnly, language }}>
+    <Form value={form}>
       <Stack gap="sm" className={classes.form}>
         {loose.length > 0 && (
           <Alert color="red" p="xs" icon={<CircleAlert size={16} aria-hidden />}>

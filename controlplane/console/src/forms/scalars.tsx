@@ -47,7 +47,7 @@ export function TextField(field: FieldProps) {
         placeholder={placeholder}
         readOnly={readOnly}
         maxDropdownHeight={300}
-        // A form may have hundreds of these, and each is drawn again at every key.
+        // A form may have hundreds of these.
         comboboxProps={{ keepMounted: false }}
         spellCheck={false}
       />
