@@ -129,7 +129,7 @@ def _classify_reply(error: ClientError, address: str) -> Failure:
         status=status,
         operation=error.operation_name,
         address=address,
-        reason=message if code.isdigit() else f"{code}: {message}",
+        reason=message if code.isdigit() else ": ".join([code, message]),
     )
     if status in _TRANSIENT_STATUSES or code in _TRANSIENT_CODES:
         return Unavailable(text)

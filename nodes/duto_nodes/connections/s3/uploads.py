@@ -123,11 +123,12 @@ class Uploads:
         except ClientError as error:
             if code_of(error) != "AccessDenied":
                 raise
+            pattern = f"{self._bucket}/{key.rpartition(PROBE_PREFIX)[0]}{PROBE_PREFIX}*"
             raise Misconfigured(
                 tr(
                     "Duto tries the store's conditional writes on a small file, which it then deletes. "
                     "The account needs s3:DeleteObject on {pattern}",
-                    pattern=f"{self._bucket}/{key.rpartition(PROBE_PREFIX)[0]}{PROBE_PREFIX}*",
+                    pattern=pattern,
                 )
             ) from None
         if multipart:

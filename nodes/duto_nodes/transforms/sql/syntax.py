@@ -16,6 +16,8 @@ ErrorKind = Literal["own", "missing_column", "missing_function", "other"]
 _MISSING_COLUMN = re.compile(
     r"Referenced column .* not found|does not have a column named|in (EXCLUDE|REPLACE) list not"
 )
+_HIDDEN_COLUMN = re.compile(r""", "[\w.]*_duto_\w+"|"[\w.]*_duto_\w+", | Candidate bindings:[ :]*"[\w.]*_duto_\w+"$""")
+"""Matches a column of Duto's own among the names that DuckDB suggests."""
 
 
 class QueryError(Exception):
@@ -40,7 +42,7 @@ class QueryError(Exception):
         except ValueError:
             return cls(" ".join(text.split()), kind="other")
         position = int(details["position"]) if "position" in details else None
-        message = " ".join(details["exception_message"].split())[:1000]
+        message = _HIDDEN_COLUMN.sub("", " ".join(details["exception_message"].split()))[:1000]
         if _MISSING_COLUMN.search(message):
             return cls(message, position, "missing_column")
         return cls(
