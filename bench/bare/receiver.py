@@ -38,6 +38,10 @@ def serve(servers: str, topic: str, port: str) -> None:
         await send({"type": "http.response.start", "status": status, "headers": [(b"content-length", b"0")]})
         await send({"type": "http.response.body"})
 
+    listen(app, port)
+
+
+def listen(app: Any, port: str) -> None:
     gc.freeze()
     gc.set_threshold(200_000)
     quiet: dict[str, Any] = {"access_log": False, "log_level": "warning", "server_header": False}

@@ -5,7 +5,6 @@ and the id. It imports nothing of Duto's, never recovers, and runs until it is k
 """
 
 import asyncio
-import gc
 import hmac
 import sqlite3
 import sys
@@ -13,9 +12,9 @@ from base64 import b64encode
 from typing import Any
 
 import msgspec
-import uvicorn
 from confluent_kafka import Producer
 
+from bench.bare.receiver import listen
 from bench.bare.sign_in import client
 
 
@@ -63,10 +62,7 @@ def serve(servers: str, topic: str, port: str, ids_topic: str, index_path: str, 
         await send({"type": "http.response.start", "status": status, "headers": [(b"content-length", b"0")]})
         await send({"type": "http.response.body"})
 
-    gc.freeze()
-    gc.set_threshold(200_000)
-    quiet: dict[str, Any] = {"access_log": False, "log_level": "warning", "server_header": False}
-    uvicorn.run(app, port=int(port), loop="uvloop", http="httptools", lifespan="off", proxy_headers=False, **quiet)
+    listen(app, port)
 
 
 if __name__ == "__main__":

@@ -44,10 +44,16 @@ def test_a_draft_is_compared_and_nothing_moves(cli, duto, pipeline, broker, data
     def send(*ids):
         assert pipeline.post(lines(*ids), {"Content-Type": "application/x-ndjson"}).status_code == 202
 
+    def exact_counts():
+        topics = pipeline.topics()
+        if all(each["exact"] and all(group["lag_exact"] for group in each["groups"]) for each in topics.values()):
+            return {name: (topic["messages"], topic["groups"]) for name, topic in topics.items()}
+        return None
+
     def snapshot():
         with AdminClient({"bootstrap.servers": broker.bootstrap_servers}) as admin:
             groups = admin.list_consumer_groups().result().valid
-        topics = {name: (topic["messages"], topic["groups"]) for name, topic in pipeline.topics().items()}
+        topics = wait_for(exact_counts, 90, "exact counts")
         ours = {group.group_id for group in groups if pipeline.name in group.group_id}
         return ours, topics, query(database, "SELECT * FROM orders ORDER BY id"), pipeline.dead_letters(2)
 

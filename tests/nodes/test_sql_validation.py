@@ -4,7 +4,9 @@ import duckdb
 import pytest
 from pydantic import ValidationError
 
+from duto_nodes.transforms.sql import NODE
 from duto_nodes.transforms.sql.engine import Engine
+from duto_runtime.secrets.redaction import flagged
 from tests.support.sql_transform import flaws
 
 COLUMNS = {"id": "integer", "total": "decimal", "cpf": "text", "itens": "json"}
@@ -128,3 +130,8 @@ def test_settings_are_checked():
     for columns in ({"a": "money"}, {"a": "text", "A": "text"}, {"_duto_position": "text"}):
         with pytest.raises(ValidationError):
             flaws("from messages", columns)
+
+
+def test_a_lookup_s_dsn_counts_as_a_credential():
+    config = NODE.config(query="from messages", lookups=LOOKUPS)
+    assert [path for path, _ in flagged(config, "secret")] == [("lookups", name, "dsn") for name in LOOKUPS]

@@ -69,6 +69,14 @@ def _setting_rows(model: Schema, definitions: Schema, prefix: str) -> Iterator[s
         for alternative in alternatives:
             if "properties" in alternative:
                 yield from _setting_rows(alternative, definitions, f"{prefix}{key}.")
+            for reference in _entry_models(alternative):
+                yield from _setting_rows(definitions[reference], definitions, f"{prefix}{key}.NAME.")
+
+
+def _entry_models(schema: Schema) -> list[str]:
+    """Returns the name of the model of a mapping's values, if they have one."""
+    values = [*schema.get("patternProperties", {}).values(), schema.get("additionalProperties")]
+    return [each["$ref"].rpartition("/")[2] for each in values if isinstance(each, dict) and "$ref" in each]
 
 
 def _type_name(schema: Schema) -> str:

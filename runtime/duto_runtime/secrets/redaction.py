@@ -38,6 +38,10 @@ def flagged(settings: BaseModel, flag: str, path: SettingPath = ()) -> Iterator[
             yield here, value
         elif isinstance(value, BaseModel):
             yield from flagged(value, flag, here)
+        elif isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if isinstance(item, BaseModel):
+                    yield from flagged(item, flag, (*here, key))
 
 
 class Redactor:
