@@ -141,6 +141,22 @@ def test_a_column_that_would_round_a_version_refuses_it(db):
     assert "would not keep the version" in reasons[1]
 
 
+@postgres_only
+def test_a_trigger_may_keep_a_row_but_not_overwrite_its_version(db):
+    db.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, v timestamptz, does text);"
+        "CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN"
+        " IF new.does = 'skip' THEN RETURN old; ELSIF new.does = 'touch' THEN new.v = now(); END IF; RETURN new;"
+        "END$$; CREATE TRIGGER touch BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION touch()"
+    )
+    node = db.open(**VERSION)
+    low, middle, high = ({"id": 1, "v": f"2020-01-0{day}T10:00:00.123456789Z"} for day in (1, 2, 3))
+    assert send(db, node, low, low | {"id": 2}, middle, high | {"does": "skip"}, delete(b"2")) == {}
+    with pytest.raises(Misconfigured, match=r'a trigger of table public\.t overwrites the version in column "v"'):
+        send(db, node, high | {"does": "touch"})
+    assert db.column("SELECT v::date::text FROM t") == ["2020-01-02"]
+
+
 def test_items_of_any_shape_lose_nothing(db):
     own = {"id": 70, "itens_id": 71, "Position": "top", "sku": "a"}
     messages = [{"id": 1, "Itens": [own, own, "x", None]}, {"id": 2, "itens": {"sku": "a"}}, {"id": 3, "itens": None}]
@@ -178,6 +194,25 @@ def test_a_child_table_of_the_users_with_a_foreign_key(db):
     replaced = order(3, 2, "bad"), {"id": 3, "v": 2, "itens": [{"id": 5}]}
     assert list(send(db, node, *replaced, order(2, 1, "b"))) == [0]
     assert db.sql("SELECT pedido, id FROM itens ORDER BY 1") == [(1, None), (3, 5)]
+
+
+def test_an_items_own_id_is_not_taken_for_its_parents(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    db.sql("CREATE TABLE itens (id int, pedido_id int)")
+    with pytest.raises(Misconfigured, match=r'(?i)either "id" or "pedido_id" of table \S+ could hold the key'):
+        db.load({"id": 1, "itens": []}, **CHILDREN)
+    db.sql("CREATE TABLE numbered (id int, position int, produto_id int, PRIMARY KEY (id, position))")
+    db.sql("CREATE TABLE linked (id int, pedido_id int, FOREIGN KEY (pedido_id) REFERENCES t (id))")
+    node = db.open(**UPSERT, children={"a": "numbered", "b": "linked"})
+    assert send(db, node, {"id": 1, "a": [{"produto_id": 5}], "b": [{"id": 70, "pedido_id": "1"}, {"id": 71}]}) == {}
+    assert db.sql("SELECT * FROM numbered") == [(1, 1, 5)]
+    assert db.sql("SELECT * FROM linked ORDER BY id") == [(70, 1, 1), (71, 1, 2)]
+    if db.schema == "public":
+        assert send(db, node, {"id": 1, "b": [{"id": 70, "pedido_id": 9}]}) == {}
+        assert db.sql("SELECT pedido_id, b_pedido_id FROM linked") == [(1, 9)]
+        db.sql("CREATE TABLE counted (id serial, pedido int)")
+        with pytest.raises(Misconfigured, match="has no columns for the key"):
+            db.node(**UPSERT, children={"a": "counted"}).check()
 
 
 @postgres_only
@@ -270,6 +305,10 @@ def test_check_names_the_rights_that_related_tables_need(db):
     db.sql(f"GRANT USAGE ON SCHEMA public TO {role}; GRANT ALL ON t, _duto_nodes TO {role}")
     db.sql(f"GRANT INSERT ON itens TO {role}")
     with pytest.raises(Misconfigured, match=r'DELETE ON "public"."itens".*CREATE ON SCHEMA') as error:
+        db.node(dsn=dsn, **BOTH).check()
+    db.sql(str(error.value).partition("Run: ")[2])
+    db.sql("ALTER TABLE itens DROP position")
+    with pytest.raises(Misconfigured, match="needs a column that numbers its items") as error:
         db.node(dsn=dsn, **BOTH).check()
     db.sql(str(error.value).partition("Run: ")[2])
     assert "may load public.t, public.itens" in db.node(dsn=dsn, **BOTH).check()

@@ -107,6 +107,13 @@ def test_with_a_version_only_an_equal_one_is_decided_by_arrival_and_an_array_sta
     assert outcome(redriven(message(b"7", EVENT, 5)), *taken, traits=traits) == expected
 
 
+def test_a_later_null_array_does_not_replace_the_items_of_a_redriven_message():
+    traits = Traits(upsert=True, partial_updates=True, row_key=("id",), child_arrays=("itens",))
+    again = redriven(message(b"7", {"id": 7, "status": "pago", "Itens": [1]}, 5))
+    later = message(b"7", {"id": 7, "status": None, "Itens": None}, 6)
+    assert outcome(again, later, traits=traits) == [{"id": 7, "Itens": [1]}]
+
+
 def test_the_fields_that_stay_keep_every_digit():
     checker, again = ConflictChecker(TABLE), redriven(message(b"7", b'{"id":7,"a":1.10000000000000000001,"b":1}'))
     checker.watch(arrival := checker.arrival(again, "in"))

@@ -31,7 +31,7 @@ def why_not_verifiable(output: TypedNode, writers: Iterable[TypedNode]) -> str |
         return tr("it has mode: append, so its tables hold every change instead of the current rows")
     if output.traits.row_version:
         return tr("it has `version`, so it skips the changes of a source that lower that field")
-    if output.traits.child_tables:
+    if output.traits.child_arrays:
         return tr("it has `children`, so it divides a source's row among several tables")
     if fields := [field for field in output.traits.row_scope if field not in _FIELDS_OF_A_TABLE]:
         return tr("its `table` has the field {{{field}}}, which may divide a source table's rows", field=fields[0])

@@ -34,7 +34,11 @@ class Update(NamedTuple):
 
 
 def is_upserted(message: Message, traits: Traits) -> bool:
-    return traits.upsert or (traits.mirrors and any(name in _CHANGE_HEADERS for name, _ in message.headers or ()))
+    return traits.upsert or (traits.mirrors and _is_change_event(message))
+
+
+def _is_change_event(message: Message) -> bool:
+    return any(name in _CHANGE_HEADERS for name, _ in message.headers or ())
 
 
 def update_of(message: Message, traits: Traits) -> Update | None:
@@ -61,6 +65,8 @@ def update_of(message: Message, traits: Traits) -> Update | None:
     if value is None:
         return Update(row, texts, None)
     fields = frozenset(map(str.lower, value)).difference(map(str.lower, key))
+    if traits.child_arrays and not _is_change_event(message):  # A null array keeps the row's items.
+        fields -= {name.lower() for name in value if value[name] is None and name.lower() in traits.child_arrays}
     if not traits.row_version:
         return Update(row, texts, fields)
     name = traits.row_version.lower()

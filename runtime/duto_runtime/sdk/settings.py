@@ -145,8 +145,8 @@ class Traits:
     """The template fields that choose the table or index within which an upsert's key is unique."""
     row_version: str = ""
     """The field by which an upsert skips a message that is older than its row, whenever that message arrives."""
-    child_tables: bool = False
-    """The upsert loads the items of some arrays into other tables."""
+    child_arrays: tuple[str, ...] = ()
+    """The fields, in lower case, whose items the upsert loads into other tables."""
     truncates: bool = False
     """The node is an Output whose reload removes everything that its destination held, at once or by a swap."""
     swaps: bool = False

@@ -255,6 +255,11 @@ def has_constraints(connection: Connection, table: Table, key: set[str]) -> bool
     return has_other_keys or has_column_rules or connection.execute(_CONSTRAINTS, [table.sql.as_string()]).rowcount > 0
 
 
+def has_triggers(connection: Connection, table: Table) -> bool:
+    statement = "SELECT FROM pg_trigger WHERE tgrelid = $1::regclass AND NOT tgisinternal"
+    return connection.execute(statement, [table.sql.as_string()]).rowcount > 0
+
+
 def has_rows(connection: Connection, table: TableName) -> bool:
     """Says whether the table has rows. One that the role may not read is assumed to have some."""
     try:

@@ -18,6 +18,7 @@ from duto_nodes.outputs.postgres.offset_store import OffsetStore, find_usable_sc
 from duto_nodes.outputs.postgres.schema import column_name, require_unique_index
 from duto_nodes.outputs.tables.columns import match_name
 from duto_nodes.outputs.tables.names import TableName, TableTemplate
+from duto_nodes.outputs.tables.related import POSITION
 from duto_nodes.outputs.tables.reload import cannot_swap
 from duto_runtime.sdk.errors import Misconfigured, Unavailable
 
@@ -86,6 +87,7 @@ def check_privileges(connection: Connection, config: PostgresConfig, offset_stor
         key = [match_name(column_name(field), table.columns) or field for field in config.key]
         for child in filter(None, map(related.get, config.related_tables(table.name).children.values())):
             child_key_columns(connection, child, table.name, key, table.name)
+            _require_position(connection, child)
     names = ", ".join(str(each.name) for each in existing)
     findings = [
         tr("signed in as {role}", role=role),
@@ -101,6 +103,19 @@ def check_privileges(connection: Connection, config: PostgresConfig, offset_stor
         if tables:
             findings.append(tr("may swap the rows of {tables}", tables=", ".join(str(each.name) for each in tables)))
     return join("; ", findings)
+
+
+def _require_position(connection: Connection, child: Table) -> None:
+    """Raises `Misconfigured` if the child table lacks the position, and the role may not add it."""
+    if not (match_name(POSITION, child.columns) or connection.execute(_IS_OWNER, [child.sql.as_string()]).rowcount):
+        statement = sql.SQL("ALTER TABLE {} ADD {} integer").format(child.sql, sql.Identifier(POSITION))
+        raise Misconfigured(
+            tr(
+                "table {table} needs a column that numbers its items, which only its owner can add. Run: {sql}",
+                table=child.name,
+                sql=statement.as_string(),
+            )
+        )
 
 
 def _missing_table_privileges(connection: Connection, table: Table, config: PostgresConfig) -> Iterator[sql.Composable]:

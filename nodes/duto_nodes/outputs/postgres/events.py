@@ -8,7 +8,14 @@ from psycopg import sql
 
 from duto_i18n import tr
 from duto_nodes.connections.postgres import Connection
-from duto_nodes.outputs.postgres.catalog import Catalog, Table, fetch_foreign_keys, has_constraints, lock_id
+from duto_nodes.outputs.postgres.catalog import (
+    Catalog,
+    Table,
+    fetch_foreign_keys,
+    has_constraints,
+    has_triggers,
+    lock_id,
+)
 from duto_nodes.outputs.postgres.loader import Loader, find_duplicates
 from duto_nodes.outputs.postgres.schema import column_name
 from duto_nodes.outputs.postgres.statements import Statements
@@ -35,7 +42,7 @@ from duto_nodes.outputs.tables.versions import (
     judge_events,
     other_key_error,
 )
-from duto_runtime.sdk.errors import Rejected
+from duto_runtime.sdk.errors import Misconfigured, Rejected
 
 _ROUNDING_TYPES = ("date", "timestamp", "timestamptz")
 _MICROSECOND = Decimal("0.000001")
@@ -85,12 +92,17 @@ class EventLoader(Loader):
             stale = self._find_stale(table, related.deleted, rows, keys, version, versions, reread)
             applied = [index for index in applied if index not in stale]
         children = {field: self._prepare_child(child, table, rows.key) for field, child in related.children.items()}
+        may_overwrite_versions = any(versions) and has_triggers(self._connection, table)
         for indexes in self._rounds(table, rows.key, list(children.values()), keys, applied):
             replaced = {field: {at: each[at] for at in indexes if at in each} for field, each in arrays.items()}
             # This order suits a foreign key from the items to their parent.
             for field, child in children.items():
                 self._delete_items(child, rows, list(replaced[field]))
-            self._write(table, rows if len(indexes) == rows.count else rows.take(indexes), assume_new_keys)
+            part = rows if len(indexes) == rows.count else rows.take(indexes)
+            if may_overwrite_versions:
+                self._write_and_compare(table, part, version, [versions[index] for index in indexes])
+            else:
+                self._write(table, part, assume_new_keys)
             for field, child in children.items():
                 with naming_array(field):
                     self._insert_items(child.name, field, rows, keys, replaced[field], precheck_casts)
@@ -133,6 +145,29 @@ class EventLoader(Loader):
             fields[DELETED_VERSION] = FieldValues(list(verdicts.deleted.values()))
             Statements(self._connection, record, Rows(len(verdicts.deleted), fields, rows.key)).upsert()
         return set(verdicts.stale)
+
+    def _write_and_compare(
+        self, table: Table, rows: Rows, field: VersionField, versions: Sequence[Version | None]
+    ) -> None:
+        """Raises `Misconfigured` if a trigger stores another version, such as `now()`, which makes later events stale.
+
+        A trigger may still keep a row as it was.
+        """
+        self._stream.finish()
+        statements, lookups = Statements(self._connection, table, rows), [(table, _as_text(field.column))]
+        (before,) = statements.look_up(lookups)
+        self._upsert(table, rows)
+        (after,) = statements.look_up(lookups)
+        for sent, old, new in zip(versions, before, after, strict=True):
+            if sent and new != old and not _is_kept(sent, field.read_stored(new)):
+                raise Misconfigured(
+                    tr(
+                        'a trigger of table {table} overwrites the version in column "{column}", so Duto could not '
+                        "tell which events are late. Make the trigger set another column, or rename the field",
+                        table=table.name,
+                        column=field.column,
+                    )
+                )
 
     def _prepare_deleted(self, name: TableName, parent: Table, key: Sequence[str]) -> Table:
         """Creates the table of deleted keys, or keeps the types of its key in step with the parent's."""
@@ -185,7 +220,7 @@ class EventLoader(Loader):
     ) -> None:
         """Inserts the items of each key's last array. Those of its earlier arrays are only checked."""
         last = set({keys[index]: index for index in arrays}.values())
-        for rows, indexes in item_rows(field, arrays, self._key_columns[name].values()):
+        for rows, indexes in item_rows(field, arrays, parents, self._key_columns[name]):
             table, rows = self._fit_table(name, self._match_columns(name, rows), precheck_casts)
             rows = Rows(rows.count, rows.fields | _key_fields(self._key_columns[name], parents, indexes))
             if not last.issuperset(indexes):
@@ -205,9 +240,10 @@ def child_key_columns(
     `live` is the user's table, and `parent` is that or its shadow table.
     """
     require_same_parent(child.name, live, (column.comment for column in child.columns.values()))
-    writable = [name for name, column in child.columns.items() if not column.generated]
+    writable = {name: column.origin for name, column in child.columns.items() if not column.generated}
+    serials = [{name} for name, column in child.columns.items() if (column.default or "").startswith("nextval(")]
     foreign_keys = fetch_foreign_keys(connection, child.name, parent)
-    return find_key_columns(child.name, live, key, writable, child.unique_keys, foreign_keys)
+    return find_key_columns(child.name, live, key, writable, [*child.unique_keys, *serials], foreign_keys)
 
 
 def _key_fields(columns: _KeyColumns, rows: Rows, indexes: Sequence[int]) -> dict[str, FieldValues]:
@@ -220,10 +256,16 @@ def _as_text(column: str) -> sql.Composed:
     return sql.SQL("to_jsonb({}) #>> ARRAY[]::text[]").format(sql.Identifier("t", column))
 
 
+def _is_kept(sent: Version, stored: Version | None) -> bool:
+    return bool(
+        stored and stored.parsed and sent.parsed and abs(stored.parsed.value - sent.parsed.value) < _MICROSECOND
+    )
+
+
 def _as_stored(sent: Version, text: str, column: str, sql_type: str) -> Version:
     """Returns the version that a column of times keeps, since later events are compared with that."""
     stored = Version.of(text)
-    if not (stored.parsed and sent.parsed and abs(stored.parsed.value - sent.parsed.value) < _MICROSECOND):
+    if not _is_kept(sent, stored):
         raise Rejected(
             tr(
                 'column "{column}" is {type}, and would not keep the version {value} as it is. Make it timestamptz',

@@ -65,7 +65,7 @@ class ChildLoad(TableLoad):
         fields, texts = key_of(list(arrays))
         deletes = Rows(len(arrays), fields, tuple(fields), list(range(len(arrays))))
         parts = [(Converted(planned, deletes, texts if arrays else {}), [numbers[index] for index in arrays])]
-        for rows, indexes in item_rows(field, arrays, own_key.values()):
+        for rows, indexes in item_rows(field, arrays, parents.rows, own_key):
             fields, texts = key_of(indexes)
             items = self._convert(planned, map_to_columns(rows, planned.columns, planned.column_name), given=texts)
             planned, rows = items.planned, Rows(rows.count, items.rows.fields | fields)
@@ -144,7 +144,7 @@ def child_key_columns(
 ) -> dict[str, str]:
     """Returns the child table's columns for its parent's key, or raises `Misconfigured`."""
     require_same_parent(child.name, parent, (column.comment for column in child.columns.values()))
-    writable = [name for name, column in child.columns.items() if not column.generated]
+    writable = {name: column.origin for name, column in child.columns.items() if not column.generated}
     unique_keys = [set(child.key), *({name} for name, column in child.columns.items() if column.is_identity)]
     return find_key_columns(child.name, parent, key, writable, unique_keys, foreign_keys)
 

@@ -12,7 +12,7 @@ from duto_nodes.outputs.tables.columns import match_name, merge_spellings
 from duto_nodes.outputs.tables.names import TableName
 from duto_nodes.outputs.tables.related import POSITION
 from duto_nodes.outputs.tables.rows import ABSENT, Absent, FieldValues, Rows, fields_of
-from duto_nodes.outputs.tables.types import as_json
+from duto_nodes.outputs.tables.types import TypeOrigin, as_json, as_text
 from duto_runtime.sdk.errors import Misconfigured, Rejected
 
 _VALUE = "value"
@@ -59,20 +59,32 @@ def split_arrays(
     return Rows(rows.count, fields, rows.key, rows.deletes), arrays
 
 
-def item_rows(array_field: str, arrays: Arrays, key_columns: Collection[str]) -> Iterator[Items]:
-    """Yields the items in order, in chunks. `key_columns` are the child table's columns for the parent's key.
+def item_rows(array_field: str, arrays: Arrays, parent_rows: Rows, key_columns: Mapping[str, str]) -> Iterator[Items]:
+    """Yields the items in order, in chunks. `key_columns` has the child table's column for each of the parent's key.
 
     A field that is named like one of those, or like the position, gains the array's name as a prefix. So does a field
     that already has such a prefixed name, which keeps any two fields apart.
+
+    An item's `pedido_id` that repeats its parent's `id` is left out, since the foreign key of that name holds it. A
+    field with the name of the parent's own key stays, as it may be the item's id and equal only by chance.
     """
+    references = {
+        own.lower(): parent_rows.fields[name].values for name, own in key_columns.items() if own.lower() != name.lower()
+    }
     prefix = f"{array_field}_"
-    taken = "|".join(map(re.escape, [*key_columns, POSITION]))
+    taken = "|".join(map(re.escape, [*key_columns.values(), POSITION]))
     collides = re.compile(f"(?:{re.escape(prefix)})*(?:{taken})", re.IGNORECASE).fullmatch
     items = ((index, position, item) for index, array in arrays.items() for position, item in enumerate(array, 1))
     while chunk := list(islice(items, _CHUNK_ITEMS)):
         parents, positions, values = zip(*chunk, strict=True)
         objects = [value if type(value) is dict else {} if value is None else {_VALUE: value} for value in values]
         own = fields_of(objects, tr("the array"))
+        for name in own:
+            if keys := references.get(name.lower()):
+                pairs = zip(own[name].values, map(keys.__getitem__, parents), strict=True)
+                own[name] = FieldValues(
+                    [ABSENT if value is ABSENT or as_text(value) == as_text(key) else value for value, key in pairs]
+                )
         fields = {prefix + name if collides(name) else name: field for name, field in own.items()}
         yield Items(Rows(len(chunk), {POSITION: FieldValues(positions)} | fields), parents)
 
@@ -111,14 +123,14 @@ def find_key_columns(
     table: TableName,
     parent: TableName,
     key: Sequence[str],
-    columns: Collection[str],
+    columns: Mapping[str, TypeOrigin | None],
     unique_keys: Collection[set[str]],
     foreign_keys: Iterable[Mapping[str, str]],
 ) -> dict[str, str]:
     """Returns the column of an existing child table for each column of its parent's key.
 
     They are those of its only foreign key to the parent, or else those of the same names. Each of `foreign_keys` maps
-    the parent's columns to the child's.
+    the parent's columns to the child's. `columns` are the writable ones, with None for those that the user typed.
     """
     references = [each for each in foreign_keys if each.keys() == set(key)]
     if len(references) == 1:
@@ -128,11 +140,30 @@ def find_key_columns(
     if len(same_names) < len(key) or identifies_an_item:
         raise Misconfigured(
             tr(
-                "table {table} has no columns for the key ({key}) of {parent}. Give it one foreign key to that "
-                "table, or columns of those names that are not its own key",
+                "table {table} has no columns for the key ({key}) of {parent}. Give it one foreign key that refers "
+                "to exactly that key, or columns of those names that are not its own key",
                 table=table,
                 key=", ".join(key),
                 parent=parent,
             )
         )
+    if {*same_names.values(), match_name(POSITION, columns)} in unique_keys:
+        return same_names
+    # Beside a `pedido_id`, an `id` may be the item's own. Taking it for the parent's would delete other parents' items.
+    made_by_user = [name for name, origin in columns.items() if origin is None and name not in same_names.values()]
+    for own in same_names.values():
+        has_affix = re.compile(rf"(?i:.+_{re.escape(own)}|{re.escape(own)}_.+)|.*[a-z]{re.escape(own.title())}")
+        if columns[own] is not TypeOrigin.MIRRORED and (other := next(filter(has_affix.fullmatch, made_by_user), None)):
+            raise Misconfigured(
+                tr(
+                    'either "{column}" or "{other}" of table {table} could hold the key of {parent}. Say which with '
+                    "a foreign key, or make ({key}, {position}) a unique key",
+                    column=own,
+                    other=other,
+                    table=table,
+                    parent=parent,
+                    key=", ".join(same_names.values()),
+                    position=POSITION,
+                )
+            )
     return same_names

@@ -143,7 +143,7 @@ class TableConfig(NodeConfig):
             row_key=tuple(self.key),
             row_scope=() if isinstance(self.table, Unresolved) else TableTemplate(self.table).fields,
             row_version=self.version or "",
-            child_tables=bool(self.children),
+            child_arrays=tuple(map(str.lower, self.children)),
             truncates=self.on_reload != "keep",
             swaps=self.on_reload == "swap",
             destination=json.dumps(self.destination_parts()),
