@@ -312,6 +312,10 @@ def test_check_names_the_rights_that_related_tables_need(db):
         db.node(dsn=dsn, **BOTH).check()
     db.sql(str(error.value).partition("Run: ")[2])
     assert "may load public.t, public.itens" in db.node(dsn=dsn, **BOTH).check()
+    db.sql("CREATE TABLE _duto_deleted_t (id bigint PRIMARY KEY, _duto_version text)")
+    db.sql(f"REVOKE CREATE ON SCHEMA public FROM {role}; GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}")
+    assert send(db, db.open(dsn=dsn, epoch=2, **BOTH), delete(b"1"), order(1, 1, "a"), order(2, 1, "b")) == {}
+    assert items(db) == [(2, 1, "b")]
 
 
 @postgres_only
