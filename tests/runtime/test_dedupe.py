@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 
 import httpx
+import msgspec
 import pytest
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from duto_nodes.inputs.http import NODE
 from duto_runtime import Delivery, Message, Unavailable
@@ -49,7 +50,7 @@ async def sending(rig, folder):
         producer = DedupingProducer(copy, copy.status.healthy, committer)
 
         def send(value, ids):
-            return producer.emit([Message(value=value.encode())], [Delivery([id.encode() for id in ids], 1)])
+            return producer.emit([Message(b"k", value.encode())], [Delivery([id.encode() for id in ids], 1)])
 
         try:
             yield send
@@ -121,13 +122,35 @@ def test_ids_do_not_outlive_their_topic_and_a_failed_index_is_rebuilt(rig, tmp_p
     asyncio.run(run("second"))
 
 
+def test_a_lost_message_stays_lost_once_its_offset_is_reused_and_trimmed(rig, tmp_path, monkeypatch):
+    async def run(*ids):
+        async with sending(rig, tmp_path) as send:
+            for id in ids:
+                await send(id, id)
+
+    asyncio.run(run("a"))
+    # An empty topic under the old id stands for a log that has lost its messages.
+    topic = f"{rig.spec.pipeline}-cut"
+    rig.create_topics({topic: 3})
+    rig.change(targets={"": Target(topic, rig.spec.targets[""].id)})
+    monkeypatch.setattr(type(rig.cluster), "require_topics", lambda *_: None)
+    asyncio.run(run("b"))
+    assert values(rig) == ["b"]
+    admin = rig.cluster.admin()
+    for trimmed in admin.delete_records([TopicPartition(topic, number, -1) for number in range(3)]).values():
+        trimmed.result()
+    asyncio.run(run("b", "a", "a", "b"))
+    assert values(rig) == ["a"]
+
+
 def test_the_index_reuses_the_room_of_expired_ids(tmp_path):
     with closing(index.IdIndex(tmp_path / "ids.db")) as ids:
         ids.sort()
         now = index.oldest_kept() + index.RETENTION_MS
         ids.add(1, [(b"%d" % n, b"old") for n in range(1000)])
-        ids.add(now, [(b"1", b"new"), (b"1", b"newer")])
-        assert ids.find([b"%d" % n for n in range(1000)]) == {b"1": b"newer"}
+        new, newer = (msgspec.msgpack.encode([("", 0, offset, now)]) for offset in (1, 3))
+        ids.add(now, [(b"1", new), (b"1", newer)])
+        assert ids.find([b"%d" % n for n in range(1000)]) == {b"1": newer}
         ids.expire(2000)
         assert ids._db.execute("SELECT count(*) FROM ids").fetchone() == (2,)
 

@@ -12,7 +12,7 @@ from confluent_kafka import Message as Record
 
 from duto_i18n import tr
 from duto_runtime.dedupe.index import IdIndex, oldest_kept
-from duto_runtime.kafka.delivery_ids import Entry, id_records, read_ids, with_messages
+from duto_runtime.kafka.delivery_ids import RESTART_MARK, Entry, id_records, read_ids, with_messages
 from duto_runtime.kafka.end_offsets import wait_until_decided
 from duto_runtime.kafka.librdkafka import keep_alive
 from duto_runtime.kafka.writer import Writer
@@ -24,22 +24,27 @@ from duto_runtime.sdk.spec import Target
 _CLOCK_STEP_MS = 60_000
 """How far before its last known record the topic is read again, in case the brokers' clocks differ."""
 
+Places = dict[tuple[str | None, int | None], tuple[int, int]]
+"""By topic and partition, the offset and timestamp of a message."""
+
 
 class Pending:
     """One delivery on its way to Kafka. It is the callback of its messages' delivery reports."""
 
-    __slots__ = ("error", "ids", "last", "messages")
+    __slots__ = ("error", "first", "ids", "last", "messages")
 
     def __init__(self, ids: list[bytes], messages: Sequence[Message]) -> None:
         self.ids = ids
         self.messages = messages
-        self.last: dict[tuple[str | None, int | None], tuple[int | None, int]] = {}
-        """By topic and partition, the offset and timestamp of its last message."""
+        self.first: Places = {}
+        self.last: Places = {}
         self.error: KafkaError | None = None
 
     def __call__(self, error: KafkaError | None, record: Record) -> None:
         if error is None:
-            self.last[record.topic(), record.partition()] = record.offset(), record.timestamp()[1]
+            at = record.topic(), record.partition()
+            self.last[at] = place = record.offset() or 0, record.timestamp()[1]
+            self.first.setdefault(at, place)
         else:
             self.error = error
 
@@ -65,6 +70,8 @@ class Committer(ExitStack):
         self._index: IdIndex | None = None
         self._indexed_until = 0
         """The timestamp of the last record of ids that the index has."""
+        self._written: Places = {}
+        """The last message that the current writer put in each partition."""
         self._writer: Writer | None = None
         self.callback(self._drop_index)
 
@@ -89,7 +96,7 @@ class Committer(ExitStack):
             writer = copy.writer()
             wait_until_decided(copy.cluster, self._topic.name, [0])
             if self._catch_up(index):
-                self._writer = writer
+                self._writer, self._written = writer, {}
 
     async def commit(self, deliveries: list[Pending]) -> int:
         """Commits those that are new, and returns how many messages they have.
@@ -131,18 +138,27 @@ class Committer(ExitStack):
         return new
 
     async def _send(self, writer: Writer, deliveries: list[Pending]) -> list[Entry]:
-        """Sends the messages, and returns their ids once Kafka has said where each message is."""
+        """Sends the messages, and returns their ids and any restart marks once Kafka has said where each message is."""
         for each in deliveries:
             writer.send(each.messages, each)
         await asyncio.to_thread(writer.producer.flush)
         entries: list[Entry] = []
+        written = self._written
         for each in deliveries:
             if each.error is not None:
                 raise KafkaException(each.error)
-            anchors = [(self._routes[topic], partition, *last) for (topic, partition), last in each.last.items()]
-            encoded = msgspec.Raw(msgspec.msgpack.encode(anchors))
-            entries += [(id, encoded) for id in each.ids]
+            if begun := {
+                at: first for at, first in each.first.items() if at not in written or first[0] <= written[at][0]
+            }:
+                entries.append((RESTART_MARK, self._anchors(begun)))
+            written |= each.last
+            anchors = self._anchors(each.last)
+            entries += [(id, anchors) for id in each.ids]
         return entries
+
+    def _anchors(self, places: Places) -> msgspec.Raw:
+        anchors = [(self._routes[topic], partition, *place) for (topic, partition), place in places.items()]
+        return msgspec.Raw(msgspec.msgpack.encode(anchors))
 
     def _catch_up(self, index: IdIndex) -> bool:
         """Adds the ids that the index may lack. Returns False if the copy began to stop first."""

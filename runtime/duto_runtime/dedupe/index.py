@@ -2,10 +2,12 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import inf
 from pathlib import Path
 
-from duto_runtime.kafka.delivery_ids import RETENTION_MS, Entry
+from duto_runtime.kafka.delivery_ids import RESTART_MARK, RETENTION_MS, Entry, decode_anchors
 
 _LOOKED_UP_TOGETHER = 500
 _EXPIRED_TOGETHER = 200
@@ -44,15 +46,29 @@ class IdIndex:
         self._db.execute("CREATE INDEX IF NOT EXISTS by_id ON ids (id)")
 
     def find(self, ids: Sequence[bytes]) -> dict[bytes, bytes]:
-        """Returns the latest anchors of each of these ids that is known."""
-        found: dict[bytes, bytes] = {}
+        """Returns the latest anchors of each of these ids that is known, unless a later message took their place."""
+        found: dict[bytes, tuple[int, bytes]] = {}
         for start in range(0, len(ids), _LOOKED_UP_TOGETHER):
             chunk = ids[start : start + _LOOKED_UP_TOGETHER]
-            query = (
-                f"SELECT id, anchors FROM ids WHERE time >= ? AND id IN ({','.join('?' * len(chunk))}) ORDER BY rowid"
-            )
-            found.update(self._db.execute(query, [oldest_kept(), *chunk]))
-        return found
+            query = f"SELECT rowid, id, anchors FROM ids WHERE time >= ? AND id IN ({','.join('?' * len(chunk))})"
+            for row, id, anchors in self._db.execute(f"{query} ORDER BY rowid", [oldest_kept(), *chunk]):
+                found[id] = row, anchors
+        return dict(self._not_overwritten(found)) if found else {}
+
+    def _not_overwritten(self, found: Mapping[bytes, tuple[int, bytes]]) -> Iterator[tuple[bytes, bytes]]:
+        """Applies the restart marks. Once retention has trimmed a log, the log cannot show that it was truncated."""
+        rows = [(row, id, anchors) for id, (row, anchors) in found.items()]
+        rows += self._db.execute(
+            "SELECT rowid, id, anchors FROM ids WHERE id = ? AND rowid > ?", [RESTART_MARK, min(rows)[0]]
+        )
+        reused_from: dict[tuple[str, int], float] = defaultdict(lambda: inf)
+        for _, id, anchors in sorted(rows, reverse=True):
+            places = [((route, partition), offset) for route, partition, offset, _ in decode_anchors(anchors)]
+            if id == RESTART_MARK:
+                # A transaction's marker follows each id's message, so the offset just before a mark held none either.
+                reused_from.update({at: min(reused_from[at], offset - 1) for at, offset in places})
+            elif all(offset < reused_from[at] for at, offset in places):
+                yield id, anchors
 
     def expire(self, added: int) -> None:
         """Frees the room of some forgotten ids: more than were `added`, so that the file does not grow for ever."""

@@ -3,6 +3,9 @@
 A record's key is the ids of the node's topics, joined by commas. Its value is a MessagePack array of entries. An entry
 is the SHA-256 of a delivery's id, and its anchors: for each partition that the delivery wrote, an array of the route,
 the partition, and the offset and timestamp of its last message there.
+
+An entry with an empty id is a restart mark. Its anchors say where writing began in a partition, after a copy started or
+offsets went back. An earlier id whose message was at or past that place has lost it.
 """
 
 import sys
@@ -22,6 +25,8 @@ RETENTION_MS = 7 * 24 * 3600 * 1000
 
 Entry = tuple[bytes, msgspec.Raw]
 """An id's digest, and its encoded anchors."""
+
+RESTART_MARK = b""
 
 _ENTRIES_PER_RECORD = 250
 decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
