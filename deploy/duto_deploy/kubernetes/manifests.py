@@ -20,6 +20,7 @@ POD_INDEX = "apps.kubernetes.io/pod-index"
 USER = 10001
 
 _MOUNT = "/run/duto"
+_FENCED_FILE = ("--fenced-file", "/tmp/fenced")
 _UNROUTE_SECONDS = 5
 """How long a Listener keeps accepting after its pod is deleted, while the cluster's proxies learn of that."""
 _GRACE_SECONDS = 30
@@ -176,10 +177,12 @@ def _container(workload: Workload, secret: str, options: Options) -> Object:
             "ports": [{"name": "http", "containerPort": LISTEN_PORT}],
             "lifecycle": {"preStop": {"sleep": {"seconds": _UNROUTE_SECONDS}}},
         }
+        if workload.spec.delivery_ids:  # It holds a slot, which a restart of the old pod must not take back.
+            specific["args"] += _FENCED_FILE
     else:
         index = {"fieldRef": {"fieldPath": f"metadata.labels['{POD_INDEX}']"}}
         specific = {
-            "args": ["--slot", "$(DUTO_SLOT)", "--fenced-file", "/tmp/fenced"],
+            "args": ["--slot", "$(DUTO_SLOT)", *_FENCED_FILE],
             "env": [{"name": "DUTO_SLOT", "valueFrom": index}],
         }
     result: Object = merged(merged(container, specific), {"env": secrets.variables(secret, options)})
