@@ -89,14 +89,16 @@ def test_text_is_converted_from_its_declared_charset(serve):
     post(b"<a>\xe3</a>", "text/xml; charset=latin1")
     assert node.values == [text.encode()] * 3 + [b"<a>\xe3</a>"]
     assert node.messages[0].headers == [("content-type", b"application/json; charset=utf-8")]
-    refused = [post(b"\x81", f"application/json; charset={name}") for name in ("cp1252", "klingon", "zlib", "punycode")]
-    assert refused == [400, 415, 415, 415]
+    assert post(b"\x81", "application/json; charset=cp1252") == 400
+    for name in ("utf8mb4", "binary", "zlib", "punycode", "rot13", "mbcs"):
+        assert (post(text.encode(), f"application/json; charset={name}"), node.values[-1]) == (202, text.encode())
 
 
 def test_the_query_travels_without_its_credentials(serve):
     node = serve(auth={"type": "bearer", "token": "hunter2"})
     credentials = "access_token=x&apiKey=x&key=x&%73ecret=x&sig=x&senha=x&auth[user]=x&a=1;token=x&t=hunter2&hunter2"
-    headers = {"Authorization": "Bearer hunter2", "Duto-Query": "forged=1"}
+    credentials += "&hottok=x"
+    headers = {"Authorization": "Bearer hunter2", "Duto-Query": "forged=1", "X-Hotmart-Hottok": "x"}
     for query in (f"topic=payment&{credentials}&id=98765&chave_nfe=3%201", credentials, ""):
         assert node.post(b"", headers, f"/?{query}").status == 202
     assert [(each.value, each.headers) for each in node.messages] == [

@@ -113,6 +113,31 @@ def test_meta_answers_its_handshake_and_tells_its_events_apart(serve):
     assert post(sent, {"event": "APPROVED"}) == post(sent | {"errors": [{}]}) == post(sent, {}) == ()
 
 
+def test_a_meta_batch_that_is_too_large_for_a_message_is_divided(serve):
+    node = serve(auth={"type": "meta", "secret": SECRET})
+
+    def post(*entries):
+        body = json.dumps({"object": "whatsapp_business_account", "entry": entries})
+        return node.post(body, {"X-Hub-Signature-256": f"sha256={digest(body).hex()}"}).status
+
+    def entry(*values):
+        return {"id": "1", "changes": [{"field": "messages", "value": {"metadata": {"n": 1}} | it} for it in values]}
+
+    events = [{"id": f"w.{n}", "text": "x" * 3000} for n in range(1000)]
+    small = entry({"messages": events[:1]})
+    assert (
+        post(small, entry({"messages": events[1:500], "statuses": events[500:999]}, {"statuses": events[999:]})) == 200
+    )
+    bodies = list(map(json.loads, node.values))
+    values = [change["value"] for body in bodies for each in body["entry"] for change in each["changes"]]
+    assert [event for value in values for event in value.get("messages", []) + value.get("statuses", [])] == events
+    assert all(body["object"] for body in bodies)
+    assert all(value["metadata"] == {"n": 1} for value in values)
+    assert max(map(len, node.values)) <= 1024 * 1024
+    assert len({id for each in ids(node) for id in each}) == 1000
+    assert (post(small, entry({"messages": [{"id": "w", "text": "x" * 1_100_000}]})), node.emits) == (413, 1)
+
+
 def test_mercado_pago(serve):
     from mercadopago.webhook.validator import WebhookSignatureValidator
 
@@ -219,9 +244,19 @@ def test_only_a_clear_id_counts(serve):
     for value in ("null", '""', '" "', "{}", "[1]", "true", '"\\ud83d"', "{"):
         assert node.post(f'{{"evento": {{"id": {value}}}}}').status == 202
     assert set(ids(node)) == {()}
-    for value in ("0", "12345678901234567890123", "12345678901234567890124", '"a"', '"A"', '"\\u0061"'):
+    for value in ("0", '"0"', "12345678901234567890123", "12345678901234567890124", '"a"', '"A"', '"\\u0061"'):
         node.post(f'{{"evento": {{"id": {value}}}}}')
-    assert len(set(ids(node)) - {()}) == 5
+    assert len(set(ids(node)) - {()}) == 6
+    node.post('\ufeff{"evento": {"id": "a"}}'.encode())
+    assert ids(node)[-1] == ids(node)[-2]
+
+
+def test_the_id_of_an_item_is_not_that_of_the_object_around_it(serve):
+    node = serve(dedupe="id", split="itens")
+    for items in ('{"id": 7}', "{}", '{"id": null}'):
+        node.post(f'{{"id": 7, "itens": [{items}]}}')
+    of_item, of_object, of_null = ids(node)
+    assert (len({*of_item, *of_object}), of_null) == (2, ())
 
 
 @pytest.mark.parametrize(

@@ -17,11 +17,13 @@ from duto_nodes.inputs.http.content_type import ContentType, content_type
 from duto_nodes.inputs.http.errors import HttpError
 from duto_nodes.inputs.http.forms import form_json
 from duto_nodes.inputs.http.headers import QUERY_HEADER
+from duto_nodes.inputs.http.meta_batches import divide
 from duto_nodes.inputs.http.unreadable import UNREADABLE, explain
 from duto_runtime.sdk.message import MAX_MESSAGE_BYTES, Headers, Message, record_size
 
 MIB = 1024 * 1024
 MAX_REQUEST_BYTES = 16 * MIB
+MAX_META_BYTES = 4 * MIB
 MAX_MESSAGES = 100_000
 MAX_COPIED_BYTES = 32 * MIB
 """The most that a request's headers may come to, once every message has its copy."""
@@ -73,17 +75,18 @@ def inflate(body: bytes, limit: int) -> bytes:
 class BodyReader:
     """Reads bodies as the settings `key`, `split` and `form` say. Its methods raise `HttpError`."""
 
-    def __init__(self, key_field: str | None, split: bool | str | None, reads_forms: bool) -> None:
+    def __init__(self, key_field: str | None, split: bool | str | None, reads_forms: bool, is_meta: bool) -> None:
         self._read_key = field_reader(key_field) if key_field else None
         self._split = split
         self._find_array = field_finder(split) if isinstance(split, str) else None
         self._splits_arrays = bool(key_field if split is None else split)
         self._reads_forms = reads_forms
         self._parses = bool(key_field or split)
+        self._body_limit = MAX_META_BYTES if is_meta else MAX_MESSAGE_BYTES
 
     def limit(self, content: ContentType) -> int:
         """Returns the most bytes that a body of this type may have."""
-        return MAX_REQUEST_BYTES if content.is_lines or self._splits_arrays else MAX_MESSAGE_BYTES
+        return MAX_REQUEST_BYTES if content.is_lines or self._splits_arrays else self._body_limit
 
     def is_one_message(self, body: bytes, content: ContentType) -> bool:
         """Tells at a glance whether `decode` and `messages` would give only `whole`."""
@@ -114,9 +117,10 @@ class BodyReader:
             except UNREADABLE as error:
                 raise HttpError(400, explain(error, subject, tr("It is split, so send one JSON value"))) from None
             return self._item_messages(items, key, _with_type(headers, _JSON))
-        if len(body) > MAX_MESSAGE_BYTES:
-            raise too_large(MAX_MESSAGE_BYTES)
-        return [self.whole(body, key, headers)]
+        if len(body) > self._body_limit:
+            raise too_large(self._body_limit)
+        parts = _meta_parts(body) if len(body) > MAX_MESSAGE_BYTES else [body]
+        return [self.whole(part, key, headers) for part in parts]
 
     def whole(self, body: bytes, key: bytes | None, headers: Headers) -> Message:
         if self._read_key is None:
@@ -189,6 +193,18 @@ def _with_type(headers: Headers, described: bytes) -> Headers:
     if not any(name == "content-type" for name, _ in headers):
         return [*headers, ("content-type", described)]
     return [(name, described if name == "content-type" else value) for name, value in headers]
+
+
+def _meta_parts(body: bytes) -> list[bytes]:
+    parts = []
+    try:
+        for part in divide(body, MAX_MESSAGE_BYTES):
+            parts.append(part)
+            if len(part) > MAX_MESSAGE_BYTES or len(parts) > MAX_REQUEST_BYTES // MAX_MESSAGE_BYTES:
+                raise _too_large_part(tr("An event"))
+    except UNREADABLE:
+        raise too_large(MAX_MESSAGE_BYTES) from None
+    return parts
 
 
 def _lines(body: bytes) -> list[bytes]:

@@ -105,7 +105,8 @@ class HttpInputConfig(NodeConfig):
     JSON is otherwise accepted, and becomes a dead letter of the node that reads it. With `Content-Type:
     application/x-ndjson` or `application/jsonl` each line is one message and must be JSON; blank lines are skipped.
     `Content-Encoding: gzip` is decompressed, after any signature is checked. JSON and text, but not XML or HTML, are
-    converted to UTF-8 from the `charset` that `Content-Type` names. JSON that is parsed must have no lone surrogate such as `\\ud83d`.
+    converted to UTF-8 from the `charset` that `Content-Type` names, if it is a known one.
+    JSON that is parsed must have no lone surrogate such as `\\ud83d`.
 
     Request headers become lower-case message headers, except transport headers, Duto's own `duto-*`, and credentials.
     A header counts as a credential if its name has a word such as `auth`, `token`, `secret`, `signature`, `cookie` or
@@ -119,7 +120,7 @@ class HttpInputConfig(NodeConfig):
     | 401 | The token or signature is missing or wrong |
     | 408 | The sender stalls for 15 s, or keeps below 8 KiB/s |
     | 413 | A message passes 1 MiB, or a request 16 MiB (inflated or not), 100,000 lines or items, 10,000 form fields, or 32 MiB of headers over all its messages |
-    | 415 | The encoding is not gzip, or the charset is not known |
+    | 415 | The encoding is not gzip |
     | 431 | The request line and headers pass 32 KiB |
     | 503 | Kafka is unavailable, its disk is nearly full, or the copy is full or stopping. Send again after `Retry-After` |
 
@@ -229,7 +230,8 @@ class HttpInputConfig(NodeConfig):
         return SENDERS[self.auth.type if self.auth else "none"]
 
     def body_reader(self) -> BodyReader:
-        return BodyReader(self.key.field if self.key else None, self.split, reads_forms=self.form is not None)
+        key_field, is_meta = self.key.field if self.key else None, self.sender is SENDERS["meta"]
+        return BodyReader(key_field, self.split, reads_forms=self.form is not None, is_meta=is_meta)
 
     def messages_of(self, sample: Message) -> list[Message]:
         by_name = {name.lower(): value for name, value in sample.headers or ()}

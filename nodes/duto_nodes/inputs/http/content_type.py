@@ -11,14 +11,14 @@ from duto_nodes.inputs.http.errors import HttpError
 
 _LINES = {"application/x-ndjson", "application/ndjson", "application/jsonl", "application/jsonlines"}
 _DECLARED = re.compile(rb';\s*+charset\s*+=\s*+"?([\w.:-]+)', re.IGNORECASE)
-_CHARSETS = frozenset(aliases.values())
-"""Python's codecs that have a registered name. The others, such as punycode, are not charsets."""
+_CONVERTED = {name for name in aliases.values() if not name.endswith("_codec")} - {"utf_8", "ascii", "mbcs", "rot_13"}
+"""The charsets that need converting. Python's other codecs, such as zlib and punycode, are not charsets."""
 
 
 class ContentType(NamedTuple):
     media_type: str
     charset: str | None
-    """The declared charset, unless it is UTF-8 or a part of it."""
+    """The declared charset, unless it is UTF-8, a part of it, or a name that is not known."""
     is_lines: bool
     is_form: bool
     is_text: bool
@@ -28,11 +28,7 @@ class ContentType(NamedTuple):
         if self.charset is None:
             return text
         try:
-            if self.charset not in _CHARSETS:
-                raise LookupError
             return text.decode(self.charset).encode()
-        except LookupError:
-            raise HttpError(415, tr("The charset in Content-Type is not known. Send UTF-8.")) from None
         except UnicodeError:
             detail = tr("The body is not in the charset that Content-Type names. Name the one that it has.")
             raise HttpError(400, detail) from None
@@ -46,7 +42,7 @@ def content_type(header: bytes) -> ContentType:
     charset = aliases.get(name, name)
     return ContentType(
         media_type,
-        None if charset in ("", "utf_8", "ascii") else charset,
+        charset if charset in _CONVERTED else None,
         is_lines=media_type in _LINES,
         is_form=media_type == "application/x-www-form-urlencoded",
         is_text=media_type.endswith("json") or (media_type.startswith("text/") and not media_type.endswith("ml")),

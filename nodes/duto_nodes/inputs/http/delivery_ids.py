@@ -3,6 +3,7 @@
 Each id begins with where it was found, so that after a change of `dedupe` no new id is taken for an old one.
 """
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -32,16 +33,19 @@ def _header(name: str) -> IdReader:
     return read
 
 
-def _field(path: str) -> IdReader:
-    find = field_finder(path)
+def _field(path: str, array: str | None = None) -> IdReader:
+    """Reads the field of a body, or of an item of the `array` in it. The number 7 and the text "7" are two ids."""
+    find, place = field_finder(path), ("item", array, path) if array else ("field", path)
 
     def read(_request: Request, text: bytes) -> Sequence[bytes]:
         try:
-            found = bytes(find(text))
+            found = bytes(find(text.removeprefix(BOM_UTF8)))
             value = None if found in (b"true", b"false") else key_of(found, path)
         except UNREADABLE:
             return []
-        return [_id(("field", path, value))] if value and not value.isspace() else []
+        if not value or value.isspace():
+            return []
+        return [_id((*place, b'"' + value if found.startswith(b'"') else value))]
 
     return read
 
@@ -118,12 +122,14 @@ def _by_request(read: IdReader) -> DeliveryReader:
     return lambda request, body, messages: [Delivery(read(request, body), len(messages))]
 
 
-def _by_item(read: IdReader) -> DeliveryReader:
-    """Gives each item its own id. If no item has the field, the object around them may have it for all."""
+def _by_item(path: str, array: str | None) -> DeliveryReader:
+    """Gives each item its own id. If no item has the field, not even as null, the object around them may have it."""
+    read, find, of_request = _field(path, array), field_finder(path), _by_request(_field(path))
 
     def deliveries(request: Request, body: bytes, messages: Sequence[Message]) -> Sequence[Delivery]:
-        items = [Delivery(read(request, message.value or b""), 1) for message in messages]
-        return items if any(item.ids for item in items) else [Delivery(read(request, body), len(messages))]
+        if array and not any(find(message.value or b"") for message in messages):
+            return of_request(request, body, messages)
+        return [Delivery(read(request, message.value or b""), 1) for message in messages]
 
     return deliveries
 
@@ -131,5 +137,6 @@ def _by_item(read: IdReader) -> DeliveryReader:
 def delivery_reader(config: HttpInputConfig) -> DeliveryReader | None:
     if config.dedupe:
         field, header = config.dedupe.field, config.dedupe.header
-        return _by_item(_field(field)) if field else _by_request(_header(header or ""))
+        array = config.split if isinstance(config.split, str) else None
+        return _by_item(field, array) if field else _by_request(_header(header or ""))
     return _by_request(_OF_SENDER[config.auth.type]) if config.auth and config.traits().dedupes else None

@@ -18,7 +18,7 @@ _TRANSPORT = re.compile(
 # Senders name credentials as they please, so they are recognised by the words in a name.
 _CREDENTIAL = re.compile(
     r"""authori[sz]ation | authentication | cookie | signature | hmac | pass(word|wd|phrase|code) | credential | session
-    | secret | api-?key | (tokens?|auth|jwt|sessid)\d*\b
+    | secret | api-?key | hottok | (tokens?|auth|jwt|sessid)\d*\b
     | \b(auth[nz]|jw[es]|sig|sign|sid|pass|pwd|pin|t?otp|bearer|assertion|saml|oidc|csrf|xsrf|dpop|cert)\b""",
     re.VERBOSE,
 )
