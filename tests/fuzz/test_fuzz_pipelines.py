@@ -17,7 +17,7 @@ from duto_controlplane.pipeline.validate import validate
 from duto_controlplane.planning.compile import compile_pipeline
 from duto_controlplane.planning.plan import plan
 from duto_runtime.sdk.nodetype import installed_types
-from duto_runtime.secrets.redaction import secret_references
+from duto_runtime.secrets.redaction import replace_secrets, secret_references
 from tests.support.odd import ODD, spoilt
 
 TYPES = installed_types()
@@ -99,6 +99,8 @@ def test_any_settings_are_planned_or_explained(type):
     least = {
         name: {"secret": "s"} if schema["properties"][name].get("x-secret") else values[name][0] for name in needed
     }
+    if "examples" in schema:  # It needs one of several settings, none of which is required.
+        least = replace_secrets(schema["examples"][0], lambda *_: {"secret": "s"})
     assert problems_or_plan(around({"type": type, "config": least})) == []
     setting = st.sampled_from(list(values)).flatmap(lambda n: st.fixed_dictionaries({n: st.sampled_from(values[n])}))
 

@@ -1,7 +1,7 @@
 """Validates a project's document without running it, and reports all its problems at once."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -114,12 +114,8 @@ def _is_connection_setting(path: SettingPath) -> bool:
     return is_in_source or path[:1] in (("warehouse",), ("on_failure",))
 
 
-def _flagged_settings(project: Project | None, flag: str) -> Iterator[tuple[SettingPath, Any]]:
-    """Yields the path and value of each setting, of the project or of a task, that is declared with this flag."""
-    models: dict[SettingPath, BaseModel] = {(): project} if project else {}
-    models |= {("tasks", index): task for index, task in enumerate(project.tasks if project else ())}
-    for path, model in models.items():
-        yield from flagged(model, flag, path)
+def _flagged_settings(project: Project | None, flag: str) -> Iterable[tuple[SettingPath, Any]]:
+    return flagged(project, flag) if project else ()
 
 
 def _as_problem(flaw: ProjectProblem) -> Problem:
