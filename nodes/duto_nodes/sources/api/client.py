@@ -1,5 +1,7 @@
 """Requests one page of an API."""
 
+import re
+
 from yarl import URL
 
 from duto_i18n import tr
@@ -11,6 +13,7 @@ from duto_runtime import Misconfigured, Unavailable
 
 MAX_PAGE_BYTES = 128 * 1024 * 1024
 _NO_SUCH_PAGE = (404, 416)
+_NDJSON = re.compile(r"application/(x-)?(ndjson|jsonl)", re.IGNORECASE)
 
 
 class ApiClient:
@@ -41,7 +44,9 @@ class ApiClient:
                     summary=reply.summary,
                 )
             )
-        page = Page(self._utf8(reply.body), reply.headers.get("Link", ""), self._records)
+        # One line of NDJSON is also a JSON object, in which an array would be taken for the rows.
+        records = self._records or ("." if _NDJSON.match(reply.headers.get("Content-Type", "")) else None)
+        page = Page(self._utf8(reply.body), reply.headers.get("Link", ""), records)
         self._records = page.records
         return page
 
@@ -78,7 +83,8 @@ class ApiClient:
 
     def _utf8(self, body: bytes) -> bytes:
         try:
-            return body.decode(self._encoding).encode()
+            text = body.decode(self._encoding)
+            return body if self._encoding == "utf-8" else text.encode()
         except UnicodeError:
             raise Misconfigured(
                 tr("the API's answer is not {encoding}. Set encoding, like latin-1", encoding=self._encoding)
