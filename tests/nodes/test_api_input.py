@@ -34,7 +34,7 @@ class Driver:
         self.api, self.scratch, self.now = api, scratch, time.time()
         self.settings = {"url": api.url, "cursor": "updated_at", "since_param": "updated_since", "key": "id"}
         self.checkpoints, self.messages, self.rejected, self.warnings = {}, [], [], []
-        self.node = None
+        self.node, self.bytes_stored = None, 0
 
     def new_node(self):
         context = Context(pipeline="p", pipeline_id="1", node=1, scratch=self.scratch, checkpoints={**self.checkpoints})
@@ -61,6 +61,7 @@ class Driver:
             raise
         changed = self.checkpoints | msgspec.json.decode(msgspec.json.encode(read.checkpoints))
         self.checkpoints = {name: value for name, value in changed.items() if value is not None}
+        self.bytes_stored += len(json.dumps(read.checkpoints))
         self.messages += read.messages
         self.rejected += read.rejected
         self.warnings += filter(None, [read.warning])
@@ -251,6 +252,29 @@ def test_without_a_cursor_a_poll_sends_what_the_last_one_did_not_have(node, api)
         node.kill()
         assert node.poll() == [5]
     assert node.poll() == []
+
+
+def test_a_poll_stores_only_what_has_changed_and_the_checkpoints_stay_small(node, api):
+    node.settings |= {"cursor": None, "since_param": None}
+    api.page_size, api.rows = 200, [{"id": id, "stock": 0} for id in range(200)]
+    node.poll()
+    node.bytes_stored = 0
+    for turn in range(1, 151):
+        api.rows[7]["stock"] = turn % 3
+        if turn % 7 == 0:
+            node.kill()
+        assert node.poll() == [7]
+        assert len(json.dumps(node.checkpoints)) < 10_000
+    assert node.bytes_stored < 150 * 600
+
+
+@pytest.mark.parametrize("content_type", ["application/x-ndjson; charset=utf-8", "application/jsonl"])
+def test_an_ndjson_answer_of_one_line_is_one_row(node, api, content_type):
+    row = b'{"id":1,"updated_at":1,"itens":[{"id":8,"updated_at":1}]}'
+    node.settings["paging"] = "none"
+    api.intercept = lambda query: Reply(200, row + b"\n", {"Content-Type": content_type})
+    node.poll(2)
+    assert [message.value for message in node.messages] == [row]
 
 
 def test_a_row_that_changes_back_within_one_cursor_value_is_sent_again(node, api):

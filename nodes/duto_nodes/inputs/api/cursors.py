@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
@@ -58,10 +59,10 @@ class Kind(NamedTuple):
     label: str
     """The kind's name in a message."""
     parse: Callable[[str], Any]
-    """Returns a value to compare, or raises one of `UNREADABLE`."""
+    """Returns a value to compare, or raises one of `_UNREADABLE`."""
 
 
-UNREADABLE = (ValueError, OverflowError)
+_UNREADABLE = (ValueError, OverflowError)
 KINDS = {
     "number": Kind(tr("number"), _number),
     "comma": Kind(tr("number with a decimal comma"), _number_with_comma),
@@ -72,17 +73,30 @@ KINDS = {
 """The kinds of cursor, by the name that a checkpoint stores."""
 
 
+def parse_all(kind: str | None, texts: Sequence[str]) -> list[Any]:
+    """Returns a value to compare for each text, or None if it is not of this kind."""
+    if kind is None:
+        return [None] * len(texts)
+    with suppress(*_UNREADABLE, TypeError):  # The usual page is read without a Python call for each row.
+        if kind == "number" and "".join(texts).isdecimal():
+            return list(map(int, texts))
+        if kind == "date" and (times := list(map(datetime.fromisoformat, texts))):
+            epoch = datetime(1970, 1, 1, tzinfo=times[0].tzinfo and UTC)
+            return [(time - epoch).total_seconds() for time in times]
+    values = {text: _parsed(text, KINDS[kind]) for text in set(texts)}
+    return [values[text] for text in texts]
+
+
 def infer_kind(texts: Sequence[str]) -> str | None:
     """Returns the first kind that fits the most values. Text is the last resort, and must fit all of them."""
-    counts = {name: sum(_fits(text, kind) for text in texts) for name, kind in KINDS.items()}
+    counts = {name: sum(_parsed(text, kind) is not None for text in texts) for name, kind in KINDS.items()}
     is_text = counts.pop("text") == len(texts) > 2 * max(counts.values())
     best = max(counts, key=counts.__getitem__)
     return "text" if is_text else best if counts[best] else None
 
 
-def _fits(text: str, kind: Kind) -> bool:
+def _parsed(text: str, kind: Kind) -> Any:
     try:
-        kind.parse(text)
-    except UNREADABLE:
-        return False
-    return True
+        return kind.parse(text)
+    except _UNREADABLE:
+        return None

@@ -1,6 +1,7 @@
 """Turns the rows of a page into messages, and finds the rows that cannot be messages."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from time import time as clock
 from typing import Any
 
@@ -8,7 +9,7 @@ import msgspec
 
 from duto_i18n import tr
 from duto_nodes.inputs.api.config import ApiConfig
-from duto_nodes.inputs.api.cursors import KINDS, UNREADABLE, infer_kind
+from duto_nodes.inputs.api.cursors import KINDS, infer_kind, parse_all
 from duto_nodes.inputs.api.fields import read_columns
 from duto_nodes.sources.api.page import Page
 from duto_nodes.sources.fields import NoSuchField
@@ -44,8 +45,8 @@ class PageRows:
         self.kind = kind
         self.cursors: list[Any] = [None] * len(values)
         """Each row's cursor as a value to compare, or None."""
-        self.cursor_texts: dict[Any, str] = {}
-        """Each of those values, as the API wrote it."""
+        self.cursor_texts = [""] * len(values)
+        """Each row's cursor as the API wrote it."""
         if config.cursor:
             self._parse_cursors(config.cursor)
         self._find_unsendable()
@@ -82,19 +83,9 @@ class PageRows:
         return Row(message, digest, self.reason(index))
 
     def _parse_cursors(self, field: str) -> None:
-        column = self._columns["cursor"].texts
-        texts = {raw: raw.decode().strip() for raw in dict.fromkeys(column) if raw}
-        self.kind = self.kind or infer_kind([*filter(None, texts.values())][:_SAMPLE_ROWS])
-        parsed: dict[bytes | None, Any] = {}
-        if self.kind:
-            parse = KINDS[self.kind].parse
-            for raw, text in texts.items():
-                try:
-                    parsed[raw] = value = parse(text)
-                except UNREADABLE:
-                    continue
-                self.cursor_texts[value] = text
-        self.cursors = list(map(parsed.get, column))
+        self.cursor_texts = texts = [raw.decode().strip() if raw else "" for raw in self._columns["cursor"].texts]
+        self.kind = self.kind or infer_kind([*filter(None, dict.fromkeys(texts))][:_SAMPLE_ROWS])
+        self.cursors = parse_all(self.kind, texts)
         if None in self.cursors:
             label = KINDS[self.kind].label if self.kind else tr("number or date")
             problem = tr('the cursor "{field}" is no {kind}', field=field, kind=label)
@@ -102,6 +93,8 @@ class PageRows:
 
     def _find_unsendable(self) -> None:
         """Finds the rows that are no objects, or too large."""
+        if set(map(itemgetter(0), self.values)) == {_OPENING_BRACE} and max(map(len, self.values)) <= _ALWAYS_FITS:
+            return
         for index, value in enumerate(self.values):
             if value[0] != _OPENING_BRACE:
                 self.problems[index] = tr("the row is not a JSON object")

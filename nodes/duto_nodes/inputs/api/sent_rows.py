@@ -1,6 +1,7 @@
 """Remembers which of the rows that the API still returns have been sent, by a digest of each row's bytes.
 
 The digests are stored as base64 in the checkpoints `sent/0`, `sent/1` and so on, each with the messages of its rows.
+A digest that is stored a second time is forgotten, so that a poll writes only what has changed.
 """
 
 from base64 import b64decode, b64encode
@@ -25,15 +26,27 @@ class Digests:
         """Adds digests, and returns the indexes of those that it already had."""
         buckets, present, index = self._buckets, [], -1
         for index, digest in enumerate(digests):
-            if digest in (bucket := buckets[digest[:2]]):
+            if (bucket := buckets[digest[:2]]).find(digest) >= 0:  # With bytes, `in` takes twice as long.
                 present.append(index)
             else:
                 bucket += digest
         self.size += index + 1 - len(present)
         return present
 
+    def toggle(self, digests: Sequence[bytes]) -> None:
+        """Adds the digests that it lacks, and removes those that it has."""
+        for index in self.add(digests):
+            bucket = self._buckets[digests[index][:2]]
+            bucket[:] = bucket.replace(digests[index], b"", 1)
+            self.size -= 1
+
+    def difference(self, other: "Digests") -> Iterator[bytes]:
+        for prefix, bucket in self._buckets.items():
+            if bucket not in other._buckets.get(prefix, b""):
+                yield from (digest for digest in _split(bytes(bucket)) if digest not in other)
+
     def __contains__(self, digest: bytes) -> bool:
-        return digest in self._buckets.get(digest[:2], b"")
+        return self._buckets.get(digest[:2], b"").find(digest) >= 0
 
     def __iter__(self) -> Iterator[bytes]:
         for bucket in self._buckets.values():
@@ -45,13 +58,14 @@ class SentRows:
         names = [name for name in checkpoints if name.startswith(_PREFIX)]
         self._known = Digests()
         """The rows that were sent before this poll."""
+        self._stored_count = 0
         for name in names:
-            self._known.add(_split(b64decode(checkpoints[name])))
+            self._known.toggle(digests := list(_split(b64decode(checkpoints[name]))))
+            self._stored_count += len(digests)
         self._last_poll = self._known
         self.this_poll = Digests()
         """The rows that this poll has read."""
         self._checkpoint_count = len(names)
-        self._stored_count = self._known.size
 
     def unsent(self, digests: Sequence[bytes]) -> Sequence[int]:
         """Takes the rows of a page, and returns the indexes of those to send."""
@@ -76,14 +90,17 @@ class SentRows:
 
         With `keep_missed`, a row is forgotten only if the last poll did not have it either.
         """
-        self._known = self.this_poll
-        if keep_missed:
+        before, self._known = self._known, self.this_poll
+        if keep_missed and self._last_poll.size:
             self._known = self._last_poll
             self._known.add(self.this_poll)
         self._last_poll, self.this_poll = self.this_poll, Digests()
-        has_forgotten = self._known.size != self._stored_count
+        forgotten = list(islice(before.difference(self._known), DIGESTS_PER_CHECKPOINT))
+        is_mostly_forgotten = self._stored_count + len(forgotten) > 2 * self._known.size
         has_many_small_checkpoints = self._checkpoint_count > 100 + self._known.size // 1000
-        return self._store_all() if has_forgotten or has_many_small_checkpoints else {}
+        if is_mostly_forgotten or has_many_small_checkpoints or len(forgotten) == DIGESTS_PER_CHECKPOINT:
+            return self._store_all()
+        return self.store(forgotten) if forgotten else {}
 
     def clear(self) -> dict[str, str | None]:
         """Forgets every row, and returns the checkpoints that change."""

@@ -57,15 +57,17 @@ class Watermark:
         self._last_cursor: list[Any] = []
         self._is_ascending = True
 
-    def note(self, cursors: Sequence[Any], texts: Mapping[Any, str]) -> None:
+    def note(self, cursors: Sequence[Any], texts: Sequence[str]) -> None:
         """Takes a page's cursors, and their texts. A future one is left out, or the rows before it would be lost."""
         if self._is_ascending:
             in_order = self._last_cursor + [cursor for cursor in cursors if cursor is not None]
             self._is_ascending, self._last_cursor = in_order == sorted(in_order), in_order[-1:]
-        if self.since is not None and self.since in texts.values():
+        if self.since is not None and self.since in texts:
             self._progress.inclusive[self._param] = True
-        values = self._without_future(self._greatest | dict(texts))
-        self._greatest = _two_greatest(self._greatest | values)
+        values = dict(self._greatest)
+        values.update(zip(cursors, texts, strict=True))
+        values.pop(None, None)
+        self._greatest = _two_greatest(self._greatest | _two_greatest(self._without_future(values)))
 
     def advance(self, *, is_steady: bool, may_be_cut: bool) -> bool:
         """Ends the poll. It returns false if the API may have left out the rows at the watermark."""
