@@ -148,9 +148,10 @@ def test_a_function_may_ask_for_a_retry_while_it_starts(start, work, language):
         (python, "raise duto.Retry", "no reason given"),
         (python, "return duto.Retry(OSError('returned'))", "returned"),
         (python, "raise duto.Retry('a ' * 498 + 'the-secret' * 100_000)", "a " * 497 + "a…"),
+        (python, "raise ExceptionGroup('', [OSError(), ExceptionGroup('', [duto.Retry('in a task')])])", "in a task"),
         (go, None, "no reason given"),
     ],
-    ids=["bare", "returned", "long", "nil"],
+    ids=["bare", "returned", "long", "group", "nil"],
 )
 def test_a_retry_that_is_written_in_another_way_loses_no_message(start, language, line, reason):
     node = start(language, line and f"def process(message):\n    {line}")

@@ -37,11 +37,11 @@ def main(file: str, timeout: str) -> None:
     channel = Channel(socket)
     try:
         host = Host(_load(Path(file)), file, channel, memory)
-    except Retry as retry:
-        channel.retry(_text(retry))
-        return
     except BaseException as error:
-        channel.failed(0, _describe(error, file))
+        if retry := _retry_in(error):
+            channel.retry(_text(retry))
+        else:
+            channel.failed(0, _describe(error, file))
         return
     gc.freeze()
     try:
@@ -67,6 +67,13 @@ def _load(file: Path) -> Callable[[Message], Any]:
     if not callable(process):
         raise TypeError("`process` must be a function that takes a message")
     return process
+
+
+def _retry_in(error: BaseException) -> Retry | None:
+    """Also looks inside a group, in which `asyncio.TaskGroup` raises the errors of its tasks."""
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_retry_in, error.exceptions)), None)
+    return error if isinstance(error, Retry) else None
 
 
 def _describe(error: BaseException, file: str, returned: object = None) -> str:
@@ -116,9 +123,9 @@ class Host:
                         raise ValueError(f"the function returned more than {message_weight >> 20} MiB for one message")
                     size += buffer.write(packed)
                     results += 1
-            except Retry:
-                raise
             except BaseException as error:
+                if retry := _retry_in(error):
+                    raise retry from None
                 results, size, weight = results_before, size_before, weight_before
                 buffer.seek(_RESULTS_OFFSET + size)
                 self._channel.failed(source, _describe(error, self._file, returned))
