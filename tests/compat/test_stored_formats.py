@@ -454,6 +454,19 @@ def test_an_api_inputs_watermark_and_the_rows_that_it_has_sent(golden, monkeypat
         assert api.queries[0]["updated_since"] == checkpoints["progress"]["marks"][0]
 
 
+@pytest.mark.server
+@reads("The checkpoints of an API Input", "format2/api-input-unfinished.json")
+def test_an_api_inputs_forgotten_rows_and_those_of_an_unfinished_poll(golden, monkeypatch):
+    stored = loaded(golden)
+    poller = Poller(ApiConfig(**stored["config"]), stored["checkpoints"])
+    sent = []
+    with PagedApi(stored["rows"]) as api, closing(poller.client):
+        monkeypatch.setattr(poller.client, "url", lambda since: URL(api.url))
+        while len(api.queries) < 3:
+            sent += [message.key for message in poller.read().messages]
+    assert sent == [b"5", b"0"]
+
+
 @reads("The checkpoints of a files Input", "format2/files-input.json")
 def test_a_files_inputs_file_that_is_read_one_that_vanished_in_the_middle_and_one_that_is_unreadable(golden):
     states = FileStates(loaded(golden))

@@ -285,6 +285,28 @@ def test_a_row_that_changes_back_within_one_cursor_value_is_sent_again(node, api
         assert node.poll() == [5]
 
 
+@pytest.mark.parametrize("cursor", [None, "updated_at"])
+@pytest.mark.parametrize("cause", ["kill", "expired token"])
+def test_a_row_that_changes_back_while_a_poll_is_unfinished_is_sent_again(node, api, cursor, cause):
+    node.settings |= {"cursor": cursor, "since_param": None}
+    api.rows = [row | {"stock": 5} for row in rows(*[1] * 6)]
+    node.poll(2)
+    for row in api.rows[:3]:
+        row["stock"] = 4
+    node.now += 301
+    api.intercept = lambda query: query.get("cursor") == "0-4" and Reply.of(503, {})
+    with pytest.raises(Unavailable):
+        node.finish()
+    assert node.ids[6:] == [0, 1, 2]
+    api.rows[0]["stock"], api.rows[1]["stock"] = 5, 3
+    api.rows += rows(2, start=6)
+    api.epoch, api.intercept = 1, lambda query: None
+    if cause == "kill":
+        node.kill()
+    assert node.poll(4) == [1, 6, 0]
+    assert not any(name.startswith("unfinished/") for name in node.checkpoints)
+
+
 def test_equal_rows_without_a_key_are_each_sent_once(node, api):
     node.settings["key"] = None
     api.rows = rows(1) * 3 + rows(1, 1, start=1) + rows(1) * 2

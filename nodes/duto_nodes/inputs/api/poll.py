@@ -7,6 +7,7 @@ from time import time as clock
 
 from duto_i18n import tr
 from duto_nodes.inputs.api.config import ApiConfig
+from duto_nodes.inputs.api.last_sent import LastSent
 from duto_nodes.inputs.api.rows import PageRows, Row
 from duto_nodes.inputs.api.sent_rows import DIGEST_BYTES, SentRows
 from duto_nodes.inputs.api.watermark import Progress, Watermark
@@ -20,12 +21,20 @@ MAX_POLL_ROWS = 3_000_000
 
 class Poll:
     def __init__(
-        self, config: ApiConfig, client: ApiClient, progress: Progress, sent: SentRows, warn: Callable[[str], None]
+        self,
+        config: ApiConfig,
+        client: ApiClient,
+        progress: Progress,
+        sent: SentRows,
+        last_sent: LastSent,
+        warn: Callable[[str], None],
     ) -> None:
         self._config = config
         self._client = client
         self._progress = progress
         self._sent = sent
+        self._last_sent = last_sent
+        self._follows_unfinished_poll = last_sent.begin_poll()
         self._warn = warn
         self._watermark = Watermark(progress, config.cursor, config.since_param)
         self._pager: Pager | None = None
@@ -63,6 +72,9 @@ class Poll:
         """Advances the watermark, and returns the checkpoints of the sent rows that change."""
         if self._progress.future:
             self._warn(tr("a row's cursor lies in the future. The row is sent, and does not move the watermark"))
+        if changed_back := self._last_sent.changed_back(self._sent.this_poll):
+            self._sent.this_poll.toggle(changed_back)  # The watermark stays, so the next poll sends them.
+            return self._sent.end_poll(keep_missed=False) | self._last_sent.clear()
         # No row can shift within one response. And a row that was updated during the poll would have been new in it.
         is_one_response = self._pages_with_rows <= 1
         is_steady = (is_one_response or not self.has_new_rows) and not self.was_interrupted
@@ -72,7 +84,7 @@ class Poll:
         # A row that is missing may only have shifted. But if it has changed without a higher cursor, it can change
         # back, and must then be sent again.
         can_change_back = self._has_changed_tie or not self._config.cursor
-        return self._sent.end_poll(keep_missed=not is_steady and not can_change_back)
+        return self._sent.end_poll(keep_missed=not is_steady and not can_change_back) | self._last_sent.clear()
 
     def _select(self, rows: PageRows) -> list[Row]:
         self._watermark.note(rows.cursors, rows.cursor_texts)
@@ -84,11 +96,18 @@ class Poll:
         self._require_room(len(values))
         digests = self._digests(values)
         if len(unsent := self._sent.unsent(digests)) < len(digests):
+            if self._follows_unfinished_poll:
+                for at in set(range(len(digests))).difference(unsent):
+                    self._last_sent.note_skipped(rows.identity(indexes[at]), digests[at])
             indexes, digests = [indexes[at] for at in unsent], [digests[at] for at in unsent]
         self.has_new_rows |= bool(indexes)
         if (tie := self._watermark.earlier_greatest) is not None:
             self._has_changed_tie |= any(rows.cursors[index] == tie for index in indexes)
-        return rows.rows(indexes, digests)
+        selected = rows.rows(indexes, digests)
+        if self._config.key and self._sent.has_earlier_rows:
+            for index, row in zip(indexes, selected, strict=True):
+                row.identity = None if row.problem else rows.identity(index)
+        return selected
 
     def _digests(self, rows: list[bytes]) -> list[bytes]:
         """Returns a digest for each row. Equal rows are numbered, so that each is sent.

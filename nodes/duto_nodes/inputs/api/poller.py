@@ -12,6 +12,7 @@ from yarl import URL
 from duto_i18n import tr
 from duto_nodes.connections.http.replies import ServerError
 from duto_nodes.inputs.api.config import ApiConfig
+from duto_nodes.inputs.api.last_sent import LastSent
 from duto_nodes.inputs.api.poll import Poll
 from duto_nodes.inputs.api.rows import Row
 from duto_nodes.inputs.api.sent_rows import DIGESTS_PER_CHECKPOINT, SentRows
@@ -35,6 +36,7 @@ class Poller:
         self._config = config
         self.client = ApiClient(config, config.records, config.encoding)
         self._sent = SentRows(checkpoints)
+        self._last_sent = LastSent(checkpoints)
         self._progress = Progress(_source_digest(config))
         self._changes: dict[str, Any] = {}
         self._warnings: list[str] = []
@@ -42,7 +44,7 @@ class Poller:
         if (stored := checkpoints.get(CHECKPOINT)) and stored["source"] == self._progress.source:
             self._progress = msgspec.convert(stored, Progress)
         elif stored:
-            self._changes = self._sent.clear()
+            self._changes = self._sent.clear() | self._last_sent.clear()
             self._warnings.append(tr("the API's address or cursor has changed, so it is read from the start"))
         self._poll: Poll | None = None
         self._pending: list[Row] | None = []
@@ -70,6 +72,7 @@ class Poller:
         changes, self._changes = self._changes, {}
         if rows:
             changes |= self._sent.store([row.digest for row in rows])
+            changes |= self._last_sent.store([(row.identity, row.digest) for row in rows if row.identity])
         if changes:
             changes[CHECKPOINT] = msgspec.to_builtins(self._progress)
         return Read(
@@ -88,7 +91,7 @@ class Poller:
         """Gets the next page, unless the last is still being sent. A failure is kept for `read` to handle."""
         if self._pending == [] and self._failure is None:
             self._poll = self._poll or Poll(
-                self._config, self.client, self._progress, self._sent, self._warnings.append
+                self._config, self.client, self._progress, self._sent, self._last_sent, self._warnings.append
             )
             try:
                 self._pending = self._poll.next_rows()

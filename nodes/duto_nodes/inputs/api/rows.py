@@ -11,6 +11,7 @@ from duto_i18n import tr
 from duto_nodes.inputs.api.config import ApiConfig
 from duto_nodes.inputs.api.cursors import KINDS, infer_kind, parse_all
 from duto_nodes.inputs.api.fields import read_columns
+from duto_nodes.inputs.api.last_sent import identity_of
 from duto_nodes.sources.api.page import Page
 from duto_nodes.sources.fields import NoSuchField
 from duto_runtime import MAX_MESSAGE_BYTES, Message, Misconfigured
@@ -28,6 +29,8 @@ class Row(msgspec.Struct, gc=False):
     message: Message
     digest: bytes
     problem: str | None = None
+    identity: bytes | None = None
+    """It is set if an earlier version of the row may have been sent."""
 
 
 class PageRows:
@@ -69,6 +72,9 @@ class PageRows:
             self._dead_letter(index, digest) if index in problems else Row(Message(keys[index], values[index]), digest)
             for index, digest in zip(indexes, digests, strict=True)
         ]
+
+    def identity(self, index: int) -> bytes:
+        return identity_of(self._keys[index] or b"", self.cursor_texts[index])
 
     def reason(self, index: int) -> str:
         problem = self.problems[index]

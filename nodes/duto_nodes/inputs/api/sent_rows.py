@@ -43,14 +43,15 @@ class Digests:
     def difference(self, other: "Digests") -> Iterator[bytes]:
         for prefix, bucket in self._buckets.items():
             if bucket not in other._buckets.get(prefix, b""):
-                yield from (digest for digest in _split(bytes(bucket)) if digest not in other)
+                yield from (digest for digest in split(bytes(bucket)) if digest not in other)
 
     def __contains__(self, digest: bytes) -> bool:
+        """Also finds a digest by its start."""
         return self._buckets.get(digest[:2], b"").find(digest) >= 0
 
     def __iter__(self) -> Iterator[bytes]:
         for bucket in self._buckets.values():
-            yield from _split(bytes(bucket))
+            yield from split(bytes(bucket))
 
 
 class SentRows:
@@ -60,12 +61,16 @@ class SentRows:
         """The rows that were sent before this poll."""
         self._stored_count = 0
         for name in names:
-            self._known.toggle(digests := list(_split(b64decode(checkpoints[name]))))
+            self._known.toggle(digests := list(split(b64decode(checkpoints[name]))))
             self._stored_count += len(digests)
         self._last_poll = self._known
         self.this_poll = Digests()
         """The rows that this poll has read."""
         self._checkpoint_count = len(names)
+
+    @property
+    def has_earlier_rows(self) -> bool:
+        return bool(self._known.size)
 
     def unsent(self, digests: Sequence[bytes]) -> Sequence[int]:
         """Takes the rows of a page, and returns the indexes of those to send."""
@@ -116,5 +121,5 @@ class SentRows:
         return changes
 
 
-def _split(packed: bytes) -> Iterator[bytes]:
-    return (packed[start : start + DIGEST_BYTES] for start in range(0, len(packed), DIGEST_BYTES))
+def split(packed: bytes, size: int = DIGEST_BYTES) -> Iterator[bytes]:
+    return (packed[start : start + size] for start in range(0, len(packed), size))
