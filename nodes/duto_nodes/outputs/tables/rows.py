@@ -17,13 +17,13 @@ from msgspec.structs import astuple
 
 from duto_i18n import tr
 from duto_nodes.formats.changes import JSON_NULLS_HEADER, SourceType, read_column_names, read_types
+from duto_nodes.formats.object_shapes import ObjectShape
 from duto_nodes.outputs.tables.batches import Messages
 from duto_nodes.outputs.tables.config import TableConfig
 from duto_runtime.sdk.errors import Rejected
 
 MAX_FIELDS = 1600
 """The most columns that a table may have, which is PostgreSQL's limit."""
-_MAX_STRUCT_FIELDS = 200
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 # These are the subjects of the reasons for rejecting JSON.
@@ -181,39 +181,26 @@ def _restore_json_nulls(fields: dict[str, FieldValues], headers: Sequence[bytes 
 
 
 class _ObjectReader:
-    """Parses JSON objects into columns.
-
-    It decodes them as structs, which is faster, while they have only fields that it has seen, and otherwise as dicts.
-    """
+    """Parses JSON objects into columns."""
 
     def __init__(self, subject: str) -> None:
         self._subject = subject
-        self._build_decoder(())
+        self._shape = ObjectShape(Any, ABSENT, float_hook=RawNumber)
 
     def read(self, texts: Sequence[bytes]) -> dict[str, FieldValues]:
         try:
             # The values go into one flat list, because a tuple kept for each row would keep the garbage collector busy.
-            flat: list[Any] = reduce(iadd, map(astuple, map(self._decode, texts)), [])
+            flat: list[Any] = reduce(iadd, map(astuple, map(self._shape.decode, texts)), [])
         except DECODE_ERRORS:
             return self._read_as_dicts(texts)
-        names = self._struct_fields
+        names = self._shape.attributes
         return {name: FieldValues(flat[index :: len(names)]) for index, name in enumerate(names)}
 
     def _read_as_dicts(self, texts: Sequence[bytes]) -> dict[str, FieldValues]:
         fields = fields_of([_parse_object(text, self._subject) for text in texts], self._subject)
         if len(texts) > 1:
-            names = tuple(fields)
-            seen = tuple(dict.fromkeys(self._struct_fields + names))
-            with suppress(ValueError):  # A struct cannot have a quote, a backslash or a control character in a name.
-                self._build_decoder(seen if len(seen) <= _MAX_STRUCT_FIELDS else names)
+            self._shape.learn(fields)
         return fields
-
-    def _build_decoder(self, field_names: tuple[str, ...]) -> None:
-        names = {f"f{number}": name for number, name in enumerate(field_names)}
-        fields = [(name, Any, ABSENT) for name in names]
-        struct = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
-        self._decode = msgspec.json.Decoder(struct, float_hook=RawNumber).decode
-        self._struct_fields = field_names
 
 
 def fields_of(objects: Sequence[dict[str, Any]], subject: str) -> dict[str, FieldValues]:

@@ -2,11 +2,13 @@
 
 from codecs import BOM_UTF8
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import compress, count, repeat
-from operator import contains
+from operator import attrgetter, contains
 from typing import NamedTuple, cast
 
 import msgspec
@@ -15,6 +17,8 @@ from msgspec import Raw
 from duto_i18n import tr
 from duto_nodes.formats.column_types import MAX_DIGITS, DeclaredType
 from duto_nodes.formats.locales import Conventions
+from duto_nodes.formats.object_shapes import ObjectShape
+from duto_nodes.transforms.sql.config import MAX_COLUMNS
 from duto_nodes.transforms.sql.exact_json import MARK
 from duto_nodes.transforms.sql.values import NULL, SEPARATOR, Converter, decimal_type, digits_of
 from duto_runtime.sdk.errors import Rejected
@@ -64,10 +68,8 @@ class Table:
     """Each row's index in the batch."""
     texts: list[bytes]
     """Each row's JSON, as it arrived."""
-    objects: list[Fields] = field(default_factory=list)
-    """Each row's fields, with the declared ones converted."""
-    names: set[str] = field(default_factory=set)
-    """The names of all the rows' fields, as they arrived."""
+    names: Set[str] = frozenset()
+    """The names of all the rows' fields as they arrived, and perhaps of others."""
     converted: set[int] = field(default_factory=set)
     """The rows in which a value was converted."""
     columns: dict[str, list[Json]] = field(default_factory=dict)
@@ -80,6 +82,11 @@ class Table:
     """The reason for each rejected row."""
     respelled: dict[int, tuple[str, str]] = field(default_factory=dict)
     """For a row with a field in another letter case than its column: the two names."""
+
+    @cached_property
+    def objects(self) -> list[Fields]:
+        """Each row's fields, with the declared ones converted. A table whose rows need no editing never makes them."""
+        return read_objects(self.texts, self.rejections)
 
 
 def usual_schema(types: Mapping[str, DeclaredType]) -> Schema:
@@ -103,16 +110,15 @@ class TableReader:
         self._used = used
         self._converters = {name: Converter(name, declared, conventions) for name, declared in types.items()}
         self._usual = usual_schema(types)
+        self._shape = ObjectShape(Raw, _ABSENT)
 
     def read(self, batch: Batch, indexes: Sequence[int]) -> Table:
         """Reads the messages at these indexes, none of which is a delete."""
         table = Table(indexes, cast("list[bytes]", list(map(batch.values.__getitem__, indexes))))
-        table.objects = read_objects(table.texts, table.rejections)
-        table.names.update(*table.objects)
-        self._match_letter_case(table)
+        self._fill_columns(table)
         unusual: dict[int, dict[str, str]] = defaultdict(dict)
         for name, declared in self._types.items():
-            converted = self._read_column(table, name)
+            converted = self._convert_column(table, name)
             table.converted.update(converted)
             if name in self._used:
                 table.inputs[name] = table.columns[name]
@@ -122,6 +128,22 @@ class TableReader:
                 table.inputs[name] = [msgspec.json.encode(METADATA[name][1](batch[index])) for index in indexes]
         table.groups = self._group(table, unusual)
         return table
+
+    def _fill_columns(self, table: Table) -> None:
+        """Reads structs while the messages have only fields that it has seen, since dicts take twice as long."""
+        with suppress(*_UNREADABLE):
+            all(map(bytes.decode, table.texts))
+            structs = list(map(self._shape.decode, table.texts))
+            if (attributes := self._shape.attributes).keys() >= self._types.keys():
+                table.names = attributes.keys()
+                table.columns = {name: list(map(attrgetter(attributes[name]), structs)) for name in self._types}
+                return
+        table.names = set().union(*table.objects)
+        self._match_letter_case(table)
+        for name in self._types:
+            table.columns[name] = list(map(dict.get, table.objects, repeat(name), repeat(_ABSENT)))
+        if not table.respelled and len(table.names) <= MAX_COLUMNS:
+            self._shape.learn([*self._types, *table.names])
 
     def _match_letter_case(self, table: Table) -> None:
         """Gives a field its column's name if they differ only in letter case, as SQL would match them."""
@@ -139,11 +161,9 @@ class TableReader:
                 table.objects[row] = {name if each == spelling else each: value for each, value in fields.items()}
                 table.respelled[row] = name, spelling
 
-    def _read_column(self, table: Table, name: str) -> list[int]:
-        """Fills in a column. Returns the rows whose values had to be converted."""
-        converter = self._converters[name]
-        values: list[Json] = list(map(dict.get, table.objects, repeat(name), repeat(_ABSENT)))
-        table.columns[name] = values
+    def _convert_column(self, table: Table, name: str) -> list[int]:
+        """Converts a column's values. Returns the rows that needed it."""
+        converter, values = self._converters[name], table.columns[name]
         if converter.are_usual(SEPARATOR.join([*values, b""])):
             return []
         rows = [row for row, is_usual in enumerate(map(converter.is_usual, values)) if not is_usual]

@@ -27,7 +27,7 @@ from duto_runtime.sdk.node import Context, Transform
 
 _BATCH_SECONDS = 1.0
 """A batch ends early after this long, so that bad messages do not keep the good ones from being committed."""
-_MAX_MESSAGES = 5000
+_MAX_MESSAGES = 10_000
 _MAX_BYTES = 2 * 1024 * 1024
 """The most messages, and about the most bytes, that a query runs on at once."""
 _SHRINK = 8

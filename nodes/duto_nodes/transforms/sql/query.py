@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from duto_i18n import tr
@@ -130,30 +129,34 @@ class Query:
         with engine.guarded():
             statement = self._statement(schema)
             engine.use_zone(schema.zone(self.shape.used))
-            fetched = self._fetch(statement.sql, [len(rows), *inputs])
-        if not self.shape.is_ordered:
-            fetched.sort(key=itemgetter(-1))
-        sources = [rows[row[0]] for row in fetched]
-        places = iter(range(1, len(statement.columns) + 1))
+            numbers, *fetched = self._fetch(statement.sql, [len(rows), *inputs])
+        sources = numbers if isinstance(rows, range) else list(map(rows.__getitem__, numbers))
         values: list[Sequence[Json]] = []
         for column in statement.columns:
             if column.passes:
                 values.append(list(map(table.columns[column.passes].__getitem__, sources)))
             else:
-                computed = map(itemgetter(next(places)), fetched)
-                values.append(list(map(finished_json, computed) if column.type.kind == Kind.JSON else computed))
+                computed = fetched.pop(0)
+                values.append(list(map(finished_json, computed)) if column.type.kind == Kind.JSON else computed)
         return Rows(sources, statement.columns, values)
 
-    def _fetch(self, sql: str, parameters: list[object]) -> list[tuple[Any, ...]]:
+    def _fetch(self, sql: str, parameters: list[object]) -> list[Sequence[Any]]:
+        """Returns the result's columns, with its rows in order: the messages' numbers, and then what is computed."""
         cursor = self._engine.connection.execute(sql, parameters)
-        fetched: list[tuple[Any, ...]] = []
-        size, computed = 0, itemgetter(slice(1, None if self.shape.is_ordered else -1))
+        columns: list[list[Any]] = [[] for _ in cursor.description]
+        size, computed = 0, slice(1, None if self.shape.is_ordered else -1)
         while some := cursor.fetchmany(_FETCH_ROWS):
-            fetched += some
-            size += _ROW_BYTES * len(some) + sum(map(len, chain.from_iterable(map(computed, some))))
+            parts = list(zip(*some, strict=True))
+            size += _ROW_BYTES * len(some) + sum(map(len, chain.from_iterable(parts[computed])))
             if size > MAX_RESULT_BYTES:
                 raise TooManyResults
-        return fetched
+            for column, part in zip(columns, parts, strict=True):
+                column += part
+        if self.shape.is_ordered:
+            return list(columns)
+        positions = columns.pop()
+        order = sorted(range(len(positions)), key=positions.__getitem__)
+        return [list(map(column.__getitem__, order)) for column in columns]
 
     def _bind(self, schema: Schema) -> Statement:
         engine = self._engine

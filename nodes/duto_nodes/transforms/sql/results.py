@@ -34,8 +34,9 @@ def _edited(
 
     A message that only gains fields keeps its bytes, which is also much faster than writing it anew.
     """
-    rewritten = table.converted | table.respelled.keys() | set(compress(count(), map(not_, table.objects)))
-    for name in table.names & (changed.keys() | dropped):
+    has_fields = map(contains, table.texts, repeat(ord('"')))
+    rewritten = table.converted | table.respelled.keys() | set(compress(count(), map(not_, has_fields)))
+    for name in (changed.keys() | dropped) & table.names:
         rewritten.update(compress(count(), map(contains, table.objects, repeat(name))))
     unclosed = list(map(itemgetter(slice(-1)), map(bytes.rstrip, table.texts)))
     for row in rewritten:
