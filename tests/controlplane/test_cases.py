@@ -6,7 +6,7 @@ from textwrap import dedent
 
 import pytest
 
-from duto_controlplane.trials import runner
+from duto_controlplane.trials import testing
 from tests.support.duto import http_input, postgres
 from tests.support.mirrored_source import mirror
 from tests.support.trials import changes, python, write_pipeline
@@ -165,7 +165,7 @@ def test_a_pipeline_that_cannot_run_fails_with_the_cause(run, tmp_path, monkeypa
     assert "No module named 'absent'" in outcome(http_input(), python(2, ["n1"], "import absent\ndef process(m): ..."))
     flood = "def process(message):\n    return [message] * 20_001"
     assert "more than 20,000 messages" in outcome(http_input(), python(2, ["n1"], flood))
-    monkeypatch.setattr(runner, "RUN_SECONDS", 1)
+    monkeypatch.setattr(testing, "RUN_SECONDS", 1)
     assert "took more than 1 s" in outcome(http_input(), python(2, ["n1"], "def process(m):\n    while True: ..."))
 
 

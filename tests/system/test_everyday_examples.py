@@ -8,11 +8,13 @@ from decimal import Decimal
 from pathlib import Path
 
 import duckdb
+import pytest
 import yaml
 
 from tests.support.duto import query
 from tests.support.file_destinations import openssh  # noqa: F401
 from tests.support.paged_api import PagedApi
+from tests.support.postgres_source import source  # noqa: F401
 from tests.support.remote_files import DaemonFolder
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -128,3 +130,44 @@ def test_a_paged_api_is_polled_into_s3_as_parquet(duto, pipeline, s3_bucket, tmp
         pipeline.wait(lambda _: api.queries[-1].get("updated_since") == "2026-01-02T00:00:00Z", "the cursor to move")
         pipeline.wait_caught_up()
         assert landed() == sorted([*expected, (7, 99.25)])
+
+
+@pytest.mark.soak
+def test_a_filtered_and_masked_mirror_follows_its_source(duto, pipeline, database, warehouse, source):  # noqa: F811
+    source.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, total numeric(12,2), cpf text, em timestamptz, doc jsonb);"
+        "INSERT INTO t SELECT n, n * 10.10, n, '2026-01-31 22:30-03', '{\"a\": 19.90}' FROM generate_series(1, 4) n"
+    )
+    shaping = {
+        "columns": {"total": "decimal", "cpf": "text", "em": "timestamp"},
+        "query": """select * replace (sha256(cpf) as cpf), total * 0.975 as liquido, em + interval 1 day as vence
+            from messages where total > 15""",
+    }
+    pipeline.publish(
+        {
+            "id": 1,
+            "type": "input.postgres_cdc",
+            "config": {"dsn": {"secret": duto.secret(source.dsn)}, "tables": ["public.t"]},
+        },
+        {"id": 2, "type": "transform.sql", "from": ["n1"], "config": shaping},
+        {
+            "id": 3,
+            "type": "output.postgres",
+            "from": ["n2"],
+            "config": {"dsn": {"secret": warehouse}, "table": "{table}"},
+        },
+    )
+
+    def wait_until_equal():
+        expected = source.sql(
+            "SELECT id, total, encode(sha256(cpf::bytea), 'hex'), em, doc::text, total * 0.975, em + '1 day' FROM t "
+            "WHERE total > 15 ORDER BY id"
+        )
+        statement = "SELECT id, total, cpf, em, doc::text, liquido, vence FROM t ORDER BY id"
+        pipeline.wait(lambda _: query(database, statement) == expected, str(expected))
+
+    wait_until_equal()
+    source.sql("UPDATE t SET total = 25 - total, em = NULL WHERE id < 3; UPDATE t SET total = 99 WHERE id = 1")
+    source.sql("DELETE FROM t WHERE id = 3; UPDATE t SET id = 5, doc = 'null' WHERE id = 4")
+    wait_until_equal()
+    assert pipeline.dead_letters(2) == pipeline.dead_letters(3) == []

@@ -91,7 +91,7 @@ class TransformRunner:
     """
 
     def __init__(
-        self, builds: Builds, secrets: Mapping[str, str], environment: Mapping[str, str], seconds: int = RUN_SECONDS
+        self, builds: Builds, secrets: Mapping[str, str], environment: Mapping[str, str], seconds: int
     ) -> None:
         self._seconds = seconds
         self.redact = Redactor()

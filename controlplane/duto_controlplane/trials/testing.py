@@ -22,7 +22,7 @@ from duto_controlplane.trials.differences import (
     without_line_numbers,
 )
 from duto_controlplane.trials.models import Difference, Printed
-from duto_controlplane.trials.runner import Outcome, Run, Sample, TransformRunner
+from duto_controlplane.trials.runner import RUN_SECONDS, Outcome, Run, Sample, TransformRunner
 from duto_controlplane.trials.wiring import Wiring
 from duto_deploy.programs import Programs, default_cache
 from duto_i18n import tr
@@ -70,7 +70,7 @@ class CaseRunner:
                 example=example,
             )
             raise ApiError(message, code="missing_secret")
-        runner = TransformRunner(self._builds, cases.secrets, node_environment(NodeSettings()))
+        runner = TransformRunner(self._builds, cases.secrets, node_environment(NodeSettings()), RUN_SECONDS)
         samples = [self._sample(wiring, case, path, number) for number, case in enumerate(cases.cases, 1)]
         return runner.run(wiring, samples), runner.redact
 

@@ -1,20 +1,30 @@
 """Provides a TCP proxy that a test can shut, so that a server seems to be unavailable."""
 
+import os
 import random
 import socket
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import cycle
 
 LOOPBACK = "127.0.0.1"
+
+
+def _own_ports() -> Iterator[int]:
+    """Yields ports in turn. Each of pytest's workers has its own, so none takes one that another is about to bind."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(30_000 + worker, 32_700, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+    return cycle(random.SystemRandom().sample(ports, len(ports)))
+
+
+_PORTS = _own_ports()
 
 
 def unused_port() -> int:
     """Returns a free port below the ephemeral range, so that no outgoing connection takes it while nothing listens."""
     while True:
-        with (
-            suppress(OSError),
-            socket.create_server((LOOPBACK, random.SystemRandom().randrange(30_000, 32_700))) as probe,
-        ):
+        with suppress(OSError), socket.create_server((LOOPBACK, next(_PORTS))) as probe:
             return int(probe.getsockname()[1])
 
 

@@ -60,7 +60,7 @@ class LookupTable:
                     f"DROP TABLE {_STAGED}"
                 )
         except (Failure, QueryError, psycopg.Error) as error:
-            cause = error if isinstance(error, Failure) else postgres.classify(error) or Misconfigured(str(error))
+            cause = postgres.classify(error) or error
             kind = Unavailable if isinstance(cause, Unavailable) else Misconfigured
             raise kind(tr('the lookup "{name}" cannot be loaded: {error}', name=self._name, error=cause)) from None
         self._due = time.monotonic() + seconds(self._settings.refresh)

@@ -183,10 +183,7 @@ class TableReader:
         for row in rows:
             if row not in table.rejections:
                 by_traits[tuple(unusual[row].items()) if row in unusual else ()].append(row)
-        groups: dict[Schema, list[int]] = defaultdict(list)
-        for traits, members in by_traits.items():
-            groups[self._schema(dict(traits))] += members
-        return dict(groups)
+        return {self._schema(dict(traits)): members for traits, members in by_traits.items()}
 
     def _schema(self, traits: Mapping[str, str]) -> Schema:
         """`traits` has the type of each long decimal, and the offset of each timestamp that has one."""

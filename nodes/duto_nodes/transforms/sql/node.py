@@ -84,9 +84,11 @@ class SqlTransform(Transform[SqlConfig]):
                 self._queries[route].check()
                 self._rules[route] = ChangeEventRules(self._queries[route])
             except QueryError as error:
-                setting, message, line = attrgetter("setting", "message", "line")(flaw_of(route, text, error))
-                place = tr("{setting}, line {line}", setting=setting, line=line) if line else setting
-                raise Misconfigured(join(": ", [place, message])) from None
+                flaw = flaw_of(route, text, error)
+                place = (
+                    tr("{setting}, line {line}", setting=flaw.setting, line=flaw.line) if flaw.line else flaw.setting
+                )
+                raise Misconfigured(join(": ", [place, flaw.message])) from None
 
     def process(self, batch: Batch) -> list[Result]:
         if due := [lookup for lookup in self._lookups.values() if lookup.is_due()]:
@@ -112,10 +114,8 @@ class SqlTransform(Transform[SqlConfig]):
                 if stop - start > 1:
                     self._size = max(1, (stop - start) // _SHRINK)
                     continue
-                results, rejections = (
-                    [],
-                    {start: tr("the query failed on this message: {error}", error=readable(str(error)))},
-                )
+                reason = tr("the query failed on this message: {error}", error=readable(str(error)))
+                results, rejections = [], {start: reason}
             else:
                 self._size = min(2 * self._size, _MAX_MESSAGES)
             room -= sum(map(len, filter(None, map(attrgetter("value"), results))))
@@ -126,11 +126,8 @@ class SqlTransform(Transform[SqlConfig]):
 
     def _run(self, batch: Batch, indexes: range) -> tuple[list[Result], dict[int, str]]:
         """Returns the results of these messages in order, and the reasons for those that are rejected."""
-        deletes = [
-            index
-            for index, value in enumerate(batch.values[indexes.start : indexes.stop], indexes.start)
-            if value is None
-        ]
+        values = batch.values
+        deletes = [index for index in indexes if values[index] is None]
         table = self._reader.read(batch, sorted(set(indexes) - set(deletes)) if deletes else indexes)
         events = _change_events(batch, indexes)
         rejections = dict(self._refusals(table, deletes, events))
@@ -173,14 +170,12 @@ class SqlTransform(Transform[SqlConfig]):
             yield from zip(events, repeat(another_key(tr("`key` is set"))))
         for row, (column, field_name) in table.respelled.items():
             if table.indexes[row] in events:
-                yield (
-                    table.indexes[row],
-                    tr(
-                        'the source table spells the column "{column}" as "{name}". Use its spelling in `columns`',
-                        column=column,
-                        name=field_name,
-                    ),
+                reason = tr(
+                    'the source table spells the column "{column}" as "{name}". Use its spelling in `columns`',
+                    column=column,
+                    name=field_name,
                 )
+                yield table.indexes[row], reason
 
 
 def _change_events(batch: Batch, indexes: range) -> set[int]:
