@@ -21,6 +21,7 @@ from duto_nodes.formats.connect_types import (
     configured_column,
     schema_column,
 )
+from duto_nodes.formats.json_text import decode_fields
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Headers, Message
 
@@ -65,7 +66,6 @@ class _Wrapper(msgspec.Struct):
 _decode_wrapper = msgspec.json.Decoder(_Wrapper).decode
 _decode_event = msgspec.json.Decoder(_Event, float_hook=msgspec.Raw).decode
 _decode_row = msgspec.json.Decoder(Row, float_hook=msgspec.Raw).decode
-_decode_parts = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode = msgspec.json.encode
 
 
@@ -293,7 +293,7 @@ def _is_json_null(value: Any) -> bool:
 def _unwrap_key(key: Document) -> Document:
     """Splits a key that has its schema inline into the two parts. Any other key stays as it is."""
     with suppress(ValueError):
-        parts = _decode_parts(key.json)
+        parts = decode_fields(key.json)
         if parts.keys() == {"schema", "payload"} and bytes(parts["schema"]).startswith((b"{", b"null")):
             return Document(bytes(parts["payload"]), bytes(parts["schema"]))
     return key

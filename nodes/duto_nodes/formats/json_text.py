@@ -1,4 +1,4 @@
-"""Checks that a value is JSON, without building its objects."""
+"""Checks JSON, and splits an object into its fields, without building the values."""
 
 import msgspec
 
@@ -10,6 +10,12 @@ scan_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 It does not check that bytes are UTF-8.
 """
+
+Fields = dict[str, msgspec.Raw]
+decode_fields = msgspec.json.Decoder(Fields).decode
+"""Splits a JSON object into the bytes of its values, so that no number is rewritten."""
+
+DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 def require_json(value: bytes) -> bytes:

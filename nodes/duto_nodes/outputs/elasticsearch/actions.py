@@ -10,6 +10,7 @@ from elasticsearch import Elasticsearch
 from duto_i18n import tr
 from duto_nodes.connections.elasticsearch.client import failure_of
 from duto_nodes.formats.changes import UNCHANGED_HEADER, read_column_names
+from duto_nodes.formats.json_text import decode_fields
 from duto_nodes.outputs.elasticsearch.config import ElasticsearchConfig, IdField, index_name
 from duto_runtime import Batch, Context, Message, Rejected, Template
 from duto_runtime.sdk.template import field_text
@@ -17,8 +18,6 @@ from duto_runtime.sdk.template import field_text
 MAX_ID_BYTES = 512
 """A longer id would make the server refuse the whole request."""
 _UNCHANGED_FIELD_BYTES = 32 * 1024
-
-_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Action(msgspec.Struct, gc=False):
@@ -139,7 +138,7 @@ def fill_unchanged_fields(client: Elasticsearch, actions: Sequence[Action]) -> N
         if (document := (action.index, action.id)) not in latest:
             continue
         try:
-            fields = _decode_fields(action.document or b"{}")
+            fields = decode_fields(action.document or b"{}")
         except ValueError:
             continue  # A field's name is not UTF-8, so the server will refuse the document.
         if action.unchanged:

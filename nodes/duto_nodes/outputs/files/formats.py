@@ -14,7 +14,7 @@ from typing import IO, NamedTuple, cast
 import msgspec
 
 from duto_i18n import tr
-from duto_nodes.formats.json_text import scan_json
+from duto_nodes.formats.json_text import decode_fields, scan_json
 from duto_nodes.outputs.files.config import FileConfig
 from duto_nodes.outputs.files.schemas import Columns, Schema
 from duto_nodes.outputs.files.staging import StagedLines
@@ -23,7 +23,6 @@ from duto_runtime import Batch, Rejected
 DELETED = "_deleted"
 """The field that marks a delete."""
 
-decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 """Returns a JSON object's fields, each as it was written."""
 
 _NULL = b"-"

@@ -14,9 +14,10 @@ import msgspec
 
 from duto_i18n import tr
 from duto_nodes.formats.changes import TYPES_HEADER, UNCHANGED_HEADER, SourceType, read_column_names, read_types
+from duto_nodes.formats.json_text import decode_fields
 from duto_nodes.outputs.files.column_types import TEXT, ColumnType, as_text, guess_type, parse_column_type
 from duto_nodes.outputs.files.config import FileConfig
-from duto_nodes.outputs.files.formats import DELETED, Format, OutputFile, decode_fields, json_line
+from duto_nodes.outputs.files.formats import DELETED, Format, OutputFile, json_line
 from duto_nodes.outputs.files.schemas import Columns, Schema
 from duto_nodes.outputs.files.staging import StagedLines
 from duto_runtime import Batch, Rejected

@@ -17,6 +17,7 @@ from msgspec.structs import astuple
 
 from duto_i18n import tr
 from duto_nodes.formats.changes import JSON_NULLS_HEADER, SourceType, read_column_names, read_types
+from duto_nodes.formats.json_text import DECODE_ERRORS
 from duto_nodes.formats.object_shapes import ObjectShape
 from duto_nodes.outputs.tables.batches import Messages
 from duto_nodes.outputs.tables.config import TableConfig
@@ -24,7 +25,6 @@ from duto_runtime.sdk.errors import Rejected
 
 MAX_FIELDS = 1600
 """The most columns that a table may have, which is PostgreSQL's limit."""
-DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 # These are the subjects of the reasons for rejecting JSON.
 _THE_VALUE = tr("the value")

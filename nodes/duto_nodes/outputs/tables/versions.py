@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from duto_i18n import tr
+from duto_nodes.formats.json_text import DECODE_ERRORS
 from duto_nodes.outputs.tables.columns import match_name
 from duto_nodes.outputs.tables.names import TableName
-from duto_nodes.outputs.tables.rows import ABSENT, DECODE_ERRORS, Rows, decode
+from duto_nodes.outputs.tables.rows import ABSENT, Rows, decode
 from duto_nodes.outputs.tables.types import as_text
 from duto_runtime.sdk.errors import Misconfigured, Rejected
 from duto_runtime.sdk.row_versions import RowVersion, parse_version

@@ -7,8 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from duto_i18n import tr
-
-Fields = dict[str, Raw]
+from duto_nodes.formats.json_text import decode_fields
 
 _PAYLOAD_FIELDS = ("data", "dados", "results", "resultados", "records", "registros", "rows")
 _PAGING_FIELD = re.compile(r"meta|pag|total|count|next|prev|link|status|success|header|offset|limit|cursor", re.I)
@@ -18,7 +17,6 @@ _MAX_ENVELOPE_FIELDS = 6
 
 _OBJECTS = re.compile(rb"\[\s*\{")
 _EMPTY = re.compile(rb"\[\s*\]")
-_fields = msgspec.json.Decoder(Fields).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
 
 
@@ -32,7 +30,7 @@ def records_at(document: Raw | str, path: str) -> list[Raw] | None:
         current = msgspec.json.decode(document, type=Raw)
         steps = path_steps(path)
         while steps:
-            fields = _fields(current)
+            fields = decode_fields(current)
             length = next((n for n in range(1, len(steps) + 1) if ".".join(steps[:n]) in fields), 1)
             current, steps = fields[".".join(steps[:length])], steps[length:]
     except (KeyError, msgspec.DecodeError):
@@ -46,7 +44,7 @@ def records_of(document: Raw, warn: Callable[[str], None]) -> list[Raw]:
     """Returns the items of an array or of an envelope, or else the document itself as the one record."""
     if not _starts_with(document, b"{"):
         return _items(document) if _starts_with(document, b"[") else [document]
-    fields = _fields(document)
+    fields = decode_fields(document)
     name = rows_field(fields, warn)
     return [document] if name is None else _items(fields[name])
 

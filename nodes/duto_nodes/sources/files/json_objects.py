@@ -6,12 +6,12 @@ from itertools import accumulate
 import msgspec
 from msgspec import Raw
 
-from duto_nodes.sources.files.json_envelopes import Fields, records_at
+from duto_nodes.formats.json_text import Fields, decode_fields
+from duto_nodes.sources.files.json_envelopes import records_at
 
 MAX_DEPTH = 200
 
 _ALL_BUT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++')
-_fields = msgspec.json.Decoder(Fields).decode
 
 
 def parse_object(text: str) -> Fields | None:
@@ -20,7 +20,7 @@ def parse_object(text: str) -> Fields | None:
         return None
     try:
         nested = "[" in text or text.find("{", 1) > 0
-        return _fields(msgspec.json.format(text, indent=-1) if nested else text)
+        return decode_fields(msgspec.json.format(text, indent=-1) if nested else text)
     except (msgspec.DecodeError, RecursionError):
         return None
 

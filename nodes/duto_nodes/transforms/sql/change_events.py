@@ -18,7 +18,7 @@ from duto_nodes.formats.changes import (
     read_types,
     write_types,
 )
-from duto_nodes.transforms.sql.messages import Fields
+from duto_nodes.formats.json_text import Fields, decode_fields
 from duto_nodes.transforms.sql.query import Query
 from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Headers, Message
@@ -32,7 +32,6 @@ _SAME_VALUES = {
 }
 """For a declared type, the source's types that a column keeps if the query only passes it on."""
 _LISTS = (UNCHANGED_HEADER, JSON_NULLS_HEADER)
-_decode_fields = msgspec.json.Decoder(Fields).decode
 _encode = msgspec.json.encode
 
 
@@ -87,7 +86,7 @@ class ChangeEventRules:
                 names = [name for name, origin in origins.items() if origin in columns]
                 edits[header] = _encode(names) if names else b""
                 if header == UNCHANGED_HEADER:
-                    value = _encode({name: each for name, each in _decode_fields(value).items() if name not in names})
+                    value = _encode({name: each for name, each in decode_fields(value).items() if name not in names})
         kept = [header for header in event.headers or () if header[0] not in edits]
         return value, kept + [edit for edit in edits.items() if edit[1]]
 
@@ -106,7 +105,7 @@ class ChangeEventRules:
         """A table takes the key's fields from the key, so one that was masked or excluded would still be stored."""
         if all(origins.get(name) == name for name in key):
             return
-        fields = {name.lower(): (name, each) for name, each in _decode_fields(value).items()}
+        fields = {name.lower(): (name, each) for name, each in decode_fields(value).items()}
         for name, each in key.items():
             if name.lower() in fields:
                 is_kept = fields[name.lower()] == (name, each)
@@ -118,7 +117,7 @@ class ChangeEventRules:
 
 def _key_fields(key: bytes | None) -> Fields:
     try:
-        return _decode_fields(key or b"{}")
+        return decode_fields(key or b"{}")
     except (ValueError, RecursionError):
         return {}
 

@@ -16,6 +16,7 @@ from msgspec import Raw
 
 from duto_i18n import tr
 from duto_nodes.formats.column_types import MAX_DIGITS, DeclaredType
+from duto_nodes.formats.json_text import DECODE_ERRORS, Fields, decode_fields
 from duto_nodes.formats.locales import Conventions
 from duto_nodes.formats.object_shapes import ObjectShape
 from duto_nodes.transforms.sql.config import MAX_COLUMNS
@@ -25,12 +26,9 @@ from duto_runtime.sdk.errors import Rejected
 from duto_runtime.sdk.message import Batch, Message
 
 Json = bytes | Raw
-Fields = dict[str, Raw]
 
 _SQL_TYPES = {"text": "VARCHAR", "integer": "BIGINT", "decimal": "DECIMAL(20,2)", "float": "DOUBLE"}
 _ABSENT = Raw(NULL)
-_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
-_decode_fields = msgspec.json.Decoder(Fields).decode
 
 
 def _text(value: bytes | None) -> str | None:
@@ -131,7 +129,7 @@ class TableReader:
 
     def _fill_columns(self, table: Table) -> None:
         """Reads structs while the messages have only fields that it has seen, since dicts take twice as long."""
-        with suppress(*_UNREADABLE):
+        with suppress(*DECODE_ERRORS):
             all(map(bytes.decode, table.texts))
             structs = list(map(self._shape.decode, table.texts))
             if (attributes := self._shape.attributes).keys() >= self._types.keys():
@@ -230,8 +228,8 @@ def read_objects(values: list[bytes], rejections: dict[int, str]) -> list[Fields
     """
     try:
         all(map(bytes.decode, values))  # msgspec does not check the encoding of what it leaves raw.
-        return list(map(_decode_fields, values))
-    except _UNREADABLE:
+        return list(map(decode_fields, values))
+    except DECODE_ERRORS:
         values[:] = [value.removeprefix(BOM_UTF8) for value in values]
         return [_object(value, row, rejections) for row, value in enumerate(values)]
 
@@ -239,9 +237,9 @@ def read_objects(values: list[bytes], rejections: dict[int, str]) -> list[Fields
 def _object(value: bytes, row: int, rejections: dict[int, str]) -> Fields:
     try:
         value.decode()
-        return _decode_fields(value)
+        return decode_fields(value)
     except msgspec.ValidationError:
         rejections[row] = tr("the value is not a JSON object. If it is an array, set `split` on the HTTP Input")
-    except _UNREADABLE as error:
+    except DECODE_ERRORS as error:
         rejections[row] = tr("the value is not JSON: {error}", error=error)
     return {}
