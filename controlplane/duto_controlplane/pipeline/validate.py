@@ -10,7 +10,7 @@ from duto_controlplane.pipeline.mirrors import TypedNode, why_not_verifiable
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
 from duto_controlplane.pipeline.patterns import missing_table_problems
 from duto_controlplane.pipeline.validation_errors import dotted_path, secret_problem
-from duto_controlplane.pipeline.wiring import source_topics, wiring_problems, writers
+from duto_controlplane.pipeline.wiring import node_and_upstream, source_topics, wiring_problems, writers
 from duto_i18n import tr, trn
 from duto_runtime.sdk.nodetype import is_installed
 from duto_runtime.secrets.redaction import SettingPath, flagged, secret_references
@@ -126,13 +126,8 @@ def _rekeying_problems(parsed: ParsedPipeline) -> Iterator[Problem]:
 
 def _change_source(parsed: ParsedPipeline, node: ParsedNode) -> ParsedNode | None:
     """Returns an Input of change events that the node reads, directly or through nodes of its own type."""
-    reached = [node]
-    for each in reached:
-        if each.traits.changes:
-            return each
-        if each.document.type == node.document.type:
-            reached += [writer for writer in writers(parsed, each) if writer not in reached]
-    return None
+    upstream = node_and_upstream(parsed, node, through=lambda each: each.document.type == node.document.type)
+    return next((each for each in upstream if each.traits.changes), None)
 
 
 def _compile_errors(node: int, facts: Facts) -> Iterator[Problem]:

@@ -1,7 +1,7 @@
 """Resolves each node's `from` to the topics that it reads, and checks the graph that results."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from duto_controlplane.errors import Problem
@@ -26,6 +26,18 @@ def source_topics(parsed: ParsedPipeline, node: ParsedNode) -> list[str]:
 def writers(parsed: ParsedPipeline, node: ParsedNode) -> list[ParsedNode]:
     """Returns the nodes that a node reads, as far as they exist."""
     return [parsed.nodes[writer] for writer, _ in _references(node) if writer in parsed.nodes]
+
+
+def node_and_upstream(
+    parsed: ParsedPipeline, node: ParsedNode, through: Callable[[ParsedNode], bool] = lambda node: True
+) -> list[ParsedNode]:
+    """Returns the node and those that feed it, nearest first. It follows only the nodes that `through` accepts."""
+    reached = [node]
+    for each in reached:
+        for writer in writers(parsed, each) if through(each) else ():
+            if writer not in reached:
+                reached.append(writer)
+    return reached
 
 
 def topological_order(parsed: ParsedPipeline) -> list[ParsedNode]:

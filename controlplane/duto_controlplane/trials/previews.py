@@ -11,7 +11,7 @@ from threading import BoundedSemaphore
 
 from duto_controlplane.errors import ApiError, NotFound, ServiceUnavailable
 from duto_controlplane.pipeline.parsing import ParsedNode, ParsedPipeline
-from duto_controlplane.pipeline.wiring import writers
+from duto_controlplane.pipeline.wiring import node_and_upstream
 from duto_controlplane.store.pipelines import Pipeline
 from duto_controlplane.trials.comparing import compare, redacted, to_taken
 from duto_controlplane.trials.differences import Differ
@@ -94,9 +94,7 @@ class PreviewService:
         parsed = self.trials.parse(pipeline, document | {"name": name}, request)
         if id not in parsed.nodes or parsed.nodes[id].kind != "transform":
             raise NotFound(tr("the draft of {pipeline} has no Transform n{node}", pipeline=name, node=id))
-        reached = [id]
-        for each in reached:
-            reached += {writer.id for writer in writers(parsed, parsed.nodes[each])} - set(reached)
+        reached = {node.id for node in node_and_upstream(parsed, parsed.nodes[id])}
         nodes = {each: node for each, node in parsed.nodes.items() if each in reached}
         return pipeline, replace(parsed, nodes=nodes, problems=[each for each in parsed.problems if each.node in nodes])
 
