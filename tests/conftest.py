@@ -2,6 +2,7 @@
 
 import gc
 import os
+import random
 import subprocess
 import threading
 from itertools import filterfalse
@@ -198,6 +199,17 @@ def _servers_running(request):
         request.fixturenames
     ):
         request.getfixturevalue(name).start()
+
+
+@pytest.fixture
+def file_of(tmp_path):
+    """Gives a function that writes a file of so many random bytes."""
+
+    def write(size):
+        (path := tmp_path / f"{size}.bin").write_bytes(random.Random(size).randbytes(size))
+        return path
+
+    return write
 
 
 @pytest.fixture

@@ -1,15 +1,14 @@
 """Tests functions that leak, or need much memory for one message, in their real processes."""
 
 import os
-from contextlib import ExitStack, closing
 
 import pytest
 
 from duto_nodes.transforms import go, python
-from duto_runtime import Batch, Context, Message, Misconfigured, Workshop
+from duto_runtime import Batch, Message, Misconfigured
 from duto_runtime.sdk import memory
 from duto_runtime.sdk.memory import MemoryLimit
-from tests.support.servers import obtaining
+from tests.support.function_nodes import open_function  # noqa: F401
 
 MIB = 2**20
 PYTHON = """
@@ -40,7 +39,7 @@ func Process(m duto.Message) ([]duto.Message, error) {
 
 
 @pytest.fixture
-def start(tmp_path, programs, monkeypatch):
+def start(open_function, monkeypatch):  # noqa: F811
     """The test's own process stands for the node's, and does not count. The default limit is made small."""
     used_by = memory.used_by
     monkeypatch.setattr(
@@ -49,18 +48,9 @@ def start(tmp_path, programs, monkeypatch):
     monkeypatch.setattr(memory, "DEFAULT_BYTES", 128 * MIB)
 
     def start(limit, language=python, **settings):
-        config, build = language.NODE.config(source=GO if language is go else PYTHON, **settings), None
-        if language is go:
-            with obtaining():
-                programs.find("go")
-            build = go.NODE.build(config, Workshop(programs.cache, programs.find)).path
-        context = Context(pipeline="p", pipeline_id="i", node=2, scratch=tmp_path, build=build, memory=limit)
-        node = stack.enter_context(closing(language.NODE.load()(config, context)))
-        node.open()
-        return node
+        return open_function(language, {"source": GO if language is go else PYTHON, **settings}, memory=limit)
 
-    with ExitStack() as stack:
-        yield start
+    return start
 
 
 def drain(node, megabytes):

@@ -1,7 +1,7 @@
 """Tests functions that ask for a retry, and those whose process is broken and that do not ask."""
 
 import os
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -9,13 +9,13 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from duto_nodes.transforms import go, python
 from duto_nodes.transforms.function.rejection_streak import FIRST_LIMIT
-from duto_runtime import Batch, Context, Message, Misconfigured, Unavailable, Workshop
+from duto_runtime import Batch, Message, Misconfigured, Unavailable
 from duto_runtime.delivery.transactional import BACKLOG
 from duto_runtime.testing import Specimen
 from duto_runtime.testing.gate import Gate
 from duto_runtime.testing.rig import Rig
 from duto_runtime.testing.transforms import TransformTrial
-from tests.support.servers import obtaining
+from tests.support.function_nodes import open_function  # noqa: F401
 
 # A message names a file in the working folder, which makes it wait. "cut" breaks the process for good.
 PYTHON = """
@@ -80,20 +80,11 @@ def work(tmp_path):
 
 
 @pytest.fixture
-def start(tmp_path, work, programs):
+def start(work, open_function):  # noqa: F811
     def start(language, source=None, **services):
-        config, build = language.NODE.config(source=source or (GO if language is go else PYTHON)), None
-        if language is go:
-            with obtaining():
-                programs.find("go")
-            build = go.NODE.build(config, Workshop(programs.cache, programs.find)).path
-        context = Context(pipeline="p", pipeline_id="i", node=2, scratch=tmp_path, build=build, **services)
-        node = stack.enter_context(closing(language.NODE.load()(config, context)))
-        node.open()
-        return node
+        return open_function(language, {"source": source or (GO if language is go else PYTHON)}, **services)
 
-    with ExitStack() as stack:
-        yield start
+    return start
 
 
 def run(node, names):

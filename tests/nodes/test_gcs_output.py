@@ -5,7 +5,6 @@ With DUTO_TEST_GCS_BUCKET and DUTO_TEST_GCS_CREDENTIALS (a key's JSON) set, the 
 
 import json
 import os
-import random
 import uuid
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
@@ -65,15 +64,6 @@ def real():
 @pytest.fixture(params=["emulated", "real"])
 def service(request):
     return request.getfixturevalue(request.param)
-
-
-@pytest.fixture
-def file_of(tmp_path):
-    def write(size):
-        (path := tmp_path / f"{size}.bin").write_bytes(random.Random(size).randbytes(size))
-        return path
-
-    return write
 
 
 class TestGcs(OutputConformance):

@@ -1,6 +1,5 @@
 """Tests the S3 Output and its connection, against MinIO."""
 
-import random
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -53,15 +52,6 @@ def opened(s3_bucket, proxy):
             yield folder
 
     return opened
-
-
-@pytest.fixture
-def file_of(tmp_path):
-    def write(size):
-        (path := tmp_path / f"local-{size}").write_bytes(random.Random(size).randbytes(size))
-        return path
-
-    return write
 
 
 def is_conditional(request):
